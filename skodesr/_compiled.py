@@ -1,0 +1,48 @@
+"""How kernels are compiled, and the notice that tells the user about it."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use, and keep the machine code on disk.
+
+    Sums may be reordered so that loops vectorise. NaN and infinity keep their meaning, because
+    they are how a kernel reports that a form is undefined on the data.
+    """
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+    return cast(Function, compiler(function))
+
+
+class _Notice(event.Listener):
+    given = False
+
+    def on_start(self, event: event.Event) -> None:
+        if not self.given and event.data["dispatcher"].py_func.__module__.startswith("skodesr."):
+            self.given = True
+            logging.getLogger("skodesr").warning(
+                "skodesr is compiling its numerical kernels. This can take a minute, "
+                "and happens once per installation."
+            )
+
+    def on_end(self, event: event.Event) -> None:
+        pass
+
+
+_NOTICE = _Notice()
+
+
+@contextmanager
+def announcing_compilation() -> Iterator[None]:
+    """Log one line per process if a kernel is compiled here, rather than read from the disk."""
+    with event.install_listener("numba:compile", _NOTICE):
+        yield

@@ -1,0 +1,1 @@
+"""The one expression type, its compiled evaluation, and its SymPy form."""

@@ -1,0 +1,72 @@
+"""Operation codes, and the value and slope of each operation at one point."""
+
+import math
+
+import numpy as np
+
+from skodesr._compiled import kernel
+
+# Plain integers, which compiled code reads as constants.
+VARIABLE, CONSTANT, NUMBER, ADD, MUL, POW, EXP, LOG, SIN, COS, TAN, ASIN, ABS = range(13)
+# Fast cases of POW, which only programs hold.
+SQUARE, INVERSE, SQRT, WHOLE_POW = range(13, 17)
+
+FUNCTIONS = {EXP: "exp", LOG: "log", SIN: "sin", COS: "cos", TAN: "tan", ASIN: "asin", ABS: "abs"}
+NAMES = {ADD: "add", MUL: "mul", POW: "pow", **FUNCTIONS}
+
+
+@kernel
+def apply(op: int, a: float, b: float) -> float:
+    """The value of an operation, NaN outside its domain. Unary operations ignore `b`."""
+    if op == ADD:
+        return a + b
+    if op == MUL:
+        return a * b
+    if op == SQUARE:
+        return a * a
+    if op == INVERSE:
+        return 1.0 / a
+    if op == WHOLE_POW:
+        return a ** int(b)
+    if op == SQRT:
+        return np.sqrt(a)
+    if op == POW:
+        return np.power(a, b)
+    if op == EXP:
+        return np.exp(a)
+    if op == LOG:
+        return np.log(a)
+    if op == SIN:
+        return np.sin(a)
+    if op == COS:
+        return np.cos(a)
+    if op == TAN:
+        return np.tan(a)
+    if op == ASIN:
+        return np.arcsin(a)
+    return abs(a)
+
+
+@kernel
+def slope(op: int, a: float, b: float, value: float) -> float:
+    """The derivative of a power or a function by `a`, given its `value` there."""
+    if op == WHOLE_POW:
+        return b * a ** (int(b) - 1)
+    if op == SQRT:
+        # The slope of a root at zero is infinite; zero keeps one empty state from ending a fit.
+        return 0.5 / value if a != 0 else 0.0
+    if op == POW:
+        return b * value / a if a != 0 else 0.0
+    if op == EXP:
+        return value
+    if op == LOG:
+        return 1.0 / a
+    if op == SIN:
+        return np.cos(a)
+    if op == COS:
+        return -np.sin(a)
+    if op == TAN:
+        return 1.0 + value * value
+    if op == ASIN:
+        return 1.0 / np.sqrt(1.0 - a * a)
+    return math.copysign(1.0, a)

@@ -1,0 +1,211 @@
+"""Expressions as postfix programs, and the compiled interpreter that runs them.
+
+The interpreter works on a block of points per instruction, so its overhead is shared and its loops
+vectorise. One backward pass gives the derivatives by every constant and variable at once.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from skodesr._compiled import Array, kernel
+from skodesr._expressions.operators import (
+    ADD,
+    CONSTANT,
+    INVERSE,
+    MUL,
+    NUMBER,
+    POW,
+    SQRT,
+    SQUARE,
+    VARIABLE,
+    WHOLE_POW,
+    apply,
+    slope,
+)
+from skodesr._expressions.tree import Expr, System, build, constant, is_whole, number, power, variable
+
+_FAST_POWERS = {"2": SQUARE, "-1": INVERSE, "0.5": SQRT}
+_FAST_EXPONENTS = {op: float(form) for form, op in _FAST_POWERS.items()}
+_BLOCK = 256
+
+
+class Program(NamedTuple):
+    """Instruction `i` writes register `i`. Each expression is one stretch, ending at its output."""
+
+    code: Array  # (instructions, 3): operation and two operand registers, or a variable's index
+    values: Array  # (instructions,): the value of each constant and number
+    outputs: Array  # (expressions,): the register of each result
+    free: Array  # (constants,): the register of each constant, from left to right
+
+
+def to_program(expressions: Sequence[Expr]) -> Program:
+    code: list[int] = []
+    values: list[float] = []
+    free: list[int] = []
+
+    def emit(op: int, left: int, right: int, value: float = 0.0) -> int:
+        code.extend((op, left, right))
+        values.append(value)
+        return len(values) - 1
+
+    def visit(expr: Expr) -> int:
+        op, args = expr.op, expr.args
+        if not args:
+            if op == CONSTANT:
+                free.append(len(values))
+            return emit(op, int(expr.value) if op == VARIABLE else 0, 0, expr.value)
+        left = visit(args[0])
+        if len(args) == 1:
+            return emit(op, left, left)
+        if op == POW and args[1].form in _FAST_POWERS:
+            return emit(_FAST_POWERS[args[1].form], left, left)
+        if op == POW and is_whole(args[1]) and abs(args[1].value) < 64:
+            op = WHOLE_POW
+        for arg in args[1:]:
+            left = emit(op, left, visit(arg))
+        return left
+
+    outputs = [visit(expr) for expr in expressions]
+    return Program(
+        np.array(code, np.int64).reshape(-1, 3),
+        np.array(values, np.float64),
+        np.array(outputs, np.int64),
+        np.array(free, np.int64),
+    )
+
+
+def from_program(program: Program) -> System:
+    built: list[Expr] = []
+    for (op, left, right), value in zip(program.code.tolist(), program.values.tolist(), strict=True):
+        if op <= NUMBER:
+            built.append(variable(left) if op == VARIABLE else constant(value) if op == CONSTANT else number(value))
+        elif op in _FAST_EXPONENTS:
+            built.append(power(built[left], _FAST_EXPONENTS[op]))
+        else:
+            built.append(build(POW if op == WHOLE_POW else op, (built[left], built[right])))
+    return tuple(built[output] for output in program.outputs)
+
+
+def evaluate(expressions: Sequence[Expr], points: Array) -> Array:
+    """Values `(expressions, points)` at `points` of shape `(variables, points)`; NaN where undefined."""
+    return run(to_program(expressions), np.array(points, np.float64, order="C"))
+
+
+@kernel
+def run(program: Program, points: Array) -> Array:
+    n_points = points.shape[1]
+    result = np.empty((len(program.outputs), n_points))
+    for first in range(0, n_points, _BLOCK):
+        block = np.ascontiguousarray(points[:, first : first + _BLOCK])
+        registers = np.empty((len(program.code), block.shape[1]))
+        forward(program.code, program.values, block, registers)
+        for k, output in enumerate(program.outputs):
+            for j in range(block.shape[1]):
+                result[k, first + j] = registers[output, j]
+    return result
+
+
+@kernel
+def forward(code: Array, values: Array, points: Array, registers: Array) -> None:
+    """Fill `registers` `(instructions, points)`."""
+    n = registers.shape[1]
+    for i in range(len(code)):
+        op, out = code[i, 0], registers[i]
+        if op == VARIABLE:
+            source = points[code[i, 1]]
+            for j in range(n):
+                out[j] = source[j]
+            continue
+        a, b = registers[code[i, 1]], registers[code[i, 2]]
+        if op <= NUMBER:
+            value = values[i]
+            for j in range(n):
+                out[j] = value
+        elif op == ADD:
+            for j in range(n):
+                out[j] = a[j] + b[j]
+        elif op == MUL or op == SQUARE:
+            for j in range(n):
+                out[j] = a[j] * b[j]
+        elif op == INVERSE:
+            for j in range(n):
+                out[j] = 1.0 / a[j]
+        elif op == WHOLE_POW and values[code[i, 2]] == 3:
+            for j in range(n):
+                out[j] = a[j] * a[j] * a[j]
+        else:
+            for j in range(n):
+                out[j] = apply(op, a[j], b[j])
+
+
+@kernel
+def backward(code: Array, outputs: Array, registers: Array, adjoints: Array) -> None:
+    """After `forward`, fill `adjoints` with the derivative of each register's output by that register."""
+    n = registers.shape[1]
+    for output in outputs:
+        for j in range(n):
+            adjoints[output, j] = 1.0
+    for i in range(len(code) - 1, -1, -1):
+        op, left, right = code[i, 0], code[i, 1], code[i, 2]
+        if op <= NUMBER:
+            continue
+        above, value, a, b = adjoints[i], registers[i], registers[left], registers[right]
+        by_a, by_b = adjoints[left], adjoints[right]
+        if op == ADD:
+            for j in range(n):
+                by_a[j] = above[j]
+            for j in range(n):
+                by_b[j] = above[j]
+        elif op == MUL:
+            for j in range(n):
+                by_a[j] = above[j] * b[j]
+            for j in range(n):
+                by_b[j] = above[j] * a[j]
+        elif op == SQUARE:
+            for j in range(n):
+                by_a[j] = 2.0 * above[j] * a[j]
+        elif op == INVERSE:
+            for j in range(n):
+                by_a[j] = -above[j] * value[j] * value[j]
+        elif op == WHOLE_POW and code[right, 0] == NUMBER and b[0] == 3:
+            for j in range(n):
+                by_a[j] = 3.0 * above[j] * a[j] * a[j]
+        else:
+            for j in range(n):
+                by_a[j] = above[j] * slope(op, a[j], b[j], value[j])
+            if op == POW and code[right, 0] != NUMBER:
+                for j in range(n):
+                    by_b[j] = above[j] * value[j] * np.log(a[j]) if a[j] != 0 else 0.0
+
+
+@kernel
+def owners(program: Program) -> Array:
+    """For each instruction, the index of the expression that it belongs to."""
+    owner = np.empty(len(program.code), np.int64)
+    k = 0
+    for i in range(len(owner)):
+        owner[i] = k
+        k += i == program.outputs[k]
+    return owner
+
+
+@kernel
+def at_point(program: Program, x: Array, registers: Array, out: Array) -> None:
+    """Write the outputs at the single point `x` to `out`. `registers` is scratch space."""
+    code = program.code
+    for i in range(len(code)):
+        op, left, right = code[i, 0], code[i, 1], code[i, 2]
+        if op == VARIABLE:
+            registers[i] = x[left]
+        elif op <= NUMBER:
+            registers[i] = program.values[i]
+        elif op == MUL:
+            registers[i] = registers[left] * registers[right]
+        elif op == ADD:
+            registers[i] = registers[left] + registers[right]
+        else:
+            registers[i] = apply(op, registers[left], registers[right])
+    for k in range(len(out)):
+        out[k] = registers[program.outputs[k]]

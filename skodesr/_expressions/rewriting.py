@@ -1,0 +1,106 @@
+"""Rewrites that change how an expression is written, and never its value."""
+
+import math
+from itertools import product
+
+from skodesr._expressions.operators import ABS, ADD, EXP, LOG, MUL, POW
+from skodesr._expressions.tree import (
+    Expr,
+    add,
+    as_power,
+    build,
+    call,
+    constant,
+    factors_of,
+    is_whole,
+    mul,
+    number,
+    power,
+    scaled,
+    split,
+    terms_of,
+)
+
+_LARGEST_EXPANDED_POWER = 4
+
+
+def expand(expr: Expr) -> Expr:
+    """Multiply out products and small whole powers of sums, at every depth."""
+    if not expr.args:
+        return expr
+    expr = build(expr.op, [expand(arg) for arg in expr.args])
+    if expr.op not in (MUL, POW):
+        return expr
+    choices: list[tuple[Expr, ...]] = []
+    for factor in factors_of(expr):
+        base, exponent = as_power(factor)
+        if base.op == ADD and is_whole(exponent) and 0 < exponent.value <= _LARGEST_EXPANDED_POWER:
+            choices += [base.args] * int(exponent.value)
+        else:
+            choices.append((factor,))
+    return add(*[mul(*chosen) for chosen in product(*choices)])
+
+
+def tidy(expr: Expr, pivot: int = 0) -> Expr:
+    """Remove constants that others make redundant, as `b` in `a / (b + c*x)` or `a * exp(b + c*x)`.
+
+    Of a sum that can be rescaled, the term at position `pivot` gets the coefficient 1 or -1.
+    """
+    if not expr.n_constants or not expr.args:
+        return expr
+    return add(*[_tidy_term(term, pivot) for term in terms_of(expr)])
+
+
+def _tidy_term(term: Expr, pivot: int) -> Expr:
+    coefficient, body = split(term)
+    if not body.n_constants and body.op != ADD:
+        return term
+    factors = []
+    for factor in factors_of(body):
+        if factor.n_constants:
+            factor = build(factor.op, [tidy(arg, pivot) for arg in factor.args])
+            factor = _pull_scale(factor, pivot)
+        factors.append(factor)
+    coefficient, body = split(term := mul(coefficient, *factors))
+    if body.op == ADD:
+        spread = add(*[mul(coefficient, inner) for inner in body.args])
+        return spread if spread.n_constants <= term.n_constants else term
+    if body.op == LOG and coefficient.n_constants:
+        # a*log(b*u) is a*log(b) + a*log(u): as many constants, and all of them linear.
+        size, rest = _common_scale(body.args[0], pivot, signed=False)
+        if size != 1:
+            return add(constant(coefficient.value * math.log(size)), mul(coefficient, call(LOG, rest)))
+    return term
+
+
+def _pull_scale(factor: Expr, pivot: int) -> Expr:
+    """Write a factor as a constant times a factor with one constant fewer, where that is possible."""
+    if factor.op == EXP:
+        first, *others = terms_of(factor.args[0])
+        if first.is_scalar and first.n_constants:
+            return mul(call(EXP, first), call(EXP, add(*others)))
+        return factor
+    if factor.op == ABS:
+        size, rest = _common_scale(factor.args[0], pivot, signed=False)
+        return factor if size == 1 else mul(constant(size), call(ABS, rest))
+    base, exponent = as_power(factor)
+    if not exponent.is_scalar or base.is_scalar:
+        return factor
+    size, rest = _common_scale(base, pivot, signed=is_whole(exponent))
+    if rest is base:
+        return factor
+    return mul(power(constant(size), exponent), power(rest, exponent))
+
+
+def _common_scale(expr: Expr, pivot: int, signed: bool) -> tuple[float, Expr]:
+    """A sum whose coefficients are all free, as a scale and a sum with one coefficient fixed."""
+    pairs = [split(term) for term in terms_of(expr)]
+    if not pairs or not all(coefficient.n_constants for coefficient, _ in pairs):
+        return 1.0, expr
+    lead = pairs[pivot][0].value
+    if lead == 0 or not math.isfinite(lead):
+        return 1.0, expr
+    size = lead if signed else abs(lead)
+    terms = [scaled(constant(coefficient.value / size), body) for coefficient, body in pairs]
+    terms[pivot] = scaled(number(lead / size), pairs[pivot][1])
+    return size, add(*terms)

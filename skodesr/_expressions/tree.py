@@ -1,0 +1,206 @@
+"""The one expression type, and constructors that keep it in a canonical order.
+
+As in SymPy, a difference is a sum and a ratio is a power. A *constant* is free to be fitted and
+carries its present value; a *number* is fixed. A *form* is an expression with its constants blanked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
+
+from skodesr._expressions.operators import ADD, CONSTANT, EXP, LOG, MUL, NAMES, NUMBER, POW, VARIABLE, apply
+
+
+class Expr:
+    """An immutable expression. Build it with the functions of this module."""
+
+    __slots__ = ("args", "form", "n_constants", "op", "value")
+
+    def __init__(self, op: int, args: tuple[Expr, ...] = (), value: float = 0.0) -> None:
+        self.op, self.args, self.value = op, args, value
+        self.form: str
+        self.n_constants: int
+        if args:
+            self.form = f"{NAMES[op]}({','.join([a.form for a in args])})"
+            self.n_constants = sum([a.n_constants for a in args])
+        elif op == CONSTANT:
+            self.form, self.n_constants = "#", 1
+        else:
+            self.form, self.n_constants = f"x{int(value)}" if op == VARIABLE else f"{value:.12g}", 0
+
+    def __repr__(self) -> str:
+        return self.form.replace("#", "{:.6g}").format(*constants_of(self))
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.op == CONSTANT or self.op == NUMBER
+
+
+System = tuple[Expr, ...]
+
+
+def variable(index: int) -> Expr:
+    return Expr(VARIABLE, (), index)
+
+
+def constant(value: float = 1.0) -> Expr:
+    return Expr(CONSTANT, (), float(value))
+
+
+def number(value: float) -> Expr:
+    return Expr(NUMBER, (), float(value) + 0.0)  # adding zero removes the sign of -0.0
+
+
+ZERO, ONE = number(0), number(1)
+_by_form = attrgetter("form")
+
+
+def _fold(op: int, a: Expr, b: Expr = ZERO) -> Expr:
+    """One scalar for an operation on scalars. It is free if either of them is."""
+    value = a.value + b.value if op == ADD else a.value * b.value if op == MUL else apply(op, a.value, b.value)
+    return constant(value) if a.n_constants or b.n_constants else number(value)
+
+
+def terms_of(expr: Expr) -> tuple[Expr, ...]:
+    return expr.args if expr.op == ADD else () if expr.form == "0" else (expr,)
+
+
+def factors_of(expr: Expr) -> tuple[Expr, ...]:
+    return expr.args if expr.op == MUL else () if expr.form == "1" else (expr,)
+
+
+def split(term: Expr) -> tuple[Expr, Expr]:
+    """A term as its scalar coefficient and the rest."""
+    if term.is_scalar:
+        return term, ONE
+    if term.op == MUL and term.args[0].is_scalar:
+        return term.args[0], term.args[1] if len(term.args) == 2 else Expr(MUL, term.args[1:])
+    return ONE, term
+
+
+def scaled(coefficient: Expr, body: Expr) -> Expr:
+    """The inverse of `split`."""
+    if body.form == "1":
+        return coefficient
+    return body if coefficient.form == "1" else Expr(MUL, (coefficient, *factors_of(body)))
+
+
+def add(*summands: Expr) -> Expr:
+    """A flat sum, in which like terms are merged."""
+    merged: dict[object, tuple[Expr, Expr]] = {}
+    for summand in summands:
+        for term in terms_of(summand):
+            coefficient, body = split(term)
+            key = len(merged) if body.n_constants else body.form
+            merged[key] = (_fold(ADD, merged[key][0], coefficient) if key in merged else coefficient, body)
+    ordered = sorted(merged.values(), key=lambda pair: (len(pair[1].form), pair[1].form))
+    terms = [scaled(coefficient, body) for coefficient, body in ordered if coefficient.form != "0"]
+    return Expr(ADD, tuple(terms)) if len(terms) > 1 else terms[0] if terms else ZERO
+
+
+def mul(*multiplicands: Expr) -> Expr:
+    """A flat product with one leading scalar, in which powers of one base are merged."""
+    coefficient = ONE
+    merged: dict[object, Expr] = {}
+    for multiplicand in multiplicands:
+        for factor in factors_of(multiplicand):
+            if factor.is_scalar:
+                coefficient = factor if coefficient is ONE else _fold(MUL, coefficient, factor)
+                continue
+            base, exponent = as_power(factor)
+            key = EXP if factor.op == EXP else len(merged) if base.n_constants else base.form
+            if key in merged and factor.op == EXP:
+                factor = call(EXP, add(merged[key].args[0], factor.args[0]))
+            elif key in merged:
+                factor = power(base, add(as_power(merged[key])[1], exponent))
+            merged[key] = factor
+    if coefficient.form == "0":
+        return ZERO
+    factors = sorted(merged.values(), key=_by_form)
+    if any(f.is_scalar or f.op == MUL for f in factors):
+        return mul(coefficient, *factors)
+    return scaled(coefficient, Expr(MUL, tuple(factors)) if len(factors) > 1 else factors[0] if factors else ONE)
+
+
+def as_power(expr: Expr) -> tuple[Expr, Expr]:
+    """An expression as a base and an exponent."""
+    return (expr.args[0], expr.args[1]) if expr.op == POW else (expr, ONE)
+
+
+def is_whole(expr: Expr) -> bool:
+    return expr.op == NUMBER and expr.value.is_integer()
+
+
+def power(base: Expr, exponent: Expr | float) -> Expr:
+    if not isinstance(exponent, Expr):
+        exponent = number(exponent)
+    if exponent.form == "1":
+        return base
+    if exponent.form == "0" or base.form == "1":
+        return ONE
+    if base.is_scalar and exponent.is_scalar:
+        return _fold(POW, base, exponent)
+    if base.op == MUL and is_whole(exponent):
+        return mul(*[power(factor, exponent) for factor in base.args])
+    if base.op == POW and (is_whole(exponent) or not is_whole(base.args[1])):
+        return power(base.args[0], mul(base.args[1], exponent))
+    if base.op == EXP and exponent.is_scalar:
+        return call(EXP, mul(exponent, base.args[0]))
+    return Expr(POW, (base, exponent))
+
+
+def call(op: int, argument: Expr) -> Expr:
+    if argument.is_scalar:
+        return _fold(op, argument)
+    if op == LOG and argument.op == EXP:
+        return argument.args[0]
+    return Expr(op, (argument,))
+
+
+def build(op: int, args: Sequence[Expr]) -> Expr:
+    """Apply any operation through its constructor."""
+    if op == ADD:
+        return add(*args)
+    if op == MUL:
+        return mul(*args)
+    return power(*args) if op == POW else call(op, args[0])
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    """Every node, parents first."""
+    yield expr
+    for arg in expr.args:
+        yield from walk(arg)
+
+
+def variables_of(expr: Expr) -> set[int]:
+    return {int(node.value) for node in walk(expr) if node.op == VARIABLE}
+
+
+def constants_of(expr: Expr) -> list[float]:
+    """The values of the constants, from left to right."""
+    return [node.value for node in walk(expr) if node.op == CONSTANT]
+
+
+def with_constants(expr: Expr, values: Iterator[float]) -> Expr:
+    """The same form, with its constants taken from `values`, from left to right."""
+    if not expr.n_constants:
+        return expr
+    if expr.op == CONSTANT:
+        return constant(next(values))
+    return Expr(expr.op, tuple([with_constants(arg, values) for arg in expr.args]))
+
+
+def map_leaves(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    return build(expr.op, [map_leaves(arg, change) for arg in expr.args]) if expr.args else change(expr)
+
+
+def substitute(expr: Expr, replacements: Sequence[Expr]) -> Expr:
+    """Put `replacements[i]` in the place of variable `i`."""
+    return map_leaves(expr, lambda leaf: replacements[int(leaf.value)] if leaf.op == VARIABLE else leaf)
+
+
+def combination(bodies: Iterable[Expr]) -> Expr:
+    """The sum of `bodies`, each with a free coefficient."""
+    return add(*[mul(constant(), body) for body in bodies])

@@ -1,0 +1,1 @@
+"""Layers and weight files that the networks share. Importing its modules imports torch."""

@@ -1,0 +1,95 @@
+"""Weight files: half-precision safetensors, with the network's configuration as JSON metadata."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import nn
+
+FORMAT_VERSION = 1
+
+
+class Network(nn.Module):
+    """A network that a weight file can hold. `config` is a dataclass of plain values."""
+
+    kind: str
+    config_type: Callable[..., Any]
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.config = config
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Leave either the old file or the whole new one, whenever the process is killed."""
+    partial = path.with_name(path.name + ".partial")
+    partial.write_bytes(content)
+    os.replace(partial, path)
+
+
+def save_network(network: Network, path: Path, training: dict[str, Any]) -> None:
+    header = {"format": FORMAT_VERSION, "kind": network.kind, "config": asdict(network.config), "training": training}
+    tensors = {name: tensor.detach().to("cpu", torch.float16) for name, tensor in network.state_dict().items()}
+    write_atomically(path, save(tensors, metadata={"skodesr": json.dumps(header)}))
+
+
+def find_weights(weights: str | os.PathLike[str]) -> Path:
+    """The file behind a bundled model's name, or a path."""
+    package = Path(__file__).parents[1]
+    # An installed package holds the folder; in a checkout it lies beside the package.
+    folder = package / "pretrained" if (package / "pretrained").is_dir() else package.parent / "pretrained"
+    bundled = {path.stem: path for path in sorted(folder.glob("*.safetensors"))}
+    path = bundled.get(weights, Path(weights)) if isinstance(weights, str) else Path(weights)
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"weights={os.fspath(weights)!r} is neither a file nor a bundled model ({', '.join(bundled)})."
+        )
+    return path
+
+
+def load_network(network_type: type[Network], weights: str | os.PathLike[str], device: str = "cpu") -> Any:
+    """The network in a weight file, ready for inference. It is cached, so do not change it."""
+    path = find_weights(weights).resolve()
+    return _load(network_type, path, path.stat().st_mtime_ns, device)
+
+
+@lru_cache(maxsize=4)
+def _load(network_type: type[Network], path: Path, modified: int, device: str) -> Network:
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})["skodesr"])
+            tensors = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
+        version, kind = int(header["format"]), header["kind"]
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged, or was not written by skodesr's pretraining: {error}") from error
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has weight format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade skodesr."
+        )
+    if kind != network_type.kind:
+        raise ValueError(f"{path} holds a {kind!r} network, and this estimator needs {network_type.kind!r}.")
+    try:
+        with torch.random.fork_rng(devices=[]):  # initialising layers draws from the global generator
+            network = network_type(network_type.config_type(**header["config"]))
+        network.load_state_dict(tensors)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged: its weights do not match its configuration.") from error
+    return network.to(usable_device(device)).eval().requires_grad_(False)
+
+
+def usable_device(name: str) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:  # torch asserts when built without CUDA
+        raise ValueError(f"device={name!r} is not available here; 'cpu' always is. Torch says: {error}") from error

@@ -1,0 +1,1 @@
+"""Forms: their building blocks, edits and price, and the searches over them."""

@@ -1,0 +1,93 @@
+"""The MIO network: embedder, encoder per run, aggregator, and a decoder that writes one equation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from skodesr._networks.layers import DecoderLayer, Encoder, LayerCache, feed_forward, learned
+from skodesr._networks.weights import Network
+from skodesr.mio._aggregators import AGGREGATORS
+from skodesr.mio._features import EVIDENCE_FEATURES, MONOMIALS, POSITIONS, RUN_FEATURES, Features
+from skodesr.mio._tokens import MAX_LENGTH, MAX_STATES, VOCABULARY
+
+
+@dataclass(frozen=True)
+class MIOConfig:
+    width: int = 128
+    heads: int = 4
+    encoder_depth: int = 2
+    decoder_depth: int = 3
+    aggregator: str = "mean"
+    aggregator_depth: int = 1
+
+
+class Inputs(NamedTuple):
+    """A batch of systems. Runs and equations are each listed flat, system by system."""
+
+    runs: Tensor  # (runs, POSITIONS, RUN_FEATURES)
+    present: Tensor  # (systems, most runs)
+    monomials: Tensor  # (equations, EVIDENCE)
+    evidence: Tensor  # (equations, EVIDENCE, EVIDENCE_FEATURES)
+    system: Tensor  # (equations,): the system of each equation
+    role: Tensor  # (equations,): which state, of how many
+
+    @classmethod
+    def of(cls, systems: Sequence[Features]) -> "Inputs":
+        n_runs = np.array([len(s.runs) for s in systems])
+        n_states = [len(s.monomials) for s in systems]
+        runs, monomials, evidence = (np.concatenate(field) for field in zip(*systems, strict=True))
+        present = np.arange(n_runs.max()) < n_runs[:, None]
+        system = np.repeat(np.arange(len(systems)), n_states)
+        role = np.concatenate([(n - 1) * MAX_STATES + np.arange(n) for n in n_states])
+        return cls(*map(torch.from_numpy, (runs, present, monomials, evidence, system, role)))
+
+    def to(self, device: torch.device) -> "Inputs":
+        return Inputs(*(tensor.to(device, non_blocking=True) for tensor in self))
+
+
+class MIONetwork(Network):
+    kind = "mio"
+    config_type = MIOConfig
+
+    def __init__(self, config: MIOConfig) -> None:
+        super().__init__(config)
+        width, heads = config.width, config.heads
+        self.embedder, self.run_position = feed_forward(RUN_FEATURES, 2 * width, width), learned(POSITIONS, width)
+        self.encoder = Encoder(width, heads, config.encoder_depth)
+        self.aggregator = AGGREGATORS[config.aggregator](width, heads, config.aggregator_depth)
+        self.evidence = feed_forward(EVIDENCE_FEATURES + 3 * (MAX_STATES + 1) + MAX_STATES, 2 * width, width)
+        self.monomial, self.role = learned(len(MONOMIALS) + 1, width), learned(MAX_STATES**2, width)
+        self.memory_norm = nn.LayerNorm(width)
+        self.token, self.token_position = learned(len(VOCABULARY), width), learned(MAX_LENGTH, width)
+        self.decoder = nn.ModuleList(DecoderLayer(width, heads) for _ in range(config.decoder_depth))
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, len(VOCABULARY)))
+        factors = np.eye(MAX_STATES + 1, dtype=np.float32)[MONOMIALS].reshape(len(MONOMIALS), -1)
+        self.factors: Tensor
+        self.register_buffer("factors", torch.from_numpy(np.pad(factors, ((0, 1), (0, 0)))), persistent=False)
+
+    def encode(self, inputs: Inputs) -> Tensor:
+        """The memory of each equation: (equations, POSITIONS + EVIDENCE, width)."""
+        encoded = self.encoder(self.embedder(inputs.runs) + self.run_position)  # (runs, POSITIONS, width)
+        latents = encoded.new_zeros(*inputs.present.shape, *encoded.shape[1:])
+        latents[inputs.present] = encoded
+        pooled = self.aggregator(latents, inputs.present)  # (systems, POSITIONS, width)
+        state = nn.functional.one_hot(inputs.role % MAX_STATES, MAX_STATES)[:, None]
+        described = [inputs.evidence, self.factors[inputs.monomials], state.expand(*inputs.monomials.shape, -1)]
+        evidence = self.evidence(torch.cat(described, dim=-1)) + self.monomial[0, inputs.monomials]
+        return self.memory_norm(torch.cat([pooled[inputs.system], evidence], dim=1))
+
+    def begin(self, memory: Tensor) -> list[LayerCache]:
+        return [LayerCache(cast(DecoderLayer, layer).cross.remember(memory)) for layer in self.decoder]
+
+    def decode(self, previous: Tensor, role: Tensor, caches: list[LayerCache]) -> Tensor:
+        """Logits (rows, length, vocabulary) of the token after each of `previous`. PAD starts a sequence."""
+        done = 0 if caches[0].past is None else caches[0].past[0].shape[2]
+        positions = self.token_position[:, done : done + previous.shape[1]]
+        x = self.token[0, previous] + positions + self.role[0, role, None]
+        for layer, cache in zip(self.decoder, caches, strict=True):
+            x = cast(DecoderLayer, layer).extend(x, cache)
+        return self.head(x)

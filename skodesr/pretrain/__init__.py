@@ -1,0 +1,1 @@
+"""Pretraining, run as `python -m skodesr.pretrain`."""

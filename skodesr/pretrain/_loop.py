@@ -1,0 +1,173 @@
+"""One training loop for every network: fresh synthetic batches, a time budget, and checkpoints."""
+
+import io
+import itertools
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from skodesr._networks.weights import Network, save_network, usable_device, write_atomically
+
+CHECKPOINT_VERSION = 1
+_WARM_UP_STEPS = 100
+_DECAY_SHARE = 0.6  # the learning rate falls linearly to zero over this last share of the budget
+_TRAINING, _VALIDATION = range(2)  # separate streams of random numbers
+logger = logging.getLogger("skodesr.pretrain")
+
+
+@dataclass(frozen=True)
+class Task:
+    """What to train. `draw_batch` takes a batch size and a generator, and must pickle."""
+
+    network: Network
+    draw_batch: Callable[[int, np.random.Generator], Any]
+    loss: Callable[[Any, Any], Tensor]
+
+
+@dataclass(frozen=True)
+class Settings:
+    minutes: float
+    batch_size: int
+    learning_rate: float
+    device: str = "cpu"
+    mixed_precision: bool = False
+    workers: int = 0
+    seed: int = 0
+    max_steps: int | None = None
+    checkpoint_seconds: float = 120.0
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    examples: int = 0
+    seconds: float = 0.0
+    validation_loss: float | None = None
+
+
+@dataclass(frozen=True)
+class _Batches(IterableDataset[Any]):
+    """The batch of a step depends on the seed and the step alone, so resuming repeats no data."""
+
+    draw: Callable[[int, np.random.Generator], Any]
+    size: int
+    seed: int
+    first: int
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = get_worker_info()
+        offset, stride = (worker.id, worker.num_workers) if worker else (0, 1)
+        for step in itertools.count(self.first + offset, stride):
+            yield self.draw(self.size, np.random.default_rng([_TRAINING, self.seed, step]))
+
+
+def train(task: Task, settings: Settings, folder: Path) -> Progress:
+    """Train until the budget, which counts earlier runs in `folder`, is spent.
+
+    Writes `checkpoint.pt` to resume from and `weights.safetensors` to use, also on Ctrl-C.
+    """
+    device = usable_device(settings.device)
+    network = task.network.to(device)
+    optimizers = _optimizers(network)
+    folder.mkdir(parents=True, exist_ok=True)
+    progress = _resume(network, optimizers, folder / "checkpoint.pt")
+    held_out = [task.draw_batch(settings.batch_size, np.random.default_rng([_VALIDATION, k])) for k in range(8)]
+    stream = _Batches(task.draw_batch, settings.batch_size, settings.seed, progress.steps)
+    batches = iter(DataLoader(stream, batch_size=None, num_workers=settings.workers))
+
+    def checkpoint() -> None:
+        with torch.no_grad():
+            progress.validation_loss = float(np.mean([float(task.loss(network, batch)) for batch in held_out]))
+        _save(network, optimizers, progress, folder)
+        logger.info(
+            "%.1f min, %d steps, %d examples, validation loss %.3f",
+            *(progress.seconds / 60, progress.steps, progress.examples, progress.validation_loss),
+        )
+
+    saved_at = progress.seconds
+    try:
+        while (spent := _share_spent(progress, settings)) < 1:
+            began = time.perf_counter()
+            rate = settings.learning_rate * min((progress.steps + 1) / _WARM_UP_STEPS, 1, (1 - spent) / _DECAY_SHARE)
+            batch = next(batches)
+            with torch.autocast(device.type, torch.bfloat16, enabled=settings.mixed_precision):
+                loss = task.loss(network, batch)
+            _descend(network, optimizers, loss, rate)
+            progress.steps += 1
+            progress.examples += settings.batch_size
+            progress.seconds += time.perf_counter() - began
+            if progress.seconds - saved_at >= settings.checkpoint_seconds:
+                checkpoint()
+                saved_at = progress.seconds
+    except KeyboardInterrupt:
+        logger.info("Interrupted. The same command resumes from here.")
+    checkpoint()
+    return progress
+
+
+def _share_spent(progress: Progress, settings: Settings) -> float:
+    by_steps = progress.steps / settings.max_steps if settings.max_steps else 0.0
+    return max(progress.seconds / (60 * settings.minutes), by_steps)
+
+
+def _optimizers(network: Network) -> list[torch.optim.Optimizer]:
+    """Muon for the hidden matrices, as it needs fewer steps than Adam; AdamW for the rest."""
+    hidden = [p for p in network.parameters() if p.ndim == 2 and min(p.shape) >= 32]
+    others = [p for p in network.parameters() if not any(p is matrix for matrix in hidden)]
+    adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
+    if not hidden:
+        return [adam]
+    return [adam, torch.optim.Muon(hidden, weight_decay=0.03, adjust_lr_fn="match_rms_adamw")]
+
+
+def _descend(network: Network, optimizers: list[torch.optim.Optimizer], loss: Tensor, rate: float) -> None:
+    network.zero_grad()
+    loss.backward()
+    if not torch.isfinite(torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)):
+        logger.warning("Skipped a batch whose gradient is not finite.")
+        return
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        optimizer.step()
+
+
+def _save(network: Network, optimizers: list[torch.optim.Optimizer], progress: Progress, folder: Path) -> None:
+    state = {
+        "format": CHECKPOINT_VERSION,
+        "config": asdict(network.config),
+        "network": network.state_dict(),
+        "optimizers": [optimizer.state_dict() for optimizer in optimizers],
+        "progress": asdict(progress),
+    }
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    write_atomically(folder / "checkpoint.pt", buffer.getvalue())
+    save_network(network, folder / "weights.safetensors", asdict(progress))
+
+
+def _resume(network: Network, optimizers: list[torch.optim.Optimizer], path: Path) -> Progress:
+    if not path.exists():
+        return Progress()
+    try:
+        state = torch.load(path, map_location=network.device, weights_only=True)
+        version, config = state["format"], state["config"]
+    except Exception as error:  # torch raises many kinds for a damaged archive
+        raise ValueError(f"{path} is damaged, or is not a skodesr checkpoint. Choose another folder.") from error
+    if version > CHECKPOINT_VERSION:
+        raise ValueError(f"{path} has checkpoint format {version}, which needs a newer skodesr.")
+    if config != asdict(network.config):
+        raise ValueError(f"{path} trains another network, {config}. Repeat its options, or choose another folder.")
+    network.load_state_dict(state["network"])
+    for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
+        optimizer.load_state_dict(saved)
+    logger.info("Resuming after %d steps.", state["progress"]["steps"])
+    return Progress(**state["progress"])
