@@ -1,9 +1,10 @@
 """Rewrites that change how an expression is written, and never its value."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
 
-from skodesr._expressions.operators import ABS, ADD, EXP, LOG, MUL, POW
+from skodesr._expressions.operators import ABS, ADD, EXP, LOG, MUL, NUMBER, POW
 from skodesr._expressions.tree import (
     Expr,
     add,
@@ -19,6 +20,9 @@ from skodesr._expressions.tree import (
     scaled,
     split,
     terms_of,
+    map_leaves,
+    substitute,
+    variable,
 )
 
 _LARGEST_EXPANDED_POWER = 4
@@ -104,3 +108,50 @@ def _common_scale(expr: Expr, pivot: int, signed: bool) -> tuple[float, Expr]:
     terms = [scaled(constant(coefficient.value / size), body) for coefficient, body in pairs]
     terms[pivot] = scaled(number(lead / size), pairs[pivot][1])
     return size, add(*terms)
+
+
+def in_units(expr: Expr, inputs: Sequence[float], output: float) -> Expr:
+    """Undo a rescaling: `expr` gave y / `output` from x / `inputs`, and the result gives y from x.
+
+    It is written as people would: multiplied out where that takes no more constants, and with the
+    highest term of a denominator bare, as in x / (K + x).
+    """
+    replacements = [mul(number(1 / unit), variable(i)) for i, unit in enumerate(inputs)]
+    converted = _spread_numbers(mul(number(output), substitute(expr, replacements)))
+    # A natural unit times its inverse may miss 1 by a rounding error. Other numbers now hold a scale.
+    converted = _free_denominators(map_leaves(converted, _exact_or_free))
+    forms = (tidy(expand(converted), pivot=-1), tidy(converted, pivot=-1))
+    return min(forms, key=lambda form: form.n_constants)
+
+
+def _spread_numbers(expr: Expr) -> Expr:
+    """Move numbers out of powers and into sums, where they meet the constants that absorb them."""
+    if not expr.args:
+        return expr
+    expr = build(expr.op, [_spread_numbers(arg) for arg in expr.args])
+    coefficient, body = split(expr)
+    if body.op == ADD and not coefficient.n_constants:
+        return add(*[mul(coefficient, term) for term in body.args])
+    return expr
+
+
+def _free_denominators(expr: Expr) -> Expr:
+    """Set free the 1 of `a / (1 + c*x)`, so that `tidy` can fix the coefficient of `x` in its place."""
+    terms = []
+    for term in terms_of(expr):
+        coefficient, body = split(term)
+        factors = list(factors_of(body))
+        for k, (base, exponent) in enumerate(map(as_power, factors)):
+            pairs = [split(inner) for inner in terms_of(base)]
+            one_fixed = sum(not c.n_constants for c, _ in pairs) == 1 and pairs[-1][0].n_constants
+            if coefficient.n_constants and exponent.form == "-1" and one_fixed and pairs[-1][1].op != EXP:
+                factors[k] = power(add(*[scaled(constant(c.value), inner) for c, inner in pairs]), -1)
+        terms.append(mul(coefficient, *factors))
+    return add(*terms)
+
+
+def _exact_or_free(leaf: Expr) -> Expr:
+    if leaf.op != NUMBER:
+        return leaf
+    nearest = round(2 * leaf.value) / 2 if abs(leaf.value) < 100 else 0
+    return number(nearest) if math.isclose(leaf.value, nearest, rel_tol=1e-11) else constant(leaf.value)

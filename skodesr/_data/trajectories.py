@@ -1,0 +1,266 @@
+"""Every form in which users pass trajectories, as checked arrays and back again."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+from skodesr._compiled import Array
+
+LEAST_POINTS = 4
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """One run, in the order of the caller's rows. Blanks are NaN."""
+
+    t: Array  # (points,)
+    x: Array  # (points, states)
+    names: tuple[str, ...] | None
+    time_name: str | None  # None if no times were given
+    wrap: Callable[[Array], Any]  # puts other states into a container like the caller's
+    dated: bool = False  # whether `t` was converted to days
+
+    def observed(self) -> tuple[Array, Array]:
+        """The times and states of the rows that hold a value, sorted by time."""
+        rows = np.flatnonzero(np.isfinite(self.x).any(axis=1))
+        rows = rows[np.lexsort((*self.x[rows].T, self.t[rows]))]
+        return self.t[rows], self.x[rows]
+
+    def aligned(self, names: Sequence[str], label: str) -> "Trajectory":
+        """With its columns in the order of `names`."""
+        if self.names is None or self.names == tuple(names):
+            return self
+        if set(self.names) != set(names):
+            raise ValueError(f"{label} has the states {list(self.names)}, but {list(names)} are expected.")
+        order = [self.names.index(name) for name in names]
+        back = np.argsort(order)
+        return Trajectory(self.t, self.x[:, order], tuple(names), self.time_name, lambda x: self.wrap(x[:, back]), self.dated)
+
+
+def read_runs(X: Any, time: Hashable | None, dt: float | None) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
+    """The trajectories in `X`, and a function that collects one result for each like `X`."""
+    if X is None:
+        raise ValueError("X is None. Pass a list of (t, x) pairs, of DataFrames, or of arrays with dt=.")
+    if isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
+        raise TypeError(f"X is the text or path {X!r}, not data. Read the file first, as with pandas.read_csv.")
+    items, collect = _items(X)
+    if not items:
+        raise ValueError("X holds no trajectory. At least one is required.")
+    trajectories = []
+    for k, item in enumerate(items):
+        try:
+            trajectories.append(_read_one(item, time, dt))
+        except (ValueError, TypeError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"Run {k}: {error}") from error
+    return trajectories, collect
+
+
+def _depth(item: Any) -> int:
+    """The number of axes, read along first elements so that ragged lists have one too."""
+    if isinstance(item, list | tuple):
+        return 1 + (_depth(item[0]) if len(item) else 0)
+    return int(item.ndim) if hasattr(item, "ndim") else int(np.ndim(item))
+
+
+def _is_pair(item: Any) -> bool:
+    """A list of two flat lists is a table of two rows; a tuple of them, or two arrays, is `(t, x)`."""
+    if not isinstance(item, list | tuple) or len(item) != 2 or _depth(item[0]) != 1 or _depth(item[1]) < 1:
+        return False
+    return isinstance(item, tuple) or _depth(item[1]) > 1 or not isinstance(item[0], list | tuple)
+
+
+def _items(X: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    if isinstance(X, dict):
+        raise TypeError("X is a dict. Pass list(X.values()) if it holds runs, or pandas.DataFrame(X) if columns.")
+    if isinstance(X, np.ndarray) and X.ndim == 3:
+        return list(X), np.stack
+    if isinstance(X, list | tuple):
+        timed = [isinstance(item, pd.Series) and item.index.name is not None for item in X]
+        if all(timed) or (not _is_pair(X) and any(_depth(item) > 1 for item in X)):
+            return list(X), list
+        if not _is_pair(X) and all(isinstance(item, np.ndarray) and item.ndim == 1 for item in X):
+            raise ValueError(
+                "X is a list of 1-D arrays, which could be runs or rows. Pass (t, x) pairs, "
+                "arrays of shape (points, states), or one 2-D array."
+            )
+    return [X], lambda results: results[0]
+
+
+def _read_one(item: Any, time: Hashable | None, dt: float | None) -> Trajectory:
+    if isinstance(item, pd.Series):
+        run = _read_frame(item.to_frame("x0" if item.name is None else item.name), time, dt)
+        return Trajectory(run.t, run.x, run.names, run.time_name, lambda x: pd.Series(x[:, 0], item.index, name=item.name), run.dated)
+    if isinstance(item, pd.DataFrame):
+        return _read_frame(item, time, dt)
+    if _is_pair(item):
+        return _read_pair(*item)
+    x = _states(item)
+    return Trajectory(np.arange(len(x)) * (dt or 1.0), x, None, None, lambda x: x)
+
+
+def _read_pair(times: Any, states: Any) -> Trajectory:
+    flat, frame = _depth(states) == 1, pd.DataFrame(states) if isinstance(states, pd.DataFrame | pd.Series) else None
+    x = _states(frame if frame is not None else np.asanyarray(states).reshape(-1, 1) if flat else states)
+    t, dated = _times(times)
+    if len(t) != len(x):
+        hint = " Transpose x." if len(t) == x.shape[1] else ""
+        raise ValueError(f"t has {len(t)} times, but x has shape {x.shape}; it must be (points, states).{hint}")
+
+    def wrap(values: Array) -> Any:
+        if isinstance(states, pd.Series):
+            return times, pd.Series(values[:, 0], states.index, name=states.name)
+        if frame is not None:
+            return times, pd.DataFrame(values, frame.index, frame.columns)
+        return times, values[:, 0] if flat else values
+
+    return Trajectory(t, x, None if frame is None else _names(frame.columns), "t", wrap, dated)
+
+
+def _read_frame(frame: pd.DataFrame, time: Hashable | None, dt: float | None) -> Trajectory:
+    _names(frame.columns)
+    label, times = _find_time(frame, time, dt)
+    columns = [column for column in frame.columns if times is None or times is frame.index or column != label]
+    if not columns:
+        raise ValueError("the frame has no column besides time.")
+    x = _states(frame[columns])
+    t, dated = (np.arange(len(x)) * (dt or 1.0), False) if times is None else _times(times)
+
+    def wrap(values: Array) -> pd.DataFrame:
+        result = frame.copy()
+        for column, series in zip(columns, values.T, strict=True):
+            result[column] = series
+        return result
+
+    return Trajectory(t, x, _names(columns), None if times is None else str(label), wrap, dated)
+
+
+def _find_time(frame: pd.DataFrame, time: Hashable | None, dt: float | None) -> tuple[Hashable, Any]:
+    """The label and the values of a frame's times. There are none if `dt` stands in for them."""
+    if frame.index.nlevels > 1:
+        raise ValueError("the frame has a MultiIndex. Pass one frame per run, each with a time column or index.")
+    if time is not None:
+        labels = [column for column in frame.columns if column == time]
+        if not labels and frame.index.name != time:
+            raise ValueError(f"time={time!r} is not among the columns {list(frame.columns)}.")
+    else:
+        labels = [column for column in frame.columns if str(column).strip().lower() in ("t", "time")]
+    if len(labels) > 1:
+        raise ValueError(f"each of the columns {labels} could be time. Choose one with time=.")
+    if labels:
+        return labels[0], frame[labels[0]]
+    if frame.index.name is not None or isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex):
+        return frame.index.name or "t", frame.index
+    # Reading a column such as "Year" as one more state would be a silent mistake.
+    if dt is None and _names(frame.columns) is not None:
+        raise ValueError(
+            f"none of the columns {list(frame.columns)} is called 't' or 'time', and the index has no name. "
+            "Name the time column with time=, or give the step between rows with dt=."
+        )
+    return None, None
+
+
+def _names(columns: Sequence[Hashable]) -> tuple[str, ...] | None:
+    names = tuple(map(str, columns))
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise ValueError(f"the column names {repeated} appear more than once.")
+    return names if any(isinstance(column, str) for column in columns) else None
+
+
+def _states(values: Any) -> Array:
+    columns = None
+    if isinstance(values, pd.DataFrame):
+        columns = list(values.columns)
+        values = np.column_stack([_numbers(values[column], f"column {column!r}") for column in columns])
+    elif isinstance(values, np.ma.MaskedArray):
+        values = values.astype(float).filled(np.nan)
+    if _depth(values) > 2:
+        raise ValueError(f"the states have {_depth(values)} axes; a run has shape (points, states).")
+    x = check_array(values, dtype=np.float64, ensure_all_finite=False, copy=True, order="C")
+    if np.isinf(x).any():
+        row, state = np.argwhere(np.isinf(x))[0]
+        where = f"state {state}" if columns is None else f"column {columns[state]!r}"
+        raise ValueError(f"{where} is infinite (inf) in row {row}. Mend it, or make it NaN to mark it as missing.")
+    return np.asarray(x)
+
+
+def _numbers(values: pd.Series, what: str) -> Array:
+    if values.dtype.kind in "cmM":
+        raise ValueError(f"{what} holds {values.dtype} values, not real numbers.")
+    numbers = pd.to_numeric(values, errors="coerce")
+    if (unreadable := np.flatnonzero(numbers.isna().to_numpy() & values.notna().to_numpy())).size:
+        raise ValueError(
+            f"{what} holds {values.iloc[unreadable[0]]!r} in row {unreadable[0]}, which is not a number. "
+            "Mend that value. If the column only labels runs, pass one frame per run, without it."
+        )
+    return np.asarray(numbers.to_numpy(np.float64, na_value=np.nan))
+
+
+def _times(values: Any) -> tuple[Array, bool]:
+    """Times as numbers, and whether they were dates or durations, which become days."""
+    series = pd.Series(values).reset_index(drop=True)
+    dated = series.dtype.kind in "mM"
+    if dated:
+        series = (series - series.min()) / pd.Timedelta(days=1)
+    t = _numbers(series, "time")
+    if not np.isfinite(t).all():
+        raise ValueError(f"time is blank or infinite in row {np.argmin(np.isfinite(t))}.")
+    _refuse_restart(t)
+    return t, dated
+
+
+def _refuse_restart(t: Array) -> None:
+    """Refuse stacked runs: rising stretches that overlap. Rows in no order at all are simply sorted."""
+    falls = np.flatnonzero(np.diff(t) < 0) + 1
+    if not falls.size:
+        return
+    stretches = np.split(t, falls)
+    low, high = np.array([s[0] for s in stretches]), np.array([s[-1] for s in stretches])
+    overlap = np.minimum(high[:-1], high[1:]) - np.maximum(low[:-1], low[1:])
+    long_overlaps = overlap >= 0.5 * np.minimum(high[:-1] - low[:-1], high[1:] - low[1:])
+    if len(t) >= 4 * len(stretches) and np.mean(long_overlaps & (overlap > 0)) > 0.5:
+        raise ValueError(
+            f"time starts again in row {falls[0]} ({t[falls[0] - 1]:g}, then {t[falls[0]]:g}), so this looks like "
+            "several runs. Pass a list with one entry per run, such as "
+            "[rows.drop(columns='run') for _, rows in frame.groupby('run')]. If they are replicates of one run, "
+            "sort the rows by time."
+        )
+
+
+def usable_runs(trajectories: Sequence[Trajectory], names: Sequence[str]) -> tuple[list[tuple[Array, Array]], list[str]]:
+    """The sorted `(t, x)` of each run that shows a change over time, and notes on what was set aside."""
+    pairs, skipped, notes = [], [], []
+    for k, run in enumerate(trajectories):
+        run = run.aligned(names, f"Run {k}")
+        if run.x.shape[1] != len(names):
+            raise ValueError(f"Run {k} has {run.x.shape[1]} states, but run 0 has {len(names)}.")
+        if len(run.t) > 1 and np.ptp(run.t) == 0:
+            raise ValueError(f"Run {k}: time is constant ({run.t[0]:g} in all {len(run.t)} rows), so nothing changes over it.")
+        if run.dated != trajectories[0].dated:
+            raise ValueError(f"Run {k} and run 0 differ in their times: one has dates, and the other numbers.")
+        t, x = run.observed()
+        if len(t) and t[-1] > t[0]:
+            pairs.append((t, x))
+        else:
+            skipped.append(k)
+    for i, name in enumerate(names):
+        steps = sum(max(len(np.unique(t[np.isfinite(x[:, i])])) - 1, 0) for t, x in pairs)
+        if steps < LEAST_POINTS - 1:
+            counts = [int(np.isfinite(run.aligned(names, "").x[:, i]).sum()) for run in trajectories]
+            raise ValueError(
+                f"Too few points: state {name!r} needs {LEAST_POINTS} distinct times in one run, or as many steps "
+                f"over several. Run {np.argmax(counts)}, the fullest, has {max(counts)} sample(s)."
+            )
+    if skipped:
+        notes.append(f"Runs with values at fewer than two times were skipped: {', '.join(map(str, skipped))}.")
+    if blanks := sum(int(np.isnan(run.x).sum()) for run in trajectories):
+        notes.append(f"{blanks} blank cell(s) were left out of the fit.")
+    if unsorted := [str(k) for k, run in enumerate(trajectories) if (np.diff(run.t) < 0).any()]:
+        notes.append(f"Time steps backwards in run {', '.join(unsorted)}, so rows were sorted by time.")
+    if trajectories[0].dated:
+        notes.append("Times were dates or durations, so rates are per day.")
+    return pairs, notes

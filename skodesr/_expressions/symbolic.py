@@ -1,0 +1,74 @@
+"""Expressions for people: SymPy, text and LaTeX. Names stay text, and are never parsed."""
+
+import math
+from collections.abc import Sequence
+
+import sympy
+from sympy.printing.str import StrPrinter
+
+from skodesr._expressions.operators import ABS, ADD, ASIN, COS, EXP, LOG, MUL, NUMBER, POW, SIN, TAN, VARIABLE
+from skodesr._expressions.tree import Expr
+
+_SYMPY = {
+    ADD: sympy.Add,
+    MUL: sympy.Mul,
+    POW: sympy.Pow,
+    EXP: sympy.exp,
+    LOG: sympy.log,
+    SIN: sympy.sin,
+    COS: sympy.cos,
+    TAN: sympy.tan,
+    ASIN: sympy.asin,
+    ABS: sympy.Abs,
+}
+_LATEX_ESCAPES = str.maketrans(
+    {char: "\\" + char for char in "#$%&_{}"}
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "\n": " ", "\r": " "}
+)
+
+
+def to_sympy(expr: Expr, names: Sequence[str]) -> sympy.Expr:
+    if expr.op == VARIABLE:
+        return sympy.Symbol(names[int(expr.value)])
+    if expr.op == NUMBER and abs(expr.value) < 1e6 and (12 * expr.value).is_integer():
+        return sympy.Rational(round(12 * expr.value), 12)
+    if expr.op == NUMBER and math.isclose(abs(expr.value), math.pi, rel_tol=1e-14):
+        return sympy.pi if expr.value > 0 else -sympy.pi
+    if expr.is_scalar:
+        return sympy.Float(expr.value)
+    return _SYMPY[expr.op](*[to_sympy(arg, names) for arg in expr.args])
+
+
+def quoted(name: str) -> str:
+    """A name as it stands in an equation: in backticks, unless it is one word."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def latex_name(name: str) -> str:
+    if name.isascii() and name.isalnum() and name[0].isalpha() and (len(name) == 1 or name[1:].isdigit()):
+        return name if len(name) == 1 else f"{name[0]}_{{{name[1:]}}}"
+    return rf"\text{{{name.translate(_LATEX_ESCAPES)}}}"
+
+
+class _TextPrinter(StrPrinter):
+    def __init__(self, digits: int) -> None:
+        super().__init__()
+        self.digits = digits
+
+    def _print_Float(self, value: sympy.Float) -> str:
+        return f"{float(value):#.{self.digits}g}".rstrip(".")
+
+    def _print_Symbol(self, symbol: sympy.Symbol) -> str:
+        return quoted(symbol.name)
+
+
+def to_text(equation: sympy.Expr, digits: int = 4) -> str:
+    """With constants to `digits` significant digits, however small they are."""
+    return str(_TextPrinter(digits).doprint(equation))
+
+
+def to_latex(equation: sympy.Expr, digits: int = 4) -> str:
+    rounded = equation.xreplace({f: sympy.Float(f"{float(f):.{digits}g}") for f in equation.atoms(sympy.Float)})
+    names = {symbol: latex_name(symbol.name) for symbol in equation.free_symbols}
+    return str(sympy.latex(rounded, symbol_names=names, mul_symbol=r"\,", min=-4, max=6)).replace(r"\,10^", r" \cdot 10^")

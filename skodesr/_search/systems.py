@@ -1,0 +1,182 @@
+"""The search for an ODE system: screen each state's forms, then let shooting judge the best of them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from skodesr._data.runs import Runs
+from skodesr._expressions.tree import ZERO, Expr, combination
+from skodesr._fitting.noise import Noise, denoise
+from skodesr._fitting.regression import Regression, fit_equation
+from skodesr._fitting.screening import around, integral_form
+from skodesr._fitting.shooting import Fit, Shooter, least_substeps, substeps_for
+from skodesr._search.budget import Budget
+from skodesr._search.contest import Candidate, Contest
+from skodesr._search.equations import EquationSearch, Found
+from skodesr._search.library import Library, monomials
+from skodesr._search.prior import Context, Prior
+
+# Slacks, as defined in shooting.py. A search moves down this ladder as its model improves.
+_LADDER = (30.0, 4.0, 1.0, 0.2)
+_WHOLE_RUNS = 0.02
+_FIRST_TRUST = 0.5
+DEBUG = False
+
+
+class SystemSearch:
+    """Works on rescaled runs. `proposals` holds the network's forms for each state, if there are any.
+
+    Without `edit`, those are the only forms that are tried.
+    """
+
+    def __init__(
+        self,
+        runs: Runs,
+        prior: Prior,
+        budget: Budget,
+        rng: np.random.Generator,
+        proposals: Sequence[Sequence[Expr]],
+        edit: bool,
+    ) -> None:
+        self.runs, self.prior, self.budget, self.rng = runs, prior, budget, rng
+        self.proposals, self.edit = proposals, edit
+        self.smoothed, self.noise = denoise(runs)
+        self.library = Library(np.ascontiguousarray(self.smoothed.x.T), prior)
+        self.contest = Contest(Shooter(runs, self.smoothed, self.noise, _LADDER[1], least_substeps(runs)), prior)
+        self.known: list[list[Found]] = [[] for _ in range(runs.n_states)]
+
+    def run(self) -> Contest:
+        """The finalists, fitted to whole runs where that is possible."""
+        with self.budget.stoppable():
+            self._attempt(self.smoothed, self.noise, rung=1)
+        first = self._final()
+        if self.budget.cut_short or (self._adequate() and self.noise.variance(np.ones(1)).max() < 0.1**2):
+            return first
+        # A smoother takes fast turns and sudden starts for noise. Very short segments need no smoother.
+        raw = Runs(self.runs.t, np.where(np.isnan(self.runs.x), self.smoothed.x, self.runs.x), self.runs.bounds)
+        self.library = Library(np.ascontiguousarray(raw.x.T), self.prior)
+        with self.budget.stoppable():
+            self._attempt(raw, Noise(*np.full((2, self.runs.n_states), 1e-3)), rung=0)
+        second = self._final()
+        trust = max(first.trust, second.trust)
+        return min(first, second, key=lambda c: trust * c.shooter.misfit(c.best.fit) + self.prior.system_price(c.best.fit.system))
+
+    def _attempt(self, path: Runs, noise: Noise, rung: int) -> None:
+        self._begin(path, noise, _LADDER[rung])
+        last, restarted = len(_LADDER) - 1, False
+        for _ in range(4 + self.budget.scaled(4)):
+            if self._adequate():
+                rung = last if rung else 1
+            if not self._tighten(_LADDER[rung]):
+                return
+            gain = self._improve()
+            if DEBUG: print(rung, round(gain,1), self._adequate(), self.contest.shooter.segments.sizes.shape, self.contest.best.fit.system, self.contest.best.fit.errors.round(), self._unexplained(self.contest))
+            if gain < 1 and rung == last:
+                if restarted or self._restart() < 1:
+                    return
+                restarted = True
+            rung = min(last, rung + (gain < 10))
+        self.budget.stop_reason = "effort"
+
+    def _begin(self, path: Runs, noise: Noise, slack: float) -> None:
+        """First models, from the integral form."""
+        runs = self.runs
+        substeps = least_substeps(runs) * (2 if len(runs.t) < 1000 else 1)
+        problems = integral_form(Shooter(runs, path, noise, slack, substeps), self.library.span)
+        lists = [self._screen(i, problem, _FIRST_TRUST, None) for i, problem in enumerate(problems)]
+        # Smoothing errors look like signal to the integral form, so simpler systems are entered too.
+        choices = [[min(found, key=lambda f: f.cost + w * f.price) for found in lists] for w in (0, 2, 8, 40)]
+        systems = [tuple(found.equation for found in choice) for choice in choices]
+        substeps = np.max([substeps_for(system, path, noise) for system in systems], axis=0)
+        contest = Contest(Shooter(runs, path, noise, slack, substeps), self.prior, _FIRST_TRUST)
+        for system, choice in zip(systems, choices, strict=True):
+            contest.enter(system, tuple(found.source for found in choice))
+        self.contest = contest
+        self._swap(lists)
+        if DEBUG: print("first", systems[0], "\n ->", contest.best.fit.system, contest.best.fit.errors.round(), noise)
+
+    def _improve(self) -> float:
+        """Screen around the best model, and return how many nats that gained."""
+        model, shooter = self.contest.best, self.contest.shooter
+        problems = around(shooter, model.fit, self.library.span)
+        lists = [self._screen(i, problem, self.contest.trust, model) for i, problem in enumerate(problems)]
+        system, sources = zip(*((found[0].equation, found[0].source) for found in lists), strict=True)
+        if (substeps_for(system, self.contest.path, shooter.noise) > 2 * shooter.substeps).any():
+            self.contest = self.contest.renewed(shooter.slack, also=[system])
+        before = self.contest.best
+        self.contest.enter(system, sources, before.fit)
+        self._swap(lists)
+        return before.cost - self.contest.best.cost
+
+    def _restart(self) -> float:
+        """Screen around a full quadratic in place of each elaborate equation, and return the gain.
+
+        Such an equation often marks a dead end: it mimics the data along a path that is itself wrong.
+        """
+        contest, before, n = self.contest, self.contest.best, self.runs.n_states
+        for i, equation in enumerate(before.fit.system if self.edit and n <= 4 else ()):
+            if self.prior.price(equation) > 6 * self.library.term_price:
+                problem = around(contest.shooter, contest.best.fit, self.library.span)[i]
+                quadratic, _ = fit_equation(problem, combination(monomials(n, 2)))
+                system = contest.best.fit.system
+                fit = contest.shooter.fit((*system[:i], quadratic, *system[i + 1 :]), contest.best.fit, iterations=30)
+                if np.isfinite(fit.errors).all():
+                    problem = around(contest.shooter, fit, self.library.span)[i]
+                    options = self._screen(i, problem, contest.trust, Candidate(0.0, fit, before.sources))
+                    self._swap([options if k == i else [] for k in range(n)])
+        return before.cost - contest.best.cost
+
+    def _screen(self, state: int, problem: Regression, trust: float, model: Candidate | None) -> list[Found]:
+        """The most promising forms for one state's equation."""
+        others = [] if model is None else [e for i, e in enumerate(model.fit.system) if i != state]
+        search = EquationSearch(problem._replace(count=trust * problem.count), self.prior, self.budget, Context.of(state, others))
+        if model is not None:
+            search.offer(model.fit.system[state], model.sources[state])
+        for found in self.known[state]:
+            search.offer(found.equation, found.source)
+        for equation in self.proposals[state]:
+            search.offer(equation, "network", self.rng)
+        if self.edit:
+            share = min(1.0, 4 / self.runs.n_states)
+            search.explore(self.library, self.budget.scaled(500 * share), self.budget.scaled(8 * share))
+        if self.edit or not search.found:
+            search.offer(ZERO)
+        self.known[state] = search.shortlist(20, 6)
+        return search.shortlist(self.budget.scaled(5), 4)
+
+    def _swap(self, lists: list[list[Found]]) -> None:
+        """Try each listed form in the best system so far, one state at a time."""
+        for i, options in enumerate(lists):
+            for option in options:
+                self.budget.count()
+                _, fit, sources = self.contest.best
+                system = (*fit.system[:i], option.equation, *fit.system[i + 1 :])
+                self.contest.enter(system, (*sources[:i], option.source, *sources[i + 1 :]), fit)
+
+    def _tighten(self, slack: float, close: int = 5, precise: bool = False) -> bool:
+        """Move to another slack, unless models that follow short stretches well lose the runs there.
+
+        That is the fate of a nearly right model of a chaotic system, which is still the better answer.
+        """
+        renewed = self.contest.renewed(slack, close, precise=precise)
+        lost = self._unexplained(renewed) > 0.3 + 3 * self._unexplained(self.contest)
+        if lost and slack < self.contest.shooter.slack and self.contest.lead > 0.7:
+            return False
+        self.contest = renewed
+        return True
+
+    def _final(self) -> Contest:
+        if self.contest.shooter.slack > _LADDER[-1]:
+            self._tighten(_LADDER[-1], close=10)
+        self._tighten(_WHOLE_RUNS, close=10, precise=True)
+        return self.contest
+
+    def _unexplained(self, contest: Contest) -> float:
+        x = self.runs.x
+        return float(np.mean(np.nanmean((x - contest.path.x) ** 2, axis=0) / (np.nanvar(x, axis=0) + 1e-6)))
+
+    def _adequate(self) -> bool:
+        """Whether the best model is about as close to the data as the smoother is, and that is close."""
+        path = self.contest.path.x
+        variance = np.minimum(self.noise.variance(path), 0.15**2 * (1 + path**2)) + 1e-6
+        return bool((np.nanmean((self.runs.x - path) ** 2 / variance, axis=0) < 1.3).all())
