@@ -15,7 +15,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from skodesr._compiled import announcing_compilation
+from skodesr._compiled import Array, announcing_compilation
 from skodesr._expressions.storage import from_plain, to_plain
 from skodesr._expressions.symbolic import to_latex, to_sympy, to_text
 from skodesr._expressions.tree import System
@@ -46,6 +46,19 @@ def check_number(name: str, value: Any, least: float, *, whole: bool = False, ab
         raise ValueError(f"{name} must be {wanted}, not {value!r}.")
 
 
+def check_weights(sample_weight: Any, count: int, samples: str) -> Array:
+    """One weight for each of `count` `samples`, from None, one number, or an array."""
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
+    weights = np.full(count, weights) if weights.ndim == 0 else weights
+    if weights.shape != (count,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {count} {samples}.")
+    if not np.isfinite(weights).all() or weights.min() < 0:
+        raise ValueError("sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise ValueError("sample_weight is zero everywhere. At least one weight must be non-zero.")
+    return weights
+
+
 @contextmanager
 def numerics() -> Iterator[None]:
     """One core, which is fastest for such small matrices and keeps results the same on every run.
@@ -74,6 +87,7 @@ class EquationEstimator(BaseEstimator):
     _variables: list[str]
     _selected: int
     _notes: list[str]
+    equations_: list[sympy.Expr]
     stop_reason_: str
 
     def _left_sides(self) -> list[tuple[str, str]]:
@@ -105,7 +119,9 @@ class EquationEstimator(BaseEstimator):
         if self.operators is None:
             return frozenset(self._known_operators)
         if isinstance(self.operators, str) or not isinstance(self.operators, Iterable):
-            raise ValueError(f"operators must be a list of names, such as ['sin', 'div'], not {self.operators!r}.")
+            raise ValueError(
+                f"operators must be a list of names, such as ['sin', 'div'], not {self.operators!r}."
+            )
         names = {_ALIASES.get(name, name) for name in map(str, self.operators)} - _ALWAYS_ALLOWED
         if unknown := sorted(names - set(self._known_operators)):
             raise ValueError(
@@ -148,13 +164,19 @@ class EquationEstimator(BaseEstimator):
         lines = [f"{left} = {to_text(equation)}" for (left, _), equation in sides]
         lines += ["", *self._describe_data()]
         lines.append(f"R² on these data: {answer.score:.4f}")
-        lines.append(f"Candidate {rank} of {len(self._answers)} (counting from 0), proposed by the {answer.source}")
+        lines.append(
+            f"Candidate {rank} of {len(self._answers)} (counting from 0), proposed by the {answer.source}"
+        )
         notes = list(self._notes)
         if answer.score < 0.9:
             notes.append(f"The model explains only {max(answer.score, 0):.0%} of the variation in the data.")
-        rivals = [str(k) for k, other in enumerate(self._answers) if k != rank and other.cost < answer.cost + 2]
+        rivals = [
+            str(k) for k, other in enumerate(self._answers) if k != rank and other.cost < answer.cost + 2
+        ]
         if rivals:
-            notes.append(f"Other forms describe the data about as well or better: see rows {', '.join(rivals)} of candidates_.")
+            notes.append(
+                f"Other forms describe the data about as well or better: see rows {', '.join(rivals)} of candidates_."
+            )
         if self.stop_reason_ != "converged":
             notes.append(f"The search ended early ({self.stop_reason_}), so a better model may exist.")
         return "\n".join([*lines, *(f"Note: {note}" for note in notes)])
@@ -178,7 +200,9 @@ class EquationEstimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
         if (version := state.pop("_state_version")) > STATE_VERSION:
-            raise ValueError(f"This model has format {version}, and this release reads up to {STATE_VERSION}. Upgrade skodesr.")
+            raise ValueError(
+                f"This model has format {version}, and this release reads up to {STATE_VERSION}. Upgrade skodesr."
+            )
         super().__setstate__(vars(type(self)()) | state)  # a parameter added since then gets its default
         if "_answers" in state:
             answers = [Answer(tuple(map(from_plain, system)), *rest) for system, *rest in state["_answers"]]

@@ -7,7 +7,9 @@ from scipy.integrate import solve_ivp
 __all__ = ["make_predator_prey"]
 
 
-def make_predator_prey(n_runs: int = 3, noise: float = 0.05, random_state: int | None = 0) -> list[pd.DataFrame]:
+def make_predator_prey(
+    n_runs: int = 3, noise: float = 0.05, random_state: int | None = 0
+) -> list[pd.DataFrame]:
     """Runs of prey' = prey - 0.5 prey predator, predator' = -0.8 predator + 0.3 prey predator.
 
     Each is a DataFrame with the columns "time", "prey" and "predator", and has its own start, length

@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from skodesr._compiled import Array
+from skodesr._data.cells import as_numbers
 
 LEAST_POINTS = 4
 
@@ -38,15 +39,26 @@ class Trajectory:
             raise ValueError(f"{label} has the states {list(self.names)}, but {list(names)} are expected.")
         order = [self.names.index(name) for name in names]
         back = np.argsort(order)
-        return Trajectory(self.t, self.x[:, order], tuple(names), self.time_name, lambda x: self.wrap(x[:, back]), self.dated)
+        return Trajectory(
+            self.t,
+            self.x[:, order],
+            tuple(names),
+            self.time_name,
+            lambda x: self.wrap(x[:, back]),
+            self.dated,
+        )
 
 
-def read_runs(X: Any, time: Hashable | None, dt: float | None) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
+def read_runs(
+    X: Any, time: Hashable | None, dt: float | None
+) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
     """The trajectories in `X`, and a function that collects one result for each like `X`."""
     if X is None:
         raise ValueError("X is None. Pass a list of (t, x) pairs, of DataFrames, or of arrays with dt=.")
     if isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
-        raise TypeError(f"X is the text or path {X!r}, not data. Read the file first, as with pandas.read_csv.")
+        raise TypeError(
+            f"X is the text or path {X!r}, not data. Read the file first, as with pandas.read_csv."
+        )
     items, collect = _items(X)
     if not items:
         raise ValueError("X holds no trajectory. At least one is required.")
@@ -76,7 +88,9 @@ def _is_pair(item: Any) -> bool:
 
 def _items(X: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
     if isinstance(X, dict):
-        raise TypeError("X is a dict. Pass list(X.values()) if it holds runs, or pandas.DataFrame(X) if columns.")
+        raise TypeError(
+            "X is a dict. Pass list(X.values()) if it holds runs, or pandas.DataFrame(X) if columns."
+        )
     if isinstance(X, np.ndarray) and X.ndim == 3:
         return list(X), np.stack
     if isinstance(X, list | tuple):
@@ -94,7 +108,14 @@ def _items(X: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
 def _read_one(item: Any, time: Hashable | None, dt: float | None) -> Trajectory:
     if isinstance(item, pd.Series):
         run = _read_frame(item.to_frame("x0" if item.name is None else item.name), time, dt)
-        return Trajectory(run.t, run.x, run.names, run.time_name, lambda x: pd.Series(x[:, 0], item.index, name=item.name), run.dated)
+        return Trajectory(
+            run.t,
+            run.x,
+            run.names,
+            run.time_name,
+            lambda x: pd.Series(x[:, 0], item.index, name=item.name),
+            run.dated,
+        )
     if isinstance(item, pd.DataFrame):
         return _read_frame(item, time, dt)
     if _is_pair(item):
@@ -104,12 +125,17 @@ def _read_one(item: Any, time: Hashable | None, dt: float | None) -> Trajectory:
 
 
 def _read_pair(times: Any, states: Any) -> Trajectory:
-    flat, frame = _depth(states) == 1, pd.DataFrame(states) if isinstance(states, pd.DataFrame | pd.Series) else None
+    flat, frame = (
+        _depth(states) == 1,
+        pd.DataFrame(states) if isinstance(states, pd.DataFrame | pd.Series) else None,
+    )
     x = _states(frame if frame is not None else np.asanyarray(states).reshape(-1, 1) if flat else states)
     t, dated = _times(times)
     if len(t) != len(x):
         hint = " Transpose x." if len(t) == x.shape[1] else ""
-        raise ValueError(f"t has {len(t)} times, but x has shape {x.shape}; it must be (points, states).{hint}")
+        raise ValueError(
+            f"t has {len(t)} times, but x has shape {x.shape}; it must be (points, states).{hint}"
+        )
 
     def wrap(values: Array) -> Any:
         if isinstance(states, pd.Series):
@@ -142,7 +168,9 @@ def _read_frame(frame: pd.DataFrame, time: Hashable | None, dt: float | None) ->
 def _find_time(frame: pd.DataFrame, time: Hashable | None, dt: float | None) -> tuple[Hashable, Any]:
     """The label and the values of a frame's times. There are none if `dt` stands in for them."""
     if frame.index.nlevels > 1:
-        raise ValueError("the frame has a MultiIndex. Pass one frame per run, each with a time column or index.")
+        raise ValueError(
+            "the frame has a MultiIndex. Pass one frame per run, each with a time column or index."
+        )
     if time is not None:
         labels = [column for column in frame.columns if column == time]
         if not labels and frame.index.name != time:
@@ -175,29 +203,19 @@ def _states(values: Any) -> Array:
     columns = None
     if isinstance(values, pd.DataFrame):
         columns = list(values.columns)
-        values = np.column_stack([_numbers(values[column], f"column {column!r}") for column in columns])
+        values = np.column_stack([as_numbers(values[column], f"column {column!r}") for column in columns])
     elif isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     if _depth(values) > 2:
         raise ValueError(f"the states have {_depth(values)} axes; a run has shape (points, states).")
     x = check_array(values, dtype=np.float64, ensure_all_finite=False, copy=True, order="C")
     if np.isinf(x).any():
         row, state = np.argwhere(np.isinf(x))[0]
         where = f"state {state}" if columns is None else f"column {columns[state]!r}"
-        raise ValueError(f"{where} is infinite (inf) in row {row}. Mend it, or make it NaN to mark it as missing.")
-    return np.asarray(x)
-
-
-def _numbers(values: pd.Series, what: str) -> Array:
-    if values.dtype.kind in "cmM":
-        raise ValueError(f"{what} holds {values.dtype} values, not real numbers.")
-    numbers = pd.to_numeric(values, errors="coerce")
-    if (unreadable := np.flatnonzero(numbers.isna().to_numpy() & values.notna().to_numpy())).size:
         raise ValueError(
-            f"{what} holds {values.iloc[unreadable[0]]!r} in row {unreadable[0]}, which is not a number. "
-            "Mend that value. If the column only labels runs, pass one frame per run, without it."
+            f"{where} is infinite (inf) in row {row}. Mend it, or make it NaN to mark it as missing."
         )
-    return np.asarray(numbers.to_numpy(np.float64, na_value=np.nan))
+    return np.asarray(x)
 
 
 def _times(values: Any) -> tuple[Array, bool]:
@@ -206,7 +224,7 @@ def _times(values: Any) -> tuple[Array, bool]:
     dated = series.dtype.kind in "mM"
     if dated:
         series = (series - series.min()) / pd.Timedelta(days=1)
-    t = _numbers(series, "time")
+    t = as_numbers(series, "time")
     if not np.isfinite(t).all():
         raise ValueError(f"time is blank or infinite in row {np.argmin(np.isfinite(t))}.")
     _refuse_restart(t)
@@ -231,7 +249,9 @@ def _refuse_restart(t: Array) -> None:
         )
 
 
-def usable_runs(trajectories: Sequence[Trajectory], names: Sequence[str]) -> tuple[list[tuple[Array, Array]], list[str]]:
+def usable_runs(
+    trajectories: Sequence[Trajectory], names: Sequence[str]
+) -> tuple[list[tuple[Array, Array]], list[str]]:
     """The sorted `(t, x)` of each run that shows a change over time, and notes on what was set aside."""
     pairs, skipped, notes = [], [], []
     for k, run in enumerate(trajectories):
@@ -239,9 +259,13 @@ def usable_runs(trajectories: Sequence[Trajectory], names: Sequence[str]) -> tup
         if run.x.shape[1] != len(names):
             raise ValueError(f"Run {k} has {run.x.shape[1]} states, but run 0 has {len(names)}.")
         if len(run.t) > 1 and np.ptp(run.t) == 0:
-            raise ValueError(f"Run {k}: time is constant ({run.t[0]:g} in all {len(run.t)} rows), so nothing changes over it.")
+            raise ValueError(
+                f"Run {k}: time is constant ({run.t[0]:g} in all {len(run.t)} rows), so nothing changes over it."
+            )
         if run.dated != trajectories[0].dated:
-            raise ValueError(f"Run {k} and run 0 differ in their times: one has dates, and the other numbers.")
+            raise ValueError(
+                f"Run {k} and run 0 differ in their times: one has dates, and the other numbers."
+            )
         t, x = run.observed()
         if len(t) and t[-1] > t[0]:
             pairs.append((t, x))
@@ -256,7 +280,9 @@ def usable_runs(trajectories: Sequence[Trajectory], names: Sequence[str]) -> tup
                 f"over several. Run {np.argmax(counts)}, the fullest, has {max(counts)} sample(s)."
             )
     if skipped:
-        notes.append(f"Runs with values at fewer than two times were skipped: {', '.join(map(str, skipped))}.")
+        notes.append(
+            f"Runs with values at fewer than two times were skipped: {', '.join(map(str, skipped))}."
+        )
     if blanks := sum(int(np.isnan(run.x).sum()) for run in trajectories):
         notes.append(f"{blanks} blank cell(s) were left out of the fit.")
     if unsorted := [str(k) for k, run in enumerate(trajectories) if (np.diff(run.t) < 0).any()]:

@@ -80,7 +80,9 @@ def from_program(program: Program) -> System:
     built: list[Expr] = []
     for (op, left, right), value in zip(program.code.tolist(), program.values.tolist(), strict=True):
         if op <= NUMBER:
-            built.append(variable(left) if op == VARIABLE else constant(value) if op == CONSTANT else number(value))
+            built.append(
+                variable(left) if op == VARIABLE else constant(value) if op == CONSTANT else number(value)
+            )
         elif op in _FAST_EXPONENTS:
             built.append(power(built[left], _FAST_EXPONENTS[op]))
         else:

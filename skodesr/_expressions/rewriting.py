@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import product
 
+from skodesr._expressions.numbers import exact
 from skodesr._expressions.operators import ABS, ADD, EXP, LOG, MUL, NUMBER, POW
 from skodesr._expressions.tree import (
     Expr,
@@ -14,14 +15,14 @@ from skodesr._expressions.tree import (
     constant,
     factors_of,
     is_whole,
+    map_leaves,
     mul,
     number,
     power,
     scaled,
     split,
-    terms_of,
-    map_leaves,
     substitute,
+    terms_of,
     variable,
 )
 
@@ -110,17 +111,17 @@ def _common_scale(expr: Expr, pivot: int, signed: bool) -> tuple[float, Expr]:
     return size, add(*terms)
 
 
-def in_units(expr: Expr, inputs: Sequence[float], output: float) -> Expr:
+def in_units(expr: Expr, inputs: Sequence[float], output: float, spread: bool = True) -> Expr:
     """Undo a rescaling: `expr` gave y / `output` from x / `inputs`, and the result gives y from x.
 
-    It is written as people would: multiplied out where that takes no more constants, and with the
-    highest term of a denominator bare, as in x / (K + x).
+    It is written as people would: with the highest term of a denominator bare, as in x / (K + x), and
+    if `spread`, multiplied out where that takes no more constants.
     """
     replacements = [mul(number(1 / unit), variable(i)) for i, unit in enumerate(inputs)]
     converted = _spread_numbers(mul(number(output), substitute(expr, replacements)))
     # A natural unit times its inverse may miss 1 by a rounding error. Other numbers now hold a scale.
     converted = _free_denominators(map_leaves(converted, _exact_or_free))
-    forms = (tidy(expand(converted), pivot=-1), tidy(converted, pivot=-1))
+    forms = [tidy(form, pivot=-1) for form in ([expand(converted)] * spread + [converted])]
     return min(forms, key=lambda form: form.n_constants)
 
 
@@ -153,5 +154,5 @@ def _free_denominators(expr: Expr) -> Expr:
 def _exact_or_free(leaf: Expr) -> Expr:
     if leaf.op != NUMBER:
         return leaf
-    nearest = round(2 * leaf.value) / 2 if abs(leaf.value) < 100 else 0
-    return number(nearest) if math.isclose(leaf.value, nearest, rel_tol=1e-11) else constant(leaf.value)
+    value = leaf.value if abs(leaf.value) < 100 and (2 * leaf.value).is_integer() else exact(leaf.value)
+    return constant(leaf.value) if value is None else number(value)

@@ -1,11 +1,11 @@
 """Expressions for people: SymPy, text and LaTeX. Names stay text, and are never parsed."""
 
-import math
 from collections.abc import Sequence
 
 import sympy
 from sympy.printing.str import StrPrinter
 
+from skodesr._expressions.numbers import as_simple
 from skodesr._expressions.operators import ABS, ADD, ASIN, COS, EXP, LOG, MUL, NUMBER, POW, SIN, TAN, VARIABLE
 from skodesr._expressions.tree import Expr
 
@@ -31,10 +31,10 @@ _LATEX_ESCAPES = str.maketrans(
 def to_sympy(expr: Expr, names: Sequence[str]) -> sympy.Expr:
     if expr.op == VARIABLE:
         return sympy.Symbol(names[int(expr.value)])
-    if expr.op == NUMBER and abs(expr.value) < 1e6 and (12 * expr.value).is_integer():
-        return sympy.Rational(round(12 * expr.value), 12)
-    if expr.op == NUMBER and math.isclose(abs(expr.value), math.pi, rel_tol=1e-14):
-        return sympy.pi if expr.value > 0 else -sympy.pi
+    if expr.op == NUMBER and (simple := as_simple(expr.value)):
+        return sympy.Rational(simple.ratio if expr.value > 0 else -simple.ratio) * sympy.pi**simple.pi
+    if expr.op == NUMBER and abs(expr.value) < 1e6 and (64 * expr.value).is_integer():
+        return sympy.Rational(expr.value)
     if expr.is_scalar:
         return sympy.Float(expr.value)
     return _SYMPY[expr.op](*[to_sympy(arg, names) for arg in expr.args])
@@ -69,6 +69,10 @@ def to_text(equation: sympy.Expr, digits: int = 4) -> str:
 
 
 def to_latex(equation: sympy.Expr, digits: int = 4) -> str:
-    rounded = equation.xreplace({f: sympy.Float(f"{float(f):.{digits}g}") for f in equation.atoms(sympy.Float)})
+    rounded = equation.xreplace(
+        {f: sympy.Float(f"{float(f):.{digits}g}") for f in equation.atoms(sympy.Float)}
+    )
     names = {symbol: latex_name(symbol.name) for symbol in equation.free_symbols}
-    return str(sympy.latex(rounded, symbol_names=names, mul_symbol=r"\,", min=-4, max=6)).replace(r"\,10^", r" \cdot 10^")
+    return str(sympy.latex(rounded, symbol_names=names, mul_symbol=r"\,", min=-4, max=6)).replace(
+        r"\,10^", r" \cdot 10^"
+    )

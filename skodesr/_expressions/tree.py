@@ -58,7 +58,9 @@ _by_form = attrgetter("form")
 
 def _fold(op: int, a: Expr, b: Expr = ZERO) -> Expr:
     """One scalar for an operation on scalars. It is free if either of them is."""
-    value = a.value + b.value if op == ADD else a.value * b.value if op == MUL else apply(op, a.value, b.value)
+    value = (
+        a.value + b.value if op == ADD else a.value * b.value if op == MUL else apply(op, a.value, b.value)
+    )
     return constant(value) if a.n_constants or b.n_constants else number(value)
 
 
@@ -120,7 +122,9 @@ def mul(*multiplicands: Expr) -> Expr:
     factors = sorted(merged.values(), key=_by_form)
     if any(f.is_scalar or f.op == MUL for f in factors):
         return mul(coefficient, *factors)
-    return scaled(coefficient, Expr(MUL, tuple(factors)) if len(factors) > 1 else factors[0] if factors else ONE)
+    return scaled(
+        coefficient, Expr(MUL, tuple(factors)) if len(factors) > 1 else factors[0] if factors else ONE
+    )
 
 
 def as_power(expr: Expr) -> tuple[Expr, Expr]:

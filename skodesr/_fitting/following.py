@@ -23,7 +23,11 @@ class Follower:
 
     def trajectory(self, system: System, t: Array | None = None) -> Array:
         """The states at sorted times `t`, by default the run's own, from the start that fits the run best."""
-        starts = [self.first_rows] if self.runs is None else [self._fitted_start(system, self.runs), self.first_rows]
+        starts = (
+            [self.first_rows]
+            if self.runs is None
+            else [self._fitted_start(system, self.runs), self.first_rows]
+        )
         paths = [self._integrate(system, start, self.t) for start in starts]
         best = int(np.argmin([np.nan_to_num(squared_error(self.x, path), nan=np.inf) for path in paths]))
         return paths[best] if t is None else self._integrate(system, starts[best], t)
@@ -31,7 +35,9 @@ class Follower:
     def score(self, system: System) -> float:
         """Variance-weighted R², and never below -1."""
         error = squared_error(self.x, self.trajectory(system))
-        total = squared_error(self.x, np.nansum(self.x, axis=0) / np.maximum(np.isfinite(self.x).sum(axis=0), 1))
+        total = squared_error(
+            self.x, np.nansum(self.x, axis=0) / np.maximum(np.isfinite(self.x).sum(axis=0), 1)
+        )
         tiny = 1e-20 * np.nansum(self.x**2)
         if total <= tiny:  # nothing varies, so the model is either right or wrong
             return 1.0 if error <= tiny else -1.0
@@ -41,20 +47,27 @@ class Follower:
         """From `start` at the run's first time, to both sides of it."""
         early = t < self.t[0]
         sides = [np.append(self.t[0], side) for side in (t[early][::-1], t[~early])]
-        before, after = (integrate(system, start, side, self.scale.states, effort=0.2)[0][1:] for side in sides)
+        before, after = (
+            integrate(system, start, side, self.scale.states, effort=0.2)[0][1:] for side in sides
+        )
         return np.vstack([before[::-1], after])
 
     def _fitted_start(self, system: System, runs: Runs) -> Array:
         """Shooting with the constants held and ever less slack, which also finds the start of a chaotic run."""
         units, path = self.scale.states, self.smoothed
         rescaled = [mul(number(unit), variable(i)) for i, unit in enumerate(units)]
-        system = tuple(mul(number(self.scale.time / u), substitute(e, rescaled)) for e, u in zip(system, units, strict=True))
+        system = tuple(
+            mul(number(self.scale.time / u), substitute(e, rescaled))
+            for e, u in zip(system, units, strict=True)
+        )
         # Equal weights in the user's units, as in the score.
         noise = Noise(1e-4 * np.minimum(units.max() / units, 1e3) ** 2, np.zeros(len(units)))
         substeps = 2 * substeps_for(system, path, noise)
         fit = None
         for slack in (3.0, 0.2, 0.01):
-            closer = Shooter(runs, path, noise, slack, substeps).fit(system, fit, tolerance=1e-4, hold_constants=True)
+            closer = Shooter(runs, path, noise, slack, substeps).fit(
+                system, fit, tolerance=1e-4, hold_constants=True
+            )
             fit = closer if np.isfinite(closer.errors).all() else fit
         return np.asarray((path.x[0] if fit is None else fit.states[0, :, 0]) * units)
 

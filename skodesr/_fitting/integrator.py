@@ -25,7 +25,9 @@ _STAGES = np.array(
 _ERROR = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40])
 
 
-def integrate(system: System, start: Array, t: Array, scale: Array, rtol: float = 1e-9, effort: float = 1.0) -> tuple[Array, int]:
+def integrate(
+    system: System, start: Array, t: Array, scale: Array, rtol: float = 1e-9, effort: float = 1.0
+) -> tuple[Array, int]:
     """States `(times, states)` from `start` at `t[0]`, NaN where not reached, and how it ended.
 
     `t` runs in one direction and may repeat. `scale` is the typical size of each state, and `effort`
@@ -34,7 +36,9 @@ def integrate(system: System, start: Array, t: Array, scale: Array, rtol: float 
     program = to_program(system)
     start, t = np.array(start, np.float64), np.array(t, np.float64) - t[0]
     atol = 1e-3 * rtol * np.where(start != 0, np.minimum(np.abs(start), scale), scale) + 1e-300
-    states, status = dormand_prince(program, start, t, rtol, atol, int(effort * _EXPLICIT_STEPS) + 2 * len(t), np.inf)
+    states, status = dormand_prince(
+        program, start, t, rtol, atol, int(effort * _EXPLICIT_STEPS) + 2 * len(t), np.inf
+    )
     if status == OUT_OF_STEPS:
         status = _finish_stiff(program, t, states, atol, int(effort * _IMPLICIT_STEPS))
     return states, status

@@ -47,23 +47,27 @@ def denoise(runs: Runs) -> tuple[Runs, Noise]:
             level, roughness = tune(runs.steps, x[i], shape[i], runs.bounds, 1.0)
             for part, rough in zip(runs.parts, roughness, strict=True):
                 variance = level * shape[i, part]
-                values[i, part], _slopes, error, spread = smooth(runs.steps[part], x[i, part], variance, rough)
+                values[i, part], _slopes, error, spread = smooth(
+                    runs.steps[part], x[i, part], variance, rough
+                )
                 errors[i, part] = error * np.sqrt(variance / np.abs(spread))
         noise = Noise.of(errors.T, values.T)
         shape = np.array((noise.variance(values.T) / noise.variance(np.ones(len(x)))).T, order="C") + 1e-3
-    for i in np.flatnonzero(np.nanmin(x, axis=1) >= 0):  # what was never negative keeps roots and logarithms
+    for i in np.flatnonzero(np.nanmin(x, axis=1) >= 0).tolist():  # these keep their roots and logarithms
         values[i] = np.maximum(values[i], np.fmin(0.5 * x[i], 1e-3))
     return Runs(runs.t, np.ascontiguousarray(values.T), runs.bounds), noise
 
 
-def independent_share(runs: Runs, path: Runs, noise: Noise) -> float:
+def independent_share(runs: Runs, path: Runs, noise: Noise, n_constants: int) -> float:
     """What share of the points count as independent evidence, given how their residuals hang together.
 
     A model that cannot be right leaves residuals in long swings. Counting each point in full would pay
-    for any term that follows a swing.
+    for any term that follows a swing. On few points the constants can hide those swings, so each one
+    discounts some points as well.
     """
     residuals = np.nan_to_num((runs.x - path.x) / np.sqrt(noise.variance(path.x) + RESOLUTION**2))
     neighbours = residuals[1:] * residuals[:-1] * (runs.steps[1:, None] > 0)
     correlation = np.abs(neighbours.sum()) / max((residuals**2).sum(), residuals.size)
     correlation = max(correlation - 1.5 / np.sqrt(residuals.size), 0.0)  # less what chance alone gives
-    return float(max((1 - correlation) / (1 + correlation), 0.15))
+    left = 1 / (1 + 8 * n_constants / np.isfinite(runs.x).sum())
+    return float(max(left * (1 - correlation) / (1 + correlation), 0.15))

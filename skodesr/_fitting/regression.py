@@ -18,12 +18,14 @@ class Regression(NamedTuple):
     mixing: Array  # (points, rows); or (1, points), to weight each point
     target: Array  # (rows,)
     rest: float
-    count: float  # of the observations behind it
+    observations: float  # how many independent ones stand behind it
     groups: Array  # (points,): no pole may separate two neighbouring points of one group
 
     def misfit(self, error: Array | float) -> Array:
         """The negative log likelihood in nats, up to a constant, at the most likely noise level."""
-        return np.asarray(0.5 * self.count * np.log((self.rest + np.maximum(error, 0)) / self.count))
+        return np.asarray(
+            0.5 * self.observations * np.log((self.rest + np.maximum(error, 0)) / self.observations)
+        )
 
 
 class _Parts(NamedTuple):
@@ -124,7 +126,7 @@ def _columns(program: Program, values: Array, problem: Regression, with_slopes: 
 
 
 @kernel
-def _solve_linear(columns: Array, n_outputs: int, n_linear: int, target: Array) -> tuple[Array, Array, Array]:
+def solve_linear(columns: Array, n_outputs: int, n_linear: int, target: Array) -> tuple[Array, Array, Array]:
     """The best coefficients, the residual that they leave, and the Gram matrix of `columns`."""
     gram = np.empty((len(columns), len(columns)))
     for a in range(len(columns)):
@@ -153,12 +155,12 @@ def _fit(
         for k, register in enumerate(program.free):
             values[register] = starts[s, k]
         columns = _columns(program, values, problem, len(starts) < 0)
-        residual = _solve_linear(columns, len(program.outputs), n_linear, problem.target)[1]
+        residual = solve_linear(columns, len(program.outputs), n_linear, problem.target)[1]
         error = inner(residual, residual)
         errors[s] = error if np.isfinite(error) else np.inf
     best = (starts[0].copy(), np.zeros(n_linear), np.inf)
     for _ in range(min(2, len(starts))):
-        s = errors.argmin()
+        s = int(errors.argmin())
         if errors[s] < np.inf:
             errors[s] = np.inf
             found = _descend(program, n_linear, problem, starts[s].copy(), iterations, hopeless)
@@ -181,7 +183,7 @@ def _descend(
         for k in range(n_free):
             values[program.free[k]] = trial[k]
         columns = _columns(program, values, problem, n_free > 0)
-        coefficients, residual, gram = _solve_linear(columns, n_outputs, n_linear, problem.target)
+        coefficients, residual, gram = solve_linear(columns, n_outputs, n_linear, problem.target)
         error = inner(residual, residual)
         accepted = error < lowest
         gained = lowest - error
@@ -200,7 +202,7 @@ def _descend(
             break
         if accepted:
             within_reach = inner(gradient, damped_solve(normal, gradient, np.full(size, 1e-10)))
-            one_nat = 2 * (problem.rest + lowest) / problem.count
+            one_nat = 2 * (problem.rest + lowest) / problem.observations
             if min(within_reach, 3 * gained) < 0.03 * one_nat:
                 break
             if iteration >= 2 and lowest - min(1.5 * within_reach, 30 * gained) > hopeless:

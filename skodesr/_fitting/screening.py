@@ -59,7 +59,7 @@ def _anchors(shooter: Shooter, states: Array, span: Span) -> tuple[Array, Array,
     left, right = span(points)
     diagonal = (left**2).sum(axis=0) * (right**2).sum(axis=0)
     remaining, pivots = diagonal.copy(), []
-    factor = np.zeros((min(48 + 24 * n, points.shape[1]), points.shape[1]))
+    factor = np.zeros((min(min(64 + 32 * n, 96 + 20 * n), points.shape[1]), points.shape[1]))
     for k in range(len(factor)):
         pivot = int(np.argmax(remaining / diagonal))
         if remaining[pivot] < 1e-11 * diagonal[pivot]:
@@ -109,7 +109,11 @@ class _Linearised:
         return np.asarray(rows.reshape(self.weights.size, -1))
 
     def _without_starts(self, rows: Array) -> Array:
-        return np.asarray(rows - self.by_start @ self.solver.solve(self.by_start.T @ rows)) if rows.size else rows
+        return (
+            np.asarray(rows - self.by_start @ self.solver.solve(self.by_start.T @ rows))
+            if rows.size
+            else rows
+        )
 
     def regression(self, state: int, interpolation: Array) -> tuple[Array, Array, float]:
         """`mixing`, `target` and `rest` for a change of one equation's values at the anchors."""
@@ -132,4 +136,8 @@ class _Linearised:
         kept = strengths > 1e-13 * strengths[-1]
         roots, directions = np.sqrt(strengths[kept]), directions[:, kept]
         target = gram[-1, :-1] @ directions / roots
-        return np.ascontiguousarray(directions * roots), target, float(max(gram[-1, -1] - target @ target, 0.0))
+        return (
+            np.ascontiguousarray(directions * roots),
+            target,
+            float(max(gram[-1, -1] - target @ target, 0.0)),
+        )

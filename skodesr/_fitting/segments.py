@@ -175,15 +175,16 @@ def _moved_starts(band: Array, border: Array, step: Array, starts: Array, share:
 @kernel
 def descend(
     program: Program, segments: Segments, starts: Array, iterations: int, hopeless: float, tolerance: float
-) -> tuple[Array, Array, Array]:
-    """Levenberg-Marquardt. Returns the constants, the states, and the squared error of each state.
+) -> tuple[Array, Array, Array, float]:
+    """Levenberg-Marquardt. Returns the constants, the states, the squared error of each state, and the
+    log of how sharply the starts are determined.
 
     It ends when less than `tolerance` is left to gain, or when an error below `hopeless` is out of reach.
     """
     n_free = len(program.free)
     program = Program(program.code, program.values.copy(), program.outputs, program.free)
     constants = program.values[program.free]
-    best = (constants, np.zeros((0, 0, 0)), np.full(len(starts), np.inf))
+    best = (constants, np.zeros((0, 0, 0)), np.full(len(starts), np.inf), 0.0)
     band = border = corner = np.zeros((0, 0))
     trial, trial_starts, merit, damping, share = constants, starts, np.inf, FIRST_DAMPING, 1.0
     for iteration in range(iterations):
@@ -193,8 +194,9 @@ def descend(
         errors, new_band, new_border, new_corner = _normal_equations(segments, states, slopes)
         _eliminate_starts(new_band, new_border, new_corner)
         total, closed = errors.sum(), max(new_corner[-1, -1], 0.0)
-        if total < best[2].sum():
-            best = (trial, states, errors)
+        sharpness = -np.log(new_band[:, 0]).sum()
+        if total < best[2].sum() and np.isfinite(sharpness):
+            best = (trial, states, errors, sharpness)
         # A good step opens small gaps, which the next step closes. Judging steps mostly by the error that
         # remains once they are closed keeps the fit from crawling.
         new_merit = 0.97 * closed + 0.03 * total + 0 * new_corner.sum()

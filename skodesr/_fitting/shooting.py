@@ -5,7 +5,7 @@ With much of it the fit sees short segments, and even a poor or chaotic model co
 it sees whole runs.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -25,6 +25,7 @@ class Fit(NamedTuple):
     system: System
     states: Array  # (steps + 1, states, segments)
     errors: Array  # (states,): weighted squares, infinite if the system cannot be integrated
+    sharpness: float = 0.0  # half the log determinant of the starts' precision
 
 
 def least_substeps(runs: Runs, total: int = 80) -> Array:
@@ -37,7 +38,9 @@ def substeps_for(system: System, path: Runs, noise: Noise) -> Array:
     n, program, nudge = path.n_states, to_program(system), 1e-6
     points = np.array(path.x.T, order="C")
     rates = run(program, points)
-    jacobian = np.stack([run(program, points + nudge * unit[:, None]) - rates for unit in np.eye(n)]).T / nudge
+    jacobian = (
+        np.stack([run(program, points + nudge * unit[:, None]) - rates for unit in np.eye(n)]).T / nudge
+    )
     jacobian = np.clip(np.nan_to_num(jacobian), -1e6, 1e6)
     # The norm of a power of the Jacobian is close to its fastest rate, and cheaper than eigenvalues.
     speed = (np.linalg.matrix_power(jacobian, 4) ** 2).sum(axis=(1, 2)) ** 0.125
@@ -68,7 +71,8 @@ class Shooter:
             nodes.append(position[inverse] - _STEPS * lane)
             lanes.append(first_lanes[-1] + lane)
             first_lanes.append(first_lanes[-1] + n_lanes)
-        self._where = (np.concatenate(nodes), slice(None), np.concatenate(lanes))
+        where: Any = (np.concatenate(nodes), slice(None), np.concatenate(lanes))
+        self._where = where
         self.run_of_segment = np.repeat(np.arange(len(runs)), np.diff(first_lanes))
         self.guess = np.ascontiguousarray(np.concatenate(estimates, axis=1).transpose(0, 2, 1))
 
@@ -76,10 +80,10 @@ class Shooter:
         seen, x = np.isfinite(runs.x), np.nan_to_num(runs.x)
         precision = seen / (noise.variance(guess.x) + RESOLUTION**2)
         total, targets = np.zeros_like(self.guess), np.zeros_like(self.guess)
-        np.add.at(total, self._where, precision)
-        np.add.at(targets, self._where, precision * x)
+        np.add.at(total, where, precision)
+        np.add.at(targets, where, precision * x)
         targets /= np.maximum(total, 1e-300)
-        self.counts, self._log_precision = seen.sum(axis=0), np.log(precision[seen]).sum()
+        self.counts = seen.sum(axis=0)
         self.floor = (precision * ((x - targets[self._where]) ** 2 + RESOLUTION**2)).sum(axis=0)
 
         sizes = np.ascontiguousarray(np.diff(np.concatenate(times, axis=1), axis=0))
@@ -88,6 +92,7 @@ class Shooter:
         links = np.ascontiguousarray(1 / (slack * np.sqrt(variance * (sizes.sum(axis=0) / duration + 1e-6))))
         links[:, np.array(first_lanes[1:]) - 1] = 0.0
         self.segments = Segments(sizes, targets, np.sqrt(total), links)
+        self._log_weights = 0.5 * np.log(precision[seen]).sum() + np.log(links[links > 0]).sum()
 
     def fit(
         self,
@@ -103,15 +108,21 @@ class Shooter:
         if hold_constants:
             program = Program(program.code, program.values, program.outputs, program.free[:0])
         starts = (self.guess if near is None else near.states)[0].copy()
-        constants, states, errors = descend(program, self.segments, starts, iterations, hopeless, tolerance)
+        constants, states, errors, sharpness = descend(
+            program, self.segments, starts, iterations, hopeless, tolerance
+        )
         if not hold_constants:
             values = iter(constants.tolist())
             system = tuple(with_constants(equation, values) for equation in system)
-        return Fit(system, states, errors)
+        return Fit(system, states, errors, sharpness)
 
     def misfit(self, fit: Fit) -> float:
-        """The negative log likelihood in nats, up to a constant, at each state's most likely noise level."""
-        return 0.5 * float(self.counts @ np.log((fit.errors + self.floor) / self.counts) - self._log_precision)
+        """The negative log likelihood in nats, up to a constant, at each state's most likely noise level.
+
+        The starts are integrated out. Otherwise a model could gain by amplifying the slack.
+        """
+        deviance = self.counts @ np.log((fit.errors + self.floor) / self.counts)
+        return float(0.5 * deviance + fit.sharpness - self._log_weights)
 
     def path(self, fit: Fit) -> Runs:
         """The fitted states at the points of the runs."""

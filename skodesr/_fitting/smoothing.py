@@ -14,7 +14,9 @@ _LEAST_VARIANCE = 1e-11
 
 
 @kernel
-def _filter(steps: Array, y: Array, variance: Array, roughness: float, trace: Array) -> tuple[float, float, int]:
+def _filter(
+    steps: Array, y: Array, variance: Array, roughness: float, trace: Array
+) -> tuple[float, float, int]:
     """Sums of squared standardised innovations and of their log variances, and their count.
 
     The first three observations only pin down the start. `trace` receives each prediction.
@@ -95,7 +97,9 @@ def tune(steps: Array, y: Array, shape: Array, bounds: Array, spacing: float) ->
     for r in range(n_runs):
         part = slice(bounds[r], bounds[r + 1])
         for k in range(len(ratios)):
-            squares[r, k], logs[r, k], n = _filter(steps[part], y[part], variance[part], unit * ratios[k], trace)
+            squares[r, k], logs[r, k], n = _filter(
+                steps[part], y[part], variance[part], unit * ratios[k], trace
+            )
         count += n
     if count == 0:
         return unit, np.full(n_runs, unit)

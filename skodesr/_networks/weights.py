@@ -39,8 +39,15 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def save_network(network: Network, path: Path, training: dict[str, Any]) -> None:
-    header = {"format": FORMAT_VERSION, "kind": network.kind, "config": asdict(network.config), "training": training}
-    tensors = {name: tensor.detach().to("cpu", torch.float16) for name, tensor in network.state_dict().items()}
+    header = {
+        "format": FORMAT_VERSION,
+        "kind": network.kind,
+        "config": asdict(network.config),
+        "training": training,
+    }
+    tensors = {
+        name: tensor.detach().to("cpu", torch.float16) for name, tensor in network.state_dict().items()
+    }
     write_atomically(path, save(tensors, metadata={"skodesr": json.dumps(header)}))
 
 
@@ -58,21 +65,23 @@ def find_weights(weights: str | os.PathLike[str]) -> Path:
     return path
 
 
-def load_network(network_type: type[Network], weights: str | os.PathLike[str], device: str = "cpu") -> Any:
+def load_network(network_type: Any, weights: str | os.PathLike[str], device: str = "cpu") -> Any:
     """The network in a weight file, ready for inference. It is cached, so do not change it."""
     path = find_weights(weights).resolve()
     return _load(network_type, path, path.stat().st_mtime_ns, device)
 
 
 @lru_cache(maxsize=4)
-def _load(network_type: type[Network], path: Path, modified: int, device: str) -> Network:
+def _load(network_type: Any, path: Path, modified: int, device: str) -> Network:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["skodesr"])
             tensors = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
         version, kind = int(header["format"]), header["kind"]
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged, or was not written by skodesr's pretraining: {error}") from error
+        raise ValueError(
+            f"{path} is damaged, or was not written by skodesr's pretraining: {error}"
+        ) from error
     if version > FORMAT_VERSION:
         raise ValueError(
             f"{path} has weight format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade skodesr."
@@ -92,4 +101,6 @@ def usable_device(name: str) -> torch.device:
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:  # torch asserts when built without CUDA
-        raise ValueError(f"device={name!r} is not available here; 'cpu' always is. Torch says: {error}") from error
+        raise ValueError(
+            f"device={name!r} is not available here; 'cpu' always is. Torch says: {error}"
+        ) from error

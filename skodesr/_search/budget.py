@@ -31,19 +31,25 @@ class Budget:
         """Note one evaluation. Within `stoppable`, this is where a search that is out of time ends."""
         if self._bar is not None:
             self._bar.update()
-            if self._deadline is not None and time.monotonic() > self._deadline:
+            if self.cut_short or (self._deadline is not None and time.monotonic() > self._deadline):
                 raise _OutOfTime
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:
         """Leave the block quietly when time runs out or on Ctrl-C, and record which it was."""
-        self._bar = tqdm(desc="Searching", unit=" forms", disable=not self._verbose, leave=False)
+        outer = self._bar
+        self._bar = (
+            outer
+            if outer is not None
+            else tqdm(desc="Searching", unit=" forms", disable=not self._verbose, leave=False)
+        )
         try:
             yield
         except _OutOfTime:
-            self.stop_reason = "max_time"
+            self.stop_reason = self.stop_reason if self.cut_short else "max_time"
         except KeyboardInterrupt:
             self.stop_reason = "interrupted"
         finally:
-            self._bar.close()
-            self._bar = None
+            if outer is None:
+                self._bar.close()
+            self._bar = outer

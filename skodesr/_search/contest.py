@@ -47,7 +47,9 @@ class Contest:
         shooter, still = self.shooter, self.candidates[(ZERO.form,) * self.shooter.runs.n_states]
         return (shooter.misfit(still.fit) - shooter.misfit(self.best.fit)) / int(shooter.counts.sum())
 
-    def enter(self, system: System, sources: tuple[str, ...], near: Fit | None = None, tolerance: float = 0.1) -> None:
+    def enter(
+        self, system: System, sources: tuple[str, ...], near: Fit | None = None, tolerance: float = 0.1
+    ) -> None:
         """Fit a system and keep it. One that starts `near` a fit is dropped early if it cannot win."""
         shooter, key, price = self.shooter, tuple(e.form for e in system), self.prior.system_price(system)
         known, hopeless = self.candidates.get(key), math.inf
@@ -55,10 +57,12 @@ class Contest:
             return  # without inner constants, another start finds nothing new
         if near is not None:
             best = self.best
-            spare = ((best.cost + _MARGIN - price) / self.trust - shooter.misfit(best.fit)) / shooter.counts.sum()
+            spare = (
+                (best.cost + _MARGIN - price) / self.trust - shooter.misfit(best.fit)
+            ) / shooter.counts.sum()
             hopeless = (best.fit.errors.sum() + shooter.floor.sum()) * math.exp(min(2 * spare, 50))
         fit = shooter.fit(system, near, 30 if near is None else 15, hopeless, tolerance)
-        cost = self.trust * shooter.misfit(fit) + price
+        cost = self.trust * shooter.misfit(fit) + self.prior.system_price(fit.system)
         if cost < (known.cost if known else math.inf):
             self.candidates[key] = Candidate(cost, fit, known.sources if known else sources)
 
@@ -73,9 +77,15 @@ class Contest:
         """The leaders, refitted with the path and noise of the best. Steps are fine enough for `also` too."""
         runs, path = self.shooter.runs, self.path
         noise = Noise.of(runs.x - path.x, path.x)
-        substeps = np.max([substeps_for(system, path, noise) for system in (self.best.fit.system, *also)], axis=0)
+        substeps = np.max(
+            [substeps_for(system, path, noise) for system in (self.best.fit.system, *also)], axis=0
+        )
         shooter = Shooter(runs, path, noise, slack, substeps * (2 if precise else 1))
-        renewed = Contest(shooter, self.prior, independent_share(runs, path, noise))
+        renewed = Contest(
+            shooter,
+            self.prior,
+            independent_share(runs, path, noise, sum(e.n_constants for e in self.best.fit.system)),
+        )
         for _, fit, sources in self.leaders(close):
             renewed.enter(fit.system, sources, tolerance=1e-3 if precise else 0.1)
         return renewed

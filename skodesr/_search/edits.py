@@ -2,15 +2,32 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
-from skodesr._expressions.operators import ADD, CONSTANT, COS, EXP, MUL, NUMBER, POW, SIN, VARIABLE
+from skodesr._expressions.operators import (
+    ADD,
+    ASIN,
+    CONSTANT,
+    COS,
+    EXP,
+    FUNCTIONS,
+    LOG,
+    MUL,
+    NUMBER,
+    POW,
+    SIN,
+    TAN,
+    VARIABLE,
+)
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import (
     Expr,
     add,
+    as_power,
     build,
     call,
     constant,
+    factors_of,
     is_whole,
     mul,
     number,
@@ -23,6 +40,7 @@ from skodesr._expressions.tree import (
 from skodesr._search.prior import Prior
 
 Path = tuple[int, ...]
+_WRAPPERS = (EXP, LOG, SIN, COS, TAN, ASIN)
 
 
 def sites(expr: Expr, path: Path = (), inside: bool = False) -> Iterator[tuple[Path, Expr, bool]]:
@@ -99,7 +117,9 @@ def variations(equation: Expr, n_variables: int) -> Iterator[Expr]:
     for path, node, inside in sites(equation):
         if node.op == VARIABLE and inside:
             if n_variables <= 4:
-                yield from (replace(equation, path, variable(i)) for i in range(n_variables) if i != node.value)
+                yield from (
+                    replace(equation, path, variable(i)) for i in range(n_variables) if i != node.value
+                )
             yield replace(equation, path, power(node, 2))
         if node.op == VARIABLE:
             yield replace(equation, path, power(node, constant(1.0)))
@@ -118,3 +138,58 @@ def variations(equation: Expr, n_variables: int) -> Iterator[Expr]:
         for factor in split(term)[1].args if split(term)[1].op == MUL else (split(term)[1],):
             if factor.n_constants and len(terms) > 1:
                 yield add(term, mul(add(*terms[:k], *terms[k + 1 :]), factor))
+
+
+def rewrappings(equation: Expr) -> Iterator[Expr]:
+    """Forms with a function put around a node, or put in the place of another."""
+    for path, node, _ in sites(equation):
+        coefficient, body = split(node)
+        if node.op in FUNCTIONS:
+            yield from (replace(equation, path, call(op, node.args[0])) for op in _WRAPPERS if op != node.op)
+        if not coefficient.n_constants or len(path) > (equation.op == ADD):
+            wrapped = [power(node, 0.5), *[call(op, node) for op in _WRAPPERS]]
+        else:  # a term's own coefficient stays outside
+            wrapped = [mul(coefficient, call(op, body)) for op in _WRAPPERS] if body.op == MUL else []
+        yield from (replace(equation, path, new) for new in wrapped)
+
+
+def with_inner_constants(equation: Expr, exponents: bool) -> Expr:
+    """The same values, with a free factor on each term of each argument, or else with free exponents."""
+
+    def product(term: Expr) -> Expr:
+        coefficient, body = split(term)
+        factors = []
+        for base, exponent in map(as_power, factors_of(body)):
+            if base.op == ADD:
+                base = add(*map(product, base.args)) if exponents else loosen(add(*map(product, base.args)))
+            elif base.args:
+                arguments = [add(*map(product, terms_of(arg))) for arg in base.args]
+                base = build(base.op, arguments if exponents else [loosen(arg) for arg in arguments])
+            if exponents and base.op == VARIABLE and exponent.is_scalar:
+                exponent = constant(exponent.value)
+            factors.append(power(base, exponent if exponents or exponent.is_scalar else loosen(exponent)))
+        return mul(coefficient, *factors)
+
+    return add(*map(product, terms_of(equation)))
+
+
+def factorings(equation: Expr) -> Iterator[Expr]:
+    """The same values, with what the terms of a sum have in common taken out, or their denominators cleared."""
+    for path, node, _ in sites(equation):
+        if node.op != ADD:
+            continue
+        held = [
+            {b.form: (b, e.value) for b, e in map(as_power, factors_of(split(term)[1])) if e.op == NUMBER}
+            for term in node.args
+        ]
+        bases = {
+            form: base for factors in held for form, (base, _) in factors.items() if not base.n_constants
+        }
+        exponents = {
+            form: [factors[form][1] if form in factors else 0.0 for factors in held] for form in bases
+        }
+        for extreme in (min, partial(min, key=abs)):
+            common = mul(*[power(base, extreme(exponents[form])) for form, base in bases.items()])
+            if common.form != "1":
+                factored = mul(common, add(*[mul(term, power(common, -1)) for term in node.args]))
+                yield replace(equation, path, factored)

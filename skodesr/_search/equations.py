@@ -1,7 +1,7 @@
 """A best-first search for the equation with the shortest description on one regression."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from skodesr._expressions.tree import Expr, terms_of
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._search.budget import Budget
 from skodesr._search.edits import loosen, simplifications, variations
-from skodesr._search.library import Library
 from skodesr._search.prior import Context, Prior, front
 from skodesr._search.selection import Selector
 
@@ -22,6 +21,7 @@ _MARGIN = 15.0  # nats above the best, beyond which a form is neither fitted to 
 class Found(NamedTuple):
     cost: float
     price: float
+    error: float
     equation: Expr
     source: str
 
@@ -33,54 +33,92 @@ class EquationSearch:
         self.lowest, self.fits = math.inf, 0
         self._attempts: dict[str, int] = {}
         self._edited: set[str] = set()
-        self._least_misfit = float(problem.misfit(0.0))
 
     def offer(self, equation: Expr, source: str = "search", rng: np.random.Generator | None = None) -> None:
-        """Fit a form and keep it. With `rng`, its inner constants are not trusted as a start."""
+        """Fit a form with a free coefficient on each term, unless that has been done, and keep it.
+
+        With `rng`, its inner constants are not trusted as a start.
+        """
         equation = loosen(tidy(loosen(equation)))
         attempts = self._attempts.get(equation.form, 0)
         nonlinear = equation.n_constants > len(terms_of(equation))
-        if attempts >= (2 if nonlinear else 1) or equation.n_constants > _MOST_CONSTANTS:
-            return
-        self._attempts[equation.form] = attempts + 1
-        price = self.prior.price(equation, self.context)
-        allowed = self.lowest + _MARGIN - price
-        if price == math.inf or allowed < self._least_misfit:
-            return
-        self.budget.count()
-        self.fits += 1
-        count, rest = self.problem.count, self.problem.rest
-        hopeless = count * math.exp(min(2 * allowed / count, 600)) - rest
-        equation, error = fit_equation(self.problem, equation, hopeless=hopeless, rng=rng)
-        cost = 0.5 * count * math.log((rest + error) / count) + price
-        known = self.found.get(equation.form)
-        if cost < (known.cost - 0.01 if known else math.inf):
-            self.found[equation.form] = Found(cost, price, equation, known.source if known else source)
-            self.lowest = min(self.lowest, cost)
+        if attempts < (2 if nonlinear else 1) and equation.n_constants <= _MOST_CONSTANTS:
+            self._attempts[equation.form] = attempts + 1
+            self.fit(equation, source, rng)
 
-    def explore(self, library: Library, fits: int, patience: int) -> None:
-        """Seed from the library, then edit the best forms until `fits` are spent or `patience` edits fail."""
-        selector = Selector(self.problem, library)
-        self._offer_all(selector.sums(width=24, depth=8, plain=True))
-        self._offer_all(selector.sums(width=10, depth=5, plain=False))
-        limit, failures = self.fits + fits, 0
-        while self.fits < limit and failures < patience:
-            waiting = [found for form, found in self.found.items() if form not in self._edited]
-            if not waiting:
-                return
-            # Every other turn goes to a simple form, so that one elaborate family cannot take them all.
-            weight = 2.0 * (len(self._edited) % 2)
-            equation = min(waiting, key=lambda found: found.cost + weight * found.price).equation
-            self._edited.add(equation.form)
-            before = self.lowest
-            self._offer_all(simplifications(equation, self.prior))
-            self._offer_all(selector.neighbours(equation))
-            self._offer_all(variations(equation, len(self.problem.points)))
-            failures = 0 if self.lowest < before - 0.5 else failures + 1
-
-    def _offer_all(self, equations: Iterable[Expr]) -> None:
+    def offer_all(self, equations: Iterable[Expr]) -> None:
         for equation in equations:
             self.offer(equation)
+
+    def fit(
+        self,
+        equation: Expr,
+        source: str,
+        rng: np.random.Generator | None = None,
+        margin: float = _MARGIN,
+        worst: float = math.inf,
+    ) -> Found | None:
+        """Fit a form as it stands, and keep it. None if it is undefined, has no chance of
+        coming within `margin` of the lowest cost, or leaves an error above `worst`.
+        """
+        count, rest, price = (
+            self.problem.observations,
+            self.problem.rest,
+            self.prior.price(equation, self.context),
+        )
+        hopeless = count * math.exp(min(2 * (self.lowest + margin - price) / count, 600)) - rest
+        if price == math.inf or hopeless < 0:
+            return None
+        self.budget.count()
+        self.fits += 1
+        equation, error = fit_equation(self.problem, equation, hopeless=min(hopeless, worst), rng=rng)
+        if error > worst:
+            return None
+        price, known = self.prior.price(equation, self.context), self.found.get(equation.form)
+        cost = self._misfit(error) + price
+        if cost < (known.cost - 0.01 if known else math.inf):
+            self.found[equation.form] = Found(cost, price, error, equation, known.source if known else source)
+            self.lowest = min(self.lowest, cost)
+        return self.found.get(equation.form)
+
+    def _misfit(self, error: float) -> float:
+        return (
+            0.5
+            * self.problem.observations
+            * math.log((self.problem.rest + error) / self.problem.observations)
+        )
+
+    def recount(self, count: float) -> None:
+        """Weigh the data as `count` independent observations from now on."""
+        self.problem = self.problem._replace(observations=count)
+        self.found = {
+            form: f._replace(cost=self._misfit(f.error) + f.price) for form, f in self.found.items()
+        }
+        self.lowest = min((found.cost for found in self.found.values()), default=math.inf)
+
+    def explore(self, edit: Callable[[Found], None], fits: int, patience: int) -> bool:
+        """Call `edit` on the best forms in turn. True if `patience` calls in a row gained nothing; False if
+        `fits` were spent first.
+        """
+        limit, failures = self.fits + fits, 0
+        while failures < patience:
+            waiting = [found for form, found in self.found.items() if form not in self._edited]
+            if not waiting or self.fits >= limit:
+                return not waiting
+            # Every other turn goes to a simple form, so that one elaborate family cannot take them all.
+            weight = 2.0 * (len(self._edited) % 2)
+            chosen = min(waiting, key=lambda found: found.cost + weight * found.price)
+            self._edited.add(chosen.equation.form)
+            before = self.lowest
+            edit(chosen)
+            failures = 0 if self.lowest < before - 0.5 else failures + 1
+        return True
+
+    def edit(self, found: Found, selector: Selector) -> None:
+        """Try the neighbours of a form."""
+        self.offer_all(simplifications(found.equation, self.prior))
+        self.offer_all(selector.neighbours(found.equation))
+        self.offer_all(variations(found.equation, len(self.problem.points)))
 
     def ranked(self) -> list[Found]:
         return sorted(self.found.values(), key=lambda found: found.cost)

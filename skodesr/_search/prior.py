@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import ADD, CONSTANT, FUNCTIONS, MUL, NUMBER, POW, VARIABLE
+from skodesr._expressions.numbers import as_simple
+from skodesr._expressions.operators import ADD, CONSTANT, COS, FUNCTIONS, MUL, NUMBER, POW, SIN, VARIABLE
 from skodesr._expressions.tree import Expr, System, as_power, factors_of, is_whole, split, terms_of, walk
 
 Item = TypeVar("Item")
@@ -13,6 +14,7 @@ Item = TypeVar("Item")
 _TERM = 0.5
 _OFFSET = 0.7
 _SHARED_TERM = 0.7  # in place of its structure, for a term that another equation holds too
+_LONG = 36.0  # beyond this price an equation is hardly a law, and each addition costs more than the last
 _NESTING = 2.0
 _BRACKET = 1.5  # for a sum that is multiplied, or twice that if it is raised to a whole power
 _OPERATOR_PRICES = {
@@ -57,7 +59,9 @@ _ALONE = Context()
 class Prior:
     """`units[i]` times variable `i` is that variable as the user measured it, which may be a natural unit."""
 
-    def __init__(self, units: Array, n_observations: float, parsimony: float, operators: Collection[str]) -> None:
+    def __init__(
+        self, units: Array, n_observations: float, parsimony: float, operators: Collection[str]
+    ) -> None:
         self.units, self.operators, self.parsimony = units, frozenset(operators), parsimony
         self._constant = 0.5 * math.log(max(n_observations, 100))
         self._variable = 0.5 + 0.7 * math.log(len(units) + 0.5)
@@ -66,7 +70,8 @@ class Prior:
 
     def price(self, equation: Expr, context: Context = _ALONE) -> float:
         """Infinite for a form that is not allowed."""
-        total, pairs = self._constant * equation.n_constants, [split(term) for term in terms_of(equation)]
+        total = self._constant * equation.n_constants + _frequency_price(equation)
+        pairs = [split(term) for term in terms_of(equation)]
         for coefficient, body in pairs:
             structure = self._structure(body) if body.form != "1" else _OFFSET * (len(pairs) > 1)
             total += _TERM + self._structure(coefficient)
@@ -76,6 +81,7 @@ class Prior:
         own = f"x{context.state}"
         if len(pairs) > 1 and all(own in map(_raised_form, factors_of(body)) for _, body in pairs):
             total -= 0.7 * (len(pairs) - 1) * self._variable
+        total += max(total - _LONG, 0) ** 2 / 12
         return self.parsimony * total if total < math.inf else total
 
     def system_price(self, system: System) -> float:
@@ -83,7 +89,7 @@ class Prior:
 
     def factor_price(self, factor: Expr) -> float:
         """What a factor adds to the price of a term."""
-        total = self._structure(factor) + self._constant * factor.n_constants
+        total = self._structure(factor) + self._constant * factor.n_constants + _frequency_price(factor)
         return self.parsimony * total if total < math.inf else total
 
     def _structure(self, expr: Expr) -> float:
@@ -97,13 +103,16 @@ class Prior:
         if node.op == CONSTANT:
             return 0.0
         if node.op == NUMBER:
-            return 0.0 if abs(node.value) == 1 or node.form in self._natural else 1.0
+            simple = as_simple(node.value)
+            return 0.0 if node.form in self._natural else simple.price if simple else self._constant
         if node.op == ADD:
             return sum(_TERM + self._structure(term) for term in node.args)
         if node.op == MUL:
             price = sum(self._structure(factor) + _BRACKET * (factor.op == ADD) for factor in node.args)
             # A factor that returns in the denominator, as in a saturation u / (1 + c*u), is named once.
-            sums = [f.args[0] for f in node.args if f.op == POW and f.args[1].form == "-1" and f.args[0].op == ADD]
+            sums = [
+                f.args[0] for f in node.args if f.op == POW and f.args[1].form == "-1" and f.args[0].op == ADD
+            ]
             below = {split(term)[1].form for denominator in sums for term in denominator.args}
             repeated = [self._structure(f) + 0.1 for f in node.args if f.form in below and not f.n_constants]
             return price - max(repeated, default=0.0) if price < math.inf else price
@@ -117,8 +126,20 @@ class Prior:
             price += _NESTING
         if node.op == POW:
             exponent = node.args[1]
-            price += 0.8 * max(abs(exponent.value) - 1, 0) if exponent.op == NUMBER else self._structure(exponent)
+            if exponent.op == NUMBER:
+                price += 0.8 * max(abs(exponent.value) - 1, 0)
+            if exponent.op != NUMBER or "pow" in names:
+                price += self._structure(exponent) * (1.5 if exponent.op == NUMBER else 1)
         return price
+
+
+def _frequency_price(expr: Expr) -> float:
+    """The faster a wave, the more digits its frequency takes, and the more it can imitate."""
+    if "sin(" not in expr.form and "cos(" not in expr.form:
+        return 0.0
+    waves = [node.args[0] for node in walk(expr) if node.op in (SIN, COS)]
+    pairs = [split(term) for argument in waves for term in terms_of(argument) if not term.is_scalar]
+    return sum(math.log1p(abs(frequency.value) / 4) for frequency, _ in pairs if frequency.n_constants)
 
 
 def _raised_form(factor: Expr) -> str:

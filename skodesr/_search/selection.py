@@ -1,7 +1,7 @@
 """Edits chosen by their first-order gain, which linear algebra gives for thousands of them at once."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from skodesr._expressions.operators import ADD, EXP, VARIABLE
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import (
     ONE,
+    ZERO,
     Expr,
     add,
     call,
@@ -24,6 +25,40 @@ from skodesr._search.edits import Path, replace, sites
 from skodesr._search.library import Library
 
 _NUDGE = 1e-6
+_MOST_GRAFTS = 8
+
+
+def forward_selection(
+    problem: Regression, columns: Array, prices: Array, families: Array, width: int, depth: int, shown: int
+) -> Iterator[tuple[int, ...]]:
+    """A beam search among unit `columns`. Yields the `shown` best subsets of each size, each of other families."""
+    chosen: list[tuple[int, ...]] = [()]
+    bases, residuals = np.zeros((1, 0, columns.shape[1])), problem.target[None]
+    left, spent, lowest = np.ones((1, len(columns))), np.zeros(1), np.inf
+    for _ in range(depth):
+        errors = (residuals**2).sum(axis=1)[:, None] - (residuals @ columns.T) ** 2 / np.maximum(left, 1e-10)
+        costs = problem.misfit(np.maximum(errors, 1e-14 * errors.max(initial=0))) + spent[:, None] + prices
+        costs[left < 1e-10] = np.inf
+        kept: dict[tuple[int, ...], tuple[int, int]] = {}
+        for flat in _lowest(costs.ravel(), 8 * width):
+            parent, column = divmod(flat, len(columns))
+            kept.setdefault(tuple(sorted(families[[*chosen[parent], column]])), (parent, column))
+            if len(kept) == width:
+                break
+        if not kept:
+            return
+        parents, added = np.array(list(kept.values())).T
+        if costs[parents[0], added[0]] > lowest + 4 * prices.min():
+            return
+        lowest = min(lowest, costs[parents[0], added[0]])
+        chosen = [(*chosen[parent], column) for parent, column in kept.values()]
+        yield from chosen[:shown]
+        bases, new = bases[parents], columns[added]
+        new = new - np.einsum("bkr,bk->br", bases, np.einsum("bkr,br->bk", bases, new))
+        new /= np.linalg.norm(new, axis=1, keepdims=True) + 1e-300
+        residuals = residuals[parents] - new * (new * residuals[parents]).sum(axis=1, keepdims=True)
+        bases = np.concatenate([bases, new[:, None]], axis=1)
+        left, spent = left[parents] - (new @ columns.T) ** 2, spent[parents] + prices[added]
 
 
 class Selector:
@@ -32,47 +67,67 @@ class Selector:
     def __init__(self, problem: Regression, library: Library) -> None:
         self.problem, self.library = problem, library
         plain, self.multipliers, self.atoms = library.parts(problem.points)
-        products = (self.atoms[:, None] * self.multipliers).reshape(-1, plain.shape[1])
-        self.columns = self._unit_columns(np.vstack([plain, products]))
+        values = np.empty((len(library.prices), plain.shape[1]))
+        values[: len(plain)] = plain
+        products = values[len(plain) :].reshape(len(self.atoms), *self.multipliers.shape)
+        np.multiply(self.atoms[:, None], self.multipliers, out=products)
+        self.columns, self.norms = self._unit_columns(values)
 
-    def _unit_columns(self, values: Array) -> Array:
+    def _unit_columns(self, values: Array) -> tuple[Array, Array]:
         columns = mix(np.ascontiguousarray(values), self.problem.mixing)
         norms = np.sqrt(np.einsum("ij,ij->i", columns, columns))
         columns[~np.isfinite(norms)] = 0.0
         columns /= np.where(norms > 0, norms, 1.0)[:, None]
-        return columns
+        return columns, norms
 
     def sums(self, width: int, depth: int, plain: bool) -> Iterator[Expr]:
-        """The best sums of each length that a beam of forward selections finds, among monomials if `plain`."""
-        library, problem = self.library, self.problem
-        columns = self.columns[: len(library.monomials)] if plain else self.columns
-        chosen: list[tuple[int, ...]] = [()]
-        bases, residuals = np.zeros((1, 0, columns.shape[1])), problem.target[None]
-        left, spent, lowest = np.ones((1, len(columns))), np.zeros(1), np.inf
-        for _ in range(depth):
-            errors = (residuals**2).sum(axis=1)[:, None] - (residuals @ columns.T) ** 2 / np.maximum(left, 1e-10)
-            costs = problem.misfit(errors) + spent[:, None] + library.prices[: len(columns)]
-            costs[left < 1e-10] = np.inf
-            kept: dict[tuple[int, ...], tuple[int, int]] = {}
-            for flat in _lowest(costs.ravel(), 8 * width):
-                parent, block = divmod(flat, len(columns))
-                kept.setdefault(tuple(sorted(library.families[[*chosen[parent], block]])), (parent, block))
-                if len(kept) == width:
-                    break
-            if not kept:
-                return
-            parents, blocks = np.array(list(kept.values())).T
-            if costs[parents[0], blocks[0]] > lowest + 4 * library.term_price:
-                return
-            lowest = min(lowest, costs[parents[0], blocks[0]])
-            chosen = [(*chosen[parent], block) for parent, block in kept.values()]
-            yield from (combination(map(library.block, blocks)) for blocks in chosen[: 4 if plain else 8])
-            bases, new = bases[parents], columns[blocks]
-            new = new - np.einsum("bkr,bk->br", bases, np.einsum("bkr,br->bk", bases, new))
-            new /= np.linalg.norm(new, axis=1, keepdims=True) + 1e-300
-            residuals = residuals[parents] - new * (new * residuals[parents]).sum(axis=1, keepdims=True)
-            bases = np.concatenate([bases, new[:, None]], axis=1)
-            left, spent = left[parents] - (new @ columns.T) ** 2, spent[parents] + library.prices[blocks]
+        """The best sums of each length, of monomials alone if `plain`."""
+        library = self.library
+        count = len(library.monomials) if plain else len(self.columns)
+        candidates = (self.columns[:count], library.prices[:count], library.families)
+        for blocks in forward_selection(self.problem, *candidates, width, depth, shown=4 if plain else 8):
+            yield combination(map(library.block, blocks))
+
+    def grafts(self, equation: Expr) -> Iterator[Expr]:
+        """The most promising forms in which a block replaces an inner node, or joins it. For weighted points only."""
+        problem, library = self.problem, self.library
+        slopes, holder = tangent(problem, equation)
+        slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
+        places = [(path, node) for path, node, _ in sites(equation) if len(path) > (equation.op == ADD)][
+            :_MOST_GRAFTS
+        ]
+        nudged = [replace(equation, path, add(node, constant(_NUDGE))) for path, node in places]
+        values = evaluate([equation, *nudged, *[node for _, node in places]], problem.points)
+        residual = problem.target - problem.mixing[0] * values[0]
+        views = []
+        for k, (path, node) in enumerate(places):
+            effect = (values[1 + k] - values[0]) / _NUDGE
+            if np.isfinite(effect).all():
+                elsewhere = slopes[holder != (path[0] if equation.op == ADD else 0)]
+                without = residual + problem.mixing[0] * effect * values[1 + len(places) + k]
+                views += [
+                    (path, node, effect, _View(problem, slopes, residual)),
+                    (path, ZERO, effect, _View(problem, elsewhere, without)),
+                ]
+        if not views:
+            return
+        squares = self._squares @ np.array([effect**2 for _, _, effect, _ in views[::2]], np.float32).T
+        probes = [np.vstack([view.slopes, view.target]) * effect for _, _, effect, view in views]
+        overlaps = np.split(
+            np.vstack(probes) @ self.columns.T, np.cumsum([len(probe) for probe in probes[:-1]])
+        )
+        for k, (path, kept, effect, view) in enumerate(views):
+            overlap = overlaps[k] / np.sqrt(squares[:, k // 2] * 1.00001 + 1e-30)
+            for block in _lowest(view.costs(overlap[:-1].T, overlap[-1]) + library.prices, 2):
+                column = self.columns[block] * effect
+                weight = (
+                    np.linalg.lstsq(np.vstack([column, view.slopes]).T, view.target)[0][0] / self.norms[block]
+                )
+                yield replace(equation, path, add(kept, mul(constant(weight), library.block(block))))
+
+    @cached_property
+    def _squares(self) -> Array:
+        return self.columns.astype(np.float32) ** 2
 
     def neighbours(self, equation: Expr) -> Iterator[Expr]:
         """The most promising forms with a term added, replaced or multiplied, or with a node grown."""
@@ -96,13 +151,13 @@ class Selector:
             for block in _one_per_family(costs, library.families, 5 if k < 0 else 4):
                 yield add(*others, mul(constant(), library.block(block)))
             if k >= 0:
-                costs = view.costs_of(self._unit_columns(values[k] * factor_values)) + factor_prices
+                costs = view.costs_of(self._unit_columns(values[k] * factor_values)[0]) + factor_prices
                 yield from (add(*others, mul(terms[k], factors[j])) for j in _lowest(costs, 2))
 
         growths = list(self._growths(equation, values))
         if growths:
             view = _View(self.problem, slopes, residual)
-            columns = self._unit_columns(np.vstack([effect * self.multipliers for effect, _ in growths]))
+            columns, _ = self._unit_columns(np.vstack([effect * self.multipliers for effect, _ in growths]))
             costs = view.costs_of(columns) + np.tile(library.multiplier_prices, len(growths))
             for flat in _lowest(costs, 6):
                 site, multiplier = divmod(flat, len(self.multipliers))
@@ -118,7 +173,9 @@ class Selector:
         inner = [
             (path, node)
             for path, node, _ in sites(equation)
-            if (node.op == ADD and path) or node.op == VARIABLE or (len(node.args) == 1 and node.args[0].op != ADD)
+            if (node.op == ADD and path)
+            or node.op == VARIABLE
+            or (len(node.args) == 1 and node.args[0].op != ADD)
         ]
         inner = [((*path, 0), node.args[0]) if len(node.args) == 1 else (path, node) for path, node in inner]
         nudged = [replace(equation, path, add(node, constant(_NUDGE))) for path, node in inner]
@@ -127,7 +184,10 @@ class Selector:
 
 
 def _modulated(equation: Expr, path: Path, node: Expr, small: Expr) -> list[Expr]:
-    return [replace(equation, path, mul(node, factor)) for factor in (power(add(ONE, small), -1), call(EXP, small))]
+    return [
+        replace(equation, path, mul(node, factor))
+        for factor in (power(add(ONE, small), -1), call(EXP, small))
+    ]
 
 
 def _extended(equation: Expr, path: Path, node: Expr, small: Expr) -> list[Expr]:

@@ -1,6 +1,7 @@
 """The search for an ODE system: screen each state's forms, then let shooting judge the best of them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,18 +10,18 @@ from skodesr._expressions.tree import ZERO, Expr, combination
 from skodesr._fitting.noise import Noise, denoise
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._fitting.screening import around, integral_form
-from skodesr._fitting.shooting import Fit, Shooter, least_substeps, substeps_for
+from skodesr._fitting.shooting import Shooter, least_substeps, substeps_for
 from skodesr._search.budget import Budget
 from skodesr._search.contest import Candidate, Contest
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import Context, Prior
+from skodesr._search.selection import Selector
 
 # Slacks, as defined in shooting.py. A search moves down this ladder as its model improves.
 _LADDER = (30.0, 4.0, 1.0, 0.2)
 _WHOLE_RUNS = 0.02
 _FIRST_TRUST = 0.5
-DEBUG = False
 
 
 class SystemSearch:
@@ -41,8 +42,10 @@ class SystemSearch:
         self.runs, self.prior, self.budget, self.rng = runs, prior, budget, rng
         self.proposals, self.edit = proposals, edit
         self.smoothed, self.noise = denoise(runs)
-        self.library = Library(np.ascontiguousarray(self.smoothed.x.T), prior)
-        self.contest = Contest(Shooter(runs, self.smoothed, self.noise, _LADDER[1], least_substeps(runs)), prior)
+        self.library = Library.for_states(np.ascontiguousarray(self.smoothed.x.T), prior)
+        self.contest = Contest(
+            Shooter(runs, self.smoothed, self.noise, _LADDER[1], least_substeps(runs)), prior
+        )
         self.known: list[list[Found]] = [[] for _ in range(runs.n_states)]
 
     def run(self) -> Contest:
@@ -53,13 +56,19 @@ class SystemSearch:
         if self.budget.cut_short or (self._adequate() and self.noise.variance(np.ones(1)).max() < 0.1**2):
             return first
         # A smoother takes fast turns and sudden starts for noise. Very short segments need no smoother.
-        raw = Runs(self.runs.t, np.where(np.isnan(self.runs.x), self.smoothed.x, self.runs.x), self.runs.bounds)
-        self.library = Library(np.ascontiguousarray(raw.x.T), self.prior)
+        raw = Runs(
+            self.runs.t, np.where(np.isnan(self.runs.x), self.smoothed.x, self.runs.x), self.runs.bounds
+        )
+        self.library = Library.for_states(np.ascontiguousarray(raw.x.T), self.prior)
         with self.budget.stoppable():
             self._attempt(raw, Noise(*np.full((2, self.runs.n_states), 1e-3)), rung=0)
         second = self._final()
         trust = max(first.trust, second.trust)
-        return min(first, second, key=lambda c: trust * c.shooter.misfit(c.best.fit) + self.prior.system_price(c.best.fit.system))
+        return min(
+            first,
+            second,
+            key=lambda c: trust * c.shooter.misfit(c.best.fit) + self.prior.system_price(c.best.fit.system),
+        )
 
     def _attempt(self, path: Runs, noise: Noise, rung: int) -> None:
         self._begin(path, noise, _LADDER[rung])
@@ -70,7 +79,6 @@ class SystemSearch:
             if not self._tighten(_LADDER[rung]):
                 return
             gain = self._improve()
-            if DEBUG: print(rung, round(gain,1), self._adequate(), self.contest.shooter.segments.sizes.shape, self.contest.best.fit.system, self.contest.best.fit.errors.round(), self._unexplained(self.contest))
             if gain < 1 and rung == last:
                 if restarted or self._restart() < 1:
                     return
@@ -93,7 +101,6 @@ class SystemSearch:
             contest.enter(system, tuple(found.source for found in choice))
         self.contest = contest
         self._swap(lists)
-        if DEBUG: print("first", systems[0], "\n ->", contest.best.fit.system, contest.best.fit.errors.round(), noise)
 
     def _improve(self) -> float:
         """Screen around the best model, and return how many nats that gained."""
@@ -119,7 +126,9 @@ class SystemSearch:
                 problem = around(contest.shooter, contest.best.fit, self.library.span)[i]
                 quadratic, _ = fit_equation(problem, combination(monomials(n, 2)))
                 system = contest.best.fit.system
-                fit = contest.shooter.fit((*system[:i], quadratic, *system[i + 1 :]), contest.best.fit, iterations=30)
+                fit = contest.shooter.fit(
+                    (*system[:i], quadratic, *system[i + 1 :]), contest.best.fit, iterations=30
+                )
                 if np.isfinite(fit.errors).all():
                     problem = around(contest.shooter, fit, self.library.span)[i]
                     options = self._screen(i, problem, contest.trust, Candidate(0.0, fit, before.sources))
@@ -129,7 +138,12 @@ class SystemSearch:
     def _screen(self, state: int, problem: Regression, trust: float, model: Candidate | None) -> list[Found]:
         """The most promising forms for one state's equation."""
         others = [] if model is None else [e for i, e in enumerate(model.fit.system) if i != state]
-        search = EquationSearch(problem._replace(count=trust * problem.count), self.prior, self.budget, Context.of(state, others))
+        search = EquationSearch(
+            problem._replace(observations=trust * problem.observations),
+            self.prior,
+            self.budget,
+            Context.of(state, others),
+        )
         if model is not None:
             search.offer(model.fit.system[state], model.sources[state])
         for found in self.known[state]:
@@ -138,7 +152,14 @@ class SystemSearch:
             search.offer(equation, "network", self.rng)
         if self.edit:
             share = min(1.0, 4 / self.runs.n_states)
-            search.explore(self.library, self.budget.scaled(500 * share), self.budget.scaled(8 * share))
+            selector = Selector(search.problem, self.library)
+            search.offer_all(selector.sums(width=24, depth=8, plain=True))
+            search.offer_all(selector.sums(width=10, depth=5, plain=False))
+            search.explore(
+                partial(search.edit, selector=selector),
+                self.budget.scaled(500 * share),
+                self.budget.scaled(8 * share),
+            )
         if self.edit or not search.found:
             search.offer(ZERO)
         self.known[state] = search.shortlist(20, 6)

@@ -26,7 +26,9 @@ def propose(
     """Up to `beam_size` distinct forms for each state of the rescaled `runs`, the most likely first."""
     inputs = Inputs.of([describe(runs)]).to(network.device)
     memory = network.encode(inputs)
-    grammar = Grammar(runs.n_states, frozenset(t for name, t in _TOKEN_OF_OPERATOR.items() if name in operators))
+    grammar = Grammar(
+        runs.n_states, frozenset(t for name, t in _TOKEN_OF_OPERATOR.items() if name in operators)
+    )
     proposals = []
     for i in range(runs.n_states):
         sequences = beam_sample(network, memory[[i]], inputs.role[[i]], grammar, beam_size, temperature, rng)

@@ -35,7 +35,9 @@ class Discovery:
         budget: Budget,
         rng: np.random.Generator,
     ) -> None:
-        pairs = sorted(pairs, key=lambda pair: (len(pair[0]), np.nan_to_num(pair[1]).ravel().tolist(), pair[0].tolist()))
+        pairs = sorted(
+            pairs, key=lambda pair: (len(pair[0]), np.nan_to_num(pair[1]).ravel().tolist(), pair[0].tolist())
+        )
         self.scale = Scale.of(Runs.join(pairs))
         everything, runs = (Runs.join(chosen).rescaled(self.scale) for chosen in (pairs, _thinned(pairs)))
         prior = Prior(self.scale.states, np.isfinite(runs.x).sum(), parsimony, operators)
@@ -45,11 +47,15 @@ class Discovery:
         if len(runs.t) < len(everything.t):
             refit = not budget.cut_short
             contest = contest.on(everything) if refit else contest
-            self.notes.append(f"{'Forms' if refit else 'Forms and constants'} were found on {len(runs.t)} of the points.")
+            self.notes.append(
+                f"{'Forms' if refit else 'Forms and constants'} were found on {len(runs.t)} of the points."
+            )
         if contest.shooter.slack > 0.5:
             self.notes.append("No model followed whole runs, so candidates were ranked on short stretches.")
-        if contest.trust < 0.4:
-            self.notes.append("The residuals follow a pattern, so the model misses something, perhaps an unmeasured state.")
+        if contest.trust < 0.3:
+            self.notes.append(
+                "The residuals follow a pattern, so the model misses something, perhaps an unmeasured state."
+            )
         residuals = contest.shooter.runs.x - contest.path.x
         self.noise = np.sqrt(np.nanmean(residuals**2, axis=0)) * self.scale.states
         self.answers = self._answers(contest, pairs, edit)
@@ -59,17 +65,24 @@ class Discovery:
         followers = [Follower(t, x, units) for t, x in pairs]
         answers: dict[tuple[str, ...], Answer] = {}
         for cost, fit, sources in contest.leaders(8):
-            system = tuple(in_units(e, units.tolist(), u / self.scale.time) for e, u in zip(fit.system, units, strict=True))
+            system = tuple(
+                in_units(e, units.tolist(), u / self.scale.time)
+                for e, u in zip(fit.system, units, strict=True)
+            )
             if (key := tuple(equation.form for equation in system)) not in answers:
                 score = float(np.mean([follower.score(system) for follower in followers]))
-                answers[key] = Answer(system, score, cost, "search" if edit and "search" in sources else "network")
+                answers[key] = Answer(
+                    system, score, cost, "search" if edit and "search" in sources else "network"
+                )
         return list(answers.values())
 
 
 def _thinned(pairs: Pairs) -> Pairs:
     """Few enough runs and points to search quickly, evenly spread."""
     longest_first = sorted(pairs, key=lambda pair: -len(pair[0]))
-    kept = longest_first[: max(4, min(_SEARCHED_RUNS, _SEARCHED_POINTS // min(len(longest_first[0][0]), 100)))]
+    kept = longest_first[
+        : max(4, min(_SEARCHED_RUNS, _SEARCHED_POINTS // min(len(longest_first[0][0]), 100)))
+    ]
     if len(kept) == len(pairs):
         kept = list(pairs)
     stride = -(-sum(len(t) for t, _ in kept) // _SEARCHED_POINTS)

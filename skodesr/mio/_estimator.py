@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from skodesr._base import EquationEstimator, check_number, numerics
+from skodesr._base import EquationEstimator, check_number, check_weights, numerics
 from skodesr._compiled import Array
 from skodesr._data.trajectories import Trajectory, read_runs, usable_runs
 from skodesr._expressions.program import evaluate
@@ -157,7 +157,9 @@ class MIORegressor(EquationEstimator):
             warnings.warn(notes[-1], stacklevel=2)
         use_network = self.proposals != "search" and n_states <= MAX_STATES
         if self.proposals != "search" and not use_network:
-            notes.append(f"The network takes up to {MAX_STATES} states, so these {n_states} were left to the search.")
+            notes.append(
+                f"The network takes up to {MAX_STATES} states, so these {n_states} were left to the search."
+            )
             if self.proposals == "network":
                 warnings.warn(notes[-1], stacklevel=2)
 
@@ -166,11 +168,15 @@ class MIORegressor(EquationEstimator):
         with numerics():
             found = Discovery(pairs, propose, edit, operators, self.parsimony, budget, rng)
 
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if given_names:
             self.feature_names_in_ = np.array(names, dtype=object)
         self.n_features_in_, self.state_names_, self.noise_ = n_states, names, found.noise
-        self.stop_reason_, self._notes, self._units = budget.stop_reason, notes + found.notes, found.scale.states
+        self.stop_reason_, self._notes, self._units = (
+            budget.stop_reason,
+            notes + found.notes,
+            found.scale.states,
+        )
         self._time_name = trajectories[0].time_name or "t"
         self._counts = (len(pairs), sum(len(t) for t, _ in pairs))
         self._publish(found.answers, names)
@@ -183,7 +189,14 @@ class MIORegressor(EquationEstimator):
         from skodesr.mio._network import MIONetwork
 
         network = load_network(MIONetwork, self.weights, self.device)
-        return partial(propose, network, operators=operators, beam_size=self.beam_size, temperature=self.temperature, rng=rng)
+        return partial(
+            propose,
+            network,
+            operators=operators,
+            beam_size=self.beam_size,
+            temperature=self.temperature,
+            rng=rng,
+        )
 
     def _read(self, X: Any) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
         if self.dt is not None:
@@ -224,7 +237,11 @@ class MIORegressor(EquationEstimator):
                 states = follower.trajectory(self._system, t)
                 if np.isnan(states).any():
                     lost = t[np.isnan(states).any(axis=1)][0]
-                    warnings.warn(f"Run {k}: the model has no solution at time {lost:g}; such rows are NaN.", RuntimeWarning, 2)
+                    warnings.warn(
+                        f"Run {k}: the model has no solution at time {lost:g}; such rows are NaN.",
+                        RuntimeWarning,
+                        2,
+                    )
                 results.append(run.wrap(states[rows]))
         return collect(results)
 
@@ -235,10 +252,7 @@ class MIORegressor(EquationEstimator):
         """
         with numerics():
             scores = [follower.score(self._system) for follower in self._follow(X)[1]]
-        weights = np.ones(len(scores)) if sample_weight is None else np.asarray(sample_weight, float)
-        if weights.shape != (len(scores),) or not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
-            raise ValueError(f"sample_weight needs one weight for each of the {len(scores)} runs, none negative and not all zero.")
-        return float(np.average(scores, weights=weights))
+        return float(np.average(scores, weights=check_weights(sample_weight, len(scores), "runs")))
 
     def simulate(self, x0: Any, t: Iterable[float]) -> pd.DataFrame:
         """Integrate from exactly `x0` at the first of the times `t`, which may rise or fall.
@@ -259,7 +273,9 @@ class MIORegressor(EquationEstimator):
             states, status = integrate(self._system, starts[0], times, self._units)
         if status != FINISHED:
             last = int(np.isfinite(states[:, 0]).sum()) - 1
-            cause = "diverges or leaves the equations' domain" if status == DIVERGED else "needs too many steps"
+            cause = (
+                "diverges or leaves the equations' domain" if status == DIVERGED else "needs too many steps"
+            )
             message = f"The solution {cause} between times {times[last]:g} and {times[last + 1]:g}; later rows are NaN."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         return pd.DataFrame(states, pd.Index(times, name=self._time_name), self.state_names_)
@@ -307,6 +323,8 @@ class MIORegressor(EquationEstimator):
         return [(f"{quoted(name)}'", rf"\frac{{d\,{latex_name(name)}}}{{dt}}") for name in self.state_names_]
 
     def _describe_data(self) -> list[str]:
-        noise = ", ".join(f"{quoted(name)} {level:.3g}" for name, level in zip(self.state_names_, self.noise_, strict=True))
+        noise = ", ".join(
+            f"{quoted(name)} {level:.3g}" for name, level in zip(self.state_names_, self.noise_, strict=True)
+        )
         runs, points = self._counts
         return [f"Data: {runs} run{'s' * (runs != 1)}, {points} points", f"Noise (root mean square): {noise}"]

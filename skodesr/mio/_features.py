@@ -37,7 +37,9 @@ def describe(runs: Runs) -> Features:
     usable = _usable_monomials(runs.n_states)
     padded = np.vstack([values, np.ones((MAX_STATES + 1 - runs.n_states, len(runs.t)))])
     targets = np.where(np.isnan(runs.x.T), values, runs.x.T)
-    gram = _integral_gram(runs.t, padded[MONOMIALS[usable]].prod(axis=1), np.ascontiguousarray(targets), runs.bounds)
+    gram = _integral_gram(
+        runs.t, padded[MONOMIALS[usable]].prod(axis=1), np.ascontiguousarray(targets), runs.bounds
+    )
     chosen, evidence = _best_subsets(gram, noise * len(runs.t), len(runs.t))
     monomials = np.append(usable, len(MONOMIALS))[chosen]
     return Features(np.nan_to_num(positions), monomials, np.nan_to_num(evidence, posinf=0, neginf=0))
@@ -164,7 +166,9 @@ def _best_subsets(gram: Array, noise: Array, n_points: int) -> tuple[Array, Arra
                     evidence[i, slots[k], size] = 0.5 * np.arcsinh(table[k, target])
                     evidence[i, slots[k], _SUBSETS + size] = 0.25 * np.log1p(strength)
             for slot in range(EVIDENCE):
-                evidence[i, slot, 2 * _SUBSETS + size] = 0.3 * np.arcsinh(0.2 * n_points * np.log(before / error))
+                evidence[i, slot, 2 * _SUBSETS + size] = 0.3 * np.arcsinh(
+                    0.2 * n_points * np.log(before / error)
+                )
                 evidence[i, slot, -2] = 0.5 * np.arcsinh(np.log(error / (noise[i] + 1e-6)))
                 evidence[i, slot, -1] = 0.2 * np.log(error / (gram[target, target] + 1e-6))
             before = error

@@ -56,7 +56,10 @@ class MIONetwork(Network):
     def __init__(self, config: MIOConfig) -> None:
         super().__init__(config)
         width, heads = config.width, config.heads
-        self.embedder, self.run_position = feed_forward(RUN_FEATURES, 2 * width, width), learned(POSITIONS, width)
+        self.embedder, self.run_position = (
+            feed_forward(RUN_FEATURES, 2 * width, width),
+            learned(POSITIONS, width),
+        )
         self.encoder = Encoder(width, heads, config.encoder_depth)
         self.aggregator = AGGREGATORS[config.aggregator](width, heads, config.aggregator_depth)
         self.evidence = feed_forward(EVIDENCE_FEATURES + 3 * (MAX_STATES + 1) + MAX_STATES, 2 * width, width)
@@ -76,7 +79,11 @@ class MIONetwork(Network):
         latents[inputs.present] = encoded
         pooled = self.aggregator(latents, inputs.present)  # (systems, POSITIONS, width)
         state = nn.functional.one_hot(inputs.role % MAX_STATES, MAX_STATES)[:, None]
-        described = [inputs.evidence, self.factors[inputs.monomials], state.expand(*inputs.monomials.shape, -1)]
+        described = [
+            inputs.evidence,
+            self.factors[inputs.monomials],
+            state.expand(*inputs.monomials.shape, -1),
+        ]
         evidence = self.evidence(torch.cat(described, dim=-1)) + self.monomial[0, inputs.monomials]
         return self.memory_norm(torch.cat([pooled[inputs.system], evidence], dim=1))
 

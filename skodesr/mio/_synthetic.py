@@ -28,6 +28,7 @@ from skodesr._expressions.operators import (
 from skodesr._expressions.program import Program, from_program
 from skodesr._expressions.tree import System
 from skodesr._fitting.integrator import FINISHED, dormand_prince
+from skodesr._random import log_uniform, pick, sign
 
 FAMILIES = ("polynomial", "trees", "processes")
 AMPLITUDE_LIMIT = 100.0
@@ -122,24 +123,9 @@ def _affine(tape: _Tape, factor: float, register: int, offset: float) -> int:
 
 
 @kernel
-def _pick(n: int, rng: Generator) -> int:
-    return int(rng.random() * n)
-
-
-@kernel
-def _sign(rng: Generator) -> float:
-    return 1.0 if rng.random() < 0.5 else -1.0
-
-
-@kernel
-def _log_uniform(low: float, high: float, rng: Generator) -> float:
-    return float(low * (high / low) ** rng.random())
-
-
-@kernel
 def _polynomials(tape: _Tape, outputs: Array, rng: Generator) -> None:
     """The paper's first experiment: 1 to 5 monomials of degree up to 3, log-normal coefficients."""
-    n, degree = len(outputs), 1 + _pick(3, rng)
+    n, degree = len(outputs), 1 + pick(3, rng)
     # A monomial is a sorted triple of factors, where n stands for "no factor".
     monomials = [
         (a, b, c)
@@ -156,7 +142,7 @@ def _polynomials(tape: _Tape, outputs: Array, rng: Generator) -> None:
         for position, monomial in enumerate(monomials):
             if rng.random() * (len(monomials) - position) < left:
                 left -= 1
-                term = _scalar(tape, CONSTANT, _sign(rng) * np.rint(1e5 * np.exp(rng.normal())) / 1e5)
+                term = _scalar(tape, CONSTANT, sign(rng) * np.rint(1e5 * np.exp(rng.normal())) / 1e5)
                 for factor in monomial:
                     if factor < n:
                         term = _emit(tape, MUL, term, _emit(tape, VARIABLE, factor, 0))
@@ -165,7 +151,7 @@ def _polynomials(tape: _Tape, outputs: Array, rng: Generator) -> None:
 
 @kernel
 def _prefactor(rng: Generator) -> float:
-    return _sign(rng) * _log_uniform(0.05, 20.0, rng)
+    return sign(rng) * log_uniform(0.05, 20.0, rng)
 
 
 @kernel
@@ -177,14 +163,14 @@ def _with_prefactor(tape: _Tape, register: int, rng: Generator) -> int:
 @kernel
 def _tree(tape: _Tape, n_states: int, rng: Generator) -> int:
     """The paper's second experiment: up to 5 binary and 3 unary operators, with affine arguments."""
-    leaves = 1 + _pick(6, rng)
+    leaves = 1 + pick(6, rng)
     nodes = 2 * leaves - 1
-    unary = min(_pick(4, rng), nodes)
+    unary = min(pick(4, rng), nodes)
     stack, depths, top = np.empty(6, np.int64), np.zeros(6, np.int64), -1
     for remaining in range(nodes, 0, -1):
         if leaves and (top < 1 or rng.random() < 0.5):
             leaves, top = leaves - 1, top + 1
-            stack[top], depths[top] = _emit(tape, VARIABLE, _pick(n_states, rng), 0), 1
+            stack[top], depths[top] = _emit(tape, VARIABLE, pick(n_states, rng), 0), 1
         else:
             top -= 1
             a, b = stack[top], stack[top + 1]
@@ -195,7 +181,7 @@ def _tree(tape: _Tape, n_states: int, rng: Generator) -> int:
             depths[top] = 1 + max(depths[top], depths[top + 1])
         if rng.random() * remaining < unary:
             unary -= 1
-            choice = _pick(6, rng)  # half of the draws are the identity
+            choice = pick(6, rng)  # half of the draws are the identity
             if choice < 3 and depths[top] < 6:
                 inner = _affine(tape, _prefactor(rng), stack[top], _prefactor(rng))
                 stack[top] = _emit(tape, (SIN, SQUARE, INVERSE)[choice], inner, inner)
@@ -206,7 +192,7 @@ def _tree(tape: _Tape, n_states: int, rng: Generator) -> int:
 @kernel
 def _response(tape: _Tape, state: int, rng: Generator) -> int:
     """How a rate may depend on one positive state, other than in proportion."""
-    x, kind, half = _emit(tape, VARIABLE, state, 0), rng.random(), _log_uniform(0.2, 4.0, rng)
+    x, kind, half = _emit(tape, VARIABLE, state, 0), rng.random(), log_uniform(0.2, 4.0, rng)
     if kind < 0.55:  # saturation or inhibition, which may be cooperative
         if kind < 0.12:
             x = _emit(tape, SQUARE, x, x)
@@ -218,13 +204,13 @@ def _response(tape: _Tape, state: int, rng: Generator) -> int:
     if kind < 0.67:
         return _emit(tape, SQRT, x, x)
     if kind < 0.77:
-        return _emit(tape, POW, x, _scalar(tape, CONSTANT, _log_uniform(0.3, 3.0, rng)))
+        return _emit(tape, POW, x, _scalar(tape, CONSTANT, log_uniform(0.3, 3.0, rng)))
     if kind < 0.85:
         return _emit(tape, MUL, x, _emit(tape, LOG, x, x))
     if kind < 0.95:
-        inner = _times(tape, _sign(rng) / half, x)
+        inner = _times(tape, sign(rng) / half, x)
         return _emit(tape, EXP, inner, inner)
-    inner = _times(tape, _sign(rng) * _log_uniform(1.0, 5.0, rng), x)
+    inner = _times(tape, sign(rng) * log_uniform(1.0, 5.0, rng), x)
     below = _affine(tape, np.exp(-tape.values[inner - 1] * half), _emit(tape, EXP, inner, inner), 1.0)
     return _emit(tape, INVERSE, below, below)
 
@@ -232,15 +218,15 @@ def _response(tape: _Tape, state: int, rng: Generator) -> int:
 @kernel
 def _reactions(tape: _Tape, outputs: Array, rng: Generator) -> None:
     """Positive states, and processes that each consume one state, produce one, or do both."""
-    n, count = len(outputs), len(outputs) + 1 + _pick(len(outputs) + 1, rng)
-    speed, curved = _log_uniform(0.2, 2.0, rng), 0.5 * rng.random()
+    n, count = len(outputs), len(outputs) + 1 + pick(len(outputs) + 1, rng)
+    speed, curved = log_uniform(0.2, 2.0, rng), 0.5 * rng.random()
     while count > 0 or outputs.min() == _NONE:
         count -= 1
-        source, target = _pick(n, rng), _pick(n, rng)
-        order = (0, 1, 1, 1, 1, 2, 2, 2, 2, 3)[_pick(10, rng)]
+        source, target = pick(n, rng), pick(n, rng)
+        order = (0, 1, 1, 1, 1, 2, 2, 2, 2, 3)[pick(10, rng)]
         rate = _scalar(tape, NUMBER, 1.0)
         for k in range(order):
-            state = source if k == 0 else target if rng.random() < 0.5 else _pick(n, rng)
+            state = source if k == 0 else target if rng.random() < 0.5 else pick(n, rng)
             factor = _response(tape, state, rng) if rng.random() < curved else _emit(tape, VARIABLE, state, 0)
             rate = _emit(tape, MUL, rate, factor)
         consumes = order > 0 and rng.random() < 0.7
@@ -255,17 +241,19 @@ def _reactions(tape: _Tape, outputs: Array, rng: Generator) -> None:
 @kernel
 def _forces(tape: _Tape, outputs: Array, rng: Generator) -> None:
     """States in pairs that drive each other, like position and velocity, with a few further terms."""
-    n, speed = len(outputs), _log_uniform(0.5, 3.0, rng)
+    n, speed = len(outputs), log_uniform(0.5, 3.0, rng)
     for i in range(n):
         partner = i + 1 - 2 * (i % 2) if i + 1 < n or n % 2 == 0 else i
         drive = _emit(tape, VARIABLE, partner, 0)
         if i % 2 and rng.random() < 0.25:
             drive = _emit(tape, SIN, _times(tape, 1.0, drive), 0)
         outputs[i] = _times(tape, (1.0 if partner > i else -1.0) * speed * np.exp(0.5 * rng.normal()), drive)
-        for _ in range(0 if partner > i and rng.random() < 0.6 else 1 + _pick(3, rng)):
-            term = _scalar(tape, CONSTANT, (1.0 if rng.random() < 0.35 else -1.0) * _log_uniform(0.1, 2.0, rng))
-            for _ in range((0, 1, 1, 1, 2, 2, 3, 3)[_pick(8, rng)]):
-                factor = _emit(tape, VARIABLE, _pick(n, rng), 0)
+        for _ in range(0 if partner > i and rng.random() < 0.6 else 1 + pick(3, rng)):
+            term = _scalar(
+                tape, CONSTANT, (1.0 if rng.random() < 0.35 else -1.0) * log_uniform(0.1, 2.0, rng)
+            )
+            for _ in range((0, 1, 1, 1, 2, 2, 3, 3)[pick(8, rng)]):
+                factor = _emit(tape, VARIABLE, pick(n, rng), 0)
                 if rng.random() < 0.1:
                     factor = _emit(tape, SIN, _affine(tape, 1.0, factor, np.pi * rng.random()), 0)
                 term = _emit(tape, MUL, term, factor)

@@ -25,6 +25,7 @@ from skodesr._expressions.tree import (
     factors_of,
     is_whole,
     mul,
+    number,
     power,
     split,
     terms_of,
@@ -38,6 +39,7 @@ PAD, CLOSE, PLUS, UNIT, FIRST_VARIABLE = range(5)
 FIRST_FUNCTION = FIRST_VARIABLE + MAX_STATES
 _TOKEN = {name: token for token, name in enumerate(VOCABULARY)}
 _CALLS = {"sin": SIN, "exp": EXP, "log": LOG}
+_EXPONENTS = {"inv": number(-1), "sqrt": number(0.5), "pow": constant(1.5)}
 _CALL_TOKENS = {op: _TOKEN[name] for name, op in _CALLS.items()}
 
 
@@ -81,8 +83,7 @@ def _decode_sum(tokens: Iterator[int]) -> Expr:
             bodies.append(ONE)
         elif token >= FIRST_FUNCTION:
             name, inner = VOCABULARY[token], _decode_sum(tokens)
-            exponent = {"inv": -1.0, "sqrt": 0.5, "pow": constant(1.5)}.get(name)
-            factor = call(_CALLS[name], inner) if exponent is None else power(inner, exponent)
+            factor = call(_CALLS[name], inner) if name in _CALLS else power(inner, _EXPONENTS[name])
             bodies[-1] = mul(bodies[-1], factor)
         elif token >= FIRST_VARIABLE:
             bodies[-1] = mul(bodies[-1], variable(token - FIRST_VARIABLE))

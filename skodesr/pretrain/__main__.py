@@ -13,14 +13,19 @@ from threadpoolctl import threadpool_limits
 
 from skodesr._compiled import announcing_compilation
 from skodesr._networks.weights import Network, load_network
+from skodesr.grapheq._conditions import CONDITIONS
+from skodesr.grapheq._network import GraphEqNetwork
 from skodesr.mio._aggregators import AGGREGATORS
 from skodesr.mio._network import MIONetwork
-from skodesr.pretrain import _mio
+from skodesr.pretrain import _grapheq, _mio
 from skodesr.pretrain._loop import Settings, Task, train
 
 # For each network: its type, its module of examples and loss, and its batch size on a CPU.
-_RECIPES: dict[str, tuple[type[Network], Any, int]] = {"mio": (MIONetwork, _mio, 64)}
-_CHOICES = {"aggregator": list(AGGREGATORS)}
+_RECIPES: dict[str, tuple[type[Network], Any, int]] = {
+    "mio": (MIONetwork, _mio, 64),
+    "grapheq": (GraphEqNetwork, _grapheq, 384),
+}
+_CHOICES = {"aggregator": list(AGGREGATORS), "condition": list(CONDITIONS)}
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -33,11 +38,18 @@ def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m skodesr.pretrain", description="Train, checkpoint and resume.")
+    parser = argparse.ArgumentParser(
+        "python -m skodesr.pretrain", description="Train, checkpoint and resume."
+    )
     commands = parser.add_subparsers(dest="network", required=True)
     for name, (network_type, _, batch_size) in _RECIPES.items():
         add = commands.add_parser(name, help=f"train the {name} network").add_argument
-        add("--minutes", type=_positive(float), required=True, help="total, with earlier runs in the same folder")
+        add(
+            "--minutes",
+            type=_positive(float),
+            required=True,
+            help="total, with earlier runs in the same folder",
+        )
         add("--device", default="cpu", help="cpu (the default) or cuda")
         add("--out", type=Path, default=Path("checkpoints", name), help="folder (default: %(default)s)")
         add("--start-from", metavar="WEIGHTS", help="begin with these weights, and their layer sizes")
@@ -45,13 +57,23 @@ def _parser() -> argparse.ArgumentParser:
         add("--learning-rate", type=_positive(float), default=3e-3, help="at its peak (default: %(default)s)")
         add("--max-steps", type=_positive(int), help="end here, if that comes before --minutes")
         add("--mixed-precision", action=argparse.BooleanOptionalAction, help="bfloat16 (default: on a GPU)")
-        add("--workers", type=int, help="processes that generate data (default: none; on a GPU, all cores but one)")
+        add(
+            "--workers",
+            type=int,
+            help="processes that generate data (default: none; on a GPU, all cores but one)",
+        )
         add("--threads", type=_positive(int), default=1, help="for torch on the CPU (default: %(default)s)")
         add("--seed", type=int, default=0)
         for field in fields(network_type.config_type()):
             kind = str if field.name in _CHOICES else _positive(int)
             flag = "--" + field.name.replace("_", "-")
-            add(flag, type=kind, default=field.default, choices=_CHOICES.get(field.name), help="default: %(default)s")
+            add(
+                flag,
+                type=kind,
+                default=field.default,
+                choices=_CHOICES.get(field.name),
+                help="default: %(default)s",
+            )
     return parser
 
 

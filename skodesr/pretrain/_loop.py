@@ -79,13 +79,17 @@ def train(task: Task, settings: Settings, folder: Path) -> Progress:
     optimizers = _optimizers(network)
     folder.mkdir(parents=True, exist_ok=True)
     progress = _resume(network, optimizers, folder / "checkpoint.pt")
-    held_out = [task.draw_batch(settings.batch_size, np.random.default_rng([_VALIDATION, k])) for k in range(8)]
+    held_out = [
+        task.draw_batch(settings.batch_size, np.random.default_rng([_VALIDATION, k])) for k in range(8)
+    ]
     stream = _Batches(task.draw_batch, settings.batch_size, settings.seed, progress.steps)
     batches = iter(DataLoader(stream, batch_size=None, num_workers=settings.workers))
 
     def checkpoint() -> None:
         with torch.no_grad():
-            progress.validation_loss = float(np.mean([float(task.loss(network, batch)) for batch in held_out]))
+            progress.validation_loss = float(
+                np.mean([float(task.loss(network, batch)) for batch in held_out])
+            )
         _save(network, optimizers, progress, folder)
         logger.info(
             "%.1f min, %d steps, %d examples, validation loss %.3f",
@@ -96,7 +100,9 @@ def train(task: Task, settings: Settings, folder: Path) -> Progress:
     try:
         while (spent := _share_spent(progress, settings)) < 1:
             began = time.perf_counter()
-            rate = settings.learning_rate * min((progress.steps + 1) / _WARM_UP_STEPS, 1, (1 - spent) / _DECAY_SHARE)
+            rate = settings.learning_rate * min(
+                (progress.steps + 1) / _WARM_UP_STEPS, 1, (1 - spent) / _DECAY_SHARE
+            )
             batch = next(batches)
             with torch.autocast(device.type, torch.bfloat16, enabled=settings.mixed_precision):
                 loss = task.loss(network, batch)
@@ -140,7 +146,9 @@ def _descend(network: Network, optimizers: list[torch.optim.Optimizer], loss: Te
         optimizer.step()
 
 
-def _save(network: Network, optimizers: list[torch.optim.Optimizer], progress: Progress, folder: Path) -> None:
+def _save(
+    network: Network, optimizers: list[torch.optim.Optimizer], progress: Progress, folder: Path
+) -> None:
     state = {
         "format": CHECKPOINT_VERSION,
         "config": asdict(network.config),
@@ -161,11 +169,15 @@ def _resume(network: Network, optimizers: list[torch.optim.Optimizer], path: Pat
         state = torch.load(path, map_location=network.device, weights_only=True)
         version, config = state["format"], state["config"]
     except Exception as error:  # torch raises many kinds for a damaged archive
-        raise ValueError(f"{path} is damaged, or is not a skodesr checkpoint. Choose another folder.") from error
+        raise ValueError(
+            f"{path} is damaged, or is not a skodesr checkpoint. Choose another folder."
+        ) from error
     if version > CHECKPOINT_VERSION:
         raise ValueError(f"{path} has checkpoint format {version}, which needs a newer skodesr.")
     if config != asdict(network.config):
-        raise ValueError(f"{path} trains another network, {config}. Repeat its options, or choose another folder.")
+        raise ValueError(
+            f"{path} trains another network, {config}. Repeat its options, or choose another folder."
+        )
     network.load_state_dict(state["network"])
     for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
         optimizer.load_state_dict(saved)

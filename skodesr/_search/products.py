@@ -1,0 +1,153 @@
+"""Products of powers times a few simple factors, which are sums once logarithms are taken."""
+
+from collections.abc import Callable, Iterator
+from itertools import combinations
+
+import numpy as np
+
+from skodesr._compiled import Array
+from skodesr._expressions.operators import ASIN, COS, EXP, LOG, SIN, TAN
+from skodesr._expressions.program import evaluate
+from skodesr._expressions.tree import (
+    Expr,
+    add,
+    as_power,
+    call,
+    constant,
+    factors_of,
+    mul,
+    number,
+    power,
+    terms_of,
+    variable,
+)
+from skodesr._fitting.regression import Regression
+from skodesr._search.library import ratios
+from skodesr._search.prior import Prior
+from skodesr._search.selection import forward_selection
+
+_MOST_RATIOS = 700
+
+
+def _binomial(u: Expr, weight: float, exponent: int = 1) -> Expr:
+    """1 + weight·u^exponent, cleared of its denominator, which the powers of the variables make up for."""
+    below = mul(*[power(f, -1) for f in factors_of(u) if as_power(f)[1].value < 0])
+    coefficient = number(weight) if abs(weight) == 1 else constant(weight)
+    return add(power(below, exponent), mul(coefficient, power(mul(u, below), exponent)))
+
+
+def _binomial_kind(weight: float, exponent: int) -> tuple[Callable[[Array], Array], Callable[[Expr], Expr]]:
+    return lambda u: 1 + weight * u**exponent, lambda u: _binomial(u, weight, exponent)
+
+
+def _function_kind(
+    op: int, function: Callable[[Array], Array], factor: float = 1, offset: float = 0
+) -> tuple[Callable[[Array], Array], Callable[[Expr], Expr]]:
+    return lambda u: function(factor * u) + offset, lambda u: add(
+        call(op, mul(number(factor), u)), number(offset)
+    )
+
+
+# Each kind of factor: its values and its expression, for an argument u. Then the kinds for which u and
+# 1/u differ by more than a power of the variables.
+_SYMMETRIC = [
+    *[_binomial_kind(weight, 1) for weight in (1, -1, 3, 1 / 3, -2, -0.5)],
+    *[_binomial_kind(weight, 2) for weight in (1, -1)],
+    _function_kind(LOG, np.log),
+]
+_DIRECTED = [
+    *[_function_kind(op, f, factor) for op, f in ((SIN, np.sin), (COS, np.cos)) for factor in (1, 0.5, 2)],
+    *[_function_kind(EXP, np.exp, 1, offset) for offset in (-1, 1)],
+    _function_kind(ASIN, np.arcsin),
+    _function_kind(TAN, np.tan),
+]
+
+
+def products(problem: Regression, y: Array, prior: Prior) -> Iterator[Expr]:
+    """Promising forms for `y`, each with rounded exponents and with fitted ones."""
+    kept = (y != 0) & (problem.points != 0).all(axis=0)
+    x, n = problem.points[:, kept], len(problem.points)
+    if kept.sum() < n + 4:
+        return
+    weights = problem.mixing[0, kept] * np.abs(y[kept])  # so that an error in the log counts as one in y
+    factors, logs, prices = _dictionary(x, prior)
+    powers, target = (
+        np.vstack([np.ones(len(weights)), np.log(np.abs(x))]) * weights,
+        np.log(np.abs(y[kept])) * weights,
+    )
+    logs *= weights
+    basis = np.linalg.qr(powers.T)[0]
+    columns = logs - logs @ basis @ basis.T
+    norms = np.linalg.norm(columns, axis=1, keepdims=True)
+    columns /= np.where(norms > 1e-9 * np.linalg.norm(logs, axis=1, keepdims=True), norms, np.inf)
+    remainder = problem._replace(target=target - basis @ (basis.T @ target))
+    selections = forward_selection(
+        remainder, columns, prices, np.arange(len(prices)), width=12, depth=3, shown=8
+    )
+    for chosen in [(), *selections]:
+        yield from _assemble([*map(variable, range(n)), *map(factors, chosen)], x, weights, target)
+
+
+def _dictionary(x: Array, prior: Prior) -> tuple[Callable[[int], Expr], Array, Array]:
+    """A function that builds factor `k`, the log of each factor's size, and about each one's price."""
+    n = len(x)
+    differences = [add(variable(i), mul(number(-1), variable(j))) for i, j in combinations(range(n), 2)]
+    arguments = [*ratios(n, _MOST_RATIOS)[1:], *differences]
+    directed = np.arange(len(arguments))
+    symmetric = np.array([k for k, u in enumerate(arguments) if as_power(factors_of(u)[0])[1].value > 0], int)
+    decaying = [
+        mul(power(d, 2), power(variable(k), e))
+        for d in differences
+        if n <= 5
+        for k in range(n)
+        for e in (0, -1, -2)
+    ]
+    arguments += [*[power(u, 2) for u in arguments[: 2 * n * n]], *decaying]
+    u, argument_prices = (
+        evaluate(arguments, x),
+        np.array([prior.factor_price(argument) for argument in arguments]),
+    )
+
+    builders: list[Callable[[Expr], Expr]] = [lambda argument: call(EXP, mul(constant(), argument))]
+    indices, logs = [np.arange(len(arguments))], [u]
+    for kinds, rows in ((_SYMMETRIC, symmetric), (_DIRECTED, directed)):
+        for values, build in kinds:
+            builders.append(build)
+            indices.append(rows)
+            logs.append(np.log(np.abs(values(u[rows]))))
+    kind, argument = (
+        np.repeat(np.arange(len(builders)), [len(rows) for rows in indices]),
+        np.concatenate(indices),
+    )
+    prices = (
+        np.array([prior.factor_price(build(variable(0))) for build in builders])[kind]
+        + argument_prices[argument]
+    )
+    stacked = np.vstack(logs)
+    usable = np.flatnonzero(np.isfinite(prices) & (np.abs(stacked).max(axis=1) < 1e6))
+    return (
+        lambda k: builders[kind[usable[k]]](arguments[argument[usable[k]]]),
+        stacked[usable],
+        prices[usable],
+    )
+
+
+def _assemble(bases: list[Expr], x: Array, weights: Array, target: Array) -> Iterator[Expr]:
+    """The product of `bases` to their best exponents: rounded to halves, and then as they are."""
+    values = evaluate(bases, x)
+    logs = np.log(np.abs(values))
+    for k, base in enumerate(bases):
+        if base.op == EXP:  # which may overflow, where its logarithm does not
+            logs[k] = evaluate(base.args, x)[0]
+        elif (values[k] < 0).all():
+            bases[k] = add(*[mul(number(-1), term) for term in terms_of(base)])
+    if not np.isfinite(logs).all():
+        return
+    exponents = np.linalg.lstsq((np.vstack([np.ones(len(weights)), logs]) * weights).T, target)[0][1:]
+    for tolerance in (0.25, 0.04):
+        factors = []
+        for base, exponent in zip(bases, exponents.tolist(), strict=True):
+            rounded = round(exponent) if abs(exponent - round(exponent)) < 0.3 else round(2 * exponent) / 2
+            fixed = base.op != EXP and abs(exponent - rounded) <= 1.2 * tolerance
+            factors.append(power(base, rounded if fixed else constant(exponent)))
+        yield mul(constant(), *factors)

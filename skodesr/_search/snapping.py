@@ -1,0 +1,60 @@
+"""Fixing constants at simple values, wherever that shortens the description."""
+
+import math
+
+from skodesr._expressions.numbers import nearest_simple
+from skodesr._expressions.operators import CONSTANT
+from skodesr._expressions.rewriting import tidy
+from skodesr._expressions.tree import Expr, build, constants_of, number
+from skodesr._search.equations import EquationSearch, Found
+
+_REACH = 0.05  # any further, and some simple value would always be in reach by chance
+
+
+def snap(search: EquationSearch, found: Found) -> Found:
+    """Fix one constant after another, the nearest to a simple value first, and refit the others."""
+    refused: set[tuple[str, int]] = set()
+    failures = 0
+    while failures < 3:
+        options = sorted(
+            (distance, k, simple)
+            for k, value in enumerate(constants_of(found.equation))
+            for distance, simple in [_nearest(value)]
+            if distance < _REACH and (found.equation.form, k) not in refused
+        )
+        if not options:
+            break
+        certain = {k: simple for distance, k, simple in options if distance < 1e-6}
+        _, k, simple = options[0]
+        refused.add((found.equation.form, k))
+        changes = certain if certain and not failures else {k: simple}
+        # However few the rows count as, a simple value must not be one that they clearly rule out.
+        rest, rows = search.problem.rest, len(search.problem.target)
+        worst = (rest + found.error) * (1 + 9 / rows) - rest
+        fitted = search.fit(
+            tidy(_fixed(found.equation, changes, 0)), found.source, margin=math.inf, worst=worst
+        )
+        if fitted is not None and fitted.cost < found.cost:
+            found = fitted
+        else:
+            failures += 1
+    return found
+
+
+def _nearest(value: float) -> tuple[float, float]:
+    """How far the simple value to try is, and that value."""
+    simple, distance = nearest_simple(value)
+    return min((distance, simple), (abs(value), 0.0))
+
+
+def _fixed(expr: Expr, values: dict[int, float], first: int) -> Expr:
+    """With the constants numbered in `values` fixed. Those of `expr` count from `first`."""
+    if expr.op == CONSTANT:
+        return number(values[first]) if first in values else expr
+    if not expr.n_constants:
+        return expr
+    args = []
+    for arg in expr.args:
+        args.append(_fixed(arg, values, first))
+        first += arg.n_constants
+    return build(expr.op, args)

@@ -1,0 +1,216 @@
+"""The search for one target's formula: products, sums of blocks and proposals feed one set of edits."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.stats import rankdata
+
+from skodesr._compiled import Array
+from skodesr._data.tables import Table
+from skodesr._expressions.operators import ASIN, COS, EXP, LOG, SIN, TAN
+from skodesr._expressions.program import evaluate
+from skodesr._expressions.tree import ZERO, Expr, add, call, constant, power, variables_of
+from skodesr._fitting.regression import Regression, fit_equation
+from skodesr._search.budget import Budget
+from skodesr._search.edits import factorings, rewrappings, simplifications, variations, with_inner_constants
+from skodesr._search.equations import EquationSearch, Found
+from skodesr._search.library import Library
+from skodesr._search.prior import Context, Prior
+from skodesr._search.products import products
+from skodesr._search.selection import Selector
+from skodesr._search.snapping import snap
+
+SEARCHED_ROWS = 320
+_RANKED_ROWS = 3000
+_RESOLUTION = 1e-9  # of the target's root mean square: no fit is rewarded for a smaller error
+# Rows count as at least this many. The search is often more generous, since the way to the right form
+# may lead through long ones.
+_LEAST_COUNT, _GENEROUS_COUNT = 40.0, 80.0
+
+# Outermost functions: the inverse, the slope at a result y, and how to apply the function.
+_OUTER: list[tuple[Callable[[Array], Array], Callable[[Array], Array], Callable[[Expr], Expr]]] = [
+    (lambda y: np.log(np.abs(y)), np.abs, partial(call, EXP)),
+    (np.reciprocal, np.square, partial(power, exponent=-1)),
+    (np.square, lambda y: 0.5 / (np.abs(y) + 0.1 * np.abs(y).mean()), partial(power, exponent=0.5)),
+    (np.arcsin, lambda y: np.sqrt(1 - y**2), partial(call, SIN)),
+    (np.arccos, lambda y: np.sqrt(1 - y**2), partial(call, COS)),
+    (np.exp, lambda y: np.exp(-y), partial(call, LOG)),
+    (np.arctan, lambda y: 1 + y**2, partial(call, TAN)),
+    (
+        lambda y: np.sin(np.where(np.abs(y) < np.pi / 2, y, np.nan)),
+        lambda y: 1 / (np.cos(y) + 0.05),
+        partial(call, ASIN),
+    ),
+]
+
+
+def regression_for(table: Table) -> Regression:
+    """Poles may lie among the points only if the target has the long tails that a pole would give it."""
+    size = np.sqrt(np.average(table.y**2, weights=table.weights)) or 1.0
+    mixing, count = np.sqrt(table.weights / table.weights.mean())[None] / size, len(table.y)
+    deviations = np.abs(table.y - np.median(table.y))
+    groups = np.arange(count) * int(deviations.max() > 20 * np.quantile(deviations, 0.75))
+    return Regression(table.x, mixing, mixing[0] * table.y, count * _RESOLUTION**2, float(count), groups)
+
+
+class TableSearch:
+    """The rows of `table` are in random order, so that its first rows are a fair sample."""
+
+    def __init__(self, table: Table, prior: Prior, budget: Budget) -> None:
+        self.table, self.prior, self.budget = table, prior, budget
+        self.sample = table.head(SEARCHED_ROWS)
+        self.search = EquationSearch(regression_for(self.sample), prior, budget, Context())
+        self.search.offer(constant())
+        self.search.fit(ZERO, "search", margin=np.inf)
+        self.trust = 1.0
+
+    @property
+    def exact(self) -> bool:
+        """Whether the best form leaves nothing but rounding."""
+        return self.search.ranked()[0].error < 100 * self.search.problem.rest
+
+    def take(self, proposals: Sequence[Expr]) -> None:
+        """Fit the network's forms, the best first: their coefficients, an offset, inner factors and exponents."""
+        search = self.search
+        for rank, equation in enumerate(proposals):
+            forms = [equation]
+            if rank < self.budget.scaled(60):
+                forms += [with_inner_constants(equation, exponents) for exponents in (False, True)]
+                forms.append(with_inner_constants(forms[-1], False))
+            for form in forms:
+                search.offer(form, "network")
+                search.offer(add(form, constant(0.0)), "network")
+            if rank == 4:
+                self._weigh(search, self.sample)
+            if rank >= 4 and self.exact:
+                break
+        self._weigh(search, self.sample)
+        for found in search.shortlist(6, 4):
+            snap(search, found)
+
+    def explore(self) -> None:
+        search, budget, sample = self.search, self.budget, self.sample
+        if not self.exact:
+            search.offer_all(products(search.problem, sample.y, self.prior))
+        if self.exact and search.ranked()[0].price < 25 * self.prior.parsimony:
+            return
+        library = Library.for_table(sample.x, self.prior)
+        selector = Selector(search.problem, library)
+        search.offer_all(selector.sums(width=16, depth=10, plain=True))
+        search.offer_all(selector.sums(width=8, depth=4, plain=False))
+        self._weigh(search, sample)
+        if not self.exact:
+            search.offer_all(self._inside_functions(library))
+
+        def edit(found: Found) -> None:
+            snapped = snap(search, found)
+            if snapped.cost < found.cost - 0.5:
+                return  # the simpler form takes its turn instead
+            search.offer_all(factorings(found.equation))
+            search.edit(found, selector)
+            search.offer_all(selector.grafts(found.equation))
+            search.offer_all(rewrappings(found.equation))
+
+        for least in (_GENEROUS_COUNT, _LEAST_COUNT / 2, 2 * _GENEROUS_COUNT, _LEAST_COUNT):
+            self._weigh(search, sample, least)
+            settled = search.explore(edit, budget.scaled(1300), budget.scaled(4 if self.exact else 14))
+            self._weigh(search, sample, least)
+            if settled and self.trust > 0.7:
+                return
+        if not settled:
+            budget.stop_reason = "effort"
+
+    def _inside_functions(self, library: Library) -> Iterator[Expr]:
+        """Functions of short sums, found by undoing the function on the target."""
+        problem, y = self.search.problem, self.sample.y
+        for inverse, slope, outer in _OUTER[: self.budget.scaled(len(_OUTER))]:
+            inside, weights = inverse(y), problem.mixing * slope(y)
+            usable = np.isfinite(inside) & np.isfinite(weights[0])
+            if usable.mean() > 0.97 and self.prior.price(outer(library.monomials[-1])) < np.inf:
+                weights = np.where(usable, weights, 0.0)
+                undone = problem._replace(mixing=weights, target=weights[0] * np.where(usable, inside, 0.0))
+                selector = Selector(undone, library)
+                for argument in (*selector.sums(8, 6, plain=True), *selector.sums(6, 3, plain=False)):
+                    argument, error = fit_equation(undone, argument)
+                    if np.isfinite(error):
+                        yield outer(argument)
+
+    def _weigh(self, search: EquationSearch, table: Table, least: float = _GENEROUS_COUNT) -> None:
+        """Count the rows as fewer if even the closest form leaves residuals that neighbours share.
+
+        No form is then right, and the full count would pay for any term that bends toward the data.
+        """
+        closest = min(
+            search.found.values(),
+            key=lambda found: np.log(found.error + search.problem.rest) + found.price / len(table.y),
+        )
+        x, y, weights = table.head(_RANKED_ROWS)
+        residuals = np.sqrt(weights) * (y - evaluate([closest.equation], x)[0])
+        used = sorted(variables_of(closest.equation))
+        views = [x, x[used]] if 0 < len(used) < len(x) else [x]
+        correlation = max(_neighbour_correlation(view, residuals) for view in views)
+        self.trust = (
+            1.0 if closest.error < 100 * search.problem.rest else (1 - correlation) / (1 + correlation)
+        )
+        count = len(table.y)
+        search.recount(max(self.trust**2 * count, min(least, 0.7 * count)) * count / (count + 8))
+
+    def finish(self, edit: bool) -> list[Found]:
+        """The leaders, ranked on more rows, and with constants from all of them."""
+        ranked = self.table.head(_RANKED_ROWS)
+        closest = sorted(self.search.found.values(), key=lambda found: found.error)[:4]
+        final = self._refit([*self.search.shortlist(20, 12), *closest], ranked, len(ranked.y))
+        self._weigh(final, ranked, _LEAST_COUNT)
+
+        def polish(found: Found) -> None:
+            snap(final, found)
+            if edit:
+                final.offer_all(factorings(found.equation))
+                final.offer_all(simplifications(found.equation, self.prior))
+                final.offer_all(variations(found.equation, len(ranked.x)) if not self.exact else ())
+
+        if not self.budget.cut_short:
+            final.explore(polish, self.budget.scaled(250), 4)
+        for found in final.shortlist(8, 12):
+            snap(final, found)
+        # Where no form is right, more rows are no more evidence.
+        count = final.problem.observations * (len(self.table.y) / len(ranked.y) if self.trust > 0.9 else 1)
+        final = self._refit(final.shortlist(8, 12), self.table, count=1e8)  # which fits to many digits
+        final.recount(count)
+        return final.ranked()
+
+    def without_constants(self, proposals: Iterable[Expr]) -> list[Found]:
+        """`proposals` as they stand, and the forms found whose constants all snap, ranked on all rows."""
+        snapped = [snap(self.search, found) for found in self.search.shortlist(20, 12)]
+        final = EquationSearch(regression_for(self.table), self.prior, self.budget, Context())
+        for equation, source in [
+            *((e, "network") for e in proposals),
+            *((f.equation, f.source) for f in snapped),
+            (ZERO, "search"),
+        ]:
+            if not equation.n_constants:
+                final.fit(equation, source, margin=np.inf)
+        self._weigh(final, self.table)
+        return final.ranked()
+
+    def _refit(self, forms: Iterable[Found], table: Table, count: float) -> EquationSearch:
+        search = EquationSearch(
+            regression_for(table)._replace(observations=count), self.prior, self.budget, Context()
+        )
+        for found in forms:
+            search.fit(found.equation, found.source, margin=np.inf)
+        search.fit(constant(), "search", margin=np.inf)
+        return search
+
+
+def _neighbour_correlation(x: Array, residuals: Array) -> float:
+    """The rank correlation between each residual and its nearest neighbour's, less what chance alone gives."""
+    if len(residuals) <= 5:
+        return 0.0
+    places = rankdata(x, axis=1).T
+    nearest = KDTree(places).query(places, k=2)[1]
+    other = np.where(nearest[:, 0] == np.arange(len(places)), nearest[:, 1], nearest[:, 0])
+    scores = rankdata(residuals) - (len(residuals) + 1) / 2
+    return float(max(scores @ scores[other] / max(scores @ scores, 1.0) - 1.5 / np.sqrt(len(scores)), 0.0))

@@ -1,0 +1,1 @@
+"""Formulas from tables. The public name is `skodesr.GraphEqRegressor`."""

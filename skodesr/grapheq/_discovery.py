@@ -1,0 +1,82 @@
+"""From a checked table to ranked formulas in the user's units: screen, propose, search, convert back."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from skodesr._data.tables import Table, informative_columns, most_relevant, search_units
+from skodesr._expressions.rewriting import in_units
+from skodesr._expressions.tree import Expr, substitute, variable, variables_of
+from skodesr._search.budget import Budget
+from skodesr._search.equations import Found
+from skodesr._search.prior import Prior, front, size_of
+from skodesr._search.tables import SEARCHED_ROWS, TableSearch
+from skodesr.grapheq._graphs import MAX_VARIABLES
+
+SEARCHED_COLUMNS = 10
+# Given a table of few columns and the number that each has in the answer, the network's forms.
+Proposer = Callable[[Table, list[int]], list[Expr]]
+
+
+@dataclass
+class Discovery:
+    propose: Proposer | None
+    edit: bool
+    fit_constants: bool
+    operators: Collection[str]
+    parsimony: float
+    budget: Budget
+    rng: np.random.Generator
+
+    def __call__(self, table: Table, names: list[str]) -> tuple[list[Found], list[str]]:
+        """The best formula, its close rivals and the best smaller ones; and notes for the summary."""
+        notes, columns = [], informative_columns(table)
+        if dropped := [name for i, name in enumerate(names) if i not in columns]:
+            notes.append(f"Columns that are constant or repeat another were left out: {', '.join(dropped)}.")
+        if len(columns) > SEARCHED_COLUMNS:
+            columns = [
+                columns[i] for i in most_relevant(table.with_columns(columns), SEARCHED_COLUMNS, self.rng)
+            ]
+            notes.append(
+                f"Only the {len(columns)} most relevant columns were searched: {', '.join(names[i] for i in columns)}."
+            )
+        searchable = bool(columns) and np.ptp(table.y) > 0
+        table = table.with_columns(columns or [0])
+        units = search_units(table) if self.fit_constants else np.ones(len(table.x))
+        table = table.with_columns(range(len(table.x)), units)
+
+        search = TableSearch(
+            table,
+            Prior(units, min(len(table.y), 3 * SEARCHED_ROWS), self.parsimony, self.operators),
+            self.budget,
+        )
+        proposals: list[Expr] = []
+        with self.budget.stoppable():
+            if searchable and self.propose:
+                shown = most_relevant(table, MAX_VARIABLES, self.rng)
+                proposals = self.propose(table.with_columns(shown), shown)
+                search.take(proposals if self.fit_constants or self.edit else [])
+            if searchable and self.edit:
+                search.explore()
+        ranked = (
+            search.finish(self.edit and searchable)
+            if self.fit_constants
+            else search.without_constants(proposals)
+        )
+
+        original = [variable(i) for i in columns]
+        converted: dict[str, Found] = {}
+        for found in front(ranked, [size_of((found.equation,)) for found in ranked], 8):
+            equation = (
+                in_units(found.equation, units.tolist(), 1.0, spread=False)
+                if self.fit_constants
+                else found.equation
+            )
+            equation = substitute(equation, original) if variables_of(equation) else equation
+            converted.setdefault(equation.form, found._replace(equation=equation))
+        if search.trust < 0.3:
+            notes.append(
+                "The residuals follow a pattern, so the formula is an approximation. Do not extrapolate it."
+            )
+        return list(converted.values()), notes
