@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from skodesr._compiled import Array
@@ -87,7 +88,7 @@ def _is_pair(item: Any) -> bool:
 
 
 def _items(X: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
-    if isinstance(X, dict):
+    if isinstance(X, dict) and not issparse(X):
         raise TypeError(
             "X is a dict. Pass list(X.values()) if it holds runs, or pandas.DataFrame(X) if columns."
         )

@@ -16,6 +16,12 @@ NAMES = {ADD: "add", MUL: "mul", POW: "pow", **FUNCTIONS}
 
 
 @kernel
+def _whole_power(a: float, n: int) -> float:
+    positive = a ** abs(n)  # Numba raises an error for zero to a negative whole power
+    return positive if n >= 0 else 1.0 / positive
+
+
+@kernel
 def apply(op: int, a: float, b: float) -> float:
     """The value of an operation, NaN outside its domain. Unary operations ignore `b`."""
     if op == ADD:
@@ -27,7 +33,7 @@ def apply(op: int, a: float, b: float) -> float:
     if op == INVERSE:
         return 1.0 / a
     if op == WHOLE_POW:
-        return a ** int(b)
+        return _whole_power(a, int(b))
     if op == SQRT:
         return np.sqrt(a)
     if op == POW:
@@ -51,7 +57,7 @@ def apply(op: int, a: float, b: float) -> float:
 def slope(op: int, a: float, b: float, value: float) -> float:
     """The derivative of a power or a function by `a`, given its `value` there."""
     if op == WHOLE_POW:
-        return b * a ** (int(b) - 1)
+        return b * _whole_power(a, int(b) - 1)
     if op == SQRT:
         # The slope of a root at zero is infinite; zero keeps one empty state from ending a fit.
         return 0.5 / value if a != 0 else 0.0

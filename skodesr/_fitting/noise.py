@@ -24,15 +24,18 @@ class Noise(NamedTuple):
         return np.asarray(self.additive + self.relative * x**2)
 
     @classmethod
-    def of(cls, errors: Array, x: Array) -> "Noise":
-        """The most likely noise behind `errors` at the true values `x`; both are `(points, states)`."""
+    def of(cls, errors: Array, x: Array, evidence: float = 2.0) -> "Noise":
+        """The most likely noise behind `errors` at the true values `x`; both are `(points, states)`.
+
+        It is additive unless a relative part lowers the deviance by more than `evidence`.
+        """
         additive, relative = np.full(x.shape[1], RESOLUTION**2), np.zeros(x.shape[1])
         for i, (error, value) in enumerate(zip(errors.T, x.T, strict=True)):
             if (seen := np.isfinite(error)).any():
                 shapes = _ADDITIVE_SHARES[:, None] + (1 - _ADDITIVE_SHARES[:, None]) * value[seen] ** 2
                 levels = ((error[seen] ** 2 + 1e-14) / shapes).mean(axis=1)
                 deviance = seen.sum() * np.log(levels) + np.log(shapes).sum(axis=1)
-                best = np.argmin(deviance + 2.0 * (_ADDITIVE_SHARES < 1))
+                best = np.argmin(deviance + evidence * (_ADDITIVE_SHARES < 1))
                 additive[i] = levels[best] * _ADDITIVE_SHARES[best]
                 relative[i] = levels[best] - additive[i]
         return cls(additive, relative)

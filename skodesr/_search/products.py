@@ -94,7 +94,10 @@ def _dictionary(x: Array, prior: Prior) -> tuple[Callable[[int], Expr], Array, A
     differences = [add(variable(i), mul(number(-1), variable(j))) for i, j in combinations(range(n), 2)]
     arguments = [*ratios(n, _MOST_RATIOS)[1:], *differences]
     directed = np.arange(len(arguments))
-    symmetric = np.array([k for k, u in enumerate(arguments) if as_power(factors_of(u)[0])[1].value > 0], int)
+    # Of u and 1/u, the one whose first variable is on top.
+    symmetric = np.flatnonzero(
+        [min(map(as_power, factors_of(u)), key=lambda p: p[0].form)[1].value > 0 for u in arguments]
+    )
     decaying = [
         mul(power(d, 2), power(variable(k), e))
         for d in differences

@@ -80,11 +80,11 @@ class Selector:
         columns /= np.where(norms > 0, norms, 1.0)[:, None]
         return columns, norms
 
-    def sums(self, width: int, depth: int, plain: bool) -> Iterator[Expr]:
-        """The best sums of each length, of monomials alone if `plain`."""
+    def sums(self, width: int, depth: int, plain: bool, thrift: float = 1.0) -> Iterator[Expr]:
+        """The best sums of each length, of monomials alone if `plain`. `thrift` scales the prices."""
         library = self.library
         count = len(library.monomials) if plain else len(self.columns)
-        candidates = (self.columns[:count], library.prices[:count], library.families)
+        candidates = (self.columns[:count], thrift * library.prices[:count], library.families)
         for blocks in forward_selection(self.problem, *candidates, width, depth, shown=4 if plain else 8):
             yield combination(map(library.block, blocks))
 

@@ -12,6 +12,7 @@ from skodesr._data.tables import Table
 from skodesr._expressions.operators import ASIN, COS, EXP, LOG, SIN, TAN
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ZERO, Expr, add, call, constant, power, variables_of
+from skodesr._fitting.noise import Noise
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._search.budget import Budget
 from skodesr._search.edits import factorings, rewrappings, simplifications, variations, with_inner_constants
@@ -99,7 +100,8 @@ class TableSearch:
         library = Library.for_table(sample.x, self.prior)
         selector = Selector(search.problem, library)
         search.offer_all(selector.sums(width=16, depth=10, plain=True))
-        search.offer_all(selector.sums(width=8, depth=4, plain=False))
+        for thrift in (1, 20):  # among so many blocks, the best first one is rarely part of the best sum
+            search.offer_all(selector.sums(width=8, depth=4, plain=False, thrift=thrift))
         self._weigh(search, sample)
         if not self.exact:
             search.offer_all(self._inside_functions(library))
@@ -159,6 +161,9 @@ class TableSearch:
 
     def finish(self, edit: bool) -> list[Found]:
         """The leaders, ranked on more rows, and with constants from all of them."""
+        self._weigh(self.search, self.sample)
+        if self.trust > 0.7 and not self.exact:
+            self._reweight(self.search.ranked()[0].equation)
         ranked = self.table.head(_RANKED_ROWS)
         closest = sorted(self.search.found.values(), key=lambda found: found.error)[:4]
         final = self._refit([*self.search.shortlist(20, 12), *closest], ranked, len(ranked.y))
@@ -180,6 +185,16 @@ class TableSearch:
         final = self._refit(final.shortlist(8, 12), self.table, count=1e8)  # which fits to many digits
         final.recount(count)
         return final.ranked()
+
+    def _reweight(self, equation: Expr) -> None:
+        """Weight the rows by their noise, if that clearly grows with the target."""
+        x, y, weights = self.table
+        fitted = evaluate([equation], x).T
+        size = np.sqrt(np.mean(fitted**2))
+        if 0 < size < np.inf:
+            errors = np.sqrt(weights)[:, None] * (y[:, None] - fitted)
+            noise = Noise.of(errors / np.sqrt(np.mean(errors**2)), fitted / size, evidence=25.0)
+            self.table = Table(x, y, weights / noise.variance(fitted / size)[:, 0])
 
     def without_constants(self, proposals: Iterable[Expr]) -> list[Found]:
         """`proposals` as they stand, and the forms found whose constants all snap, ranked on all rows."""

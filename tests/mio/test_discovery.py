@@ -1,0 +1,133 @@
+"""The right equations come out of data whose truth is known."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import sympy
+
+from skodesr import MIORegressor
+from skodesr._search.budget import Budget
+from tests.support import PREDATOR_PREY, STARTS, assert_same_terms, observe, size_of, values_of
+
+
+def fit(runs, **parameters):
+    return MIORegressor(random_state=0, **parameters).fit(runs)
+
+
+@pytest.mark.parametrize("proposals", ["both", "network", "search"])
+@pytest.mark.parametrize("additive", [False, True])
+def test_each_source_of_forms_with_each_kind_of_noise(proposals, additive):
+    model = fit(observe(PREDATOR_PREY, STARTS, noise=0.05, additive=additive), proposals=proposals)
+    assert_same_terms(model.equations_, PREDATOR_PREY)
+    assert proposals == "both" or set(model.candidates_["source"]) == {proposals}
+    assert not additive or model.noise_ == pytest.approx(0.05, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("equations", "starts"),
+    [
+        (["0.6 - 1.5*x0/(0.3 + x0)"], [0.02, 1, 3]),
+        (["0.2 - 0.8*sqrt(x0)"], [1, 3, 6]),
+        (["1 - 0.8*x0**1.7"], [0.1, 3, 6]),
+        (["1 - 0.2*exp(1.3*x0)"], [-3, 0, 3]),
+        (["1.2 - 0.7*log(x0)"], [0.1, 2, 15]),
+        (["x1", "-1.7*sin(x0) - 0.2*x1"], [(2.8, 0), (-1, 2), (0.5, -2.5)]),
+        (["0.8*cos(2.3*x1) - 0.4*x0", "0.3*x0 + 0.25"], [(2, 0), (-1, 2), (0.5, -2)]),
+    ],
+)
+def test_functions_with_constants_inside(equations, starts):
+    runs = observe(equations, starts, noise=0.005)
+    beyond = 1.4 * np.vstack([x for _, x in runs])
+    for found, truth in zip(fit(runs).equations_, equations, strict=True):
+        expected = values_of(truth, beyond)
+        np.testing.assert_allclose(values_of(found, beyond), expected, rtol=0.06, atol=0.03 * expected.std())
+        assert size_of(found) <= size_of(truth) + 2
+
+
+@pytest.mark.parametrize(("time", "offset", "a", "b"), [(1e-9, 0, 1e9, 1e-9), (3e4, 1.7e9, 7e-6, 1e3)])
+def test_units_do_not_matter(time, offset, a, b):
+    model = fit([(offset + time * t, x * [a, b]) for t, x in observe(PREDATOR_PREY, STARTS)])
+    assert_same_terms(model.equations_, [f"(x0 - 0.5*x0*x1/{b})/{time}", f"(-0.8*x1 + 0.3*x0*x1/{a})/{time}"])
+
+
+def test_many_short_runs_with_blanks():
+    rng = np.random.default_rng(0)
+    runs = observe(PREDATOR_PREY, rng.uniform(1, 4, (60, 2)), end=1.5, points=8)
+    for _, x in runs:
+        x[rng.random(x.shape) < 0.15] = np.nan
+    model = fit([*runs, (np.zeros(1), np.ones((1, 2)))])
+    assert_same_terms(model.equations_, PREDATOR_PREY)
+    assert "skipped: 60" in model.summary()
+
+
+def test_sensors_that_take_turns():
+    runs = observe(PREDATOR_PREY, STARTS)
+    for _, x in runs:
+        x[::2, 0] = x[1::2, 1] = np.nan
+    assert_same_terms(fit(runs).equations_, PREDATOR_PREY)
+
+
+def test_turns_too_fast_for_the_smoother():
+    equations = ["-11*x1", "12*x0"]
+    assert_same_terms(fit(observe(equations, STARTS, noise=0.05)).equations_, equations)
+
+
+def test_a_long_recording_is_searched_in_part_and_fitted_in_full():
+    model = fit(observe(PREDATOR_PREY, STARTS[:2], points=6000, noise=0.05), proposals="search")
+    assert_same_terms(model.equations_, PREDATOR_PREY, rel=0.004)
+    assert "of the points" in model.summary()
+
+
+def test_more_states_than_the_network_takes():
+    equations = ["-0.9*x0", "0.9*x0 - 0.5*x1*x2", "0.7 - 0.6*x2", "0.5*x1*x2 - 0.4*x3", "0.4*x3 - 0.3*x4**2"]
+    model = fit(observe(equations, np.random.default_rng(0).uniform(0.3, 4, (5, 5)), end=6, noise=0.01))
+    assert_same_terms(model.equations_, equations)
+    assert "left to the search" in model.summary()
+
+
+def test_no_structure_is_invented():
+    t, rng = np.arange(60.0), np.random.default_rng(0)
+    noise = fit((t, rng.normal(size=(60, 3))))
+    assert noise.equations_ == [0, 0, 0]
+    assert "explains only 0%" in noise.summary()
+    still = fit((t, np.column_stack([np.full(60, 4.0), np.zeros(60), np.exp(-0.05 * t)])))
+    assert_same_terms(still.equations_, ["0", "0", "-0.05*x2"], rel=1e-4)
+
+
+def test_operators_limit_the_answer():
+    model = fit(observe(["x1", "-1.7*sin(x0)"], [(2.5, 0), (-1, 1)]), operators=["+", "*"])
+    assert all(e.is_polynomial() for equations in model.candidates_["equations"] for e in equations)
+    assert model.candidates_["score"][0] > 0.99
+
+
+def test_neither_the_order_of_runs_nor_the_process_matters(frames, fitted):
+    assert fit(frames[::-1]).equations_ == fitted.equations_
+    code = "import skodesr as s; print(s.MIORegressor(random_state=0).fit(s.datasets.make_predator_prey()).equations_)"
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert printed.strip() == str(fitted.equations_)
+
+
+def test_out_of_time(frames):
+    model = fit(frames, max_time=1e-6)
+    assert model.stop_reason_ == "max_time"
+    assert "ended early (max_time)" in model.summary()
+
+
+def test_ctrl_c_keeps_the_best_so_far(frames, monkeypatch):
+    counted, count = [], Budget.count
+    monkeypatch.setattr(Budget, "count", lambda self: counted.append(1) or count(self))
+    fit(frames)
+    calls = iter(range(len(counted) * 9 // 10, -1, -1))
+
+    def interrupt(self):
+        if next(calls, 1) == 0:
+            raise KeyboardInterrupt
+        count(self)
+
+    monkeypatch.setattr(Budget, "count", interrupt)
+    model = fit(frames)
+    assert model.stop_reason_ == "interrupted"
+    assert model.score(frames) > 0.95
+    assert all(isinstance(e, sympy.Expr) for e in model.equations_)

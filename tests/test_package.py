@@ -1,0 +1,52 @@
+import logging
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+import torch
+
+from skodesr import GraphEqRegressor, MIORegressor, _compiled, demo
+
+
+def test_importing_and_searching_need_no_torch():
+    code = (
+        "import sys, skodesr;"
+        "skodesr.MIORegressor(proposals='search', effort=0.1).fit(skodesr.datasets.make_predator_prey());"
+        "print('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+def test_fits_print_nothing_and_leave_global_generators_alone(frames, capsys):
+    before = torch.get_rng_state(), np.random.get_state()[1].copy(), np.random.get_state()[2]  # noqa: NPY002
+    MIORegressor(effort=0.1).fit(frames)
+    GraphEqRegressor(effort=0.1).fit(frames[0][["prey"]], frames[0]["predator"])
+    assert capsys.readouterr() == ("", "")
+    assert torch.equal(torch.get_rng_state(), before[0])
+    np.testing.assert_equal(np.random.get_state()[1:3], before[1:])  # noqa: NPY002
+
+
+def test_verbose_shows_progress(frames, capsys):
+    MIORegressor(effort=0.1, verbose=1).fit(frames)
+    assert "Searching" in capsys.readouterr().err
+
+
+def test_compilation_is_announced_once(caplog, monkeypatch):
+    def double(x):
+        return 2 * x
+
+    double.__module__ = "skodesr.demo"
+    monkeypatch.setattr(_compiled._NOTICE, "given", False)
+    with caplog.at_level(logging.WARNING), _compiled.announcing_compilation():
+        compiled = numba.njit(double)
+        assert (compiled(1), compiled(1.5)) == (2, 3.0)
+    assert caplog.text.count("once per installation") == 1
+
+
+def test_demo(tmp_path, capsys):
+    demo.main(["--plot", str(tmp_path / "demo.png")])
+    found = capsys.readouterr().out.split("Found")[1]
+    assert float(found.split("prey' = ")[1].split("*")[0]) == pytest.approx(-0.5, rel=0.05)
+    assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
