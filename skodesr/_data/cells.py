@@ -1,4 +1,6 @@
-"""Columns of cells as numbers."""
+"""Cells of a table, on their way in and out."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,3 +19,8 @@ def as_numbers(values: pd.Series, what: str) -> Array:
             "Mend that value. If the column holds labels, split the rows by it and drop it."
         )
     return np.asarray(numbers.to_numpy(np.float64, na_value=np.nan))
+
+
+def spreadsheet_safe(cell: Any) -> Any:
+    """A cell for a CSV file. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

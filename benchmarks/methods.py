@@ -1,0 +1,79 @@
+"""The rows of a comparison: how to build each method, and what it needs."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from benchmarks.peers.base import OnSlopes
+from benchmarks.peers.ffx import FFX
+from benchmarks.peers.odeformer import ODEFormer
+from benchmarks.peers.operon import Operon
+from benchmarks.peers.pysr import MIO_BINARY, MIO_UNARY, PySR
+from benchmarks.peers.sindy import SINDy, TunedSINDy
+from skodesr import GraphEqRegressor, MIORegressor
+
+Options = dict[str, Any]
+
+_EXTRA = "pip install -e '.[benchmarks]'"
+_INSTALL = {
+    "pysindy": _EXTRA,
+    "ffx": f"{_EXTRA} (its licence is non-commercial)",
+    "pyoperon": "pip install -e '.[peers]'",
+    "pysr": "pip install -e '.[peers]', or pass --pysr-python",
+    "odeformer": "pip install --no-deps odeformer==0.1.7 numexpr regex",
+}
+
+
+class Method(NamedTuple):
+    build: Callable[..., Any]  # takes the values of `options`
+    options: tuple[str, ...] = ()  # the flags that bear on it
+    package: str | None = None
+    hindsight: Callable[..., Any] | None = None  # picks among the judged answers of single runs
+
+
+def _ours(estimator: Callable[..., Any]) -> dict[str, Method]:
+    def method(proposals: str) -> Method:
+        return Method(lambda parameters: estimator(**{"proposals": proposals} | parameters), ("set",))
+
+    return {f"skodesr-{proposals}": method(proposals) for proposals in ("both", "network", "search")}
+
+
+def _pysr_on_slopes(smooth: bool) -> Method:
+    return Method(
+        lambda seconds, python: OnSlopes(PySR(seconds, MIO_BINARY, MIO_UNARY, python), smooth),
+        ("peer_seconds", "pysr_python"),
+        "pysr",
+    )
+
+
+_ODEFORMER = Method(ODEFormer, ("odeformer_weights",), "odeformer")
+METHODS = {
+    "systems": _ours(MIORegressor)
+    | {
+        "sindy": Method(SINDy, package="pysindy"),
+        "sindy-tuned": Method(TunedSINDy, package="pysindy"),
+        "ffx": Method(lambda: OnSlopes(FFX(nonlinear=False, hinges=False)), package="ffx"),
+        "pysr": _pysr_on_slopes(False),
+        "pysr-smoothed": _pysr_on_slopes(True),
+        "odeformer": _ODEFORMER,
+        "odeformer-max-hindsight": _ODEFORMER._replace(hindsight=max),
+        "odeformer-min-hindsight": _ODEFORMER._replace(hindsight=min),
+    },
+    "tables": _ours(GraphEqRegressor)
+    | {
+        "ffx": Method(FFX, package="ffx"),
+        "operon": Method(Operon, ("peer_seconds",), "pyoperon"),
+        "pysr": Method(lambda s, python: PySR(s, python=python), ("peer_seconds", "pysr_python"), "pysr"),
+    },
+}
+
+
+def why_not(method: Method, options: Options) -> str | None:
+    """Why a method cannot run here, and how to mend that."""
+    if method.package is None or (method.package == "pysr" and options["pysr_python"]):
+        return None
+    if find_spec(method.package) is None:
+        return f"{method.package} is not installed: {_INSTALL[method.package]}"
+    if method.package == "odeformer" and not options["odeformer_weights"]:
+        return "no weights: get odeformer.pt from its authors, and pass --odeformer-weights"
+    return None

@@ -1,0 +1,37 @@
+"""Operon, through pyoperon."""
+
+import warnings
+
+import numpy as np
+import sympy
+
+from benchmarks.peers.base import TablePeer
+from benchmarks.problems import Array, read
+
+
+class Operon(TablePeer):
+    """NSGA-II on error and length, with fitted constants. The lowest BIC on the front is the answer."""
+
+    def __init__(self, seconds: int = 10, max_length: int = 30, random_state: int | None = 0) -> None:
+        self.seconds, self.max_length, self.random_state = seconds, max_length, random_state
+
+    def _discover(self, X: Array, y: Array) -> sympy.Expr:
+        from pyoperon.sklearn import SymbolicRegressor
+
+        with warnings.catch_warnings(action="ignore"):
+            model = SymbolicRegressor(
+                allowed_symbols="add,sub,mul,div,sqrt,square,exp,log,sin,cos,constant,variable",
+                objectives=["r2", "length"],
+                optimizer_iterations=5,
+                max_length=self.max_length,
+                max_time=self.seconds,
+                max_evaluations=10**9,
+                generations=10**6,
+                random_state=self.random_state,
+            ).fit(np.asfortranarray(X), y)
+            best = min(
+                model.pareto_front_,
+                key=lambda entry: np.nan_to_num(entry["bayesian_information_criterion"], nan=np.inf),
+            )
+            text = model.get_model_string(best["tree"], 12, [f"x{i}" for i in range(X.shape[1])])
+        return read(text, X.shape[1])

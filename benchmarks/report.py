@@ -1,0 +1,61 @@
+"""Results as tables of rates, with confidence intervals."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+
+from skodesr._data.cells import spreadsheet_safe
+
+RATES = {
+    "systems": ["generalization", "reconstruction", "form", "symbolic"],
+    "tables": ["solved", "accurate", "form", "symbolic"],
+}
+SETTINGS = {"systems": ["suite", "noise", "runs", "drop"], "tables": ["suite", "noise", "rows"]}
+
+
+def wilson(share: float, n: int) -> tuple[float, float]:
+    """Wilson's 95% interval for a share of `n` problems."""
+    weight = norm.ppf(0.975) ** 2 / n
+    reach = np.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    return (share + weight / 2 - reach) / (1 + weight), (share + weight / 2 + reach) / (1 + weight)
+
+
+def summarise(results: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """Rates in percent for one task. Seeds of one problem are not independent, so intervals count problems."""
+    rows = []
+    for values, group in results.groupby(list(by), sort=False):
+        n = len(group.groupby(["suite", "problem"]))
+        row = dict(zip(by, values, strict=True)) | {"problems": n}
+        for rate in RATES[group["task"].iloc[0]]:
+            share = group[rate].astype(float).mean()
+            low, high = wilson(share, n)
+            row |= {rate: 100 * share, f"{rate}_low": 100 * low, f"{rate}_high": 100 * high}
+        medians = group.reindex(columns=["size", "seconds"]).median().to_dict()
+        rows.append(row | medians | {"failed": int((group["status"] != "ok").sum())})
+    return pd.DataFrame(rows)
+
+
+def markdown(results: pd.DataFrame) -> str:
+    """One table for each suite and setting."""
+    blocks = []
+    for task, rows in results.groupby("task", sort=False):
+        rates, settings = RATES[task], SETTINGS[task]
+        for values, table in summarise(rows, [*settings, "method"]).groupby(settings, sort=False):
+            title = [values[0], *(f"{name} {v:g}" for name, v in zip(settings[1:], values[1:], strict=True))]
+            cells = [["method", "problems", *rates, "size", "seconds", "failed"]]
+            for row in table.to_dict("records"):
+                shares = [f"{row[r]:.0f} ({abs(row[r + '_low']):.0f}–{row[r + '_high']:.0f})" for r in rates]
+                medians = [f"{row['size']:.0f}", f"{row['seconds']:.2f}"]
+                cells.append([row["method"], str(row["problems"]), *shares, *medians, str(row["failed"])])
+            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+            cells.insert(1, ["-" * width for width in widths])
+            lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells]
+            blocks.append("\n".join([", ".join(title), "", *lines]))
+    return "\n\n".join(blocks)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    table.map(spreadsheet_safe).to_csv(path, index=False)

@@ -1,0 +1,134 @@
+"""Compare skodesr with its peers. With no flags this is a quick run on the textbook suites.
+
+Run the same command again to resume it. Use a new --out folder after changing the code or the weights.
+"""
+
+import argparse
+import ast
+import itertools
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from benchmarks import plots, report, suites
+from benchmarks.methods import METHODS, why_not
+from benchmarks.problems import Problem, is_system
+from benchmarks.sweep import Job, sweep
+
+_QUICK = {"suite": ["systems", "laws"], "noise": [0.05], "runs": [4], "count": 10, "peer_seconds": 2}
+_FULL = {
+    "suite": suites.NAMES,
+    "noise": [0, 0.01, 0.05],
+    "runs": [1, 2, 3, 4],
+    "count": 50,
+    "peer_seconds": 30,
+}
+
+
+def _number(kind: Callable[[str], Any], least: float, below: float = float("inf")) -> Callable[[str], Any]:
+    def number(text: str) -> Any:
+        if not least <= (value := kind(text)) < below:
+            raise argparse.ArgumentTypeError(f"{text} is outside [{least:g}, {below:g})")
+        return value
+
+    return number
+
+
+def _parameter(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not PARAMETER=VALUE")
+    try:
+        return name, ast.literal_eval(value)
+    except (SyntaxError, ValueError):
+        return name, value
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m benchmarks.run", description=__doc__)
+    add, count = parser.add_argument, _number(int, 1)
+    add("--full", action="store_true", help=f"change the defaults from {_QUICK} to {_FULL}")
+    add("--suite", nargs="+", help=f"{', '.join(suites.NAMES)}, or the path of a JSON file")
+    add("--methods", nargs="+", choices=list(METHODS["systems"] | METHODS["tables"]), help="default: all")
+    add("--noise", nargs="+", type=_number(float, 0))
+    add("--runs", nargs="+", type=count, help="training runs per system")
+    add("--states", nargs="+", type=count, help="numbers of states, or of columns")
+    add("--drop", nargs="+", type=_number(float, 0, 1), default=[0.0], help="shares of points left out")
+    add("--seeds", nargs="+", type=_number(int, 0), default=[0], help="for the noise and the methods")
+    add("--rows", type=count, default=1000, help="training rows per table (default: %(default)s)")
+    add("--count", type=count, help="problems of a random suite, for each number of states")
+    add("--every", type=count, default=1, help="take every k-th problem")
+    add("--set", action="append", type=_parameter, default=[], metavar="PARAMETER=VALUE", help="for skodesr")
+    add("--peer-seconds", type=count, help="what PySR and Operon get per equation")
+    add("--time-limit", type=_number(float, 1e-3), default=300, help="seconds per fit (default: %(default)s)")
+    add("--pysr-python", type=os.path.abspath, metavar="PATH", help="an interpreter that has PySR")
+    add("--odeformer-weights", type=os.path.abspath, metavar="PATH", help="a pickle: loading it can run code")
+    add("--jobs", type=count, default=min(2, os.cpu_count() or 1), help="fits at once (default: %(default)s)")
+    add("--scheduler", metavar="ADDRESS", help="of a Dask cluster whose workers have this repository")
+    add("--out", type=Path, default=Path("results"), help="folder (default: %(default)s)")
+    return parser
+
+
+def _jobs(args: argparse.Namespace) -> tuple[list[Job], dict[str, str]]:
+    """Method by method, so that workers stay warm; and why each other method is not run."""
+    options = vars(args) | {"set": dict(args.set)}
+    problems: dict[str, list[tuple[str, Problem]]] = {"systems": [], "tables": []}
+    for suite in args.suite:
+        for problem in suites.load(suite, args.states, args.count)[:: args.every]:
+            if is_system(problem) and max(args.runs) > len(problem["train"]):
+                raise ValueError(f"{problem['name']} has only {len(problem['train'])} training starts.")
+            label = suite if suite in suites.NAMES else Path(suite).name
+            problems["systems" if is_system(problem) else "tables"].append((label, problem))
+    jobs, absent = [], {}
+    for task, chosen in problems.items():
+        shapes = (
+            [(None, None, args.rows)] if task == "tables" else itertools.product(args.runs, args.drop, [None])
+        )
+        settings = list(itertools.product(chosen, map(float, args.noise), shapes, args.seeds))
+        for name, method in METHODS[task].items():
+            if not chosen or (args.methods and name not in args.methods):
+                continue
+            if reason := why_not(method, options):
+                absent[name] = reason
+                continue
+            values = [options[option] for option in method.options]
+            jobs += [
+                Job(task, suite, problem, name, values, noise, *shape, seed, float(args.time_limit))
+                for (suite, problem), noise, shape, seed in settings
+            ]
+    if not jobs and not absent:
+        raise ValueError("No problem fits the chosen suites, methods and numbers of states.")
+    return jobs, absent
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    parser.set_defaults(**(_FULL if parser.parse_args(argv).full else _QUICK))
+    args = parser.parse_args(argv)
+    try:
+        for path in filter(None, (args.pysr_python, args.odeformer_weights)):
+            os.stat(path)
+        jobs, absent = _jobs(args)
+        results = pd.DataFrame(sweep(jobs, args.out / "results.jsonl", args.jobs, args.scheduler))
+    except (ValueError, OSError) as error:
+        parser.exit(1, f"error: {error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "Interrupted. The same command resumes from here.\n")
+    lines = [f"{name}: not run: {reason}" for name, reason in absent.items()]
+    if jobs:
+        failures = results[results["status"] != "ok"].drop_duplicates(["method", "status"]).itertuples()
+        lines += [f"{row.method}: first {row.status} on {row.problem}: {row.detail}" for row in failures]
+        lines.insert(0, report.markdown(results) + "\n")
+        answers = results.reindex(columns=["equations"])["equations"].map(json.dumps, na_action="ignore")
+        report.write_csv(results.assign(equations=answers), args.out / "results.csv")
+        plots.draw_all(results, args.out)
+    (args.out / "summary.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    print("\n".join(lines), f"\nResults and plots are in {args.out}.")
+
+
+if __name__ == "__main__":
+    main()

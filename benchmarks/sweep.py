@@ -1,0 +1,126 @@
+"""Runs jobs in worker processes, and appends each result to a file from which a sweep resumes."""
+
+import contextlib
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from joblib import Parallel, delayed, parallel_config
+from tqdm import tqdm
+
+from benchmarks.methods import METHODS
+from benchmarks.problems import Problem, width
+from benchmarks.process import Child, Crashed, Failed
+
+Row = dict[str, Any]
+_JUDGING_SECONDS = {"numerical": 120, "form": 5, "symbolic": 10}
+_RATES = {"systems": ("reconstruction", "generalization"), "tables": ("solved", "accurate")}
+_workers: dict[tuple[int, str], Child] = {}  # a fitter and a judge for each thread
+
+
+class Job(NamedTuple):
+    task: str
+    suite: str
+    problem: Problem
+    method: str
+    options: list[Any]
+    noise: float
+    runs: int | None
+    drop: float | None
+    rows: int | None
+    seed: int
+    time_limit: float
+
+    @property
+    def key(self) -> str:
+        """Equal only for jobs whose results may stand for each other."""
+        return hashlib.sha256(json.dumps(self, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def _worker(module: str, *arguments: str) -> Child:
+    place, wanted = (threading.get_ident(), module), Child(module, *arguments)
+    if place in _workers and _workers[place].command != wanted.command:
+        _workers.pop(place).close()
+    return _workers.setdefault(place, wanted)
+
+
+def _close_workers() -> None:
+    while _workers:
+        _workers.popitem()[1].close()
+
+
+def attempt(job: Job) -> Row:
+    """Fit and judge. A time-out, a crash and an error are misses, and `status` says which."""
+    settings = {key: value for key, value in job._asdict().items() if key not in ("options", "time_limit")}
+    row = {"key": job.key, **settings, "problem": job.problem["name"], "width": width(job.problem)}
+    row |= {"status": "ok", **dict.fromkeys((*_RATES[job.task], "form", "symbolic"), False)}
+    try:
+        fitter = _worker("benchmarks.fitter", json.dumps([job.task, job.method, job.options]))
+        fitted = fitter.ask(job._asdict(), job.time_limit)
+    except TimeoutError as error:
+        return row | {"status": "timeout", "detail": str(error), "seconds": job.time_limit}
+    except (Crashed, Failed) as error:
+        return row | {"status": "crash" if isinstance(error, Crashed) else "error", "detail": str(error)}
+    judged = [row | _judged(job, answer) for answer in fitted["answers"]]
+    pick = METHODS[job.task][job.method].hindsight or max
+    chosen = pick(judged, key=lambda one: [one[rate] for rate in reversed(_RATES[job.task])])
+    return chosen | {"seconds": fitted["seconds"]}
+
+
+def _judged(job: Job, answer: list[str]) -> Row:
+    row: Row = {"equations": answer}
+    for measure, seconds in _JUDGING_SECONDS.items():
+        try:
+            row |= _worker("benchmarks.judge").ask(
+                job._asdict() | {"answer": answer, "measure": measure}, seconds
+            )
+        except (TimeoutError, Crashed, Failed) as error:
+            row["detail"] = f"judging {measure}: {error}"
+    return row
+
+
+def stored(path: Path) -> dict[str, Row]:
+    """The results so far, by key. A last line that an interruption cut short is removed."""
+    if not path.exists():
+        return {}
+    content = path.read_bytes()
+    whole = content[: content.rfind(b"\n") + 1]
+    try:
+        rows = {row["key"]: row for row in map(json.loads, whole.splitlines())}
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a file of results. Choose another folder with --out.") from error
+    os.truncate(path, len(whole))
+    return rows
+
+
+@contextlib.contextmanager
+def _backend(n_jobs: int, scheduler: str | None) -> Iterator[None]:
+    """Threads are enough, because they only wait for worker processes."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(_close_workers)
+        if scheduler:
+            from distributed import Client
+
+            client = stack.enter_context(Client(scheduler))
+            stack.callback(client.run, _close_workers)
+        stack.enter_context(
+            parallel_config("dask" if scheduler else "threading", n_jobs=-1 if scheduler else n_jobs)
+        )
+        yield
+
+
+def sweep(jobs: list[Job], path: Path, n_jobs: int = 1, scheduler: str | None = None) -> list[Row]:
+    """The result of every job. Only those that `path` lacks are run."""
+    rows, unique = stored(path), {job.key: job for job in jobs}
+    waiting = [job for key, job in unique.items() if key not in rows]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _backend(n_jobs, scheduler), path.open("a") as file:
+        results = Parallel(return_as="generator_unordered", batch_size=1)(map(delayed(attempt), waiting))
+        for row in tqdm(results, total=len(unique), initial=len(unique) - len(waiting), unit="fit"):
+            print(json.dumps(row), file=file, flush=True)
+            rows[row["key"]] = row
+    return [rows[key] for key in unique]

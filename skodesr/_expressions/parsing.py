@@ -1,0 +1,131 @@
+"""A restricted parser for equation text. It knows numbers, given names, arithmetic and a few functions.
+
+SymPy's own parsers evaluate their input as Python, so users' text never reaches them.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+
+import sympy
+
+LONGEST_TEXT = 20_000
+DEEPEST_NESTING = 50
+_LARGEST_EXPONENT = 1000
+
+_FUNCTIONS = {
+    name: getattr(sympy, name)
+    for name in (
+        "exp",
+        "log",
+        "sqrt",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "Abs",
+    )
+} | {"abs": sympy.Abs, "arcsin": sympy.asin, "arccos": sympy.acos, "arctan": sympy.atan}
+_PAIR_FUNCTIONS = {"Max": sympy.Max, "Min": sympy.Min}
+_TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|\w+|`[^`]*`|\*\*|\S")
+
+
+def parse(text: str, names: Sequence[str], euler: bool = False) -> sympy.Expr:
+    """`text` over plain symbols called `names`, which backticks may quote. With `euler`, E is 2.718..."""
+    if not isinstance(text, str):
+        raise TypeError(f"An equation must be text, such as '0.1*x', not {text!r}.")
+    if len(text) > LONGEST_TEXT:
+        raise ValueError(f"The equation text has {len(text)} characters, and the limit is {LONGEST_TEXT}.")
+    parser = _Parser(text, names, {"pi": sympy.pi} | ({"E": sympy.E} if euler else {}))
+    expr = parser.sum()
+    parser.expect("")
+    return expr
+
+
+class _Parser:
+    """Recursive descent, with Python's precedence. `^` is a power too."""
+
+    def __init__(self, text: str, names: Sequence[str], constants: dict[str, sympy.Expr]) -> None:
+        self.text, self.names, self.constants, self.depth = text, names, constants, 0
+        self.tokens = ["", *reversed(_TOKEN.findall(text))]
+
+    def error(self, cause: str) -> ValueError:
+        shown = self.text if len(self.text) <= 80 else self.text[:77] + "..."
+        return ValueError(f"Cannot read {shown!r}: {cause}.")
+
+    def take(self, *options: str) -> str | None:
+        return self.tokens.pop() if self.tokens[-1] in options else None
+
+    def expect(self, token: str) -> None:
+        if self.take(token) is None:
+            found, wanted = (repr(t) if t else "the end" for t in (self.tokens[-1], token))
+            raise self.error(f"expected an operator or {wanted}, but found {found}")
+
+    def sum(self) -> sympy.Expr:
+        terms = [self.product()]
+        while sign := self.take("+", "-"):
+            terms.append(self.product() if sign == "+" else -self.product())
+        return sympy.Add(*terms)
+
+    def product(self) -> sympy.Expr:
+        total = self.signed()
+        while operator := self.take("*", "/"):
+            total = total * self.signed() if operator == "*" else total / self.signed()
+        return total
+
+    def signed(self) -> sympy.Expr:
+        self.depth += 1
+        if self.depth > DEEPEST_NESTING:
+            raise self.error(f"it is nested more than {DEEPEST_NESTING} deep, which is the limit")
+        sign = self.take("+", "-")
+        expr = self.power() if sign is None else self.signed() if sign == "+" else -self.signed()
+        self.depth -= 1
+        # SymPy computes with numbers of any size, so a short tower of them would never finish.
+        for part in (expr.as_coeff_Mul()[0], *[expr] * expr.is_number):
+            if not (part.is_real and math.isfinite(part)) or (part.is_Rational and part.q > 1e308):
+                raise self.error("it holds a value that is not a finite real number")
+        return expr
+
+    def power(self) -> sympy.Expr:
+        base = self.atom()
+        if not self.take("**", "^"):
+            return base
+        exponent = self.signed()
+        if abs(exponent.as_coeff_Add()[0]) > _LARGEST_EXPONENT:
+            raise self.error(f"an exponent is beyond {_LARGEST_EXPONENT}")
+        return base**exponent
+
+    def atom(self) -> sympy.Expr:
+        if self.take("("):
+            inner = self.sum()
+            self.expect(")")
+            return inner
+        token = self.tokens.pop()
+        if re.match(r"\.?[0-9]", token):
+            if not math.isfinite(value := float(token)):
+                raise self.error("it holds a value that is not a finite real number")
+            return sympy.Integer(token.lstrip("0") or 0) if token.isdigit() else sympy.Float(value)
+        if not re.fullmatch(r"\w+|`.*`", token, re.DOTALL):
+            raise self.error(f"expected a number or a name, but found {repr(token) if token else 'the end'}")
+        if self.take("("):
+            return self.call(token)
+        if (name := token.strip("`")) in self.names:
+            return sympy.Symbol(name)
+        if token in self.constants:
+            return self.constants[token]
+        raise self.error(f"{name!r} is not among the names {list(self.names)}. Put odd names in backticks")
+
+    def call(self, name: str) -> sympy.Expr:
+        if name not in _FUNCTIONS and name not in _PAIR_FUNCTIONS:
+            raise self.error(f"{name!r} is not a known function")
+        arguments = [self.sum()]
+        if name in _PAIR_FUNCTIONS:
+            self.expect(",")
+            arguments.append(self.sum())
+        self.expect(")")
+        return (_FUNCTIONS | _PAIR_FUNCTIONS)[name](*arguments)
