@@ -1,10 +1,9 @@
-"""The worker process that fits one method. Peers install alarms and patch libraries, so each gets its own."""
+"""The worker process that fits. Peers install alarms and patch libraries, so each package gets its own."""
 
 import json
-import sys
 import time
 import warnings
-from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from sklearn.base import clone
@@ -15,30 +14,31 @@ from benchmarks.problems import is_system, noisy_table, observe
 from benchmarks.process import serve
 
 
-def prepare() -> Callable[[dict[str, Any]], dict[str, Any]]:
-    task, name, options = json.loads(sys.argv[1])
-    method = METHODS[task][name]
-    warnings.simplefilter("ignore")
+def fit(job: dict[str, Any]) -> dict[str, Any]:
+    problem, seed, method = job["problem"], job["seed"], METHODS[job["task"]][job["method"]]
+    model = clone(method.build(*job["options"]))
+    model.set_params(**{key: seed for key in model.get_params() if key.endswith("random_state")})
+    data: tuple[Any, ...]
+    if is_system(problem):
+        data = (observe(problem, job["runs"], job["noise"], job["drop"], seed),)
+    else:
+        data = noisy_table(problem, job["rows"], job["noise"], seed)
+    began = time.perf_counter()
+    model.fit(*data)
+    seconds = time.perf_counter() - began
+    answers = model.per_run_ if method.hindsight else [model.equations_]
+    return {"seconds": seconds, "answers": [list(map(str, answer)) for answer in answers]}
 
-    def fit(job: dict[str, Any]) -> dict[str, Any]:
-        problem, seed, model = job["problem"], job["seed"], clone(method.build(*options))
-        model.set_params(**{key: seed for key in model.get_params() if key.endswith("random_state")})
-        data: tuple[Any, ...]
-        if is_system(problem):
-            data = (observe(problem, job["runs"], job["noise"], job["drop"], seed),)
-        else:
-            data = noisy_table(problem, job["rows"], job["noise"], seed)
-        began = time.perf_counter()
-        model.fit(*data)
-        seconds = time.perf_counter() - began
-        answers = model.per_run_ if method.hindsight else [model.equations_]
-        return {"seconds": seconds, "answers": [list(map(str, answer)) for answer in answers]}
 
-    # Imports and compilation are paid here, outside every time and time limit.
-    example = (catalogue.systems() if task == "systems" else catalogue.laws())[0]
-    fit({"problem": example, "runs": 1, "rows": 100, "noise": 0.01, "drop": 0, "seed": 0})
-    return fit
+@cache
+def warm_up(text: str) -> None:
+    """Pay for imports and compilation on an example, outside every measured time."""
+    task, method, options = json.loads(text)
+    problem = (catalogue.systems() if task == "systems" else catalogue.laws())[0]
+    settings = {"runs": 1, "rows": 100, "noise": 0.01, "drop": 0, "seed": 0}
+    fit({"task": task, "method": method, "options": options, "problem": problem, **settings})
 
 
 if __name__ == "__main__":
-    serve(prepare)
+    warnings.simplefilter("ignore")
+    serve(lambda request: warm_up(json.dumps(request)) if isinstance(request, list) else fit(request))

@@ -17,4 +17,4 @@ def judge(request: dict[str, Any]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    serve(lambda: judge)
+    serve(judge)

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA", "JULIA")}
-_STARTING_SECONDS = 900  # Julia compiles for minutes
+_STARTING_SECONDS = 300
 
 
 class Crashed(Exception):
@@ -108,13 +108,12 @@ def _forward(stream: Any, lines: "queue.SimpleQueue[str]") -> None:
     lines.put("")
 
 
-def serve(prepare: Callable[[], Callable[[Any], Any]]) -> None:
-    """The child's side: answer with the function that `prepare` returns, until the parent has gone."""
+def serve(respond: Callable[[Any], Any]) -> None:
+    """The child's side: answer each request until the parent has gone."""
     # Peers print from other languages too, and Julia makes the standard input non-blocking.
     requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    respond = prepare()
     print(json.dumps({"result": "ready"}), file=answers, flush=True)
     for line in requests:
         try:

@@ -92,7 +92,8 @@ def _jobs(args: argparse.Namespace) -> tuple[list[Job], dict[str, str]]:
         for name, method in METHODS[task].items():
             if not chosen or (args.methods and name not in args.methods):
                 continue
-            if reason := why_not(method, options):
+            slow = method.package == "pysr" and not (args.full or args.methods or args.pysr_python)
+            if reason := why_not(method, options) or slow * "it compiles for minutes: pass --full or --methods":
                 absent[name] = reason
                 continue
             values = [options[option] for option in method.options]

@@ -15,10 +15,11 @@ from tqdm import tqdm
 from benchmarks.methods import METHODS
 from benchmarks.problems import Problem, width
 from benchmarks.process import Child, Crashed, Failed
+from benchmarks.report import RATES
 
 Row = dict[str, Any]
 _JUDGING_SECONDS = {"numerical": 120, "form": 5, "symbolic": 10}
-_RATES = {"systems": ("reconstruction", "generalization"), "tables": ("solved", "accurate")}
+_WARM_UP_SECONDS = 900  # Julia compiles for minutes
 _workers: dict[tuple[int, str], Child] = {}  # a fitter and a judge for each thread
 
 
@@ -57,9 +58,10 @@ def attempt(job: Job) -> Row:
     """Fit and judge. A time-out, a crash and an error are misses, and `status` says which."""
     settings = {key: value for key, value in job._asdict().items() if key not in ("options", "time_limit")}
     row = {"key": job.key, **settings, "problem": job.problem["name"], "width": width(job.problem)}
-    row |= {"status": "ok", **dict.fromkeys((*_RATES[job.task], "form", "symbolic"), False)}
+    row |= {"status": "ok", **dict.fromkeys(RATES[job.task], False)}
     try:
-        fitter = _worker("benchmarks.fitter", json.dumps([job.task, job.method, job.options]))
+        fitter = _worker("benchmarks.fitter", METHODS[job.task][job.method].package or "skodesr")
+        fitter.ask([job.task, job.method, job.options], _WARM_UP_SECONDS)
         fitted = fitter.ask(job._asdict(), job.time_limit)
     except TimeoutError as error:
         return row | {"status": "timeout", "detail": str(error), "seconds": job.time_limit}
@@ -67,7 +69,7 @@ def attempt(job: Job) -> Row:
         return row | {"status": "crash" if isinstance(error, Crashed) else "error", "detail": str(error)}
     judged = [row | _judged(job, answer) for answer in fitted["answers"]]
     pick = METHODS[job.task][job.method].hindsight or max
-    chosen = pick(judged, key=lambda one: [one[rate] for rate in reversed(_RATES[job.task])])
+    chosen = pick(judged, key=lambda one: [one[rate] for rate in RATES[job.task]])
     return chosen | {"seconds": fitted["seconds"]}
 
 

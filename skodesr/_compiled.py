@@ -1,4 +1,4 @@
-"""How kernels are compiled, and the notice that tells the user about it."""
+"""How kernels are compiled and run, and the notice that tells the user about compilation."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -45,4 +47,14 @@ _NOTICE = _Notice()
 def announcing_compilation() -> Iterator[None]:
     """Log one line per process if a kernel is compiled here, rather than read from the disk."""
     with event.install_listener("numba:compile", _NOTICE):
+        yield
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """One core, which is fastest for such small matrices and keeps results the same on every run.
+
+    Overflow is an expected result for a bad candidate, so NumPy stays quiet about it.
+    """
+    with announcing_compilation(), threadpool_limits(1), np.errstate(all="ignore"):
         yield

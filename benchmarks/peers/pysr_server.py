@@ -29,4 +29,4 @@ def fit(request: dict[str, Any]) -> str:
 
 
 if __name__ == "__main__":
-    serve(lambda: fit)
+    serve(fit)

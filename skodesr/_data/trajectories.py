@@ -1,7 +1,7 @@
 """Every form in which users pass trajectories, as checked arrays and back again."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from skodesr._compiled import Array
 from skodesr._data.cells import as_numbers
 
 LEAST_POINTS = 4
+MOST_POINTS = 2_000_000
+MOST_RUNS = 20_000
+TIME_NAMES = ("t", "time")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ class Trajectory:
         rows = np.flatnonzero(np.isfinite(self.x).any(axis=1))
         rows = rows[np.lexsort((*self.x[rows].T, self.t[rows]))]
         return self.t[rows], self.x[rows]
+
+    def with_columns(self, columns: Sequence[int]) -> "Trajectory":
+        return replace(self, x=self.x[:, columns], names=self.names and tuple(self.names[i] for i in columns))
 
     def aligned(self, names: Sequence[str], label: str) -> "Trajectory":
         """With its columns in the order of `names`."""
@@ -58,11 +64,15 @@ def read_runs(
         raise ValueError("X is None. Pass a list of (t, x) pairs, of DataFrames, or of arrays with dt=.")
     if isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
         raise TypeError(
-            f"X is the text or path {X!r}, not data. Read the file first, as with pandas.read_csv."
+            f"X is the text or path {X!r}, not data. Read the file with skodesr.read_trajectories."
         )
     items, collect = _items(X)
     if not items:
         raise ValueError("X holds no trajectory. At least one is required.")
+    if len(items) > MOST_RUNS:
+        raise ValueError(
+            f"X holds {len(items):,} runs, and the limit is {MOST_RUNS:,}. Pass a sample of them."
+        )
     trajectories = []
     for k, item in enumerate(items):
         try:
@@ -70,6 +80,10 @@ def read_runs(
         except (ValueError, TypeError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"Run {k}: {error}") from error
+    if (points := sum(len(run.t) for run in trajectories)) > MOST_POINTS:
+        raise ValueError(
+            f"X holds {points:,} points, and the limit is {MOST_POINTS:,}. Average or thin them."
+        )
     return trajectories, collect
 
 
@@ -172,12 +186,16 @@ def _find_time(frame: pd.DataFrame, time: Hashable | None, dt: float | None) -> 
         raise ValueError(
             "the frame has a MultiIndex. Pass one frame per run, each with a time column or index."
         )
+    if time is None and frame.index.name is not None and frame.attrs.get("time") == frame.index.name:
+        time = frame.index.name  # as read_trajectories chose it
     if time is not None:
         labels = [column for column in frame.columns if column == time]
         if not labels and frame.index.name != time:
             raise ValueError(f"time={time!r} is not among the columns {list(frame.columns)}.")
     else:
-        labels = [column for column in frame.columns if str(column).strip().lower() in ("t", "time")]
+        labels = [column for column in frame.columns if str(column).strip().lower() in TIME_NAMES]
+        if labels and frame.index.name not in labels and str(frame.index.name).lower() in TIME_NAMES:
+            labels.append(frame.index.name)
     if len(labels) > 1:
         raise ValueError(f"each of the columns {labels} could be time. Choose one with time=.")
     if labels:
@@ -228,37 +246,40 @@ def _times(values: Any) -> tuple[Array, bool]:
     t = as_numbers(series, "time")
     if not np.isfinite(t).all():
         raise ValueError(f"time is blank or infinite in row {np.argmin(np.isfinite(t))}.")
-    _refuse_restart(t)
+    if (rows := restarts(t)).size:
+        raise ValueError(
+            f"time starts again in row {rows[0]} ({t[rows[0] - 1]:g}, then {t[rows[0]]:g}), so this looks like several "
+            "runs. Split them with skodesr.read_trajectories(frame, run=...). If they are replicates of one run, "
+            "sort the rows by time."
+        )
     return t, dated
 
 
-def _refuse_restart(t: Array) -> None:
-    """Refuse stacked runs: rising stretches that overlap. Rows in no order at all are simply sorted."""
+def restarts(t: Array) -> Array:
+    """The rows at which stacked runs begin: rising stretches that overlap. Rows in no order at all have none."""
     falls = np.flatnonzero(np.diff(t) < 0) + 1
     if not falls.size:
-        return
+        return falls
     stretches = np.split(t, falls)
     low, high = np.array([s[0] for s in stretches]), np.array([s[-1] for s in stretches])
     overlap = np.minimum(high[:-1], high[1:]) - np.maximum(low[:-1], low[1:])
     long_overlaps = overlap >= 0.5 * np.minimum(high[:-1] - low[:-1], high[1:] - low[1:])
-    if len(t) >= 4 * len(stretches) and np.mean(long_overlaps & (overlap > 0)) > 0.5:
-        raise ValueError(
-            f"time starts again in row {falls[0]} ({t[falls[0] - 1]:g}, then {t[falls[0]]:g}), so this looks like "
-            "several runs. Pass a list with one entry per run, such as "
-            "[rows.drop(columns='run') for _, rows in frame.groupby('run')]. If they are replicates of one run, "
-            "sort the rows by time."
-        )
+    return (
+        falls if len(t) >= 4 * len(stretches) and np.mean(long_overlaps & (overlap > 0)) > 0.5 else falls[:0]
+    )
 
 
-def usable_runs(
-    trajectories: Sequence[Trajectory], names: Sequence[str]
-) -> tuple[list[tuple[Array, Array]], list[str]]:
-    """The sorted `(t, x)` of each run that shows a change over time, and notes on what was set aside."""
+def with_same_columns(trajectories: Sequence[Trajectory], names: Sequence[str]) -> list[Trajectory]:
+    for k, run in enumerate(trajectories):
+        if run.x.shape[1] != len(names) and run.names is None:
+            raise ValueError(f"Run {k} has {run.x.shape[1]} states, but run 0 has {len(names)}.")
+    return [run.aligned(names, f"Run {k}") for k, run in enumerate(trajectories)]
+
+
+def usable_runs(trajectories: Sequence[Trajectory], names: Sequence[str]) -> tuple[list[int], list[str]]:
+    """The numbers of the runs that show a change over time, and notes on what was set aside."""
     pairs, skipped, notes = [], [], []
     for k, run in enumerate(trajectories):
-        run = run.aligned(names, f"Run {k}")
-        if run.x.shape[1] != len(names):
-            raise ValueError(f"Run {k} has {run.x.shape[1]} states, but run 0 has {len(names)}.")
         if len(run.t) > 1 and np.ptp(run.t) == 0:
             raise ValueError(
                 f"Run {k}: time is constant ({run.t[0]:g} in all {len(run.t)} rows), so nothing changes over it."
@@ -275,7 +296,7 @@ def usable_runs(
     for i, name in enumerate(names):
         steps = sum(max(len(np.unique(t[np.isfinite(x[:, i])])) - 1, 0) for t, x in pairs)
         if steps < LEAST_POINTS - 1:
-            counts = [int(np.isfinite(run.aligned(names, "").x[:, i]).sum()) for run in trajectories]
+            counts = [int(np.isfinite(run.x[:, i]).sum()) for run in trajectories]
             raise ValueError(
                 f"Too few points: state {name!r} needs {LEAST_POINTS} distinct times in one run, or as many steps "
                 f"over several. Run {np.argmax(counts)}, the fullest, has {max(counts)} sample(s)."
@@ -290,4 +311,4 @@ def usable_runs(
         notes.append(f"Time steps backwards in run {', '.join(unsorted)}, so rows were sorted by time.")
     if trajectories[0].dated:
         notes.append("Times were dates or durations, so rates are per day.")
-    return pairs, notes
+    return sorted(set(range(len(trajectories))) - set(skipped)), notes

@@ -6,9 +6,24 @@ import sympy
 from sympy.printing.str import StrPrinter
 
 from skodesr._expressions.numbers import as_simple
-from skodesr._expressions.operators import ABS, ADD, ASIN, COS, EXP, LOG, MUL, NUMBER, POW, SIN, TAN, VARIABLE
-from skodesr._expressions.tree import Expr
+from skodesr._expressions.operators import (
+    ABS,
+    ADD,
+    ASIN,
+    COS,
+    EXP,
+    FUNCTIONS,
+    LOG,
+    MUL,
+    NUMBER,
+    POW,
+    SIN,
+    TAN,
+    VARIABLE,
+)
+from skodesr._expressions.tree import Expr, build, number, variable
 
+BLANK = "?"  # the name that stands for one constant of a term
 _SYMPY = {
     ADD: sympy.Add,
     MUL: sympy.Mul,
@@ -21,6 +36,7 @@ _SYMPY = {
     ASIN: sympy.asin,
     ABS: sympy.Abs,
 }
+_OPS = {function: op for op, function in _SYMPY.items()}
 _LATEX_ESCAPES = str.maketrans(
     {char: "\\" + char for char in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
@@ -40,9 +56,22 @@ def to_sympy(expr: Expr, names: Sequence[str]) -> sympy.Expr:
     return _SYMPY[expr.op](*[to_sympy(arg, names) for arg in expr.args])
 
 
+def from_sympy(expr: sympy.Expr, names: Sequence[str]) -> Expr:
+    """With every number fixed."""
+    if expr.is_Symbol:
+        return variable(list(names).index(expr.name))
+    if expr.is_number:
+        return number(float(expr))
+    if expr.func not in _OPS:
+        raise ValueError(
+            f"{expr.func.__name__} is not among the functions {list(FUNCTIONS.values())} and sqrt."
+        )
+    return build(_OPS[expr.func], [from_sympy(arg, names) for arg in expr.args])
+
+
 def quoted(name: str) -> str:
     """A name as it stands in an equation: in backticks, unless it is one word."""
-    return name if name.isidentifier() else f"`{name}`"
+    return name if name.isidentifier() or name == BLANK else f"`{name}`"
 
 
 def latex_name(name: str) -> str:

@@ -196,6 +196,13 @@ def with_constants(expr: Expr, values: Iterator[float]) -> Expr:
     return Expr(expr.op, tuple([with_constants(arg, values) for arg in expr.args]))
 
 
+def with_leaves(expr: Expr, leaves: Iterator[Expr | None]) -> Expr:
+    """Each constant, from left to right, replaced by the next of `leaves` unless that is None."""
+    if expr.op == CONSTANT:
+        return next(leaves) or expr
+    return build(expr.op, [with_leaves(arg, leaves) for arg in expr.args]) if expr.n_constants else expr
+
+
 def map_leaves(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     return build(expr.op, [map_leaves(arg, change) for arg in expr.args]) if expr.args else change(expr)
 

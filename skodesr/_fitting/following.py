@@ -9,16 +9,21 @@ from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import Noise, denoise
 from skodesr._fitting.shooting import Shooter, substeps_for
 
+_FITTED_POINTS = 2000  # from the beginning of a run, which are plenty to fix its start
+
 
 class Follower:
-    """Follows one run, given as sorted times and states in the user's units."""
+    """Follows one run, given in the user's units as for `Runs.join`. `units` is each variable's size."""
 
-    def __init__(self, t: Array, x: Array, units: Array) -> None:
-        self.t, self.x = t, x
-        self.first_rows = np.array([np.nan_to_num(column[np.argmax(np.isfinite(column))]) for column in x.T])
-        self.scale, self.runs = Scale(float(t[-1] - t[0]), units), None
+    def __init__(self, t: Array, columns: Array, units: Array, n_inputs: int = 0, order: int = 1) -> None:
+        self.t, (self.x, u) = t, np.hsplit(columns, [columns.shape[1] - n_inputs])
+        self.inputs = (t, u)
+        firsts = [np.nan_to_num(column[np.argmax(np.isfinite(column))]) for column in self.x.T]
+        self.first_rows = np.append(firsts, np.zeros(len(firsts) * (order - 1)))
+        head = slice(0, _FITTED_POINTS)
+        self.scale, self.runs = Scale(float(t[head][-1] - t[0]), units), None
         if self.scale.time > 0:
-            self.runs = Runs.join([(t, x)]).rescaled(self.scale)
+            self.runs = Runs.join([(t[head], columns[head])], n_inputs, order).rescaled(self.scale)
             self.smoothed, _ = denoise(self.runs)
 
     def trajectory(self, system: System, t: Array | None = None) -> Array:
@@ -48,20 +53,22 @@ class Follower:
         early = t < self.t[0]
         sides = [np.append(self.t[0], side) for side in (t[early][::-1], t[~early])]
         before, after = (
-            integrate(system, start, side, self.scale.states, effort=0.2)[0][1:] for side in sides
+            integrate(system, start, side, self.scale.units, effort=0.2, inputs=self.inputs)[0][1:]
+            for side in sides
         )
         return np.vstack([before[::-1], after])
 
     def _fitted_start(self, system: System, runs: Runs) -> Array:
         """Shooting with the constants held and ever less slack, which also finds the start of a chaotic run."""
-        units, path = self.scale.states, self.smoothed
-        rescaled = [mul(number(unit), variable(i)) for i, unit in enumerate(units)]
+        units, path = self.scale.units[: runs.n_states], self.smoothed
+        rescaled = [mul(number(unit), variable(i)) for i, unit in enumerate(self.scale.units)]
         system = tuple(
             mul(number(self.scale.time / u), substitute(e, rescaled))
             for e, u in zip(system, units, strict=True)
         )
         # Equal weights in the user's units, as in the score.
-        noise = Noise(1e-4 * np.minimum(units.max() / units, 1e3) ** 2, np.zeros(len(units)))
+        sizes = np.resize(units[: self.x.shape[1]], len(units))
+        noise = Noise(1e-4 * np.minimum(sizes.max() / sizes, 1e3) ** 2, np.zeros(len(units)))
         substeps = 2 * substeps_for(system, path, noise)
         fit = None
         for slack in (3.0, 0.2, 0.01):
@@ -74,4 +81,4 @@ class Follower:
 
 def squared_error(observed: Array, predicted: Array) -> float:
     """Over the observed cells. NaN if a prediction is missing at one of them."""
-    return float(((observed - predicted)[np.isfinite(observed)] ** 2).sum())
+    return float(((observed - predicted[..., : observed.shape[1]])[np.isfinite(observed)] ** 2).sum())

@@ -23,34 +23,50 @@ _STAGES = np.array(
     ]
 )
 _ERROR = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40])
+_NODES = _STAGES.sum(axis=1)
+
+Inputs = tuple[Array, Array]  # sorted times, and values (times, inputs) that are linear between them
 
 
 def integrate(
-    system: System, start: Array, t: Array, scale: Array, rtol: float = 1e-9, effort: float = 1.0
+    system: System,
+    start: Array,
+    t: Array,
+    scale: Array,
+    rtol: float = 1e-9,
+    effort: float = 1.0,
+    inputs: Inputs | None = None,
 ) -> tuple[Array, int]:
     """States `(times, states)` from `start` at `t[0]`, NaN where not reached, and how it ended.
 
-    `t` runs in one direction and may repeat. `scale` is the typical size of each state, and `effort`
+    `t` runs in one direction and may repeat. `scale` is the typical size of each variable, and `effort`
     scales the budget of steps.
     """
-    program = to_program(system)
-    start, t = np.array(start, np.float64), np.array(t, np.float64) - t[0]
+    program, start, t = to_program(system), np.array(start, np.float64), np.array(t, np.float64)
+    u, rows = np.zeros((len(t), 0)), np.arange(len(t))
+    if inputs is not None and inputs[1].size:  # every corner of an input ends a step
+        times, direction = inputs[0], 1.0 if t[-1] >= t[0] else -1.0
+        corners = times[(times > t.min()) & (times < t.max())]
+        grid, places = np.unique(direction * np.append(t, corners), return_inverse=True)
+        t, rows = direction * grid, places[: len(t)]
+        u = np.column_stack([np.interp(t, times, column) for column in inputs[1].T])
+    t, scale = t - t[0], scale[: len(start)]
     atol = 1e-3 * rtol * np.where(start != 0, np.minimum(np.abs(start), scale), scale) + 1e-300
     states, status = dormand_prince(
-        program, start, t, rtol, atol, int(effort * _EXPLICIT_STEPS) + 2 * len(t), np.inf
+        program, start, t, u, rtol, atol, int(effort * _EXPLICIT_STEPS) + 2 * len(t), np.inf
     )
     if status == OUT_OF_STEPS:
-        status = _finish_stiff(program, t, states, atol, int(effort * _IMPLICIT_STEPS))
-    return states, status
+        status = _finish_stiff(program, t, u, states, atol, int(effort * _IMPLICIT_STEPS))
+    return states[rows], status
 
 
-def _finish_stiff(program: Program, t: Array, states: Array, atol: Array, max_steps: int) -> int:
+def _finish_stiff(program: Program, t: Array, u: Array, states: Array, atol: Array, max_steps: int) -> int:
     """Fill the rest of `states` by an implicit method, for systems whose stiffness used up the steps."""
-    registers = np.empty(len(program.code))
+    registers, elapsed, columns = np.empty(len(program.code)), np.abs(t), np.array(u.T, order="C")
 
-    def field(_: float, x: Array) -> Array:
+    def field(now: float, x: Array) -> Array:
         rates = np.empty(len(x))
-        at_point(program, np.array(x), registers, rates)
+        at_point(program, np.append(x, [np.interp(abs(now), elapsed, c) for c in columns]), registers, rates)
         return rates
 
     done = int(np.isfinite(states[:, 0]).sum())
@@ -63,7 +79,7 @@ def _finish_stiff(program: Program, t: Array, states: Array, atol: Array, max_st
                 return DIVERGED
             if solver.status == "failed":
                 return DIVERGED
-            reached = int(np.searchsorted(np.abs(t), abs(solver.t), side="right"))
+            reached = int(np.searchsorted(elapsed, abs(solver.t), side="right"))
             states[done:reached] = solver.dense_output()(t[done:reached]).T
             done = reached
             if done == len(t):
@@ -73,14 +89,19 @@ def _finish_stiff(program: Program, t: Array, states: Array, atol: Array, max_st
 
 @kernel
 def dormand_prince(
-    program: Program, start: Array, t: Array, rtol: float, atol: Array, max_steps: int, bound: float
+    program: Program, start: Array, t: Array, u: Array, rtol: float, atol: Array, max_steps: int, bound: float
 ) -> tuple[Array, int]:
-    """Like `integrate`, explicit steps only. A state beyond `bound` counts as divergence."""
+    """Like `integrate`, explicit steps only, with inputs `u` at the times `t`.
+
+    A state beyond `bound` counts as divergence.
+    """
     n = len(start)
     states = np.full((len(t), n), np.nan)
     registers, rates = np.empty(len(program.code)), np.empty((7, n))
-    x, trial, rate = start.copy(), np.empty(n), np.empty(n)
-    at_point(program, x, registers, rate)
+    x, trial, rate = start.copy(), np.empty(n + u.shape[1]), np.empty(n)
+    for i in range(len(trial)):
+        trial[i] = x[i] if i < n else u[0, i - n]
+    at_point(program, trial, registers, rate)
     for i in range(n):
         rates[0, i] = rate[i]
     now, size, steps = t[0], 1e-3 * abs(t[-1] - t[0]), 0
@@ -97,6 +118,9 @@ def dormand_prince(
                     for k in range(stage + 1):
                         change += _STAGES[stage, k] * rates[k, i]
                     trial[i] = x[i] + h * change
+                for k in range(u.shape[1]):
+                    share = (now + _NODES[stage] * h - t[row - 1]) / (t[row] - t[row - 1])
+                    trial[n + k] = u[row - 1, k] + share * (u[row, k] - u[row - 1, k])
                 at_point(program, trial, registers, rate)
                 for i in range(n):
                     rates[stage + 1, i] = rate[i]

@@ -41,36 +41,63 @@ class Noise(NamedTuple):
         return cls(additive, relative)
 
 
-def denoise(runs: Runs) -> tuple[Runs, Noise]:
-    """Smoothed runs without blanks, and the noise around them. Each estimate improves the other."""
-    x = np.array(runs.x.T, order="C")
-    values, errors, shape = np.empty_like(x), np.empty_like(x), np.ones_like(x)
+def noise_around(runs: Runs, path: Runs) -> Noise:
+    return _with_velocities(Noise.of(runs.measured - path.measured, path.measured), runs)
+
+
+def _with_velocities(noise: Noise, runs: Runs) -> Noise:
+    """A velocity has no noise of its own, but slack is counted in that of its state."""
+    k = len(runs.gearing)
+    typical = (noise.additive + noise.relative)[:k]
+    return Noise(np.append(noise.additive, typical), np.append(noise.relative, np.zeros(k)))
+
+
+def smooth_state(runs: Runs, y: Array, ignored: Array) -> tuple[Array, Array, Array, Noise]:
+    """Values, slopes, leave-one-out errors and noise of one state. Each estimate improves the other.
+
+    The `ignored` points get their errors, and have no say in anything.
+    """
+    y = np.ascontiguousarray(y)
+    values, slopes, errors, shape = np.empty_like(y), np.empty_like(y), np.empty_like(y), np.ones_like(y)
     for _ in range(3):
-        for i in range(len(x)):
-            level, roughness = tune(runs.steps, x[i], shape[i], runs.bounds, 1.0)
-            for part, rough in zip(runs.parts, roughness, strict=True):
-                variance = level * shape[i, part]
-                values[i, part], _slopes, error, spread = smooth(
-                    runs.steps[part], x[i, part], variance, rough
-                )
-                errors[i, part] = error * np.sqrt(variance / np.abs(spread))
-        noise = Noise.of(errors.T, values.T)
-        shape = np.array((noise.variance(values.T) / noise.variance(np.ones(len(x)))).T, order="C") + 1e-3
-    for i in np.flatnonzero(np.nanmin(x, axis=1) >= 0).tolist():  # these keep their roots and logarithms
-        values[i] = np.maximum(values[i], np.fmin(0.5 * x[i], 1e-3))
-    return Runs(runs.t, np.ascontiguousarray(values.T), runs.bounds), noise
+        level, roughness = tune(runs.steps, np.where(ignored, np.nan, y), shape, runs.bounds, 1.0)
+        variance, extra = level * shape, 1e6 * level * ignored
+        for part, rough in zip(runs.parts, roughness, strict=True):
+            values[part], slopes[part], error, spread = smooth(
+                runs.steps[part], y[part], variance[part] + extra[part], rough
+            )
+            errors[part] = error * np.sqrt(variance[part] / np.abs(spread - extra[part]))
+        noise = Noise.of(np.where(ignored, np.nan, errors)[:, None], values[:, None])
+        shape = noise.variance(values) / noise.variance(np.ones(1)) + 1e-3
+    return values, slopes / runs.step, errors, noise
 
 
-def independent_share(runs: Runs, path: Runs, noise: Noise, n_constants: int) -> float:
+def denoise(runs: Runs) -> tuple[Runs, Noise]:
+    """Smoothed runs without blanks, and the noise around them."""
+    columns, velocities, noises = [], [], []
+    for i, y in enumerate(runs.measured.T):
+        values, slopes, _, noise = smooth_state(runs, y, np.zeros(len(y), bool))
+        positive = not (y < 0).any()  # such a state keeps its roots and logarithms
+        columns.append(np.maximum(values, np.fmin(0.5 * y, 1e-3)) if positive else values)
+        velocities += [slopes / gearing for gearing in runs.gearing[i : i + 1]]
+        noises.append(noise)
+    noise = Noise(*np.hstack(noises))
+    return runs.with_states(np.column_stack(columns + velocities)), _with_velocities(noise, runs)
+
+
+def independent_share(runs: Runs, path: Runs, noise: Noise, n_constants: int = 0) -> float:
     """What share of the points count as independent evidence, given how their residuals hang together.
 
     A model that cannot be right leaves residuals in long swings. Counting each point in full would pay
     for any term that follows a swing. On few points the constants can hide those swings, so each one
     discounts some points as well.
     """
-    residuals = np.nan_to_num((runs.x - path.x) / np.sqrt(noise.variance(path.x) + RESOLUTION**2))
-    neighbours = residuals[1:] * residuals[:-1] * (runs.steps[1:, None] > 0)
-    correlation = np.abs(neighbours.sum()) / max((residuals**2).sum(), residuals.size)
-    correlation = max(correlation - 1.5 / np.sqrt(residuals.size), 0.0)  # less what chance alone gives
-    left = 1 / (1 + 8 * n_constants / np.isfinite(runs.x).sum())
-    return float(max(left * (1 - correlation) / (1 + correlation), 0.15))
+    residuals = runs.with_states((runs.x - path.x) / np.sqrt(noise.variance(path.x) + RESOLUTION**2)).measured
+    products = squares = count = 0.0
+    for column in residuals.T:
+        seen = np.flatnonzero(np.isfinite(column))
+        apart = np.diff(runs.t[seen]) > 0
+        products += column[seen[1:]] @ (column[seen[:-1]] * apart)
+        squares, count = squares + column[seen] @ column[seen], count + len(seen)
+    correlation = max(abs(products) / max(squares, count) - 1.5 / np.sqrt(count), 0.0)  # less chance's part
+    return float(max((1 - correlation) / (1 + correlation) / (1 + 8 * n_constants / count), 0.15))

@@ -9,6 +9,7 @@ from skodesr._expressions.operators import INVERSE, WHOLE_POW
 from skodesr._expressions.program import Program, backward, forward, owners, to_program
 from skodesr._expressions.tree import Expr, add, constant, scaled, split, terms_of, with_constants
 from skodesr._fitting.linalg import FIRST_DAMPING, LAST_DAMPING, damped_solve, inner, next_damping
+from skodesr._fitting.uncertainty import invert
 
 
 class Regression(NamedTuple):
@@ -85,6 +86,16 @@ def tangent(problem: Regression, equation: Expr) -> tuple[Array, Array]:
     free = np.ones(len(holder), bool)
     free[: len(pairs)] = [coefficient.n_constants > 0 for coefficient, _ in pairs]
     return np.nan_to_num(columns[free], posinf=0, neginf=0), holder[free]
+
+
+def covariance_of(problem: Regression, equation: Expr) -> Array:
+    """Of the constants from left to right, at the noise level that `equation` leaves. For weighted points only."""
+    program = to_program([equation])
+    columns = _columns(program, program.values, problem._replace(groups=np.arange(len(problem.target))), True)
+    error = problem.rest + ((problem.target - columns[0]) ** 2).sum()
+    return np.asarray(
+        error / max(len(problem.target) - len(program.free), 1) * invert(columns[1:] @ columns[1:].T)
+    )
 
 
 @kernel

@@ -13,7 +13,7 @@ from scipy.sparse.linalg import splu
 
 from skodesr._compiled import Array
 from skodesr._expressions.program import evaluate, to_program
-from skodesr._expressions.tree import ZERO
+from skodesr._expressions.tree import ZERO, mul, number, variable
 from skodesr._fitting.regression import Regression
 from skodesr._fitting.segments import Segments, sweep
 from skodesr._fitting.shooting import Fit, Shooter
@@ -24,11 +24,14 @@ Span = Callable[[Array], tuple[Array, Array]]
 
 def integral_form(shooter: Shooter, span: Span) -> list[Regression]:
     """One regression per state, along the shooter's guess."""
+    if k := len(shooter.runs.gearing):  # velocities are not measured, so their equations are integrated twice
+        moving = [mul(number(gearing), variable(k + i)) for i, gearing in enumerate(shooter.runs.gearing)]
+        return around(shooter, Fit((*moving, *[ZERO] * k), shooter.guess, np.zeros(2 * k)), span)
     points, groups, interpolation = _anchors(shooter, shooter.guess, span)
-    sizes, targets, weights, links = shooter.segments
+    sizes, targets, weights, links, inputs = shooter.segments
     problems = []
     for i in range(shooter.runs.n_states):
-        alone = Segments(sizes, targets[:, [i]], weights[:, [i]], links[[i]])
+        alone = Segments(sizes, targets[:, [i]], weights[:, [i]], links[[i]], inputs)
         at_rest = Fit((ZERO,), np.zeros_like(alone.targets), np.zeros(1))
         mixing, target, rest = _Linearised(alone, at_rest).regression(0, interpolation)
         count, floor = float(shooter.counts[i]), float(shooter.floor[i])
@@ -54,6 +57,7 @@ def _anchors(shooter: Shooter, states: Array, span: Span) -> tuple[Array, Array,
     value of a function at every node from its values there. They are the pivots of a Cholesky
     factorisation, so the cost of screening a form does not grow with the data.
     """
+    states = np.concatenate([states, shooter.segments.inputs], axis=1)
     nodes, n, lanes = states.shape
     points = np.ascontiguousarray(states.transpose(1, 2, 0).reshape(n, -1))
     left, right = span(points)
@@ -82,10 +86,12 @@ class _Linearised:
         program, (steps, lanes), n = to_program(fit.system), segments.sizes.shape, len(fit.system)
         self.sizes = segments.sizes
         self.weights = np.concatenate([segments.weights, segments.links[None]]).transpose(2, 0, 1)
-        states, slopes = sweep(program, segments.sizes, fit.states[0].copy())
+        states, slopes = sweep(program, segments.sizes, fit.states[0].copy(), segments.inputs)
         each_node = np.ascontiguousarray(states[:-1].transpose(1, 0, 2).reshape(n, -1))
         held = program._replace(free=program.free[:0])
-        transitions = sweep(held, segments.sizes.reshape(1, -1), each_node)[1][1]
+        ends = np.array([segments.inputs[:-1], segments.inputs[1:]]).transpose(0, 2, 1, 3)
+        each_input = np.array(ends.reshape(2, -1, steps * lanes), order="C")
+        transitions = sweep(held, segments.sizes.reshape(1, -1), each_node, each_input)[1][1]
         self.transitions = transitions.reshape(n, n, steps, lanes).transpose(2, 3, 0, 1).copy()
 
         by_unknown = self._weighted(slopes.transpose(3, 0, 1, 2))

@@ -19,10 +19,11 @@ class Segments(NamedTuple):
     targets: Array  # (steps + 1, states, segments)
     weights: Array  # like targets: one over the standard deviation, zero where nothing was observed
     links: Array  # (states, segments): the weight of the gap to the next segment, zero at the end of a run
+    inputs: Array  # (steps + 1, inputs, segments), linear within a step
 
 
 @kernel
-def sweep(program: Program, sizes: Array, starts: Array) -> tuple[Array, Array]:
+def sweep(program: Program, sizes: Array, starts: Array, inputs: Array) -> tuple[Array, Array]:
     """Classical Runge-Kutta steps from `starts` `(states, segments)`, and their exact derivatives.
 
     Returns the states `(steps + 1, states, segments)`, and their slopes by the starts and then by the
@@ -32,9 +33,11 @@ def sweep(program: Program, sizes: Array, starts: Array) -> tuple[Array, Array]:
     (n, lanes), unknowns = starts.shape, len(starts) + len(program.free)
     states, slopes = np.empty((len(sizes) + 1, n, lanes)), np.empty((len(sizes) + 1, n, unknowns, lanes))
     registers, adjoints = np.empty((len(code), lanes)), np.empty((len(code), lanes))
-    x, z, rate = starts.copy(), np.zeros((n, unknowns, lanes)), np.empty((n, unknowns, lanes))
+    x = np.empty((n + inputs.shape[1], lanes))
+    z, rate = np.zeros((n, unknowns, lanes)), np.empty((n, unknowns, lanes))
     jacobian, coupled = np.empty((n, n, lanes)), np.zeros((n, n), np.bool_)
     for i in range(n):
+        _copy(starts[i], x[i])
         z[i, i].fill(1.0)
     for step in range(len(sizes) + 1):
         for i in range(n):
@@ -45,12 +48,16 @@ def sweep(program: Program, sizes: Array, starts: Array) -> tuple[Array, Array]:
             break
         h, next_x, next_z = sizes[step], states[step + 1], slopes[step + 1]
         for stage in range(4):
+            share = (stage + 1) // 2 / 2
+            for k in range(inputs.shape[1]):
+                for j in range(lanes):
+                    x[n + k, j] = (1 - share) * inputs[step, k, j] + share * inputs[step + 1, k, j]
             forward(code, program.values, x, registers)
             backward(code, program.outputs, registers, adjoints)
             jacobian.fill(0.0)
             rate.fill(0.0)
             for r in range(len(code)):
-                if code[r, 0] == VARIABLE:
+                if code[r, 0] == VARIABLE and code[r, 1] < n:
                     i, k = owner[r], code[r, 1]
                     coupled[i, k] = True
                     for j in range(lanes):
@@ -172,9 +179,43 @@ def _moved_starts(band: Array, border: Array, step: Array, starts: Array, share:
     return moved
 
 
+def information(program: Program, segments: Segments, starts: Array) -> Array:
+    """The precision matrix of the constants, with the starts left free."""
+    _, band, border, corner = _normal_equations(
+        segments, *sweep(program, segments.sizes, starts, segments.inputs)
+    )
+    _eliminate_starts(band, border, corner)
+    return np.asarray(np.tril(corner[:-1, :-1]) + np.tril(corner[:-1, :-1], -1).T)
+
+
+@kernel
+def _step(corner: Array, ties: Array, damping: float) -> Array:
+    """The damped step of the constants, within the directions `ties` if there are fewer of those."""
+    n, k = ties.shape
+    if k >= n:
+        return damped_solve(corner, corner[-1], np.full(len(corner) - 1, damping))
+    gram, right = np.zeros((k, k)), np.zeros(k)
+    for a in range(n):
+        for p in range(k):
+            right[p] += ties[a, p] * corner[-1, a]
+            for b in range(n if ties[a, p] else 0):
+                for q in range(k):
+                    gram[p, q] += ties[a, p] * corner[max(a, b), min(a, b)] * ties[b, q]
+    reduced, step = damped_solve(gram, right, np.full(k, damping)), np.empty(n)
+    for a in range(n):
+        step[a] = inner(ties[a], reduced)
+    return step
+
+
 @kernel
 def descend(
-    program: Program, segments: Segments, starts: Array, iterations: int, hopeless: float, tolerance: float
+    program: Program,
+    segments: Segments,
+    starts: Array,
+    ties: Array,
+    iterations: int,
+    hopeless: float,
+    tolerance: float,
 ) -> tuple[Array, Array, Array, float]:
     """Levenberg-Marquardt. Returns the constants, the states, the squared error of each state, and the
     log of how sharply the starts are determined.
@@ -190,7 +231,7 @@ def descend(
     for iteration in range(iterations):
         for k in range(n_free):
             program.values[program.free[k]] = trial[k]
-        states, slopes = sweep(program, segments.sizes, trial_starts)
+        states, slopes = sweep(program, segments.sizes, trial_starts, segments.inputs)
         errors, new_band, new_border, new_corner = _normal_equations(segments, states, slopes)
         _eliminate_starts(new_band, new_border, new_corner)
         total, closed = errors.sum(), max(new_corner[-1, -1], 0.0)
@@ -204,7 +245,7 @@ def descend(
         if accepted:
             constants, starts, merit, share = trial, trial_starts, new_merit, min(1.0, 2 * share)
             band, border, corner = new_band, new_border, new_corner
-            reachable = closed - inner(damped_solve(corner, corner[-1], np.full(n_free, 1e-9)), corner[-1])
+            reachable = closed - inner(_step(corner, ties, 1e-9), corner[-1])
             if total - reachable < tolerance or (gained < 0.3 * tolerance and total - closed < tolerance):
                 break
             if iteration >= 1 and reachable - 0.3 * (total - reachable) > hopeless:
@@ -214,6 +255,6 @@ def descend(
         else:
             share *= 0.6
         damping = next_damping(damping, accepted)
-        step = damped_solve(corner, corner[-1], np.full(n_free, damping))
+        step = _step(corner, ties, damping)
         trial, trial_starts = constants + share * step, _moved_starts(band, border, step, starts, share)
     return best

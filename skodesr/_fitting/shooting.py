@@ -14,8 +14,9 @@ from skodesr._compiled import Array
 from skodesr._data.runs import Runs
 from skodesr._expressions.program import Program, run, to_program
 from skodesr._expressions.tree import System, with_constants
-from skodesr._fitting.noise import RESOLUTION, Noise
-from skodesr._fitting.segments import Segments, descend
+from skodesr._fitting.noise import RESOLUTION, Noise, independent_share
+from skodesr._fitting.segments import Segments, descend, information
+from skodesr._fitting.uncertainty import invert
 
 _STEPS = 8  # per segment
 _MOST_SUBSTEPS = 12  # on average; a sudden start may take five times as many
@@ -36,10 +37,11 @@ def least_substeps(runs: Runs, total: int = 80) -> Array:
 def substeps_for(system: System, path: Runs, noise: Noise) -> Array:
     """Enough steps to keep the error of integration well below the noise, near the states of `path`."""
     n, program, nudge = path.n_states, to_program(system), 1e-6
-    points = np.array(path.x.T, order="C")
+    points = path.variables
     rates = run(program, points)
     jacobian = (
-        np.stack([run(program, points + nudge * unit[:, None]) - rates for unit in np.eye(n)]).T / nudge
+        np.stack([run(program, points + nudge * unit[:, None]) - rates for unit in np.eye(n, len(points))]).T
+        / nudge
     )
     jacobian = np.clip(np.nan_to_num(jacobian), -1e6, 1e6)
     # The norm of a power of the Jacobian is close to its fastest rate, and cheaper than eigenvalues.
@@ -59,7 +61,7 @@ class Shooter:
 
     def __init__(self, runs: Runs, guess: Runs, noise: Noise, slack: float, substeps: Array) -> None:
         self.runs, self.noise, self.slack, self.substeps = runs, noise, slack, substeps
-        times, nodes, lanes, estimates, first_lanes = [], [], [], [], [0]
+        times, nodes, lanes, estimates, inputs, first_lanes = [], [], [], [], [], [0]
         for part in runs.parts:
             t, position = runs.t[part], np.cumsum(substeps[part])
             n_lanes = -(-position[-1] // _STEPS)
@@ -67,6 +69,8 @@ class Shooter:
             position, distinct, inverse = np.unique(position, return_index=True, return_inverse=True)
             times.append(np.interp(grid, position, t[distinct]))
             estimates.append(_interpolate(t[distinct], guess.x[part][distinct], times[-1]))
+            known = [np.interp(times[-1], t[distinct], u) for u in runs.u[part][distinct].T]
+            inputs.append(np.reshape(known, (-1, *grid.shape)).transpose(1, 0, 2))
             lane = np.maximum(position[inverse] - 1, 0) // _STEPS
             nodes.append(position[inverse] - _STEPS * lane)
             lanes.append(first_lanes[-1] + lane)
@@ -91,7 +95,9 @@ class Shooter:
         duration = runs.t[runs.bounds[1:] - 1][self.run_of_segment]
         links = np.ascontiguousarray(1 / (slack * np.sqrt(variance * (sizes.sum(axis=0) / duration + 1e-6))))
         links[:, np.array(first_lanes[1:]) - 1] = 0.0
-        self.segments = Segments(sizes, targets, np.sqrt(total), links)
+        self.segments = Segments(
+            sizes, targets, np.sqrt(total), links, np.array(np.concatenate(inputs, 2), order="C")
+        )
         self._log_weights = 0.5 * np.log(precision[seen]).sum() + np.log(links[links > 0]).sum()
 
     def fit(
@@ -102,14 +108,19 @@ class Shooter:
         hopeless: float = np.inf,
         tolerance: float = 0.1,
         hold_constants: bool = False,
+        ties: Array | None = None,
     ) -> Fit:
-        """Fit from the system's present constants, and from the starts of `near` or of the guess."""
+        """Fit from the system's present constants, and from the starts of `near` or of the guess.
+
+        `ties` holds the only directions `(constants, directions)` in which the constants may move.
+        """
         program = to_program(system)
         if hold_constants:
             program = Program(program.code, program.values, program.outputs, program.free[:0])
         starts = (self.guess if near is None else near.states)[0].copy()
+        ties = np.zeros((0, 0)) if ties is None else np.array(ties, order="C")
         constants, states, errors, sharpness = descend(
-            program, self.segments, starts, iterations, hopeless, tolerance
+            program, self.segments, starts, ties, iterations, hopeless, tolerance
         )
         if not hold_constants:
             values = iter(constants.tolist())
@@ -121,12 +132,26 @@ class Shooter:
 
         The starts are integrated out. Otherwise a model could gain by amplifying the slack.
         """
-        deviance = self.counts @ np.log((fit.errors + self.floor) / self.counts)
+        counts = self.counts[: self.runs.measured.shape[1]]
+        errors = (
+            (fit.errors + self.floor).reshape(-1, len(counts)).sum(axis=0)
+        )  # a velocity's go to its state
+        deviance = counts @ np.log(errors / counts)
         return float(0.5 * deviance + fit.sharpness - self._log_weights)
 
     def path(self, fit: Fit) -> Runs:
         """The fitted states at the points of the runs."""
-        return Runs(self.runs.t, fit.states[self._where], self.runs.bounds)
+        return self.runs.with_states(fit.states[self._where])
+
+    def covariance(self, fit: Fit, ties: Array | None = None) -> Array:
+        """Of the constants, at the noise level that `fit` leaves. Residuals that hang together widen it."""
+        precision = information(to_program(fit.system), self.segments, fit.states[0].copy())
+        ties = np.eye(len(precision)) if ties is None else ties
+        spare = max(self.counts.sum() - ties.shape[1] - len(self.runs) * self.runs.n_states, 1)
+        level = (
+            (fit.errors + self.floor).sum() / spare / independent_share(self.runs, self.path(fit), self.noise)
+        )
+        return np.asarray(level * ties @ invert(ties.T @ precision @ ties) @ ties.T)
 
 
 def _interpolate(t: Array, x: Array, times: Array) -> Array:

@@ -1,10 +1,16 @@
-"""How much work a fit may do, and how it ends early."""
+"""How much work a fit may do, on how many cores, and how it ends early."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
+from joblib import Parallel, delayed, effective_n_jobs
 from tqdm.auto import tqdm
+
+from skodesr._compiled import numerics
+
+Result = TypeVar("Result")
 
 
 class _OutOfTime(Exception):
@@ -14,35 +20,60 @@ class _OutOfTime(Exception):
 class Budget:
     """Work is counted in evaluations, scaled by `effort`. Only `max_time` looks at the clock."""
 
-    def __init__(self, effort: float = 1.0, max_time: float | None = None, verbose: bool = False) -> None:
+    def __init__(
+        self,
+        effort: float = 1.0,
+        max_time: float | None = None,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
         self.effort, self.stop_reason = effort, "converged"
         self._deadline = None if max_time is None else time.monotonic() + max_time
-        self._verbose = verbose
+        self._verbose, self._n_jobs, self._stoppable = verbose, n_jobs, False
         self._bar: tqdm | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_bar": None}
 
     def scaled(self, amount: float) -> int:
         return max(1, round(amount * self.effort))
 
     @property
+    def hurried(self) -> bool:
+        return self._deadline is not None
+
+    @property
     def cut_short(self) -> bool:
+        if (
+            self.stop_reason != "interrupted"
+            and self._deadline is not None
+            and time.monotonic() > self._deadline
+        ):
+            self.stop_reason = "max_time"
         return self.stop_reason in ("max_time", "interrupted")
 
     def count(self) -> None:
         """Note one evaluation. Within `stoppable`, this is where a search that is out of time ends."""
         if self._bar is not None:
             self._bar.update()
-            if self.cut_short or (self._deadline is not None and time.monotonic() > self._deadline):
-                raise _OutOfTime
+        if self._stoppable and self.cut_short:
+            raise _OutOfTime
+
+    def map(self, function: Callable[..., Result], tasks: Sequence[Any], prefer: str) -> list[Result]:
+        """`function` of each task, on several "processes" or "threads" if `n_jobs` allows."""
+        n_jobs = 1 if self._n_jobs is None else effective_n_jobs(self._n_jobs)
+        if n_jobs == 1 or len(tasks) < 2:
+            return list(map(function, tasks))
+        # Arrays that joblib maps from disk are read-only, for which every kernel would compile again.
+        parallel = Parallel(n_jobs, prefer=prefer, max_nbytes=None)
+        return list(parallel(delayed(_in_worker)(function, task) for task in tasks))
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:
         """Leave the block quietly when time runs out or on Ctrl-C, and record which it was."""
-        outer = self._bar
-        self._bar = (
-            outer
-            if outer is not None
-            else tqdm(desc="Searching", unit=" forms", disable=not self._verbose, leave=False)
-        )
+        outermost, self._stoppable = not self._stoppable, True
+        if outermost and self._verbose:
+            self._bar = tqdm(desc="Searching", unit=" forms", leave=False)
         try:
             yield
         except _OutOfTime:
@@ -50,6 +81,22 @@ class Budget:
         except KeyboardInterrupt:
             self.stop_reason = "interrupted"
         finally:
-            if outer is None:
-                self._bar.close()
-            self._bar = outer
+            if outermost:
+                if self._bar is not None:
+                    self._bar.close()
+                self._bar, self._stoppable = None, False
+
+    def insisting(self, step: Callable[[], Result]) -> Result:
+        """A step without which there is no answer. A first Ctrl-C repeats it cut short; a second one aborts."""
+        try:
+            return step()
+        except KeyboardInterrupt:
+            if self.stop_reason == "interrupted":
+                raise
+            self.stop_reason = "interrupted"
+            return step()
+
+
+def _in_worker(function: Callable[[Any], Result], task: Any) -> Result:
+    with numerics():
+        return function(task)

@@ -1,15 +1,17 @@
 """Candidate systems, fitted by shooting on one common footing so that their costs compare."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from skodesr._compiled import Array
 from skodesr._data.runs import Runs
-from skodesr._expressions.tree import ZERO, System, terms_of
-from skodesr._fitting.noise import Noise, denoise, independent_share
+from skodesr._expressions.tree import ZERO, System, add, terms_of
+from skodesr._fitting.noise import denoise, independent_share, noise_around
 from skodesr._fitting.shooting import Fit, Shooter, substeps_for
+from skodesr._search.conservation import balanced, completions, ties
 from skodesr._search.prior import Prior, front, size_of
 
 _MARGIN = 12.0  # nats above the best, beyond which a fit is abandoned
@@ -24,17 +26,24 @@ class Candidate(NamedTuple):
 class Contest:
     """A candidate costs its price plus `trust` times its misfit.
 
-    The system that stands still is always entered, so there is always a best candidate.
+    The least system that the rules allow is always entered, so there is a best candidate. With `laws`, as
+    in conservation.py, every candidate conserves their totals.
     """
 
-    def __init__(self, shooter: Shooter, prior: Prior, trust: float = 1.0) -> None:
-        self.shooter, self.prior, self.trust = shooter, prior, trust
+    def __init__(self, shooter: Shooter, prior: Prior, trust: float = 1.0, laws: Array | None = None) -> None:
+        self.shooter, self.prior, self.trust, self.laws = shooter, prior, trust, laws
         self.candidates: dict[tuple[str, ...], Candidate] = {}
-        n = shooter.runs.n_states
-        self.enter((ZERO,) * n, ("search",) * n)
+        self._states = range(shooter.runs.n_states)
+        self._still = shooter.misfit(shooter.fit((ZERO,) * len(self._states)))
+        self.enter_conserving(tuple(prior.rule(i).completed(ZERO) for i in self._states))
 
     @property
     def best(self) -> Candidate:
+        if not self.candidates:
+            raise ValueError(
+                "No model that obeys known=, require=, forbid= and conserve= can be integrated along the data. "
+                "Check that their terms are defined there, and that known constants are in the data's units."
+            )
         return min(self.candidates.values(), key=lambda candidate: candidate.cost)
 
     @property
@@ -44,16 +53,25 @@ class Contest:
     @property
     def lead(self) -> float:
         """By how many nats per observation the best model fits better than standing still."""
-        shooter, still = self.shooter, self.candidates[(ZERO.form,) * self.shooter.runs.n_states]
-        return (shooter.misfit(still.fit) - shooter.misfit(self.best.fit)) / int(shooter.counts.sum())
+        return (self._still - self.shooter.misfit(self.best.fit)) / int(self.shooter.counts.sum())
+
+    def ties(self, system: System) -> Array | None:
+        return None if self.laws is None else ties(system, self.laws)
+
+    def _price(self, system: System) -> float:
+        directions = self.ties(system)
+        tied = 0 if directions is None else len(directions) - directions.shape[1]
+        return self.prior.system_price(system) - self.prior.constants_price(tied)
 
     def enter(
         self, system: System, sources: tuple[str, ...], near: Fit | None = None, tolerance: float = 0.1
     ) -> None:
         """Fit a system and keep it. One that starts `near` a fit is dropped early if it cannot win."""
-        shooter, key, price = self.shooter, tuple(e.form for e in system), self.prior.system_price(system)
+        if self.laws is not None and not (system := balanced(system, self.laws) or ()):
+            return
+        shooter, key, price = self.shooter, tuple(e.form for e in system), self._price(system)
         known, hopeless = self.candidates.get(key), math.inf
-        if known and all(e.n_constants == len(terms_of(e)) for e in system):
+        if price == math.inf or (known and all(e.n_constants in (0, len(terms_of(e))) for e in system)):
             return  # without inner constants, another start finds nothing new
         if near is not None:
             best = self.best
@@ -61,10 +79,36 @@ class Contest:
                 (best.cost + _MARGIN - price) / self.trust - shooter.misfit(best.fit)
             ) / shooter.counts.sum()
             hopeless = (best.fit.errors.sum() + shooter.floor.sum()) * math.exp(min(2 * spare, 50))
-        fit = shooter.fit(system, near, 30 if near is None else 15, hopeless, tolerance)
-        cost = self.trust * shooter.misfit(fit) + self.prior.system_price(fit.system)
+        fit = shooter.fit(
+            system, near, 30 if near is None else 15, hopeless, tolerance, ties=self.ties(system)
+        )
+        pinned = tuple(self.prior.rule(i).pinned(equation) for i, equation in enumerate(fit.system))
+        if pinned != fit.system:
+            return self.enter(pinned, sources, near, tolerance)
+        cost = self.trust * shooter.misfit(fit) + self._price(fit.system)
         if cost < (known.cost if known else math.inf):
             self.candidates[key] = Candidate(cost, fit, known.sources if known else sources)
+
+    def enter_conserving(self, system: System, sources: tuple[str, ...] | None = None) -> None:
+        """Enter a system and, under laws, those in which some of its equations balance the others."""
+        free = [i for i in self._states if self.prior.rule(i).known is None]
+        for variant in (system, *(() if self.laws is None else completions(system, self.laws, free))):
+            variant = tuple(self.prior.rule(i).completed(equation) for i, equation in enumerate(variant))
+            self.enter(variant, sources or ("search",) * len(system), tolerance=1e-3)
+
+    def conserving(self, laws: Array) -> "Contest":
+        """The leaders made to conserve totals, and then cleared of the terms that this made needless."""
+        contest, before = Contest(self.shooter, self.prior, self.trust, laws), math.inf
+        for _, fit, sources in self.leaders(4):
+            contest.enter_conserving(fit.system, sources)
+        while (best := contest.best).cost < before:
+            before, system = best.cost, best.fit.system
+            for i, equation in enumerate(system):
+                terms = terms_of(equation)
+                for k in range(len(terms) if equation.n_constants else 0):
+                    shorter = (*system[:i], add(*terms[:k], *terms[k + 1 :]), *system[i + 1 :])
+                    contest.enter(shorter, best.sources, best.fit, 1e-3)
+        return contest
 
     def leaders(self, close: int) -> list[Candidate]:
         """The `close` best candidates, and those that no smaller one beats."""
@@ -76,7 +120,7 @@ class Contest:
     ) -> "Contest":
         """The leaders, refitted with the path and noise of the best. Steps are fine enough for `also` too."""
         runs, path = self.shooter.runs, self.path
-        noise = Noise.of(runs.x - path.x, path.x)
+        noise = noise_around(runs, path)
         substeps = np.max(
             [substeps_for(system, path, noise) for system in (self.best.fit.system, *also)], axis=0
         )
@@ -90,11 +134,13 @@ class Contest:
             renewed.enter(fit.system, sources, tolerance=1e-3 if precise else 0.1)
         return renewed
 
-    def on(self, runs: Runs, close: int = 4) -> "Contest":
-        """The leaders, refitted on more data than the search saw."""
+    def on(self, runs: Runs, count: Callable[[], None]) -> "Contest":
+        """The leaders, refitted on more data than the search saw. `count` is called before each long step."""
+        count()
         path, noise = denoise(runs)
         substeps = substeps_for(self.best.fit.system, path, noise)
         larger = Contest(Shooter(runs, path, noise, self.shooter.slack, substeps), self.prior, self.trust)
-        for _, fit, sources in self.leaders(close):
+        for _, fit, sources in self.leaders(4):
+            count()
             larger.enter(fit.system, sources)
         return larger

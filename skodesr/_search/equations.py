@@ -30,6 +30,7 @@ class EquationSearch:
     def __init__(self, problem: Regression, prior: Prior, budget: Budget, context: Context) -> None:
         self.problem, self.prior, self.budget, self.context = problem, prior, budget, context
         self.found: dict[str, Found] = {}
+        self.rule = prior.rule(context.state)
         self.lowest, self.fits = math.inf, 0
         self._attempts: dict[str, int] = {}
         self._edited: set[str] = set()
@@ -39,7 +40,7 @@ class EquationSearch:
 
         With `rng`, its inner constants are not trusted as a start.
         """
-        equation = loosen(tidy(loosen(equation)))
+        equation = self.rule.completed(loosen(tidy(loosen(equation))))
         attempts = self._attempts.get(equation.form, 0)
         nonlinear = equation.n_constants > len(terms_of(equation))
         if attempts < (2 if nonlinear else 1) and equation.n_constants <= _MOST_CONSTANTS:
@@ -74,6 +75,8 @@ class EquationSearch:
         equation, error = fit_equation(self.problem, equation, hopeless=min(hopeless, worst), rng=rng)
         if error > worst:
             return None
+        if (pinned := self.rule.pinned(equation)) is not equation:
+            return self.fit(pinned, source, None, margin, worst)
         price, known = self.prior.price(equation, self.context), self.found.get(equation.form)
         cost = self._misfit(error) + price
         if cost < (known.cost - 0.01 if known else math.inf):

@@ -11,7 +11,18 @@ from skodesr._compiled import Array
 from skodesr._expressions.operators import ABS, ASIN, COS, EXP, LOG, SIN, TAN
 from skodesr._expressions.program import run, to_program
 from skodesr._expressions.rewriting import tidy
-from skodesr._expressions.tree import ONE, Expr, add, call, constant, mul, number, power, variable
+from skodesr._expressions.tree import (
+    ONE,
+    Expr,
+    add,
+    call,
+    constant,
+    mul,
+    number,
+    power,
+    variable,
+    variables_of,
+)
 from skodesr._search.prior import Prior
 
 _FEW = 4  # variables, beyond which only the commoner atoms are affordable
@@ -107,6 +118,15 @@ class Library:
         kinds = np.unique([atom.form for atom in self.atoms], return_inverse=True)[1]
         families = kinds[:, None] * len(self.multipliers) + np.arange(len(self.multipliers))
         self.families = np.concatenate([np.arange(len(plain)), len(plain) + families.ravel()])
+
+    def without(self, variables: frozenset[int], prior: Prior) -> "Library":
+        if not variables:
+            return self
+        groups = (self.monomials, self.multipliers, self.atoms)
+        plain, multipliers, atoms = (
+            [e for e in group if not variables & variables_of(e)] for group in groups
+        )
+        return Library(plain, multipliers, atoms, prior)
 
     def block(self, index: int) -> Expr:
         if index < len(self.monomials):

@@ -8,6 +8,7 @@ from skodesr._compiled import Array
 from skodesr._expressions.numbers import as_simple
 from skodesr._expressions.operators import ADD, CONSTANT, COS, FUNCTIONS, MUL, NUMBER, POW, SIN, VARIABLE
 from skodesr._expressions.tree import Expr, System, as_power, factors_of, is_whole, split, terms_of, walk
+from skodesr._search.rules import Rule
 
 Item = TypeVar("Item")
 
@@ -53,23 +54,43 @@ class Context(NamedTuple):
         return cls(state, frozenset(split(term)[1].form for other in others for term in terms_of(other)))
 
 
-_ALONE = Context()
+_ALONE, _NO_RULE = Context(), Rule()
 
 
 class Prior:
-    """`units[i]` times variable `i` is that variable as the user measured it, which may be a natural unit."""
+    """`units[i]` times variable `i` is that variable as the user measured it, which may be a natural unit.
+
+    `rules` holds what the user knows of each state's equation.
+    """
 
     def __init__(
-        self, units: Array, n_observations: float, parsimony: float, operators: Collection[str]
+        self,
+        units: Array,
+        n_observations: float,
+        parsimony: float,
+        operators: Collection[str],
+        rules: Sequence[Rule] = (),
     ) -> None:
+        self.rules = rules
         self.units, self.operators, self.parsimony = units, frozenset(operators), parsimony
         self._constant = 0.5 * math.log(max(n_observations, 100))
         self._variable = 0.5 + 0.7 * math.log(len(units) + 0.5)
         self._natural = {f"{sign * unit:.12g}" for unit in units for sign in (1, -1)}
         self._structures: dict[str, float] = {}
 
+    def rule(self, state: int | None) -> Rule:
+        return _NO_RULE if state is None or not self.rules else self.rules[state]
+
+    def constants_price(self, count: int) -> float:
+        return self.parsimony * self._constant * count
+
     def price(self, equation: Expr, context: Context = _ALONE) -> float:
         """Infinite for a form that is not allowed."""
+        rule = self.rule(context.state)
+        if rule.known is not None:
+            return 0.0
+        if not rule.allows(equation):
+            return math.inf
         total = self._constant * equation.n_constants + _frequency_price(equation)
         pairs = [split(term) for term in terms_of(equation)]
         for coefficient, body in pairs:

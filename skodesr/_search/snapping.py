@@ -3,9 +3,8 @@
 import math
 
 from skodesr._expressions.numbers import nearest_simple
-from skodesr._expressions.operators import CONSTANT
 from skodesr._expressions.rewriting import tidy
-from skodesr._expressions.tree import Expr, build, constants_of, number
+from skodesr._expressions.tree import constants_of, number, with_leaves
 from skodesr._search.equations import EquationSearch, Found
 
 _REACH = 0.05  # any further, and some simple value would always be in reach by chance
@@ -31,8 +30,9 @@ def snap(search: EquationSearch, found: Found) -> Found:
         # However few the rows count as, a simple value must not be one that they clearly rule out.
         rest, rows = search.problem.rest, len(search.problem.target)
         worst = (rest + found.error) * (1 + 9 / rows) - rest
+        fixed = (number(changes[j]) if j in changes else None for j in range(found.equation.n_constants))
         fitted = search.fit(
-            tidy(_fixed(found.equation, changes, 0)), found.source, margin=math.inf, worst=worst
+            tidy(with_leaves(found.equation, fixed)), found.source, margin=math.inf, worst=worst
         )
         if fitted is not None and fitted.cost < found.cost:
             found = fitted
@@ -45,16 +45,3 @@ def _nearest(value: float) -> tuple[float, float]:
     """How far the simple value to try is, and that value."""
     simple, distance = nearest_simple(value)
     return min((distance, simple), (abs(value), 0.0))
-
-
-def _fixed(expr: Expr, values: dict[int, float], first: int) -> Expr:
-    """With the constants numbered in `values` fixed. Those of `expr` count from `first`."""
-    if expr.op == CONSTANT:
-        return number(values[first]) if first in values else expr
-    if not expr.n_constants:
-        return expr
-    args = []
-    for arg in expr.args:
-        args.append(_fixed(arg, values, first))
-        first += arg.n_constants
-    return build(expr.op, args)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,34 @@ _WHOLE_RUNS = 0.02
 _FIRST_TRUST = 0.5
 
 
+class _Screening(NamedTuple):
+    """The search for one state's equation. It needs nothing of the others, so it may run in another process."""
+
+    search: EquationSearch
+    offers: list[tuple[Expr, str, bool]]  # forms, their source, and whether their inner constants are guesses
+    library: Library | None  # None if no edits are allowed
+    share: float  # of the usual work
+    seed: int
+
+    def run(self) -> tuple[list[Found], list[Found]]:
+        """The forms to remember, and those for shooting to judge."""
+        search, budget, rng = self.search, self.search.budget, np.random.default_rng(self.seed)
+        for equation, source, guessed in self.offers:
+            search.offer(equation, source, rng if guessed else None)
+        if self.library is not None:
+            selector = Selector(
+                search.problem, self.library.without(search.rule.banned_variables, search.prior)
+            )
+            search.offer_all(selector.sums(width=24, depth=8, plain=True))
+            search.offer_all(selector.sums(width=10, depth=5, plain=False))
+            edit = partial(search.edit, selector=selector)
+            search.explore(edit, budget.scaled(500 * self.share), budget.scaled(8 * self.share))
+        if self.library is not None or not search.found:
+            search.offer(ZERO)
+        least = Found(0.0, 0.0, 0.0, search.rule.completed(ZERO), "search")  # if even that is undefined here
+        return search.shortlist(20, 6), search.shortlist(budget.scaled(5), 4) or [least]
+
+
 class SystemSearch:
     """Works on rescaled runs. `proposals` holds the network's forms for each state, if there are any.
 
@@ -42,27 +71,25 @@ class SystemSearch:
         self.runs, self.prior, self.budget, self.rng = runs, prior, budget, rng
         self.proposals, self.edit = proposals, edit
         self.smoothed, self.noise = denoise(runs)
-        self.library = Library.for_states(np.ascontiguousarray(self.smoothed.x.T), prior)
+        self.library = Library.for_states(self.smoothed.variables, prior)
         self.contest = Contest(
             Shooter(runs, self.smoothed, self.noise, _LADDER[1], least_substeps(runs)), prior
         )
-        self.known: list[list[Found]] = [[] for _ in range(runs.n_states)]
+        self.remembered: list[list[Found]] = [[] for _ in range(runs.n_states)]
 
     def run(self) -> Contest:
         """The finalists, fitted to whole runs where that is possible."""
         with self.budget.stoppable():
             self._attempt(self.smoothed, self.noise, rung=1)
-        first = self._final()
+        first = self.budget.insisting(self._final)
         if self.budget.cut_short or (self._adequate() and self.noise.variance(np.ones(1)).max() < 0.1**2):
             return first
         # A smoother takes fast turns and sudden starts for noise. Very short segments need no smoother.
-        raw = Runs(
-            self.runs.t, np.where(np.isnan(self.runs.x), self.smoothed.x, self.runs.x), self.runs.bounds
-        )
-        self.library = Library.for_states(np.ascontiguousarray(raw.x.T), self.prior)
+        raw = self.runs.with_states(np.where(np.isnan(self.runs.x), self.smoothed.x, self.runs.x))
+        self.library = Library.for_states(raw.variables, self.prior)
         with self.budget.stoppable():
             self._attempt(raw, Noise(*np.full((2, self.runs.n_states), 1e-3)), rung=0)
-        second = self._final()
+        second = self.budget.insisting(self._final)
         trust = max(first.trust, second.trust)
         return min(
             first,
@@ -91,7 +118,7 @@ class SystemSearch:
         runs = self.runs
         substeps = least_substeps(runs) * (2 if len(runs.t) < 1000 else 1)
         problems = integral_form(Shooter(runs, path, noise, slack, substeps), self.library.span)
-        lists = [self._screen(i, problem, _FIRST_TRUST, None) for i, problem in enumerate(problems)]
+        lists = self._screen(dict(enumerate(problems)), _FIRST_TRUST, None)
         # Smoothing errors look like signal to the integral form, so simpler systems are entered too.
         choices = [[min(found, key=lambda f: f.cost + w * f.price) for found in lists] for w in (0, 2, 8, 40)]
         systems = [tuple(found.equation for found in choice) for choice in choices]
@@ -106,7 +133,7 @@ class SystemSearch:
         """Screen around the best model, and return how many nats that gained."""
         model, shooter = self.contest.best, self.contest.shooter
         problems = around(shooter, model.fit, self.library.span)
-        lists = [self._screen(i, problem, self.contest.trust, model) for i, problem in enumerate(problems)]
+        lists = self._screen(dict(enumerate(problems)), self.contest.trust, model)
         system, sources = zip(*((found[0].equation, found[0].source) for found in lists), strict=True)
         if (substeps_for(system, self.contest.path, shooter.noise) > 2 * shooter.substeps).any():
             self.contest = self.contest.renewed(shooter.slack, also=[system])
@@ -120,50 +147,47 @@ class SystemSearch:
 
         Such an equation often marks a dead end: it mimics the data along a path that is itself wrong.
         """
-        contest, before, n = self.contest, self.contest.best, self.runs.n_states
-        for i, equation in enumerate(before.fit.system if self.edit and n <= 4 else ()):
-            if self.prior.price(equation) > 6 * self.library.term_price:
+        contest, before, width = self.contest, self.contest.best, len(self.prior.units)
+        for i, equation in enumerate(before.fit.system if self.edit and width <= 4 else ()):
+            if self.prior.price(equation, Context(i)) > 6 * self.library.term_price:
                 problem = around(contest.shooter, contest.best.fit, self.library.span)[i]
-                quadratic, _ = fit_equation(problem, combination(monomials(n, 2)))
+                quadratic, _ = fit_equation(problem, combination(monomials(width, 2)))
                 system = contest.best.fit.system
                 fit = contest.shooter.fit(
                     (*system[:i], quadratic, *system[i + 1 :]), contest.best.fit, iterations=30
                 )
                 if np.isfinite(fit.errors).all():
                     problem = around(contest.shooter, fit, self.library.span)[i]
-                    options = self._screen(i, problem, contest.trust, Candidate(0.0, fit, before.sources))
-                    self._swap([options if k == i else [] for k in range(n)])
+                    self._swap(self._screen({i: problem}, contest.trust, Candidate(0.0, fit, before.sources)))
         return before.cost - contest.best.cost
 
-    def _screen(self, state: int, problem: Regression, trust: float, model: Candidate | None) -> list[Found]:
-        """The most promising forms for one state's equation."""
-        others = [] if model is None else [e for i, e in enumerate(model.fit.system) if i != state]
-        search = EquationSearch(
-            problem._replace(observations=trust * problem.observations),
-            self.prior,
-            self.budget,
-            Context.of(state, others),
-        )
-        if model is not None:
-            search.offer(model.fit.system[state], model.sources[state])
-        for found in self.known[state]:
-            search.offer(found.equation, found.source)
-        for equation in self.proposals[state]:
-            search.offer(equation, "network", self.rng)
-        if self.edit:
-            share = min(1.0, 4 / self.runs.n_states)
-            selector = Selector(search.problem, self.library)
-            search.offer_all(selector.sums(width=24, depth=8, plain=True))
-            search.offer_all(selector.sums(width=10, depth=5, plain=False))
-            search.explore(
-                partial(search.edit, selector=selector),
-                self.budget.scaled(500 * share),
-                self.budget.scaled(8 * share),
+    def _screen(
+        self, problems: dict[int, Regression], trust: float, model: Candidate | None
+    ) -> list[list[Found]]:
+        """The most promising forms for each state that has a problem. A known equation is its only form."""
+        lists: list[list[Found]] = [[] for _ in self.remembered]
+        tasks = {}
+        for state, problem in problems.items():
+            if (known := self.prior.rule(state).known) is not None:
+                lists[state] = [Found(0.0, 0.0, 0.0, known, "known")]
+                continue
+            others = [] if model is None else [e for i, e in enumerate(model.fit.system) if i != state]
+            trusted = problem._replace(observations=trust * problem.observations)
+            offers = [] if model is None else [(model.fit.system[state], model.sources[state], False)]
+            offers += [(found.equation, found.source, False) for found in self.remembered[state]]
+            offers += [(equation, "network", True) for equation in self.proposals[state]]
+            tasks[state] = _Screening(
+                EquationSearch(trusted, self.prior, self.budget, Context.of(state, others)),
+                offers,
+                self.library if self.edit else None,
+                min(1.0, 4 / len(self.prior.units)),
+                int(self.rng.integers(2**63)),
             )
-        if self.edit or not search.found:
-            search.offer(ZERO)
-        self.known[state] = search.shortlist(20, 6)
-        return search.shortlist(self.budget.scaled(5), 4)
+        for state, result in zip(
+            tasks, self.budget.map(_Screening.run, [*tasks.values()], "processes"), strict=True
+        ):
+            self.remembered[state], lists[state] = result
+        return lists
 
     def _swap(self, lists: list[list[Found]]) -> None:
         """Try each listed form in the best system so far, one state at a time."""
@@ -193,11 +217,14 @@ class SystemSearch:
         return self.contest
 
     def _unexplained(self, contest: Contest) -> float:
-        x = self.runs.x
-        return float(np.mean(np.nanmean((x - contest.path.x) ** 2, axis=0) / (np.nanvar(x, axis=0) + 1e-6)))
+        x = self.runs.measured
+        return float(
+            np.mean(np.nanmean((x - contest.path.measured) ** 2, axis=0) / (np.nanvar(x, axis=0) + 1e-6))
+        )
 
     def _adequate(self) -> bool:
         """Whether the best model is about as close to the data as the smoother is, and that is close."""
         path = self.contest.path.x
         variance = np.minimum(self.noise.variance(path), 0.15**2 * (1 + path**2)) + 1e-6
-        return bool((np.nanmean((self.runs.x - path) ** 2 / variance, axis=0) < 1.3).all())
+        surprises = self.runs.with_states((self.runs.x - path) ** 2 / variance).measured
+        return bool((np.nanmean(surprises, axis=0) < 1.3).all())

@@ -127,17 +127,27 @@ class TableSearch:
     def _inside_functions(self, library: Library) -> Iterator[Expr]:
         """Functions of short sums, found by undoing the function on the target."""
         problem, y = self.search.problem, self.sample.y
+        outers, problems = [], []
         for inverse, slope, outer in _OUTER[: self.budget.scaled(len(_OUTER))]:
             inside, weights = inverse(y), problem.mixing * slope(y)
             usable = np.isfinite(inside) & np.isfinite(weights[0])
             if usable.mean() > 0.97 and self.prior.price(outer(library.monomials[-1])) < np.inf:
                 weights = np.where(usable, weights, 0.0)
-                undone = problem._replace(mixing=weights, target=weights[0] * np.where(usable, inside, 0.0))
-                selector = Selector(undone, library)
-                for argument in (*selector.sums(8, 6, plain=True), *selector.sums(6, 3, plain=False)):
-                    argument, error = fit_equation(undone, argument)
-                    if np.isfinite(error):
-                        yield outer(argument)
+                outers.append(outer)
+                problems.append(
+                    problem._replace(mixing=weights, target=weights[0] * np.where(usable, inside, 0.0))
+                )
+
+        def short_sums(undone: Regression) -> list[Expr]:
+            self.budget.count()
+            selector = Selector(undone, library)
+            sums = (*selector.sums(8, 6, plain=True), *selector.sums(6, 3, plain=False))
+            return [
+                fitted for fitted, error in (fit_equation(undone, form) for form in sums) if error < np.inf
+            ]
+
+        for outer, arguments in zip(outers, self.budget.map(short_sums, problems, "threads"), strict=True):
+            yield from map(outer, arguments)
 
     def _weigh(self, search: EquationSearch, table: Table, least: float = _GENEROUS_COUNT) -> None:
         """Count the rows as fewer if even the closest form leaves residuals that neighbours share.

@@ -2,21 +2,33 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from skodesr._compiled import Array
 from skodesr._data.tables import Table, informative_columns, most_relevant, search_units
 from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.tree import Expr, substitute, variable, variables_of
+from skodesr._fitting.regression import covariance_of
+from skodesr._fitting.uncertainty import converted
 from skodesr._search.budget import Budget
-from skodesr._search.equations import Found
 from skodesr._search.prior import Prior, front, size_of
-from skodesr._search.tables import SEARCHED_ROWS, TableSearch
+from skodesr._search.tables import SEARCHED_ROWS, TableSearch, regression_for
 from skodesr.grapheq._graphs import MAX_VARIABLES
 
 SEARCHED_COLUMNS = 10
 # Given a table of few columns and the number that each has in the answer, the network's forms.
 Proposer = Callable[[Table, list[int]], list[Expr]]
+
+
+class Formula(NamedTuple):
+    """In the user's units."""
+
+    equation: Expr
+    cost: float
+    source: str
+    covariance: Array
 
 
 @dataclass
@@ -29,7 +41,7 @@ class Discovery:
     budget: Budget
     rng: np.random.Generator
 
-    def __call__(self, table: Table, names: list[str]) -> tuple[list[Found], list[str]]:
+    def __call__(self, table: Table, names: list[str]) -> tuple[list[Formula], list[str]]:
         """The best formula, its close rivals and the best smaller ones; and notes for the summary."""
         notes, columns = [], informative_columns(table)
         if dropped := [name for i, name in enumerate(names) if i not in columns]:
@@ -59,24 +71,30 @@ class Discovery:
                 search.take(proposals if self.fit_constants or self.edit else [])
             if searchable and self.edit:
                 search.explore()
-        ranked = (
-            search.finish(self.edit and searchable)
-            if self.fit_constants
-            else search.without_constants(proposals)
+        ranked = self.budget.insisting(
+            lambda: (
+                search.finish(self.edit and searchable)
+                if self.fit_constants
+                else search.without_constants(proposals)
+            )
         )
 
-        original = [variable(i) for i in columns]
-        converted: dict[str, Found] = {}
-        for found in front(ranked, [size_of((found.equation,)) for found in ranked], 8):
+        def convert(_: int, equation: Expr) -> Expr:
             equation = (
-                in_units(found.equation, units.tolist(), 1.0, spread=False)
-                if self.fit_constants
-                else found.equation
+                in_units(equation, units.tolist(), 1.0, spread=False) if self.fit_constants else equation
             )
-            equation = substitute(equation, original) if variables_of(equation) else equation
-            converted.setdefault(equation.form, found._replace(equation=equation))
+            return (
+                substitute(equation, [variable(i) for i in columns]) if variables_of(equation) else equation
+            )
+
+        formulas: dict[str, Formula] = {}
+        problem = regression_for(search.table)
+        for found in front(ranked, [size_of((found.equation,)) for found in ranked], 8):
+            covariance = covariance_of(problem, found.equation) / max(search.trust, 0.02)
+            (equation,), covariance = converted((found.equation,), covariance, convert)
+            formulas.setdefault(equation.form, Formula(equation, found.cost, found.source, covariance))
         if search.trust < 0.3:
             notes.append(
                 "The residuals follow a pattern, so the formula is an approximation. Do not extrapolate it."
             )
-        return list(converted.values()), notes
+        return list(formulas.values()), notes

@@ -9,24 +9,29 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
-from skodesr._base import Answer, EquationEstimator, check_number, check_weights, numerics
-from skodesr._compiled import Array
+from skodesr._base import Answer, EquationEstimator, check_number, check_weights
+from skodesr._compiled import Array, numerics
 from skodesr._data.cells import as_numbers
 from skodesr._data.tables import Table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import latex_name, quoted
 from skodesr._expressions.tree import Expr, System, variables_of
+from skodesr._fitting.uncertainty import interval
 from skodesr._search.budget import Budget
-from skodesr._search.equations import Found
-from skodesr.grapheq._discovery import Discovery, Proposer
+from skodesr.grapheq._discovery import Discovery, Formula, Proposer
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from skodesr.grapheq._network import GraphEqNetwork
 
+MOST_ROWS = 10_000_000
+MOST_COLUMNS = 10_000
 _PROPOSALS = 200
 
 
@@ -58,6 +63,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         Iterations of each run.
     fit_constants : bool, default=True
         False gives formulas without fitted constants, as in the paper.
+    n_jobs : int, default=None
+        Threads for the search through outer functions. None is one core, and -1 all. The answer is the same.
     device : str, default="cpu"
         Where the network runs.
     verbose : int, default=0
@@ -72,6 +79,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     candidates_ : pandas.DataFrame
         The best model, its close rivals and the best smaller ones, with the columns `equations`,
         `size`, `score`, `cost` and `source`.
+    constants_ : pandas.DataFrame
+        Each fitted constant's `equation`, `term`, `value` and `std_error`. A constant inside a term is its "?".
     stop_reason_ : {"converged", "effort", "max_time", "interrupted"}
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -100,6 +109,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         n_trials: int = 10,
         n_iter: int = 10,
         fit_constants: bool = True,
+        n_jobs: int | None = None,
         device: str = "cpu",
         verbose: int = 0,
         random_state: Any = None,
@@ -113,6 +123,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self.n_trials = n_trials
         self.n_iter = n_iter
         self.fit_constants = fit_constants
+        self.n_jobs = n_jobs
         self.device = device
         self.verbose = verbose
         self.random_state = random_state
@@ -130,6 +141,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         # Nothing is stored until the search is over, so a refused fit leaves an earlier model whole.
         given = type(self)()
         validate_data(given, X, y, skip_check_array=True)
+        _refuse_huge(X)
         _refuse_unreadable(X, "X")
         _refuse_unreadable(y, "y")
         inputs, targets = check_X_y(X, y, dtype=np.float64, multi_output=True, y_numeric=True, estimator=self)
@@ -160,15 +172,13 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
                 source = (
                     "search" if edit and any(option.source == "search" for option in choice) else "network"
                 )
-                answers.append(Answer(system, score, sum(option.cost for option in choice), source))
+                covariance = block_diag(*[option.covariance for option in choice])
+                answers.append(
+                    Answer(system, score, sum(option.cost for option in choice), source, covariance)
+                )
 
         validate_data(self, X, skip_check_array=True)
-        self._means, self._flat, self._target_names, self._n_rows = (
-            means,
-            targets.ndim == 1,
-            target_names,
-            len(inputs),
-        )
+        self._means, self._flat, self._n_rows = means, targets.ndim == 1, len(inputs)
         self._notes = list(
             dict.fromkeys(
                 f"{name}: {note}" if len(target_names) > 1 else note
@@ -177,7 +187,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             )
         )
         self.stop_reason_ = budget.stop_reason
-        self._publish(answers, names)
+        self._publish(answers, names, target_names)
         return self
 
     def _network(self) -> GraphEqNetwork:
@@ -217,11 +227,45 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             )
         return predicted[:, 0] if self._flat else predicted
 
+    def bands(self, X: Any, *, level: float = 0.95) -> tuple[Array, Array]:
+        """Lower and upper bounds on `predict` that the uncertainty of the constants allows.
+
+        They take the form as right, and leave out the noise of a new measurement.
+        """
+        systems = list(self._draws(level))
+        lower, upper = _bands(systems, validate_data(self, X, dtype=np.float64, reset=False), level)
+        return (lower[:, 0], upper[:, 0]) if self._flat else (lower, upper)
+
+    def plot(self, X: Any = None, y: Any = None, *, kind: str = "fit") -> Figure:
+        """Draw a table and the model as a "fit", or their "residuals". The "front" of size against error needs no data."""
+        from skodesr.grapheq._plotting import plot_agreement, plot_curves
+
+        if figure := self._plot_front(kind, ("fit", "residuals", "front")):
+            return figure
+        inputs, targets = validate_data(
+            self, X, y, dtype=np.float64, reset=False, multi_output=True, y_numeric=True
+        )
+        targets, used = targets.reshape(len(inputs), -1), sorted(self._used_columns())
+        if targets.shape[1] != len(self._outputs):
+            raise ValueError(f"y has {targets.shape[1]} columns, but the targets are {self._outputs}.")
+        if kind == "residuals" or len(used) != 1:
+            predicted = _predictions(self._system, inputs, self._means)[0]
+            return plot_agreement(predicted, targets, self._outputs, kind == "residuals")
+
+        def curve(grid: Array) -> tuple[Array, ...]:
+            rows = np.repeat(grid[:, None], inputs.shape[1], axis=1)
+            return evaluate(self._system, rows.T).T, *_bands(list(self._draws(0.95)), rows, 0.95)
+
+        return plot_curves(inputs[:, used[0]], targets, self._variables[used[0]], self._outputs, curve)
+
+    def _used_columns(self) -> set[int]:
+        return {i for equation in self._system for i in variables_of(equation)}
+
     def _left_sides(self) -> list[tuple[str, str]]:
-        return [(quoted(name), latex_name(name)) for name in self._target_names]
+        return [(quoted(name), latex_name(name)) for name in self._outputs]
 
     def _describe_data(self) -> list[str]:
-        used = {i for equation in self._system for i in variables_of(equation)}
+        used = self._used_columns()
         idle = [quoted(name) for i, name in enumerate(self._variables) if i not in used]
         unused = f"Columns not used: {', '.join(idle) if len(idle) <= 20 else len(idle)}"
         return [
@@ -236,7 +280,16 @@ def _predictions(system: System, inputs: Array, means: Array) -> tuple[Array, Ar
     return np.where(np.isfinite(values), values, means), np.asarray(~np.isfinite(values).all(axis=1))
 
 
-def _combinations(found: Iterable[list[Found]]) -> list[list[Found]]:
+def _bands(systems: list[System], inputs: Array, level: float) -> Array:
+    """`(2, rows, targets)`. Rows go in blocks, since each is held once for every system."""
+    with numerics():
+        blocks = np.array_split(inputs, -(-len(inputs) // 20_000))
+        return np.hstack(
+            [interval(np.array([evaluate(s, rows.T).T for s in systems]), level) for rows in blocks]
+        )
+
+
+def _combinations(found: Iterable[list[Formula]]) -> list[list[Formula]]:
     """The best formula of every target, then each other formula beside the best of the other targets."""
     lists = list(found)
     best = [options[0] for options in lists]
@@ -253,6 +306,13 @@ def _target_names(y: Any, count: int) -> list[str]:
     if all(isinstance(label, str) for label in labels):
         return list(map(str, labels))
     return ["y"] if count == 1 else [f"y{k}" for k in range(count)]
+
+
+def _refuse_huge(X: Any) -> None:
+    shape = X.shape if hasattr(X, "shape") else np.shape(np.asarray(X, object))
+    for count, most, what in zip(shape, (MOST_ROWS, MOST_COLUMNS), ("rows", "columns"), strict=False):
+        if count > most:
+            raise ValueError(f"X has {count:,} {what}, and the limit is {most:,}. Pass fewer of them.")
 
 
 def _refuse_unreadable(data: Any, label: str) -> None:

@@ -1,79 +1,182 @@
 """From checked runs to ranked answers in the user's units: rescale, propose, search, convert back."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from skodesr._base import Answer
 from skodesr._compiled import Array
-from skodesr._data.runs import Runs, Scale
+from skodesr._data.runs import Pairs, Runs, Scale
 from skodesr._expressions.rewriting import in_units
-from skodesr._expressions.tree import Expr
+from skodesr._expressions.symbolic import quoted, to_sympy, to_text
+from skodesr._expressions.tree import Expr, mul, number, variable
 from skodesr._fitting.following import Follower
+from skodesr._fitting.noise import Noise, denoise, independent_share, noise_around
+from skodesr._fitting.outliers import find_outliers
+from skodesr._fitting.uncertainty import converted
 from skodesr._search.budget import Budget
 from skodesr._search.contest import Contest
 from skodesr._search.prior import Prior
+from skodesr._search.rules import Rule
 from skodesr._search.systems import SystemSearch
+from skodesr.mio._advice import Experiment, constant_totals
+from skodesr.mio._knowledge import Knowledge
+from skodesr.mio._layout import Layout
 
-Pairs = Sequence[tuple[Array, Array]]
 Proposer = Callable[[Runs], list[list[Expr]]]
 
 _SEARCHED_POINTS = 2400
 _SEARCHED_RUNS = 150
 
 
-class Discovery:
-    """The outcome of a search on runs of sorted `(t, x)`, whose order does not matter."""
+class Outcome(NamedTuple):
+    """In the user's units."""
 
-    def __init__(
-        self,
-        pairs: Pairs,
-        propose: Proposer | None,
-        edit: bool,
-        operators: Collection[str],
-        parsimony: float,
-        budget: Budget,
-        rng: np.random.Generator,
-    ) -> None:
+    answers: list[Answer]
+    units: Array  # the size of each variable
+    noise: Noise  # around the best answer
+    residuals: Array  # (states,): their root mean square
+    experiment: Experiment
+    notes: list[str]
+    alarms: list[str]  # notes that deserve a warning too
+
+
+@dataclass
+class Discovery:
+    layout: Layout
+    knowledge: Knowledge
+    propose: Proposer | None
+    edit: bool
+    operators: Collection[str]
+    parsimony: float
+    budget: Budget
+    rng: np.random.Generator
+
+    def __call__(self, pairs: Pairs) -> Outcome:
+        """Search runs as `Layout.table` gives them. Their order does not matter."""
         pairs = sorted(
-            pairs, key=lambda pair: (len(pair[0]), np.nan_to_num(pair[1]).ravel().tolist(), pair[0].tolist())
+            pairs, key=lambda pair: (len(pair[0]), np.nan_to_num(pair[1]).tobytes(), pair[0].tobytes())
         )
-        self.scale = Scale.of(Runs.join(pairs))
-        everything, runs = (Runs.join(chosen).rescaled(self.scale) for chosen in (pairs, _thinned(pairs)))
-        prior = Prior(self.scale.states, np.isfinite(runs.x).sum(), parsimony, operators)
-        proposals = propose(runs) if propose else [[] for _ in range(runs.n_states)]
-        contest = SystemSearch(runs, prior, budget, rng, proposals, edit).run()
-        self.notes = []
+        kept, notes = self._without_outliers(pairs)
+        scale = self._scale(kept)
+        everything, runs = (self._join(chosen).rescaled(scale) for chosen in (kept, _thinned(kept)))
+        size = np.isfinite(runs.x).sum()
+        prior = Prior(scale.units, size, self.parsimony, self.operators, self._rules(runs, scale))
+        contest = SystemSearch(runs, prior, self.budget, self.rng, self._proposals(runs), self.edit).run()
         if len(runs.t) < len(everything.t):
-            refit = not budget.cut_short
-            contest = contest.on(everything) if refit else contest
-            self.notes.append(
-                f"{'Forms' if refit else 'Forms and constants'} were found on {len(runs.t)} of the points."
+            with self.budget.stoppable():
+                contest = contest.on(everything, self.budget.count)
+            found = "Forms" if contest.shooter.runs is everything else "Forms and constants"
+            notes.append(f"{found} were found on {len(runs.t)} of the points.")
+        return self.budget.insisting(lambda: self._outcome(contest, pairs, scale, list(notes)))
+
+    def _join(self, pairs: Pairs) -> Runs:
+        return Runs.join(pairs, len(self.layout.driven), self.layout.order)
+
+    def _without_outliers(self, pairs: Pairs) -> tuple[Pairs, list[str]]:
+        runs, n = self._join(pairs), len(self.layout.states)
+        if len(runs.t) > 5 * _SEARCHED_POINTS and self.budget.hurried:
+            return pairs, []
+        outliers = find_outliers(runs.rescaled(Scale.of(runs)))[:, :n]
+        rows, states = np.nonzero(outliers)
+        times = np.concatenate([t for t, _ in pairs])[rows]
+        places = [
+            f"{quoted(self.layout.states[i])} at time {t:g}" for t, i in zip(times[:5], states, strict=False)
+        ]
+        note = f"{len(rows)} outlier(s) were left out of the fit: {', '.join(places)}{', ...' * (len(rows) > 5)}."
+        table = np.hstack([np.where(outliers, np.nan, runs.measured), runs.u])
+        return [(t, table[part]) for (t, _), part in zip(pairs, runs.parts, strict=True)], [note] * bool(
+            places
+        )
+
+    def _scale(self, pairs: Pairs) -> Scale:
+        scale = Scale.of(self._join(pairs))
+        if self.layout.order == 2:  # velocities get their size from the smoothed states
+            n = len(self.layout.states)
+            velocities = denoise(self._join(_thinned(pairs)).rescaled(scale))[0].x[:, n:]
+            scale.units[n : 2 * n] *= np.maximum(np.sqrt((velocities**2).mean(axis=0)), 0.1)
+        return scale
+
+    def _rules(self, runs: Runs, scale: Scale) -> list[Rule]:
+        k, units = len(runs.gearing), scale.units.tolist()
+        moving = [Rule(mul(number(gearing), variable(k + i))) for i, gearing in enumerate(runs.gearing)]
+        return moving + [
+            rule.rescaled(units, units[k + i] / scale.time) for i, rule in enumerate(self.knowledge.rules)
+        ]
+
+    def _proposals(self, runs: Runs) -> list[list[Expr]]:
+        """The network knows only measured states, so it sees velocities and inputs as further ones."""
+        if self.propose is None:
+            return [[] for _ in range(runs.n_states)]
+        velocities = denoise(runs)[0].x[:, len(runs.gearing) :] if len(runs.gearing) else runs.x[:, :0]
+        seen = runs.with_states(np.hstack([runs.measured, velocities, runs.u]))
+        return self.propose(replace(seen, u=runs.u[:, :0], gearing=runs.gearing[:0]))
+
+    def _outcome(self, contest: Contest, pairs: Pairs, scale: Scale, notes: list[str]) -> Outcome:
+        layout, n, alarms = self.layout, len(self.layout.states), []
+        units, runs = scale.units[:n], contest.shooter.runs
+        if len(self.knowledge.laws):
+            laws = self.knowledge.laws * units
+            contest = contest.conserving(laws / np.abs(laws).max(axis=1, keepdims=True))
+        elif totals := constant_totals(runs, contest.path, units, layout.states):
+            notes.append(
+                f"{' and '.join(totals)} {'is' if len(totals) == 1 else 'are each'} constant within every run, so "
+                f"other forms fit as well. If that is a law, pass conserve={totals}."
             )
         if contest.shooter.slack > 0.5:
-            self.notes.append("No model followed whole runs, so candidates were ranked on short stretches.")
-        if contest.trust < 0.3:
-            self.notes.append(
-                "The residuals follow a pattern, so the model misses something, perhaps an unmeasured state."
+            notes.append("No model followed whole runs, so candidates were ranked on short stretches.")
+        followers = [layout.follower(t, table, scale.units) for t, table in pairs]
+        answers, path = self._answers(contest, followers, scale), contest.path
+        noise = noise_around(runs, path)
+        poor = answers[0].score < 0.9
+        if independent_share(runs, path, noise) < (0.6 if poor else 0.3):
+            (alarms if poor else notes).append(
+                "The fit is poor: the residuals follow a pattern, so the model misses something. That may be a "
+                f"missing state{' (try order=2)' * (layout.order == 1)}, an input, or a difference between the runs."
             )
-        residuals = contest.shooter.runs.x - contest.path.x
-        self.noise = np.sqrt(np.nanmean(residuals**2, axis=0)) * self.scale.states
-        self.answers = self._answers(contest, pairs, edit)
+        for i, (name, rule) in enumerate(
+            zip(layout.states, self.knowledge.rules, strict=True), len(runs.gearing)
+        ):
+            for k in contest.prior.rule(i).opposed(contest.best.fit.system[i]):
+                term = to_text(to_sympy(rule.required[k][1], layout.variables))
+                alarms.append(
+                    f"The data oppose the required sign of {term} for {quoted(name)}, so it is held near 0."
+                )
+        return Outcome(
+            answers,
+            scale.units,
+            Noise(noise.additive[:n] * units**2, noise.relative[:n]),
+            np.sqrt(np.nanmean((runs.measured - path.measured) ** 2, axis=0)) * units,
+            Experiment.like(
+                path,
+                scale,
+                max(followers, key=lambda run: np.ptp(run.t)),
+                layout.first_order(answers[0].system),
+            ),
+            notes + alarms,
+            alarms,
+        )
 
-    def _answers(self, contest: Contest, pairs: Pairs, edit: bool) -> list[Answer]:
-        units = self.scale.states
-        followers = [Follower(t, x, units) for t, x in pairs]
+    def _answers(self, contest: Contest, followers: list[Follower], scale: Scale) -> list[Answer]:
+        layout, units, first = self.layout, scale.units.tolist(), len(contest.shooter.runs.gearing)
+
+        def convert(i: int, equation: Expr) -> Expr:
+            return self.knowledge.rules[i].known or in_units(equation, units, units[first + i] / scale.time)
+
         answers: dict[tuple[str, ...], Answer] = {}
         for cost, fit, sources in contest.leaders(8):
-            system = tuple(
-                in_units(e, units.tolist(), u / self.scale.time)
-                for e, u in zip(fit.system, units, strict=True)
-            )
+            covariance = contest.shooter.covariance(fit, contest.ties(fit.system))
+            system, covariance = converted(fit.system[first:], covariance, convert)
             if (key := tuple(equation.form for equation in system)) not in answers:
-                score = float(np.mean([follower.score(system) for follower in followers]))
-                answers[key] = Answer(
-                    system, score, cost, "search" if edit and "search" in sources else "network"
+                score = float(np.mean([follower.score(layout.first_order(system)) for follower in followers]))
+                source = (
+                    "search" if self.edit and ("search" in sources or "network" not in sources) else "network"
                 )
+                answers[key] = Answer(system, score, cost, source, covariance)
+            if self.budget.cut_short and len(followers) * len(answers) > 50:
+                break
         return list(answers.values())
 
 

@@ -10,23 +10,27 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skodesr._base import EquationEstimator, check_number, check_weights, numerics
-from skodesr._compiled import Array
-from skodesr._data.trajectories import Trajectory, read_runs, usable_runs
+from skodesr._base import EquationEstimator, check_number, check_weights
+from skodesr._compiled import Array, numerics
+from skodesr._data.trajectories import Trajectory, read_runs, usable_runs, with_same_columns
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import latex_name, quoted
+from skodesr._expressions.tree import System
 from skodesr._fitting.following import Follower
-from skodesr._fitting.integrator import DIVERGED, FINISHED, integrate
+from skodesr._fitting.noise import Noise
+from skodesr._fitting.uncertainty import interval
+from skodesr.mio._advice import Experiment
 from skodesr.mio._discovery import Discovery, Proposer
+from skodesr.mio._forecast import Forecast
+from skodesr.mio._knowledge import Knowledge
+from skodesr.mio._layout import Layout, check_width
 from skodesr.mio._tokens import MAX_STATES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-MOST_STATES = 12
 
 
 class MIORegressor(EquationEstimator):
@@ -39,7 +43,7 @@ class MIORegressor(EquationEstimator):
     Parameters
     ----------
     proposals : {"both", "network", "search"}, default="both"
-        Where forms come from. Systems of 5 to 12 states are always left to the search.
+        Where forms come from. Systems of 5 to 12 variables are always left to the search.
     weights : str or path, default="mio"
         A bundled model's name, or a file that `python -m skodesr.pretrain mio` wrote.
     operators : list of str, default=None
@@ -55,10 +59,26 @@ class MIORegressor(EquationEstimator):
         The time column of DataFrames. By default it is the one called "t" or "time", else a named index.
     dt : float, default=None
         The time between rows, for data without times.
+    inputs : list of str, default=()
+        Columns that drive the system, or hold a known parameter of each run. They get no equation.
+    autonomous : bool, default=True
+        False lets time appear in the equations, as `t`.
+    order : {1, 2}, default=1
+        With 2, equations give second derivatives, and may use each state's velocity, `<name>_dot`.
+    require : dict, default=None
+        Terms that a state's equation must hold, with a sign if it is known: `{"I": ["+S*I", "-I"]}`.
+    forbid : dict, default=None
+        Variables that a state's equation may not mention, or terms that it may not hold: `{"S": ["R"]}`.
+    known : dict, default=None
+        Whole equations that are taken as given: `{"R": "0.1*I"}`.
+    conserve : list of str, default=None
+        Weighted sums of states that the equations must keep constant: `["S + I + R"]`.
     beam_size : int, default=20
         How many forms the network proposes for each state.
     temperature : float, default=0.1
         The randomness of those proposals. 0 is plain beam search.
+    n_jobs : int, default=None
+        Processes among which the states are shared. None is one core, and -1 all. The answer is the same.
     device : str, default="cpu"
         Where the network runs.
     verbose : int, default=0
@@ -73,14 +93,16 @@ class MIORegressor(EquationEstimator):
     candidates_ : pandas.DataFrame
         The best system, its close rivals and the best smaller ones, with the columns `equations`,
         `size`, `score`, `cost` and `source`.
+    constants_ : pandas.DataFrame
+        Each fitted constant's `equation`, `term`, `value` and `std_error`. A constant inside a term is its "?".
     state_names_ : list of str
         The column names, else "x0", "x1", ...
     noise_ : ndarray of shape (n_states,)
         The root mean square of each state's noise, estimated around the best candidate.
     stop_reason_ : {"converged", "effort", "max_time", "interrupted"}
     n_features_in_ : int
-        The number of states.
-    feature_names_in_ : ndarray of shape (n_states,)
+        The number of states and inputs.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
         Only if the states had names.
 
     Examples
@@ -106,8 +128,16 @@ class MIORegressor(EquationEstimator):
         max_time: float | None = None,
         time: Hashable | None = None,
         dt: float | None = None,
+        inputs: Iterable[str] = (),
+        autonomous: bool = True,
+        order: int = 1,
+        require: Mapping[str, Iterable[str]] | None = None,
+        forbid: Mapping[str, Iterable[str]] | None = None,
+        known: Mapping[str, str] | None = None,
+        conserve: Iterable[str] | None = None,
         beam_size: int = 20,
         temperature: float = 0.1,
+        n_jobs: int | None = None,
         device: str = "cpu",
         verbose: int = 0,
         random_state: Any = None,
@@ -120,8 +150,16 @@ class MIORegressor(EquationEstimator):
         self.max_time = max_time
         self.time = time
         self.dt = dt
+        self.inputs = inputs
+        self.autonomous = autonomous
+        self.order = order
+        self.require = require
+        self.forbid = forbid
+        self.known = known
+        self.conserve = conserve
         self.beam_size = beam_size
         self.temperature = temperature
+        self.n_jobs = n_jobs
         self.device = device
         self.verbose = verbose
         self.random_state = random_state
@@ -143,22 +181,21 @@ class MIORegressor(EquationEstimator):
         check_number("beam_size", self.beam_size, 1, whole=True)
         check_number("temperature", self.temperature, 0)
         trajectories, _ = self._read(X)
-        n_states = trajectories[0].x.shape[1]
-        if n_states > MOST_STATES:
-            raise ValueError(
-                f"Run 0 has shape {trajectories[0].x.shape}, that is {n_states} states, and the limit is "
-                f"{MOST_STATES}. A run has one row per time and one column per state."
-            )
         given_names = next((run.names for run in trajectories if run.names), None)
-        names = list(given_names or (f"x{i}" for i in range(n_states)))
-        pairs, notes = usable_runs(trajectories, names)
+        names = list(given_names or (f"x{i}" for i in range(trajectories[0].x.shape[1])))
+        layout = Layout.checked(names, self.inputs, self.autonomous, self.order)
+        knowledge = Knowledge.read(layout, operators, self.require, self.forbid, self.known, self.conserve)
+        trajectories = with_same_columns(trajectories, names)
+        usable, notes = usable_runs([layout.measurements(run) for run in trajectories], layout.states)
+        pairs = [layout.table(trajectories[k], f"Run {k}") for k in usable]
         if self.dt is None and any(run.time_name is None for run in trajectories):
             notes.append("No times were given, so rates are per sample. Pass dt= for other units.")
             warnings.warn(notes[-1], stacklevel=2)
-        use_network = self.proposals != "search" and n_states <= MAX_STATES
+        width = len(layout.variables)
+        use_network = self.proposals != "search" and width <= MAX_STATES
         if self.proposals != "search" and not use_network:
             notes.append(
-                f"The network takes up to {MAX_STATES} states, so these {n_states} were left to the search."
+                f"The network takes up to {MAX_STATES} variables, so these {width} were left to the search."
             )
             if self.proposals == "network":
                 warnings.warn(notes[-1], stacklevel=2)
@@ -166,21 +203,32 @@ class MIORegressor(EquationEstimator):
         propose = self._proposer(operators, rng) if use_network else None
         edit = self.proposals != "network" or not use_network
         with numerics():
-            found = Discovery(pairs, propose, edit, operators, self.parsimony, budget, rng)
+            found = Discovery(layout, knowledge, propose, edit, operators, self.parsimony, budget, rng)(pairs)
+        for alarm in found.alarms:
+            warnings.warn(alarm, stacklevel=2)
 
         self.__dict__.pop("feature_names_in_", None)
         if given_names:
             self.feature_names_in_ = np.array(names, dtype=object)
-        self.n_features_in_, self.state_names_, self.noise_ = n_states, names, found.noise
-        self.stop_reason_, self._notes, self._units = (
-            budget.stop_reason,
-            notes + found.notes,
-            found.scale.states,
+        self.n_features_in_, self.state_names_, self.noise_ = len(names), layout.states, found.residuals
+        self.stop_reason_, self._notes, self._units = budget.stop_reason, notes + found.notes, found.units
+        # Plain dicts, so that a stored model names no private class.
+        self._roles, self._noise, self._next_run = (
+            part._asdict() for part in (layout, found.noise, found.experiment)
         )
         self._time_name = trajectories[0].time_name or "t"
         self._counts = (len(pairs), sum(len(t) for t, _ in pairs))
-        self._publish(found.answers, names)
+        self._publish(found.answers, layout.variables, layout.states)
         return self
+
+    @property
+    def _layout(self) -> Layout:
+        check_is_fitted(self)
+        return Layout(**self._roles)
+
+    @property
+    def _flow(self) -> System:
+        return self._layout.first_order(self._system)
 
     def _proposer(self, operators: Collection[str], rng: np.random.Generator) -> Proposer:
         # Imported here, because torch takes seconds to import and only this step needs it.
@@ -204,24 +252,16 @@ class MIORegressor(EquationEstimator):
         return read_runs(X, self.time, self.dt)
 
     def _follow(self, X: Any) -> tuple[list[Trajectory], list[Follower], Callable[[list[Any]], Any]]:
-        check_is_fitted(self)
+        layout, followers = self._layout, []
         trajectories, collect = self._read(X)
-        followers = []
         for k, run in enumerate(trajectories):
-            if hasattr(self, "feature_names_in_") or set(run.names or ()) == set(self.state_names_):
-                run = trajectories[k] = run.aligned(self.state_names_, f"Run {k}")
-            self._check_width(run.x, f"Run {k}: X")
-            if np.isnan(run.x).all():
+            if hasattr(self, "feature_names_in_") or set(run.names or ()) == set(layout.columns):
+                run = trajectories[k] = run.aligned(layout.columns, f"Run {k}")
+            check_width(run.x, layout.columns, f"Run {k}: X")
+            if np.isnan(layout.measurements(run).x).all():
                 raise ValueError(f"Run {k} holds no value, so its start cannot be estimated.")
-            followers.append(Follower(*run.observed(), self._units))
+            followers.append(layout.follower(*layout.table(run, f"Run {k}"), self._units))
         return trajectories, followers, collect
-
-    def _check_width(self, x: Array, label: str) -> None:
-        if x.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"{label} has {x.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input: the states {self.state_names_}."
-            )
 
     def predict(self, X: Any) -> Any:
         """The model's trajectory through each run of `X`, in a container like `X`.
@@ -234,7 +274,7 @@ class MIORegressor(EquationEstimator):
             trajectories, followers, collect = self._follow(X)
             for k, (run, follower) in enumerate(zip(trajectories, followers, strict=True)):
                 t, rows = np.unique(run.t, return_inverse=True)
-                states = follower.trajectory(self._system, t)
+                states = follower.trajectory(self._flow, t)
                 if np.isnan(states).any():
                     lost = t[np.isnan(states).any(axis=1)][0]
                     warnings.warn(
@@ -242,7 +282,7 @@ class MIORegressor(EquationEstimator):
                         RuntimeWarning,
                         2,
                     )
-                results.append(run.wrap(states[rows]))
+                results.append(self._layout.with_states(run, states[rows]))
         return collect(results)
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
@@ -251,76 +291,109 @@ class MIORegressor(EquationEstimator):
         `sample_weight` has one entry per run.
         """
         with numerics():
-            scores = [follower.score(self._system) for follower in self._follow(X)[1]]
+            scores = [follower.score(self._flow) for follower in self._follow(X)[1]]
         return float(np.average(scores, weights=check_weights(sample_weight, len(scores), "runs")))
 
-    def simulate(self, x0: Any, t: Iterable[float]) -> pd.DataFrame:
+    def simulate(self, x0: Any, t: Iterable[float], inputs: Any = None) -> pd.DataFrame:
         """Integrate from exactly `x0` at the first of the times `t`, which may rise or fall.
 
-        `x0` is a sequence in the order of `state_names_`, or a mapping by name. A solution that diverges
-        keeps its valid part, is NaN after it, and warns with the time.
+        `x0` is a sequence in the order of `state_names_`, or a mapping by name; at order 2 the velocities
+        follow. `inputs` is a DataFrame with times, or maps each input to a number, one value per time, a
+        function of time, or a Series indexed by time. A solution that diverges keeps its valid part, is
+        NaN after it, and warns with the time.
         """
-        starts = self._points(x0, "x0")
-        if len(starts) != 1 or np.isnan(starts).any():
-            raise ValueError(f"x0 must be one number for each of the states {self.state_names_}, not {x0!r}.")
-        times = np.asarray(t if isinstance(t, np.ndarray) or not isinstance(t, Iterable) else list(t))
-        if times.ndim != 1 or not len(times) or times.dtype.kind not in "iuf" or not np.isfinite(times).all():
-            raise ValueError("t must be a sequence of finite numbers, such as numpy.linspace(0, 10, 101).")
-        steps = np.diff(times.astype(float))
-        if (steps > 0).any() and (steps < 0).any():
-            raise ValueError("t must be sorted, since x0 is the state at its first entry.")
+        forecast = Forecast.checked(self._layout, x0, t, inputs, self._time_name)
         with numerics():
-            states, status = integrate(self._system, starts[0], times, self._units)
-        if status != FINISHED:
-            last = int(np.isfinite(states[:, 0]).sum()) - 1
-            cause = (
-                "diverges or leaves the equations' domain" if status == DIVERGED else "needs too many steps"
+            states, trouble = forecast.run(self._flow, self._units)
+        if trouble:
+            warnings.warn(trouble, RuntimeWarning, stacklevel=2)
+        return forecast.frame(states)
+
+    def bands(
+        self, x0: Any, t: Iterable[float], inputs: Any = None, *, level: float = 0.95
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Lower and upper bounds on `simulate` that the uncertainty of the constants allows.
+
+        They take the form as right, and leave out the noise of a new measurement. A bound is infinite
+        where too many plausible solutions diverge.
+        """
+        layout = self._layout
+        forecast = Forecast.checked(layout, x0, t, inputs, self._time_name)
+        with numerics():
+            paths = [
+                forecast.run(layout.first_order(s), self._units, rough=True)[0] for s in self._draws(level)
+            ]
+            lower, upper = interval(np.array(paths), level)
+        return forecast.frame(lower), forecast.frame(upper)
+
+    def suggest_start(self) -> pd.Series:
+        """The start from which one more run would best tell the model from its closest rivals in `candidates_`.
+
+        The run is taken to be like the longest so far, and starts are tried around the states that were seen.
+        """
+        layout = self._layout
+        others = [answer for k, answer in enumerate(self._answers) if k != self._selected][:5]
+        costs = np.array([answer.cost for answer in others])
+        with numerics():
+            start = Experiment(**self._next_run).telling_start(
+                self._flow,
+                [layout.first_order(answer.system) for answer in others],
+                np.exp((costs.min(initial=np.inf) - costs) / 3),
+                self._units,
+                Noise(**self._noise),
             )
-            message = f"The solution {cause} between times {times[last]:g} and {times[last + 1]:g}; later rows are NaN."
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return pd.DataFrame(states, pd.Index(times, name=self._time_name), self.state_names_)
+        return pd.Series(start, layout.integrated)
+
+    def _longest_run(self) -> tuple[Array, Array]:
+        """Its fitted start, and its first and last time."""
+        return self._next_run["start"], self._next_run["t"][[0, -1]]
 
     def vector_field(self, x: Any) -> Any:
-        """The derivatives at the states `x`: one state or an array `(points, states)`, or by name.
+        """The values of `equations_` at `x`: one point or an array `(points, variables)`, or by name.
 
-        A DataFrame gives a DataFrame, a mapping of numbers gives a Series, and an array gives one of its shape.
+        The variables are the states, then any velocities, inputs and `t`. A DataFrame gives a DataFrame,
+        a mapping of numbers gives a Series, and an array gives an array.
         """
-        points = self._points(x, "x")
+        layout = self._layout
+        points = layout.points(x, layout.variables, "x", self._time_name)
         with numerics():
             rates = evaluate(self._system, points.T).T
         if isinstance(x, Mapping | pd.Series) and all(np.ndim(value) == 0 for value in dict(x).values()):
             return pd.Series(rates[0], self.state_names_) if len(rates) == 1 else rates[:, 0]
         if isinstance(x, Mapping | pd.DataFrame):
             return pd.DataFrame(rates, x.index if isinstance(x, pd.DataFrame) else None, self.state_names_)
-        return rates.reshape(np.shape(x))
+        return rates if np.ndim(x) == 2 else rates.ravel() if np.ndim(x) else rates.reshape(())
 
-    def _points(self, x: Any, label: str) -> Array:
-        """States given by position or by name, as `(points, states)`."""
-        check_is_fitted(self)
-        names = self.state_names_
-        labelled = isinstance(x, pd.DataFrame | pd.Series) and any(isinstance(key, str) for key in x.keys())  # noqa: SIM118
-        if isinstance(x, Mapping) or labelled:
-            given = {str(key): value for key, value in x.items()}
-            if missing := [name for name in names if name not in given]:
-                raise ValueError(f"{label} lacks the states {missing}; it has {list(given)}.")
-            if unknown := [key for key in given if key not in (*names, self._time_name)]:
-                raise ValueError(f"{label} has {unknown}, which are not among the states {names}.")
-            x = np.column_stack(np.broadcast_arrays(*[np.atleast_1d(given[name]) for name in names]))
-        elif np.ndim(x) < 2:
-            x = np.reshape(x, (-1, 1) if len(names) == 1 else (1, -1))
-        points = check_array(x, dtype=np.float64, ensure_all_finite="allow-nan", input_name=label)
-        self._check_width(points, label)
-        return np.asarray(points)
+    def plot(self, X: Any = None, *, kind: str = "fit") -> Figure:
+        """Draw the runs of `X` and the model as a "fit", their "residuals", or a "phase" portrait.
 
-    def plot(self, X: Any) -> Figure:
-        """Draw the runs of `X` against the model, one panel per state."""
-        from skodesr.mio._plotting import plot_runs
+        The "front" of size against error needs no `X`.
+        """
+        from skodesr.mio._plotting import plot_phase, plot_residuals, plot_runs
 
+        if figure := self._plot_front(kind, ("fit", "residuals", "phase", "front")):
+            return figure
         with numerics():
-            return plot_runs(self._system, self._follow(X)[1], self.state_names_, self._time_name)
+            flow, runs = self._flow, self._follow(X)[1]
+            if kind == "phase":
+                return plot_phase(flow, runs, self._layout.integrated, partial(evaluate, flow))
+            if kind == "residuals":
+                return plot_residuals(flow, runs, self.state_names_, self._time_name)
+            return plot_runs(flow, runs, self.state_names_, self._time_name, Noise(**self._noise))
 
     def _left_sides(self) -> list[tuple[str, str]]:
-        return [(f"{quoted(name)}'", rf"\frac{{d\,{latex_name(name)}}}{{dt}}") for name in self.state_names_]
+        order = self._layout.order
+        raised = "^2" * (order - 1)
+        return [
+            (quoted(name) + "'" * order, rf"\frac{{d{raised}\,{latex_name(name)}}}{{dt{raised}}}")
+            for name in self.state_names_
+        ]
+
+    def _advice(self) -> list[str]:
+        if len(self._answers) < 2:
+            return []
+        start = ", ".join(f"{quoted(str(name))} = {value:g}" for name, value in self.suggest_start().items())
+        return [f"Next run: a start from {start} would best tell the rival models apart."]
 
     def _describe_data(self) -> list[str]:
         noise = ", ".join(

@@ -53,6 +53,7 @@ def draw_system(family: str, n_states: int, n_runs: int, t: Array, rng: Generato
 def _draw_bounded(family: int, n_states: int, n_runs: int, t: Array, rng: Generator) -> tuple[Program, Array]:
     tape = _Tape(np.zeros((4096, 3), np.int64), np.zeros(4096), np.zeros(1, np.int64))
     states, atol = np.empty((n_runs, len(t), n_states)), np.full(n_states, 1e-7)
+    no_inputs = np.zeros((len(t), 0))
     while True:
         tape.length[0] = 0
         outputs, positive = np.full(n_states, _NONE), False
@@ -73,7 +74,9 @@ def _draw_bounded(family: int, n_states: int, n_runs: int, t: Array, rng: Genera
             start = np.empty(n_states)
             for i in range(n_states):
                 start[i] = np.exp(0.8 * rng.normal()) if positive else rng.normal()
-            run, status = dormand_prince(program, start, t, 1e-4, atol, 500 + len(t), AMPLITUDE_LIMIT)
+            run, status = dormand_prince(
+                program, start, t, no_inputs, 1e-4, atol, 500 + len(t), AMPLITUDE_LIMIT
+            )
             if status == FINISHED:
                 for row in range(len(t)):
                     for i in range(n_states):

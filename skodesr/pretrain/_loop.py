@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from skodesr._networks.weights import Network, save_network, usable_device, write_atomically
+from skodesr._data.files import write_atomically
+from skodesr._networks.weights import Network, save_network, usable_device
 
 CHECKPOINT_VERSION = 1
 _WARM_UP_STEPS = 100

@@ -39,7 +39,10 @@ def span_for(shooter):
 def test_slopes_of_a_sweep_match_differences_of_scipy():
     unknowns = np.array([2.0, 1.0, 1.0, -0.5, -0.8, 0.3])
     states, slopes = sweep(
-        to_program(system(*unknowns[2:])), np.full((20, 1), 0.05), unknowns[:2, None].copy()
+        to_program(system(*unknowns[2:])),
+        np.full((20, 1), 0.05),
+        unknowns[:2, None].copy(),
+        np.zeros((21, 0, 1)),
     )
 
     def end(values):

@@ -1,0 +1,43 @@
+"""What the pictures of both estimators share. Names are drawn as they are, and never read as mathematics."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+
+DOTS: dict[str, Any] = {"marker": ".", "linestyle": "", "markersize": 4, "alpha": 0.6}
+
+
+def panels(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Figure, list[Any]]:
+    figure, axes = pyplot.subplots(
+        rows, columns, squeeze=False, figsize=size, layout="constrained", **options
+    )
+    return figure, list(axes.ravel())
+
+
+def label(panel: Any, x: str, y: str) -> None:
+    panel.set_xlabel(x, parse_math=False)
+    panel.set_ylabel(y, parse_math=False)
+
+
+def plot_front(candidates: pd.DataFrame, selected: int) -> Figure:
+    """Error against size. A line joins the candidates that no smaller one beats."""
+    figure, (panel,) = panels(1, 1, (6.4, 4.2))
+    sizes, errors = candidates["size"].to_numpy(), np.maximum(1 - candidates["score"].to_numpy(), 1e-16)
+    order = np.lexsort((errors, sizes))
+    panel.step(sizes[order], np.minimum.accumulate(errors[order]), where="post", color="0.7")
+    panel.plot(sizes, errors, "o", color="C0", markersize=5)
+    panel.plot(sizes[selected], errors[selected], "*", color="crimson", markersize=15, label="the model")
+    for size in np.unique(sizes):  # rivals of one size often coincide, so they share a label
+        rows = np.flatnonzero(sizes == size)
+        place = (size, errors[rows].max())
+        panel.annotate(
+            "\n".join(map(str, rows)), place, (0, 8), textcoords="offset points", ha="center", size=8
+        )
+    panel.set(yscale="log", title="Size against error. Numbers are rows of candidates_")
+    panel.margins(y=0.15)
+    label(panel, "size (nodes)", "1 - R²")
+    panel.legend(frameon=False)
+    return figure

@@ -1,0 +1,88 @@
+"""What the user knows of one equation, as the search applies it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from skodesr._expressions.rewriting import expand
+from skodesr._expressions.tree import (
+    Expr,
+    add,
+    as_power,
+    constant,
+    factors_of,
+    mul,
+    number,
+    power,
+    scaled,
+    split,
+    substitute,
+    terms_of,
+    variable,
+    variables_of,
+)
+
+_PINNED = 1e-9  # in rescaled units: the size of a coefficient that the data push against its required sign
+
+
+class Rule(NamedTuple):
+    known: Expr | None = None  # the whole equation
+    required: tuple[tuple[int, Expr], ...] = ()  # a sign, or 0 for either, and a term without coefficient
+    banned_variables: frozenset[int] = frozenset()
+    banned_terms: tuple[Expr, ...] = ()
+
+    def rescaled(self, units: Sequence[float], output: float) -> "Rule":
+        """For variables that are divided by `units`, and a result that is divided by `output`."""
+        replacements = [mul(number(unit), variable(i)) for i, unit in enumerate(units)]
+
+        def bare(body: Expr) -> Expr:
+            """Without the units that a coefficient can absorb."""
+            powers = map(as_power, factors_of(split(substitute(body, replacements))[1]))
+            return mul(
+                *[power(split(b)[1] if e.is_scalar and split(b)[0].value > 0 else b, e) for b, e in powers]
+            )
+
+        return Rule(
+            self.known and expand(mul(number(1 / output), substitute(self.known, replacements))),
+            tuple((sign, bare(body)) for sign, body in self.required),
+            self.banned_variables,
+            tuple(map(bare, self.banned_terms)),
+        )
+
+    def bans(self, expr: Expr) -> bool:
+        if self.banned_variables and self.banned_variables & variables_of(expr):
+            return True
+        return bool(self.banned_terms) and any(
+            body.form in coefficients(form) for form in (expr, expand(expr)) for body in self.banned_terms
+        )
+
+    def allows(self, equation: Expr) -> bool:
+        return not self.bans(equation) and all(
+            body.form in coefficients(equation) for _, body in self.required
+        )
+
+    def completed(self, equation: Expr) -> Expr:
+        """With every required term. One that was missing starts next to zero."""
+        missing = [(sign, body) for sign, body in self.required if body.form not in coefficients(equation)]
+        added = [scaled(constant((sign or 1) * _PINNED), body) for sign, body in missing]
+        return self.known or (add(equation, *added) if added else equation)
+
+    def pinned(self, equation: Expr) -> Expr:
+        """The same object if the signs are as required. Otherwise the wrong ones are fixed next to zero."""
+        wrong = {body.form: sign for sign, body in self.required if sign * _value(equation, body) < 0}
+        if not wrong:
+            return equation
+        pairs = map(split, terms_of(equation))
+        return add(*[scaled(number(wrong[b.form] * _PINNED) if b.form in wrong else c, b) for c, b in pairs])
+
+    def opposed(self, equation: Expr) -> list[int]:
+        """The positions of the required terms that are pinned."""
+        return [k for k, (sign, body) in enumerate(self.required) if sign * _value(equation, body) == _PINNED]
+
+
+def coefficients(equation: Expr) -> dict[str, Expr]:
+    """The coefficient of each term, by the form of the rest."""
+    return {body.form: coefficient for coefficient, body in map(split, terms_of(equation))}
+
+
+def _value(equation: Expr, body: Expr) -> float:
+    return coefficients(equation).get(body.form, number(0)).value

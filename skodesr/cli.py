@@ -1,0 +1,269 @@
+"""Find the equations behind a file of measurements."""
+
+import argparse
+import math
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+import skodesr
+from skodesr._data.cells import spreadsheet_safe
+from skodesr._data.files import write_atomically
+from skodesr._data.trajectories import MOST_POINTS
+
+__all__ = ["main"]
+
+_READING = ("columns", "where", "names", "sheet", "decimal", "dayfirst")
+_FITTING = ("proposals", "weights", "operators", "parsimony", "effort", "max_time", "n_jobs", "random_state")
+# Messages name the library's parameters, which here are flags.
+_PARAMETER = re.compile(r"\b(time|run|variable|value|columns|names|sheet|decimal|order|inputs|conserve)=")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name.strip(), value.strip()
+
+
+def _add_common(add: Callable[..., Any]) -> None:
+    add("--columns", nargs="+", metavar="NAME", help="the columns to use (default: all)")
+    add("--where", action="append", type=_assignment, metavar="NAME=VALUE", help="keep only such rows")
+    add("--names", nargs="+", metavar="NAME", help="a name for every column of the file")
+    add("--sheet", help="of an xlsx file")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if the file leaves it open")
+    add("--dayfirst", action=argparse.BooleanOptionalAction, help="if dates leave it open")
+    add("--proposals", choices=["both", "network", "search"])
+    add("--weights", help="a bundled model's name, or a file from pretraining")
+    add(
+        "--operators",
+        nargs="*",
+        metavar="NAME",
+        help="allowed functions, such as div sqrt exp (default: all)",
+    )
+    add("--parsimony", type=float, help="above 1 for shorter equations")
+    add("--effort", type=float, help="above 1 for a longer search")
+    add("--max-time", type=float, metavar="SECONDS")
+    add("--jobs", type=int, dest="n_jobs", metavar="N")
+    add("--seed", type=int, dest="random_state", default=0, metavar="N", help="default: %(default)s")
+    add("--save", type=Path, metavar="MODEL.json")
+    add("--plot", type=Path, metavar="PICTURE", help="the data against the model, as .png, .pdf or .svg")
+    add("--report", type=Path, metavar="REPORT.html", help="everything in one file")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser("skodesr", description=__doc__)
+    parser.add_argument("--version", action="version", version=skodesr.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    add = commands.add_parser("ode", help="find the ODE system behind runs over time").add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV or xlsx")
+    add("--time", metavar="NAME", help="the time column (default: t or time)")
+    add("--run", nargs="+", metavar="NAME", help="the columns that label the runs (default: run)")
+    add("--variable", metavar="NAME", help="long format: the column that names each row's variable")
+    add("--value", metavar="NAME", help="long format: the column of values")
+    add("--inputs", nargs="+", metavar="NAME", help="columns that drive the system")
+    add("--autonomous", action=argparse.BooleanOptionalAction, help="--no-autonomous lets time appear, as t")
+    add("--order", type=int, choices=[1, 2])
+    for flag, example in (("require", "I=+S*I"), ("forbid", "S=R"), ("known", "R=0.1*I")):
+        add(f"--{flag}", action="append", type=_assignment, metavar="STATE=TEXT", help=f"as in '{example}'")
+    add("--conserve", action="append", metavar="SUM", help="as in 'S + I + R'")
+    _add_common(add)
+
+    add = commands.add_parser("table", help="find the formula for one column from the others").add_argument
+    add("files", nargs=1, type=Path, metavar="FILE", help="CSV, TSV or xlsx")
+    add("--target", nargs="+", required=True, metavar="NAME")
+    _add_common(add)
+
+    add = commands.add_parser("simulate", help="write a saved ODE model's forecast as CSV").add_argument
+    add("model", type=Path, metavar="MODEL.json")
+    add(
+        "--start", nargs="+", type=_assignment, metavar="STATE=VALUE", help="default: that of the longest run"
+    )
+    add("--from", type=float, dest="first", metavar="TIME", help="default: the longest run's first time")
+    add("--until", type=float, metavar="TIME", help="default: as long as that run")
+    add("--points", type=int, default=201, metavar="N", help="default: %(default)s")
+    add(
+        "--inputs",
+        nargs="+",
+        metavar="FILE_OR_NAME=VALUE",
+        help="a file of inputs over time, or constant ones",
+    )
+    add("--level", type=float, help="add the bounds of a band, as in 0.95")
+    add("--out", type=Path, metavar="FORECAST.csv", help="default: standard output")
+    return parser
+
+
+def _grouped(assignments: list[tuple[str, str]] | None) -> dict[str, list[str]] | None:
+    groups: dict[str, list[str]] = {}
+    for name, value in assignments or ():
+        groups.setdefault(name, []).append(value)
+    return groups or None
+
+
+def _single(flag: str, assignments: list[tuple[str, str]] | None) -> dict[str, str] | None:
+    if repeated := [name for name, values in (_grouped(assignments) or {}).items() if len(values) > 1]:
+        raise ValueError(f"{flag} is given twice for {repeated[0]!r}.")
+    return dict(assignments) if assignments else None
+
+
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def _check_outputs(outputs: Sequence[Path | None], sources: Sequence[Path]) -> None:
+    """Before the fit, so that none is wasted."""
+    taken = [source.resolve() for source in sources]
+    for path in filter(None, outputs):
+        if not path.parent.is_dir() or path.is_dir():
+            raise ValueError(
+                f"Cannot write {path}: {'it is a folder' if path.is_dir() else 'no such folder'}."
+            )
+        if path.resolve() in taken:
+            raise ValueError(f"Writing {path} would replace another file of this command.")
+        taken.append(path.resolve())
+
+
+def _ode(args: argparse.Namespace) -> tuple[Any, tuple[Any, ...], tuple[str, ...]]:
+    args.require, args.forbid, args.known = (
+        _grouped(args.require),
+        _grouped(args.forbid),
+        _single("--known", args.known),
+    )
+    args.columns = args.columns and [*args.columns, *(args.inputs or ())]
+    runs = skodesr.read_trajectories(
+        args.files, **_given(args, "time", "run", "variable", "value", *_READING)
+    )
+    own = ("inputs", "autonomous", "order", "require", "forbid", "known", "conserve")
+    return (
+        skodesr.MIORegressor(**_given(args, *own, *_FITTING)),
+        (runs,),
+        ("fit", "residuals", "phase", "front"),
+    )
+
+
+def _table(args: argparse.Namespace) -> tuple[Any, tuple[Any, ...], tuple[str, ...]]:
+    args.columns = args.columns and [*args.columns, *args.target]
+    table = skodesr.read_table(args.files[0], **_given(args, *_READING))
+    if unknown := [name for name in args.target if name not in table]:
+        raise ValueError(f"--target {unknown[0]!r} is not among the columns {list(table.columns)}.")
+    X = table.drop(columns=args.target).dropna(axis=1, how="all")
+    X = X.drop(columns=[name for name in X if X[name].dtype.kind not in "iuf" and X[name].nunique() == 1])
+    if texts := [name for name in X if X[name].dtype.kind not in "iuf"]:
+        raise ValueError(
+            f"The columns {texts} do not hold numbers. Pick rows with --where, or columns with --columns."
+        )
+    whole = table[[*X, *args.target]].notna().all(axis=1)
+    if not whole.all():
+        warnings.warn(
+            f"{(~whole).sum()} of {len(whole)} rows have a blank cell, and were left out.", stacklevel=1
+        )
+    model = skodesr.GraphEqRegressor(**_given(args, *_FITTING))
+    return model, (X[whole], table.loc[whole, args.target]), ("fit", "residuals", "front")
+
+
+def _discover(args: argparse.Namespace) -> None:
+    _check_outputs([args.save, args.plot, args.report], args.files)
+    if args.plot and args.plot.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg", ".eps"):
+        raise ValueError(f"--plot must end in .png, .pdf, .svg, .jpg or .eps, unlike {args.plot}.")
+    args.where = _grouped(args.where)
+    model, data, kinds = (_ode if args.command == "ode" else _table)(args)
+    model.set_params(verbose=int(sys.stderr.isatty())).fit(*data)
+    print(model.summary(), flush=True)
+    if args.save:
+        skodesr.save(model, args.save)
+    if args.plot or args.report:
+        import matplotlib
+
+        from skodesr._report import html_report
+
+        matplotlib.use("Agg")
+        if args.plot:
+            model.plot(*data).savefig(args.plot, dpi=150)
+        if args.report:
+            title = f"Equations for {', '.join(path.name for path in args.files)}"
+            figures = (model.plot(*data, kind=kind) for kind in kinds)
+            write_atomically(args.report, html_report(model, title, figures).encode())
+
+
+def _numbers(flag: str, assignments: list[tuple[str, str]]) -> dict[str, float]:
+    numbers = {
+        name: pd.to_numeric(text, errors="coerce")
+        for name, text in (_single(flag, assignments) or {}).items()
+    }
+    if unreadable := [name for name, number in numbers.items() if not math.isfinite(number)]:
+        raise ValueError(f"{flag} needs a finite number for {unreadable[0]!r}.")
+    return numbers
+
+
+def _simulate(args: argparse.Namespace) -> None:
+    files = [Path(text) for text in args.inputs or () if "=" not in text or Path(text).exists()]
+    _check_outputs([args.out], [args.model, *files])
+    model = skodesr.load(args.model)
+    if not isinstance(model, skodesr.MIORegressor):
+        raise ValueError(
+            f"{args.model} holds a formula for a table. Only a model from `skodesr ode` can be simulated."
+        )
+    if not 2 <= args.points <= MOST_POINTS:
+        raise ValueError(f"--points must lie between 2 and {MOST_POINTS:,}.")
+    start, (first, last) = model._longest_run()
+    begin = first if args.first is None else args.first
+    t = np.linspace(begin, begin + last - first if args.until is None else args.until, args.points)
+    inputs: dict[str, Any] = _numbers(
+        "--inputs", [_assignment(x) for x in args.inputs or () if Path(x) not in files]
+    )
+    for file in files:
+        table = skodesr.read_table(file)
+        run, *others = skodesr.read_trajectories(
+            table, model._time_name if model._time_name in table else None
+        )
+        if others:
+            raise ValueError(f"{file} holds {len(others) + 1} runs, and a forecast takes the inputs of one.")
+        inputs |= dict(run.items())
+    question = (_numbers("--start", args.start) if args.start else start, t, inputs or None)
+    forecast = model.simulate(*question)
+    if args.level is not None:
+        lower, upper = model.bands(*question, level=args.level)
+        forecast = pd.concat([forecast, lower.add_suffix("_lower"), upper.add_suffix("_upper")], axis=1)
+    text = forecast.reset_index().rename(columns=spreadsheet_safe).to_csv(index=False, lineterminator="\n")
+    if args.out:
+        write_atomically(args.out, text.encode())
+    else:
+        sys.stdout.write(text)
+
+
+def _line(message: object) -> str:
+    text = " ".join(str(message).split()).replace(
+        "dayfirst=True or dayfirst=False", "--dayfirst or --no-dayfirst"
+    )
+    return re.sub(r" ([.,] |[.,]$| )", r"\1", _PARAMETER.sub(r"--\1 ", text))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if hasattr(sys.stdout, "reconfigure"):  # a name or "R²" must not fail on a narrow terminal encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {_line(message)}", file=sys.stderr)
+        try:
+            (_simulate if args.command == "simulate" else _discover)(args)
+        except OSError as error:
+            parser.exit(
+                1, f"error: {f'{error.filename}: {error.strerror}.' if error.filename else _line(error)}\n"
+            )
+        except (ValueError, TypeError) as error:
+            parser.exit(1, f"error: {_line(error)}\n")
+        except KeyboardInterrupt:
+            parser.exit(130, "Interrupted.\n")
