@@ -143,6 +143,11 @@ class Shooter:
         """The fitted states at the points of the runs."""
         return self.runs.with_states(fit.states[self._where])
 
+    def unexplained(self, fit: Fit) -> float:
+        """The share of a state's variance that the fit leaves, on average."""
+        x, path = self.runs.measured, self.path(fit).measured
+        return float(np.mean(np.nanmean((x - path) ** 2, axis=0) / (np.nanvar(x, axis=0) + 1e-6)))
+
     def covariance(self, fit: Fit, ties: Array | None = None) -> Array:
         """Of the constants, at the noise level that `fit` leaves. Residuals that hang together widen it."""
         precision = information(to_program(fit.system), self.segments, fit.states[0].copy())

@@ -1,5 +1,6 @@
 """Candidate systems, fitted by shooting on one common footing so that their costs compare."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -21,6 +22,7 @@ class Candidate(NamedTuple):
     cost: float
     fit: Fit
     sources: tuple[str, ...]  # one per equation
+    shooter: Shooter
 
 
 class Contest:
@@ -87,7 +89,7 @@ class Contest:
             return self.enter(pinned, sources, near, tolerance)
         cost = self.trust * shooter.misfit(fit) + self._price(fit.system)
         if cost < (known.cost if known else math.inf):
-            self.candidates[key] = Candidate(cost, fit, known.sources if known else sources)
+            self.candidates[key] = Candidate(cost, fit, known.sources if known else sources, shooter)
 
     def enter_conserving(self, system: System, sources: tuple[str, ...] | None = None) -> None:
         """Enter a system and, under laws, those in which some of its equations balance the others."""
@@ -99,7 +101,7 @@ class Contest:
     def conserving(self, laws: Array) -> "Contest":
         """The leaders made to conserve totals, and then cleared of the terms that this made needless."""
         contest, before = Contest(self.shooter, self.prior, self.trust, laws), math.inf
-        for _, fit, sources in self.leaders(4):
+        for _, fit, sources, _ in self.leaders(4):
             contest.enter_conserving(fit.system, sources)
         while (best := contest.best).cost < before:
             before, system = best.cost, best.fit.system
@@ -108,6 +110,13 @@ class Contest:
                 for k in range(len(terms) if equation.n_constants else 0):
                     shorter = (*system[:i], add(*terms[:k], *terms[k + 1 :]), *system[i + 1 :])
                     contest.enter(shorter, best.sources, best.fit, 1e-3)
+        return contest
+
+    def replaced(self, candidates: list[Candidate]) -> "Contest":
+        """With candidates that were ranked elsewhere, on the footing of the best of them."""
+        contest = copy.copy(self)
+        contest.candidates = {tuple(e.form for e in c.fit.system): c for c in candidates}
+        contest.shooter = contest.best.shooter
         return contest
 
     def leaders(self, close: int) -> list[Candidate]:
@@ -130,7 +139,7 @@ class Contest:
             self.prior,
             independent_share(runs, path, noise, sum(e.n_constants for e in self.best.fit.system)),
         )
-        for _, fit, sources in self.leaders(close):
+        for _, fit, sources, _ in self.leaders(close):
             renewed.enter(fit.system, sources, tolerance=1e-3 if precise else 0.1)
         return renewed
 
@@ -140,7 +149,7 @@ class Contest:
         path, noise = denoise(runs)
         substeps = substeps_for(self.best.fit.system, path, noise)
         larger = Contest(Shooter(runs, path, noise, self.shooter.slack, substeps), self.prior, self.trust)
-        for _, fit, sources in self.leaders(4):
+        for _, fit, sources, _ in self.leaders(4):
             count()
             larger.enter(fit.system, sources)
         return larger

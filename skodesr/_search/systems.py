@@ -12,6 +12,7 @@ from skodesr._fitting.noise import Noise, denoise
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._fitting.screening import around, integral_form
 from skodesr._fitting.shooting import Shooter, least_substeps, substeps_for
+from skodesr._search.approximations import is_rough, ranked_roughly
 from skodesr._search.budget import Budget
 from skodesr._search.contest import Candidate, Contest
 from skodesr._search.equations import EquationSearch, Found
@@ -75,10 +76,22 @@ class SystemSearch:
         self.contest = Contest(
             Shooter(runs, self.smoothed, self.noise, _LADDER[1], least_substeps(runs)), prior
         )
+        self.history: dict[tuple[str, ...], Candidate] = {}
         self.remembered: list[list[Found]] = [[] for _ in range(runs.n_states)]
 
     def run(self) -> Contest:
         """The finalists, fitted to whole runs where that is possible."""
+        contest = self._search()
+        with self.budget.stoppable():
+            if not self.budget.cut_short and is_rough(contest):
+                self._note(contest, 6)
+                contest = ranked_roughly(contest, self.history.values(), self.budget)
+        return contest
+
+    def _note(self, contest: Contest, close: int) -> None:
+        self.history |= {tuple(e.form for e in c.fit.system): c for c in contest.leaders(close)}
+
+    def _search(self) -> Contest:
         with self.budget.stoppable():
             self._attempt(self.smoothed, self.noise, rung=1)
         first = self.budget.insisting(self._final)
@@ -158,7 +171,7 @@ class SystemSearch:
                 )
                 if np.isfinite(fit.errors).all():
                     problem = around(contest.shooter, fit, self.library.span)[i]
-                    self._swap(self._screen({i: problem}, contest.trust, Candidate(0.0, fit, before.sources)))
+                    self._swap(self._screen({i: problem}, contest.trust, before._replace(fit=fit)))
         return before.cost - contest.best.cost
 
     def _screen(
@@ -194,7 +207,7 @@ class SystemSearch:
         for i, options in enumerate(lists):
             for option in options:
                 self.budget.count()
-                _, fit, sources = self.contest.best
+                _, fit, sources, _ = self.contest.best
                 system = (*fit.system[:i], option.equation, *fit.system[i + 1 :])
                 self.contest.enter(system, (*sources[:i], option.source, *sources[i + 1 :]), fit)
 
@@ -203,8 +216,10 @@ class SystemSearch:
 
         That is the fate of a nearly right model of a chaotic system, which is still the better answer.
         """
+        self._note(self.contest, 2)
         renewed = self.contest.renewed(slack, close, precise=precise)
-        lost = self._unexplained(renewed) > 0.3 + 3 * self._unexplained(self.contest)
+        before, after = (c.shooter.unexplained(c.best.fit) for c in (self.contest, renewed))
+        lost = after > 0.3 + 3 * before
         if lost and slack < self.contest.shooter.slack and self.contest.lead > 0.7:
             return False
         self.contest = renewed
@@ -215,12 +230,6 @@ class SystemSearch:
             self._tighten(_LADDER[-1], close=10)
         self._tighten(_WHOLE_RUNS, close=10, precise=True)
         return self.contest
-
-    def _unexplained(self, contest: Contest) -> float:
-        x = self.runs.measured
-        return float(
-            np.mean(np.nanmean((x - contest.path.measured) ** 2, axis=0) / (np.nanvar(x, axis=0) + 1e-6))
-        )
 
     def _adequate(self) -> bool:
         """Whether the best model is about as close to the data as the smoother is, and that is close."""

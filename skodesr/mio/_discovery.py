@@ -126,12 +126,12 @@ class Discovery:
                 f"other forms fit as well. If that is a law, pass conserve={totals}."
             )
         if contest.shooter.slack > 0.5:
-            notes.append("No model followed whole runs, so candidates were ranked on short stretches.")
+            notes.append("The model cannot follow whole runs, so its constants come from short stretches.")
         followers = [layout.follower(t, table, scale.units) for t, table in pairs]
         answers, path = self._answers(contest, followers, scale), contest.path
         noise = noise_around(runs, path)
         poor = answers[0].score < 0.9
-        if independent_share(runs, path, noise) < (0.6 if poor else 0.3):
+        if (poor and contest.shooter.slack > 0.5) or independent_share(runs, path, noise) < (0.6 if poor else 0.3):
             (alarms if poor else notes).append(
                 "The fit is poor: the residuals follow a pattern, so the model misses something. That may be a "
                 f"missing state{' (try order=2)' * (layout.order == 1)}, an input, or a difference between the runs."
@@ -166,8 +166,8 @@ class Discovery:
             return self.knowledge.rules[i].known or in_units(equation, units, units[first + i] / scale.time)
 
         answers: dict[tuple[str, ...], Answer] = {}
-        for cost, fit, sources in contest.leaders(8):
-            covariance = contest.shooter.covariance(fit, contest.ties(fit.system))
+        for cost, fit, sources, shooter in contest.leaders(8):
+            covariance = shooter.covariance(fit, contest.ties(fit.system))
             system, covariance = converted(fit.system[first:], covariance, convert)
             if (key := tuple(equation.form for equation in system)) not in answers:
                 score = float(np.mean([follower.score(layout.first_order(system)) for follower in followers]))
@@ -189,6 +189,8 @@ def _thinned(pairs: Pairs) -> Pairs:
     if len(kept) == len(pairs):
         kept = list(pairs)
     stride = -(-sum(len(t) for t, _ in kept) // _SEARCHED_POINTS)
+    if stride == 1:
+        return kept if np.isfinite(np.vstack([x for _, x in kept])).any(axis=0).all() else pairs
     thinned = []
     for t, x in kept:
         rows = {0, len(t) - 1}
