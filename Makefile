@@ -21,6 +21,8 @@ wheel-check: $(VENV)/ready
 $(VENV)/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -r requirements.txt
+	@# Only its wrapper's test needs ODEFormer, whose own pins conflict with torch.
+	$(BIN)/python -m pip install --quiet --no-deps odeformer==0.1.7
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
 	touch $@
 

@@ -4,8 +4,10 @@ import numpy as np
 
 from benchmarks.problems import Problem
 
+Box = list[tuple[float, float]]
+
 # Equations, the duration of a run, and the box from which starts are drawn.
-_SYSTEMS = {
+_SYSTEMS: dict[str, tuple[list[str], float, Box]] = {
     "coffee-cooling": (["1.47 - 0.07*x0"], 45, [(5, 95)]),
     "draining-tank": (["0.012 - 0.031*sqrt(x0)"], 120, [(0.4, 3)]),
     "drug-infusion": (["2.4 - 7.5*x0/(4.2 + x0)"], 12, [(0.1, 25)]),
@@ -32,7 +34,7 @@ _SYSTEMS = {
     "spinning-top": (["-0.6*x1*x2", "0.9*x0*x2", "-0.4*x0*x1"], 10, [(-2, 2)] * 3),
 }
 # A formula, and the range of each variable.
-_LAWS = {
+_LAWS: dict[str, tuple[str, Box]] = {
     "pendulum-period": ("2.006*sqrt(x0)", [(0.1, 3)]),
     "orbital-period": ("365.25*x0**(3/2)/sqrt(x1)", [(0.4, 30), (0.5, 2)]),
     "reaction-rate": ("4200*exp(-3100/x0)", [(280, 420)]),

@@ -93,13 +93,16 @@ def _jobs(args: argparse.Namespace) -> tuple[list[Job], dict[str, str]]:
             if not chosen or (args.methods and name not in args.methods):
                 continue
             slow = method.package == "pysr" and not (args.full or args.methods or args.pysr_python)
-            if reason := why_not(method, options) or slow * "it compiles for minutes: pass --full or --methods":
+            if (
+                reason := why_not(method, options)
+                or slow * "it compiles for minutes: pass --full or --methods"
+            ):
                 absent[name] = reason
                 continue
             values = [options[option] for option in method.options]
             jobs += [
-                Job(task, suite, problem, name, values, noise, *shape, seed, float(args.time_limit))
-                for (suite, problem), noise, shape, seed in settings
+                Job(task, suite, problem, name, values, noise, runs, drop, rows, seed, float(args.time_limit))
+                for (suite, problem), noise, (runs, drop, rows), seed in settings
             ]
     if not jobs and not absent:
         raise ValueError("No problem fits the chosen suites, methods and numbers of states.")

@@ -83,6 +83,7 @@ class EquationEstimator(BaseEstimator):
     _selected: int
     _notes: list[str]
     equations_: list[sympy.Expr]
+    constants_: pd.DataFrame
     stop_reason_: str
 
     def _left_sides(self) -> list[tuple[str, str]]:

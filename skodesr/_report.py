@@ -48,4 +48,5 @@ def _image(figure: Figure) -> str:
     figure.savefig(buffer, format="png", dpi=110)
     pyplot.close(figure)
     description = escape(figure.get_suptitle() or figure.axes[0].get_title())
-    return f'<p><img alt="{description}" src="data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"></p>\n'
+    encoded = base64.b64encode(buffer.getvalue()).decode()
+    return f'<p><img alt="{description}" src="data:image/png;base64,{encoded}"></p>\n'

@@ -75,7 +75,7 @@ class _Parser:
     def product(self) -> sympy.Expr:
         total = self.signed()
         while operator := self.take("*", "/"):
-            total = total * self.signed() if operator == "*" else total / self.signed()
+            total = self.finite(total * self.signed() if operator == "*" else total / self.signed())
         return total
 
     def signed(self) -> sympy.Expr:
@@ -85,8 +85,11 @@ class _Parser:
         sign = self.take("+", "-")
         expr = self.power() if sign is None else self.signed() if sign == "+" else -self.signed()
         self.depth -= 1
-        # SymPy computes with numbers of any size, so a short tower of them would never finish.
-        for part in (expr.as_coeff_Mul()[0], *[expr] * expr.is_number):
+        return self.finite(expr)
+
+    def finite(self, expr: sympy.Expr) -> sympy.Expr:
+        """SymPy computes with numbers of any size, so a short tower of them would never finish."""
+        for part in (expr.as_coeff_Mul()[0], *[f for f in sympy.Mul.make_args(expr) if f.is_number]):
             if not (part.is_real and math.isfinite(part)) or (part.is_Rational and part.q > 1e308):
                 raise self.error("it holds a value that is not a finite real number")
         return expr

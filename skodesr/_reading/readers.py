@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from skodesr._data.trajectories import MOST_RUNS, TIME_NAMES, restarts
 from skodesr._reading.grids import read_grid
 from skodesr._reading.values import converted, decimal_mark
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 _VARIABLE = "\0"  # a name for the long format's labels that no column of a file can have
 _ROW_NUMBERS = ("", "rownames", "index", "row", "unnamed: 0")
 

@@ -21,7 +21,9 @@ from skodesr._search.prior import Context, Prior
 
 _SLACKS = (10.0, 4.0, 1.0, 0.02)
 _SLACK_PRICE = 1.0
-_WHOLE_SHARE = 0.2  # of the verdict stays with whole runs, or dense data would pick mere step-by-step predictors
+_WHOLE_SHARE = (
+    0.2  # of the verdict stays with whole runs, or dense data would pick mere step-by-step predictors
+)
 _RUNAWAY_PRICE = 8.0
 _HORIZON = 30.0  # lengths of a run
 
@@ -76,7 +78,12 @@ def _judged(candidate: Candidate, prior: Prior) -> _Judged | None:
         return None
     price = prior.system_price(fit.system) + _RUNAWAY_PRICE * _runs_away(fit.system, shooter, fit)
     whole = misfits[-1] + shooter.counts.sum() * (stages[-1][0].slack > _SLACKS[-1])
-    return _Judged(min(misfits) + _WHOLE_SHARE * (whole - min(misfits)), price, suited, Candidate(0.0, fit, candidate.sources, shooter))
+    return _Judged(
+        min(misfits) + _WHOLE_SHARE * (whole - min(misfits)),
+        price,
+        suited,
+        Candidate(0.0, fit, candidate.sources, shooter),
+    )
 
 
 def _plainest(candidates: list[Candidate], prior: Prior) -> Iterator[Candidate]:
@@ -88,7 +95,9 @@ def _plainest(candidates: list[Candidate], prior: Prior) -> Iterator[Candidate]:
     good = [candidate for candidate in candidates if candidate.cost < best.cost + 8]
     options = []
     for i in range(len(best.sources)):
-        held = {c.fit.system[i].form: (c.fit.system[i], c.sources[i]) for c in good if c.fit.system[i].form != "0"}
+        held = {
+            c.fit.system[i].form: (c.fit.system[i], c.sources[i]) for c in good if c.fit.system[i].form != "0"
+        }
         ranked = sorted(held.values(), key=lambda option: prior.price(option[0], Context(i)))
         options.append(ranked[:2] or [(best.fit.system[i], best.sources[i])])
     for choice in islice(product(*options), 8):

@@ -28,9 +28,14 @@ class Budget:
         n_jobs: int | None = None,
     ) -> None:
         self.effort, self.stop_reason = effort, "converged"
-        self._deadline = None if max_time is None else time.monotonic() + max_time
+        self._max_time = max_time
+        self.start_clock()
         self._verbose, self._n_jobs, self._stoppable = verbose, n_jobs, False
         self._bar: tqdm | None = None
+
+    def start_clock(self) -> None:
+        """Called again once the network is loaded, or importing torch could use up a short `max_time`."""
+        self._deadline = None if self._max_time is None else time.monotonic() + self._max_time
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_bar": None}

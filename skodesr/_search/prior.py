@@ -143,8 +143,9 @@ class Prior:
         price = self._structure(inner) + sum(_OPERATOR_PRICES[name] for name in names)
         if not names and inner.op == ADD:
             price += 2 * _BRACKET
-        if names and any(operators_in(below) for below in walk(inner)):
-            price += _NESTING
+        if nested := [below for below in walk(inner) if names and operators_in(below)]:
+            ratio = all(operators_in(below) == ("div",) and below.args[0].op == VARIABLE for below in nested)
+            price += _NESTING / 4 if ratio else _NESTING  # laws are full of functions of a ratio
         if node.op == POW:
             exponent = node.args[1]
             if exponent.op == NUMBER:

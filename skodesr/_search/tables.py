@@ -11,13 +11,13 @@ from skodesr._compiled import Array
 from skodesr._data.tables import Table
 from skodesr._expressions.operators import ASIN, COS, EXP, LOG, SIN, TAN
 from skodesr._expressions.program import evaluate
-from skodesr._expressions.tree import ZERO, Expr, add, call, constant, power, variables_of
+from skodesr._expressions.tree import ZERO, Expr, add, call, combination, constant, power, variables_of
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._search.budget import Budget
 from skodesr._search.edits import factorings, rewrappings, simplifications, variations, with_inner_constants
 from skodesr._search.equations import EquationSearch, Found
-from skodesr._search.library import Library
+from skodesr._search.library import Library, monomials
 from skodesr._search.prior import Context, Prior
 from skodesr._search.products import products
 from skodesr._search.selection import Selector
@@ -90,6 +90,13 @@ class TableSearch:
         self._weigh(search, self.sample)
         for found in search.shortlist(6, 4):
             snap(search, found)
+
+    def salvage(self, proposals: Sequence[Expr], edit: bool) -> None:
+        """What takes milliseconds, for a search that was cut short before it fitted much."""
+        for equation in proposals[:5]:
+            self.search.offer(add(equation, constant(0.0)), "network")
+        if edit:
+            self.search.offer(combination(monomials(len(self.sample.x), 1)))
 
     def explore(self) -> None:
         search, budget, sample = self.search, self.budget, self.sample

@@ -71,6 +71,8 @@ class Discovery:
                 search.take(proposals if self.fit_constants or self.edit else [])
             if searchable and self.edit:
                 search.explore()
+        if searchable and self.fit_constants and self.budget.cut_short:
+            search.salvage(proposals, self.edit)
         ranked = self.budget.insisting(
             lambda: (
                 search.finish(self.edit and searchable)

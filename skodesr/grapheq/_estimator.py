@@ -156,6 +156,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         target_names = _target_names(y, columns.shape[1])
 
         propose = None if self.proposals == "search" else self._proposer(operators, budget, rng)
+        budget.start_clock()
         edit = self.proposals != "network"
         discover = Discovery(propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng)
         with numerics():
@@ -237,7 +238,10 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         return (lower[:, 0], upper[:, 0]) if self._flat else (lower, upper)
 
     def plot(self, X: Any = None, y: Any = None, *, kind: str = "fit") -> Figure:
-        """Draw a table and the model as a "fit", or their "residuals". The "front" of size against error needs no data."""
+        """Draw a table and the model as a "fit", or their "residuals".
+
+        The "front" of size against error needs no data.
+        """
         from skodesr.grapheq._plotting import plot_agreement, plot_curves
 
         if figure := self._plot_front(kind, ("fit", "residuals", "front")):

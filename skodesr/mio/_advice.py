@@ -24,8 +24,9 @@ def constant_totals(runs: Runs, path: Runs, units: Array, names: Sequence[str]) 
     filled = np.where(np.isnan(runs.measured), path.measured, runs.measured) / noise
     changes = np.vstack([filled[part] - filled[part].mean(axis=0) for part in runs.parts])
     moving, spare = np.flatnonzero(changes.std(axis=0) > 3), len(changes) - len(runs)
-    totals, independent = [], []
-    for i in moving if spare > 5 * len(moving) else ():
+    totals = []
+    independent: list[int] = []
+    for i in moving.tolist() if spare > 5 * len(moving) else ():
         # Either this state is a sum of those before it, or it joins them.
         chosen = [*independent, i]
         _, spreads, directions = np.linalg.svd(changes[:, chosen], full_matrices=False)

@@ -115,7 +115,8 @@ class Discovery:
         return self.propose(replace(seen, u=runs.u[:, :0], gearing=runs.gearing[:0]))
 
     def _outcome(self, contest: Contest, pairs: Pairs, scale: Scale, notes: list[str]) -> Outcome:
-        layout, n, alarms = self.layout, len(self.layout.states), []
+        layout, n = self.layout, len(self.layout.states)
+        alarms: list[str] = []
         units, runs = scale.units[:n], contest.shooter.runs
         if len(self.knowledge.laws):
             laws = self.knowledge.laws * units
@@ -131,7 +132,9 @@ class Discovery:
         answers, path = self._answers(contest, followers, scale), contest.path
         noise = noise_around(runs, path)
         poor = answers[0].score < 0.9
-        if (poor and contest.shooter.slack > 0.5) or independent_share(runs, path, noise) < (0.6 if poor else 0.3):
+        if (poor and contest.shooter.slack > 0.5) or independent_share(runs, path, noise) < (
+            0.6 if poor else 0.3
+        ):
             (alarms if poor else notes).append(
                 "The fit is poor: the residuals follow a pattern, so the model misses something. That may be a "
                 f"missing state{' (try order=2)' * (layout.order == 1)}, an input, or a difference between the runs."
@@ -175,7 +178,7 @@ class Discovery:
                     "search" if self.edit and ("search" in sources or "network" not in sources) else "network"
                 )
                 answers[key] = Answer(system, score, cost, source, covariance)
-            if self.budget.cut_short and len(followers) * len(answers) > 50:
+            if self.budget.cut_short and len(answers) * sum(len(run.t) + 2000 for run in followers) > 1e5:
                 break
         return list(answers.values())
 

@@ -201,6 +201,7 @@ class MIORegressor(EquationEstimator):
                 warnings.warn(notes[-1], stacklevel=2)
 
         propose = self._proposer(operators, rng) if use_network else None
+        budget.start_clock()
         edit = self.proposals != "network" or not use_network
         with numerics():
             found = Discovery(layout, knowledge, propose, edit, operators, self.parsimony, budget, rng)(pairs)

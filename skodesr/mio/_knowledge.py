@@ -154,16 +154,29 @@ def _check_laws(rules: list[Rule], laws: Array, layout: Layout) -> None:
     bodies = [body for rule in rules for _, body in rule.required]
     bodies += [split(term)[1] for rule in rules if rule.known for term in terms_of(expand(rule.known))]
     for body in bodies if len(laws) else ():
-        known = [rule.known and coefficients(expand(rule.known)).get(body.form) for rule in rules]
-        size = max((abs(coefficient.value) for coefficient in known if coefficient), default=1e-3)
-        bounds: list[tuple[float | None, float | None]] = []
-        for rule, coefficient in zip(rules, known, strict=True):
-            sign = next((sign for sign, other in rule.required if other.form == body.form), 0)
-            if rule.known or rule.bans(body):
-                bounds.append((value := coefficient.value / size if coefficient else 0.0, value))
-            else:
-                bounds.append((1e-4 if sign > 0 else None, -1e-4 if sign < 0 else None))
-        if not linprog(np.zeros(len(rules)), A_eq=laws, b_eq=np.zeros(len(laws)), bounds=bounds).success:
+        signs = {
+            i: sign
+            for i, rule in enumerate(rules)
+            for sign, other in rule.required
+            if other.form == body.form
+        }
+        tries = [[signs | {i: either} for either in (1, -1)] for i, sign in signs.items() if not sign] or [
+            [signs]
+        ]
+        if not all(any(_can_cancel(body, chosen, rules, laws) for chosen in options) for options in tries):
+            term = _shown(body, layout)
             raise ValueError(
-                f"conserve contradicts require, forbid or known: nothing can cancel the term {_shown(body, layout)}."
+                f"conserve contradicts require, forbid or known: nothing can cancel the term {term}."
             )
+
+
+def _can_cancel(body: Expr, signs: dict[int, int], rules: list[Rule], laws: Array) -> bool:
+    known = [rule.known and coefficients(expand(rule.known)).get(body.form) for rule in rules]
+    size = max((abs(coefficient.value) for coefficient in known if coefficient), default=1.0)
+    bounds: list[tuple[float | None, float | None]] = []
+    for i, (rule, coefficient) in enumerate(zip(rules, known, strict=True)):
+        if rule.known or rule.bans(body):
+            bounds.append((value := coefficient.value / size if coefficient else 0.0, value))
+        else:
+            bounds.append((1e-4 if signs.get(i, 0) > 0 else None, -1e-4 if signs.get(i, 0) < 0 else None))
+    return bool(linprog(np.zeros(len(rules)), A_eq=laws, b_eq=np.zeros(len(laws)), bounds=bounds).success)

@@ -75,7 +75,7 @@ def plot_phase(system: System, runs: Sequence[Follower], names: Sequence[str], r
                 panel.plot(measured[:, i], measured[:, j], color=f"C{k}", **DOTS)
             label(panel, names[i], [*names, f"{names[0]}'"][j])
     if len(names) == 2 and not runs[0].inputs[1].size:
-        x, y = np.meshgrid(np.linspace(*axes[0].get_xlim(), 30), np.linspace(*axes[0].get_ylim(), 30))
+        x, y = np.meshgrid(*[np.linspace(a, b, 30) for a, b in (axes[0].get_xlim(), axes[0].get_ylim())])
         u, v = np.ma.masked_invalid(rates(np.array([x.ravel(), y.ravel()]))).reshape(2, *x.shape)
         axes[0].streamplot(x, y, u, v, color="0.8", linewidth=0.6, arrowsize=0.8, density=0.8, zorder=0)
     figure.suptitle("Phase portrait. Rings mark the starts")

@@ -129,7 +129,7 @@ def test_outside_the_domain_the_mean_stands_in():
 def test_out_of_time():
     model = fit(X, X[:, 0] ** X[:, 1] + NOISE, max_time=1e-6)
     assert model.stop_reason_ == "max_time"
-    assert np.isfinite(model.predict(X)).all()
+    assert model.score(X, X[:, 0] ** X[:, 1]) > 0.6
 
 
 @pytest.mark.parametrize(

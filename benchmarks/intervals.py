@@ -1,0 +1,84 @@
+"""`python -m benchmarks.intervals`: how often 95% intervals hold the truth, over draws of the noise.
+
+Only fits that found the true terms count. A constant that snapped to a simple value has no interval.
+"""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import sympy
+
+from benchmarks import catalogue
+from benchmarks.problems import (
+    Flow,
+    Problem,
+    clean_table,
+    generator,
+    is_system,
+    noisy_table,
+    observe,
+    truth,
+    values,
+)
+from skodesr import GraphEqRegressor, MIORegressor
+
+# Problems whose constants are all coefficients, so that each has one true value; and the kind of noise.
+_CASES = (
+    ("coffee-cooling", "additive"),
+    ("dimerisation", "multiplicative"),
+    ("swing-with-friction", "additive"),
+    ("endemic-disease", "multiplicative"),
+    ("black-body", "additive"),
+    ("projectile-range", "additive"),
+)
+
+
+def _fit(problem: Problem, kind: str, seed: int) -> tuple[Any, Any, Any]:
+    """A model, its bands on new ground, and the truth there."""
+    if not is_system(problem):
+        table = GraphEqRegressor(proposals="search", effort=0.2).fit(*noisy_table(problem, 100, 0.05, seed))
+        X = clean_table(problem, 20, generator(problem, 0), 2)[0]
+        return table, table.bands(X), values(truth(problem)[0], X)
+    rng, runs = generator(problem, seed), observe(problem, 2, 0.05 * (kind == "multiplicative"), 0.5, seed)
+    if kind == "additive":
+        runs = [(t, x + 0.05 * x.std() * rng.standard_normal(x.shape)) for t, x in runs[:1]]
+    model, t = MIORegressor(effort=0.3, random_state=0).fit(runs), np.linspace(*problem["times"])[::10]
+    bands = [band.to_numpy()[1:] for band in model.bands(problem["test"], t)]
+    return model, bands, Flow(truth(problem))(problem["test"], t)[1:]
+
+
+def _covered(problem: Problem, kind: str, draws: int) -> Iterator[dict[str, Any]]:
+    true = [sympy.expand(equation).as_coefficients_dict() for equation in truth(problem)]
+    for seed in range(draws):
+        model, (lower, upper), expected = _fit(problem, kind, seed)
+        if [set(equation.as_coefficients_dict()) for equation in model.equations_] == list(map(set, true)):
+            table = model.constants_
+            owners = [true[0] if name == "y" else true[int(name[1:])] for name in table["equation"]]
+            exact = [
+                {str(k): float(v) for k, v in terms.items()}[t]
+                for terms, t in zip(owners, table["term"], strict=True)
+            ]
+            inside = (table["value"] - exact).abs() <= 1.96 * table["std_error"]
+            yield {"constants": inside.mean(), "bands": np.mean((lower <= expected) & (expected <= upper))}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.intervals", description=__doc__)
+    parser.add_argument("--draws", type=int, default=100)
+    draws, problems = (
+        parser.parse_args().draws,
+        {p["name"]: p for p in catalogue.systems() + catalogue.laws()},
+    )
+    for name, kind in _CASES:
+        results = pd.DataFrame(list(_covered(problems[name], kind, draws)), columns=["constants", "bands"])
+        constants, bands = results.mean()
+        print(
+            f"{name}, {kind}: true form {len(results)} of {draws}, constants {constants:.0%}, bands {bands:.0%}"
+        )
+
+
+if __name__ == "__main__":
+    main()

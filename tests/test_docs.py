@@ -1,0 +1,22 @@
+import doctest
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("page", ["docs/tutorial-odes.md", "docs/tutorial-tables.md", "README.md"])
+def test_examples_run_as_shown(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = doctest.testfile(str(ROOT / page), False, optionflags=doctest.ELLIPSIS, encoding="utf-8")
+    assert result.attempted > 0
+    assert result.failed == 0
+
+
+def test_links_lead_to_files():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("pretrained/*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"]\(([^)#]+)", page.read_text("utf-8"))]
+    assert links
+    assert [link for page, link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,109 @@
+"""Saving and loading, and files that releases have written. Never regenerate a file in stored/."""
+
+import json
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import skodesr
+from skodesr import GraphEqRegressor, MIORegressor
+from skodesr._networks.weights import load_network
+from skodesr.grapheq._network import GraphEqNetwork
+from skodesr.mio._network import MIONetwork
+from skodesr.pretrain import _grapheq, _mio
+from skodesr.pretrain._loop import Settings, Task, train
+
+STORED = Path(__file__).parent / "stored"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+def test_a_saved_model_is_the_same_model(fitted, frames, tmp_path):
+    model = (
+        pickle.loads(pickle.dumps(fitted))
+        .select(1)
+        .set_params(inputs=(), weights=Path("w"), operators={"sin"})
+    )
+    skodesr.save(model, tmp_path / "model.json")
+    loaded = skodesr.load(tmp_path / "model.json")
+    assert loaded.get_params() == model.get_params() | {"weights": "w"}
+    assert (loaded.summary(), loaded.score(frames)) == (model.summary(), model.score(frames))
+    pd.testing.assert_frame_equal(loaded.constants_, model.constants_)
+    pd.testing.assert_frame_equal(loaded.candidates_, model.candidates_)
+
+
+@pytest.mark.parametrize("make", [np.random.RandomState, np.random.default_rng])
+def test_an_unfitted_model_keeps_its_generator(make, tmp_path):
+    skodesr.save(GraphEqRegressor(random_state=make(3)), tmp_path / "model.json")
+    assert skodesr.load(tmp_path / "model.json").random_state.random() == make(3).random()
+
+
+def test_a_failed_save_leaves_the_old_file(fitted, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "model.json").write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space left.*model\.json"):
+        skodesr.save(fitted, path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[:500], "damaged, or is not a model"),
+        (lambda text: "[]", "damaged, or is not a model"),
+        (lambda text: text.replace('"constant", ', '"constant", 1e-9, ', 1), "does not match its checksum"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "version 99, which is newer"),
+    ],
+)
+def test_damaged_and_newer_files(change, message, tmp_path):
+    (tmp_path / "model.json").write_text(change((STORED / "ode-v1.json").read_text()))
+    with pytest.raises(ValueError, match=message):
+        skodesr.load(tmp_path / "model.json")
+
+
+def test_a_newer_pickle(fitted):
+    with pytest.raises(ValueError, match="Upgrade skodesr"):
+        MIORegressor().__setstate__(fitted.__getstate__() | {"_state_version": 99})
+
+
+def opened(name):
+    return (
+        skodesr.load(STORED / name) if name.endswith("json") else pickle.loads((STORED / name).read_bytes())
+    )
+
+
+@pytest.mark.parametrize("suffix", ["json", "pickle"])
+def test_models_of_format_1(suffix):
+    ode, table = opened(f"ode-v1.{suffix}"), opened(f"table-v1.{suffix}")
+    assert (str(ode.equations_), str(table.equations_)) == (EXPECTED["ode"], EXPECTED["table"])
+    np.testing.assert_allclose(
+        ode.simulate([1, 0], [0, 2], {"u": 0.5}).iloc[1], EXPECTED["forecast"], rtol=1e-6
+    )
+    np.testing.assert_allclose(table.predict(pd.DataFrame({"a": [2], "b": [3]})), EXPECTED["prediction"])
+    np.testing.assert_allclose(ode.constants_["std_error"], EXPECTED["errors"])
+    assert "Next run" in ode.summary()
+    assert table.select(1).summary().startswith("speed = ")
+
+
+@pytest.mark.parametrize(("kind", "recipe"), [(MIONetwork, _mio), (GraphEqNetwork, _grapheq)])
+def test_weights_of_format_1(kind, recipe):
+    """The loss on a seeded batch also pins what the inputs and the outputs mean."""
+    torch.manual_seed(0)
+    network = load_network(kind, STORED / f"{kind.kind}-v1.safetensors")
+    loss = recipe.loss(network, recipe.draw_batch(8, np.random.default_rng(0)))
+    assert float(loss) == pytest.approx(EXPECTED[kind.kind], rel=2e-3)
+
+
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    shutil.copy(STORED / "checkpoint-v1.pt", tmp_path / "checkpoint.pt")
+    network = MIONetwork(load_network(MIONetwork, STORED / "mio-v1.safetensors").config)
+    progress = train(Task(network, _mio.draw_batch, _mio.loss), Settings(99, 2, 1e-3, max_steps=41), tmp_path)
+    assert (progress.steps, progress.examples) == (41, 40 * 8 + 2)
