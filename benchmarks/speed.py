@@ -16,7 +16,7 @@ from benchmarks import catalogue
 from benchmarks.problems import Array, Flow, clean_table, noisy_table, truth, width
 from benchmarks.process import Child, serve
 from skodesr import GraphEqRegressor, MIORegressor
-from skodesr._expressions.program import evaluate
+from skodesr._expressions.program import run, to_program
 from skodesr._expressions.symbolic import from_sympy
 from skodesr._fitting.integrator import integrate
 
@@ -33,8 +33,8 @@ def _compiled(problem: dict[str, Any]) -> tuple[Any, ...]:
     )
 
 
-def integrator_ratio(problem: dict[str, Any]) -> float:
-    """The fastest of three SciPy methods at rtol=1e-6, against ours at a tolerance that is as accurate."""
+def integrator_ratio(problem: dict[str, Any], method: str) -> float:
+    """`solve_ivp` at rtol=1e-8, against ours at a tolerance that is at least as accurate."""
     t, start, rates = np.linspace(*problem["times"]), np.array(problem["test"]), Flow(truth(problem)).rates
 
     def scipy(method: str, rtol: float) -> Array:
@@ -44,17 +44,19 @@ def integrator_ratio(problem: dict[str, Any]) -> float:
         )
 
     exact = scipy("DOP853", 1e-13)
-    theirs, method = min((_seconds(partial(scipy, m, 1e-6)), m) for m in ("RK45", "DOP853", "LSODA"))
-    allowed = np.abs(scipy(method, 1e-6) - exact).max()
-    calls = (partial(integrate, _compiled(problem), start, t, np.abs(start), 10.0**-k) for k in range(5, 14))
+    theirs, allowed = _seconds(partial(scipy, method, 1e-8)), np.abs(scipy(method, 1e-8) - exact).max()
+    calls = (
+        partial(integrate, _compiled(problem), start, t, np.abs(start), 10**-k)
+        for k in np.arange(6, 14, 0.5).tolist()
+    )
     return theirs / _seconds(next(call for call in calls if np.abs(call()[0] - exact).max() <= allowed))
 
 
 def evaluator_rates(problem: dict[str, Any], rows: int = 1000) -> tuple[float, float]:
-    """Millions of points a second: ours with its translation of the tree, and NumPy's once lambdified."""
+    """Millions of points a second: ours, and NumPy's once lambdified."""
     points = np.array(clean_table(problem, rows, np.random.default_rng(0))[0].T, order="C")
     function = sympy.lambdify(sympy.symbols(f"x:{len(points)}"), truth(problem)[0], "numpy")
-    ours, theirs = partial(evaluate, _compiled(problem), points), partial(function, *points)
+    ours, theirs = partial(run, to_program(_compiled(problem)), points), partial(function, *points)
     return rows / _seconds(ours) / 1e6, rows / _seconds(theirs) / 1e6
 
 
@@ -76,10 +78,11 @@ def _fit_cost(request: list[Any]) -> tuple[float, float]:
 
 
 def main() -> None:
-    ratios = [integrator_ratio(problem) for problem in catalogue.systems()]
-    print(
-        f"integrator: {np.median(ratios):.0f} times as fast as solve_ivp ({min(ratios):.0f} to {max(ratios):.0f})"
-    )
+    for method in ("RK45", "DOP853", "LSODA"):
+        low, median, high = np.quantile(
+            [integrator_ratio(p, method) for p in catalogue.systems()], [0, 0.5, 1]
+        )
+        print(f"integrator: {median:.0f} times as fast as solve_ivp's {method} ({low:.0f} to {high:.0f})")
     ours, theirs = np.median([evaluator_rates(problem) for problem in catalogue.laws()], axis=0)
     print(f"evaluator: {ours:.0f} million points a second, and NumPy {theirs:.0f}")
     for kind, sizes in _SIZES.items():

@@ -14,6 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import Array
+from skodesr._data.arguments import check_number
 from skodesr._expressions.storage import from_plain, to_plain
 from skodesr._expressions.symbolic import BLANK, to_latex, to_sympy, to_text
 from skodesr._expressions.tree import Expr, System, constants_of, split, terms_of, variable, with_leaves
@@ -39,27 +40,6 @@ class Answer(NamedTuple):
     cost: float
     source: str
     covariance: Array  # of the constants, from left to right
-
-
-def check_number(name: str, value: Any, least: float, *, whole: bool = False, above: bool = False) -> None:
-    kind = numbers.Integral if whole else numbers.Real
-    valid = isinstance(value, kind) and not isinstance(value, bool) and np.isfinite(float(value))
-    if not valid or (float(value) <= least if above else float(value) < least):
-        wanted = f"a {'whole' if whole else 'finite'} number {'above' if above else 'of at least'} {least:g}"
-        raise ValueError(f"{name} must be {wanted}, not {value!r}.")
-
-
-def check_weights(sample_weight: Any, count: int, samples: str) -> Array:
-    """One weight for each of `count` `samples`, from None, one number, or an array."""
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
-    weights = np.full(count, weights) if weights.ndim == 0 else weights
-    if weights.shape != (count,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {count} {samples}.")
-    if not np.isfinite(weights).all() or weights.min() < 0:
-        raise ValueError("sample_weight must be finite and not negative.")
-    if not weights.any():
-        raise ValueError("sample_weight is zero everywhere. At least one weight must be non-zero.")
-    return weights
 
 
 class EquationEstimator(BaseEstimator):

@@ -15,14 +15,21 @@ Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, inline: str = "never") -> Function:
     """Compile `function` on first use, and keep the machine code on disk.
 
     Sums may be reordered so that loops vectorise. NaN and infinity keep their meaning, because
     they are how a kernel reports that a form is undefined on the data.
     """
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+    compiler = numba.njit(
+        cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"}, inline=inline
+    )
     return cast(Function, compiler(function))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel so short that counting references to its arrays on each call would take longer than its work."""
+    return kernel(function, "always")
 
 
 class _Notice(event.Listener):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, kernel
+from skodesr._compiled import Array, inlined, kernel
 from skodesr._expressions.operators import (
     ADD,
     CONSTANT,
@@ -134,6 +134,9 @@ def forward(code: Array, values: Array, points: Array, registers: Array) -> None
         elif op == INVERSE:
             for j in range(n):
                 out[j] = 1.0 / a[j]
+        elif op == SQRT:
+            for j in range(n):
+                out[j] = np.sqrt(a[j])
         elif op == WHOLE_POW and values[code[i, 2]] == 3:
             for j in range(n):
                 out[j] = a[j] * a[j] * a[j]
@@ -193,21 +196,16 @@ def owners(program: Program) -> Array:
     return owner
 
 
-@kernel
-def at_point(program: Program, x: Array, registers: Array, out: Array) -> None:
-    """Write the outputs at the single point `x` to `out`. `registers` is scratch space."""
-    code = program.code
+@inlined
+def at_point(code: Array, x: Array, registers: Array) -> None:
+    """Fill `registers` at the single point `x`. They must start as the program's values."""
     for i in range(len(code)):
         op, left, right = code[i, 0], code[i, 1], code[i, 2]
-        if op == VARIABLE:
-            registers[i] = x[left]
-        elif op <= NUMBER:
-            registers[i] = program.values[i]
-        elif op == MUL:
+        if op == MUL or op == SQUARE:
             registers[i] = registers[left] * registers[right]
         elif op == ADD:
             registers[i] = registers[left] + registers[right]
-        else:
+        elif op == VARIABLE:
+            registers[i] = x[left]
+        elif op > NUMBER:
             registers[i] = apply(op, registers[left], registers[right])
-    for k in range(len(out)):
-        out[k] = registers[program.outputs[k]]

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import re
+import warnings
 import zipfile
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -15,6 +16,7 @@ from skodesr._reading.values import is_blank, is_value
 
 MOST_BYTES = 200_000_000
 _SEPARATORS = ("\t", ";", "|", ",", " ")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median):?", re.IGNORECASE)
 _SAMPLE = 300  # rows that decide on the separator and the header
 
 Rows = list[tuple[int, list[str]]]  # line numbers, and cells without trailing empty ones
@@ -123,6 +125,13 @@ def _framed(everything: Rows, wanted: Collection[str]) -> pd.DataFrame:
     rows = [(line, cells) for line, cells in everything if not _is_comment(cells)]
     while rows and not any(map(is_value, rows[-1][1])) and sum(map(bool, rows[-1][1])) == 1:
         rows.pop()  # notes below the table
+    while (
+        rows and _SUMMARY.fullmatch(rows[-1][1][0]) and rows[-1][1][0] not in [c[0] for _, c in rows[-2:-1]]
+    ):
+        line, cells = rows.pop()
+        warnings.warn(
+            f"Line {line} ({cells[0]!r}) was left out, as a summary of the rows above it.", stacklevel=5
+        )
     header, first = _find_header(rows[:_SAMPLE], wanted)
     rows = [(line, cells) for line, cells in rows[first:] if cells != header]
     if not rows:

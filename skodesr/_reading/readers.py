@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from skodesr._data.arguments import listed
 from skodesr._data.cells import as_numbers
 from skodesr._data.trajectories import MOST_RUNS, TIME_NAMES, restarts
 from skodesr._reading.grids import read_grid
@@ -49,7 +50,7 @@ def read_table(
         Needed only if the file leaves it open, as with "01/02/2024".
     """
     with _naming(source):
-        cells, separator = _cells(source, where, names, sheet, [*_listed(columns), *(where or ())])
+        cells, separator = _cells(source, where, names, sheet, [*listed(columns), *(where or ())])
         kept = _chosen(cells, columns)
         return _typed(cells[kept], separator, decimal, dayfirst).reset_index(drop=True)
 
@@ -86,15 +87,15 @@ def read_trajectories(
         As for `read_table`.
     """
     runs: list[pd.DataFrame] = []
-    sources = [source] if isinstance(source, str | os.PathLike | pd.DataFrame) else _listed(source)
+    sources = [source] if isinstance(source, str | os.PathLike | pd.DataFrame) else listed(source)
     if not sources:
         raise ValueError("source is empty. Pass a path, a DataFrame, or a list of them.")
     for one in sources:
         with _naming(one):
-            cells, separator = _cells(one, where, names, sheet, [time, *_listed(run), *TIME_NAMES])
+            cells, separator = _cells(one, where, names, sheet, [time, *listed(run), *TIME_NAMES])
             default = [name for name in cells if str(name).lower() == "run"]
-            labels = [_column(cells, name, "run") for name in (default if run is None else _listed(run))]
-            kinds = [_column(cells, name, "variable") for name in _listed(variable)]
+            labels = [_column(cells, name, "run") for name in (default if run is None else listed(run))]
+            kinds = [_column(cells, name, "variable") for name in listed(variable)]
             clock = _time_column(cells, time)
             if kinds:
                 measured = _chosen(cells, None if value is None else [value])
@@ -105,7 +106,7 @@ def read_trajectories(
             measured = [name for name in measured if name not in (*labels, *kinds, clock)]
             if columns is None or kinds:
                 measured = [name for name in measured if name not in (where or ())]
-            table = _typed(cells[[*_listed(clock), *measured]], separator, decimal, dayfirst)
+            table = _typed(cells[[*listed(clock), *measured]], separator, decimal, dayfirst)
             table = _measurements(table, clock if clock is not None else _only_dates(table))
             table = table.assign(**{_VARIABLE: cells[kinds[0]]}) if kinds else table
             runs += [_as_run(rows, label) for label, rows in _split(table, cells[labels], bool(kinds))]
@@ -113,20 +114,10 @@ def read_trajectories(
         raise ValueError(f"There are {len(runs):,} runs, and the limit is {MOST_RUNS:,}.")
     if variable is not None:  # a variable may be absent from a run
         every = list(dict.fromkeys(name for frame in runs for name in frame))
-        if unknown := [name for name in _listed(columns) if name not in every]:
+        if unknown := [name for name in listed(columns) if name not in every]:
             raise ValueError(f"columns has {unknown}, which are not among the variables.")
-        runs = [frame.reindex(columns=_listed(columns) or every) for frame in runs]
+        runs = [frame.reindex(columns=listed(columns) or every) for frame in runs]
     return runs
-
-
-def _listed(value: Any) -> list[Any]:
-    return (
-        []
-        if value is None
-        else [value]
-        if isinstance(value, str) or not isinstance(value, Iterable)
-        else [*value]
-    )
 
 
 @contextmanager
@@ -153,13 +144,13 @@ def _cells(
     else:
         cells, separator = read_grid(Path(source), sheet, {str(name).lower() for name in wanted})
     if names is not None:
-        if len(names := _listed(names)) != cells.shape[1]:
+        if len(names := listed(names)) != cells.shape[1]:
             raise ValueError(f"names has {len(names)} entries, but there are {cells.shape[1]} columns.")
         cells = cells.set_axis(names, axis=1)
     if repeated := cells.columns[cells.columns.duplicated()].tolist():
         raise ValueError(f"the column names {repeated} appear more than once. Rename them, or pass names=.")
     for name, allowed in (where or {}).items():
-        column, options = cells[_column(cells, name, "where")], pd.Series(_listed(allowed), dtype=object)
+        column, options = cells[_column(cells, name, "where")], pd.Series(listed(allowed), dtype=object)
         numbers = [
             pd.to_numeric(c.astype(str).str.replace(",", "."), errors="coerce") for c in (column, options)
         ]
@@ -186,7 +177,7 @@ def _column(cells: pd.DataFrame, name: Any, role: str) -> Hashable:
 
 def _chosen(cells: pd.DataFrame, columns: Iterable[Hashable] | None) -> list[Hashable]:
     if columns is not None:
-        return list(dict.fromkeys(_column(cells, name, "columns") for name in _listed(columns)))
+        return list(dict.fromkeys(_column(cells, name, "columns") for name in listed(columns)))
     first = pd.to_numeric(cells.iloc[:, 0], errors="coerce")
     counts = str(first.name).lower() in _ROW_NUMBERS and (first % 1 == 0).all() and first.is_unique
     return list(cells.columns[int(counts) :])
@@ -231,6 +222,8 @@ def _measurements(table: pd.DataFrame, clock: Hashable) -> pd.DataFrame:
     for name, column in table.drop(columns=[clock]).items():
         if column.dtype.kind in "biuf" and column.notna().any():
             kept[name] = as_numbers(column, f"column {name!r}")
+        elif column.isna().all():
+            warnings.warn(f"The column {name!r} is empty, and was left out.", stacklevel=3)
         elif column.nunique() > 1:
             raise ValueError(
                 f"column {name!r} holds {column.dropna().iloc[0]!r}, which is not a number. If it labels runs or "

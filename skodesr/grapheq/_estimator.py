@@ -14,8 +14,9 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
-from skodesr._base import Answer, EquationEstimator, check_number, check_weights
+from skodesr._base import Answer, EquationEstimator
 from skodesr._compiled import Array, numerics
+from skodesr._data.arguments import check_number, check_weights
 from skodesr._data.cells import as_numbers
 from skodesr._data.tables import Table
 from skodesr._expressions.program import evaluate

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_X_y
 
-from skodesr._base import check_number
 from skodesr._compiled import numerics
+from skodesr._data.arguments import check_number
 from skodesr._data.tables import Table, informative_columns, most_relevant, search_units
 from skodesr._expressions.symbolic import to_sympy, to_text
 from skodesr.grapheq._estimator import GraphEqRegressor

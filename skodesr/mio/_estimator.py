@@ -13,8 +13,9 @@ import pandas as pd
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skodesr._base import EquationEstimator, check_number, check_weights
+from skodesr._base import EquationEstimator
 from skodesr._compiled import Array, numerics
+from skodesr._data.arguments import check_number, check_weights
 from skodesr._data.trajectories import Trajectory, read_runs, usable_runs, with_same_columns
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import latex_name, quoted

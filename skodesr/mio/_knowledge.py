@@ -1,6 +1,6 @@
 """Prior knowledge by name, read into rules. Contradictions are refused here, before any fitting."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 from skodesr._compiled import Array
+from skodesr._data.arguments import listed
 from skodesr._expressions.operators import ADD, POW, VARIABLE
 from skodesr._expressions.parsing import parse
 from skodesr._expressions.rewriting import expand
@@ -37,17 +38,17 @@ class Knowledge(NamedTuple):
         rules = []
         for state in layout.states:
             with _naming(f"forbid[{state!r}]"):
-                banned = [_term(text, layout)[1] for text in _texts(forbidden.get(state))]
+                banned = [_term(text, layout)[1] for text in listed(forbidden.get(state))]
             with _naming(f"known[{state!r}]"):
                 text = given.get(state)
                 equation = None if text is None else _read(str(text) if np.isscalar(text) else text, layout)
             with _naming(f"require[{state!r}]"):
-                terms = tuple(_term(text, layout) for text in _texts(required.get(state)))
+                terms = tuple(_term(text, layout) for text in listed(required.get(state)))
             variables = frozenset(int(body.value) for body in banned if body.op == VARIABLE)
             rules.append(Rule(equation, terms, variables, tuple(b for b in banned if b.op != VARIABLE)))
             _check_rule(rules[-1], state, layout, operators)
         with _naming("conserve"):
-            laws = np.reshape([_law(text, layout) for text in _texts(conserve)], (-1, len(rules)))
+            laws = np.reshape([_law(text, layout) for text in listed(conserve)], (-1, len(rules)))
         _check_laws(rules, laws, layout)
         return cls(rules, laws)
 
@@ -66,16 +67,6 @@ def _by_state(parameter: str, value: Any, states: list[str]) -> Mapping[str, Any
     if unknown := [key for key in value or () if key not in states]:
         raise ValueError(f"{parameter} has {unknown}, which are not among the states {states}.")
     return value or {}
-
-
-def _texts(value: Any) -> list[Any]:
-    return (
-        []
-        if value is None
-        else [value]
-        if isinstance(value, str) or not isinstance(value, Iterable)
-        else [*value]
-    )
 
 
 def _read(text: str, layout: Layout) -> Expr:

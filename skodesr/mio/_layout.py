@@ -1,6 +1,6 @@
 """Which columns are states and which are inputs, and how equations number their variables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from skodesr._compiled import Array
+from skodesr._data.arguments import listed
 from skodesr._data.cells import as_numbers
 from skodesr._data.trajectories import Trajectory, read_runs
 from skodesr._expressions.tree import System, variable
@@ -32,9 +33,7 @@ class Layout(NamedTuple):
             raise ValueError(f"order must be 1 or 2, not {order!r}.")
         if not isinstance(autonomous, bool | np.bool_):
             raise ValueError(f"autonomous must be True or False, not {autonomous!r}.")
-        if not isinstance(inputs, Iterable | None):
-            raise ValueError(f"inputs must be a list of column names, not {inputs!r}.")
-        names = [inputs] if isinstance(inputs, str) else [] if inputs is None else list(map(str, inputs))
+        names = list(map(str, listed(inputs)))
         layout = cls(list(columns), list(dict.fromkeys(names)), bool(autonomous), int(order))
         if unknown := [name for name in names if name not in columns]:
             raise ValueError(f"inputs has {unknown}, which are not among the columns {list(columns)}.")

@@ -121,6 +121,13 @@ def test_unlabelled_runs_are_split_where_time_starts_again(file):
     assert runs[1]["x"].tolist() == [5, 6, 7, 8, 9]
 
 
+def test_a_total_row_and_an_empty_column_are_left_out_aloud(file):
+    with pytest.warns(UserWarning, match=r"Line 7 \('Total'\) was left out"):
+        assert_expected(read_trajectories(file(CLEAN + "Total,3.5,4461.25,20.751\n")))
+    with pytest.warns(UserWarning, match="'notes' is empty"):
+        assert_expected(read_trajectories(file(CLEAN.replace("Größe", "Größe,notes"))))
+
+
 def test_a_state_called_t_is_not_taken_for_time(file):
     minutes = np.arange(20.0)
     text = pd.DataFrame({"minute": minutes, "T": 70 * np.exp(-0.1 * minutes)}).to_csv(index=False)

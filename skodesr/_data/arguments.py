@@ -1,0 +1,37 @@
+"""Checks of single arguments."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from skodesr._compiled import Array
+
+
+def listed(value: Any) -> list[Any]:
+    """None, one name or several, as a list."""
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+
+
+def check_number(name: str, value: Any, least: float, *, whole: bool = False, above: bool = False) -> None:
+    kind = numbers.Integral if whole else numbers.Real
+    valid = isinstance(value, kind) and not isinstance(value, bool) and np.isfinite(float(value))
+    if not valid or (float(value) <= least if above else float(value) < least):
+        wanted = f"a {'whole' if whole else 'finite'} number {'above' if above else 'of at least'} {least:g}"
+        raise ValueError(f"{name} must be {wanted}, not {value!r}.")
+
+
+def check_weights(sample_weight: Any, count: int, samples: str) -> Array:
+    """One weight for each of `count` `samples`, from None, one number, or an array."""
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
+    weights = np.full(count, weights) if weights.ndim == 0 else weights
+    if weights.shape != (count,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {count} {samples}.")
+    if not np.isfinite(weights).all() or weights.min() < 0:
+        raise ValueError("sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise ValueError("sample_weight is zero everywhere. At least one weight must be non-zero.")
+    return weights
