@@ -80,7 +80,8 @@ class Budget:
         if outermost and self._verbose:
             self._bar = tqdm(desc="Searching", unit=" forms", leave=False)
         try:
-            yield
+            with _plain_interrupts():
+                yield
         except _OutOfTime:
             self.stop_reason = self.stop_reason if self.cut_short else "max_time"
         except KeyboardInterrupt:
@@ -94,12 +95,27 @@ class Budget:
     def insisting(self, step: Callable[[], Result]) -> Result:
         """A step without which there is no answer. A first Ctrl-C repeats it cut short; a second one aborts."""
         try:
-            return step()
+            with _plain_interrupts():
+                return step()
         except KeyboardInterrupt:
             if self.stop_reason == "interrupted":
                 raise
             self.stop_reason = "interrupted"
             return step()
+
+
+@contextmanager
+def _plain_interrupts() -> Iterator[None]:
+    """A Ctrl-C that arrives while a kernel hands back its result comes wrapped in other errors."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, KeyboardInterrupt):
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        raise KeyboardInterrupt from None
 
 
 def _in_worker(function: Callable[[Any], Result], task: Any) -> Result:

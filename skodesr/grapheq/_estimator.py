@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Collection, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -156,15 +157,15 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         columns = targets.astype(np.float64).reshape(len(inputs), -1)
         target_names = _target_names(y, columns.shape[1])
 
-        propose = None if self.proposals == "search" else self._proposer(operators, budget, rng)
+        propose = None
+        with budget.stoppable():
+            propose = None if self.proposals == "search" else self._proposer(operators, budget, rng)
         budget.start_clock()
         edit = self.proposals != "network"
         discover = Discovery(propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng)
         with numerics():
-            found, notes = zip(
-                *[discover(Table.of(inputs, column, weights, rng), names) for column in columns.T],
-                strict=True,
-            )
+            tables = (Table.of(inputs, column, weights, rng) for column in columns.T)
+            found, notes = zip(*[budget.insisting(partial(discover, t, names)) for t in tables], strict=True)
             means = np.average(columns, axis=0, weights=weights)
             answers = []
             for choice in _combinations(found):

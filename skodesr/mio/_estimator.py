@@ -201,11 +201,14 @@ class MIORegressor(EquationEstimator):
             if self.proposals == "network":
                 warnings.warn(notes[-1], stacklevel=2)
 
-        propose = self._proposer(operators, rng) if use_network else None
+        propose = None
+        with budget.stoppable():
+            propose = self._proposer(operators, rng) if use_network else None
         budget.start_clock()
         edit = self.proposals != "network" or not use_network
+        discover = Discovery(layout, knowledge, propose, edit, operators, self.parsimony, budget, rng)
         with numerics():
-            found = Discovery(layout, knowledge, propose, edit, operators, self.parsimony, budget, rng)(pairs)
+            found = budget.insisting(partial(discover, pairs))
         for alarm in found.alarms:
             warnings.warn(alarm, stacklevel=2)
 

@@ -115,6 +115,14 @@ def test_out_of_time(frames):
     assert "ended early (max_time)" in model.summary()
 
 
+def test_ctrl_c_inside_a_kernel(frames, monkeypatch):
+    def interrupted(*_):
+        raise SystemError("returned a result with an exception set") from KeyboardInterrupt()
+
+    monkeypatch.setattr(Budget, "count", interrupted)
+    assert fit(frames).stop_reason_ == "interrupted"
+
+
 def test_ctrl_c_keeps_the_best_so_far(frames, monkeypatch):
     counted, count = [], Budget.count
     monkeypatch.setattr(Budget, "count", lambda self: counted.append(1) or count(self))
