@@ -42,6 +42,10 @@ def _parameter(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not PARAMETER=VALUE")
+    if name in ("proposals", "random_state"):
+        raise argparse.ArgumentTypeError(
+            f"{name} is set by {'--methods' if name == 'proposals' else '--seeds'}"
+        )
     try:
         return name, ast.literal_eval(value)
     except (SyntaxError, ValueError):

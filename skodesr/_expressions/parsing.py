@@ -13,24 +13,11 @@ LONGEST_TEXT = 20_000
 DEEPEST_NESTING = 50
 _LARGEST_EXPONENT = 1000
 
-_FUNCTIONS = {
-    name: getattr(sympy, name)
-    for name in (
-        "exp",
-        "log",
-        "sqrt",
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "Abs",
-    )
-} | {"abs": sympy.Abs, "arcsin": sympy.asin, "arccos": sympy.acos, "arctan": sympy.atan}
+_NAMES = (
+    "exp log sqrt sin cos tan cot sec csc asin acos atan acot sinh cosh tanh coth asinh acosh atanh Abs sign"
+)
+_FUNCTIONS = {name: getattr(sympy, name) for name in _NAMES.split()}
+_FUNCTIONS |= {"abs": sympy.Abs, "arcsin": sympy.asin, "arccos": sympy.acos, "arctan": sympy.atan}
 _PAIR_FUNCTIONS = {"Max": sympy.Max, "Min": sympy.Min}
 _TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|\w+|`[^`]*`|\*\*|\S")
 

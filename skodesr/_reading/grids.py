@@ -149,8 +149,8 @@ def _framed(everything: Rows, wanted: Collection[str]) -> pd.DataFrame:
             raise ValueError(
                 f"line {line} has {len(cells)} cells, but the header has {len(header)}: {cells}."
             )
-    frame = pd.DataFrame([cells for _, cells in rows], [line for line, _ in rows], dtype=object)
-    frame = frame.reindex(columns=range(len(header))).fillna("").astype(str).set_axis(header, axis=1)
+    padded = [cells + [""] * (len(header) - len(cells)) for _, cells in rows]
+    frame = pd.DataFrame(padded, [line for line, _ in rows], header, dtype=str)
     return frame.loc[:, (frame.columns != "") | (frame != "").any().to_numpy()]
 
 

@@ -45,6 +45,7 @@ class Budget:
 
     @property
     def hurried(self) -> bool:
+        """Whether there is a `max_time`, which a long step that cannot be cut short would overrun."""
         return self._deadline is not None
 
     @property

@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from skodesr._data.files import write_atomically
-from skodesr._networks.weights import Network, save_network, usable_device
+from skodesr._networks.weights import Network, save_network
+from skodesr.pretrain._team import Team, joined
 
 CHECKPOINT_VERSION = 1
 _WARM_UP_STEPS = 100
@@ -56,18 +57,19 @@ class Progress:
 
 @dataclass(frozen=True)
 class _Batches(IterableDataset[Any]):
-    """The batch of a step depends on the seed and the step alone, so resuming repeats no data."""
+    """The batch of a step depends on the seed, the step and the rank alone, so resuming repeats no data."""
 
     draw: Callable[[int, np.random.Generator], Any]
     size: int
     seed: int
     first: int
+    rank: int
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
         offset, stride = (worker.id, worker.num_workers) if worker else (0, 1)
         for step in itertools.count(self.first + offset, stride):
-            yield self.draw(self.size, np.random.default_rng([_TRAINING, self.seed, step]))
+            yield self.draw(self.size, np.random.default_rng([_TRAINING, self.seed, step, self.rank]))
 
 
 def train(task: Task, settings: Settings, folder: Path) -> Progress:
@@ -75,7 +77,12 @@ def train(task: Task, settings: Settings, folder: Path) -> Progress:
 
     Writes `checkpoint.pt` to resume from and `weights.safetensors` to use, also on Ctrl-C.
     """
-    device = usable_device(settings.device)
+    with joined(settings.device) as team:
+        return _train(task, settings, folder, team)
+
+
+def _train(task: Task, settings: Settings, folder: Path, team: Team) -> Progress:
+    device = team.device
     network = task.network.to(device)
     optimizers = _optimizers(network)
     folder.mkdir(parents=True, exist_ok=True)
@@ -83,10 +90,14 @@ def train(task: Task, settings: Settings, folder: Path) -> Progress:
     held_out = [
         task.draw_batch(settings.batch_size, np.random.default_rng([_VALIDATION, k])) for k in range(8)
     ]
-    stream = _Batches(task.draw_batch, settings.batch_size, settings.seed, progress.steps)
+    stream = _Batches(task.draw_batch, settings.batch_size, settings.seed, progress.steps, team.rank)
     batches = iter(DataLoader(stream, batch_size=None, num_workers=settings.workers))
 
+    objective = team.objective(network, task.loss)
+
     def checkpoint() -> None:
+        if team.rank:
+            return
         with torch.no_grad():
             progress.validation_loss = float(
                 np.mean([float(task.loss(network, batch)) for batch in held_out])
@@ -106,11 +117,11 @@ def train(task: Task, settings: Settings, folder: Path) -> Progress:
             )
             batch = next(batches)
             with torch.autocast(device.type, torch.bfloat16, enabled=settings.mixed_precision):
-                loss = task.loss(network, batch)
+                loss = objective(batch)
             _descend(network, optimizers, loss, rate)
             progress.steps += 1
-            progress.examples += settings.batch_size
-            progress.seconds += time.perf_counter() - began
+            progress.examples += settings.batch_size * team.size
+            progress.seconds += team.agreed(time.perf_counter() - began)
             if progress.seconds - saved_at >= settings.checkpoint_seconds:
                 checkpoint()
                 saved_at = progress.seconds

@@ -1,4 +1,7 @@
 import json
+import socket
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -129,3 +132,26 @@ def test_bad_weights_get_a_clear_error(tmp_path):
             fit(weights)
     with pytest.raises(ValueError, match="device='abacus'"):
         fit("mio", device="abacus")
+
+
+def test_two_processes_take_the_step_of_both_their_batches(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    flags = (
+        "--minutes 9 --max-steps 1 --batch-size 4 --width 32 --heads 2 --encoder-depth 1 --decoder-depth 1"
+    )
+    command = [sys.executable, "-m", *f"{launch} -m skodesr.pretrain mio {flags} --out".split(), tmp_path]
+    subprocess.run(command, check=True, capture_output=True, timeout=300)
+    state = torch.load(tmp_path / "checkpoint.pt")
+    assert state["progress"]["examples"] == 8
+
+    torch.manual_seed(0)
+    network = MIONetwork(MIOConfig(32, 2, 1, 1))
+    sum(
+        _mio.loss(network, _mio.draw_batch(4, np.random.default_rng([0, 0, 0, rank]))) for rank in (0, 1)
+    ).backward()
+    momentum = state["optimizers"][0]["state"][0]["exp_avg"]  # after one step, in proportion to the gradient
+    gradient = next(network.parameters()).grad
+    assert torch.cosine_similarity(momentum.ravel(), gradient.ravel(), 0) > 0.9999
