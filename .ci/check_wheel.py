@@ -38,5 +38,6 @@ with tempfile.TemporaryDirectory() as name:
         stdout=subprocess.DEVNULL,
     )
     python("-m", "pip", "install", "--quiet", "--no-deps", "--target", folder / "site", *folder.glob("*.whl"))
-    python("-c", FIT, folder / "site", cwd=folder, env=os.environ | {"PYTHONPATH": str(folder / "site")})
+    settings = {"PYTHONPATH": str(folder / "site"), "NUMBA_OPT": "0"}  # unoptimised kernels compile sooner
+    python("-c", FIT, folder / "site", cwd=folder, env=os.environ | settings)
 print("The wheel carries its weights and fits from another folder.")

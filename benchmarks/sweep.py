@@ -5,11 +5,12 @@ import hashlib
 import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from joblib import Parallel, delayed, parallel_config
+from joblib import Parallel, delayed
 from tqdm import tqdm
 
 from benchmarks.methods import METHODS
@@ -99,20 +100,21 @@ def stored(path: Path) -> dict[str, Row]:
     return rows
 
 
-@contextlib.contextmanager
-def _backend(n_jobs: int, scheduler: str | None) -> Iterator[None]:
-    """Threads are enough, because they only wait for worker processes."""
+def _attempts(jobs: list[Job], n_jobs: int, scheduler: str | None) -> Generator[Row, None, None]:
+    """Results as they come. Threads are enough, because they only wait for worker processes."""
     with contextlib.ExitStack() as stack:
-        stack.callback(_close_workers)
-        if scheduler:
-            from distributed import Client
+        if scheduler is None:
+            stack.callback(_close_workers)
+            parallel = Parallel(n_jobs, "threading", return_as="generator_unordered", batch_size=1)
+            yield from parallel(map(delayed(attempt), jobs))
+            return
+        # Not through joblib, which runs everything here if the cluster has one thread just then.
+        from distributed import Client, as_completed
 
-            client = stack.enter_context(Client(scheduler))
-            stack.callback(client.run, _close_workers)
-        stack.enter_context(
-            parallel_config("dask" if scheduler else "threading", n_jobs=-1 if scheduler else n_jobs)
-        )
-        yield
+        client = stack.enter_context(Client(scheduler))
+        stack.callback(client.run, _close_workers)
+        futures = [client.submit(partial(attempt, job), key=f"attempt-{job.key}") for job in jobs]
+        yield from (future.result() for future in as_completed(futures))
 
 
 def sweep(jobs: list[Job], path: Path, n_jobs: int = 1, scheduler: str | None = None) -> list[Row]:
@@ -120,8 +122,7 @@ def sweep(jobs: list[Job], path: Path, n_jobs: int = 1, scheduler: str | None = 
     rows, unique = stored(path), {job.key: job for job in jobs}
     waiting = [job for key, job in unique.items() if key not in rows]
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _backend(n_jobs, scheduler), path.open("a") as file:
-        results = Parallel(return_as="generator_unordered", batch_size=1)(map(delayed(attempt), waiting))
+    with contextlib.closing(_attempts(waiting, n_jobs, scheduler)) as results, path.open("a") as file:
         for row in tqdm(results, total=len(unique), initial=len(unique) - len(waiting), unit="fit"):
             print(json.dumps(row), file=file, flush=True)
             rows[row["key"]] = row

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numba
 import numpy as np
@@ -15,7 +15,7 @@ Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function, inline: str = "never") -> Function:
+def kernel(function: Function, inline: Literal["never", "always"] = "never") -> Function:
     """Compile `function` on first use, and keep the machine code on disk.
 
     Sums may be reordered so that loops vectorise. NaN and infinity keep their meaning, because

@@ -135,7 +135,7 @@ class Discovery:
         if (poor and contest.shooter.slack > 0.5) or independent_share(runs, path, noise) < (
             0.6 if poor else 0.3
         ):
-            (alarms if poor else notes).append(
+            (alarms if poor and not self.budget.cut_short else notes).append(
                 "The fit is poor: the residuals follow a pattern, so the model misses something. That may be a "
                 f"missing state{' (try order=2)' * (layout.order == 1)}, an input, or a difference between the runs."
             )

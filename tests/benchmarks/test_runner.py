@@ -102,7 +102,8 @@ def test_hindsight_takes_the_best_or_the_worst_run(monkeypatch):
     sweep._close_workers()
 
 
-def test_on_a_dask_cluster(harness):
+def test_on_a_dask_cluster(harness, monkeypatch):
+    monkeypatch.delattr(Child, "ask")  # so no job can run in this process
     options = {
         "n_workers": 1,
         "threads_per_worker": 1,
@@ -111,5 +112,4 @@ def test_on_a_dask_cluster(harness):
     }
     with LocalCluster(**options) as cluster:
         results = harness(f"--methods sindy --runs 2 --noise 0 --scheduler {cluster.scheduler_address}")
-        assert any("attempt" in name for name in cluster.scheduler.task_prefixes)
     assert results["generalization"].tolist() == [True, False]

@@ -67,9 +67,9 @@ def assert_values(expr, expected, points=POINTS):
 def test_both_interpreters_and_sympy_agree_with_numpy(pair):
     expr, expected = pair
     assert_values(expr, expected)
-    program, out = to_program([expr]), np.empty(1)
-    at_point(program, POINTS[:, 0].copy(), np.empty(len(program.code)), out)
-    assert out[0] == pytest.approx(expected[0])
+    program = to_program([expr])
+    at_point(program.code, POINTS[:, 0].copy(), registers := program.values.copy())
+    assert registers[program.outputs[0]] == pytest.approx(expected[0])
     np.testing.assert_allclose(
         values_of(to_sympy(expr, ["x0", "x1"]), POINTS.T), expected, rtol=1e-7, atol=1e-9
     )
