@@ -38,6 +38,5 @@ with tempfile.TemporaryDirectory() as name:
         stdout=subprocess.DEVNULL,
     )
     python("-m", "pip", "install", "--quiet", "--no-deps", "--target", folder / "site", *folder.glob("*.whl"))
-    settings = {"PYTHONPATH": str(folder / "site"), "NUMBA_OPT": "0"}  # unoptimised kernels compile sooner
-    python("-c", FIT, folder / "site", cwd=folder, env=os.environ | settings)
+    python("-c", FIT, folder / "site", cwd=folder, env=os.environ | {"PYTHONPATH": str(folder / "site")})
 print("The wheel carries its weights and fits from another folder.")
