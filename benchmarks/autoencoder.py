@@ -1,7 +1,7 @@
 """`python -m benchmarks.autoencoder`: how well Graph-Eq weights encode and decode, and what training has seen."""
 
 import argparse
-from collections import Counter
+from collections.abc import Container
 
 import numpy as np
 import torch
@@ -13,35 +13,39 @@ from skodesr._networks.weights import load_network
 from skodesr.grapheq._decoding import decode
 from skodesr.grapheq._graphs import is_valid, to_equation
 from skodesr.grapheq._network import GraphEqNetwork
-from skodesr.pretrain._grapheq import draw_batch
+from skodesr.pretrain._grapheq import Batch, draw_batch
 
 
 @torch.inference_mode()
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.autoencoder", description=__doc__)
-    parser.add_argument("--weights", default="grapheq")
-    parser.add_argument("--suite", default="dags", help="whose overlap with the generator is measured")
-    args, rng = (
-        parser.parse_args(),
-        np.random.default_rng([2, 0]),
-    )  # pretraining draws from the streams 0 and 1
-    network, batch = load_network(GraphEqNetwork, args.weights), draw_batch(2000, rng)
+def quality(
+    network: GraphEqNetwork, batch: Batch, seen: Container[str], rng: np.random.Generator
+) -> list[float]:
+    """The paper's four shares, without the decoding mask: of the graphs that are reconstructed; of samples from
+    the prior that are valid; and of the valid ones that are distinct, and that are not among the forms `seen`.
+    """
     conditions = network.read(*batch[1:])[0]
-    latent, same, valid = network.encode(batch.graphs, conditions)[0], 0, 0
+    latent, same, forms = network.encode(batch.graphs, conditions)[0], 0, []
     for n in batch.n_variables.unique().tolist():
         rows = batch.n_variables == n
         decoded = decode(network, latent[rows], conditions[rows], n, None)
         same += (decoded == batch.graphs[rows].numpy()).all(axis=(1, 2)).sum()
         prior = torch.from_numpy(rng.standard_normal(latent[rows].shape, np.float32))
-        valid += sum(is_valid(graph, n) for graph in decode(network, prior, conditions[rows], n, None))
-    print(
-        f"Without a mask: {same / 2000:.0%} of fresh graphs are reconstructed, and {valid / 2000:.0%}",
-        end=" ",
-    )
-    print("of the prior's samples are valid.")
+        samples = decode(network, prior, conditions[rows], n, None)
+        forms += [to_equation(graph).form for graph in samples if is_valid(graph, n)]
+    valid, novel = max(len(forms), 1), sum(form not in seen for form in forms)
+    return [same / len(latent), len(forms) / len(latent), len(set(forms)) / valid, novel / valid]
 
-    drawn = Counter(
-        to_equation(graph).form for _ in range(50) for graph in draw_batch(1000, rng).graphs.numpy()
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.autoencoder", description=__doc__)
+    parser.add_argument("--weights", default="grapheq")
+    parser.add_argument("--suite", default="dags", help="whose overlap with the generator is measured")
+    args, rng = parser.parse_args(), np.random.default_rng([suites.HELD_OUT, 0])
+    batch = draw_batch(2000, rng)
+    drawn = {to_equation(graph).form for _ in range(50) for graph in draw_batch(1000, rng).graphs.numpy()}
+    same, valid, _, _ = quality(load_network(GraphEqNetwork, args.weights), batch, drawn, rng)
+    print(
+        f"Without a mask: {same:.0%} of fresh graphs are reconstructed, and {valid:.0%} of the prior's are valid."
     )
     problems = suites.load(args.suite)
     forms = [from_sympy(truth(p)[0], [f"x{i}" for i in range(width(p))]).form for p in problems]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from benchmarks.blind import BlindRegressor
 from benchmarks.peers.base import OnSlopes
 from benchmarks.peers.ffx import FFX
 from benchmarks.peers.odeformer import ODEFormer
@@ -50,6 +51,7 @@ _ODEFORMER = Method(ODEFormer, ("odeformer_weights",), "odeformer")
 METHODS = {
     "systems": _ours(MIORegressor)
     | {
+        "skodesr-blind": _ours(BlindRegressor)["skodesr-network"],
         "sindy": Method(SINDy, package="pysindy"),
         "sindy-tuned": Method(TunedSINDy, package="pysindy"),
         "ffx": Method(lambda: OnSlopes(FFX(nonlinear=False, hinges=False)), package="ffx"),

@@ -50,11 +50,15 @@ def markdown(results: pd.DataFrame) -> str:
                 shares = [f"{row[r]:.0f} ({abs(row[r + '_low']):.0f}–{row[r + '_high']:.0f})" for r in rates]
                 medians = [f"{row['size']:.0f}", f"{row['seconds']:.2f}"]
                 cells.append([row["method"], str(row["problems"]), *shares, *medians, str(row["failed"])])
-            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-            cells.insert(1, ["-" * width for width in widths])
-            lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells]
-            blocks.append("\n".join([", ".join(title), "", *lines]))
+            blocks.append(f"{', '.join(title)}\n\n{aligned(cells)}")
     return "\n\n".join(blocks)
+
+
+def aligned(cells: list[list[str]]) -> str:
+    """A Markdown table, whose first row is the header."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    rows = [cells[0], ["-" * width for width in widths], *cells[1:]]
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

@@ -15,7 +15,7 @@ from skodesr.grapheq._synthetic import draw_graph
 from skodesr.mio._synthetic import draw_system
 
 NAMES = ("systems", "polynomial", "trees", "laws", "dags")
-_STREAM = 2  # pretraining draws from the streams 0 and 1
+HELD_OUT = 2  # pretraining draws from the streams 0 and 1
 _TRAINING_RUNS = 8
 
 
@@ -34,7 +34,7 @@ def _systems(family: str, n_states: int) -> Iterator[Problem]:
     """One of the MIO paper's two distributions."""
     t, names = np.linspace(1, 10, 100), [f"x{i}" for i in range(n_states)]
     for k in itertools.count():
-        rng = np.random.default_rng([_STREAM, n_states, k])
+        rng = np.random.default_rng([HELD_OUT, n_states, k])
         system, runs = draw_system(family, n_states, _TRAINING_RUNS + 1, t, rng)
         test, *train = runs[:, 0].tolist()
         rhs = [str(to_sympy(equation, names)) for equation in system]
@@ -50,7 +50,7 @@ def _dags(n_variables: int) -> Iterator[Problem]:
         raise ValueError(f"Random DAG equations have at most 5 variables, not {n_variables}.")
     names, seen = [f"x{i}" for i in range(n_variables)], set()
     for k in itertools.count():
-        rng = np.random.default_rng([_STREAM, n_variables, k])
+        rng = np.random.default_rng([HELD_OUT, n_variables, k])
         graph = draw_graph(n_variables, rng)
         formula = to_sympy(to_equation(graph), names)
         if 2 <= np.argmax(graph[:, 0] == OUTPUT) <= 6 and len(formula.free_symbols) == n_variables:

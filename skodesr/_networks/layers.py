@@ -1,6 +1,7 @@
 """Pre-norm transformer layers, with a key/value cache for decoding."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,8 @@ def learned(*shape: int) -> nn.Parameter:
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
+        if width % heads:
+            raise ValueError(f"A width of {width} cannot be shared among {heads} heads.")
         self.heads = heads
         self.query = nn.Linear(width, width, bias=False)
         self.key_value = nn.Linear(width, 2 * width, bias=False)
@@ -101,3 +104,19 @@ class DecoderLayer(EncoderLayer):
         x = x + self.attention(normed, cache.past, causal)
         x = x + self.cross(self.before_cross(x), cache.memory)
         return x + self.mix(self.before_mix(x))
+
+
+class Decoder(nn.ModuleList):
+    def __init__(self, width: int, heads: int, depth: int) -> None:
+        super().__init__(DecoderLayer(width, heads) for _ in range(depth))
+
+    def begin(self, memory: Tensor) -> list[LayerCache]:
+        return [LayerCache(cast(DecoderLayer, layer).cross.remember(memory)) for layer in self]
+
+    def forward(self, x: Tensor, positions: Tensor, caches: list[LayerCache]) -> Tensor:
+        """`x` (rows, length, width) continues what `caches` hold. `positions` has a vector for every place."""
+        done = 0 if caches[0].past is None else caches[0].past[0].shape[2]
+        x = x + positions[:, done : done + x.shape[1]]
+        for layer, cache in zip(self, caches, strict=True):
+            x = cast(DecoderLayer, layer).extend(x, cache)
+        return x

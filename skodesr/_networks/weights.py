@@ -61,13 +61,21 @@ def find_weights(weights: str | os.PathLike[str]) -> Path:
 
 
 def load_network(network_type: Any, weights: str | os.PathLike[str], device: str = "cpu") -> Any:
-    """The network in a weight file, ready for inference. It is cached, so do not change it."""
+    """The network in a weight file, ready for inference. It is cached, so do not change it.
+
+    As for `isinstance`, the type may be a tuple of several.
+    """
     path = find_weights(weights).resolve()
-    return _load(network_type, path, path.stat().st_mtime_ns, device)
+    return _load(
+        network_type if isinstance(network_type, tuple) else (network_type,),
+        path,
+        path.stat().st_mtime_ns,
+        device,
+    )
 
 
-@lru_cache(maxsize=4)
-def _load(network_type: Any, path: Path, modified: int, device: str) -> Network:
+@lru_cache(maxsize=8)
+def _load(types: tuple[type[Network], ...], path: Path, modified: int, device: str) -> Network:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["skodesr"])
@@ -81,13 +89,14 @@ def _load(network_type: Any, path: Path, modified: int, device: str) -> Network:
         raise ValueError(
             f"{path} has weight format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade skodesr."
         )
-    if kind != network_type.kind:
-        raise ValueError(f"{path} holds a {kind!r} network, and this estimator needs {network_type.kind!r}.")
+    network_type = next((option for option in types if option.kind == kind), None)
+    if network_type is None:
+        raise ValueError(f"{path} holds a {kind!r} network, and this estimator needs {types[0].kind!r}.")
     try:
         with torch.random.fork_rng(devices=[]):  # initialising layers draws from the global generator
             network = network_type(network_type.config_type(**header["config"]))
         network.load_state_dict(tensors)
-    except (KeyError, TypeError, RuntimeError) as error:
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged: its weights do not match its configuration.") from error
     return network.to(usable_device(device)).eval().requires_grad_(False)
 

@@ -33,6 +33,12 @@ POLYNOMIAL = len(_TERMS)  # the summary begins with the coefficients of the targ
 SUMMARY_FEATURES = 2 * POLYNOMIAL + _TARGETS * (6 + MAX_VARIABLES) + 5 * MAX_VARIABLES + 12
 
 
+def familiar(y: Array) -> Array:
+    """The target, rescaled if pretraining has rarely shown its size."""
+    size = np.abs(y).mean()
+    return y if 1e-2 < size < 1e3 else y / (size + 1e-300)
+
+
 @kernel
 def _targets(y: Array) -> Array:
     """The target, and the inverse of each outermost operator applied to it."""

@@ -14,16 +14,16 @@ from skodesr._data.tables import Table
 from skodesr._expressions.tree import Expr
 from skodesr._search.budget import Budget
 from skodesr.grapheq._decoding import allowed_kinds, beam_search, decode
-from skodesr.grapheq._features import ROWS, describe
+from skodesr.grapheq._features import ROWS, describe, familiar
 from skodesr.grapheq._graphs import NONE, to_equation
 from skodesr.grapheq._network import GraphEqNetwork
 from skodesr.grapheq._scoring import graph_errors
 
 _SCORED_ROWS = 64
 _BEAM_WIDTH = 5000
-_FIRST_POINTS = 16  # of each trial
+FIRST_POINTS = 16  # of each trial
 _CANDIDATES = 100  # that expected improvement chooses among, per trial and iteration
-_BATCH = 16  # that it chooses
+BATCH = 16  # that it chooses
 _REMEMBERED = 64  # points that the Gaussian process of a trial is fitted to
 
 
@@ -37,9 +37,7 @@ class LatentSpace:
         self.network, self.kinds, self.fit_constants = network, allowed_kinds(operators), fit_constants
         self.table, self.n_variables = table.head(_SCORED_ROWS), len(table.x)
         x, y, _ = table.head(ROWS)
-        if fit_constants and not 1e-2 < np.abs(y).mean() < 1e3:  # a scale that pretraining has rarely shown
-            y = y / (np.abs(y).mean() + 1e-300)
-        inputs = (*describe(x, y), np.array(self.n_variables))
+        inputs = (*describe(x, familiar(y) if fit_constants else y), np.array(self.n_variables))
         self.condition, self.start = network.read(
             *(torch.from_numpy(a)[None].to(network.device) for a in inputs)
         )
@@ -100,14 +98,25 @@ def optimise(
         budget.count()
         if space.exact:
             return
-    first = space.best_graphs(n_trials * _FIRST_POINTS)
-    if not len(first):
-        return
-    errors = space.errors_of(first)
+    first = space.best_graphs(n_trials * FIRST_POINTS)
+    if len(first):
+        climb(space, space.encode(first), space.errors_of(first), n_trials, n_iter, budget, rng)
+
+
+def climb(
+    space: LatentSpace,
+    points: Array,
+    errors: Array,
+    n_trials: int,
+    n_iter: int,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> None:
+    """Bayesian optimisation from `points`, which are dealt out to the trials."""
     unit = errors.min()  # y is scaled so that the best start scores 1/2; otherwise every score is near 1
-    points, scores = space.encode(first), 1 / (1 + errors / unit)
+    scores = 1 / (1 + errors / unit)
     reach = points.std(axis=0) + 1e-3
-    trials = [(points[k::n_trials], scores[k::n_trials]) for k in range(min(n_trials, len(first)))]
+    trials = [(points[k::n_trials], scores[k::n_trials]) for k in range(min(n_trials, len(points)))]
     for _ in range(n_iter):
         budget.count()
         asked = np.stack([_ask(*trial, reach, rng) for trial in trials])
@@ -139,4 +148,4 @@ def _ask(points: Array, scores: Array, reach: Array, rng: np.random.Generator) -
     mean, deviation = process.fit(points[known], scores[known]).predict(candidates, return_std=True)
     lead = (mean - scores.max()) / (deviation + 1e-12)
     improvement = deviation * (lead * ndtr(lead) + np.exp(-0.5 * lead**2) / np.sqrt(2 * np.pi))
-    return np.asarray(candidates[np.argsort(-improvement, kind="stable")[:_BATCH]])
+    return np.asarray(candidates[np.argsort(-improvement, kind="stable")[:BATCH]])

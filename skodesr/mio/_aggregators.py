@@ -10,6 +10,13 @@ from torch import Tensor, nn
 from skodesr._networks.layers import Attention, Encoder, learned
 
 
+def by_system(encoded: Tensor, present: Tensor) -> Tensor:
+    """Latents, from a flat list of runs (runs, positions, width)."""
+    latents = encoded.new_zeros(*present.shape, *encoded.shape[1:])
+    latents[present] = encoded
+    return latents
+
+
 class Mean(nn.Module):
     def __init__(self, width: int, heads: int, depth: int) -> None:
         super().__init__()

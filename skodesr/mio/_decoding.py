@@ -1,67 +1,100 @@
 """Beam sampling: the network's proposals for each state's equation."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from skodesr._compiled import Array
 from skodesr._data.runs import Runs
-from skodesr._expressions.tree import Expr
+from skodesr._expressions.tree import Expr, mul, number, substitute, variable
+from skodesr._networks.layers import LayerCache
+from skodesr.mio import _floats
 from skodesr.mio._features import describe
 from skodesr.mio._network import Inputs, MIONetwork
-from skodesr.mio._tokens import MAX_LENGTH, PAD, Grammar, decode
+from skodesr.mio._paper import PaperNetwork, Points
+from skodesr.mio._synthetic import TIMES
+from skodesr.mio._tokens import PAD, Grammar, decode
 
 _TOKEN_OF_OPERATOR = {"sin": "sin", "exp": "exp", "log": "log", "div": "inv", "sqrt": "sqrt", "pow": "pow"}
 
 
+class Beam(NamedTuple):
+    size: int
+    temperature: float
+    rng: np.random.Generator
+
+    def sample(
+        self,
+        logits_after: Callable[..., Tensor],
+        caches: list[LayerCache],
+        allowed_after: Callable[[Array], Array],
+    ) -> list[list[int]]:
+        """Grow a beam by drawing continuations without replacement, in proportion to probability^(1/temperature).
+
+        At temperature 0 this is beam search. Finished sequences stay in the beam and compete with the rest.
+        """
+        device = caches[0].memory[0].device
+        sequences, scores, previous = np.zeros((1, 0), np.int64), np.zeros(1), np.array([PAD])
+        while not (allowed := allowed_after(sequences))[:, PAD].all():
+            logits = logits_after(torch.from_numpy(previous).to(device)[:, None], caches=caches)[:, 0]
+            logits = logits.float().cpu().nan_to_num().masked_fill(torch.from_numpy(~allowed), -torch.inf)
+            totals = (scores[:, None] + logits.log_softmax(-1).numpy()).ravel()
+            options = np.flatnonzero(np.isfinite(totals))
+            keys = totals[options] + self.temperature * self.rng.gumbel(size=len(options))
+            drawn = options[np.argsort(-keys, kind="stable")[: self.size]]
+            parents, previous = np.divmod(drawn, allowed.shape[1])
+            sequences, scores = np.column_stack([sequences[parents], previous]), totals[drawn]
+            for cache in caches:
+                cache.keep(torch.from_numpy(parents).to(device))
+        return [[token for token in row if token != PAD] for row in sequences[np.argsort(-scores)].tolist()]
+
+
 @torch.inference_mode()
 def propose(
-    network: MIONetwork,
-    runs: Runs,
-    operators: Collection[str],
-    beam_size: int,
-    temperature: float,
-    rng: np.random.Generator,
+    network: MIONetwork | PaperNetwork, runs: Runs, operators: Collection[str], beam: Beam
 ) -> list[list[Expr]]:
-    """Up to `beam_size` distinct forms for each state of the rescaled `runs`, the most likely first."""
+    """Up to `beam.size` distinct forms for each state of the rescaled `runs`, the most likely first."""
+    if isinstance(network, PaperNetwork):
+        proposals = _whole_systems(network, runs, operators, beam)
+    else:
+        proposals = _single_equations(network, runs, operators, beam)
+    distinct: list[dict[str, Expr]] = [{} for _ in proposals]
+    for forms, equations in zip(distinct, proposals, strict=True):
+        for equation in equations:
+            forms.setdefault(equation.form, equation)
+    return [list(forms.values()) for forms in distinct]
+
+
+def _single_equations(
+    network: MIONetwork, runs: Runs, operators: Collection[str], beam: Beam
+) -> list[list[Expr]]:
     inputs = Inputs.of([describe(runs)]).to(network.device)
-    memory = network.encode(inputs)
-    grammar = Grammar(
-        runs.n_states, frozenset(t for name, t in _TOKEN_OF_OPERATOR.items() if name in operators)
-    )
-    proposals = []
-    for i in range(runs.n_states):
-        sequences = beam_sample(network, memory[[i]], inputs.role[[i]], grammar, beam_size, temperature, rng)
-        proposals.append(list({(form := decode(tokens)).form: form for tokens in sequences}.values()))
+    functions = frozenset(token for name, token in _TOKEN_OF_OPERATOR.items() if name in operators)
+    grammar, proposals = Grammar(runs.n_states, functions), []
+    for memory, role in zip(network.encode(inputs).split(1), inputs.role.split(1), strict=True):
+        sequences = beam.sample(
+            partial(network.decode, role=role), network.decoder.begin(memory), grammar.allowed
+        )
+        proposals.append(list(map(decode, sequences)))
     return proposals
 
 
-def beam_sample(
-    network: MIONetwork,
-    memory: torch.Tensor,
-    role: torch.Tensor,
-    grammar: Grammar,
-    beam_size: int,
-    temperature: float,
-    rng: np.random.Generator,
-) -> list[list[int]]:
-    """Grow a beam by drawing continuations without replacement, in proportion to probability^(1/temperature).
-
-    At temperature 0 this is beam search. Finished sequences stay in the beam and compete with the rest.
-    """
-    caches = network.begin(memory)
-    sequences, scores, previous = np.zeros((1, 0), np.int64), np.zeros(1), np.array([PAD])
-    for _ in range(MAX_LENGTH):
-        allowed = grammar.allowed(sequences)
-        if allowed[:, PAD].all():
-            break
-        logits = network.decode(torch.from_numpy(previous).to(network.device)[:, None], role, caches)[:, 0]
-        logits = logits.float().cpu().nan_to_num().masked_fill(torch.from_numpy(~allowed), -torch.inf)
-        totals = (scores[:, None] + logits.log_softmax(-1).numpy()).ravel()
-        drawn = np.argsort(-(totals + temperature * rng.gumbel(size=len(totals))), kind="stable")[:beam_size]
-        drawn = drawn[np.isfinite(totals[drawn])]
-        parents, previous = np.divmod(drawn, allowed.shape[1])
-        sequences, scores = np.column_stack([sequences[parents], previous]), totals[drawn]
-        for cache in caches:
-            cache.keep(torch.from_numpy(parents).to(network.device))
-    return [[token for token in row if token != PAD] for row in sequences[np.argsort(-scores)].tolist()]
+def _whole_systems(
+    network: PaperNetwork, runs: Runs, operators: Collection[str], beam: Beam
+) -> list[list[Expr]]:
+    """With the paper's rescaling: to its times, and by the root mean square of the starts."""
+    stretch, starts = np.ptp(TIMES) / runs.t.max(), np.nan_to_num(runs.x[runs.bounds[:-1]])
+    sizes = np.sqrt((starts**2).mean(axis=0))
+    sizes[sizes < 0.05] = 1.0  # a state that starts empty keeps its size over the whole runs
+    memory = network.encode(Points.of([[(TIMES[0] + stretch * t, x / sizes) for t, x in runs]]))
+    grammar = _floats.PrefixGrammar(runs.n_states, operators)
+    systems = map(_floats.decode, beam.sample(network.decode, network.decoder.begin(memory), grammar.allowed))
+    shown = [mul(number(1 / size), variable(i)) for i, size in enumerate(sizes)]
+    return [
+        [mul(number(stretch * size), substitute(equation, shown)) for equation in equations]
+        for size, equations in zip(sizes, zip(*systems, strict=True), strict=True)
+    ]

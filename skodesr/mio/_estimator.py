@@ -238,17 +238,13 @@ class MIORegressor(EquationEstimator):
     def _proposer(self, operators: Collection[str], rng: np.random.Generator) -> Proposer:
         # Imported here, because torch takes seconds to import and only this step needs it.
         from skodesr._networks.weights import load_network
-        from skodesr.mio._decoding import propose
+        from skodesr.mio._decoding import Beam, propose
         from skodesr.mio._network import MIONetwork
+        from skodesr.mio._paper import PaperNetwork
 
-        network = load_network(MIONetwork, self.weights, self.device)
+        network = load_network((MIONetwork, PaperNetwork), self.weights, self.device)
         return partial(
-            propose,
-            network,
-            operators=operators,
-            beam_size=self.beam_size,
-            temperature=self.temperature,
-            rng=rng,
+            propose, network, operators=operators, beam=Beam(self.beam_size, self.temperature, rng)
         )
 
     def _read(self, X: Any) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skodesr._networks.layers import DecoderLayer, Encoder, LayerCache, feed_forward, learned
+from skodesr._networks.layers import Decoder, Encoder, LayerCache, feed_forward, learned
 from skodesr._networks.weights import Network
-from skodesr.mio._aggregators import AGGREGATORS
+from skodesr.mio._aggregators import AGGREGATORS, by_system
 from skodesr.mio._features import EVIDENCE_FEATURES, MONOMIALS, POSITIONS, RUN_FEATURES, Features
 from skodesr.mio._tokens import MAX_LENGTH, MAX_STATES, VOCABULARY
 
@@ -23,6 +23,7 @@ class MIOConfig:
     decoder_depth: int = 3
     aggregator: str = "mean"
     aggregator_depth: int = 1
+    evidence: bool = True  # without it, runs meet only in the aggregator, as in the paper
 
 
 class Inputs(NamedTuple):
@@ -62,11 +63,14 @@ class MIONetwork(Network):
         )
         self.encoder = Encoder(width, heads, config.encoder_depth)
         self.aggregator = AGGREGATORS[config.aggregator](width, heads, config.aggregator_depth)
-        self.evidence = feed_forward(EVIDENCE_FEATURES + 3 * (MAX_STATES + 1) + MAX_STATES, 2 * width, width)
-        self.monomial, self.role = learned(len(MONOMIALS) + 1, width), learned(MAX_STATES**2, width)
+        if config.evidence:
+            described = EVIDENCE_FEATURES + 3 * (MAX_STATES + 1) + MAX_STATES
+            self.evidence = feed_forward(described, 2 * width, width)
+            self.monomial = learned(len(MONOMIALS) + 1, width)
+        self.role = learned(MAX_STATES**2, width)
         self.memory_norm = nn.LayerNorm(width)
         self.token, self.token_position = learned(len(VOCABULARY), width), learned(MAX_LENGTH, width)
-        self.decoder = nn.ModuleList(DecoderLayer(width, heads) for _ in range(config.decoder_depth))
+        self.decoder = Decoder(width, heads, config.decoder_depth)
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, len(VOCABULARY)))
         factors = np.eye(MAX_STATES + 1, dtype=np.float32)[MONOMIALS].reshape(len(MONOMIALS), -1)
         self.factors: Tensor
@@ -75,9 +79,9 @@ class MIONetwork(Network):
     def encode(self, inputs: Inputs) -> Tensor:
         """The memory of each equation: (equations, POSITIONS + EVIDENCE, width)."""
         encoded = self.encoder(self.embedder(inputs.runs) + self.run_position)  # (runs, POSITIONS, width)
-        latents = encoded.new_zeros(*inputs.present.shape, *encoded.shape[1:])
-        latents[inputs.present] = encoded
-        pooled = self.aggregator(latents, inputs.present)  # (systems, POSITIONS, width)
+        pooled = self.aggregator(by_system(encoded, inputs.present), inputs.present)[inputs.system]
+        if not self.config.evidence:
+            return self.memory_norm(pooled)
         state = nn.functional.one_hot(inputs.role % MAX_STATES, MAX_STATES)[:, None]
         described = [
             inputs.evidence,
@@ -85,16 +89,9 @@ class MIONetwork(Network):
             state.expand(*inputs.monomials.shape, -1),
         ]
         evidence = self.evidence(torch.cat(described, dim=-1)) + self.monomial[0, inputs.monomials]
-        return self.memory_norm(torch.cat([pooled[inputs.system], evidence], dim=1))
-
-    def begin(self, memory: Tensor) -> list[LayerCache]:
-        return [LayerCache(cast(DecoderLayer, layer).cross.remember(memory)) for layer in self.decoder]
+        return self.memory_norm(torch.cat([pooled, evidence], dim=1))
 
     def decode(self, previous: Tensor, role: Tensor, caches: list[LayerCache]) -> Tensor:
         """Logits (rows, length, vocabulary) of the token after each of `previous`. PAD starts a sequence."""
-        done = 0 if caches[0].past is None else caches[0].past[0].shape[2]
-        positions = self.token_position[:, done : done + previous.shape[1]]
-        x = self.token[0, previous] + positions + self.role[0, role, None]
-        for layer, cache in zip(self.decoder, caches, strict=True):
-            x = cast(DecoderLayer, layer).extend(x, cache)
-        return self.head(x)
+        x = self.token[0, previous] + self.role[0, role, None]
+        return self.head(self.decoder(x, self.token_position, caches))

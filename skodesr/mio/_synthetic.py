@@ -32,6 +32,7 @@ from skodesr._random import log_uniform, pick, sign
 
 FAMILIES = ("polynomial", "trees", "processes")
 AMPLITUDE_LIMIT = 100.0
+TIMES = np.linspace(1, 10, 100)  # the paper's
 _NONE = -1
 
 

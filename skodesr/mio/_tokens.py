@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import EXP, LOG, SIN, VARIABLE
+from skodesr._expressions.operators import COS, EXP, FUNCTIONS, LOG, SIN, VARIABLE
 from skodesr._expressions.rewriting import expand, tidy
 from skodesr._expressions.tree import (
     ONE,
     Expr,
+    add,
     as_power,
     call,
     combination,
@@ -59,6 +60,11 @@ def _encode_sum(expr: Expr) -> list[int]:
 
 def _encode_factor(factor: Expr) -> list[list[int]]:
     base, exponent = as_power(factor)
+    if base.op == COS:
+        base = call(SIN, add(base.args[0], constant()))
+    if not exponent.is_scalar or (base.op in FUNCTIONS and base.op not in _CALL_TOKENS):
+        unknown = FUNCTIONS[base.op] if exponent.is_scalar else "a variable in an exponent"
+        raise ValueError(f"The MIO network cannot write {unknown}.")
     if is_whole(exponent) and exponent.value > 0:
         if base.op == VARIABLE:
             return [[FIRST_VARIABLE + int(base.value)]] * int(exponent.value)

@@ -4,34 +4,79 @@ import argparse
 import logging
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
 from skodesr._compiled import announcing_compilation
 from skodesr._networks.weights import Network, load_network
 from skodesr.grapheq._conditions import CONDITIONS
-from skodesr.grapheq._network import GraphEqNetwork
+from skodesr.grapheq._graphs import MAX_VARIABLES
+from skodesr.grapheq._network import GraphEqConfig, GraphEqNetwork
 from skodesr.mio._aggregators import AGGREGATORS
-from skodesr.mio._network import MIONetwork
-from skodesr.pretrain import _grapheq, _mio
+from skodesr.mio._network import MIOConfig, MIONetwork
+from skodesr.mio._paper import PaperConfig, PaperNetwork
+from skodesr.mio._synthetic import FAMILIES
+from skodesr.mio._tokens import MAX_STATES
+from skodesr.pretrain import _grapheq, _mio, _paper
+from skodesr.pretrain._families import Family, read_members
 from skodesr.pretrain._loop import Settings, Task, train
+from skodesr.pretrain._schedules import Schedule, cosine, noam, trapezoid
+from skodesr.pretrain._systems import Mix, evenly
 
-# For each network: its type, its module of examples and loss, and its batch size on a CPU.
-_RECIPES: dict[str, tuple[type[Network], Any, int]] = {
-    "mio": (MIONetwork, _mio, 64),
-    "grapheq": (GraphEqNetwork, _grapheq, 384),
+
+class _Recipe(NamedTuple):
+    about: str
+    network_type: type[Network]
+    config: Any
+    examples: Any  # a module with `draw_batch` and `loss`
+    mix: Mix | None  # None for tables
+    batch_sizes: tuple[int, int]  # on a CPU, and on a GPU
+    learning_rate: float = 3e-3
+    schedule: Schedule = trapezoid
+
+
+_RECIPES = {
+    "mio": _Recipe("MIORegressor's network", MIONetwork, MIOConfig(), _mio, _mio.MIX, (64, 512)),
+    "grapheq": _Recipe(
+        "GraphEqRegressor's network", GraphEqNetwork, GraphEqConfig(), _grapheq, None, (384, 3072)
+    ),
+    "mio-paper-1": _Recipe(
+        "the MIO paper's first experiment, exactly",
+        PaperNetwork,
+        PaperConfig(),
+        _paper,
+        _paper.FIRST_MIX,
+        (55, 55),
+        2e-4,
+        cosine,
+    ),
+    "mio-paper-2": _Recipe(
+        "the MIO paper's second experiment, exactly",
+        PaperNetwork,
+        PaperConfig(decoder_depth=16),
+        _paper,
+        _paper.SECOND_MIX,
+        (100, 100),
+        4e-4,
+        noam,
+    ),
 }
 _CHOICES = {"aggregator": list(AGGREGATORS), "condition": list(CONDITIONS)}
+_DEFAULT = "default: %(default)s"
 
 
-def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+def _positive(kind: Callable[[str], float], most: float = np.inf) -> Callable[[str], float]:
     def positive(text: str) -> float:
         if not (value := kind(text)) > 0:
             raise argparse.ArgumentTypeError(f"must be above zero, not {text}")
+        if value > most:
+            raise argparse.ArgumentTypeError(f"must be at most {most}, not {text}")
         return value
 
     return positive
@@ -42,53 +87,95 @@ def _parser() -> argparse.ArgumentParser:
         "python -m skodesr.pretrain", description="Train, checkpoint and resume."
     )
     commands = parser.add_subparsers(dest="network", required=True)
-    for name, (network_type, _, batch_size) in _RECIPES.items():
-        add = commands.add_parser(name, help=f"train the {name} network").add_argument
-        add(
-            "--minutes",
-            type=_positive(float),
-            required=True,
-            help="total, with earlier runs in the same folder",
-        )
-        add("--device", default="cpu", help="cpu (the default) or cuda")
-        add("--out", type=Path, default=Path("checkpoints", name), help="folder (default: %(default)s)")
-        add("--start-from", metavar="WEIGHTS", help="begin with these weights, and their layer sizes")
-        add("--batch-size", type=_positive(int), help=f"default: {batch_size}, and 8 times that on a GPU")
-        add("--learning-rate", type=_positive(float), default=3e-3, help="at its peak (default: %(default)s)")
-        add("--max-steps", type=_positive(int), help="end here, if that comes before --minutes")
-        add("--mixed-precision", action=argparse.BooleanOptionalAction, help="bfloat16 (default: on a GPU)")
-        add(
-            "--workers",
-            type=int,
-            help="processes that generate data (default: none; on a GPU, all cores but one)",
-        )
-        add("--threads", type=_positive(int), default=1, help="for torch on the CPU (default: %(default)s)")
-        add("--seed", type=int, default=0)
-        for field in fields(network_type.config_type()):
-            kind = str if field.name in _CHOICES else _positive(int)
-            flag = "--" + field.name.replace("_", "-")
-            add(
-                flag,
-                type=kind,
-                default=field.default,
-                choices=_CHOICES.get(field.name),
-                help="default: %(default)s",
-            )
+    for name, recipe in _RECIPES.items():
+        command = commands.add_parser(name, help=recipe.about)
+        _add_training(command.add_argument, name, recipe)
+        _add_examples(command.add_argument_group("examples").add_argument, recipe)
+        _add_layers(command.add_argument_group("layers").add_argument, recipe)
     return parser
 
 
+def _add_training(add: Callable[..., Any], name: str, recipe: _Recipe) -> None:
+    add("--minutes", type=_positive(float), required=True, help="total, with earlier runs in the same folder")
+    add("--device", default="cpu", help="cpu (the default) or cuda")
+    add("--out", type=Path, default=Path("checkpoints", name), help=f"folder ({_DEFAULT})")
+    add("--start-from", metavar="WEIGHTS", help="begin with these weights, and their layer sizes")
+    add("--batch-size", type=_positive(int), help="default: {}, and {} on a GPU".format(*recipe.batch_sizes))
+    add(
+        "--learning-rate",
+        type=_positive(float),
+        default=recipe.learning_rate,
+        help=f"at its peak ({_DEFAULT})",
+    )
+    add("--max-steps", type=_positive(int), help="end here, if that comes before --minutes")
+    add("--mixed-precision", action=argparse.BooleanOptionalAction, help="bfloat16 (default: on a GPU)")
+    add(
+        "--workers",
+        type=int,
+        help="processes that generate data (default: none; on a GPU, all cores but one)",
+    )
+    add("--threads", type=_positive(int), default=1, help=f"for torch on the CPU ({_DEFAULT})")
+    add("--seed", type=int, default=0)
+
+
+def _add_examples(add: Callable[..., Any], recipe: _Recipe) -> None:
+    add("--family", type=Path, metavar="JSON", help="a file of your own equations")
+    add("--family-share", type=_positive(float, 1), default=0.5, help=f"of the examples ({_DEFAULT})")
+    if recipe.mix:
+        add("--generators", nargs="+", choices=FAMILIES, help=f"default: {' '.join(recipe.mix.generators)}")
+        add(
+            "--states", nargs="+", type=_positive(int, MAX_STATES), help=f"default: {list(recipe.mix.states)}"
+        )
+        add("--runs", nargs="+", type=_positive(int), default=list(recipe.mix.runs), help=_DEFAULT)
+
+
+def _add_layers(add: Callable[..., Any], recipe: _Recipe) -> None:
+    for name, default in asdict(recipe.config).items():
+        kind: dict[str, Any] = {"choices": _CHOICES[name]} if name in _CHOICES else {"type": _positive(int)}
+        if isinstance(default, bool):
+            kind = {"action": argparse.BooleanOptionalAction}
+        add("--" + name.replace("_", "-"), default=default, help=_DEFAULT, **kind)
+
+
 def settings_from(args: argparse.Namespace) -> Settings:
-    gpu = args.device.startswith("cuda")
+    gpu, recipe = args.device.startswith("cuda"), _RECIPES[args.network]
     return Settings(
         minutes=args.minutes,
-        batch_size=args.batch_size or _RECIPES[args.network][2] * (8 if gpu else 1),
+        batch_size=args.batch_size or recipe.batch_sizes[gpu],
         learning_rate=args.learning_rate,
         device=args.device,
         mixed_precision=gpu if args.mixed_precision is None else args.mixed_precision,
         workers=args.workers if args.workers is not None else max(1, (os.cpu_count() or 1) - 1) if gpu else 0,
         seed=args.seed,
         max_steps=args.max_steps,
+        schedule=recipe.schedule,
+        plain_adam=recipe.network_type is PaperNetwork,
     )
+
+
+def task_from(args: argparse.Namespace) -> Task:
+    recipe = _RECIPES[args.network]
+    if args.start_from:
+        start = load_network(recipe.network_type, args.start_from)
+        network = recipe.network_type(start.config)
+        network.load_state_dict(start.state_dict())
+    else:
+        sizes = {name: getattr(args, name) for name in asdict(recipe.config)}
+        network = recipe.network_type(recipe.network_type.config_type(**sizes))
+
+    def drawing(family: Family | None) -> Callable[[int, np.random.Generator], Any]:
+        if (mix := recipe.mix) is None:
+            return partial(recipe.examples.draw_batch, family=family)
+        generators = evenly(args.generators) if args.generators else mix.generators
+        states = evenly(args.states) if args.states else mix.states
+        return partial(recipe.examples.draw_batch, mix=Mix(generators, states, args.runs, mix.noise, family))
+
+    if not args.family:
+        return Task(network, drawing(None), recipe.examples.loss)
+    members = read_members(args.family, bool(recipe.mix), MAX_STATES if recipe.mix else MAX_VARIABLES)
+    for member in members:  # so that an unusable one is refused before any time is spent
+        drawing(Family([member], 1.0))(2, np.random.default_rng(0))
+    return Task(network, drawing(Family(members, args.family_share)), recipe.examples.loss)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -97,17 +184,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     torch.set_num_threads(args.threads)
     torch.manual_seed(args.seed)
-    network_type, recipe, _ = _RECIPES[args.network]
     try:
-        if args.start_from:
-            start = load_network(network_type, args.start_from)
-            network = network_type(start.config)
-            network.load_state_dict(start.state_dict())
-        else:
-            sizes = {field.name: getattr(args, field.name) for field in fields(network_type.config_type())}
-            network = network_type(network_type.config_type(**sizes))
         with announcing_compilation(), threadpool_limits(args.threads, "blas"):
-            train(Task(network, recipe.draw_batch, recipe.loss), settings_from(args), args.out)
+            train(task_from(args), settings_from(args), args.out)
     except (ValueError, OSError) as error:
         parser.exit(1, f"error: {error}\n")
     print(f"The weights are in {args.out / 'weights.safetensors'}.")

@@ -1,5 +1,7 @@
 """Training examples and loss for the Graph-Eq network."""
 
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from skodesr.grapheq._features import ROWS, describe
-from skodesr.grapheq._graphs import OUTPUT
+from skodesr._compiled import Array
+from skodesr._data.tables import Table, search_units
+from skodesr._expressions.operators import EXP, POW
+from skodesr._expressions.tree import Expr, build, call, number, power, substitute, variable
+from skodesr.grapheq._features import ROWS, describe, familiar
+from skodesr.grapheq._graphs import MAX_NODES, OUTPUT, from_equation
 from skodesr.grapheq._network import GraphEqNetwork
 from skodesr.grapheq._synthetic import draw_table
+from skodesr.pretrain._families import Family, Member
 
 KL_WEIGHT = 0.005
 _AUTOENCODED = 4  # one graph in this many; prediction from the table is much the harder task
@@ -24,10 +31,42 @@ class Batch(NamedTuple):
     n_variables: Tensor
 
 
-def draw_batch(size: int, rng: np.random.Generator) -> Batch:
-    tables = [draw_table(ROWS, rng) for _ in range(size)]
+def draw_batch(size: int, rng: np.random.Generator, family: Family | None = None) -> Batch:
+    members = (family and family.pick(rng) for _ in range(size))
+    return batch_of([_draw_from(member, rng) if member else draw_table(ROWS, rng) for member in members])
+
+
+def batch_of(tables: Iterable[tuple[Array, Array, Array]]) -> Batch:
     columns = zip(*[(graph, *describe(x, y), len(x)) for graph, x, y in tables], strict=True)
     return Batch(*(torch.from_numpy(np.array(column)) for column in columns))
+
+
+def _draw_from(member: Member, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """A graph and its table, with the columns in random order and in the units that a fit would show."""
+    (formula,), x, y = member.draw_table(ROWS, rng)
+    order = rng.permutation(len(x))
+    try:
+        graph = from_equation(_bare(substitute(formula, [variable(int(i)) for i in np.argsort(order)])))
+    except ValueError as error:
+        raise ValueError(
+            f"{member.place} is no graph of at most {MAX_NODES - 1} of the network's operators."
+        ) from error
+    y = y + (rng.random() < 0.7) * rng.uniform(0, 0.05) * y.std() * rng.standard_normal(ROWS)
+    table = Table(x[order], y, np.ones(ROWS))
+    return graph, table.with_columns(range(len(x)), search_units(table)).x, familiar(y)
+
+
+def _bare(expr: Expr) -> Expr:
+    """Without the coefficients and exponents that a fit adds to a graph."""
+    if expr.op == POW and expr.args[1].is_scalar:
+        base, exponent = _bare(expr.args[0]), expr.args[1]
+        fixed = not exponent.n_constants and (2 * exponent.value).is_integer()
+        return power(base, exponent if fixed else math.copysign(1, exponent.value))
+    if expr.op == POW and expr.args[0].is_scalar:
+        return call(EXP, _bare(expr.args[1]))
+    if expr.is_scalar:
+        return number(math.copysign(1, expr.value))
+    return build(expr.op, [_bare(arg) for arg in expr.args]) if expr.args else expr
 
 
 class Teacher:
@@ -50,14 +89,28 @@ class Teacher:
         return kept
 
 
+def _sample_codes(network: GraphEqNetwork, graphs: Tensor, condition: Tensor) -> tuple[Tensor, Tensor]:
+    """A latent point for each graph, and the divergence of its posterior from the prior."""
+    mean, log_variance = network.encode(graphs, condition)
+    divergence = 0.5 * (mean**2 + log_variance.exp() - 1 - log_variance).sum(1)
+    return mean + torch.randn_like(mean) * (0.5 * log_variance).exp(), divergence
+
+
+def autoencoding_loss(network: GraphEqNetwork, batch: Batch) -> Tensor:
+    """The paper's loss."""
+    graphs, *table = (tensor.to(network.device) for tensor in batch)
+    condition, teacher = network.read(*table)[0], Teacher(graphs)
+    sampled, divergence = _sample_codes(network, graphs, condition)
+    network.decode(sampled, condition, teacher)
+    return (teacher.losses + KL_WEIGHT * divergence).mean()
+
+
 def loss(network: GraphEqNetwork, batch: Batch) -> Tensor:
     """The paper's loss on a share of the graphs, plus the loss of predicting each graph from its table."""
-    graphs, points, summary, n_variables = (tensor.to(network.device) for tensor in batch)
-    condition, start = network.read(points, summary, n_variables)
+    graphs, *table = (tensor.to(network.device) for tensor in batch)
+    condition, start = network.read(*table)
     some = max(1, len(graphs) // _AUTOENCODED)
-    mean, log_variance = network.encode(graphs[:some], condition[:some])
-    divergence = 0.5 * (mean**2 + log_variance.exp() - 1 - log_variance).sum(1)
-    sampled = mean + torch.randn_like(mean) * (0.5 * log_variance).exp()
+    sampled, divergence = _sample_codes(network, graphs[:some], condition[:some])
     teacher = Teacher(torch.cat([graphs[:some], graphs]))
     latent = torch.cat([sampled, start + _START_NOISE * torch.randn_like(start)])
     network.decode(latent, torch.cat([condition[:some], condition]), teacher)

@@ -16,11 +16,10 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from skodesr._data.files import write_atomically
 from skodesr._networks.weights import Network, save_network
+from skodesr.pretrain._schedules import Schedule, trapezoid
 from skodesr.pretrain._team import Team, joined
 
 CHECKPOINT_VERSION = 1
-_WARM_UP_STEPS = 100
-_DECAY_SHARE = 0.6  # the learning rate falls linearly to zero over this last share of the budget
 _TRAINING, _VALIDATION = range(2)  # separate streams of random numbers
 logger = logging.getLogger("skodesr.pretrain")
 
@@ -45,6 +44,9 @@ class Settings:
     seed: int = 0
     max_steps: int | None = None
     checkpoint_seconds: float = 120.0
+    schedule: Schedule = trapezoid
+    plain_adam: bool = False
+    clock: Callable[[], float] = time.perf_counter  # by which `minutes` are counted
 
 
 @dataclass
@@ -84,7 +86,7 @@ def train(task: Task, settings: Settings, folder: Path) -> Progress:
 def _train(task: Task, settings: Settings, folder: Path, team: Team) -> Progress:
     device = team.device
     network = task.network.to(device)
-    optimizers = _optimizers(network)
+    optimizers = [torch.optim.Adam(network.parameters())] if settings.plain_adam else _optimizers(network)
     folder.mkdir(parents=True, exist_ok=True)
     progress = _resume(network, optimizers, folder / "checkpoint.pt")
     held_out = [
@@ -111,17 +113,15 @@ def _train(task: Task, settings: Settings, folder: Path, team: Team) -> Progress
     saved_at = progress.seconds
     try:
         while (spent := _share_spent(progress, settings)) < 1:
-            began = time.perf_counter()
-            rate = settings.learning_rate * min(
-                (progress.steps + 1) / _WARM_UP_STEPS, 1, (1 - spent) / _DECAY_SHARE
-            )
+            began = settings.clock()
+            rate = settings.schedule(settings.learning_rate, progress.steps + 1, spent)
             batch = next(batches)
             with torch.autocast(device.type, torch.bfloat16, enabled=settings.mixed_precision):
                 loss = objective(batch)
             _descend(network, optimizers, loss, rate)
             progress.steps += 1
             progress.examples += settings.batch_size * team.size
-            progress.seconds += team.agreed(time.perf_counter() - began)
+            progress.seconds += team.agreed(settings.clock() - began)
             if progress.seconds - saved_at >= settings.checkpoint_seconds:
                 checkpoint()
                 saved_at = progress.seconds
@@ -186,7 +186,7 @@ def _resume(network: Network, optimizers: list[torch.optim.Optimizer], path: Pat
         ) from error
     if version > CHECKPOINT_VERSION:
         raise ValueError(f"{path} has checkpoint format {version}, which needs a newer skodesr.")
-    if config != asdict(network.config):
+    if asdict(network.config_type()) | config != asdict(network.config):  # newer options have defaults
         raise ValueError(
             f"{path} trains another network, {config}. Repeat its options, or choose another folder."
         )

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from skodesr._expressions.symbolic import to_sympy
 from skodesr._expressions.tree import variables_of
 from skodesr._networks.weights import load_network
 from skodesr.mio._aggregators import AGGREGATORS
-from skodesr.mio._decoding import beam_sample, propose
+from skodesr.mio._decoding import Beam, propose
 from skodesr.mio._features import MONOMIALS, describe
 from skodesr.mio._network import Inputs, MIOConfig, MIONetwork
 from skodesr.mio._synthetic import AMPLITUDE_LIMIT, FAMILIES, draw_system
@@ -92,10 +94,10 @@ def test_every_aggregator_learns(aggregator):
 def test_the_cache_gives_the_same_logits(pairs):
     network, inputs = tiny(), Inputs.of([describe(rescaled(pairs))])
     memory, tokens = network.encode(inputs), torch.tensor([[PAD, 4, 2, 4, 5], [PAD, 8, 5, 1, 1]])
-    caches = network.begin(memory)
+    caches = network.decoder.begin(memory)
     stepwise = torch.cat([network.decode(tokens[:, [k]], inputs.role, caches) for k in range(5)], dim=1)
     torch.testing.assert_close(
-        stepwise, network.decode(tokens, inputs.role, network.begin(memory)), atol=1e-5, rtol=0
+        stepwise, network.decode(tokens, inputs.role, network.decoder.begin(memory)), atol=1e-5, rtol=0
     )
 
 
@@ -104,7 +106,8 @@ def test_every_sample_of_an_untrained_network_parses(pairs):
     network, inputs = tiny(), Inputs.of([describe(rescaled(pairs))])
     network.head[1].bias[CLOSE] = -8.0  # so that sequences run into the limit of their length
     grammar, memory = Grammar(2, frozenset({"sin", "inv"})), network.encode(inputs)[:1]
-    sequences = beam_sample(network, memory, inputs.role[:1], grammar, 50, 100.0, np.random.default_rng(0))
+    beam, step = Beam(50, 100.0, np.random.default_rng(0)), partial(network.decode, role=inputs.role[:1])
+    sequences = beam.sample(step, network.decoder.begin(memory), grammar.allowed)
     assert len({tuple(tokens) for tokens in sequences}) == 50
     assert max(map(len, sequences)) == MAX_LENGTH
     for tokens in sequences:
@@ -121,6 +124,9 @@ def test_evidence_points_at_the_true_monomials(pairs):
 
 def test_bundled_weights_propose_what_the_data_show(pairs):
     network, rng = load_network(MIONetwork, "mio"), np.random.default_rng(0)
-    assert propose(network, rescaled(pairs), ["sin"], 5, 0.0, rng)[0][0].form == "add(mul(#,x0),mul(#,x0,x1))"
+    assert (
+        propose(network, rescaled(pairs), ["sin"], Beam(5, 0.0, rng))[0][0].form
+        == "add(mul(#,x0),mul(#,x0,x1))"
+    )
     spring = rescaled(observe(["x1", "-2*x0"], STARTS))
-    assert propose(network, spring, ["sin"], 5, 0.0, rng)[0][0].form == "mul(#,x1)"
+    assert propose(network, spring, ["sin"], Beam(5, 0.0, rng))[0][0].form == "mul(#,x1)"
