@@ -27,6 +27,6 @@ $(VENV)/installed: requirements.txt pyproject.toml
 	touch $@
 
 # Numba notices when a kernel's own file changes, but not when one that it calls does.
-$(VENV)/ready: $(VENV)/installed $(shell grep -rl --include='*.py' '^@kernel' skodesr)
+$(VENV)/ready: $(VENV)/installed $(shell grep -rlE --include='*.py' '^@(kernel|ordered)' skodesr)
 	find skodesr -name '*.nb[ic]' -delete
 	touch $@

@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from benchmarks.fields import Box
 from benchmarks.problems import Problem
-
-Box = list[tuple[float, float]]
 
 # Equations, the duration of a run, and the box from which starts are drawn.
 _SYSTEMS: dict[str, tuple[list[str], float, Box]] = {
@@ -50,17 +49,17 @@ _LAWS: dict[str, tuple[str, Box]] = {
 }
 
 
-def systems() -> list[Problem]:
+def systems(models: dict[str, tuple[list[str], float, Box]] = _SYSTEMS) -> list[Problem]:
     problems = []
-    for k, (name, (rhs, duration, box)) in enumerate(_SYSTEMS.items()):
+    for k, (name, (rhs, duration, box)) in enumerate(models.items()):
         low, high = np.array(box).T
         test, *train = np.random.default_rng(k).uniform(low, high, (9, len(box))).tolist()
         problems.append({"name": name, "rhs": rhs, "times": [0, duration, 120], "train": train, "test": test})
     return problems
 
 
-def laws() -> list[Problem]:
+def laws(models: dict[str, tuple[str, Box]] = _LAWS) -> list[Problem]:
     return [
         {"name": name, "formula": formula, "low": [a for a, _ in box], "high": [b for _, b in box]}
-        for name, (formula, box) in _LAWS.items()
+        for name, (formula, box) in models.items()
     ]

@@ -2,19 +2,26 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import catalogue
+from benchmarks import catalogue, fields
 from benchmarks.problems import Flow, Problem, clean_table, is_system, truth, width
 from skodesr._expressions.symbolic import to_sympy
 from skodesr.grapheq._graphs import OUTPUT, to_equation
 from skodesr.grapheq._synthetic import draw_graph
 from skodesr.mio._synthetic import draw_system
 
-NAMES = ("systems", "polynomial", "trees", "laws", "dags")
+_WRITTEN: dict[str, Callable[[], list[Problem]]] = {
+    "systems": catalogue.systems,
+    "mechanisms": partial(catalogue.systems, fields.MECHANISMS),
+    "laws": catalogue.laws,
+    "responses": partial(catalogue.laws, fields.RESPONSES),
+}
+NAMES = (*_WRITTEN, "polynomial", "trees", "dags")
 HELD_OUT = 2  # pretraining draws from the streams 0 and 1
 _TRAINING_RUNS = 8
 
@@ -24,9 +31,7 @@ def load(suite: str, widths: Sequence[int] | None = None, count: int = 10) -> li
     if suite in ("polynomial", "trees", "dags"):
         streams = [_dags(n) if suite == "dags" else _systems(suite, n) for n in widths or (1, 2, 3)]
         return [problem for stream in streams for problem in itertools.islice(stream, count)]
-    problems = (
-        catalogue.systems() if suite == "systems" else catalogue.laws() if suite == "laws" else _file(suite)
-    )
+    problems = _WRITTEN[suite]() if suite in _WRITTEN else _file(suite)
     return [problem for problem in problems if not widths or width(problem) in widths]
 
 

@@ -1,5 +1,6 @@
 """How kernels are compiled and run, and the notice that tells the user about compilation."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,23 +14,30 @@ from threadpoolctl import threadpool_limits
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
+_YOUNG_OBJECTS = 200_000
 
 
-def kernel(function: Function, inline: Literal["never", "always"] = "never") -> Function:
+def kernel(
+    function: Function, inline: Literal["never", "always"] = "never", reorder: bool = True
+) -> Function:
     """Compile `function` on first use, and keep the machine code on disk.
 
     Sums may be reordered so that loops vectorise. NaN and infinity keep their meaning, because
     they are how a kernel reports that a form is undefined on the data.
     """
-    compiler = numba.njit(
-        cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"}, inline=inline
-    )
+    fastmath = {"contract", "reassoc"} if reorder else {"contract"}
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath, inline=inline)
     return cast(Function, compiler(function))
 
 
 def inlined(function: Function) -> Function:
     """A kernel so short that counting references to its arrays on each call would take longer than its work."""
     return kernel(function, "always")
+
+
+def ordered(function: Function) -> Function:
+    """A kernel whose accuracy depends on the order of its sums."""
+    return kernel(function, reorder=False)
 
 
 class _Notice(event.Listener):
@@ -63,5 +71,19 @@ def numerics() -> Iterator[None]:
 
     Overflow is an expected result for a bad candidate, so NumPy stays quiet about it.
     """
-    with announcing_compilation(), threadpool_limits(1), np.errstate(all="ignore"):
+    with announcing_compilation(), threadpool_limits(1), np.errstate(all="ignore"), _rare_collections():
         yield
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A search builds millions of short-lived trees, for which Python would scan all memory again and again."""
+    before = gc.get_threshold()
+    if not 0 < before[0] < _YOUNG_OBJECTS:  # the user's choice, or that of a fit in another thread
+        yield
+        return
+    gc.set_threshold(_YOUNG_OBJECTS, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

@@ -1,6 +1,4 @@
-"""Operation codes, and the value and slope of each operation at one point."""
-
-import math
+"""Operation codes, and the value of each operation at one point."""
 
 import numpy as np
 
@@ -51,28 +49,3 @@ def apply(op: int, a: float, b: float) -> float:
     if op == ASIN:
         return np.arcsin(a)
     return abs(a)
-
-
-@kernel
-def slope(op: int, a: float, b: float, value: float) -> float:
-    """The derivative of a power or a function by `a`, given its `value` there."""
-    if op == WHOLE_POW:
-        return b * _whole_power(a, int(b) - 1)
-    if op == SQRT:
-        # The slope of a root at zero is infinite; zero keeps one empty state from ending a fit.
-        return 0.5 / value if a != 0 else 0.0
-    if op == POW:
-        return b * value / a if a != 0 else 0.0
-    if op == EXP:
-        return value
-    if op == LOG:
-        return 1.0 / a
-    if op == SIN:
-        return np.cos(a)
-    if op == COS:
-        return -np.sin(a)
-    if op == TAN:
-        return 1.0 + value * value
-    if op == ASIN:
-        return 1.0 / np.sqrt(1.0 - a * a)
-    return math.copysign(1.0, a)

@@ -10,19 +10,25 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array, inlined, kernel
+from skodesr._expressions import elementary
 from skodesr._expressions.operators import (
     ADD,
+    ASIN,
     CONSTANT,
+    COS,
+    EXP,
     INVERSE,
+    LOG,
     MUL,
     NUMBER,
     POW,
+    SIN,
     SQRT,
     SQUARE,
+    TAN,
     VARIABLE,
     WHOLE_POW,
     apply,
-    slope,
 )
 from skodesr._expressions.tree import Expr, System, build, constant, is_whole, number, power, variable
 
@@ -45,26 +51,23 @@ def to_program(expressions: Sequence[Expr]) -> Program:
     values: list[float] = []
     free: list[int] = []
 
-    def emit(op: int, left: int, right: int, value: float = 0.0) -> int:
-        code.extend((op, left, right))
-        values.append(value)
-        return len(values) - 1
-
     def visit(expr: Expr) -> int:
         op, args = expr.op, expr.args
         if not args:
             if op == CONSTANT:
                 free.append(len(values))
-            return emit(op, int(expr.value) if op == VARIABLE else 0, 0, expr.value)
-        left = visit(args[0])
-        if len(args) == 1:
-            return emit(op, left, left)
+            code.extend((op, int(expr.value) if op == VARIABLE else 0, 0))
+            values.append(expr.value)
+            return len(values) - 1
         if op == POW and args[1].form in _FAST_POWERS:
-            return emit(_FAST_POWERS[args[1].form], left, left)
-        if op == POW and is_whole(args[1]) and abs(args[1].value) < 64:
+            op, args = _FAST_POWERS[args[1].form], args[:1]
+        elif op == POW and is_whole(args[1]) and abs(args[1].value) < 64:
             op = WHOLE_POW
-        for arg in args[1:]:
-            left = emit(op, left, visit(arg))
+        left = visit(args[0])
+        for arg in args[1:] or (None,):
+            code.extend((op, left, left if arg is None else visit(arg)))
+            left = len(values)
+            values.append(0.0)
         return left
 
     outputs = [visit(expr) for expr in expressions]
@@ -99,14 +102,23 @@ def evaluate(expressions: Sequence[Expr], points: Array) -> Array:
 def run(program: Program, points: Array) -> Array:
     n_points = points.shape[1]
     result = np.empty((len(program.outputs), n_points))
-    for first in range(0, n_points, _BLOCK):
-        block = np.ascontiguousarray(points[:, first : first + _BLOCK])
-        registers = np.empty((len(program.code), block.shape[1]))
+    size = min(_BLOCK, n_points)
+    block, registers = np.empty((len(points), size)), np.empty((len(program.code), size))
+    for start in range(0, n_points, _BLOCK):
+        first = min(start, n_points - size)  # the last block overlaps the one before it
+        for i in range(len(points)):
+            copy(points[i, first : first + size], block[i])
         forward(program.code, program.values, block, registers)
         for k, output in enumerate(program.outputs):
-            for j in range(block.shape[1]):
-                result[k, first + j] = registers[output, j]
+            copy(registers[output], result[k, first : first + size])
     return result
+
+
+@kernel
+def copy(source: Array, target: Array) -> None:
+    """Faster than assigning a slice, which checks for overlap."""
+    for j in range(len(source)):
+        target[j] = source[j]
 
 
 @kernel
@@ -137,9 +149,16 @@ def forward(code: Array, values: Array, points: Array, registers: Array) -> None
         elif op == SQRT:
             for j in range(n):
                 out[j] = np.sqrt(a[j])
-        elif op == WHOLE_POW and values[code[i, 2]] == 3:
-            for j in range(n):
-                out[j] = a[j] * a[j] * a[j]
+        elif op == WHOLE_POW:
+            _whole_powers(a, int(values[code[i, 2]]), out)
+        elif op == EXP:
+            elementary.exp(a, out)
+        elif op == LOG:
+            elementary.log(a, out)
+        elif op == SIN or op == COS:
+            elementary.sin(a, out, op - SIN)
+        elif op == POW:
+            elementary.power(a, b, out)
         else:
             for j in range(n):
                 out[j] = apply(op, a[j], b[j])
@@ -174,15 +193,48 @@ def backward(code: Array, outputs: Array, registers: Array, adjoints: Array) -> 
         elif op == INVERSE:
             for j in range(n):
                 by_a[j] = -above[j] * value[j] * value[j]
-        elif op == WHOLE_POW and code[right, 0] == NUMBER and b[0] == 3:
-            for j in range(n):
-                by_a[j] = 3.0 * above[j] * a[j] * a[j]
         else:
+            _slopes(op, a, b, value, by_a)
             for j in range(n):
-                by_a[j] = above[j] * slope(op, a[j], b[j], value[j])
+                by_a[j] *= above[j]
             if op == POW and code[right, 0] != NUMBER:
+                elementary.log(a, by_b)
                 for j in range(n):
-                    by_b[j] = above[j] * value[j] * np.log(a[j]) if a[j] != 0 else 0.0
+                    by_b[j] = above[j] * value[j] * by_b[j] if a[j] != 0 else 0.0
+
+
+@kernel
+def _whole_powers(a: Array, exponent: int, out: Array) -> None:
+    out.fill(1.0)
+    for _ in range(abs(exponent)):
+        for j in range(len(out)):
+            out[j] *= a[j]
+    for j in range(len(out) if exponent < 0 else 0):
+        out[j] = 1.0 / out[j]
+
+
+@kernel
+def _slopes(op: int, a: Array, b: Array, value: Array, out: Array) -> None:
+    """The derivative of a power or a function by `a`, given its `value` there."""
+    if op == SIN or op == COS:
+        elementary.sin(a, out, op - SIN + 1)
+    elif op == WHOLE_POW and len(b):
+        _whole_powers(a, int(b[0]) - 1, out)
+        for j in range(len(out)):
+            out[j] *= b[j]
+    elif op == POW or op == SQRT:
+        # The slope of a root at zero is infinite; zero keeps one empty state from ending a fit.
+        for j in range(len(out)):
+            out[j] = (b[j] if op == POW else 0.5) * value[j] / a[j] if a[j] != 0 else 0.0
+    elif op == EXP or op == TAN:
+        for j in range(len(out)):
+            out[j] = value[j] if op == EXP else 1.0 + value[j] * value[j]
+    elif op == LOG:
+        for j in range(len(out)):
+            out[j] = 1.0 / a[j]
+    else:
+        for j in range(len(out)):
+            out[j] = 1.0 / np.sqrt(1.0 - a[j] * a[j]) if op == ASIN else np.copysign(1.0, a[j])
 
 
 @kernel

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from itertools import product
+from itertools import count, product
+from operator import is_
 
 from skodesr._expressions.numbers import exact
 from skodesr._expressions.operators import ABS, ADD, EXP, LOG, MUL, NUMBER, POW
@@ -24,9 +25,12 @@ from skodesr._expressions.tree import (
     substitute,
     terms_of,
     variable,
+    with_constants,
 )
 
 _LARGEST_EXPANDED_POWER = 4
+_TIDY: dict[tuple[str, int], bool] = {}
+_REMEMBERED = 50_000
 
 
 def expand(expr: Expr) -> Expr:
@@ -53,7 +57,19 @@ def tidy(expr: Expr, pivot: int = 0) -> Expr:
     """
     if not expr.n_constants or not expr.args:
         return expr
-    return add(*[_tidy_term(term, pivot) for term in terms_of(expr)])
+    terms = terms_of(expr)
+    tidied = [term if _is_tidy(term, pivot) else _tidy_term(term, pivot) for term in terms]
+    return expr if all(map(is_, terms, tidied)) else add(*tidied)
+
+
+def _is_tidy(term: Expr, pivot: int) -> bool:
+    """Whether tidying leaves this form alone. A search asks that of the same terms again and again."""
+    if (answer := _TIDY.get((term.form, pivot))) is None:
+        if len(_TIDY) > _REMEMBERED:
+            _TIDY.clear()
+        generic = with_constants(term, count(1.1))
+        answer = _TIDY[term.form, pivot] = _tidy_term(generic, pivot).form == term.form
+    return answer
 
 
 def _tidy_term(term: Expr, pivot: int) -> Expr:

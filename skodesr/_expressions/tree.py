@@ -15,29 +15,41 @@ from skodesr._expressions.operators import ADD, CONSTANT, EXP, LOG, MUL, NAMES, 
 class Expr:
     """An immutable expression. Build it with the functions of this module."""
 
-    __slots__ = ("args", "form", "n_constants", "op", "value")
+    __slots__ = ("_parts", "args", "form", "is_scalar", "n_constants", "op", "value")
 
-    def __init__(self, op: int, args: tuple[Expr, ...] = (), value: float = 0.0) -> None:
-        self.op, self.args, self.value = op, args, value
+    def __init__(
+        self, op: int, args: tuple[Expr, ...] = (), value: float = 0.0, like: Expr | None = None
+    ) -> None:
+        """`like` is an expression that is known to have the same form."""
+        self.op, self.args, self.value, self.is_scalar = op, args, value, op == CONSTANT or op == NUMBER
+        self._parts: tuple[Expr, Expr] | None = None  # what `split` gave
         self.form: str
         self.n_constants: int
-        if args:
-            self.form = f"{NAMES[op]}({','.join([a.form for a in args])})"
-            self.n_constants = sum([a.n_constants for a in args])
+        if like is not None:
+            self.form, self.n_constants = like.form, like.n_constants
         elif op == CONSTANT:
             self.form, self.n_constants = "#", 1
+        elif args:
+            forms, count = [], 0
+            for arg in args:
+                forms.append(arg.form)
+                count += arg.n_constants
+            self.form, self.n_constants = f"{NAMES[op]}({','.join(forms)})", count
         else:
             self.form, self.n_constants = f"x{int(value)}" if op == VARIABLE else f"{value:.12g}", 0
 
     def __repr__(self) -> str:
         return self.form.replace("#", "{:.6g}").format(*constants_of(self))
 
-    @property
-    def is_scalar(self) -> bool:
-        return self.op == CONSTANT or self.op == NUMBER
+    def __reduce__(self) -> tuple[type[Expr], tuple[int, tuple[Expr, ...], float]]:
+        return Expr, (self.op, self.args, self.value)
 
 
 System = tuple[Expr, ...]
+
+
+def forms_of(system: System) -> tuple[str, ...]:
+    return tuple(equation.form for equation in system)
 
 
 def variable(index: int) -> Expr:
@@ -74,30 +86,36 @@ def factors_of(expr: Expr) -> tuple[Expr, ...]:
 
 def split(term: Expr) -> tuple[Expr, Expr]:
     """A term as its scalar coefficient and the rest."""
-    if term.is_scalar:
-        return term, ONE
-    if term.op == MUL and term.args[0].is_scalar:
-        return term.args[0], term.args[1] if len(term.args) == 2 else Expr(MUL, term.args[1:])
-    return ONE, term
+    if term._parts is not None:
+        return term._parts
+    if term.op != MUL or not term.args[0].is_scalar:
+        return (term, ONE) if term.is_scalar else (ONE, term)
+    term._parts = term.args[0], term.args[1] if len(term.args) == 2 else Expr(MUL, term.args[1:])
+    return term._parts
 
 
 def scaled(coefficient: Expr, body: Expr) -> Expr:
     """The inverse of `split`."""
     if body.form == "1":
         return coefficient
-    return body if coefficient.form == "1" else Expr(MUL, (coefficient, *factors_of(body)))
+    if coefficient.form == "1":
+        return body
+    term = Expr(MUL, (coefficient, *factors_of(body)))
+    term._parts = coefficient, body
+    return term
 
 
 def add(*summands: Expr) -> Expr:
     """A flat sum, in which like terms are merged."""
-    merged: dict[object, tuple[Expr, Expr]] = {}
+    merged: dict[object, tuple[int, str, int, Expr]] = {}  # each term behind its place in the order
     for summand in summands:
         for term in terms_of(summand):
             coefficient, body = split(term)
             key = len(merged) if body.n_constants else body.form
-            merged[key] = (_fold(ADD, merged[key][0], coefficient) if key in merged else coefficient, body)
-    ordered = sorted(merged.values(), key=lambda pair: (len(pair[1].form), pair[1].form))
-    terms = [scaled(coefficient, body) for coefficient, body in ordered if coefficient.form != "0"]
+            if key in merged:
+                term = scaled(_fold(ADD, split(merged[key][3])[0], coefficient), body)
+            merged[key] = len(body.form), body.form, len(merged), term
+    terms = [term for _, _, _, term in sorted(merged.values()) if split(term)[0].form != "0"]
     return Expr(ADD, tuple(terms)) if len(terms) > 1 else terms[0] if terms else ZERO
 
 
@@ -173,9 +191,10 @@ def build(op: int, args: Sequence[Expr]) -> Expr:
 
 def walk(expr: Expr) -> Iterator[Expr]:
     """Every node, parents first."""
-    yield expr
-    for arg in expr.args:
-        yield from walk(arg)
+    waiting = [expr]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += node.args[::-1]
 
 
 def variables_of(expr: Expr) -> set[int]:
@@ -193,7 +212,7 @@ def with_constants(expr: Expr, values: Iterator[float]) -> Expr:
         return expr
     if expr.op == CONSTANT:
         return constant(next(values))
-    return Expr(expr.op, tuple([with_constants(arg, values) for arg in expr.args]))
+    return Expr(expr.op, tuple([with_constants(arg, values) for arg in expr.args]), like=expr)
 
 
 def with_leaves(expr: Expr, leaves: Iterator[Expr | None]) -> Expr:

@@ -70,11 +70,9 @@ class Follower:
         sizes = np.resize(units[: self.x.shape[1]], len(units))
         noise = Noise(1e-4 * np.minimum(sizes.max() / sizes, 1e3) ** 2, np.zeros(len(units)))
         substeps = 2 * substeps_for(system, path, noise)
-        fit = None
+        shooter, fit = Shooter(runs, path, noise, 1.0, substeps), None
         for slack in (3.0, 0.2, 0.01):
-            closer = Shooter(runs, path, noise, slack, substeps).fit(
-                system, fit, tolerance=1e-4, hold_constants=True
-            )
+            closer = shooter.at_slack(slack).fit(system, fit, tolerance=1e-4, hold_constants=True)
             fit = closer if np.isfinite(closer.errors).all() else fit
         return np.asarray((path.x[0] if fit is None else fit.states[0, :, 0]) * units)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from skodesr._compiled import Array, kernel
 from skodesr._expressions.operators import VARIABLE
-from skodesr._expressions.program import Program, backward, forward, owners
+from skodesr._expressions.program import Program, backward, copy, forward, owners
 from skodesr._fitting.linalg import FIRST_DAMPING, damped_solve, inner, next_damping
 
 
@@ -37,13 +37,13 @@ def sweep(program: Program, sizes: Array, starts: Array, inputs: Array) -> tuple
     z, rate = np.zeros((n, unknowns, lanes)), np.empty((n, unknowns, lanes))
     jacobian, coupled = np.empty((n, n, lanes)), np.zeros((n, n), np.bool_)
     for i in range(n):
-        _copy(starts[i], x[i])
+        copy(starts[i], x[i])
         z[i, i].fill(1.0)
     for step in range(len(sizes) + 1):
         for i in range(n):
-            _copy(x[i], states[step, i])
+            copy(x[i], states[step, i])
             for q in range(unknowns):
-                _copy(z[i, q], slopes[step, i, q])
+                copy(z[i, q], slopes[step, i, q])
         if step == len(sizes):
             break
         h, next_x, next_z = sizes[step], states[step + 1], slopes[step + 1]
@@ -63,7 +63,7 @@ def sweep(program: Program, sizes: Array, starts: Array, inputs: Array) -> tuple
                     for j in range(lanes):
                         jacobian[i, k, j] += adjoints[r, j]
             for q, r in enumerate(program.free):
-                _copy(adjoints[r], rate[owner[r], n + q])
+                copy(adjoints[r], rate[owner[r], n + q])
             for i in range(n):
                 for k in range(n):
                     for q in range(unknowns if coupled[i, k] else 0):
@@ -74,12 +74,6 @@ def sweep(program: Program, sizes: Array, starts: Array, inputs: Array) -> tuple
                 for q in range(unknowns):
                     _advance(stage, h, rate[i, q], slopes[step, i, q], next_z[i, q], z[i, q])
     return states, slopes
-
-
-@kernel
-def _copy(source: Array, target: Array) -> None:
-    for j in range(len(source)):
-        target[j] = source[j]
 
 
 @kernel

@@ -5,6 +5,7 @@ With much of it the fit sees short segments, and even a poor or chaotic model co
 it sees whole runs.
 """
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,6 +100,12 @@ class Shooter:
             sizes, targets, np.sqrt(total), links, np.array(np.concatenate(inputs, 2), order="C")
         )
         self._log_weights = 0.5 * np.log(precision[seen]).sum() + np.log(links[links > 0]).sum()
+
+    def at_slack(self, slack: float) -> "Shooter":
+        other, links = copy.copy(self), self.segments.links
+        other.slack, other.segments = slack, self.segments._replace(links=links * (self.slack / slack))
+        other._log_weights += np.count_nonzero(links) * np.log(self.slack / slack)
+        return other
 
     def fit(
         self,

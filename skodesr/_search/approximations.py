@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._expressions.tree import System
+from skodesr._expressions.tree import System, forms_of
 from skodesr._fitting.integrator import FINISHED, integrate
 from skodesr._fitting.noise import independent_share, noise_around
 from skodesr._fitting.shooting import Fit, Shooter, substeps_for
@@ -49,7 +49,7 @@ def ranked_roughly(contest: Contest, pool: Iterable[Candidate], budget: Budget) 
 
     def judge(candidates: Iterable[Candidate]) -> list[_Judged]:
         for candidate in candidates:
-            if (key := tuple(equation.form for equation in candidate.fit.system)) not in judged:
+            if (key := forms_of(candidate.fit.system)) not in judged:
                 budget.count()
                 judged[key] = _judged(candidate, contest.prior)
         return [entry for entry in judged.values() if entry]

@@ -9,7 +9,7 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.runs import Runs
-from skodesr._expressions.tree import ZERO, System, add, terms_of
+from skodesr._expressions.tree import ZERO, System, add, forms_of, terms_of
 from skodesr._fitting.noise import denoise, independent_share, noise_around
 from skodesr._fitting.shooting import Fit, Shooter, substeps_for
 from skodesr._search.conservation import balanced, completions, ties
@@ -71,7 +71,7 @@ class Contest:
         """Fit a system and keep it. One that starts `near` a fit is dropped early if it cannot win."""
         if self.laws is not None and not (system := balanced(system, self.laws) or ()):
             return
-        shooter, key, price = self.shooter, tuple(e.form for e in system), self._price(system)
+        shooter, key, price = self.shooter, forms_of(system), self._price(system)
         known, hopeless = self.candidates.get(key), math.inf
         if price == math.inf or (known and all(e.n_constants in (0, len(terms_of(e))) for e in system)):
             return  # without inner constants, another start finds nothing new
@@ -115,7 +115,7 @@ class Contest:
     def replaced(self, candidates: list[Candidate]) -> "Contest":
         """With candidates that were ranked elsewhere, on the footing of the best of them."""
         contest = copy.copy(self)
-        contest.candidates = {tuple(e.form for e in c.fit.system): c for c in candidates}
+        contest.candidates = {forms_of(c.fit.system): c for c in candidates}
         contest.shooter = contest.best.shooter
         return contest
 

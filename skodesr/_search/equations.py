@@ -11,7 +11,7 @@ from skodesr._expressions.tree import Expr, terms_of
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._search.budget import Budget
 from skodesr._search.edits import loosen, simplifications, variations
-from skodesr._search.prior import Context, Prior, front
+from skodesr._search.prior import Context, Prior, front, has_wave
 from skodesr._search.selection import Selector
 
 _MOST_CONSTANTS = 14
@@ -71,13 +71,15 @@ class EquationSearch:
         if price == math.inf or hopeless < 0:
             return None
         self.budget.count()
-        self.fits += 1
+        self.fits, offered = self.fits + 1, equation.form
         equation, error = fit_equation(self.problem, equation, hopeless=min(hopeless, worst), rng=rng)
         if error > worst:
             return None
         if (pinned := self.rule.pinned(equation)) is not equation:
             return self.fit(pinned, source, None, margin, worst)
-        price, known = self.prior.price(equation, self.context), self.found.get(equation.form)
+        if equation.form != offered or has_wave(equation):
+            price = self.prior.price(equation, self.context)
+        known = self.found.get(equation.form)
         cost = self._misfit(error) + price
         if cost < (known.cost - 0.01 if known else math.inf):
             self.found[equation.form] = Found(cost, price, error, equation, known.source if known else source)

@@ -155,9 +155,14 @@ class Prior:
         return price
 
 
+def has_wave(expr: Expr) -> bool:
+    """Only then does the price depend on the values of the constants."""
+    return "sin(" in expr.form or "cos(" in expr.form
+
+
 def _frequency_price(expr: Expr) -> float:
     """The faster a wave, the more digits its frequency takes, and the more it can imitate."""
-    if "sin(" not in expr.form and "cos(" not in expr.form:
+    if not has_wave(expr):
         return 0.0
     waves = [node.args[0] for node in walk(expr) if node.op in (SIN, COS)]
     pairs = [split(term) for argument in waves for term in terms_of(argument) if not term.is_scalar]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._data.runs import Runs
-from skodesr._expressions.tree import ZERO, Expr, combination
+from skodesr._expressions.tree import ZERO, Expr, combination, forms_of
 from skodesr._fitting.noise import Noise, denoise
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._fitting.screening import around, integral_form
@@ -89,7 +89,7 @@ class SystemSearch:
         return contest
 
     def _note(self, contest: Contest, close: int) -> None:
-        self.history |= {tuple(e.form for e in c.fit.system): c for c in contest.leaders(close)}
+        self.history |= {forms_of(c.fit.system): c for c in contest.leaders(close)}
 
     def _search(self) -> Contest:
         with self.budget.stoppable():

@@ -4,10 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 import torch
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist
 from scipy.special import ndtr
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF
 
 from skodesr._compiled import Array
 from skodesr._data.tables import Table
@@ -143,9 +141,17 @@ def _ask(points: Array, scores: Array, reach: Array, rng: np.random.Generator) -
     candidates = parents + shares * (partners - parents) + sizes * reach * rng.standard_normal(parents.shape)
 
     known = np.union1d(good, np.arange(len(points))[-_REMEMBERED:])
-    length = np.median(pdist(points[known])) if len(known) > 1 else 1.0
-    process = GaussianProcessRegressor(RBF(0.7 * length + 1e-6), alpha=0.05, optimizer=None, normalize_y=True)
-    mean, deviation = process.fit(points[known], scores[known]).predict(candidates, return_std=True)
+    mean, deviation = _gaussian_process(points[known], scores[known], candidates)
     lead = (mean - scores.max()) / (deviation + 1e-12)
     improvement = deviation * (lead * ndtr(lead) + np.exp(-0.5 * lead**2) / np.sqrt(2 * np.pi))
     return np.asarray(candidates[np.argsort(-improvement, kind="stable")[:BATCH]])
+
+
+def _gaussian_process(points: Array, scores: Array, candidates: Array) -> tuple[Array, Array]:
+    """The mean and the deviation at `candidates`. scikit-learn's checks of its input cost ten times this."""
+    distances = cdist(points, np.vstack([points, candidates]))
+    length = 0.7 * np.median(distances[np.triu_indices(len(points), 1)]) if len(points) > 1 else 1.0
+    own, cross = np.hsplit(np.exp(-0.5 * (distances / (length + 1e-6)) ** 2), [len(points)])
+    weights = np.linalg.solve(own + 0.05 * np.eye(len(points)), cross)
+    left = np.maximum(1 - (weights * cross).sum(axis=0), 0)
+    return scores.mean() + (scores - scores.mean()) @ weights, (scores.std() or 1.0) * np.sqrt(left)

@@ -11,7 +11,7 @@ from skodesr._compiled import Array
 from skodesr._data.runs import Pairs, Runs, Scale
 from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.symbolic import quoted, to_sympy, to_text
-from skodesr._expressions.tree import Expr, mul, number, variable
+from skodesr._expressions.tree import Expr, forms_of, mul, number, variable
 from skodesr._fitting.following import Follower
 from skodesr._fitting.noise import Noise, denoise, independent_share, noise_around
 from skodesr._fitting.outliers import find_outliers
@@ -172,7 +172,7 @@ class Discovery:
         for cost, fit, sources, shooter in contest.leaders(8):
             covariance = shooter.covariance(fit, contest.ties(fit.system))
             system, covariance = converted(fit.system[first:], covariance, convert)
-            if (key := tuple(equation.form for equation in system)) not in answers:
+            if (key := forms_of(system)) not in answers:
                 score = float(np.mean([follower.score(layout.first_order(system)) for follower in followers]))
                 source = (
                     "search" if self.edit and ("search" in sources or "network" not in sources) else "network"
