@@ -206,6 +206,20 @@ def constants_of(expr: Expr) -> list[float]:
     return [node.value for node in walk(expr) if node.op == CONSTANT]
 
 
+def has_inner_constants(expr: Expr) -> bool:
+    """Whether some constant is not simply the coefficient of a term."""
+    return any(split(term)[1].n_constants for term in terms_of(expr))
+
+
+def free_standing_numbers(expr: Expr) -> Iterator[Expr]:
+    """The numbers that are neither an exponent nor a mere sign."""
+    if expr.op == NUMBER and abs(expr.value) != 1:
+        yield expr
+    for arg in expr.args[:1] if expr.op == POW and expr.args[1].is_scalar else expr.args:
+        if arg.args or arg.op == NUMBER:
+            yield from free_standing_numbers(arg)
+
+
 def with_constants(expr: Expr, values: Iterator[float]) -> Expr:
     """The same form, with its constants taken from `values`, from left to right."""
     if not expr.n_constants:

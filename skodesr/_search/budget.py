@@ -1,7 +1,7 @@
 """How much work a fit may do, on how many cores, and how it ends early."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -65,14 +65,29 @@ class Budget:
         if self._stoppable and self.cut_short:
             raise _OutOfTime
 
-    def map(self, function: Callable[..., Result], tasks: Sequence[Any], prefer: str) -> list[Result]:
-        """`function` of each task, on several "processes" or "threads" if `n_jobs` allows."""
-        n_jobs = 1 if self._n_jobs is None else effective_n_jobs(self._n_jobs)
-        if n_jobs == 1 or len(tasks) < 2:
-            return list(map(function, tasks))
+    @property
+    def _cores(self) -> int:
+        return 1 if self._n_jobs is None else int(effective_n_jobs(self._n_jobs))
+
+    def _in_processes(self, tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+        """They start at once, and their results wait to be fetched."""
         # Arrays that joblib maps from disk are read-only, for which every kernel would compile again.
-        parallel = Parallel(n_jobs, prefer=prefer, max_nbytes=None)
-        return list(parallel(delayed(_in_worker)(function, task) for task in tasks))
+        parallel = Parallel(
+            self._cores, prefer="processes", max_nbytes=None, return_as="generator", batch_size=1
+        )
+        return iter(parallel(map(delayed(_in_worker), tasks)))
+
+    def each(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+        """The result of each task, from several processes if `n_jobs` allows."""
+        alone = self._cores == 1 or len(tasks) < 2
+        return [task() for task in tasks] if alone else list(self._in_processes(tasks))
+
+    def beside(self, here: Callable[[], None], there: Callable[[], Result]) -> Result:
+        """Call both, `there` in another process if `n_jobs` allows, and return its result."""
+        results = (there() for _ in range(1)) if self._cores == 1 else self._in_processes([there])
+        here()
+        (result,) = results
+        return result
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:
@@ -119,6 +134,6 @@ def _plain_interrupts() -> Iterator[None]:
         raise KeyboardInterrupt from None
 
 
-def _in_worker(function: Callable[[Any], Result], task: Any) -> Result:
+def _in_worker(task: Callable[[], Result]) -> Result:
     with numerics():
-        return function(task)
+        return task()

@@ -9,7 +9,7 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.runs import Runs
-from skodesr._expressions.tree import ZERO, System, add, forms_of, terms_of
+from skodesr._expressions.tree import ZERO, System, add, forms_of, has_inner_constants, terms_of
 from skodesr._fitting.noise import denoise, independent_share, noise_around
 from skodesr._fitting.shooting import Fit, Shooter, substeps_for
 from skodesr._search.conservation import balanced, completions, ties
@@ -73,7 +73,7 @@ class Contest:
             return
         shooter, key, price = self.shooter, forms_of(system), self._price(system)
         known, hopeless = self.candidates.get(key), math.inf
-        if price == math.inf or (known and all(e.n_constants in (0, len(terms_of(e))) for e in system)):
+        if price == math.inf or (known and not any(map(has_inner_constants, system))):
             return  # without inner constants, another start finds nothing new
         if near is not None:
             best = self.best

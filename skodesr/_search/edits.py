@@ -67,6 +67,15 @@ def loosen(equation: Expr) -> Expr:
     return add(*[scaled(constant(coefficient.value), body) for coefficient, body in pairs])
 
 
+def unsnapped(expr: Expr) -> Expr:
+    """With its numbers set free again, but for exponents and signs."""
+    if expr.op == NUMBER and abs(expr.value) != 1:
+        return constant(expr.value)
+    if expr.op == POW and expr.args[1].is_scalar:
+        return power(unsnapped(expr.args[0]), expr.args[1])
+    return build(expr.op, [unsnapped(arg) for arg in expr.args]) if expr.args else expr
+
+
 def simplifications(equation: Expr, prior: Prior) -> Iterator[Expr]:
     """Forms with a part removed, or a constant fixed at a simple value."""
     if equation.op != ADD:

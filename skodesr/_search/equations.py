@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._expressions.rewriting import tidy
-from skodesr._expressions.tree import Expr, terms_of
+from skodesr._expressions.tree import Expr, has_inner_constants
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._search.budget import Budget
 from skodesr._search.edits import loosen, simplifications, variations
-from skodesr._search.prior import Context, Prior, front, has_wave
+from skodesr._search.prior import Context, Prior, front
 from skodesr._search.selection import Selector
 
 _MOST_CONSTANTS = 14
@@ -42,8 +42,7 @@ class EquationSearch:
         """
         equation = self.rule.completed(loosen(tidy(loosen(equation))))
         attempts = self._attempts.get(equation.form, 0)
-        nonlinear = equation.n_constants > len(terms_of(equation))
-        if attempts < (2 if nonlinear else 1) and equation.n_constants <= _MOST_CONSTANTS:
+        if attempts <= has_inner_constants(equation) and equation.n_constants <= _MOST_CONSTANTS:
             self._attempts[equation.form] = attempts + 1
             self.fit(equation, source, rng)
 
@@ -77,7 +76,7 @@ class EquationSearch:
             return None
         if (pinned := self.rule.pinned(equation)) is not equation:
             return self.fit(pinned, source, None, margin, worst)
-        if equation.form != offered or has_wave(equation):
+        if equation.form != offered or has_inner_constants(equation):
             price = self.prior.price(equation, self.context)
         known = self.found.get(equation.form)
         cost = self._misfit(error) + price
@@ -85,6 +84,20 @@ class EquationSearch:
             self.found[equation.form] = Found(cost, price, error, equation, known.source if known else source)
             self.lowest = min(self.lowest, cost)
         return self.found.get(equation.form)
+
+    def adopt(self, forms: Iterable[Found]) -> None:
+        """Take over what another search found on the same regression."""
+        for found in forms:
+            if (known := self.found.get(found.equation.form)) is None or found.error < known.error:
+                self.found[found.equation.form] = found._replace(source=(known or found).source)
+        self.recount(self.problem.observations)
+
+    def branch(self, size: int) -> "EquationSearch":
+        """A search of its own that starts from the `size` best forms and some simpler ones."""
+        branch = EquationSearch(self.problem, self.prior, self.budget, self.context)
+        branch.adopt(self.shortlist(size, size // 4))
+        branch._edited, branch._attempts = set(self._edited), dict(self._attempts)
+        return branch
 
     def _misfit(self, error: float) -> float:
         return (

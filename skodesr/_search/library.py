@@ -15,6 +15,7 @@ from skodesr._expressions.tree import (
     ONE,
     Expr,
     add,
+    as_power,
     call,
     constant,
     mul,
@@ -23,7 +24,7 @@ from skodesr._expressions.tree import (
     variable,
     variables_of,
 )
-from skodesr._search.prior import Prior
+from skodesr._search.prior import Prior, has_wave
 
 _FEW = 4  # variables, beyond which only the commoner atoms are affordable
 
@@ -96,6 +97,7 @@ class Library:
             *[power(variable(i), -1) for i in range(n)],
         ]
         atoms = [*_compositions(n), *_fitted_atoms(points, prior, n <= 2)]
+        atoms += [atom for i in range(n if n <= 3 else 0) for atom in _nested_atoms(i, points[i])]
         return cls(list(plain.values()), multipliers, atoms, prior)
 
     def __init__(
@@ -118,6 +120,11 @@ class Library:
         kinds = np.unique([atom.form for atom in self.atoms], return_inverse=True)[1]
         families = kinds[:, None] * len(self.multipliers) + np.arange(len(self.multipliers))
         self.families = np.concatenate([np.arange(len(plain)), len(plain) + families.ravel()])
+        self.waves = np.array([has_wave(atom) for atom in self.atoms], bool)
+        # What may multiply a term.
+        self.factors = [*self.multipliers[1:], *self.atoms]
+        self.factor_prices = np.concatenate([self.multiplier_prices[1:], self.atom_prices])
+        self.factor_kinds = np.concatenate([-np.arange(1, len(self.multipliers)), kinds])
 
     def without(self, variables: frozenset[int], prior: Prior) -> "Library":
         if not variables:
@@ -182,8 +189,9 @@ def _single_atoms(index: int, values: Array, prior: Prior, few: bool) -> Iterato
             if abs(pole) > 1e-6:
                 yield power(_line(-1 / pole, x, ONE), -1)
     for sharpness in (0.3, 1.5, 8.0):
-        yield power(_line(sharpness, power(x, 2), ONE), -1)
-    for rate in (-8.0, -2.5, 2.5, 8.0):
+        falling = power(_line(sharpness, power(x, 2), ONE), -1)
+        yield from (falling, mul(x, x, falling))[: 1 + few]
+    for rate in (-25.0, -8.0, -2.5, 2.5, 8.0)[not few :]:
         if abs(rate) < 100 * width:
             yield call(EXP, mul(constant(rate / width), x))
     for angle in np.arange(3.0, 64.0 if few else 12.0, 3.0):  # the radians that the data span
@@ -193,14 +201,39 @@ def _single_atoms(index: int, values: Array, prior: Prior, few: bool) -> Iterato
     for middle in low + width * np.array([0.2, 0.5, 0.8]):
         if abs(middle) < 10 * width:
             yield power(_line(np.exp(-8 * middle / width), call(EXP, mul(constant(8 / width), x)), ONE), -1)
-        if low >= 0:
-            yield power(_line(middle**-4, power(x, constant(4)), ONE), -1)
+    for middle in low + width * np.array([0.06, 0.2, 0.5, 0.8][not few :]) if low >= 0 else ():
+        for exponent in (4, 1.7, -1.7, -4)[: 1 if not few else 4 if low > 0 else 2]:
+            yield power(_line(middle**-exponent, power(x, constant(exponent)), ONE), -1)
+    if few and low > 0:
+        spread = np.ptp(np.quantile(1 / values, [0.1, 0.9])) + 1e-9
+        rates = [rate / spread for rate in (-6.0, -2.0, 2.0) if abs(rate) < 100 * spread * low]
+        yield from (call(EXP, mul(constant(rate), power(x, -1))) for rate in rates)
     if low >= 0:
         yield from (call(LOG, x), power(x, 0.5), power(x, constant(0.3)), power(x, constant(1.5)))
     if low < 0 < high:
         yield call(ABS, x)
     else:
         yield from (power(x, -1), power(x, -2))
+
+
+def _nested_atoms(index: int, values: Array) -> Iterator[Expr]:
+    """exp(-u) and 1/(1 + u) of a u that is itself curved: a shifted square, a power or an exponential."""
+    x, low, width = variable(index), float(values.min()), float(np.ptp(values))
+    if width < 1e-9:
+        return
+    middles = low + width * np.linspace(0.1, 0.9, 9)
+    for middle, reach in product(middles, (0.07, 0.2)):
+        square = power(add(x, constant(-middle)), 2)
+        yield call(EXP, mul(constant(-((reach * width) ** -2)), square))
+        yield power(_line((reach * width) ** -2, square, ONE), -1)
+    for middle in middles[::2]:
+        for exponent in (2, constant(0.5), constant(2.5))[: 3 if low >= 0 else 1]:
+            inner = power(x, exponent)
+            yield call(
+                EXP, mul(constant(-((abs(middle) + 1e-3 * width) ** -as_power(inner)[1].value)), inner)
+            )
+        for rate in np.array([-12.0, -4.0, 4.0]) / width if abs(middle) < 10 * width else ():
+            yield call(EXP, mul(constant(-np.exp(-rate * middle)), call(EXP, mul(constant(rate), x))))
 
 
 def _pair_atoms(i: int, j: int, points: Array, prior: Prior, few: bool) -> Iterator[Expr]:

@@ -1,13 +1,25 @@
 """Which forms are allowed, and their price in nats. Price plus misfit is a description length."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from skodesr._compiled import Array
 from skodesr._expressions.numbers import as_simple
 from skodesr._expressions.operators import ADD, CONSTANT, COS, FUNCTIONS, MUL, NUMBER, POW, SIN, VARIABLE
-from skodesr._expressions.tree import Expr, System, as_power, factors_of, is_whole, split, terms_of, walk
+from skodesr._expressions.tree import (
+    Expr,
+    System,
+    as_power,
+    constants_of,
+    factors_of,
+    free_standing_numbers,
+    has_inner_constants,
+    is_whole,
+    split,
+    terms_of,
+    walk,
+)
 from skodesr._search.rules import Rule
 
 Item = TypeVar("Item")
@@ -18,6 +30,8 @@ _SHARED_TERM = 0.7  # in place of its structure, for a term that another equatio
 _LONG = 36.0  # beyond this price an equation is hardly a law, and each addition costs more than the last
 _NESTING = 2.0
 _BRACKET = 1.5  # for a sum that is multiplied, or twice that if it is raised to a whole power
+_POLE = 1.5  # for a fitted denominator whose terms have both signs, so that it can vanish
+_BENT_SUM = 2.0  # for a fitted sum to a fractional or high power, which can imitate many curves
 _OPERATOR_PRICES = {
     "div": 2.0,
     "sqrt": 2.5,
@@ -44,14 +58,15 @@ def operators_in(node: Expr) -> tuple[str, ...]:
 
 
 class Context(NamedTuple):
-    """Where an equation stands in a system: whose rate it is, and the terms of the other equations."""
+    """Where an equation stands in a system: whose rate it is, and the terms of the other equations, by form."""
 
     state: int | None = None
-    shared: frozenset[str] = frozenset()
+    shared: Mapping[str, Expr] = {}
 
     @classmethod
     def of(cls, state: int, others: Iterable[Expr]) -> "Context":
-        return cls(state, frozenset(split(term)[1].form for other in others for term in terms_of(other)))
+        bodies = (split(term)[1] for other in others for term in terms_of(other))
+        return cls(state, {body.form: body for body in bodies})
 
 
 _ALONE, _NO_RULE = Context(), Rule()
@@ -91,26 +106,48 @@ class Prior:
             return 0.0
         if not rule.allows(equation):
             return math.inf
-        total = self._constant * equation.n_constants + _frequency_price(equation)
+        total, previous = self._constant * equation.n_constants, ""
         pairs = [split(term) for term in terms_of(equation)]
         for coefficient, body in pairs:
             structure = self._structure(body) if body.form != "1" else _OFFSET * (len(pairs) > 1)
-            total += _TERM + self._structure(coefficient)
-            is_shared = body.form in context.shared and not body.n_constants
-            total += min(structure, _SHARED_TERM) if is_shared else structure
+            if structure == math.inf:
+                return structure
+            if body.n_constants:
+                total += _value_price(body)
+            if body.form in context.shared:
+                structure = self._shared_price(body, context.shared[body.form], structure)
+            elif body.form == previous and not has_wave(body):  # as in a sum of exponentials
+                structure = _SHARED_TERM
+            total, previous = total + _TERM + self._structure(coefficient) + structure, body.form
         # Rates in proportion to their own state, as for anything that cannot turn negative, name it once.
         own = f"x{context.state}"
         if len(pairs) > 1 and all(own in map(_raised_form, factors_of(body)) for _, body in pairs):
             total -= 0.7 * (len(pairs) - 1) * self._variable
         total += max(total - _LONG, 0) ** 2 / 12
-        return self.parsimony * total if total < math.inf else total
+        return self.parsimony * total + (self.coincidence_price(equation) if context.state is None else 0.0)
+
+    def _shared_price(self, body: Expr, other: Expr, structure: float) -> float:
+        """One process often feeds two equations. Its constants are then known to the digits that agree."""
+        pairs = zip(constants_of(body), constants_of(other), strict=True) if body.n_constants else ()
+        gaps = [abs(a - b) / (abs(a) + abs(b) + 1e-300) for a, b in pairs]
+        if max(gaps, default=0.0) > 0.35:
+            return structure
+        known = sum(min(math.log(0.5 / (gap + 0.01)), 0.8 * self._constant) for gap in gaps)
+        return min(structure, _SHARED_TERM) - known
+
+    def coincidence_price(self, equation: Expr) -> float:
+        """In a formula with measured constants inside it, a simple number is likely one more of them."""
+        if not has_inner_constants(equation):
+            return 0.0
+        prices = [self._structure(leaf) for leaf in free_standing_numbers(equation)]
+        return self.parsimony * sum(max(self._constant - 0.3 - price, 0.0) for price in prices)
 
     def system_price(self, system: System) -> float:
         return sum(self.price(equation, Context.of(i, system[:i])) for i, equation in enumerate(system))
 
     def factor_price(self, factor: Expr) -> float:
         """What a factor adds to the price of a term."""
-        total = self._structure(factor) + self._constant * factor.n_constants + _frequency_price(factor)
+        total = self._structure(factor) + self._constant * factor.n_constants + _value_price(factor)
         return self.parsimony * total if total < math.inf else total
 
     def _structure(self, expr: Expr) -> float:
@@ -150,23 +187,39 @@ class Prior:
             exponent = node.args[1]
             if exponent.op == NUMBER:
                 price += 0.8 * max(abs(exponent.value) - 1, 0)
+            if (
+                inner.op == ADD
+                and inner.n_constants
+                and exponent.form not in ("-1", "-2", "2", "0.5", "-0.5")
+            ):
+                price += _BENT_SUM
             if exponent.op != NUMBER or "pow" in names:
                 price += self._structure(exponent) * (1.5 if exponent.op == NUMBER else 1)
         return price
 
 
 def has_wave(expr: Expr) -> bool:
-    """Only then does the price depend on the values of the constants."""
     return "sin(" in expr.form or "cos(" in expr.form
 
 
-def _frequency_price(expr: Expr) -> float:
-    """The faster a wave, the more digits its frequency takes, and the more it can imitate."""
-    if not has_wave(expr):
-        return 0.0
-    waves = [node.args[0] for node in walk(expr) if node.op in (SIN, COS)]
-    pairs = [split(term) for argument in waves for term in terms_of(argument) if not term.is_scalar]
-    return sum(math.log1p(abs(frequency.value) / 4) for frequency, _ in pairs if frequency.n_constants)
+def _value_price(expr: Expr) -> float:
+    """What depends on the values of inner constants.
+
+    The faster a wave or the higher a power, the more digits it takes, and the more it can imitate.
+    """
+    total = 0.0
+    for node in walk(expr):
+        if node.op == POW and node.n_constants:
+            base, exponent = node.args
+            if exponent.op == CONSTANT:
+                total += 2 * math.log(max(abs(exponent.value) / 5, 1))
+            if exponent.value < 0 and base.op == ADD and base.n_constants:
+                total += _POLE * (len({split(term)[0].value > 0 for term in base.args}) - 1)
+        elif node.op == SIN or node.op == COS:
+            for frequency, body in map(split, terms_of(node.args[0])):
+                if frequency.n_constants and body.form != "1":
+                    total += math.log1p(abs(frequency.value) / 4)
+    return total
 
 
 def _raised_form(factor: Expr) -> str:

@@ -13,16 +13,20 @@ from skodesr._expressions.tree import (
     ZERO,
     Expr,
     add,
+    as_power,
     call,
     combination,
     constant,
+    factors_of,
     mul,
     power,
+    scaled,
     terms_of,
 )
 from skodesr._fitting.regression import Regression, mix, tangent
 from skodesr._search.edits import Path, replace, sites
 from skodesr._search.library import Library
+from skodesr._search.prior import Context, Prior
 
 _NUDGE = 1e-6
 _MOST_GRAFTS = 8
@@ -62,16 +66,30 @@ def forward_selection(
 
 
 class Selector:
-    """A library's blocks as unit columns of one regression."""
+    """A library's blocks as unit columns of one regression. The terms that `context` shares come first."""
 
-    def __init__(self, problem: Regression, library: Library) -> None:
+    def __init__(self, problem: Regression, library: Library, prior: Prior, context: Context) -> None:
         self.problem, self.library = problem, library
+        prices = {
+            body: prior.price(scaled(constant(), body), context._replace(state=None))
+            for body in context.shared.values()
+            if not prior.rule(context.state).bans(body)
+        }
+        self.shared = [body for body, price in prices.items() if price < np.inf]
+        self.prices = np.concatenate([[prices[body] for body in self.shared], library.prices])
+        self.families = np.concatenate([-1 - np.arange(len(self.shared)), library.families])
         plain, self.multipliers, self.atoms = library.parts(problem.points)
-        values = np.empty((len(library.prices), plain.shape[1]))
-        values[: len(plain)] = plain
-        products = values[len(plain) :].reshape(len(self.atoms), *self.multipliers.shape)
+        self.n_plain = len(self.shared) + len(plain)
+        values = np.empty((len(self.prices), plain.shape[1]))
+        values[: self.n_plain] = np.vstack([evaluate(self.shared, problem.points), plain])
+        products = values[self.n_plain :].reshape(len(self.atoms), *self.multipliers.shape)
         np.multiply(self.atoms[:, None], self.multipliers, out=products)
         self.columns, self.norms = self._unit_columns(values)
+
+    def block(self, index: int) -> Expr:
+        return (
+            self.shared[index] if index < len(self.shared) else self.library.block(index - len(self.shared))
+        )
 
     def _unit_columns(self, values: Array) -> tuple[Array, Array]:
         columns = mix(np.ascontiguousarray(values), self.problem.mixing)
@@ -82,15 +100,36 @@ class Selector:
 
     def sums(self, width: int, depth: int, plain: bool, thrift: float = 1.0) -> Iterator[Expr]:
         """The best sums of each length, of monomials alone if `plain`. `thrift` scales the prices."""
-        library = self.library
-        count = len(library.monomials) if plain else len(self.columns)
-        candidates = (self.columns[:count], thrift * library.prices[:count], library.families)
+        count = self.n_plain if plain else len(self.columns)
+        candidates = (self.columns[:count], thrift * self.prices[:count], self.families)
         for blocks in forward_selection(self.problem, *candidates, width, depth, shown=4 if plain else 8):
-            yield combination(map(library.block, blocks))
+            yield combination(map(self.block, blocks))
+
+    def curves(self, beside: list[Expr], count: int) -> Iterator[Expr]:
+        """The terms `beside` plus one block without a wave, for each of the `count` best families.
+
+        A library holds few values of each inner constant, so the right family often leads only once it is fitted.
+        """
+        slopes = self._unit_columns(evaluate(beside, self.problem.points))[0]
+        costs = _View(self.problem, slopes, self.problem.target).costs_of(self.columns) + self.prices
+        costs[: self.n_plain] = np.inf
+        costs[self.n_plain :][np.repeat(self.library.waves, len(self.multipliers))] = np.inf
+        for block in _one_per_family(costs, self.families, count):
+            yield combination([*beside, self.block(block)])
+
+    def repeats(self) -> Iterator[Expr]:
+        """Sums of two or three atoms that differ in their constants alone."""
+        bare = np.arange(self.n_plain, len(self.columns), len(self.multipliers))
+        kinds, counts = np.unique(self.families[bare], return_counts=True)
+        for kind in kinds[counts > 2]:
+            members = bare[self.families[bare] == kind]
+            candidates = (self.columns[members], np.full(len(members), 2 * self.library.term_price), members)
+            for chosen in forward_selection(self.problem, *candidates, width=4, depth=3, shown=1):
+                yield combination(map(self.block, members[list(chosen)]))
 
     def grafts(self, equation: Expr) -> Iterator[Expr]:
         """The most promising forms in which a block replaces an inner node, or joins it. For weighted points only."""
-        problem, library = self.problem, self.library
+        problem = self.problem
         slopes, holder = tangent(problem, equation)
         slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
         places = [(path, node) for path, node, _ in sites(equation) if len(path) > (equation.op == ADD)][
@@ -118,41 +157,44 @@ class Selector:
         )
         for k, (path, kept, effect, view) in enumerate(views):
             overlap = overlaps[k] / np.sqrt(squares[:, k // 2] * 1.00001 + 1e-30)
-            for block in _lowest(view.costs(overlap[:-1].T, overlap[-1]) + library.prices, 2):
+            for block in _lowest(view.costs(overlap[:-1].T, overlap[-1]) + self.prices, 2):
                 column = self.columns[block] * effect
                 weight = (
                     np.linalg.lstsq(np.vstack([column, view.slopes]).T, view.target)[0][0] / self.norms[block]
                 )
-                yield replace(equation, path, add(kept, mul(constant(weight), library.block(block))))
+                yield replace(equation, path, add(kept, mul(constant(weight), self.block(block))))
 
     @cached_property
     def _squares(self) -> Array:
         return self.columns.astype(np.float32) ** 2
 
     def neighbours(self, equation: Expr) -> Iterator[Expr]:
-        """The most promising forms with a term added, replaced or multiplied, or with a node grown."""
+        """The most promising forms with a term added or replaced, a factor added or replaced, or with a node grown."""
         library, terms = self.library, terms_of(equation)
         slopes, holder = tangent(self.problem, equation)
         slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
         values = evaluate(terms, self.problem.points)
         mixed = mix(values, self.problem.mixing)
         residual = self.problem.target - mixed.sum(axis=0)
-        factors = [*library.multipliers[1:], *library.atoms]
         factor_values = np.vstack([self.multipliers[1:], self.atoms])
-        factor_prices = np.concatenate([library.multiplier_prices[1:], library.atom_prices])
 
         overlaps = self.columns @ np.vstack([slopes, residual, mixed]).T
         for k in range(-1, len(terms)):  # the term that gives way, if any
             staying = holder != k
             view = _View(self.problem, slopes[staying], residual + mixed[k] if k >= 0 else residual)
             with_target = overlaps[:, len(slopes)] + (overlaps[:, len(slopes) + 1 + k] if k >= 0 else 0)
-            costs = view.costs(overlaps[:, : len(slopes)][:, staying], with_target) + library.prices
+            costs = view.costs(overlaps[:, : len(slopes)][:, staying], with_target) + self.prices
             others = [term for j, term in enumerate(terms) if j != k]
-            for block in _one_per_family(costs, library.families, 5 if k < 0 else 4):
-                yield add(*others, mul(constant(), library.block(block)))
+            for block in _one_per_family(costs, self.families, 5 if k < 0 else 4):
+                yield add(*others, mul(constant(), self.block(block)))
             if k >= 0:
-                costs = view.costs_of(self._unit_columns(values[k] * factor_values)[0]) + factor_prices
-                yield from (add(*others, mul(terms[k], factors[j])) for j in _lowest(costs, 2))
+                stems = [terms[k], *_without_a_function(terms[k])]
+                for stem, value in zip(stems, evaluate(stems, self.problem.points), strict=True):
+                    costs = (
+                        view.costs_of(self._unit_columns(value * factor_values)[0]) + library.factor_prices
+                    )
+                    for j in _one_per_family(costs, library.factor_kinds, 2):
+                        yield add(*others, mul(stem, library.factors[j]))
 
         growths = list(self._growths(equation, values))
         if growths:
@@ -181,6 +223,13 @@ class Selector:
         nudged = [replace(equation, path, add(node, constant(_NUDGE))) for path, node in inner]
         for (path, node), value in zip(inner, evaluate(nudged, self.problem.points), strict=True):
             yield value - values.sum(axis=0), partial(_extended, equation, path, node)
+
+
+def _without_a_function(term: Expr) -> list[Expr]:
+    """The term less each of its functions in turn, if it has several. One alone is replaced as a block."""
+    factors = factors_of(term)
+    functions = [k for k, factor in enumerate(factors) if as_power(factor)[0].args]
+    return [mul(*factors[:k], *factors[k + 1 :]) for k in functions] if len(functions) > 1 else []
 
 
 def _modulated(equation: Expr, path: Path, node: Expr, small: Expr) -> list[Expr]:
@@ -223,6 +272,6 @@ def _lowest(costs: Array, count: int) -> list[int]:
 
 def _one_per_family(costs: Array, families: Array, count: int) -> list[int]:
     best: dict[int, int] = {}
-    for index in _lowest(costs, 4 * count):
+    for index in _lowest(costs, 6 * count):
         best.setdefault(families[index], index)
     return list(best.values())[:count]

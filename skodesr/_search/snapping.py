@@ -13,7 +13,12 @@ _REACH = 0.05  # any further, and some simple value would always be in reach by 
 def snap(search: EquationSearch, found: Found) -> Found:
     """Fix one constant after another, the nearest to a simple value first, and refit the others."""
     refused: set[tuple[str, int]] = set()
-    failures = 0
+    failures, best = 0, found
+
+    def plain_cost(form: Found) -> float:
+        """Until the last inner constant is fixed, each simple number counts as a coincidence."""
+        return form.cost - search.prior.coincidence_price(form.equation)
+
     while failures < 3:
         options = sorted(
             (distance, k, simple)
@@ -34,11 +39,11 @@ def snap(search: EquationSearch, found: Found) -> Found:
         fitted = search.fit(
             tidy(with_leaves(found.equation, fixed)), found.source, margin=math.inf, worst=worst
         )
-        if fitted is not None and fitted.cost < found.cost:
-            found = fitted
+        if fitted is not None and plain_cost(fitted) < plain_cost(found):
+            found, best = fitted, min(best, fitted, key=lambda form: form.cost)
         else:
             failures += 1
-    return found
+    return best
 
 
 def _nearest(value: float) -> tuple[float, float]:

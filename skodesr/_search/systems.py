@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._data.runs import Runs
-from skodesr._expressions.tree import ZERO, Expr, combination, forms_of
+from skodesr._expressions.tree import ONE, ZERO, Expr, combination, forms_of, mul, variable
 from skodesr._fitting.noise import Noise, denoise
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._fitting.screening import around, integral_form
@@ -41,11 +41,13 @@ class _Screening(NamedTuple):
         for equation, source, guessed in self.offers:
             search.offer(equation, source, rng if guessed else None)
         if self.library is not None:
-            selector = Selector(
-                search.problem, self.library.without(search.rule.banned_variables, search.prior)
-            )
+            library = self.library.without(search.rule.banned_variables, search.prior)
+            selector = Selector(search.problem, library, search.prior, search.context)
             search.offer_all(selector.sums(width=24, depth=8, plain=True))
             search.offer_all(selector.sums(width=10, depth=5, plain=False))
+            own = variable(search.context.state or 0)
+            for beside in ([own], [ONE, own], [own, mul(own, own)]):
+                search.offer_all(selector.curves(beside, budget.scaled(10 * self.share)))
             edit = partial(search.edit, selector=selector)
             search.explore(edit, budget.scaled(500 * self.share), budget.scaled(8 * self.share))
         if self.library is not None or not search.found:
@@ -196,9 +198,8 @@ class SystemSearch:
                 min(1.0, 4 / len(self.prior.units)),
                 int(self.rng.integers(2**63)),
             )
-        for state, result in zip(
-            tasks, self.budget.map(_Screening.run, [*tasks.values()], "processes"), strict=True
-        ):
+        results = self.budget.each([task.run for task in tasks.values()])
+        for state, result in zip(tasks, results, strict=True):
             self.remembered[state], lists[state] = result
         return lists
 

@@ -1,7 +1,9 @@
 """The search for one target's formula: products, sums of blocks and proposals feed one set of edits."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -11,11 +13,29 @@ from skodesr._compiled import Array
 from skodesr._data.tables import Table
 from skodesr._expressions.operators import ASIN, COS, EXP, LOG, SIN, TAN
 from skodesr._expressions.program import evaluate
-from skodesr._expressions.tree import ZERO, Expr, add, call, combination, constant, power, variables_of
+from skodesr._expressions.tree import (
+    ONE,
+    ZERO,
+    Expr,
+    add,
+    call,
+    combination,
+    constant,
+    has_inner_constants,
+    power,
+    variables_of,
+)
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._search.budget import Budget
-from skodesr._search.edits import factorings, rewrappings, simplifications, variations, with_inner_constants
+from skodesr._search.edits import (
+    factorings,
+    rewrappings,
+    simplifications,
+    unsnapped,
+    variations,
+    with_inner_constants,
+)
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import Context, Prior
@@ -25,6 +45,7 @@ from skodesr._search.snapping import snap
 
 SEARCHED_ROWS = 320
 _RANKED_ROWS = 3000
+_SHORT = 24.0  # nats
 _RESOLUTION = 1e-9  # of the target's root mean square: no fit is rewarded for a smaller error
 # Rows count as at least this many. The search is often more generous, since the way to the right form
 # may lead through long ones.
@@ -65,7 +86,7 @@ class TableSearch:
         self.search = EquationSearch(regression_for(self.sample), prior, budget, Context())
         self.search.offer(constant())
         self.search.fit(ZERO, "search", margin=np.inf)
-        self.trust = 1.0
+        self.trust, self.settled = 1.0, True
 
     @property
     def exact(self) -> bool:
@@ -98,63 +119,109 @@ class TableSearch:
         if edit:
             self.search.offer(combination(monomials(len(self.sample.x), 1)))
 
-    def explore(self) -> None:
-        search, budget, sample = self.search, self.budget, self.sample
+    @property
+    def convincing(self) -> bool:
+        """Whether the best form leaves only noise, and is so short that a wider search would hardly beat it."""
+        limit = _SHORT * self.prior.parsimony * (1.3 if self.exact else 1) / self.budget.effort**0.25
+        return self.trust > 0.7 and self.search.ranked()[0].price < limit
+
+    def begin(self) -> None:
+        """Forms that need no edits, and a first round of those."""
+        search, sample = self.search, self.sample
         if not self.exact:
             search.offer_all(products(search.problem, sample.y, self.prior))
         if self.exact and search.ranked()[0].price < 25 * self.prior.parsimony:
             return
-        library = Library.for_table(sample.x, self.prior)
-        selector = Selector(search.problem, library)
+        selector = self._selector
         search.offer_all(selector.sums(width=16, depth=10, plain=True))
         for thrift in (1, 20):  # among so many blocks, the best first one is rarely part of the best sum
             search.offer_all(selector.sums(width=8, depth=4, plain=False, thrift=thrift))
+        for beside in ([], [ONE]):
+            search.offer_all(selector.curves(beside, self.budget.scaled(60 if len(sample.x) <= 2 else 20)))
+        search.offer_all(selector.repeats() if len(sample.x) <= 2 else ())
         self._weigh(search, sample)
         if not self.exact:
-            search.offer_all(self._inside_functions(library))
+            search.offer_all(self._inside_functions(selector.library))
+        self.edit([_GENEROUS_COUNT], 8)
+
+    def widen(self, more: Callable[[], Sequence[Expr]] | None) -> None:
+        """Edit along two lines, which need nothing of each other. One starts from `more` proposals, if any."""
+        own, other = self._branch(30 if more is None else 4), self._branch(200)
+
+        def here() -> None:
+            if more is not None:
+                own.take(more())
+            own.edit(
+                [_GENEROUS_COUNT, _LEAST_COUNT / 2, _GENEROUS_COUNT]
+                if more
+                else [_LEAST_COUNT / 2, 4 * _GENEROUS_COUNT]
+            )
+
+        try:
+            other = self.budget.beside(here, other._edited_alone)
+        finally:
+            for line in (own, other):
+                self.search.adopt(line.search.found.values())
+        self._weigh(self.search, self.sample)
+        if not (other.settled and own.settled):
+            self.budget.stop_reason = "effort"
+
+    def _branch(self, size: int) -> "TableSearch":
+        branch = copy.copy(self)
+        branch.table, branch.search = self.sample, self.search.branch(size)
+        return branch
+
+    def _edited_alone(self) -> "TableSearch":
+        with self.budget.stoppable():
+            self.edit([_GENEROUS_COUNT, _LEAST_COUNT / 2, 2 * _GENEROUS_COUNT, _LEAST_COUNT])
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_selector"}
+
+    @cached_property
+    def _selector(self) -> Selector:
+        return Selector(
+            self.search.problem, Library.for_table(self.sample.x, self.prior), self.prior, Context()
+        )
+
+    def edit(self, least_counts: Sequence[float], patience: int = 12) -> None:
+        """Rounds of edits, until one settles on a form that leaves only noise."""
+        search, budget = self.search, self.budget
 
         def edit(found: Found) -> None:
-            snapped = snap(search, found)
-            if snapped.cost < found.cost - 0.5:
+            if snap(search, found).cost < found.cost - 0.5:
                 return  # the simpler form takes its turn instead
+            if has_inner_constants(found.equation):
+                found = found._replace(equation=unsnapped(found.equation))
             search.offer_all(factorings(found.equation))
-            search.edit(found, selector)
-            search.offer_all(selector.grafts(found.equation))
+            search.edit(found, self._selector)
+            search.offer_all(self._selector.grafts(found.equation))
             search.offer_all(rewrappings(found.equation))
 
-        for least in (_GENEROUS_COUNT, _LEAST_COUNT / 2, 2 * _GENEROUS_COUNT, _LEAST_COUNT):
-            self._weigh(search, sample, least)
-            settled = search.explore(edit, budget.scaled(1300), budget.scaled(4 if self.exact else 14))
-            self._weigh(search, sample, least)
-            if settled and self.trust > 0.7:
+        for least in least_counts:
+            self._weigh(search, self.sample, least)
+            fits, tries = budget.scaled(100 * patience), budget.scaled(4 if self.exact else patience)
+            self.settled = search.explore(edit, fits, tries)
+            self._weigh(search, self.sample, least)
+            if self.settled and self.trust > 0.7:
                 return
-        if not settled:
-            budget.stop_reason = "effort"
 
     def _inside_functions(self, library: Library) -> Iterator[Expr]:
         """Functions of short sums, found by undoing the function on the target."""
         problem, y = self.search.problem, self.sample.y
-        outers, problems = [], []
         for inverse, slope, outer in _OUTER[: self.budget.scaled(len(_OUTER))]:
             inside, weights = inverse(y), problem.mixing * slope(y)
             usable = np.isfinite(inside) & np.isfinite(weights[0])
             if usable.mean() > 0.97 and self.prior.price(outer(library.monomials[-1])) < np.inf:
+                self.budget.count()
                 weights = np.where(usable, weights, 0.0)
-                outers.append(outer)
-                problems.append(
-                    problem._replace(mixing=weights, target=weights[0] * np.where(usable, inside, 0.0))
-                )
-
-        def short_sums(undone: Regression) -> list[Expr]:
-            self.budget.count()
-            selector = Selector(undone, library)
-            sums = (*selector.sums(8, 6, plain=True), *selector.sums(6, 3, plain=False))
-            return [
-                fitted for fitted, error in (fit_equation(undone, form) for form in sums) if error < np.inf
-            ]
-
-        for outer, arguments in zip(outers, self.budget.map(short_sums, problems, "threads"), strict=True):
-            yield from map(outer, arguments)
+                undone = problem._replace(mixing=weights, target=weights[0] * np.where(usable, inside, 0.0))
+                selector = Selector(undone, library, self.prior, Context())
+                for form in (*selector.sums(8, 6, plain=True), *selector.sums(6, 3, plain=False)):
+                    fitted, error = fit_equation(undone, form)
+                    if error < np.inf:
+                        yield outer(fitted)
 
     def _weigh(self, search: EquationSearch, table: Table, least: float = _GENEROUS_COUNT) -> None:
         """Count the rows as fewer if even the closest form leaves residuals that neighbours share.

@@ -1,6 +1,6 @@
 """From a checked table to ranked formulas in the user's units: screen, propose, search, convert back."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.tables import Table, informative_columns, most_relevant, search_units
+from skodesr._expressions.program import evaluate
 from skodesr._expressions.rewriting import in_units
-from skodesr._expressions.tree import Expr, substitute, variable, variables_of
+from skodesr._expressions.tree import Expr, substitute, variable
 from skodesr._fitting.regression import covariance_of
 from skodesr._fitting.uncertainty import converted
 from skodesr._search.budget import Budget
@@ -18,8 +19,8 @@ from skodesr._search.tables import SEARCHED_ROWS, TableSearch, regression_for
 from skodesr.grapheq._graphs import MAX_VARIABLES
 
 SEARCHED_COLUMNS = 10
-# Given a table of few columns and the number that each has in the answer, the network's forms.
-Proposer = Callable[[Table, list[int]], list[Expr]]
+# Given a table of few columns and the number that each has in the answer, the network's forms: a few, then more.
+Proposer = Callable[[Table, list[int]], Iterator[list[Expr]]]
 
 
 class Formula(NamedTuple):
@@ -65,12 +66,8 @@ class Discovery:
         )
         proposals: list[Expr] = []
         with self.budget.stoppable():
-            if searchable and self.propose:
-                shown = most_relevant(table, MAX_VARIABLES, self.rng)
-                proposals = self.propose(table.with_columns(shown), shown)
-                search.take(proposals if self.fit_constants or self.edit else [])
-            if searchable and self.edit:
-                search.explore()
+            if searchable:
+                self._search(search, proposals)
         if searchable and self.fit_constants and self.budget.cut_short:
             search.salvage(proposals, self.edit)
         ranked = self.budget.insisting(
@@ -81,14 +78,19 @@ class Discovery:
             )
         )
 
-        def convert(_: int, equation: Expr) -> Expr:
-            equation = (
-                in_units(equation, units.tolist(), 1.0, spread=False) if self.fit_constants else equation
-            )
-            return (
-                substitute(equation, [variable(i) for i in columns]) if variables_of(equation) else equation
-            )
+        def in_user_units(equation: Expr) -> Expr:
+            return in_units(equation, units.tolist(), 1.0, spread=False) if self.fit_constants else equation
 
+        def convert(_: int, equation: Expr) -> Expr:
+            return substitute(in_user_units(equation), [variable(i) for i in columns or [0]])
+
+        def survives(equation: Expr) -> bool:
+            """With high powers of large units, a constant may leave the range of floats."""
+            x = search.sample.x
+            before, after = evaluate([equation], x), evaluate([in_user_units(equation)], x * units[:, None])
+            return bool(np.allclose(after, before, 1e-6, 1e-6 * np.abs(before).max(), equal_nan=True))
+
+        ranked = [found for found in ranked if survives(found.equation)] or ranked
         formulas: dict[str, Formula] = {}
         problem = regression_for(search.table)
         for found in front(ranked, [size_of((found.equation,)) for found in ranked], 8):
@@ -100,3 +102,22 @@ class Discovery:
                 "The residuals follow a pattern, so the formula is an approximation. Do not extrapolate it."
             )
         return list(formulas.values()), notes
+
+    def _search(self, search: TableSearch, proposals: list[Expr]) -> None:
+        """Quickly at first, and widely unless that convinces. The network's forms are added to `proposals`."""
+        batches: Iterator[list[Expr]] = iter(())
+        if self.propose:
+            shown = most_relevant(search.table, MAX_VARIABLES, self.rng)
+            batches = self.propose(search.table.with_columns(shown), shown)
+
+        def next_batch() -> list[Expr]:
+            proposals.extend(batch := next(batches, []))
+            return batch if self.fit_constants or self.edit else []
+
+        search.take(next_batch())
+        if not self.edit:
+            search.take(next_batch())
+            return
+        search.begin()
+        if not (self.fit_constants and search.convincing):
+            search.widen(next_batch if self.propose else None)

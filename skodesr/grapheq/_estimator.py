@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -66,7 +66,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     fit_constants : bool, default=True
         False gives formulas without fitted constants, as in the paper.
     n_jobs : int, default=None
-        Threads for the search through outer functions. None is one core, and -1 all. The answer is the same.
+        With 2 or more, the search of a hard table takes a second process. The answer is the same.
     device : str, default="cpu"
         Where the network runs.
     verbose : int, default=0
@@ -201,15 +201,17 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         return load_network(GraphEqNetwork, self.weights, self.device)
 
     def _proposer(self, operators: Collection[str], budget: Budget, rng: np.random.Generator) -> Proposer:
-        from skodesr.grapheq._latent import LatentSpace, optimise
+        from skodesr.grapheq._latent import LatentSpace, glance, optimise
 
         network = self._network()
 
-        def propose(table: Table, variables: list[int]) -> list[Expr]:
+        def propose(table: Table, variables: list[int]) -> Iterator[list[Expr]]:
             space = LatentSpace(network, table, operators, bool(self.fit_constants))
-            with budget.stoppable():
+            glance(space, budget)
+            yield space.equations(budget.scaled(_PROPOSALS // (1 if space.exact else 10)), variables)
+            if not space.exact:
                 optimise(space, self.n_trials, self.n_iter, budget, rng)
-            return space.equations(budget.scaled(_PROPOSALS), variables) if space.errors else []
+                yield space.equations(budget.scaled(_PROPOSALS), variables)
 
         return propose
 

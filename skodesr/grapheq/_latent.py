@@ -87,15 +87,19 @@ class LatentSpace:
         return min(self.errors.values()) < 1e-18
 
 
+def glance(space: LatentSpace, budget: Budget) -> None:
+    """Fill `space` with the few likeliest graphs, which is enough for an easy table."""
+    space.errors_of(space.likeliest(budget.scaled(_BEAM_WIDTH // 25)))
+
+
 def optimise(
     space: LatentSpace, n_trials: int, n_iter: int, budget: Budget, rng: np.random.Generator
 ) -> None:
     """Fill `space` with good graphs. The trials run side by side, so that each iteration decodes one batch."""
-    for width in (_BEAM_WIDTH // 25, _BEAM_WIDTH):
-        space.errors_of(space.likeliest(budget.scaled(width)))
-        budget.count()
-        if space.exact:
-            return
+    space.errors_of(space.likeliest(budget.scaled(_BEAM_WIDTH)))
+    budget.count()
+    if space.exact:
+        return
     first = space.best_graphs(n_trials * FIRST_POINTS)
     if len(first):
         climb(space, space.encode(first), space.errors_of(first), n_trials, n_iter, budget, rng)
