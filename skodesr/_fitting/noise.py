@@ -42,7 +42,30 @@ class Noise(NamedTuple):
 
 
 def noise_around(runs: Runs, path: Runs) -> Noise:
-    return _with_velocities(Noise.of(runs.measured - path.measured, path.measured), runs)
+    errors = runs.measured - path.measured
+    noise = Noise.of(errors, path.measured)
+    for i, (error, x) in enumerate(zip(errors.T, path.measured.T, strict=True)):
+        seen = np.isfinite(error)
+        if noise.additive[i] < 0.01 * noise.relative[i] and not x.min() < -0.02 < 0.02 < x.max():
+            noise.additive[i], noise.relative[i] = _dying_away(error[seen], x[seen], noise.additive[i], noise.relative[i])
+    return _with_velocities(noise, runs)
+
+
+def _dying_away(errors: Array, x: Array, additive: float, relative: float) -> tuple[float, float]:
+    """Purely relative noise down to the resolution, if that is likelier than the given noise.
+
+    The many tiny errors of a state that dies away would otherwise make all its noise seem low.
+    """
+    squares, level = errors**2 + RESOLUTION**2, relative
+    for _ in range(4):
+        variance = level * x**2 + RESOLUTION**2
+        level = float(level * (x**2 * squares / variance**2).sum() / (x**2 / variance).sum())
+
+    def deviance(noise: tuple[float, float]) -> float:
+        variance = noise[0] + noise[1] * x**2 + RESOLUTION**2
+        return float((np.log(variance) + squares / variance).sum())
+
+    return min((additive, relative), (1e-7 * level, level), key=deviance)
 
 
 def _with_velocities(noise: Noise, runs: Runs) -> Noise:

@@ -36,7 +36,6 @@ class Contest:
         self.shooter, self.prior, self.trust, self.laws = shooter, prior, trust, laws
         self.candidates: dict[tuple[str, ...], Candidate] = {}
         self._states = range(shooter.runs.n_states)
-        self._still = shooter.misfit(shooter.fit((ZERO,) * len(self._states)))
         self.enter_conserving(tuple(prior.rule(i).completed(ZERO) for i in self._states))
 
     @property
@@ -55,7 +54,8 @@ class Contest:
     @property
     def lead(self) -> float:
         """By how many nats per observation the best model fits better than standing still."""
-        return (self._still - self.shooter.misfit(self.best.fit)) / int(self.shooter.counts.sum())
+        still = self.shooter.misfit(self.shooter.fit((ZERO,) * len(self._states)))
+        return (still - self.shooter.misfit(self.best.fit)) / int(self.shooter.counts.sum())
 
     def ties(self, system: System) -> Array | None:
         return None if self.laws is None else ties(system, self.laws)
@@ -100,17 +100,23 @@ class Contest:
 
     def conserving(self, laws: Array) -> "Contest":
         """The leaders made to conserve totals, and then cleared of the terms that this made needless."""
-        contest, before = Contest(self.shooter, self.prior, self.trust, laws), math.inf
+        contest = Contest(self.shooter, self.prior, self.trust, laws)
         for _, fit, sources, _ in self.leaders(4):
             contest.enter_conserving(fit.system, sources)
-        while (best := contest.best).cost < before:
+        contest.prune()
+        return contest
+
+    def prune(self, count: Callable[[], None] = lambda: None) -> None:
+        """Try the best system without each of its terms, for as long as that gains. `count` is called each time."""
+        before = math.inf
+        while (best := self.best).cost < before:
             before, system = best.cost, best.fit.system
             for i, equation in enumerate(system):
                 terms = terms_of(equation)
-                for k in range(len(terms) if equation.n_constants else 0):
+                for k in range(len(terms) if equation.n_constants and self.prior.rule(i).known is None else 0):
+                    count()
                     shorter = (*system[:i], add(*terms[:k], *terms[k + 1 :]), *system[i + 1 :])
-                    contest.enter(shorter, best.sources, best.fit, 1e-3)
-        return contest
+                    self.enter(shorter, best.sources, best.fit, 1e-3)
 
     def replaced(self, candidates: list[Candidate]) -> "Contest":
         """With candidates that were ranked elsewhere, on the footing of the best of them."""

@@ -112,10 +112,10 @@ class Selector:
         """
         slopes = self._unit_columns(evaluate(beside, self.problem.points))[0]
         costs = _View(self.problem, slopes, self.problem.target).costs_of(self.columns) + self.prices
-        costs[: self.n_plain] = np.inf
-        costs[self.n_plain :][np.repeat(self.library.waves, len(self.multipliers))] = np.inf
-        for block in _one_per_family(costs, self.families, count):
-            yield combination([*beside, self.block(block)])
+        blocks = np.arange(self.n_plain, len(costs)).reshape(-1, len(self.multipliers))[~self.library.waves]
+        for part in (blocks[:, 0], blocks[:, 1:].ravel()):  # half are bare atoms, which products would crowd out
+            for k in _one_per_family(costs[part], self.families[part], -(-count // 2)):
+                yield combination([*beside, self.block(part[k])])
 
     def repeats(self) -> Iterator[Expr]:
         """Sums of two or three atoms that differ in their constants alone."""
@@ -272,6 +272,6 @@ def _lowest(costs: Array, count: int) -> list[int]:
 
 def _one_per_family(costs: Array, families: Array, count: int) -> list[int]:
     best: dict[int, int] = {}
-    for index in _lowest(costs, 6 * count):
+    for index in _lowest(costs, 10 * count):
         best.setdefault(families[index], index)
     return list(best.values())[:count]

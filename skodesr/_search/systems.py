@@ -47,7 +47,7 @@ class _Screening(NamedTuple):
             search.offer_all(selector.sums(width=10, depth=5, plain=False))
             own = variable(search.context.state or 0)
             for beside in ([own], [ONE, own], [own, mul(own, own)]):
-                search.offer_all(selector.curves(beside, budget.scaled(10 * self.share)))
+                search.offer_all(selector.curves(beside, budget.scaled(16 * self.share)))
             edit = partial(search.edit, selector=selector)
             search.explore(edit, budget.scaled(500 * self.share), budget.scaled(8 * self.share))
         if self.library is not None or not search.found:
@@ -115,7 +115,7 @@ class SystemSearch:
     def _attempt(self, path: Runs, noise: Noise, rung: int) -> None:
         self._begin(path, noise, _LADDER[rung])
         last, restarted = len(_LADDER) - 1, False
-        for _ in range(4 + self.budget.scaled(4)):
+        for turn in range(4 + self.budget.scaled(4)):
             if self._adequate():
                 rung = last if rung else 1
             if not self._tighten(_LADDER[rung]):
@@ -125,6 +125,8 @@ class SystemSearch:
                 if restarted or self._restart() < 1:
                     return
                 restarted = True
+            elif turn == 3:  # a dead end may keep gaining a little for long
+                self._restart()
             rung = min(last, rung + (gain < 10))
         self.budget.stop_reason = "effort"
 
@@ -230,6 +232,9 @@ class SystemSearch:
         if self.contest.shooter.slack > _LADDER[-1]:
             self._tighten(_LADDER[-1], close=10)
         self._tighten(_WHOLE_RUNS, close=10, precise=True)
+        with self.budget.stoppable():
+            if self.edit:  # some terms may only have made up for coarser steps
+                self.contest.prune(self.budget.count)
         return self.contest
 
     def _adequate(self) -> bool:
