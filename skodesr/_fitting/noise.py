@@ -47,7 +47,9 @@ def noise_around(runs: Runs, path: Runs) -> Noise:
     for i, (error, x) in enumerate(zip(errors.T, path.measured.T, strict=True)):
         seen = np.isfinite(error)
         if noise.additive[i] < 0.01 * noise.relative[i] and not x.min() < -0.02 < 0.02 < x.max():
-            noise.additive[i], noise.relative[i] = _dying_away(error[seen], x[seen], noise.additive[i], noise.relative[i])
+            noise.additive[i], noise.relative[i] = _dying_away(
+                error[seen], x[seen], noise.additive[i], noise.relative[i]
+            )
     return _with_velocities(noise, runs)
 
 

@@ -19,6 +19,8 @@ from skodesr._fitting.noise import RESOLUTION, Noise, independent_share
 from skodesr._fitting.segments import Segments, descend, information
 from skodesr._fitting.uncertainty import invert
 
+WHOLE_RUNS = 0.02  # a slack so small that each run is one piece
+SHORT_STRETCHES = 0.5  # above this slack, a fit says little about whole runs
 _STEPS = 8  # per segment
 _MOST_SUBSTEPS = 12  # on average; a sudden start may take five times as many
 

@@ -14,12 +14,12 @@ import numpy as np
 from skodesr._expressions.tree import System, forms_of
 from skodesr._fitting.integrator import FINISHED, integrate
 from skodesr._fitting.noise import independent_share, noise_around
-from skodesr._fitting.shooting import Fit, Shooter, substeps_for
+from skodesr._fitting.shooting import WHOLE_RUNS, Fit, Shooter, substeps_for
 from skodesr._search.budget import Budget
 from skodesr._search.contest import Candidate, Contest
 from skodesr._search.prior import Context, Prior
 
-_SLACKS = (10.0, 4.0, 1.0, 0.02)
+_SLACKS = (10.0, 4.0, 1.0, WHOLE_RUNS)
 _SLACK_PRICE = 1.0
 _WHOLE_SHARE = (
     0.2  # of the verdict stays with whole runs, or dense data would pick mere step-by-step predictors

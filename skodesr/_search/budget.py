@@ -27,7 +27,8 @@ class Budget:
         verbose: bool = False,
         n_jobs: int | None = None,
     ) -> None:
-        self.effort, self.stop_reason = effort, "converged"
+        self.effort, self._interrupted = effort, False
+        self.exhausted = False  # set by a search that would have gone on with more effort
         self._max_time = max_time
         self.start_clock()
         self._verbose, self._n_jobs, self._stoppable = verbose, n_jobs, False
@@ -38,7 +39,8 @@ class Budget:
         self._deadline = None if self._max_time is None else time.monotonic() + self._max_time
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_bar": None}
+        """In another process there is no bar, and no further process."""
+        return vars(self) | {"_bar": None, "_n_jobs": None}
 
     def scaled(self, amount: float) -> int:
         return max(1, round(amount * self.effort))
@@ -50,13 +52,13 @@ class Budget:
 
     @property
     def cut_short(self) -> bool:
-        if (
-            self.stop_reason != "interrupted"
-            and self._deadline is not None
-            and time.monotonic() > self._deadline
-        ):
-            self.stop_reason = "max_time"
-        return self.stop_reason in ("max_time", "interrupted")
+        return self._interrupted or (self._deadline is not None and time.monotonic() > self._deadline)
+
+    @property
+    def stop_reason(self) -> str:
+        if self._interrupted:
+            return "interrupted"
+        return "max_time" if self.cut_short else "effort" if self.exhausted else "converged"
 
     def count(self) -> None:
         """Note one evaluation. Within `stoppable`, this is where a search that is out of time ends."""
@@ -91,7 +93,7 @@ class Budget:
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:
-        """Leave the block quietly when time runs out or on Ctrl-C, and record which it was."""
+        """Leave the block quietly when time runs out or on Ctrl-C."""
         outermost, self._stoppable = not self._stoppable, True
         if outermost and self._verbose:
             self._bar = tqdm(desc="Searching", unit=" forms", leave=False)
@@ -99,9 +101,9 @@ class Budget:
             with _plain_interrupts():
                 yield
         except _OutOfTime:
-            self.stop_reason = self.stop_reason if self.cut_short else "max_time"
+            pass
         except KeyboardInterrupt:
-            self.stop_reason = "interrupted"
+            self._interrupted = True
         finally:
             if outermost:
                 if self._bar is not None:
@@ -114,9 +116,9 @@ class Budget:
             with _plain_interrupts():
                 return step()
         except KeyboardInterrupt:
-            if self.stop_reason == "interrupted":
+            if self._interrupted:
                 raise
-            self.stop_reason = "interrupted"
+            self._interrupted = True
             return step()
 
 

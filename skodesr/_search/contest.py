@@ -113,7 +113,9 @@ class Contest:
             before, system = best.cost, best.fit.system
             for i, equation in enumerate(system):
                 terms = terms_of(equation)
-                for k in range(len(terms) if equation.n_constants and self.prior.rule(i).known is None else 0):
+                for k in range(
+                    len(terms) if equation.n_constants and self.prior.rule(i).known is None else 0
+                ):
                     count()
                     shorter = (*system[:i], add(*terms[:k], *terms[k + 1 :]), *system[i + 1 :])
                     self.enter(shorter, best.sources, best.fit, 1e-3)
@@ -131,7 +133,12 @@ class Contest:
         return front(ranked, [size_of(candidate.fit.system) for candidate in ranked], close)
 
     def renewed(
-        self, slack: float, close: int = 5, also: Iterable[System] = (), precise: bool = False
+        self,
+        slack: float,
+        close: int = 5,
+        also: Iterable[System] = (),
+        precise: bool = False,
+        prior: Prior | None = None,
     ) -> "Contest":
         """The leaders, refitted with the path and noise of the best. Steps are fine enough for `also` too."""
         runs, path = self.shooter.runs, self.path
@@ -142,7 +149,7 @@ class Contest:
         shooter = Shooter(runs, path, noise, slack, substeps * (2 if precise else 1))
         renewed = Contest(
             shooter,
-            self.prior,
+            prior or self.prior,
             independent_share(runs, path, noise, sum(e.n_constants for e in self.best.fit.system)),
         )
         for _, fit, sources, _ in self.leaders(close):

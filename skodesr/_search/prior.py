@@ -1,5 +1,6 @@
 """Which forms are allowed, and their price in nats. Price plus misfit is a description length."""
 
+import copy
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -92,6 +93,12 @@ class Prior:
         self._variable = 0.5 + 0.7 * math.log(len(units) + 0.5)
         self._natural = {f"{sign * unit:.12g}" for unit in units for sign in (1, -1)}
         self._structures: dict[str, float] = {}
+
+    def restricted(self, operators: Collection[str]) -> "Prior":
+        """The same prices, for fewer forms."""
+        prior = copy.copy(self)
+        prior.operators, prior._structures = self.operators.intersection(operators), {}
+        return prior
 
     def rule(self, state: int | None) -> Rule:
         return _NO_RULE if state is None or not self.rules else self.rules[state]

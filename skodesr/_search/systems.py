@@ -1,5 +1,6 @@
 """The search for an ODE system: screen each state's forms, then let shooting judge the best of them."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from skodesr._expressions.tree import ONE, ZERO, Expr, combination, forms_of, mu
 from skodesr._fitting.noise import Noise, denoise
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._fitting.screening import around, integral_form
-from skodesr._fitting.shooting import Shooter, least_substeps, substeps_for
+from skodesr._fitting.shooting import WHOLE_RUNS, Shooter, least_substeps, substeps_for
 from skodesr._search.approximations import is_rough, ranked_roughly
 from skodesr._search.budget import Budget
 from skodesr._search.contest import Candidate, Contest
@@ -22,8 +23,24 @@ from skodesr._search.selection import Selector
 
 # Slacks, as defined in shooting.py. A search moves down this ladder as its model improves.
 _LADDER = (30.0, 4.0, 1.0, 0.2)
-_WHOLE_RUNS = 0.02
 _FIRST_TRUST = 0.5
+
+
+class _Plan(NamedTuple):
+    """How to start again when the first attempt does not explain the data."""
+
+    raw: bool  # a smoother takes fast turns and sudden starts for noise, and very short segments need none
+    rung: int
+    polynomial: bool  # at first, since elaborate forms lead into dead ends
+
+
+_FURTHER_PLANS = (
+    _Plan(True, 0, False),
+    _Plan(True, 0, True),
+    _Plan(False, 1, True),
+    _Plan(True, 1, False),
+    _Plan(False, 0, False),
+)
 
 
 class _Screening(NamedTuple):
@@ -74,7 +91,6 @@ class SystemSearch:
         self.runs, self.prior, self.budget, self.rng = runs, prior, budget, rng
         self.proposals, self.edit = proposals, edit
         self.smoothed, self.noise = denoise(runs)
-        self.library = Library.for_states(self.smoothed.variables, prior)
         self.contest = Contest(
             Shooter(runs, self.smoothed, self.noise, _LADDER[1], least_substeps(runs)), prior
         )
@@ -95,24 +111,50 @@ class SystemSearch:
 
     def _search(self) -> Contest:
         with self.budget.stoppable():
-            self._attempt(self.smoothed, self.noise, rung=1)
+            self._attempt(self.smoothed, self.noise, 1, self.prior)
         first = self.budget.insisting(self._final)
         if self.budget.cut_short or (self._adequate() and self.noise.variance(np.ones(1)).max() < 0.1**2):
             return first
-        # A smoother takes fast turns and sudden starts for noise. Very short segments need no smoother.
-        raw = self.runs.with_states(np.where(np.isnan(self.runs.x), self.smoothed.x, self.runs.x))
-        self.library = Library.for_states(raw.variables, self.prior)
+        plans = _FURTHER_PLANS[: 1 + self.budget.scaled(1) if self.edit else 1]
+        seeds, contests = self.rng.integers(2**63, size=len(plans)), [first]
         with self.budget.stoppable():
-            self._attempt(raw, Noise(*np.full((2, self.runs.n_states), 1e-3)), rung=0)
-        second = self.budget.insisting(self._final)
-        trust = max(first.trust, second.trust)
+            tasks = [
+                partial(copy.copy(self)._follow, plan, seed) for plan, seed in zip(plans, seeds, strict=True)
+            ]
+            for contest, history, exhausted in self.budget.each(tasks):
+                contests.append(contest)
+                self.history |= history
+                self.budget.exhausted |= exhausted
+        trust = max(contest.trust for contest in contests)
         return min(
-            first,
-            second,
+            contests,
             key=lambda c: trust * c.shooter.misfit(c.best.fit) + self.prior.system_price(c.best.fit.system),
         )
 
-    def _attempt(self, path: Runs, noise: Noise, rung: int) -> None:
+    def _follow(self, plan: _Plan, seed: int) -> tuple[Contest, dict[tuple[str, ...], Candidate], bool]:
+        """One more attempt, on a copy of the search, perhaps in another process. Returns all that it changes."""
+        self.rng, self.history, self.remembered = np.random.default_rng(seed), {}, list(self.remembered)
+        path, noise, prior = self.smoothed, self.noise, self.prior
+        if self.budget.cut_short:
+            return self.contest, {}, False
+        if plan.raw:
+            path = self.runs.with_states(np.where(np.isnan(self.runs.x), path.x, self.runs.x))
+            noise = Noise(*np.full((2, self.runs.n_states), 1e-3))
+        with self.budget.stoppable():
+            if plan.polynomial and not any(rule.required for rule in prior.rules):
+                self._attempt(path, noise, plan.rung, prior.restricted(()))
+                self._use(path, prior)
+                self.contest = self.contest.renewed(self.contest.shooter.slack, prior=prior)
+                self._improve()
+            else:
+                self._attempt(path, noise, plan.rung, prior)
+        return self.budget.insisting(self._final), self.history, self.budget.exhausted
+
+    def _use(self, path: Runs, prior: Prior) -> None:
+        self.prior, self.library = prior, Library.for_states(path.variables, prior)
+
+    def _attempt(self, path: Runs, noise: Noise, rung: int, prior: Prior) -> None:
+        self._use(path, prior)
         self._begin(path, noise, _LADDER[rung])
         last, restarted = len(_LADDER) - 1, False
         for turn in range(4 + self.budget.scaled(4)):
@@ -128,7 +170,7 @@ class SystemSearch:
             elif turn == 3:  # a dead end may keep gaining a little for long
                 self._restart()
             rung = min(last, rung + (gain < 10))
-        self.budget.stop_reason = "effort"
+        self.budget.exhausted = True
 
     def _begin(self, path: Runs, noise: Noise, slack: float) -> None:
         """First models, from the integral form."""
@@ -231,7 +273,7 @@ class SystemSearch:
     def _final(self) -> Contest:
         if self.contest.shooter.slack > _LADDER[-1]:
             self._tighten(_LADDER[-1], close=10)
-        self._tighten(_WHOLE_RUNS, close=10, precise=True)
+        self._tighten(WHOLE_RUNS, close=10, precise=True)
         with self.budget.stoppable():
             if self.edit:  # some terms may only have made up for coarser steps
                 self.contest.prune(self.budget.count)

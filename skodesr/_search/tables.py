@@ -151,11 +151,7 @@ class TableSearch:
         def here() -> None:
             if more is not None:
                 own.take(more())
-            own.edit(
-                [_GENEROUS_COUNT, _LEAST_COUNT / 2, _GENEROUS_COUNT]
-                if more
-                else [_LEAST_COUNT / 2, 4 * _GENEROUS_COUNT]
-            )
+            own.edit([_GENEROUS_COUNT if more else 4 * _GENEROUS_COUNT, _LEAST_COUNT / 2, _GENEROUS_COUNT])
 
         try:
             other = self.budget.beside(here, other._edited_alone)
@@ -164,7 +160,7 @@ class TableSearch:
                 self.search.adopt(line.search.found.values())
         self._weigh(self.search, self.sample)
         if not (other.settled and own.settled):
-            self.budget.stop_reason = "effort"
+            self.budget.exhausted = True
 
     def _branch(self, size: int) -> "TableSearch":
         branch = copy.copy(self)

@@ -1,6 +1,6 @@
 """From checked runs to ranked answers in the user's units: rescale, propose, search, convert back."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from skodesr._expressions.tree import Expr, forms_of, mul, number, variable
 from skodesr._fitting.following import Follower
 from skodesr._fitting.noise import Noise, denoise, independent_share, noise_around
 from skodesr._fitting.outliers import find_outliers
+from skodesr._fitting.shooting import SHORT_STRETCHES
 from skodesr._fitting.uncertainty import converted
 from skodesr._search.budget import Budget
 from skodesr._search.contest import Contest
@@ -116,51 +117,57 @@ class Discovery:
 
     def _outcome(self, contest: Contest, pairs: Pairs, scale: Scale, notes: list[str]) -> Outcome:
         layout, n = self.layout, len(self.layout.states)
-        alarms: list[str] = []
         units, runs = scale.units[:n], contest.shooter.runs
         if len(self.knowledge.laws):
             laws = self.knowledge.laws * units
             contest = contest.conserving(laws / np.abs(laws).max(axis=1, keepdims=True))
-        elif totals := constant_totals(runs, contest.path, units, layout.states):
-            notes.append(
-                f"{' and '.join(totals)} {'is' if len(totals) == 1 else 'are each'} constant within every run, so "
-                f"other forms fit as well. If that is a law, pass conserve={totals}."
-            )
-        if contest.shooter.slack > 0.5:
-            notes.append("The model cannot follow whole runs, so its constants come from short stretches.")
         followers = [layout.follower(t, table, scale.units) for t, table in pairs]
         answers, path = self._answers(contest, followers, scale), contest.path
-        noise = noise_around(runs, path)
-        poor = answers[0].score < 0.9
-        if (poor and contest.shooter.slack > 0.5) or independent_share(runs, path, noise) < (
-            0.6 if poor else 0.3
-        ):
-            (alarms if poor and not self.budget.cut_short else notes).append(
-                "The fit is poor: the residuals follow a pattern, so the model misses something. That may be a "
-                f"missing state{' (try order=2)' * (layout.order == 1)}, an input, or a difference between the runs."
+        noise, longest = noise_around(runs, path), max(followers, key=lambda run: np.ptp(run.t))
+        remarks = list(self._remarks(contest, noise, units, poor=answers[0].score < 0.9))
+        alarms = [text for text, alarming in remarks if alarming]
+        return Outcome(
+            answers,
+            scale.units,
+            Noise(noise.additive[:n] * units**2, noise.relative[:n]),
+            np.sqrt(np.nanmean((runs.measured - path.measured) ** 2, axis=0)) * units,
+            Experiment.like(path, scale, longest, layout.first_order(answers[0].system)),
+            notes + [text for text, alarming in remarks if not alarming] + alarms,
+            alarms,
+        )
+
+    def _remarks(
+        self, contest: Contest, noise: Noise, units: Array, poor: bool
+    ) -> Iterator[tuple[str, bool]]:
+        """Reasons not to trust the best answer, and whether each deserves a warning."""
+        layout, runs, path = self.layout, contest.shooter.runs, contest.path
+        if not len(self.knowledge.laws) and (totals := constant_totals(runs, path, units, layout.states)):
+            yield (
+                (
+                    f"{' and '.join(totals)} {'is' if len(totals) == 1 else 'are each'} constant within every run, so "
+                    f"other forms fit as well. If that is a law, pass conserve={totals}."
+                ),
+                False,
+            )
+        if loose := contest.shooter.slack > SHORT_STRETCHES:
+            yield "The model cannot follow whole runs, so its constants come from short stretches.", False
+        if (poor and loose) or independent_share(runs, path, noise) < (0.6 if poor else 0.3):
+            yield (
+                (
+                    "The fit is poor: the residuals follow a pattern, so the model misses something. That may be a "
+                    f"missing state{' (try order=2)' * (layout.order == 1)}, an input, or a difference between the runs."
+                ),
+                poor and not self.budget.cut_short,
             )
         for i, (name, rule) in enumerate(
             zip(layout.states, self.knowledge.rules, strict=True), len(runs.gearing)
         ):
             for k in contest.prior.rule(i).opposed(contest.best.fit.system[i]):
                 term = to_text(to_sympy(rule.required[k][1], layout.variables))
-                alarms.append(
-                    f"The data oppose the required sign of {term} for {quoted(name)}, so it is held near 0."
+                yield (
+                    f"The data oppose the required sign of {term} for {quoted(name)}, so it is held near 0.",
+                    True,
                 )
-        return Outcome(
-            answers,
-            scale.units,
-            Noise(noise.additive[:n] * units**2, noise.relative[:n]),
-            np.sqrt(np.nanmean((runs.measured - path.measured) ** 2, axis=0)) * units,
-            Experiment.like(
-                path,
-                scale,
-                max(followers, key=lambda run: np.ptp(run.t)),
-                layout.first_order(answers[0].system),
-            ),
-            notes + alarms,
-            alarms,
-        )
 
     def _answers(self, contest: Contest, followers: list[Follower], scale: Scale) -> list[Answer]:
         layout, units, first = self.layout, scale.units.tolist(), len(contest.shooter.runs.gearing)
