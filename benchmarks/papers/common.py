@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +47,10 @@ def trained(build: Callable[[], Task], settings: Settings, folder: Path) -> Path
 
 def small_mio(mix: Mix, minutes: float, folder: Path, **changes: Any) -> Path:
     """Trained for `minutes` of the CPU's own time, so that other work on the machine takes nothing from it."""
-    sizes = {"width": 64, "encoder_depth": 2, "decoder_depth": 2, "evidence": False} | changes
+    config = replace(MIOConfig(width=64, encoder_depth=2, decoder_depth=2, evidence=False), **changes)
 
     def build() -> Task:
-        return Task(
-            MIONetwork(MIOConfig(**sizes)), lambda size, rng: _mio.draw_batch(size, rng, mix), _mio.loss
-        )
+        return Task(MIONetwork(config), lambda size, rng: _mio.draw_batch(size, rng, mix), _mio.loss)
 
     return trained(build, Settings(minutes, 32, 4e-3, clock=time.process_time), folder)
 

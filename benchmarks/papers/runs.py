@@ -36,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     rows: dict[str, tuple[str, list[Any]]] = {
         name: ("skodesr-network", [{"weights": str(weights)}]) for name, weights in models.items()
     }
-    absent, options = [], vars(args) | {"set": {}}
+    options: dict[str, Any] = vars(args) | {"set": {}}
+    absent = []
     for name in args.peers:
         if reason := why_not(METHODS["systems"][name], options):
             absent.append(f"{name}: not run: {reason}")

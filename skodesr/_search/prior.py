@@ -76,7 +76,7 @@ _ALONE, _NO_RULE = Context(), Rule()
 class Prior:
     """`units[i]` times variable `i` is that variable as the user measured it, which may be a natural unit.
 
-    `rules` holds what the user knows of each state's equation.
+    For rates of change, `rules` holds what the user knows of each state's equation. A table has none.
     """
 
     def __init__(
@@ -200,6 +200,8 @@ class Prior:
                 and exponent.form not in ("-1", "-2", "2", "0.5", "-0.5")
             ):
                 price += _BENT_SUM
+            if self.rules and inner.op == VARIABLE and exponent.op == NUMBER and exponent.value < 0:
+                price += _POLE  # few rates become infinite as a state runs out
             if exponent.op != NUMBER or "pow" in names:
                 price += self._structure(exponent) * (1.5 if exponent.op == NUMBER else 1)
         return price

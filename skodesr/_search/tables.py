@@ -149,15 +149,15 @@ class TableSearch:
         own, other = self._branch(30 if more is None else 4), self._branch(200)
 
         def here() -> None:
-            if more is not None:
-                own.take(more())
-            own.edit([_GENEROUS_COUNT if more else 4 * _GENEROUS_COUNT, _LEAST_COUNT / 2, _GENEROUS_COUNT])
+            with self.budget.stoppable():
+                if more is not None:
+                    own.take(more())
+                own.edit(
+                    [_GENEROUS_COUNT if more else 4 * _GENEROUS_COUNT, _LEAST_COUNT / 2, _GENEROUS_COUNT]
+                )
 
-        try:
-            other = self.budget.beside(here, other._edited_alone)
-        finally:
-            for line in (own, other):
-                self.search.adopt(line.search.found.values())
+        other = self.budget.beside(here, other._edited_alone)
+        self.search.adopt([*own.search.found.values(), *other.search.found.values()])
         self._weigh(self.search, self.sample)
         if not (other.settled and own.settled):
             self.budget.exhausted = True

@@ -86,7 +86,7 @@ def train(task: Task, settings: Settings, folder: Path) -> Progress:
 def _train(task: Task, settings: Settings, folder: Path, team: Team) -> Progress:
     device = team.device
     network = task.network.to(device)
-    optimizers = [torch.optim.Adam(network.parameters())] if settings.plain_adam else _optimizers(network)
+    optimizers = _optimizers(network, settings.plain_adam)
     folder.mkdir(parents=True, exist_ok=True)
     progress = _resume(network, optimizers, folder / "checkpoint.pt")
     held_out = [
@@ -136,8 +136,10 @@ def _share_spent(progress: Progress, settings: Settings) -> float:
     return max(progress.seconds / (60 * settings.minutes), by_steps)
 
 
-def _optimizers(network: Network) -> list[torch.optim.Optimizer]:
+def _optimizers(network: Network, plain_adam: bool) -> list[torch.optim.Optimizer]:
     """Muon for the hidden matrices, as it needs fewer steps than Adam; AdamW for the rest."""
+    if plain_adam:
+        return [torch.optim.Adam(network.parameters())]
     hidden = [p for p in network.parameters() if p.ndim == 2 and min(p.shape) >= 32]
     others = [p for p in network.parameters() if not any(p is matrix for matrix in hidden)]
     adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
