@@ -1,6 +1,7 @@
-"""`python -m benchmarks.speed`: compiled code against SciPy and NumPy, and the cost of ten times the data."""
+"""`python -m benchmarks.speed`: compiled code against SciPy and NumPy, a fresh start, two cores, and more data."""
 
 import resource
+import subprocess
 import sys
 import time
 import timeit
@@ -13,18 +14,19 @@ import sympy
 from scipy.integrate import solve_ivp
 
 from benchmarks import catalogue
-from benchmarks.problems import Array, Flow, clean_table, noisy_table, truth, width
+from benchmarks.problems import Array, Flow, clean_table, noisy_table, observe, truth, width
 from benchmarks.process import Child, serve
 from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._expressions.program import run, to_program
 from skodesr._expressions.symbolic import from_sympy
 from skodesr._fitting.integrator import integrate
+from skodesr.datasets import make_predator_prey
 
 _SIZES = {"points": (1_000, 10_000, 100_000), "runs": (10, 100, 1_000), "rows": (10_000, 100_000, 1_000_000)}
 
 
-def _seconds(call: Callable[[], Any]) -> float:
-    return min(timeit.repeat(call, number=1, repeat=7))
+def _seconds(call: Callable[[], Any], repeat: int = 7) -> float:
+    return min(timeit.repeat(call, number=1, repeat=repeat))
 
 
 def _compiled(problem: dict[str, Any]) -> tuple[Any, ...]:
@@ -52,12 +54,51 @@ def integrator_ratio(problem: dict[str, Any], method: str) -> float:
     return theirs / _seconds(next(call for call in calls if np.abs(call()[0] - exact).max() <= allowed))
 
 
-def evaluator_rates(problem: dict[str, Any], rows: int = 1000) -> tuple[float, float]:
+def evaluator_rates(problem: dict[str, Any], rows: int) -> tuple[float, float]:
     """Millions of points a second: ours, and NumPy's once lambdified."""
     points = np.array(clean_table(problem, rows, np.random.default_rng(0))[0].T, order="C")
     function = sympy.lambdify(sympy.symbols(f"x:{len(points)}"), truth(problem)[0], "numpy")
     ours, theirs = partial(run, to_program(_compiled(problem)), points), partial(function, *points)
     return rows / _seconds(ours) / 1e6, rows / _seconds(theirs) / 1e6
+
+
+def fresh_start() -> tuple[float, float, float]:
+    """Seconds for a new process to fit the example, to import torch and scikit-learn, and for that fit when warm."""
+    fit = "import skodesr as s; s.MIORegressor(random_state=0).fit(s.datasets.make_predator_prey())"
+    whole, imports = (
+        _seconds(partial(subprocess.run, [sys.executable, "-c", code], check=True), 3)
+        for code in (fit, "import torch, sklearn")
+    )
+    return whole, imports, _seconds(partial(MIORegressor(random_state=0).fit, make_predator_prey()), 3)
+
+
+def _hard_fits() -> dict[str, tuple[Any, tuple[Any, ...]]]:
+    """Problems on which the first attempt of the search does not succeed."""
+    ring = [f"sin(3*x{(i + 1) % 6}) - 0.3*x{i}*x{(i + 2) % 6}**2" for i in range(6)]
+    rough = ["3*x1 - 0.2*x0**3", "-4*sin(9*x0*cos(3*x1)) - 2*x0"]
+    starts, times = np.random.default_rng(0).normal(size=(4, 6)), [0, 8, 100]
+    table = {
+        "name": "table",
+        "formula": "tanh(x0*sin(3*x1))/(2 + cos(x0*x2))",
+        "low": [0] * 3,
+        "high": [3] * 3,
+    }
+    fits: dict[str, tuple[Any, tuple[Any, ...]]] = {
+        "a table": (GraphEqRegressor(random_state=0), noisy_table(table, 1000, 0.01, 0))
+    }
+    for rhs in (rough, ring):
+        system = {"name": "system", "rhs": rhs, "times": times, "train": starts[:, : len(rhs)]}
+        fits[f"{len(rhs)} states"] = MIORegressor(random_state=0), (observe(system, 4, 0.05, 0, 0),)
+    return fits
+
+
+def second_core_ratio(model: Any, data: tuple[Any, ...]) -> float:
+    """With the worker processes already started, which takes a few seconds once."""
+    shared = _seconds(partial(model.set_params(n_jobs=2).fit, *data), 2)
+    answer, alone = model.equations_, _seconds(partial(model.set_params(n_jobs=1).fit, *data), 1)
+    if answer != model.equations_:
+        raise RuntimeError(f"Two cores gave {answer}, and one gave {model.equations_}.")
+    return alone / shared
 
 
 def _fit_cost(request: list[Any]) -> tuple[float, float]:
@@ -83,8 +124,16 @@ def main() -> None:
             [integrator_ratio(p, method) for p in catalogue.systems()], [0, 0.5, 1]
         )
         print(f"integrator: {median:.0f} times as fast as solve_ivp's {method} ({low:.0f} to {high:.0f})")
-    ours, theirs = np.median([evaluator_rates(problem) for problem in catalogue.laws()], axis=0)
-    print(f"evaluator: {ours:.0f} million points a second, and NumPy {theirs:.0f}")
+    for rows in (1_000, 100_000):
+        ours, theirs = np.median([evaluator_rates(problem, rows) for problem in catalogue.laws()], axis=0)
+        print(f"evaluator, {rows:,} rows: {ours:.0f} million points a second, and NumPy {theirs:.0f}")
+    print(
+        "a fresh process: {:.1f} s to equations; {:.1f} s of imports and {:.1f} s of fit".format(
+            *fresh_start()
+        )
+    )
+    for name, (model, data) in _hard_fits().items():
+        print(f"n_jobs=2 on {name}: {second_core_ratio(model, data):.2f} times as fast", flush=True)
     for kind, sizes in _SIZES.items():
         child, before = Child("benchmarks.speed", "serve"), None
         child.ask([kind, sizes[0] // 10])  # imports, and loads the kernels

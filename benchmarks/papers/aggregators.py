@@ -15,7 +15,7 @@ _SIZES = (1, 2, 3, 4)  # of states, and of runs
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = parser_for("aggregators", __doc__, count=8)
+    parser = parser_for("aggregators", __doc__, count=6)
     parser.add_argument("--minutes", type=float, default=3, help="of training each (default: %(default)s)")
     args = parser.parse_args(argv)
     mix = Mix.even(["polynomial"], _SIZES, _SIZES)
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         for row in losses(
             models,
             Mix.even(["polynomial"], [states], [runs], 0.05),
-            40 * args.count,
+            50 * args.count,
             states=states,
             runs=runs,
         )

@@ -15,7 +15,7 @@ _STATES, _RUNS, _NOISES = (2, 3), (1, 2, 3, 4), (0.0, 0.05, 0.1)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = parser_for("runs", __doc__, count=12)
+    parser = parser_for("runs", __doc__, count=8)
     add = parser.add_argument
     add("--minutes", type=float, default=4, help="of training each (default: %(default)s)")
     add("--peers", nargs="*", choices=list(METHODS["systems"]), default=["sindy", "sindy-tuned", "ffx"])
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     held_out = pd.DataFrame(
         row
         for runs in _RUNS
-        for row in losses(models, Mix.even(["trees"], _STATES, [runs], 0.05), 100 * args.count, runs=runs)
+        for row in losses(models, Mix.even(["trees"], _STATES, [runs], 0.05), 150 * args.count, runs=runs)
     )
 
     rows: dict[str, tuple[str, list[Any]]] = {

@@ -51,7 +51,7 @@ def find_weights(weights: str | os.PathLike[str]) -> Path:
     package = Path(__file__).parents[1]
     # An installed package holds the folder; in a checkout it lies beside the package.
     folder = package / "pretrained" if (package / "pretrained").is_dir() else package.parent / "pretrained"
-    bundled = {path.stem: path for path in sorted(folder.glob("*.safetensors"))}
+    bundled = dict(sorted((path.stem, path) for path in folder.glob("*.safetensors")))
     path = bundled.get(weights, Path(weights)) if isinstance(weights, str) else Path(weights)
     if not path.is_file():
         raise FileNotFoundError(

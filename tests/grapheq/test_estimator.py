@@ -45,6 +45,30 @@ def test_constants_inside_functions_hold_beyond_the_data(law):
     assert size_of(found) <= size_of(law) + 4
 
 
+@pytest.mark.parametrize(
+    ("law", "low", "high"),
+    [
+        ("7*exp(-(x0 - 830)**2/2600)", 700, 990),
+        ("0.3/(1 + 4*(x0 - 2.2)**2)", 0, 5),
+        ("50*exp(-2.3*x0) + 12*exp(-0.21*x0)", 0, 9),
+        ("3*exp(-5.5*exp(-0.04*x0))", 0, 140),
+        ("1.7*exp(-0.45*x0)*sin(5.3*x0 + 1)", 0, 6),
+    ],
+)
+def test_curves_in_natural_units(law, low, high):
+    x = np.random.default_rng(0).uniform(low, high, (300, 1))
+    y, wider = values_of(law, x), np.linspace(low, 2 * high - low, 50)[:, None]
+    [found] = fit(x, y + 0.005 * y.std() * NOISE).equations_
+    np.testing.assert_allclose(values_of(found, wider), values_of(law, wider), rtol=0.02, atol=1e-3 * y.max())
+    assert size_of(found) <= size_of(law) + 4
+
+
+def test_a_second_process_gives_the_same_candidates_on_a_hard_table():
+    y = values_of("tanh(x0*sin(3*x1))/(x2 + cos(x0*x1))", X) + 0.01 * NOISE
+    alone, shared = (fit(X, y, effort=0.2, n_jobs=n_jobs).candidates_ for n_jobs in (1, 2))
+    pd.testing.assert_frame_equal(alone, shared)
+
+
 def test_the_papers_method_fits_no_constants():
     y = values_of("x0*x1 + sin(x2)", X)
     assert fit(X, y, proposals="network", fit_constants=False).equations_ == [

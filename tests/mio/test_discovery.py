@@ -139,3 +139,26 @@ def test_ctrl_c_keeps_the_best_so_far(frames, monkeypatch):
     assert model.stop_reason_ == "interrupted"
     assert model.score(frames) > 0.95
     assert all(isinstance(e, sympy.Expr) for e in model.equations_)
+
+
+def test_a_state_that_dies_away_buys_no_spurious_term():
+    equations = ["-0.9*x0*x1", "0.9*x0*x1 - 0.2*x1"]
+    runs = observe(equations, [(4, 0.5), (6, 1), (3, 2)], noise=0.05)
+    assert_same_terms(fit(runs).equations_, equations)
+
+
+def test_one_process_that_feeds_two_equations():
+    equations = ["1 - 0.1*x0 - 4*x0**2*x1/(9 + x0**2)", "2*x0**2*x1/(9 + x0**2) - 0.5*x1"]
+    runs = observe(equations, [(8, 0.3), (1, 2), (5, 1), (0.5, 0.2)], end=20, noise=0.03)
+    beyond = 1.4 * np.vstack([x for _, x in runs])
+    for found, truth in zip(fit(runs).equations_, equations, strict=True):
+        expected = values_of(truth, beyond)
+        np.testing.assert_allclose(values_of(found, beyond), expected, rtol=0.1, atol=0.05 * expected.std())
+
+
+def test_further_attempts_in_other_processes_give_the_same_candidates():
+    t = np.linspace(0, 10, 60)
+    runs = [(t, np.column_stack([np.sin(t**1.5), np.cos(k * t)])) for k in (1, 2)]  # no system explains these
+    with pytest.warns(UserWarning, match="poor"):
+        alone, shared = (fit(runs, effort=0.2, n_jobs=n_jobs).candidates_ for n_jobs in (1, 2))
+    assert alone.equals(shared)

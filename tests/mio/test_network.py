@@ -5,7 +5,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.model_selection import GridSearchCV
 
+from skodesr import MIORegressor
 from skodesr._data.runs import Runs, Scale
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._expressions.tree import variables_of
@@ -130,3 +132,11 @@ def test_bundled_weights_propose_what_the_data_show(pairs):
     )
     spring = rescaled(observe(["x1", "-2*x0"], STARTS))
     assert propose(network, spring, ["sin"], Beam(5, 0.0, rng))[0][0].form == "mul(#,x1)"
+
+
+def test_the_bundled_aggregators_can_be_grid_searched(frames):
+    names = [f"mio-{aggregator}" for aggregator in AGGREGATORS]
+    assert [load_network(MIONetwork, name).config.aggregator for name in names] == list(AGGREGATORS)
+    model = MIORegressor(proposals="network", random_state=0)
+    search = GridSearchCV(model, {"weights": names}, cv=[([0, 1], [2])], error_score="raise").fit(frames)
+    assert search.best_score_ > 0.9

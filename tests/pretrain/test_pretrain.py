@@ -121,7 +121,9 @@ def test_bad_weights_get_a_clear_error(tmp_path):
 
     (tmp_path / "cut").write_bytes(find_weights("mio").read_bytes()[:100_000])
     save_file({}, tmp_path / "newer", {"skodesr": json.dumps({"format": 99, "kind": "mio"})})
-    with pytest.raises(FileNotFoundError, match=r"neither a file nor a bundled model \(grapheq, mio\)"):
+    with pytest.raises(
+        FileNotFoundError, match=r"neither a file nor a bundled model \(grapheq, mio, mio-attentive, "
+    ):
         fit("moi")
     for weights, message in (
         (tmp_path / "cut", "damaged"),

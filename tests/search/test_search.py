@@ -4,7 +4,7 @@ import pytest
 from skodesr._data.tables import Table
 from skodesr._expressions.operators import SIN
 from skodesr._expressions.symbolic import to_sympy
-from skodesr._expressions.tree import add, call, constant, mul, power, variable
+from skodesr._expressions.tree import add, call, constant, mul, number, power, variable
 from skodesr._fitting.regression import fit_equation
 from skodesr._search.budget import Budget
 from skodesr._search.equations import EquationSearch
@@ -30,6 +30,15 @@ def test_prices_favour_what_is_short_slow_and_shared():
     assert PRIOR.price(term, Context.of(0, [term])) < PRIOR.price(term)
     assert PRIOR.price(call(SIN, mul(constant(2), x))) < PRIOR.price(call(SIN, mul(constant(40), x)))
     assert Prior(np.ones(3), 300, 1.0, ["sqrt"]).price(power(x, -0.5)) == np.inf
+
+
+def test_inner_constants_that_agree_with_another_equations_are_cheap():
+    def saturation(half, sign=1):
+        return mul(constant(), x, power(add(constant(half), mul(number(sign), x)), -1))
+
+    alike, unlike = (PRIOR.price(saturation(1), Context.of(0, [saturation(half)])) for half in (1.02, 5))
+    assert alike < unlike - 5
+    assert unlike == PRIOR.price(saturation(1), Context(0)) < PRIOR.price(saturation(1, -1), Context(0))
 
 
 def test_front_keeps_the_close_and_the_smaller():
