@@ -1,8 +1,8 @@
 """The search for one target's formula: products, sums of blocks and proposals feed one set of edits."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,19 @@ from scipy.stats import rankdata
 
 from skodesr._compiled import Array
 from skodesr._data.tables import Table
-from skodesr._expressions.operators import ASIN, COS, EXP, LOG, SIN, TAN
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import (
     ONE,
     ZERO,
     Expr,
     add,
-    call,
     combination,
     constant,
     has_inner_constants,
-    power,
     variables_of,
 )
 from skodesr._fitting.noise import Noise
-from skodesr._fitting.regression import Regression, fit_equation
+from skodesr._fitting.regression import Regression
 from skodesr._search.budget import Budget
 from skodesr._search.edits import (
     factorings,
@@ -38,6 +35,7 @@ from skodesr._search.edits import (
 )
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.library import Library, monomials
+from skodesr._search.outermost import inside_functions
 from skodesr._search.prior import Context, Prior
 from skodesr._search.products import products
 from skodesr._search.selection import Selector
@@ -50,22 +48,6 @@ _RESOLUTION = 1e-9  # of the target's root mean square: no fit is rewarded for a
 # Rows count as at least this many. The search is often more generous, since the way to the right form
 # may lead through long ones.
 _LEAST_COUNT, _GENEROUS_COUNT = 40.0, 80.0
-
-# Outermost functions: the inverse, the slope at a result y, and how to apply the function.
-_OUTER: list[tuple[Callable[[Array], Array], Callable[[Array], Array], Callable[[Expr], Expr]]] = [
-    (lambda y: np.log(np.abs(y)), np.abs, partial(call, EXP)),
-    (np.reciprocal, np.square, partial(power, exponent=-1)),
-    (np.square, lambda y: 0.5 / (np.abs(y) + 0.1 * np.abs(y).mean()), partial(power, exponent=0.5)),
-    (np.arcsin, lambda y: np.sqrt(1 - y**2), partial(call, SIN)),
-    (np.arccos, lambda y: np.sqrt(1 - y**2), partial(call, COS)),
-    (np.exp, lambda y: np.exp(-y), partial(call, LOG)),
-    (np.arctan, lambda y: 1 + y**2, partial(call, TAN)),
-    (
-        lambda y: np.sin(np.where(np.abs(y) < np.pi / 2, y, np.nan)),
-        lambda y: 1 / (np.cos(y) + 0.05),
-        partial(call, ASIN),
-    ),
-]
 
 
 def regression_for(table: Table) -> Regression:
@@ -141,7 +123,7 @@ class TableSearch:
         search.offer_all(selector.repeats() if len(sample.x) <= 2 else ())
         self._weigh(search, sample)
         if not self.exact:
-            search.offer_all(self._inside_functions(selector.library))
+            search.offer_all(inside_functions(search, sample.y, selector.library))
         self.edit([_GENEROUS_COUNT], 8)
 
     def widen(self, more: Callable[[], Sequence[Expr]] | None) -> None:
@@ -202,22 +184,6 @@ class TableSearch:
             self._weigh(search, self.sample, least)
             if self.settled and self.trust > 0.7:
                 return
-
-    def _inside_functions(self, library: Library) -> Iterator[Expr]:
-        """Functions of short sums, found by undoing the function on the target."""
-        problem, y = self.search.problem, self.sample.y
-        for inverse, slope, outer in _OUTER[: self.budget.scaled(len(_OUTER))]:
-            inside, weights = inverse(y), problem.mixing * slope(y)
-            usable = np.isfinite(inside) & np.isfinite(weights[0])
-            if usable.mean() > 0.97 and self.prior.price(outer(library.monomials[-1])) < np.inf:
-                self.budget.count()
-                weights = np.where(usable, weights, 0.0)
-                undone = problem._replace(mixing=weights, target=weights[0] * np.where(usable, inside, 0.0))
-                selector = Selector(undone, library, self.prior, Context())
-                for form in (*selector.sums(8, 6, plain=True), *selector.sums(6, 3, plain=False)):
-                    fitted, error = fit_equation(undone, form)
-                    if error < np.inf:
-                        yield outer(fitted)
 
     def _weigh(self, search: EquationSearch, table: Table, least: float = _GENEROUS_COUNT) -> None:
         """Count the rows as fewer if even the closest form leaves residuals that neighbours share.

@@ -142,32 +142,23 @@ class Discovery:
         """Reasons not to trust the best answer, and whether each deserves a warning."""
         layout, runs, path = self.layout, contest.shooter.runs, contest.path
         if not len(self.knowledge.laws) and (totals := constant_totals(runs, path, units, layout.states)):
-            yield (
-                (
-                    f"{' and '.join(totals)} {'is' if len(totals) == 1 else 'are each'} constant within every run, so "
-                    f"other forms fit as well. If that is a law, pass conserve={totals}."
-                ),
-                False,
+            fact = (
+                f"{' and '.join(totals)} {'is' if len(totals) == 1 else 'are each'} constant within every run"
             )
+            yield f"{fact}, so other forms fit as well. If that is a law, pass conserve={totals}.", False
         if loose := contest.shooter.slack > SHORT_STRETCHES:
             yield "The model cannot follow whole runs, so its constants come from short stretches.", False
         if (poor and loose) or independent_share(runs, path, noise) < (0.6 if poor else 0.3):
-            yield (
-                (
-                    "The fit is poor: the residuals follow a pattern, so the model misses something. That may be a "
-                    f"missing state{' (try order=2)' * (layout.order == 1)}, an input, or a difference between the runs."
-                ),
-                poor and not self.budget.cut_short,
+            text = (
+                "The fit is poor: the residuals follow a pattern, so the model misses something. That may be a "
+                f"missing state{' (try order=2)' * (layout.order == 1)}, an input, or a difference between the runs."
             )
-        for i, (name, rule) in enumerate(
-            zip(layout.states, self.knowledge.rules, strict=True), len(runs.gearing)
-        ):
+            yield text, poor and not self.budget.cut_short
+        given = zip(map(quoted, layout.states), self.knowledge.rules, strict=True)
+        for i, (name, rule) in enumerate(given, len(runs.gearing)):
             for k in contest.prior.rule(i).opposed(contest.best.fit.system[i]):
                 term = to_text(to_sympy(rule.required[k][1], layout.variables))
-                yield (
-                    f"The data oppose the required sign of {term} for {quoted(name)}, so it is held near 0.",
-                    True,
-                )
+                yield f"The data oppose the required sign of {term} for {name}, so it is held near 0.", True
 
     def _answers(self, contest: Contest, followers: list[Follower], scale: Scale) -> list[Answer]:
         layout, units, first = self.layout, scale.units.tolist(), len(contest.shooter.runs.gearing)
