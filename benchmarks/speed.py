@@ -93,8 +93,8 @@ def _hard_fits() -> dict[str, tuple[Any, tuple[Any, ...]]]:
 
 
 def second_core_ratio(model: Any, data: tuple[Any, ...]) -> float:
-    """With the worker processes already started, which takes a few seconds once."""
-    shared = _seconds(partial(model.set_params(n_jobs=2).fit, *data), 2)
+    """The best of three fits, since each of the two workers first takes a few seconds to start."""
+    shared = _seconds(partial(model.set_params(n_jobs=2).fit, *data), 3)
     answer, alone = model.equations_, _seconds(partial(model.set_params(n_jobs=1).fit, *data), 1)
     if answer != model.equations_:
         raise RuntimeError(f"Two cores gave {answer}, and one gave {model.equations_}.")
@@ -118,7 +118,22 @@ def _fit_cost(request: list[Any]) -> tuple[float, float]:
     return time.perf_counter() - began, peak
 
 
+def _report_growth() -> None:
+    for kind, sizes in _SIZES.items():
+        child, before = Child("benchmarks.speed", "serve"), None
+        child.ask([kind, sizes[0] // 10])  # imports, and loads the kernels
+        for size in sizes:
+            cost = np.array(child.ask([kind, size]))
+            growth = (
+                "" if before is None else " ({:.1f} times the time, {:.1f} the memory)".format(*cost / before)
+            )
+            print(f"{size:,} {kind}: {cost[0]:.1f} s, {cost[1]:.0f} MB{growth}", flush=True)
+            before = cost
+        child.close()
+
+
 def main() -> None:
+    _report_growth()  # first, since a child's peak memory starts at its parent's
     for method in ("RK45", "DOP853", "LSODA"):
         low, median, high = np.quantile(
             [integrator_ratio(p, method) for p in catalogue.systems()], [0, 0.5, 1]
@@ -134,17 +149,6 @@ def main() -> None:
     )
     for name, (model, data) in _hard_fits().items():
         print(f"n_jobs=2 on {name}: {second_core_ratio(model, data):.2f} times as fast", flush=True)
-    for kind, sizes in _SIZES.items():
-        child, before = Child("benchmarks.speed", "serve"), None
-        child.ask([kind, sizes[0] // 10])  # imports, and loads the kernels
-        for size in sizes:
-            cost = np.array(child.ask([kind, size]))
-            growth = (
-                "" if before is None else " ({:.1f} times the time, {:.1f} the memory)".format(*cost / before)
-            )
-            print(f"{size:,} {kind}: {cost[0]:.1f} s, {cost[1]:.0f} MB{growth}", flush=True)
-            before = cost
-        child.close()
 
 
 if __name__ == "__main__":
