@@ -16,7 +16,8 @@ from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._networks.weights import load_network
 from skodesr.grapheq._network import GraphEqNetwork
 from skodesr.mio._network import MIONetwork
-from skodesr.pretrain import _grapheq, _mio
+from skodesr.mio._paper import PaperNetwork
+from skodesr.pretrain import _grapheq, _mio, _paper
 from skodesr.pretrain._loop import Settings, Task, train
 
 STORED = Path(__file__).parent / "stored"
@@ -100,6 +101,12 @@ def test_weights_of_format_1(kind, recipe):
     network = load_network(kind, STORED / f"{kind.kind}-v1.safetensors")
     loss = recipe.loss(network, recipe.draw_batch(8, np.random.default_rng(0)))
     assert float(loss) == pytest.approx(EXPECTED[kind.kind], rel=2e-3)
+
+
+def test_weights_of_the_papers_network_in_format_1():
+    network = load_network(PaperNetwork, STORED / "mio-paper-v1.safetensors")
+    batch = _paper.draw_batch(4, np.random.default_rng(0), _paper.FIRST_MIX)
+    assert float(_paper.loss(network, batch)) == pytest.approx(9.51801, rel=1e-4)
 
 
 def test_a_checkpoint_of_format_1_resumes(tmp_path):
