@@ -13,7 +13,7 @@ from benchmarks.problems import Flow, Problem, clean_table, is_system, truth, wi
 from skodesr._expressions.symbolic import to_sympy
 from skodesr.grapheq._graphs import OUTPUT, to_equation
 from skodesr.grapheq._synthetic import draw_graph
-from skodesr.mio._synthetic import draw_system
+from skodesr.mio._synthetic import TIMES, draw_system
 
 _WRITTEN: dict[str, Callable[[], list[Problem]]] = {
     "systems": catalogue.systems,
@@ -37,7 +37,7 @@ def load(suite: str, widths: Sequence[int] | None = None, count: int = 10) -> li
 
 def _systems(family: str, n_states: int) -> Iterator[Problem]:
     """One of the MIO paper's two distributions."""
-    t, names = np.linspace(1, 10, 100), [f"x{i}" for i in range(n_states)]
+    t, names = TIMES, [f"x{i}" for i in range(n_states)]
     for k in itertools.count():
         rng = np.random.default_rng([HELD_OUT, n_states, k])
         system, runs = draw_system(family, n_states, _TRAINING_RUNS + 1, t, rng)

@@ -31,7 +31,7 @@ _SHARED_TERM = 0.7  # in place of its structure, for a term that another equatio
 _LONG = 36.0  # beyond this price an equation is hardly a law, and each addition costs more than the last
 _NESTING = 2.0
 _BRACKET = 1.5  # for a sum that is multiplied, or twice that if it is raised to a whole power
-_POLE = 1.5  # for a fitted denominator whose terms have both signs, so that it can vanish
+_POLE = 1.5  # for a denominator that can vanish: a fitted sum of both signs, or a bare state
 _BENT_SUM = 2.0  # for a fitted sum to a fractional or high power, which can imitate many curves
 _OPERATOR_PRICES = {
     "div": 2.0,

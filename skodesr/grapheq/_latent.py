@@ -152,7 +152,7 @@ def _ask(points: Array, scores: Array, reach: Array, rng: np.random.Generator) -
 
 
 def _gaussian_process(points: Array, scores: Array, candidates: Array) -> tuple[Array, Array]:
-    """The mean and the deviation at `candidates`. scikit-learn's checks of its input cost ten times this."""
+    """The mean and the deviation at `candidates`. scikit-learn's regressor is slow on so many tiny fits."""
     distances = cdist(points, np.vstack([points, candidates]))
     length = 0.7 * np.median(distances[np.triu_indices(len(points), 1)]) if len(points) > 1 else 1.0
     own, cross = np.hsplit(np.exp(-0.5 * (distances / (length + 1e-6)) ** 2), [len(points)])
