@@ -20,36 +20,39 @@ from skodesr._fitting.shooting import Fit, Shooter
 
 # Given points (variables, points), two sets of values whose products span the functions of interest.
 Span = Callable[[Array], tuple[Array, Array]]
+Regressions = Callable[[int], Regression]  # by state, each built when it is asked for
 
 
-def integral_form(shooter: Shooter, span: Span) -> list[Regression]:
-    """One regression per state, along the shooter's guess."""
+def integral_form(shooter: Shooter, span: Span) -> Regressions:
+    """Each state's regression along the shooter's guess."""
     if k := len(shooter.runs.gearing):  # velocities are not measured, so their equations are integrated twice
         moving = [mul(number(gearing), variable(k + i)) for i, gearing in enumerate(shooter.runs.gearing)]
         return around(shooter, Fit((*moving, *[ZERO] * k), shooter.guess, np.zeros(2 * k)), span)
     points, groups, interpolation = _anchors(shooter, shooter.guess, span)
     sizes, targets, weights, links, inputs = shooter.segments
-    problems = []
-    for i in range(shooter.runs.n_states):
+
+    def of_state(i: int) -> Regression:
         alone = Segments(sizes, targets[:, [i]], weights[:, [i]], links[[i]], inputs)
         at_rest = Fit((ZERO,), np.zeros_like(alone.targets), np.zeros(1))
         mixing, target, rest = _Linearised(alone, at_rest).regression(0, interpolation)
         count, floor = float(shooter.counts[i]), float(shooter.floor[i])
-        problems.append(Regression(points, mixing, target, rest + floor, count, groups))
-    return problems
+        return Regression(points, mixing, target, rest + floor, count, groups)
+
+    return of_state
 
 
-def around(shooter: Shooter, fit: Fit, span: Span) -> list[Regression]:
-    """One regression per state, for replacing its equation in `fit` while the other constants adapt."""
+def around(shooter: Shooter, fit: Fit, span: Span) -> Regressions:
+    """Each state's regression for replacing its equation in `fit` while the other constants adapt."""
     points, groups, interpolation = _anchors(shooter, fit.states, span)
     linearised, present = _Linearised(shooter.segments, fit), evaluate(fit.system, points)
     count, floor = float(shooter.counts.sum()), float(shooter.floor.sum())
-    problems = []
-    for i in range(len(fit.system)):
+
+    def of_state(i: int) -> Regression:
         mixing, target, rest = linearised.regression(i, interpolation)
         target = target + np.nan_to_num(present[i], posinf=0, neginf=0) @ mixing
-        problems.append(Regression(points, mixing, target, rest + floor, count, groups))
-    return problems
+        return Regression(points, mixing, target, rest + floor, count, groups)
+
+    return of_state
 
 
 def _anchors(shooter: Shooter, states: Array, span: Span) -> tuple[Array, Array, Array]:

@@ -6,6 +6,7 @@ slack that suits it best, and one that runs away beyond the data pays for that.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -48,10 +49,9 @@ def ranked_roughly(contest: Contest, pool: Iterable[Candidate], budget: Budget) 
     judged: dict[tuple[str, ...], _Judged | None] = {}
 
     def judge(candidates: Iterable[Candidate]) -> list[_Judged]:
-        for candidate in candidates:
-            if (key := forms_of(candidate.fit.system)) not in judged:
-                budget.count()
-                judged[key] = _judged(candidate, contest.prior)
+        new = {key: c for c in candidates if (key := forms_of(c.fit.system)) not in judged}
+        verdicts = budget.each([partial(_judged, c, contest.prior, budget) for c in new.values()])
+        judged.update(zip(new, verdicts, strict=True))
         return [entry for entry in judged.values() if entry]
 
     if not (entries := judge(pool)):
@@ -67,7 +67,8 @@ def ranked_roughly(contest: Contest, pool: Iterable[Candidate], budget: Budget) 
     return contest.replaced(costed(judge(_plainest(costed(entries), contest.prior))))
 
 
-def _judged(candidate: Candidate, prior: Prior) -> _Judged | None:
+def _judged(candidate: Candidate, prior: Prior, budget: Budget) -> _Judged | None:
+    budget.count()
     if not (stages := _stages(candidate)):
         return None
     misfits = [shooter.misfit(fit) + _SLACK_PRICE * (shooter.slack > _SLACKS[-1]) for shooter, fit in stages]

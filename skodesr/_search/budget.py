@@ -1,14 +1,14 @@
 """How much work a fit may do, on how many cores, and how it ends early."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import effective_n_jobs
 from tqdm.auto import tqdm
 
-from skodesr._compiled import numerics
+from skodesr._search.workers import abandoned, hire
 
 Result = TypeVar("Result")
 
@@ -31,7 +31,9 @@ class Budget:
         self.exhausted = False  # set by a search that would have gone on with more effort
         self._max_time = max_time
         self.start_clock()
-        self._verbose, self._n_jobs, self._stoppable = verbose, n_jobs, False
+        self._verbose, self._stoppable = verbose, False
+        cores = 1 if n_jobs is None else int(effective_n_jobs(n_jobs))
+        self._workers = hire(cores - 1) if cores > 1 else None
         self._bar: tqdm | None = None
 
     def start_clock(self) -> None:
@@ -40,7 +42,7 @@ class Budget:
 
     def __getstate__(self) -> dict[str, Any]:
         """In another process there is no bar, and no further process."""
-        return vars(self) | {"_bar": None, "_n_jobs": None}
+        return vars(self) | {"_bar": None, "_workers": None}
 
     def scaled(self, amount: float) -> int:
         return max(1, round(amount * self.effort))
@@ -52,7 +54,8 @@ class Budget:
 
     @property
     def cut_short(self) -> bool:
-        return self._interrupted or (self._deadline is not None and time.monotonic() > self._deadline)
+        late = self._deadline is not None and time.monotonic() > self._deadline
+        return self._interrupted or late or abandoned()
 
     @property
     def stop_reason(self) -> str:
@@ -67,29 +70,25 @@ class Budget:
         if self._stoppable and self.cut_short:
             raise _OutOfTime
 
-    @property
-    def _cores(self) -> int:
-        return 1 if self._n_jobs is None else int(effective_n_jobs(self._n_jobs))
-
-    def _in_processes(self, tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:
-        """They start at once, and their results wait to be fetched."""
-        # Arrays that joblib maps from disk are read-only, for which every kernel would compile again.
-        parallel = Parallel(
-            self._cores, prefer="processes", max_nbytes=None, return_as="generator", batch_size=1
-        )
-        return iter(parallel(map(delayed(_in_worker), tasks)))
-
     def each(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
         """The result of each task, from several processes if `n_jobs` allows."""
-        alone = self._cores == 1 or len(tasks) < 2
-        return [task() for task in tasks] if alone else list(self._in_processes(tasks))
+        with self.started(tasks, share=len(tasks) > 1) as results:
+            return results()
 
-    def beside(self, here: Callable[[], None], there: Callable[[], Result]) -> Result:
-        """Call both, `there` in another process if `n_jobs` allows, and return its result."""
-        results = (there() for _ in range(1)) if self._cores == 1 else self._in_processes([there])
-        here()
-        (result,) = results
-        return result
+    def in_threads(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+        """As `each`, for short tasks that spend their time in kernels and change nothing."""
+        return [task() for task in tasks] if self._workers is None else self._workers.in_threads(tasks)
+
+    @contextmanager
+    def started(
+        self, tasks: Sequence[Callable[[], Result]], share: bool = True
+    ) -> Iterator[Callable[[], list[Result]]]:
+        """Let any other cores begin on tasks. Gives a function for their results, which need not be called."""
+        if self._workers is None or not share:
+            yield lambda: [task() for task in tasks]
+            return
+        with self._workers.started(tasks, lambda: self._interrupted) as results:
+            yield results
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:
@@ -134,8 +133,3 @@ def _plain_interrupts() -> Iterator[None]:
         if cause is None:
             raise
         raise KeyboardInterrupt from None
-
-
-def _in_worker(task: Callable[[], Result]) -> Result:
-    with numerics():
-        return task()

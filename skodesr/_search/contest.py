@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,13 @@ from skodesr._data.runs import Runs
 from skodesr._expressions.tree import ZERO, System, add, forms_of, has_inner_constants, terms_of
 from skodesr._fitting.noise import denoise, independent_share, noise_around
 from skodesr._fitting.shooting import Fit, Shooter, substeps_for
+from skodesr._search.budget import Budget
 from skodesr._search.conservation import balanced, completions, ties
 from skodesr._search.prior import Prior, front, size_of
 
 _MARGIN = 12.0  # nats above the best, beyond which a fit is abandoned
+
+Entry = tuple[System, tuple[str, ...]]  # a system, and the source of each equation
 
 
 class Candidate(NamedTuple):
@@ -69,27 +73,44 @@ class Contest:
         self, system: System, sources: tuple[str, ...], near: Fit | None = None, tolerance: float = 0.1
     ) -> None:
         """Fit a system and keep it. One that starts `near` a fit is dropped early if it cannot win."""
+        self._keep(self._fitted(system, sources, near, tolerance))
+
+    def enter_all(
+        self, entries: Iterable[Entry], budget: Budget, near: Fit | None = None, tolerance: float = 0.1
+    ) -> None:
+        """As `enter`, but no fit knows of the others, so that they may run side by side."""
+        tasks = [partial(self._fitted, system, sources, near, tolerance) for system, sources in entries]
+        for candidate in budget.in_threads(tasks):
+            self._keep(candidate)
+
+    def _keep(self, candidate: Candidate | None) -> None:
+        if candidate is not None:
+            known = self.candidates.get(key := forms_of(candidate.fit.system))
+            if candidate.cost < (known.cost if known else math.inf):
+                self.candidates[key] = candidate._replace(sources=(known or candidate).sources)
+
+    def _fitted(
+        self, system: System, sources: tuple[str, ...], near: Fit | None, tolerance: float
+    ) -> Candidate | None:
         if self.laws is not None and not (system := balanced(system, self.laws) or ()):
-            return
-        shooter, key, price = self.shooter, forms_of(system), self._price(system)
-        known, hopeless = self.candidates.get(key), math.inf
-        if price == math.inf or (known and not any(map(has_inner_constants, system))):
-            return  # without inner constants, another start finds nothing new
+            return None
+        shooter, price, hopeless = self.shooter, self._price(system), math.inf
+        if price == math.inf:
+            return None
+        if forms_of(system) in self.candidates and not any(map(has_inner_constants, system)):
+            return None  # without inner constants, another start finds nothing new
         if near is not None:
             best = self.best
-            spare = (
-                (best.cost + _MARGIN - price) / self.trust - shooter.misfit(best.fit)
-            ) / shooter.counts.sum()
-            hopeless = (best.fit.errors.sum() + shooter.floor.sum()) * math.exp(min(2 * spare, 50))
+            spare = (best.cost + _MARGIN - price) / self.trust - shooter.misfit(best.fit)
+            growth = math.exp(min(2 * spare / shooter.counts.sum(), 50))
+            hopeless = (best.fit.errors.sum() + shooter.floor.sum()) * growth
         fit = shooter.fit(
             system, near, 30 if near is None else 15, hopeless, tolerance, ties=self.ties(system)
         )
         pinned = tuple(self.prior.rule(i).pinned(equation) for i, equation in enumerate(fit.system))
         if pinned != fit.system:
-            return self.enter(pinned, sources, near, tolerance)
-        cost = self.trust * shooter.misfit(fit) + self._price(fit.system)
-        if cost < (known.cost if known else math.inf):
-            self.candidates[key] = Candidate(cost, fit, known.sources if known else sources, shooter)
+            return self._fitted(pinned, sources, near, tolerance)
+        return Candidate(self.trust * shooter.misfit(fit) + self._price(fit.system), fit, sources, shooter)
 
     def enter_conserving(self, system: System, sources: tuple[str, ...] | None = None) -> None:
         """Enter a system and, under laws, those in which some of its equations balance the others."""
@@ -135,6 +156,7 @@ class Contest:
     def renewed(
         self,
         slack: float,
+        budget: Budget,
         close: int = 5,
         also: Iterable[System] = (),
         precise: bool = False,
@@ -152,8 +174,8 @@ class Contest:
             prior or self.prior,
             independent_share(runs, path, noise, sum(e.n_constants for e in self.best.fit.system)),
         )
-        for _, fit, sources, _ in self.leaders(close):
-            renewed.enter(fit.system, sources, tolerance=1e-3 if precise else 0.1)
+        entries = [(fit.system, sources) for _, fit, sources, _ in self.leaders(close)]
+        renewed.enter_all(entries, budget, tolerance=1e-3 if precise else 0.1)
         return renewed
 
     def on(self, runs: Runs, count: Callable[[], None]) -> "Contest":

@@ -3,15 +3,15 @@
 import copy
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from skodesr._data.runs import Runs
 from skodesr._expressions.tree import ONE, ZERO, Expr, combination, forms_of, mul, variable
 from skodesr._fitting.noise import Noise, denoise
-from skodesr._fitting.regression import Regression, fit_equation
-from skodesr._fitting.screening import around, integral_form
+from skodesr._fitting.regression import fit_equation
+from skodesr._fitting.screening import Regressions, around, integral_form
 from skodesr._fitting.shooting import WHOLE_RUNS, Shooter, least_substeps, substeps_for
 from skodesr._search.approximations import is_rough, ranked_roughly
 from skodesr._search.budget import Budget
@@ -24,6 +24,9 @@ from skodesr._search.selection import Selector
 # Slacks, as defined in shooting.py. A search moves down this ladder as its model improves.
 _LADDER = (30.0, 4.0, 1.0, 0.2)
 _FIRST_TRUST = 0.5
+_FEW_STATES = 3
+
+Item = TypeVar("Item")
 
 
 class _Plan(NamedTuple):
@@ -110,30 +113,36 @@ class SystemSearch:
         self.history |= {forms_of(c.fit.system): c for c in contest.leaders(close)}
 
     def _search(self) -> Contest:
-        with self.budget.stoppable():
-            self._attempt(self.smoothed, self.noise, 1, self.prior)
-        first = self.budget.insisting(self._final)
-        if self.budget.cut_short or (self._adequate() and self.noise.variance(np.ones(1)).max() < 0.1**2):
-            return first
         plans = _FURTHER_PLANS[: 1 + self.budget.scaled(1) if self.edit else 1]
-        seeds, contests = self.rng.integers(2**63, size=len(plans)), [first]
-        with self.budget.stoppable():
-            tasks = [
-                partial(copy.copy(self)._follow, plan, seed) for plan, seed in zip(plans, seeds, strict=True)
-            ]
-            for contest, history, exhausted in self.budget.each(tasks):
-                contests.append(contest)
-                self.history |= history
-                self.budget.exhausted |= exhausted
+        seeds = self.rng.integers(2**63, size=len(plans))
+        further = [partial(self._fresh(seed)._follow, plan) for plan, seed in zip(plans, seeds, strict=True)]
+        # Few states give other cores little to do in a round, so those begin on attempts that may be needed.
+        with self.budget.started(further if self.runs.n_states <= _FEW_STATES else []) as begun:
+            with self.budget.stoppable():
+                self._attempt(self.smoothed, self.noise, 1, self.prior)
+            contests = [self.budget.insisting(self._final)]
+            quiet = self.noise.variance(np.ones(1)).max() < 0.1**2
+            if self.budget.cut_short or (quiet and self._adequate()):
+                return contests[0]
+            with self.budget.stoppable():
+                for contest, history, exhausted in begun() or self.budget.each(further):
+                    contests.append(contest)
+                    self.history |= history
+                    self.budget.exhausted |= exhausted
         trust = max(contest.trust for contest in contests)
         return min(
             contests,
             key=lambda c: trust * c.shooter.misfit(c.best.fit) + self.prior.system_price(c.best.fit.system),
         )
 
-    def _follow(self, plan: _Plan, seed: int) -> tuple[Contest, dict[tuple[str, ...], Candidate], bool]:
-        """One more attempt, on a copy of the search, perhaps in another process. Returns all that it changes."""
-        self.rng, self.history, self.remembered = np.random.default_rng(seed), {}, list(self.remembered)
+    def _fresh(self, seed: int) -> "SystemSearch":
+        """A copy that shares nothing that an attempt changes."""
+        fresh = copy.copy(self)
+        fresh.rng, fresh.history, fresh.remembered = np.random.default_rng(seed), {}, list(self.remembered)
+        return fresh
+
+    def _follow(self, plan: _Plan) -> tuple[Contest, dict[tuple[str, ...], Candidate], bool]:
+        """One more attempt, perhaps in another process. Returns all that it changes."""
         path, noise, prior = self.smoothed, self.noise, self.prior
         if self.budget.cut_short:
             return self.contest, {}, False
@@ -144,7 +153,7 @@ class SystemSearch:
             if plan.polynomial and not any(rule.required for rule in prior.rules):
                 self._attempt(path, noise, plan.rung, prior.restricted(()))
                 self._use(path, prior)
-                self.contest = self.contest.renewed(self.contest.shooter.slack, prior=prior)
+                self.contest = self.contest.renewed(self.contest.shooter.slack, self.budget, prior=prior)
                 self._improve()
             else:
                 self._attempt(path, noise, plan.rung, prior)
@@ -177,7 +186,7 @@ class SystemSearch:
         runs = self.runs
         substeps = least_substeps(runs) * (2 if len(runs.t) < 1000 else 1)
         problems = integral_form(Shooter(runs, path, noise, slack, substeps), self.library.span)
-        lists = self._screen(dict(enumerate(problems)), _FIRST_TRUST, None)
+        lists = self._screen(problems, _FIRST_TRUST, None)
         # Smoothing errors look like signal to the integral form, so simpler systems are entered too.
         choices = [[min(found, key=lambda f: f.cost + w * f.price) for found in lists] for w in (0, 2, 8, 40)]
         systems = [tuple(found.equation for found in choice) for choice in choices]
@@ -192,10 +201,10 @@ class SystemSearch:
         """Screen around the best model, and return how many nats that gained."""
         model, shooter = self.contest.best, self.contest.shooter
         problems = around(shooter, model.fit, self.library.span)
-        lists = self._screen(dict(enumerate(problems)), self.contest.trust, model)
+        lists = self._screen(problems, self.contest.trust, model)
         system, sources = zip(*((found[0].equation, found[0].source) for found in lists), strict=True)
         if (substeps_for(system, self.contest.path, shooter.noise) > 2 * shooter.substeps).any():
-            self.contest = self.contest.renewed(shooter.slack, also=[system])
+            self.contest = self.contest.renewed(shooter.slack, self.budget, also=[system])
         before = self.contest.best
         self.contest.enter(system, sources, before.fit)
         self._swap(lists)
@@ -209,27 +218,28 @@ class SystemSearch:
         contest, before, width = self.contest, self.contest.best, len(self.prior.units)
         for i, equation in enumerate(before.fit.system if self.edit and width <= 4 else ()):
             if self.prior.price(equation, Context(i)) > 6 * self.library.term_price:
-                problem = around(contest.shooter, contest.best.fit, self.library.span)[i]
+                problem = around(contest.shooter, contest.best.fit, self.library.span)(i)
                 quadratic, _ = fit_equation(problem, combination(monomials(width, 2)))
-                system = contest.best.fit.system
-                fit = contest.shooter.fit(
-                    (*system[:i], quadratic, *system[i + 1 :]), contest.best.fit, iterations=30
-                )
+                system = _with(contest.best.fit.system, i, quadratic)
+                fit = contest.shooter.fit(system, contest.best.fit, iterations=30)
                 if np.isfinite(fit.errors).all():
-                    problem = around(contest.shooter, fit, self.library.span)[i]
-                    self._swap(self._screen({i: problem}, contest.trust, before._replace(fit=fit)))
+                    problems = around(contest.shooter, fit, self.library.span)
+                    self._swap(self._screen(problems, contest.trust, before._replace(fit=fit), only=i))
         return before.cost - contest.best.cost
 
     def _screen(
-        self, problems: dict[int, Regression], trust: float, model: Candidate | None
+        self, problems: Regressions, trust: float, model: Candidate | None, only: int | None = None
     ) -> list[list[Found]]:
-        """The most promising forms for each state that has a problem. A known equation is its only form."""
+        """The most promising forms for each state, or `only` one. A known equation is its state's only form."""
         lists: list[list[Found]] = [[] for _ in self.remembered]
-        tasks = {}
-        for state, problem in problems.items():
-            if (known := self.prior.rule(state).known) is not None:
+        unknown, tasks = [], {}
+        for state in range(len(lists)) if only is None else [only]:
+            if (known := self.prior.rule(state).known) is None:
+                unknown.append(state)
+            else:
                 lists[state] = [Found(0.0, 0.0, 0.0, known, "known")]
-                continue
+        built = self.budget.in_threads([partial(problems, state) for state in unknown])
+        for state, problem in zip(unknown, built, strict=True):
             others = [] if model is None else [e for i, e in enumerate(model.fit.system) if i != state]
             trusted = problem._replace(observations=trust * problem.observations)
             offers = [] if model is None else [(model.fit.system[state], model.sources[state], False)]
@@ -250,11 +260,10 @@ class SystemSearch:
     def _swap(self, lists: list[list[Found]]) -> None:
         """Try each listed form in the best system so far, one state at a time."""
         for i, options in enumerate(lists):
-            for option in options:
-                self.budget.count()
-                _, fit, sources, _ = self.contest.best
-                system = (*fit.system[:i], option.equation, *fit.system[i + 1 :])
-                self.contest.enter(system, (*sources[:i], option.source, *sources[i + 1 :]), fit)
+            self.budget.count()
+            _, fit, sources, _ = self.contest.best
+            entries = [(_with(fit.system, i, o.equation), _with(sources, i, o.source)) for o in options]
+            self.contest.enter_all(entries, self.budget, fit)
 
     def _tighten(self, slack: float, close: int = 5, precise: bool = False) -> bool:
         """Move to another slack, unless models that follow short stretches well lose the runs there.
@@ -262,7 +271,7 @@ class SystemSearch:
         That is the fate of a nearly right model of a chaotic system, which is still the better answer.
         """
         self._note(self.contest, 2)
-        renewed = self.contest.renewed(slack, close, precise=precise)
+        renewed = self.contest.renewed(slack, self.budget, close, precise=precise)
         before, after = (c.shooter.unexplained(c.best.fit) for c in (self.contest, renewed))
         lost = after > 0.3 + 3 * before
         if lost and slack < self.contest.shooter.slack and self.contest.lead > 0.7:
@@ -285,3 +294,7 @@ class SystemSearch:
         variance = np.minimum(self.noise.variance(path), 0.15**2 * (1 + path**2)) + 1e-6
         surprises = self.runs.with_states((self.runs.x - path) ** 2 / variance).measured
         return bool((np.nanmean(surprises, axis=0) < 1.3).all())
+
+
+def _with(items: tuple[Item, ...], place: int, item: Item) -> tuple[Item, ...]:
+    return (*items[:place], item, *items[place + 1 :])

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -114,31 +114,33 @@ class TableSearch:
             search.offer_all(products(search.problem, sample.y, self.prior))
         if self.exact and search.ranked()[0].price < 25 * self.prior.parsimony:
             return
-        selector = self._selector
+        undone = partial(inside_functions, search.problem, sample.y, self._library, self.prior, self.budget)
+        with self.budget.started([undone]) as results:
+            self._offer_blocks()
+            self._weigh(search, sample)
+            if not self.exact:
+                search.offer_all(*results())
+        self.edit([_GENEROUS_COUNT], 8)
+
+    def _offer_blocks(self) -> None:
+        search, selector, few = self.search, self._selector, len(self.sample.x) <= 2
         search.offer_all(selector.sums(width=16, depth=10, plain=True))
         for thrift in (1, 20):  # among so many blocks, the best first one is rarely part of the best sum
             search.offer_all(selector.sums(width=8, depth=4, plain=False, thrift=thrift))
         for beside in ([], [ONE]):
-            search.offer_all(selector.curves(beside, self.budget.scaled(60 if len(sample.x) <= 2 else 20)))
-        search.offer_all(selector.repeats() if len(sample.x) <= 2 else ())
-        self._weigh(search, sample)
-        if not self.exact:
-            search.offer_all(inside_functions(search, sample.y, selector.library))
-        self.edit([_GENEROUS_COUNT], 8)
+            search.offer_all(selector.curves(beside, self.budget.scaled(60 if few else 20)))
+        search.offer_all(selector.repeats() if few else ())
 
     def widen(self, more: Callable[[], Sequence[Expr]] | None) -> None:
         """Edit along two lines, which need nothing of each other. One starts from `more` proposals, if any."""
         own, other = self._branch(30 if more is None else 4), self._branch(200)
-
-        def here() -> None:
+        with self.budget.started([other._edited_alone]) as results:
             with self.budget.stoppable():
                 if more is not None:
                     own.take(more())
-                own.edit(
-                    [_GENEROUS_COUNT if more else 4 * _GENEROUS_COUNT, _LEAST_COUNT / 2, _GENEROUS_COUNT]
-                )
-
-        other = self.budget.beside(here, other._edited_alone)
+                first = _GENEROUS_COUNT if more else 4 * _GENEROUS_COUNT
+                own.edit([first, _LEAST_COUNT / 2, _GENEROUS_COUNT])
+            (other,) = results()
         self.search.adopt([*own.search.found.values(), *other.search.found.values()])
         self._weigh(self.search, self.sample)
         if not (other.settled and own.settled):
@@ -155,13 +157,16 @@ class TableSearch:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its own selector, which is quicker than sending one to another process."""
         return {name: value for name, value in vars(self).items() if name != "_selector"}
 
     @cached_property
     def _selector(self) -> Selector:
-        return Selector(
-            self.search.problem, Library.for_table(self.sample.x, self.prior), self.prior, Context()
-        )
+        return Selector(self.search.problem, self._library, self.prior, Context())
+
+    @cached_property
+    def _library(self) -> Library:
+        return Library.for_table(self.sample.x, self.prior)
 
     def edit(self, least_counts: Sequence[float], patience: int = 12) -> None:
         """Rounds of edits, until one settles on a form that leaves only noise."""

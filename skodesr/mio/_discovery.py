@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from skodesr._compiled import Array
 from skodesr._data.runs import Pairs, Runs, Scale
 from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.symbolic import quoted, to_sympy, to_text
-from skodesr._expressions.tree import Expr, forms_of, mul, number, variable
+from skodesr._expressions.tree import Expr, System, forms_of, mul, number, variable
 from skodesr._fitting.following import Follower
 from skodesr._fitting.noise import Noise, denoise, independent_share, noise_around
 from skodesr._fitting.outliers import find_outliers
@@ -170,15 +171,22 @@ class Discovery:
         for cost, fit, sources, shooter in contest.leaders(8):
             covariance = shooter.covariance(fit, contest.ties(fit.system))
             system, covariance = converted(fit.system[first:], covariance, convert)
-            if (key := forms_of(system)) not in answers:
-                score = float(np.mean([follower.score(layout.first_order(system)) for follower in followers]))
-                source = (
-                    "search" if self.edit and ("search" in sources or "network" not in sources) else "network"
-                )
-                answers[key] = Answer(system, score, cost, source, covariance)
-            if self.budget.cut_short and len(answers) * sum(len(run.t) + 2000 for run in followers) > 1e5:
-                break
-        return list(answers.values())
+            searched = self.edit and ("search" in sources or "network" not in sources)
+            answer = Answer(system, np.nan, cost, "search" if searched else "network", covariance)
+            answers.setdefault(forms_of(system), answer)
+        tasks = [
+            partial(_score, layout.first_order(answer.system), rank, followers, self.budget)
+            for rank, answer in enumerate(answers.values())
+        ]
+        scored = zip(answers.values(), self.budget.each(tasks), strict=True)
+        return [answer._replace(score=score) for answer, score in scored if score is not None]
+
+
+def _score(system: System, rank: int, followers: list[Follower], budget: Budget) -> float | None:
+    """None for a lesser answer on long runs, once time is up."""
+    if budget.cut_short and rank * sum(len(run.t) + 2000 for run in followers) > 1e5:
+        return None
+    return float(np.mean([follower.score(system) for follower in followers]))
 
 
 def _thinned(pairs: Pairs) -> Pairs:

@@ -80,7 +80,7 @@ def test_a_system_that_cannot_be_integrated_has_infinite_error():
 def test_integral_form_gives_the_constants():
     shooter = shooter_for(observe(PREDATOR_PREY, STARTS, noise=0.05, additive=True), 4.0)
     problems = integral_form(shooter, span_for(shooter))
-    fitted = [fit_equation(p, e)[0] for p, e in zip(problems, system(1, 1, 1, 1), strict=True)]
+    fitted = [fit_equation(problems(i), e)[0] for i, e in enumerate(system(1, 1, 1, 1))]
     np.testing.assert_allclose([c for e in fitted for c in constants_of(e)], [1, -0.5, -0.8, 0.3], rtol=0.03)
 
 
@@ -88,7 +88,7 @@ def test_screening_around_a_model_predicts_the_gain_of_shooting():
     pairs = observe(["x0 - 0.5*x0*x1 - 0.004*x0**2", PREDATOR_PREY[1]], STARTS, noise=0.05, additive=True)
     shooter = shooter_for(pairs, 0.2)
     fit = shooter.fit(system(1, -0.5, -0.8, 0.3), tolerance=1e-3)
-    problem = around(shooter, fit, span_for(shooter))[0]
+    problem = around(shooter, fit, span_for(shooter))(0)
     before = ((problem.target - evaluate(fit.system[:1], problem.points)[0] @ problem.mixing) ** 2).sum()
     richer, after = fit_equation(problem, add(fit.system[0], mul(constant(), x, x)))
     gain = fit.errors.sum() - shooter.fit((richer, fit.system[1]), fit, tolerance=1e-3).errors.sum()

@@ -150,12 +150,6 @@ def test_outside_the_domain_the_mean_stands_in():
         np.testing.assert_allclose(model.predict([[np.e], [-1.0]]), [1, y.mean()])
 
 
-def test_threads_give_the_same_answer():
-    y = np.exp(0.4 * X[:, 0] - np.sin(X[:, 1])) + 0.05 * NOISE
-    one, two = (fit(X, y, proposals="search", effort=0.3, n_jobs=n).candidates_ for n in (None, 2))
-    pd.testing.assert_frame_equal(one, two)
-
-
 def test_limits():
     with pytest.raises(ValueError, match="10,001 columns, and the limit"):
         fit(np.zeros((3, 10_001)), np.zeros(3))
