@@ -6,7 +6,7 @@ from itertools import count, product
 from operator import is_
 
 from skodesr._expressions.numbers import exact
-from skodesr._expressions.operators import ABS, ADD, EXP, LOG, MUL, NUMBER, POW
+from skodesr._expressions.operators import ABS, ADD, CONSTANT, COS, EXP, LOG, MUL, NUMBER, POW, SIN
 from skodesr._expressions.tree import (
     Expr,
     add,
@@ -127,6 +127,20 @@ def _common_scale(expr: Expr, pivot: int, signed: bool) -> tuple[float, Expr]:
     return size, add(*terms)
 
 
+def with_small_phases(expr: Expr) -> Expr:
+    """With each fitted phase beyond π brought as near zero as half turns can bring it."""
+    if not expr.args or not expr.n_constants:
+        return expr
+    args = [with_small_phases(arg) for arg in expr.args]
+    if expr.op in (SIN, COS):
+        phase, *others = terms_of(args[0])
+        if phase.op == CONSTANT and math.pi < abs(phase.value) < math.inf:
+            turns = round(phase.value / math.pi)
+            small = add(constant(phase.value - turns * math.pi), *others)
+            return mul(number((-1) ** turns), call(expr.op, small))
+    return build(expr.op, args)
+
+
 def in_units(expr: Expr, inputs: Sequence[float], output: float, spread: bool = True) -> Expr:
     """Undo a rescaling: `expr` gave y / `output` from x / `inputs`, and the result gives y from x.
 
@@ -134,7 +148,7 @@ def in_units(expr: Expr, inputs: Sequence[float], output: float, spread: bool = 
     if `spread`, multiplied out where that takes no more constants.
     """
     replacements = [mul(number(1 / unit), variable(i)) for i, unit in enumerate(inputs)]
-    converted = _spread_numbers(mul(number(output), substitute(expr, replacements)))
+    converted = _spread_numbers(mul(number(output), substitute(with_small_phases(expr), replacements)))
     # A natural unit times its inverse may miss 1 by a rounding error. Other numbers now hold a scale.
     converted = _free_denominators(map_leaves(converted, _exact_or_free))
     forms = [tidy(form, pivot=-1) for form in ([expand(converted)] * spread + [converted])]

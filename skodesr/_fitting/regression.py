@@ -9,6 +9,7 @@ from skodesr._expressions.operators import INVERSE, WHOLE_POW
 from skodesr._expressions.program import Program, backward, forward, owners, to_program
 from skodesr._expressions.tree import Expr, add, constant, scaled, split, terms_of, with_constants
 from skodesr._fitting.linalg import FIRST_DAMPING, LAST_DAMPING, damped_solve, inner, next_damping
+from skodesr._fitting.steps import couplings, stepped
 from skodesr._fitting.uncertainty import invert
 
 
@@ -186,7 +187,7 @@ def _descend(
 ) -> tuple[Array, Array, float]:
     """Levenberg-Marquardt on the inner constants, with the linear ones projected out (Kaufman's method)."""
     n_outputs, n_free, owner = len(program.outputs), len(program.free), owners(program)
-    size = n_linear + n_free
+    size, coupled = n_linear + n_free, couplings(program)
     values, best, best_coefficients, lowest = program.values.copy(), trial.copy(), np.zeros(n_linear), np.inf
     normal, gradient, dampings = np.zeros((size, size)), np.zeros(size), np.zeros(size)
     rows, factors, damping = np.arange(size), np.ones(size), 1e3 * FIRST_DAMPING
@@ -221,6 +222,5 @@ def _descend(
         for k in range(n_free):
             dampings[n_linear + k] = damping
         step = damped_solve(normal, gradient, dampings)
-        for k in range(n_free):
-            trial[k] = best[k] + step[n_linear + k]
+        trial = stepped(best, step[n_linear:], coupled, normal, n_linear)
     return best, best_coefficients, lowest

@@ -12,6 +12,7 @@ from skodesr._compiled import Array, kernel
 from skodesr._expressions.operators import VARIABLE
 from skodesr._expressions.program import Program, backward, copy, forward, owners
 from skodesr._fitting.linalg import FIRST_DAMPING, damped_solve, inner, next_damping
+from skodesr._fitting.steps import couplings, stepped
 
 
 class Segments(NamedTuple):
@@ -221,6 +222,9 @@ def descend(
     constants = program.values[program.free]
     best = (constants, np.zeros((0, 0, 0)), np.full(len(starts), np.inf), 0.0)
     band = border = corner = np.zeros((0, 0))
+    coupled = couplings(program)
+    if ties.shape[1] < len(ties):  # which only straight steps keep
+        coupled.fill(False)
     trial, trial_starts, merit, damping, share = constants, starts, np.inf, FIRST_DAMPING, 1.0
     for iteration in range(iterations):
         for k in range(n_free):
@@ -250,5 +254,6 @@ def descend(
             share *= 0.6
         damping = next_damping(damping, accepted)
         step = _step(corner, ties, damping)
-        trial, trial_starts = constants + share * step, _moved_starts(band, border, step, starts, share)
+        trial = stepped(constants, share * step, coupled, corner, 0)
+        trial_starts = _moved_starts(band, border, step, starts, share)
     return best

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import combinations
 
 from skodesr._expressions.operators import (
     ADD,
@@ -19,7 +20,7 @@ from skodesr._expressions.operators import (
     TAN,
     VARIABLE,
 )
-from skodesr._expressions.rewriting import expand
+from skodesr._expressions.rewriting import expand, with_small_phases
 from skodesr._expressions.tree import (
     Expr,
     add,
@@ -80,6 +81,7 @@ def simplifications(equation: Expr, prior: Prior) -> Iterator[Expr]:
     """Forms with a part removed, or a constant fixed at a simple value."""
     if equation.op != ADD:
         yield add()
+    equation = with_small_phases(equation)  # so that a slow sine is near its argument
     for path, node, _ in sites(equation):
         for simpler in _simpler_nodes(node, prior):
             yield replace(equation, path, simpler)
@@ -99,6 +101,7 @@ def _simpler_nodes(node: Expr, prior: Prior) -> Iterator[Expr]:
         yield power(node.args[0], node.args[1].value - math.copysign(1, node.args[1].value))
     elif node.op != VARIABLE:
         yield node.args[0]
+    yield from distributions(node)
     if node.op in (SIN, COS, EXP):
         natural = _in_natural_units(node.args[0], prior)
         yield call(node.op, natural)
@@ -106,6 +109,13 @@ def _simpler_nodes(node: Expr, prior: Prior) -> Iterator[Expr]:
             for argument in (node.args[0], natural):
                 without_phase = add(*[term for term in terms_of(argument) if not term.is_scalar])
                 yield from (call(SIN, without_phase), call(COS, without_phase))
+
+
+def distributions(node: Expr) -> Iterator[Expr]:
+    """A power of a product as a product of powers, which is the same where the factors are positive."""
+    if node.op == POW and node.args[1].is_scalar and node.args[0].op in (MUL, POW):
+        pairs = map(as_power, factors_of(node.args[0]))
+        yield mul(*[power(base, mul(exponent, node.args[1])) for base, exponent in pairs])
 
 
 def _in_natural_units(argument: Expr, prior: Prior) -> Expr:
@@ -140,7 +150,9 @@ def variations(equation: Expr, n_variables: int) -> Iterator[Expr]:
         elif node.op in (SIN, COS, EXP):
             argument = loosen(node.args[0])
             yield replace(equation, path, call(node.op, argument))
-            if node.op != EXP:
+            if node.op == EXP:  # one that levels off
+                yield replace(equation, path, power(add(constant(0.0), power(node, -1)), -1))
+            else:
                 yield replace(equation, path, call(node.op, add(argument, constant(0.0))))
     terms = terms_of(equation)
     for k, term in enumerate(terms):  # a term takes the place of two, as the factor of one joins the other
@@ -180,6 +192,16 @@ def with_inner_constants(equation: Expr, exponents: bool) -> Expr:
         return mul(coefficient, *factors)
 
     return add(*map(product, terms_of(equation)))
+
+
+def differences(equation: Expr) -> Iterator[Expr]:
+    """Forms in which a curve shares its coefficient with a term that it nearly cancels, as in c*(1 - exp(u))."""
+    terms = terms_of(equation)
+    for j, k in combinations(range(len(terms)), 2):
+        (a, first), (b, second) = split(terms[j]), split(terms[k])
+        if second.n_constants and abs(a.value + b.value) < 0.15 * abs(a.value):
+            others = [term for i, term in enumerate(terms) if i not in (j, k)]
+            yield add(*others, mul(constant(a.value), add(first, mul(number(-1), second))))
 
 
 def factorings(equation: Expr) -> Iterator[Expr]:

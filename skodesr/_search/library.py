@@ -208,6 +208,9 @@ def _single_atoms(index: int, values: Array, prior: Prior, few: bool) -> Iterato
         spread = np.ptp(np.quantile(1 / values, [0.1, 0.9])) + 1e-9
         rates = [rate / spread for rate in (-6.0, -2.0, 2.0) if abs(rate) < 100 * spread * low]
         yield from (call(EXP, mul(constant(rate), power(x, -1))) for rate in rates)
+    for reach in high * np.array([0.06, 0.3]) if few and 0 <= low < 0.5 * high else ():  # both rise from zero
+        yield call(LOG, _line(1 / reach, x, ONE))
+        yield add(ONE, mul(number(-1), call(EXP, mul(constant(-1 / reach), x))))
     if low >= 0:
         yield from (call(LOG, x), power(x, 0.5), power(x, constant(0.3)), power(x, constant(1.5)))
     if low < 0 < high:

@@ -2,49 +2,69 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._expressions.operators import ASIN, COS, EXP, LOG, SIN, TAN
-from skodesr._expressions.tree import Expr, call, power
+from skodesr._expressions.tree import ONE, Expr, add, call, combination, power
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._search.budget import Budget
-from skodesr._search.library import Library
+from skodesr._search.edits import distributions, factorings
+from skodesr._search.library import Library, monomials
 from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import Selector
 
-# Outermost functions: the inverse, the slope at a result y, and how to apply the function.
-_OUTER: list[tuple[Callable[[Array], Array], Callable[[Array], Array], Callable[[Expr], Expr]]] = [
-    (lambda y: np.log(np.abs(y)), np.abs, partial(call, EXP)),
-    (np.reciprocal, np.square, partial(power, exponent=-1)),
-    (np.square, lambda y: 0.5 / (np.abs(y) + 0.1 * np.abs(y).mean()), partial(power, exponent=0.5)),
-    (lambda y: y**-2.0, lambda y: 0.5 * np.abs(y) ** 3, partial(power, exponent=-0.5)),
-    (np.arcsin, lambda y: np.sqrt(1 - y**2), partial(call, SIN)),
-    (np.arccos, lambda y: np.sqrt(1 - y**2), partial(call, COS)),
-    (np.exp, lambda y: np.exp(-y), partial(call, LOG)),
-    (np.arctan, lambda y: 1 + y**2, partial(call, TAN)),
-    (
-        lambda y: np.sin(np.where(np.abs(y) < np.pi / 2, y, np.nan)),
-        lambda y: 1 / (np.cos(y) + 0.05),
-        partial(call, ASIN),
-    ),
-]
+
+class _Outer(NamedTuple):
+    apply: Callable[[Expr], Expr]
+    inside: Array  # the argument that gives each target
+    slope: Array  # of the function there
+    least_share: float = 0.97  # of the targets that must lie in its range
+
+
+def _outer_functions(y: Array) -> list[_Outer]:
+    size, share = np.abs(y), y / (1.01 * y[np.argmax(np.abs(y))])
+    return [
+        _Outer(partial(call, EXP), np.log(size), size),
+        _Outer(partial(power, exponent=-1), 1 / y, y**2),
+        _Outer(_logistic, np.log(1 / share - 1), size * (1 - share), 0.5),  # noise crosses its lower plateau
+        _Outer(partial(power, exponent=0.5), y**2, 0.5 / (size + 0.1 * size.mean())),
+        _Outer(partial(power, exponent=-0.5), 1 / y**2, 0.5 * size**3),
+        _Outer(partial(call, SIN), np.arcsin(y), np.sqrt(1 - y**2)),
+        _Outer(partial(call, COS), np.arccos(y), np.sqrt(1 - y**2)),
+        _Outer(partial(call, LOG), np.exp(y), np.exp(-y)),
+        _Outer(partial(call, TAN), np.arctan(y), 1 + y**2),
+        _Outer(partial(call, ASIN), np.sin(np.where(size < np.pi / 2, y, np.nan)), 1 / (np.cos(y) + 0.05)),
+    ]
+
+
+def _logistic(argument: Expr) -> Expr:
+    return power(add(ONE, call(EXP, argument)), -1)
 
 
 def inside_functions(
     problem: Regression, y: Array, library: Library, prior: Prior, budget: Budget
 ) -> list[Expr]:
-    forms = []
-    for inverse, slope, outer in _OUTER[: budget.scaled(len(_OUTER))]:
-        inside, weights = inverse(y), problem.mixing * slope(y)
-        usable = np.isfinite(inside) & np.isfinite(weights[0])
-        if usable.mean() > 0.97 and prior.price(outer(library.monomials[-1])) < np.inf:
+    forms, outers, n = [], _outer_functions(y), len(problem.points)
+    for outer in outers[: budget.scaled(len(outers))]:
+        weights = problem.mixing * outer.slope
+        usable = np.isfinite(outer.inside) & np.isfinite(weights[0])
+        if usable.mean() > outer.least_share and prior.price(outer.apply(library.monomials[-1])) < np.inf:
             budget.count()
             weights = np.where(usable, weights, 0.0)
-            undone = problem._replace(mixing=weights, target=weights[0] * np.where(usable, inside, 0.0))
+            undone = problem._replace(mixing=weights, target=weights[0] * np.where(usable, outer.inside, 0.0))
             selector = Selector(undone, library, prior, Context())
-            sums = (*selector.sums(8, 6, plain=True), *selector.sums(6, 3, plain=False))
-            fits = [fit_equation(undone, form) for form in sums]
-            forms += [outer(fitted) for fitted, error in fits if error < np.inf]
+            sums = [
+                combination(monomials(n, 1)),
+                *selector.sums(8, 6, plain=True),
+                *selector.sums(6, 3, plain=False),
+                *(selector.repeats() if n == 1 and outer is outers[1] else ()),
+            ]
+            for fitted, error in (fit_equation(undone, form) for form in sums):
+                if error < np.inf:
+                    forms.append(outer.apply(fitted))
+                    for factored in factorings(fitted):  # what all terms share may stand outside a root
+                        forms += distributions(outer.apply(factored))
     return forms

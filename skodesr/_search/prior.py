@@ -143,8 +143,8 @@ class Prior:
         return min(structure, _SHARED_TERM) - known
 
     def coincidence_price(self, equation: Expr) -> float:
-        """In a formula with measured constants inside it, a simple number is likely one more of them."""
-        if not has_inner_constants(equation):
+        """In a formula with several measured constants, or one inside it, a simple number is likely one more."""
+        if equation.n_constants < 2 and not has_inner_constants(equation):
             return 0.0
         prices = [self._structure(leaf) for leaf in free_standing_numbers(equation)]
         return self.parsimony * sum(max(self._constant - 0.3 - price, 0.0) for price in prices)
@@ -200,6 +200,10 @@ class Prior:
                 and exponent.form not in ("-1", "-2", "2", "0.5", "-0.5")
             ):
                 price += _BENT_SUM
+            if inner.op == POW and exponent.form not in ("0.5", "-0.5"):
+                price += 2 * _NESTING  # or two small exponents would be cheaper than their product
+            if exponent.args and exponent.n_constants:  # a fitted curve as an exponent is an exp and a log
+                price += 2 * _NESTING
             if self.rules and inner.op == VARIABLE and exponent.op == NUMBER and exponent.value < 0:
                 price += _POLE  # few rates become infinite as a state runs out
             if exponent.op != NUMBER or "pow" in names:

@@ -20,6 +20,7 @@ from skodesr._expressions.tree import (
     power,
     terms_of,
     variable,
+    variables_of,
 )
 from skodesr._fitting.regression import Regression
 from skodesr._search.library import ratios
@@ -85,7 +86,11 @@ def products(problem: Regression, y: Array, prior: Prior) -> Iterator[Expr]:
         remainder, columns, prices, np.arange(len(prices)), width=12, depth=3, shown=8
     )
     for chosen in [(), *selections]:
-        yield from _assemble([*map(variable, range(n)), *map(factors, chosen)], x, weights, target)
+        picked = list(map(factors, chosen))
+        yield from _assemble([*map(variable, range(n)), *picked], x, weights, target)
+        if len(picked) == 1:  # over a narrow range, powers of its own variables would only blur a factor
+            others = sorted(set(range(n)) - variables_of(picked[0]))
+            yield from _assemble([*map(variable, others), *picked], x, weights, target)
 
 
 def _dictionary(x: Array, prior: Prior) -> tuple[Callable[[int], Expr], Array, Array]:

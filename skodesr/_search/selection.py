@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from itertools import product
 
 import numpy as np
 
@@ -121,14 +122,20 @@ class Selector:
                 yield combination([*beside, self.block(part[k])])
 
     def repeats(self) -> Iterator[Expr]:
-        """Sums of two or three atoms that differ in their constants alone."""
+        """Sums of a few atoms that differ in their constants alone, with and without an offset."""
         bare = np.arange(self.n_plain, len(self.columns), len(self.multipliers))
         kinds, counts = np.unique(self.families[bare], return_counts=True)
-        for kind in kinds[counts > 2]:
+        for kind, offset in product(kinds[counts > 2], ([], [ONE])):
             members = bare[self.families[bare] == kind]
-            candidates = (self.columns[members], np.full(len(members), 2 * self.library.term_price), members)
-            for chosen in forward_selection(self.problem, *candidates, width=4, depth=3, shown=1):
-                yield combination(map(self.block, members[list(chosen)]))
+            columns, problem = self.columns[members], self.problem
+            if offset:
+                level = self._unit_columns(evaluate(offset, problem.points))[0][0]
+                columns = columns - np.outer(columns @ level, level)
+                columns /= np.linalg.norm(columns, axis=1, keepdims=True) + 1e-12
+                problem = problem._replace(target=problem.target - (problem.target @ level) * level)
+            prices = np.full(len(members), 2 * self.library.term_price)
+            for chosen in forward_selection(problem, columns, prices, members, width=4, depth=3, shown=1):
+                yield combination([*offset, *map(self.block, members[list(chosen)])])
 
     def grafts(self, equation: Expr) -> Iterator[Expr]:
         """The most promising forms in which a block replaces an inner node, or joins it. For weighted points only."""

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from skodesr._search.contest import Candidate, Contest
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import Context, Prior
+from skodesr._search.processes import exchanges
 from skodesr._search.selection import Selector
 
 # Slacks, as defined in shooting.py. A search moves down this ladder as its model improves.
@@ -200,7 +201,7 @@ class SystemSearch:
     def _improve(self) -> float:
         """Screen around the best model, and return how many nats that gained."""
         model, shooter = self.contest.best, self.contest.shooter
-        problems = around(shooter, model.fit, self.library.span)
+        problems = cache(around(shooter, model.fit, self.library.span))
         lists = self._screen(problems, self.contest.trust, model)
         system, sources = zip(*((found[0].equation, found[0].source) for found in lists), strict=True)
         if (substeps_for(system, self.contest.path, shooter.noise) > 2 * shooter.substeps).any():
@@ -208,7 +209,15 @@ class SystemSearch:
         before = self.contest.best
         self.contest.enter(system, sources, before.fit)
         self._swap(lists)
+        if self.edit and self.contest.best.cost > before.cost - 3:
+            self._exchange(problems)
         return before.cost - self.contest.best.cost
+
+    def _exchange(self, problems: Regressions) -> None:
+        self.budget.count()
+        _, fit, sources, _ = self.contest.best
+        systems = exchanges(fit.system, self.remembered, problems, self.prior, self.budget.scaled(3))
+        self.contest.enter_all([(system, ("search",) * len(sources)) for system in systems], self.budget, fit)
 
     def _restart(self) -> float:
         """Screen around a full quadratic in place of each elaborate equation, and return the gain.

@@ -26,6 +26,7 @@ from skodesr._fitting.noise import Noise
 from skodesr._fitting.regression import Regression
 from skodesr._search.budget import Budget
 from skodesr._search.edits import (
+    differences,
     factorings,
     rewrappings,
     simplifications,
@@ -177,7 +178,7 @@ class TableSearch:
                 return  # the simpler form takes its turn instead
             if has_inner_constants(found.equation):
                 found = found._replace(equation=unsnapped(found.equation))
-            search.offer_all(factorings(found.equation))
+            search.offer_all([*factorings(found.equation), *differences(found.equation)])
             search.edit(found, self._selector)
             search.offer_all(self._selector.grafts(found.equation))
             search.offer_all(rewrappings(found.equation))
@@ -223,7 +224,7 @@ class TableSearch:
         def polish(found: Found) -> None:
             snap(final, found)
             if edit:
-                final.offer_all(factorings(found.equation))
+                final.offer_all([*factorings(found.equation), *differences(found.equation)])
                 final.offer_all(simplifications(found.equation, self.prior))
                 final.offer_all(variations(found.equation, len(ranked.x)) if not self.exact else ())
 

@@ -79,7 +79,7 @@ class MIORegressor(EquationEstimator):
     temperature : float, default=0.1
         The randomness of those proposals. 0 is plain beam search.
     n_jobs : int, default=None
-        Processes that share the states, and the further attempts on a hard problem.
+        Cores that share the states, and the further attempts on a hard problem.
         None is one core, and -1 all. The answer is the same.
     device : str, default="cpu"
         Where the network runs.

@@ -151,3 +151,12 @@ def test_small_constants_keep_their_digits():
 def test_names_are_escaped():
     assert latex_name(r"\input{a}_%") == r"\text{\textbackslash{}input\{a\}\_\%}"
     assert to_text(to_sympy(x, ["mass (kg)"])) == "`mass (kg)`"
+
+
+@pytest.mark.parametrize("op", [ops.SIN, ops.COS])
+@pytest.mark.parametrize("phase", [35.2, -6.1, 2.5])
+def test_an_answers_phase_lies_within_half_a_turn(op, phase):
+    wave = mul(constant(-2.5), call(op, add(constant(phase), mul(constant(4.1), x))))
+    shown = in_units(wave, [1.0], 1.0)
+    assert abs(constants_of(shown)[1]) <= math.pi
+    np.testing.assert_allclose(evaluate([shown], POINTS), evaluate([wave], POINTS))

@@ -3,9 +3,10 @@ from scipy.optimize import curve_fit
 
 from skodesr._data.tables import Table
 from skodesr._expressions.operators import EXP, LOG
-from skodesr._expressions.program import evaluate
+from skodesr._expressions.program import evaluate, to_program
 from skodesr._expressions.tree import ONE, add, call, constant, constants_of, mul, power, variable
 from skodesr._fitting.regression import fit_equation
+from skodesr._fitting.steps import couplings
 from skodesr._search.tables import regression_for
 
 x = variable(0)
@@ -37,6 +38,23 @@ def test_random_starts_rescue_a_start_with_a_pole_among_the_points():
     assert fit_equation(problem_for(y), form)[1] == np.inf
     fitted, _ = fit_equation(problem_for(y), form, rng=np.random.default_rng(0))
     np.testing.assert_allclose(evaluate([fitted], POINTS[None])[0], y, rtol=1e-6)
+
+
+def test_a_steep_sigmoid_is_reached_from_a_shallow_one():
+    y = 5 / (1 + np.exp(9 * (POINTS - 2.4)))
+    rise = mul(constant(np.exp(-4.0)), call(EXP, mul(constant(2.0), x)))
+    fitted, _ = fit_equation(problem_for(y), mul(constant(), power(add(ONE, rise), -1)))
+    np.testing.assert_allclose(constants_of(fitted), [5, np.exp(-9 * 2.4), 9], rtol=1e-4)
+
+
+def test_a_constant_is_coupled_to_the_exponents_that_it_multiplies():
+    decay = mul(constant(), call(EXP, mul(constant(), x)))
+    for form, pairs in [
+        (mul(constant(), call(EXP, decay)), [[0, 1], [0, 2], [1, 2]]),
+        (mul(constant(), power(add(ONE, decay), -1)), [[1, 2]]),
+        (mul(constant(), power(add(constant(), x), constant())), [[0, 2]]),
+    ]:
+        assert np.argwhere(couplings(to_program([form]))).tolist() == pairs
 
 
 def test_an_undefined_form_has_infinite_error():

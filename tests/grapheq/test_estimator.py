@@ -53,6 +53,9 @@ def test_constants_inside_functions_hold_beyond_the_data(law):
         ("50*exp(-2.3*x0) + 12*exp(-0.21*x0)", 0, 9),
         ("3*exp(-5.5*exp(-0.04*x0))", 0, 140),
         ("1.7*exp(-0.45*x0)*sin(5.3*x0 + 1)", 0, 6),
+        ("100/(1 + exp(2.3*x0 - 14.7))", 3, 10),
+        ("19.5*log(1 + 155*x0)", 0, 0.3),
+        ("4.7 + 78*exp(-3.8*x0) - 38.4*exp(-1.9*x0)", 0.45, 3),
     ],
 )
 def test_curves_in_natural_units(law, low, high):
@@ -60,6 +63,29 @@ def test_curves_in_natural_units(law, low, high):
     y, wider = values_of(law, x), np.linspace(low, 2 * high - low, 50)[:, None]
     [found] = fit(x, y + 0.005 * y.std() * NOISE).equations_
     np.testing.assert_allclose(values_of(found, wider), values_of(law, wider), rtol=0.02, atol=1e-3 * y.max())
+    assert size_of(found) <= size_of(law) + 4
+
+
+def test_a_curve_that_rises_from_zero_has_one_height():
+    x = np.random.default_rng(0).uniform(0, 900, (300, 1))
+    model = fit(x, values_of("17.7*(1 - exp(-(x0/382)**3.4))", x) + 0.1 * NOISE)
+    assert len(model.constants_) == 3
+    assert model.predict([[0.0], [2000.0]]) == pytest.approx([0, 17.7], rel=0.01, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("law", "low", "high"),
+    [
+        ("1/(1 + exp(4.2 - 0.06*x0 - 1.3*x1))", [20, 0], [80, 2]),
+        ("x0/sqrt(120 + (0.05*x1 - 2500/x1)**2)", [1, 60], [12, 600]),
+        ("1.01e5*exp(-5880/x0)*x1**1.47", [320, 2], [520, 20]),
+    ],
+)
+def test_surfaces_in_natural_units(law, low, high):
+    x = np.random.default_rng(0).uniform(low, high, (300, 2))
+    y = values_of(law, x)
+    [found] = fit(x, y + 0.005 * y.std() * NOISE).equations_
+    np.testing.assert_allclose(values_of(found, 1.4 * x), values_of(law, 1.4 * x), rtol=0.03)
     assert size_of(found) <= size_of(law) + 4
 
 

@@ -3,6 +3,9 @@ import pytest
 import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from scipy.spatial.distance import pdist
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
 
 from skodesr._data.tables import Table
 from skodesr._expressions.program import evaluate
@@ -174,3 +177,14 @@ def test_bayesian_optimisation_improves_on_its_first_points(monkeypatch):
             lowest.append(min(space.errors.values()))
         improved += lowest[1] < 0.8 * lowest[0]
     assert improved >= 2
+
+
+def test_the_gaussian_process_agrees_with_scikit_learns():
+    rng = np.random.default_rng(0)
+    points, scores, candidates = rng.normal(size=(20, 4)), rng.random(20), rng.normal(size=(7, 4))
+    kernel = RBF(0.7 * np.median(pdist(points)))
+    theirs = GaussianProcessRegressor(kernel, alpha=0.05, optimizer=None, normalize_y=True).fit(
+        points, scores
+    )
+    ours = _latent._gaussian_process(points, scores, candidates)
+    np.testing.assert_allclose(ours, theirs.predict(candidates, return_std=True), rtol=1e-4)
