@@ -46,14 +46,7 @@ class Trajectory:
             raise ValueError(f"{label} has the states {list(self.names)}, but {list(names)} are expected.")
         order = [self.names.index(name) for name in names]
         back = np.argsort(order)
-        return Trajectory(
-            self.t,
-            self.x[:, order],
-            tuple(names),
-            self.time_name,
-            lambda x: self.wrap(x[:, back]),
-            self.dated,
-        )
+        return replace(self.with_columns(order), wrap=lambda x: self.wrap(x[:, back]))
 
 
 def read_runs(
@@ -123,14 +116,7 @@ def _items(X: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
 def _read_one(item: Any, time: Hashable | None, dt: float | None) -> Trajectory:
     if isinstance(item, pd.Series):
         run = _read_frame(item.to_frame("x0" if item.name is None else item.name), time, dt)
-        return Trajectory(
-            run.t,
-            run.x,
-            run.names,
-            run.time_name,
-            lambda x: pd.Series(x[:, 0], item.index, name=item.name),
-            run.dated,
-        )
+        return replace(run, wrap=lambda x: pd.Series(x[:, 0], item.index, name=item.name))
     if isinstance(item, pd.DataFrame):
         return _read_frame(item, time, dt)
     if _is_pair(item):

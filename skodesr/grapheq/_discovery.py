@@ -15,7 +15,7 @@ from skodesr._fitting.regression import covariance_of
 from skodesr._fitting.uncertainty import converted
 from skodesr._search.budget import Budget
 from skodesr._search.prior import Prior, front, size_of
-from skodesr._search.tables import SEARCHED_ROWS, TableSearch, regression_for
+from skodesr._search.tables.search import SEARCHED_ROWS, TableSearch, regression_for
 from skodesr.grapheq._graphs import MAX_VARIABLES
 
 SEARCHED_COLUMNS = 10

@@ -19,6 +19,7 @@ from skodesr._expressions.tree import (
     number,
     power,
     split,
+    terms_of,
     variable,
 )
 
@@ -114,8 +115,7 @@ def from_equation(equation: Expr) -> Array:
         return repeat(ADD, product, abs(coefficient.value)), coefficient.value < 0
 
     def visit(expr: Expr) -> int:
-        summands = expr.args if expr.op == ops.ADD else () if expr.form == "0" else (expr,)
-        return chain([term(summand) for summand in summands], ADD, SUB)
+        return chain([term(summand) for summand in terms_of(expr)], ADD, SUB)
 
     node(OUTPUT, visit(equation))
     graph = np.full((MAX_NODES, 3), NONE)

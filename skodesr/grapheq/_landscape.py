@@ -26,8 +26,7 @@ def plot_latent_landscape(model: GraphEqRegressor, X: Any, y: Any, *, resolution
     plane passes through the best of them. Each of `resolution`² points is decoded and scored, with `y`
     scaled so that the median point scores 1/2. `model` gives the settings, and need not be fitted.
     """
-    from matplotlib import pyplot
-
+    from skodesr._plotting import panels
     from skodesr.grapheq._latent import LatentSpace
 
     check_number("resolution", resolution, 2, whole=True)
@@ -52,7 +51,7 @@ def plot_latent_landscape(model: GraphEqRegressor, X: Any, y: Any, *, resolution
         typical = np.median(errors[np.isfinite(errors)]) if np.isfinite(errors).any() else 1.0
         scores = 1 / (1 + errors / max(typical, 1e-6))
 
-    figure, panel = pyplot.subplots(figsize=(6.4, 5), layout="constrained")
+    figure, (panel,) = panels(1, 1, (6.4, 5))
     mesh = panel.pcolormesh(first, second, scores.reshape(resolution, -1), vmin=0, vmax=1)
     figure.colorbar(mesh, label="score, 1 / (1 + MSE)")
     panel.plot(0, 0, "*", color="crimson", markersize=12)

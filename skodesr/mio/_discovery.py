@@ -19,10 +19,10 @@ from skodesr._fitting.outliers import find_outliers
 from skodesr._fitting.shooting import SHORT_STRETCHES
 from skodesr._fitting.uncertainty import converted
 from skodesr._search.budget import Budget
-from skodesr._search.contest import Contest
 from skodesr._search.prior import Prior
 from skodesr._search.rules import Rule
-from skodesr._search.systems import SystemSearch
+from skodesr._search.systems.contest import Contest
+from skodesr._search.systems.search import SystemSearch
 from skodesr.mio._advice import Experiment, constant_totals
 from skodesr.mio._knowledge import Knowledge
 from skodesr.mio._layout import Layout

@@ -9,11 +9,11 @@ from skodesr._fitting.regression import fit_equation
 from skodesr._search.budget import Budget
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.prior import Context, Prior, front
-from skodesr._search.processes import exchanges
-from skodesr._search.products import products
 from skodesr._search.selection import forward_selection
-from skodesr._search.snapping import snap
-from skodesr._search.tables import regression_for
+from skodesr._search.systems.processes import exchanges
+from skodesr._search.tables.products import products
+from skodesr._search.tables.search import regression_for
+from skodesr._search.tables.snapping import snap
 from tests.support import assert_same_terms, values_of
 
 x, y = variable(0), variable(1)

@@ -36,11 +36,11 @@ from skodesr._search.edits import (
 )
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.library import Library, monomials
-from skodesr._search.outermost import inside_functions
 from skodesr._search.prior import Context, Prior
-from skodesr._search.products import products
 from skodesr._search.selection import Selector
-from skodesr._search.snapping import snap
+from skodesr._search.tables.outermost import inside_functions
+from skodesr._search.tables.products import products
+from skodesr._search.tables.snapping import snap
 
 SEARCHED_ROWS = 320
 _RANKED_ROWS = 3000

@@ -1,4 +1,4 @@
-"""The search for an ODE system: screen each state's forms, then let shooting judge the best of them."""
+"""Attempts at a system: screen each state's forms, then let shooting judge the best of them."""
 
 import copy
 from collections.abc import Sequence
@@ -13,14 +13,14 @@ from skodesr._fitting.noise import Noise, denoise
 from skodesr._fitting.regression import fit_equation
 from skodesr._fitting.screening import Regressions, around, integral_form
 from skodesr._fitting.shooting import WHOLE_RUNS, Shooter, least_substeps, substeps_for
-from skodesr._search.approximations import is_rough, ranked_roughly
 from skodesr._search.budget import Budget
-from skodesr._search.contest import Candidate, Contest
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import Context, Prior
-from skodesr._search.processes import exchanges
 from skodesr._search.selection import Selector
+from skodesr._search.systems.approximations import is_rough, ranked_roughly
+from skodesr._search.systems.contest import Candidate, Contest
+from skodesr._search.systems.processes import exchanges
 
 # Slacks, as defined in shooting.py. A search moves down this ladder as its model improves.
 _LADDER = (30.0, 4.0, 1.0, 0.2)

@@ -17,8 +17,8 @@ from skodesr._fitting.integrator import FINISHED, integrate
 from skodesr._fitting.noise import independent_share, noise_around
 from skodesr._fitting.shooting import WHOLE_RUNS, Fit, Shooter, substeps_for
 from skodesr._search.budget import Budget
-from skodesr._search.contest import Candidate, Contest
 from skodesr._search.prior import Context, Prior
+from skodesr._search.systems.contest import Candidate, Contest
 
 _SLACKS = (10.0, 4.0, 1.0, WHOLE_RUNS)
 _SLACK_PRICE = 1.0

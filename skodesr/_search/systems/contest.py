@@ -14,8 +14,8 @@ from skodesr._expressions.tree import ZERO, System, add, forms_of, has_inner_con
 from skodesr._fitting.noise import denoise, independent_share, noise_around
 from skodesr._fitting.shooting import Fit, Shooter, substeps_for
 from skodesr._search.budget import Budget
-from skodesr._search.conservation import balanced, completions, ties
 from skodesr._search.prior import Prior, front, size_of
+from skodesr._search.systems.conservation import balanced, completions, ties
 
 _MARGIN = 12.0  # nats above the best, beyond which a fit is abandoned
 

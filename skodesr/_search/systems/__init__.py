@@ -1,0 +1,1 @@
+"""The search for an ODE system, in which shooting judges the forms."""

@@ -1,0 +1,1 @@
+"""The search for the formula behind a table."""
