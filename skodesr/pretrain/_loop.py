@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from skodesr._data.files import write_atomically
 from skodesr._networks.weights import Network, save_network
+from skodesr.pretrain._optimizers import optimizers_for
 from skodesr.pretrain._schedules import Schedule, trapezoid
 from skodesr.pretrain._team import Team, joined
 
@@ -86,7 +87,7 @@ def train(task: Task, settings: Settings, folder: Path) -> Progress:
 def _train(task: Task, settings: Settings, folder: Path, team: Team) -> Progress:
     device = team.device
     network = task.network.to(device)
-    optimizers = _optimizers(network, settings.plain_adam)
+    optimizers = optimizers_for(network, settings.plain_adam)
     folder.mkdir(parents=True, exist_ok=True)
     progress = _resume(network, optimizers, folder / "checkpoint.pt")
     held_out = [
@@ -134,18 +135,6 @@ def _train(task: Task, settings: Settings, folder: Path, team: Team) -> Progress
 def _share_spent(progress: Progress, settings: Settings) -> float:
     by_steps = progress.steps / settings.max_steps if settings.max_steps else 0.0
     return max(progress.seconds / (60 * settings.minutes), by_steps)
-
-
-def _optimizers(network: Network, plain_adam: bool) -> list[torch.optim.Optimizer]:
-    """Muon for the hidden matrices, as it needs fewer steps than Adam; AdamW for the rest."""
-    if plain_adam:
-        return [torch.optim.Adam(network.parameters())]
-    hidden = [p for p in network.parameters() if p.ndim == 2 and min(p.shape) >= 32]
-    others = [p for p in network.parameters() if not any(p is matrix for matrix in hidden)]
-    adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
-    if not hidden:
-        return [adam]
-    return [adam, torch.optim.Muon(hidden, weight_decay=0.03, adjust_lr_fn="match_rms_adamw")]
 
 
 def _descend(network: Network, optimizers: list[torch.optim.Optimizer], loss: Tensor, rate: float) -> None:
