@@ -93,12 +93,14 @@ def _hard_fits() -> dict[str, tuple[Any, tuple[Any, ...]]]:
 
 
 def second_core_ratio(model: Any, data: tuple[Any, ...]) -> float:
-    """The best of three fits, since each of the two workers first takes a few seconds to start."""
-    shared = _seconds(partial(model.set_params(n_jobs=2).fit, *data), 3)
-    answer, alone = model.equations_, _seconds(partial(model.set_params(n_jobs=1).fit, *data), 1)
-    if answer != model.equations_:
-        raise RuntimeError(f"Two cores gave {answer}, and one gave {model.equations_}.")
-    return alone / shared
+    """The best of three fits each. They take turns, since a shared machine's speed drifts."""
+    seconds, answers = [], set()
+    for n_jobs in (2, 1) * 3:
+        seconds.append(_seconds(partial(model.set_params(n_jobs=n_jobs).fit, *data), 1))
+        answers.add(str(model.equations_))
+    if len(answers) > 1:
+        raise RuntimeError(f"The answer depends on the cores: {answers}.")
+    return min(seconds[1::2]) / min(seconds[::2])
 
 
 def _fit_cost(request: list[Any]) -> tuple[float, float]:

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -115,12 +116,12 @@ class TableSearch:
             search.offer_all(products(search.problem, sample.y, self.prior))
         if self.exact and search.ranked()[0].price < 25 * self.prior.parsimony:
             return
-        undone = partial(inside_functions, search.problem, sample.y, self._library, self.prior, self.budget)
-        with self.budget.started([undone]) as results:
+        undone = inside_functions(search.problem, sample.y, self._library, self.prior, self.budget)
+        with self.budget.started(undone) as results:
             self._offer_blocks()
             self._weigh(search, sample)
             if not self.exact:
-                search.offer_all(*results())
+                search.offer_all(chain(*results()))
         self.edit([_GENEROUS_COUNT], 8)
 
     def _offer_blocks(self) -> None:
