@@ -19,6 +19,11 @@ def learned(*shape: int) -> nn.Parameter:
     return nn.Parameter(0.3 * torch.randn(1, *shape))
 
 
+def looked_up(table: Tensor, indices: Tensor) -> Tensor:
+    """Vectors of a `learned` table. On a GPU, the gradient of plain indexing is slow for repeated indices."""
+    return functional.embedding(indices, table[0])
+
+
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()

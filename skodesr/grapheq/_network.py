@@ -1,5 +1,6 @@
 """The Graph-Eq network: a conditional variational autoencoder of DAGs, after D-VAE (Zhang et al. 2019)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from skodesr._networks.layers import feed_forward, learned
+from skodesr._networks.layers import feed_forward, learned, looked_up
 from skodesr._networks.weights import Network
 from skodesr.grapheq._conditions import Conditioner
 from skodesr.grapheq._graphs import KINDS, MAX_NODES, MAX_VARIABLES, MUL, NONE, OUTPUT
@@ -30,6 +31,19 @@ class Chooser(Protocol):
 
     def unfinished(self, kinds: Tensor) -> Tensor:
         """After a node, the rows that need another."""
+
+
+def stages(graphs: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """After each node, which of the graphs that have it go on, and which end there.
+
+    They are counted on the CPU, so that a GPU need not be waited for at every node.
+    """
+    kinds = graphs[:, :, 0].cpu()
+    for node in range(MAX_NODES):
+        done = kinds[:, node] == OUTPUT
+        going, ending = (mask.nonzero()[:, 0].to(graphs.device, non_blocking=True) for mask in (~done, done))
+        yield going, ending
+        kinds = kinds[~done]
 
 
 class _Rows(NamedTuple):
@@ -78,21 +92,18 @@ class GraphEqNetwork(Network):
         rows = torch.arange(len(graphs), device=graphs.device)
         sent = self.message(self.source_state).expand(len(graphs), -1, -1)  # (graphs, nodes so far, 2 hidden)
         sinks, finished = [], []
-        for node in range(MAX_NODES):
-            kinds, operands, here = graphs[rows, node, 0], graphs[rows, node, 1:], torch.arange(len(rows))
+        sides = torch.arange(1, 3, device=graphs.device)
+        for node, (going, ending) in enumerate(stages(graphs)):
+            kinds, operands = graphs[rows, node, 0], graphs[rows, node, 1:]
             present = operands != NONE
-            value, gate = sent[here[:, None], operands * present].chunk(2, dim=-1)  # (rows, 2, hidden)
-            slots = (
-                torch.tensor([1, 2], device=graphs.device) * (kinds > MUL)[:, None]
-            )  # + and × have no order
-            incoming = (value * torch.sigmoid(gate + 4 * self.slot_gate[0, slots]) * present[..., None]).sum(
-                1
-            )
-            state = self.absorb(self.operator[0, kinds], incoming)
-            done = kinds == OUTPUT
-            sinks.append(state[done])
-            finished.append(rows[done])
-            rows, sent = rows[~done], torch.cat([sent[~done], self.message(state[~done])[:, None]], dim=1)
+            value, gate = _at(sent, operands * present).chunk(2, dim=-1)  # (rows, 2, hidden)
+            slots = looked_up(self.slot_gate, sides * (kinds > MUL)[:, None])  # + and × have no order
+            incoming = (value * torch.sigmoid(gate + 4 * slots) * present[..., None]).sum(1)
+            state = self.absorb(looked_up(self.operator, kinds), incoming)
+            sinks.append(state[ending])
+            finished.append(rows[ending])
+            rows, earlier, state = _kept(going, rows, sent, state)
+            sent = torch.cat([earlier, self.message(state)[:, None]], dim=1)
             if not len(rows):
                 break
         sink = torch.cat(sinks)[torch.cat(finished).argsort()]
@@ -113,23 +124,21 @@ class GraphEqNetwork(Network):
                 logits = self._logits(rows.nodes, thought, chosen)
                 kept, choice = choose(node, field, logits)
                 if kept is not None:
-                    rows, thought = _Rows(*(t[kept] for t in rows)), thought[kept]
-                    chosen = [t[kept] for t in chosen]
+                    rows, (thought, *chosen) = _Rows(*_kept(kept, *rows)), _kept(kept, thought, *chosen)
                 chosen.append(self._operand(rows.nodes, choice) if field else choice)
             kept = choose.unfinished(chosen[0])
             if not len(kept) or node == MAX_NODES - 1:
                 return
-            rows, (kinds, first, second) = _Rows(*(t[kept] for t in rows)), (t[kept] for t in chosen)
-            state = self.grow(
-                torch.cat([self.operator[0, kinds], first, second, rows.context[:, hidden:]], 1), rows.state
-            )
+            rows, (kinds, first, second) = _Rows(*_kept(kept, *rows)), _kept(kept, *chosen)
+            written = [looked_up(self.operator, kinds), first, second, rows.context[:, hidden:]]
+            state = self.grow(torch.cat(written, dim=1), rows.state)
             rows = _Rows(state, rows.context, torch.cat([rows.nodes, self.describe(state)[:, None]], dim=1))
 
     def _logits(self, nodes: Tensor, thought: Tensor, chosen: list[Tensor]) -> Tensor:
         """Over the kinds; or, once one is chosen, over the places up to NONE."""
         if not chosen:
             return self.kind_head(thought.relu())
-        thought = thought + self.kind_hint[0, len(chosen) - 1][chosen[0]]
+        thought = thought + looked_up(self.kind_hint[:, len(chosen) - 1], chosen[0])
         if len(chosen) == 2:
             thought = thought + self.first_hint(chosen[1])
         query = self.pointers[len(chosen) - 1](thought.relu()) * nodes.shape[-1] ** -0.5
@@ -140,4 +149,13 @@ class GraphEqNetwork(Network):
 
     def _operand(self, nodes: Tensor, places: Tensor) -> Tensor:
         present = places != NONE
-        return torch.where(present[:, None], nodes[torch.arange(len(nodes)), places * present], self.nothing)
+        return torch.where(present[:, None], _at(nodes, (places * present)[:, None])[:, 0], self.nothing)
+
+
+def _kept(rows: Tensor, *tensors: Tensor) -> list[Tensor]:
+    return [tensor.index_select(0, rows) for tensor in tensors]
+
+
+def _at(nodes: Tensor, places: Tensor) -> Tensor:
+    """Of (rows, nodes, width), each row's own `places` (rows, count)."""
+    return nodes.gather(1, places[..., None].expand(-1, -1, nodes.shape[-1]))

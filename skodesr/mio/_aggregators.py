@@ -12,9 +12,9 @@ from skodesr._networks.layers import Attention, Encoder, learned
 
 def by_system(encoded: Tensor, present: Tensor) -> Tensor:
     """Latents, from a flat list of runs (runs, positions, width)."""
-    latents = encoded.new_zeros(*present.shape, *encoded.shape[1:])
-    latents[present] = encoded
-    return latents
+    places = present.flatten().argsort(descending=True, stable=True)[: len(encoded)]
+    latents = encoded.new_zeros(present.numel(), *encoded.shape[1:])
+    return latents.index_copy(0, places, encoded).unflatten(0, present.shape)
 
 
 class Mean(nn.Module):

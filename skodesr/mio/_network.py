@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skodesr._networks.layers import Decoder, Encoder, LayerCache, feed_forward, learned
+from skodesr._networks.layers import Decoder, Encoder, LayerCache, feed_forward, learned, looked_up
 from skodesr._networks.weights import Network
 from skodesr.mio._aggregators import AGGREGATORS, by_system
 from skodesr.mio._features import EVIDENCE_FEATURES, MONOMIALS, POSITIONS, RUN_FEATURES, Features
@@ -24,6 +24,7 @@ class MIOConfig:
     aggregator: str = "mean"
     aggregator_depth: int = 1
     evidence: bool = True  # without it, runs meet only in the aggregator, as in the paper
+    memory_depth: int = 0  # layers in which the pooled runs and the evidence of one equation read each other
 
 
 class Inputs(NamedTuple):
@@ -69,6 +70,7 @@ class MIONetwork(Network):
             self.monomial = learned(len(MONOMIALS) + 1, width)
         self.role = learned(MAX_STATES**2, width)
         self.memory_norm = nn.LayerNorm(width)
+        self.memory = Encoder(width, heads, config.memory_depth) if config.memory_depth else None
         self.token, self.token_position = learned(len(VOCABULARY), width), learned(MAX_LENGTH, width)
         self.decoder = Decoder(width, heads, config.decoder_depth)
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, len(VOCABULARY)))
@@ -79,19 +81,25 @@ class MIONetwork(Network):
     def encode(self, inputs: Inputs) -> Tensor:
         """The memory of each equation: (equations, POSITIONS + EVIDENCE, width)."""
         encoded = self.encoder(self.embedder(inputs.runs) + self.run_position)  # (runs, POSITIONS, width)
-        pooled = self.aggregator(by_system(encoded, inputs.present), inputs.present)[inputs.system]
-        if not self.config.evidence:
-            return self.memory_norm(pooled)
+        pooled = self.aggregator(by_system(encoded, inputs.present), inputs.present)
+        memory = pooled.index_select(0, inputs.system)
+        if self.config.evidence:
+            memory = torch.cat([memory, self._evidence(inputs)], dim=1)
+        memory = self.memory_norm(memory)
+        if self.memory is None:
+            return memory
+        return self.memory(memory + looked_up(self.role, inputs.role[:, None]))
+
+    def _evidence(self, inputs: Inputs) -> Tensor:
         state = nn.functional.one_hot(inputs.role % MAX_STATES, MAX_STATES)[:, None]
         described = [
             inputs.evidence,
             self.factors[inputs.monomials],
             state.expand(*inputs.monomials.shape, -1),
         ]
-        evidence = self.evidence(torch.cat(described, dim=-1)) + self.monomial[0, inputs.monomials]
-        return self.memory_norm(torch.cat([pooled, evidence], dim=1))
+        return self.evidence(torch.cat(described, dim=-1)) + looked_up(self.monomial, inputs.monomials)
 
     def decode(self, previous: Tensor, role: Tensor, caches: list[LayerCache]) -> Tensor:
         """Logits (rows, length, vocabulary) of the token after each of `previous`. PAD starts a sequence."""
-        x = self.token[0, previous] + self.role[0, role, None]
+        x = looked_up(self.token, previous) + looked_up(self.role, role[:, None])
         return self.head(self.decoder(x, self.token_position, caches))

@@ -114,6 +114,13 @@ def _add_training(add: Callable[..., Any], name: str, recipe: _Recipe) -> None:
         type=int,
         help="processes that generate data (default: none; on a GPU, all cores but one)",
     )
+    add(
+        "--reuse",
+        type=_positive(int),
+        default=0,
+        metavar="EXAMPLES",
+        help="keep so many recent examples, and train on them again rather than wait for the workers",
+    )
     add("--threads", type=_positive(int), default=1, help=f"for torch on the CPU ({_DEFAULT})")
     add("--seed", type=int, default=0)
 
@@ -150,6 +157,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
         max_steps=args.max_steps,
         schedule=recipe.schedule,
         plain_adam=recipe.network_type is PaperNetwork,
+        reuse=args.reuse,
     )
 
 

@@ -14,8 +14,8 @@ from skodesr._data.tables import Table, search_units
 from skodesr._expressions.operators import EXP, POW
 from skodesr._expressions.tree import Expr, build, call, number, power, substitute, variable
 from skodesr.grapheq._features import ROWS, describe, familiar
-from skodesr.grapheq._graphs import MAX_NODES, OUTPUT, from_equation
-from skodesr.grapheq._network import GraphEqNetwork
+from skodesr.grapheq._graphs import MAX_NODES, from_equation
+from skodesr.grapheq._network import GraphEqNetwork, stages
 from skodesr.grapheq._synthetic import draw_table
 from skodesr.pretrain._families import Family, Member
 
@@ -75,6 +75,7 @@ class Teacher:
     def __init__(self, graphs: Tensor) -> None:
         self.graphs, self.rows = graphs, torch.arange(len(graphs), device=graphs.device)
         self.losses = torch.zeros(len(graphs), device=graphs.device)
+        self._stages = stages(graphs)
 
     def __call__(self, node: int, field: int, logits: Tensor) -> tuple[None, Tensor]:
         truth = self.graphs[self.rows, node, field]
@@ -84,7 +85,7 @@ class Teacher:
         return None, truth
 
     def unfinished(self, kinds: Tensor) -> Tensor:
-        kept = (kinds != OUTPUT).nonzero()[:, 0]
+        kept = next(self._stages)[0]
         self.rows = self.rows[kept]
         return kept
 

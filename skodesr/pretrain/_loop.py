@@ -1,10 +1,10 @@
 """One training loop for every network: fresh synthetic batches, a time budget, and checkpoints."""
 
 import io
-import itertools
 import logging
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from skodesr._data.files import write_atomically
 from skodesr._networks.weights import Network, save_network
+from skodesr.pretrain._batches import VALIDATION, Stream, supply
 from skodesr.pretrain._optimizers import optimizers_for
 from skodesr.pretrain._schedules import Schedule, trapezoid
 from skodesr.pretrain._team import Team, joined
 
 CHECKPOINT_VERSION = 1
-_TRAINING, _VALIDATION = range(2)  # separate streams of random numbers
+_MOST_HELD_OUT = 3072  # examples, rounded up to whole batches
 logger = logging.getLogger("skodesr.pretrain")
 
 
@@ -48,6 +48,7 @@ class Settings:
     schedule: Schedule = trapezoid
     plain_adam: bool = False
     clock: Callable[[], float] = time.perf_counter  # by which `minutes` are counted
+    reuse: int = 0  # examples that are kept, for steps that would otherwise wait for the workers
 
 
 @dataclass
@@ -56,23 +57,7 @@ class Progress:
     examples: int = 0
     seconds: float = 0.0
     validation_loss: float | None = None
-
-
-@dataclass(frozen=True)
-class _Batches(IterableDataset[Any]):
-    """The batch of a step depends on the seed, the step and the rank alone, so resuming repeats no data."""
-
-    draw: Callable[[int, np.random.Generator], Any]
-    size: int
-    seed: int
-    first: int
-    rank: int
-
-    def __iter__(self) -> Iterator[Any]:
-        worker = get_worker_info()
-        offset, stride = (worker.id, worker.num_workers) if worker else (0, 1)
-        for step in itertools.count(self.first + offset, stride):
-            yield self.draw(self.size, np.random.default_rng([_TRAINING, self.seed, step, self.rank]))
+    reused: int = 0  # of the examples
 
 
 def train(task: Task, settings: Settings, folder: Path) -> Progress:
@@ -90,12 +75,12 @@ def _train(task: Task, settings: Settings, folder: Path, team: Team) -> Progress
     optimizers = optimizers_for(network, settings.plain_adam)
     folder.mkdir(parents=True, exist_ok=True)
     progress = _resume(network, optimizers, folder / "checkpoint.pt")
+    count = min(8, math.ceil(_MOST_HELD_OUT / settings.batch_size))
     held_out = [
-        task.draw_batch(settings.batch_size, np.random.default_rng([_VALIDATION, k])) for k in range(8)
+        task.draw_batch(settings.batch_size, np.random.default_rng([VALIDATION, k])) for k in range(count)
     ]
-    stream = _Batches(task.draw_batch, settings.batch_size, settings.seed, progress.steps, team.rank)
-    batches = iter(DataLoader(stream, batch_size=None, num_workers=settings.workers))
-
+    stream = Stream(task.draw_batch, settings.batch_size, settings.seed, progress.steps, team.rank)
+    batches = supply(stream, settings.workers, settings.reuse)
     objective = team.objective(network, task.loss)
 
     def checkpoint() -> None:
@@ -107,8 +92,10 @@ def _train(task: Task, settings: Settings, folder: Path, team: Team) -> Progress
             )
         _save(network, optimizers, progress, folder)
         logger.info(
-            "%.1f min, %d steps, %d examples, validation loss %.3f",
-            *(progress.seconds / 60, progress.steps, progress.examples, progress.validation_loss),
+            "%.1f min, %d steps, %d examples%s, validation loss %.3f",
+            *(progress.seconds / 60, progress.steps, progress.examples),
+            f" ({progress.reused} of them reused)" if progress.reused else "",
+            progress.validation_loss,
         )
 
     saved_at = progress.seconds
@@ -116,18 +103,21 @@ def _train(task: Task, settings: Settings, folder: Path, team: Team) -> Progress
         while (spent := _share_spent(progress, settings)) < 1:
             began = settings.clock()
             rate = settings.schedule(settings.learning_rate, progress.steps + 1, spent)
-            batch = next(batches)
+            batch, reused = next(batches)
             with torch.autocast(device.type, torch.bfloat16, enabled=settings.mixed_precision):
                 loss = objective(batch)
             _descend(network, optimizers, loss, rate)
             progress.steps += 1
             progress.examples += settings.batch_size * team.size
+            progress.reused += reused * settings.batch_size * team.size
             progress.seconds += team.agreed(settings.clock() - began)
             if progress.seconds - saved_at >= settings.checkpoint_seconds:
                 checkpoint()
                 saved_at = progress.seconds
     except KeyboardInterrupt:
         logger.info("Interrupted. The same command resumes from here.")
+    finally:
+        batches.close()
     checkpoint()
     return progress
 

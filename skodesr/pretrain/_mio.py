@@ -14,6 +14,7 @@ from skodesr.mio._tokens import MAX_LENGTH, PAD, encode
 from skodesr.pretrain._systems import Mix
 
 MIX = Mix()
+_CPU_GROUPS, _GPU_GROUPS = (40, 70, 90), (75,)  # where groups of equations end, in percent
 
 
 class Batch(NamedTuple):
@@ -35,16 +36,18 @@ def draw_example(rng: np.random.Generator, mix: Mix) -> tuple[Features, list[lis
 
 def loss(network: MIONetwork, batch: Batch) -> Tensor:
     """Cross-entropy under teacher forcing, in nats per equation."""
-    inputs, tokens = batch.inputs.to(network.device), batch.tokens.to(network.device)
+    inputs, tokens = batch.inputs.to(network.device), batch.tokens.to(network.device, non_blocking=True)
     memory, lengths = network.encode(inputs), (batch.tokens != PAD).sum(1)
     total = memory.new_zeros((), dtype=torch.float32)
     # Most equations are short, so groups of like length save most of the padding.
-    count = len(lengths)
-    for rows in lengths.argsort().tensor_split([count * 2 // 5, count * 7 // 10, count * 9 // 10]):
-        if len(rows):
-            target = tokens[rows, : int(lengths[rows].max())]
+    count, ends = len(lengths), _CPU_GROUPS if memory.is_cpu else _GPU_GROUPS
+    for group in lengths.argsort().tensor_split([count * percent // 100 for percent in ends]):
+        if len(group):
+            rows = group.to(network.device, non_blocking=True)
+            target = tokens[rows, : int(lengths[group].max())]
             previous = functional.pad(target[:, :-1], (1, 0), value=PAD)
-            logits = network.decode(previous, inputs.role[rows], network.decoder.begin(memory[rows]))
+            caches = network.decoder.begin(memory.index_select(0, rows))
+            logits = network.decode(previous, inputs.role[rows], caches)
             total = total + functional.cross_entropy(
                 logits.flatten(0, 1).float(), target.flatten(), ignore_index=PAD, reduction="sum"
             )

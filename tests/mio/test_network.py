@@ -31,7 +31,7 @@ def rescaled(pairs):
 
 def tiny(aggregator="mean"):
     torch.manual_seed(0)
-    return MIONetwork(MIOConfig(16, 2, 1, 2, aggregator)).eval()
+    return MIONetwork(MIOConfig(16, 2, 1, 2, aggregator, memory_depth=1)).eval()
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +91,7 @@ def test_every_aggregator_learns(aggregator):
         optimizer.step()
     assert losses[-1] < 0.4 * losses[0]
     assert all(p.grad.abs().sum() > 0 for p in network.aggregator.parameters())
+    assert all(p.grad.abs().sum() > 0 for p in network.memory.parameters())
 
 
 def test_the_cache_gives_the_same_logits(pairs):

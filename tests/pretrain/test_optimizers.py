@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from skodesr.pretrain._optimizers import SinglePrecisionMuon, optimizers_for
+from skodesr.pretrain._optimizers import StackedMuon, optimizers_for
 
 OPTIONS = {"lr": 0.01, "weight_decay": 0.03, "adjust_lr_fn": "match_rms_adamw"}
 
@@ -20,7 +20,7 @@ def test_our_muon_resumes_from_torchs_and_takes_its_steps(shape):
     descend(reference, theirs, 0)
     start = theirs.detach().clone()
     ours = torch.nn.Parameter(start.clone())
-    optimizer = SinglePrecisionMuon([ours], **OPTIONS)
+    optimizer = StackedMuon([ours], **OPTIONS)
     optimizer.load_state_dict(copy.deepcopy(reference.state_dict()))
     for seed in (1, 2, 3):
         descend(reference, theirs, seed)
@@ -28,5 +28,13 @@ def test_our_muon_resumes_from_torchs_and_takes_its_steps(shape):
     assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()
 
 
-def test_a_cpu_trains_without_bfloat16():
-    assert type(optimizers_for(torch.nn.Linear(32, 32), plain_adam=False)[1]) is SinglePrecisionMuon
+def test_matrices_of_one_shape_take_the_steps_that_they_would_take_alone():
+    layers = torch.nn.Sequential(*[torch.nn.Linear(32, 48, bias=not k) for k in range(3)])
+    alone = [torch.nn.Parameter(layer.weight.detach().clone()) for layer in layers]
+    for k, (layer, weight) in enumerate(zip(layers, alone, strict=True)):
+        descend(StackedMuon([weight], **OPTIONS), weight, k)
+        layer.weight.grad = 10**k * weight.grad
+    together = optimizers_for(layers, plain_adam=False)[1]
+    together.param_groups[0]["lr"] = OPTIONS["lr"]
+    together.step()
+    torch.testing.assert_close([layer.weight for layer in layers], alone)

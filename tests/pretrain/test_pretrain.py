@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._networks.weights import find_weights
 from skodesr.mio._network import MIOConfig, MIONetwork
-from skodesr.pretrain import _mio
+from skodesr.pretrain import _batches, _mio
 from skodesr.pretrain.__main__ import _parser, main, settings_from
 from skodesr.pretrain._loop import Settings, Task, train
 
@@ -87,6 +87,16 @@ def test_mixed_precision_trains_alike(network, tmp_path):
     mixed = pretrain(network, tmp_path / "mixed", "--max-steps 8 --learning-rate 0.05 --mixed-precision")
     assert mixed["validation_loss"] != full["validation_loss"]
     assert mixed["validation_loss"] == pytest.approx(full["validation_loss"], rel=0.02)
+
+
+def test_reused_examples_are_counted(tmp_path, monkeypatch):
+    def each_thrice(fresh, most, rng):
+        assert most == 4
+        return ((batch, turn > 0) for batch in fresh for turn in range(3))
+
+    monkeypatch.setattr(_batches, "without_waiting", each_thrice)
+    training = pretrain("mio", tmp_path, "--max-steps 12 --reuse 16")
+    assert (training["reused"], training["examples"]) == (32, 48)
 
 
 def test_a_gpu_gets_mixed_precision_and_workers():
