@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
+from pathlib import Path
 
 import pandas as pd
 
@@ -12,15 +13,21 @@ from skodesr.mio._aggregators import AGGREGATORS
 from skodesr.pretrain._systems import Mix
 
 _SIZES = (1, 2, 3, 4)  # of states, and of runs
+_BUNDLED = {name: f"mio-{name}" for name in AGGREGATORS} | {"default weights": "mio"}
+
+
+def _train(minutes: float, folder: Path) -> dict[str, Path]:
+    mix = Mix.even(["polynomial"], _SIZES, _SIZES)
+    models = {name: small_mio(mix, minutes, folder / name, aggregator=name) for name in AGGREGATORS}
+    return models | {"mean, with evidence": small_mio(mix, minutes, folder / "evidence", evidence=True)}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = parser_for("aggregators", __doc__, count=6)
     parser.add_argument("--minutes", type=float, default=3, help="of training each (default: %(default)s)")
+    parser.add_argument("--bundled", action="store_true", help="test the bundled weights, and train nothing")
     args = parser.parse_args(argv)
-    mix = Mix.even(["polynomial"], _SIZES, _SIZES)
-    models = {name: small_mio(mix, args.minutes, args.out / name, aggregator=name) for name in AGGREGATORS}
-    models["mean, with evidence"] = small_mio(mix, args.minutes, args.out / "evidence", evidence=True)
+    models = _BUNDLED if args.bundled else _train(args.minutes, args.out)
 
     held_out = pd.DataFrame(
         row

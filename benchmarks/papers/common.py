@@ -2,7 +2,7 @@
 
 import argparse
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,7 @@ def small_mio(mix: Mix, minutes: float, folder: Path, **changes: Any) -> Path:
 
 
 @torch.inference_mode()
-def losses(models: dict[str, Path], mix: Mix, systems: int, **labels: Any) -> list[dict[str, Any]]:
+def losses(models: Mapping[str, Path | str], mix: Mix, systems: int, **labels: Any) -> list[dict[str, Any]]:
     """Nats per equation, on the same fresh systems for every model."""
     batch = _mio.draw_batch(systems, np.random.default_rng([HELD_OUT, 0]), mix)
     return [
