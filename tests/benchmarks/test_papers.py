@@ -3,7 +3,7 @@ import pandas as pd
 
 from benchmarks import suites
 from benchmarks.blind import BlindRegressor, commonest_forms
-from benchmarks.papers import common, conditions
+from benchmarks.papers import aggregators, common, conditions
 from benchmarks.problems import is_system, noisy_table, observe
 from skodesr.grapheq._graphs import to_equation
 from skodesr.pretrain._systems import Mix
@@ -20,6 +20,15 @@ def test_small_models_are_compared_on_the_same_systems(tmp_path):
         "b",
         f"{rows['loss'][1]:.2f}",
     ]
+
+
+def test_the_bundled_aggregators_are_compared_without_training(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(aggregators, "_SIZES", (1,))
+    aggregators.main(["--bundled", "--count", "1", "--out", str(tmp_path)])
+    rows = [line.split("|") for line in capsys.readouterr().out.split("\n\n")[0].splitlines()[2:]]
+    losses = {row[1].strip(): float(row[2]) for row in rows}
+    assert list(losses) == ["mean", "attentive", "time-agnostic", "time-aware", "default weights"]
+    assert not list(tmp_path.rglob("*.safetensors"))
 
 
 def test_test_equations_are_kept_out_of_the_corpus():
