@@ -59,8 +59,13 @@ def _jobs(network: str, suite: str) -> list[Job]:
     problems = [problem for problem in suites.load(suite) if is_system(problem) == systems]
     if not problems:
         raise ValueError(f"{suite} has no {'systems' if systems else 'tables'}.")
-    task, data = ("systems", (0.05, 4, 0.0, None)) if systems else ("tables", (0.0, None, None, 1000))
-    return [Job(task, suite, problem, "skodesr-network", [], *data, 0, 120.0) for problem in problems]
+    task, noise, runs, drop, rows = (
+        ("systems", 0.05, 4, 0.0, None) if systems else ("tables", 0.0, None, None, 1000)
+    )
+    return [
+        Job(task, suite, problem, "skodesr-network", [], noise, runs, drop, rows, 0, 120.0)
+        for problem in problems
+    ]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
