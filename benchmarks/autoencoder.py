@@ -9,10 +9,10 @@ import torch
 from benchmarks import suites
 from benchmarks.problems import truth, width
 from skodesr._expressions.symbolic import from_sympy
+from skodesr._networks.grapheq.decoding import decode
+from skodesr._networks.grapheq.graphs import is_valid, to_equation
+from skodesr._networks.grapheq.network import GraphEqNetwork
 from skodesr._networks.weights import load_network
-from skodesr.grapheq._decoding import decode
-from skodesr.grapheq._graphs import is_valid, to_equation
-from skodesr.grapheq._network import GraphEqNetwork
 from skodesr.pretrain._grapheq import Batch, draw_batch
 
 

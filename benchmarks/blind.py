@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks.suites import HELD_OUT
 from skodesr import MIORegressor
+from skodesr._estimators.systems.discovery import Proposer
 from skodesr._expressions.tree import Expr
-from skodesr.mio._discovery import Proposer
-from skodesr.mio._tokens import MAX_LENGTH, decode, encode
+from skodesr._networks.mio.tokens import MAX_LENGTH, decode, encode
 from skodesr.pretrain._systems import Mix
 
 

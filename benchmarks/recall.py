@@ -8,10 +8,10 @@ import numpy as np
 from benchmarks.suites import HELD_OUT
 from skodesr import MIORegressor
 from skodesr._data.runs import Scale
+from skodesr._networks.mio.decoding import Beam, propose
+from skodesr._networks.mio.network import MIONetwork
+from skodesr._networks.mio.tokens import MAX_LENGTH, decode, encode
 from skodesr._networks.weights import load_network
-from skodesr.mio._decoding import Beam, propose
-from skodesr.mio._network import MIONetwork
-from skodesr.mio._tokens import MAX_LENGTH, decode, encode
 from skodesr.pretrain._systems import Mix
 
 _BEAMS = (1, 5, 20)

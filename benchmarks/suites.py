@@ -11,9 +11,9 @@ import numpy as np
 from benchmarks import catalogue, fields
 from benchmarks.problems import Flow, Problem, clean_table, is_system, truth, width
 from skodesr._expressions.symbolic import to_sympy
-from skodesr.grapheq._graphs import OUTPUT, to_equation
-from skodesr.grapheq._synthetic import draw_graph
-from skodesr.mio._synthetic import TIMES, draw_system
+from skodesr._networks.grapheq.graphs import OUTPUT, to_equation
+from skodesr._networks.grapheq.synthetic import draw_graph
+from skodesr._networks.mio.synthetic import TIMES, draw_system
 
 _WRITTEN: dict[str, Callable[[], list[Problem]]] = {
     "systems": catalogue.systems,

@@ -1,11 +1,11 @@
 """Find the equations behind measurements, with scikit-learn estimators."""
 
 from skodesr import datasets
+from skodesr._estimators.storage import load, save
+from skodesr._estimators.systems.estimator import MIORegressor
+from skodesr._estimators.tables.estimator import GraphEqRegressor
+from skodesr._estimators.tables.landscape import plot_latent_landscape
 from skodesr._reading.readers import read_table, read_trajectories
-from skodesr._storage import load, save
-from skodesr.grapheq._estimator import GraphEqRegressor
-from skodesr.grapheq._landscape import plot_latent_landscape
-from skodesr.mio._estimator import MIORegressor
 
 __all__ = [
     "GraphEqRegressor",

@@ -186,7 +186,7 @@ def _discover(args: argparse.Namespace) -> None:
     if args.plot or args.report:
         import matplotlib
 
-        from skodesr._report import html_report
+        from skodesr._estimators.report import html_report
 
         matplotlib.use("Agg")
         if args.plot:

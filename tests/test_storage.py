@@ -13,10 +13,10 @@ import torch
 
 import skodesr
 from skodesr import GraphEqRegressor, MIORegressor
+from skodesr._networks.grapheq.network import GraphEqNetwork
+from skodesr._networks.mio.network import MIONetwork
+from skodesr._networks.mio.paper import PaperNetwork
 from skodesr._networks.weights import load_network
-from skodesr.grapheq._network import GraphEqNetwork
-from skodesr.mio._network import MIONetwork
-from skodesr.mio._paper import PaperNetwork
 from skodesr.pretrain import _grapheq, _mio, _paper
 from skodesr.pretrain._loop import Settings, Task, train
 

@@ -9,7 +9,7 @@ import pandas as pd
 from benchmarks import suites
 from benchmarks.papers.common import jobs_for, losses, parser_for, publish, small_mio, table
 from benchmarks.sweep import sweep
-from skodesr.mio._aggregators import AGGREGATORS
+from skodesr._networks.mio.aggregators import AGGREGATORS
 from skodesr.pretrain._systems import Mix
 
 _SIZES = (1, 2, 3, 4)  # of states, and of runs

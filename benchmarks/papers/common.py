@@ -16,8 +16,8 @@ from benchmarks import report
 from benchmarks.problems import Problem
 from benchmarks.suites import HELD_OUT
 from benchmarks.sweep import Job
+from skodesr._networks.mio.network import MIOConfig, MIONetwork
 from skodesr._networks.weights import load_network
-from skodesr.mio._network import MIOConfig, MIONetwork
 from skodesr.pretrain import _mio
 from skodesr.pretrain._loop import Settings, Task, train
 from skodesr.pretrain._systems import Mix

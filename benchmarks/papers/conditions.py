@@ -13,14 +13,14 @@ from benchmarks.papers.common import parser_for, publish, trained
 from benchmarks.suites import HELD_OUT
 from skodesr._compiled import Array, numerics
 from skodesr._data.tables import Table
+from skodesr._networks.grapheq.conditions import CONDITIONS
+from skodesr._networks.grapheq.features import ROWS
+from skodesr._networks.grapheq.graphs import KINDS, MAX_NODES, NONE, OUTPUT, run_graph, to_equation
+from skodesr._networks.grapheq.latent import BATCH, FIRST_POINTS, LatentSpace, climb
+from skodesr._networks.grapheq.network import GraphEqConfig, GraphEqNetwork
+from skodesr._networks.grapheq.synthetic import draw_graph
 from skodesr._networks.weights import load_network
 from skodesr._search.budget import Budget
-from skodesr.grapheq._conditions import CONDITIONS
-from skodesr.grapheq._features import ROWS
-from skodesr.grapheq._graphs import KINDS, MAX_NODES, NONE, OUTPUT, run_graph, to_equation
-from skodesr.grapheq._latent import BATCH, FIRST_POINTS, LatentSpace, climb
-from skodesr.grapheq._network import GraphEqConfig, GraphEqNetwork
-from skodesr.grapheq._synthetic import draw_graph
 from skodesr.pretrain._grapheq import Batch, autoencoding_loss, batch_of
 from skodesr.pretrain._loop import Settings, Task
 

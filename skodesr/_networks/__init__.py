@@ -1,1 +1,1 @@
-"""Layers and weight files that the networks share. Importing its modules imports torch."""
+"""The two papers' networks, their shared layers, and weight files."""

@@ -1,1 +1,1 @@
-"""Formulas from tables. The public name is `skodesr.GraphEqRegressor`."""
+"""Kept for pickles of format 1."""

@@ -1,1 +1,1 @@
-"""ODE systems from several trajectories. The public name is `skodesr.MIORegressor`."""
+"""Kept for pickles of format 1."""

@@ -14,15 +14,15 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from skodesr._compiled import announcing_compilation
+from skodesr._networks.grapheq.conditions import CONDITIONS
+from skodesr._networks.grapheq.graphs import MAX_VARIABLES
+from skodesr._networks.grapheq.network import GraphEqConfig, GraphEqNetwork
+from skodesr._networks.mio.aggregators import AGGREGATORS
+from skodesr._networks.mio.network import MIOConfig, MIONetwork
+from skodesr._networks.mio.paper import PaperConfig, PaperNetwork
+from skodesr._networks.mio.synthetic import FAMILIES
+from skodesr._networks.mio.tokens import MAX_STATES
 from skodesr._networks.weights import Network, load_network
-from skodesr.grapheq._conditions import CONDITIONS
-from skodesr.grapheq._graphs import MAX_VARIABLES
-from skodesr.grapheq._network import GraphEqConfig, GraphEqNetwork
-from skodesr.mio._aggregators import AGGREGATORS
-from skodesr.mio._network import MIOConfig, MIONetwork
-from skodesr.mio._paper import PaperConfig, PaperNetwork
-from skodesr.mio._synthetic import FAMILIES
-from skodesr.mio._tokens import MAX_STATES
 from skodesr.pretrain import _grapheq, _mio, _paper
 from skodesr.pretrain._families import Family, read_members
 from skodesr.pretrain._loop import Settings, Task, train

@@ -13,10 +13,10 @@ from skodesr._compiled import Array
 from skodesr._data.tables import Table, search_units
 from skodesr._expressions.operators import EXP, POW
 from skodesr._expressions.tree import Expr, build, call, number, power, substitute, variable
-from skodesr.grapheq._features import ROWS, describe, familiar
-from skodesr.grapheq._graphs import MAX_NODES, from_equation
-from skodesr.grapheq._network import GraphEqNetwork, stages
-from skodesr.grapheq._synthetic import draw_table
+from skodesr._networks.grapheq.features import ROWS, describe, familiar
+from skodesr._networks.grapheq.graphs import MAX_NODES, from_equation
+from skodesr._networks.grapheq.network import GraphEqNetwork, stages
+from skodesr._networks.grapheq.synthetic import draw_table
 from skodesr.pretrain._families import Family, Member
 
 KL_WEIGHT = 0.005

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from skodesr._data.runs import Scale
-from skodesr.mio._features import Features, describe
-from skodesr.mio._network import Inputs, MIONetwork
-from skodesr.mio._tokens import MAX_LENGTH, PAD, encode
+from skodesr._networks.mio.features import Features, describe
+from skodesr._networks.mio.network import Inputs, MIONetwork
+from skodesr._networks.mio.tokens import MAX_LENGTH, PAD, encode
 from skodesr.pretrain._systems import Mix
 
 MIX = Mix()

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from skodesr.mio._floats import MAX_LENGTH, encode
-from skodesr.mio._paper import PaperNetwork, Points
-from skodesr.mio._synthetic import TIMES
-from skodesr.mio._tokens import PAD
+from skodesr._networks.mio.floats import MAX_LENGTH, encode
+from skodesr._networks.mio.paper import PaperNetwork, Points
+from skodesr._networks.mio.synthetic import TIMES
+from skodesr._networks.mio.tokens import PAD
 from skodesr.pretrain._systems import Mix
 
 FIRST_MIX = Mix.even(["polynomial"], [1, 2, 3, 4], [1, 2, 3, 4], noise=0.0)

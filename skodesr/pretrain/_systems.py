@@ -8,7 +8,7 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.runs import Runs
 from skodesr._expressions.tree import System, substitute, variable
-from skodesr.mio._synthetic import TIMES, draw_system
+from skodesr._networks.mio.synthetic import TIMES, draw_system
 from skodesr.pretrain._families import Family
 
 Option = TypeVar("Option")

@@ -5,7 +5,7 @@ from benchmarks import suites
 from benchmarks.blind import BlindRegressor, commonest_forms
 from benchmarks.papers import aggregators, common, conditions
 from benchmarks.problems import is_system, noisy_table, observe
-from skodesr.grapheq._graphs import to_equation
+from skodesr._networks.grapheq.graphs import to_equation
 from skodesr.pretrain._systems import Mix
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from benchmarks import recall, recipes, suites
+from skodesr._networks.mio.network import MIOConfig, MIONetwork
 from skodesr._networks.weights import load_network
-from skodesr.mio._network import MIOConfig, MIONetwork
 from skodesr.pretrain._systems import Mix
 
 

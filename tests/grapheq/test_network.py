@@ -11,15 +11,23 @@ from skodesr._data.tables import Table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._expressions.tree import constant, mul, variable
+from skodesr._networks.grapheq import latent as latent_module
+from skodesr._networks.grapheq.conditions import CONDITIONS
+from skodesr._networks.grapheq.decoding import allowed_kinds, beam_search, decode
+from skodesr._networks.grapheq.graphs import (
+    KINDS,
+    MAX_NODES,
+    NONE,
+    from_equation,
+    is_valid,
+    run_graph,
+    to_equation,
+)
+from skodesr._networks.grapheq.network import GraphEqConfig, GraphEqNetwork
+from skodesr._networks.grapheq.scoring import graph_errors
+from skodesr._networks.grapheq.synthetic import _draw_prefix, draw_graph
 from skodesr._networks.weights import load_network
 from skodesr._search.budget import Budget
-from skodesr.grapheq import _latent
-from skodesr.grapheq._conditions import CONDITIONS
-from skodesr.grapheq._decoding import allowed_kinds, beam_search, decode
-from skodesr.grapheq._graphs import KINDS, MAX_NODES, NONE, from_equation, is_valid, run_graph, to_equation
-from skodesr.grapheq._network import GraphEqConfig, GraphEqNetwork
-from skodesr.grapheq._scoring import graph_errors
-from skodesr.grapheq._synthetic import _draw_prefix, draw_graph
 from skodesr.pretrain import _grapheq
 
 POINTS = np.random.default_rng(0).uniform(0.2, 0.9, (5, 64))
@@ -162,7 +170,7 @@ def test_bundled_weights_reconstruct_fresh_graphs():
 
 
 def test_bayesian_optimisation_improves_on_its_first_points(monkeypatch):
-    monkeypatch.setattr(_latent, "_BEAM_WIDTH", 25)
+    monkeypatch.setattr(latent_module, "_BEAM_WIDTH", 25)
     network, (a, b, c) = load_network(GraphEqNetwork, "grapheq"), POINTS[:3]
     improved = 0
     for y in (
@@ -172,8 +180,8 @@ def test_bayesian_optimisation_improves_on_its_first_points(monkeypatch):
     ):
         lowest = []
         for n_iter in (0, 10):
-            space = _latent.LatentSpace(network, Table(POINTS[:3], y, np.ones(64)), KINDS, False)
-            _latent.optimise(space, 10, n_iter, Budget(), np.random.default_rng(0))
+            space = latent_module.LatentSpace(network, Table(POINTS[:3], y, np.ones(64)), KINDS, False)
+            latent_module.optimise(space, 10, n_iter, Budget(), np.random.default_rng(0))
             lowest.append(min(space.errors.values()))
         improved += lowest[1] < 0.8 * lowest[0]
     assert improved >= 2
@@ -186,5 +194,5 @@ def test_the_gaussian_process_agrees_with_scikit_learns():
     theirs = GaussianProcessRegressor(kernel, alpha=0.05, optimizer=None, normalize_y=True).fit(
         points, scores
     )
-    ours = _latent._gaussian_process(points, scores, candidates)
+    ours = latent_module._gaussian_process(points, scores, candidates)
     np.testing.assert_allclose(ours, theirs.predict(candidates, return_std=True), rtol=1e-4)

@@ -6,7 +6,7 @@ import pytest
 import sympy
 
 from skodesr import MIORegressor
-from skodesr.mio._discovery import Discovery
+from skodesr._estimators.systems.discovery import Discovery
 from tests.support import assert_same_terms, observe, solve
 
 EPIDEMIC = ["-0.0004*x0*x1", "0.0004*x0*x1 - 0.12*x1", "0.12*x1"]

@@ -11,13 +11,13 @@ from skodesr import MIORegressor
 from skodesr._data.runs import Runs, Scale
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._expressions.tree import variables_of
+from skodesr._networks.mio.aggregators import AGGREGATORS
+from skodesr._networks.mio.decoding import Beam, propose
+from skodesr._networks.mio.features import MONOMIALS, describe
+from skodesr._networks.mio.network import Inputs, MIOConfig, MIONetwork
+from skodesr._networks.mio.synthetic import AMPLITUDE_LIMIT, FAMILIES, draw_system
+from skodesr._networks.mio.tokens import CLOSE, FIRST_FUNCTION, MAX_LENGTH, PAD, Grammar, decode, encode
 from skodesr._networks.weights import load_network
-from skodesr.mio._aggregators import AGGREGATORS
-from skodesr.mio._decoding import Beam, propose
-from skodesr.mio._features import MONOMIALS, describe
-from skodesr.mio._network import Inputs, MIOConfig, MIONetwork
-from skodesr.mio._synthetic import AMPLITUDE_LIMIT, FAMILIES, draw_system
-from skodesr.mio._tokens import CLOSE, FIRST_FUNCTION, MAX_LENGTH, PAD, Grammar, decode, encode
 from skodesr.pretrain import _mio
 from tests.support import PREDATOR_PREY, STARTS, observe, solve
 

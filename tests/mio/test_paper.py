@@ -11,11 +11,11 @@ from skodesr._expressions.program import evaluate
 from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.symbolic import from_sympy
 from skodesr._expressions.tree import constant, map_leaves, variables_of
+from skodesr._networks.mio import floats
+from skodesr._networks.mio.decoding import Beam, propose
+from skodesr._networks.mio.paper import PaperConfig, PaperNetwork, Points
+from skodesr._networks.mio.synthetic import FAMILIES, TIMES, draw_system
 from skodesr._networks.weights import load_network
-from skodesr.mio import _floats
-from skodesr.mio._decoding import Beam, propose
-from skodesr.mio._paper import PaperConfig, PaperNetwork, Points
-from skodesr.mio._synthetic import FAMILIES, TIMES, draw_system
 from skodesr.pretrain import _paper
 from skodesr.pretrain.__main__ import _parser, settings_from
 from skodesr.pretrain._loop import Settings, Task, train
@@ -42,15 +42,15 @@ def runs_of(texts, starts):
 
 @given(st.floats(-1e100, 1e100).filter(lambda value: value == 0 or abs(value) > 1e-96))
 def test_a_float_keeps_four_significant_digits(value):
-    tokens = _floats.encode_floats(np.array(value)).tolist()
+    tokens = floats.encode_floats(np.array(value)).tolist()
     assert len(tokens) == 3
-    assert _floats.decode(tokens)[0].value == pytest.approx(value, rel=5.01e-4, abs=0)
+    assert floats.decode(tokens)[0].value == pytest.approx(value, rel=5.01e-4, abs=0)
 
 
 def test_the_vocabulary_of_floats_is_the_papers():
-    assert _floats.N_FLOAT_TOKENS - 1 == 10_203
+    assert floats.N_FLOAT_TOKENS - 1 == 10_203
     assert [
-        _floats.decode(row)[0].value for row in _floats.encode_floats(np.array([9999.6, -0.012344])).tolist()
+        floats.decode(row)[0].value for row in floats.encode_floats(np.array([9999.6, -0.012344])).tolist()
     ] == [
         1e4,
         -0.01234,
@@ -59,14 +59,14 @@ def test_the_vocabulary_of_floats_is_the_papers():
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_systems_survive_their_tokens_and_obey_the_grammar(family):
-    rng, grammar = np.random.default_rng(0), _floats.PrefixGrammar(2, MIORegressor._known_operators)
+    rng, grammar = np.random.default_rng(0), floats.PrefixGrammar(2, MIORegressor._known_operators)
     for _ in range(5):
         system = draw_system(family, 2, 1, TIMES, rng)[0]
         rounded = [
             map_leaves(e, lambda a: constant(float(f"{a.value:.4g}")) if a.n_constants else a) for e in system
         ]
-        tokens, points = _floats.encode(system), rng.uniform(0.5, 1, (2, 5))
-        np.testing.assert_allclose(evaluate(_floats.decode(tokens), points), evaluate(rounded, points), 1e-9)
+        tokens, points = floats.encode(system), rng.uniform(0.5, 1, (2, 5))
+        np.testing.assert_allclose(evaluate(floats.decode(tokens), points), evaluate(rounded, points), 1e-9)
         assert all(grammar.allowed(np.array([tokens[:k]], int))[0, t] for k, t in enumerate(tokens))
 
 
@@ -101,7 +101,7 @@ def test_the_presets_have_the_papers_sizes_and_schedules():
 
 @pytest.fixture(scope="module")
 def learned(tmp_path_factory):
-    sequences = [torch.tensor(_floats.encode(system_of(texts))) for texts, _ in BY_HEART]
+    sequences = [torch.tensor(floats.encode(system_of(texts))) for texts, _ in BY_HEART]
     batch = _paper.Batch(
         Points.of([runs_of(*example) for example in BY_HEART]),
         torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True),

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from skodesr._networks.grapheq.graphs import to_equation
 from skodesr._networks.weights import load_network
-from skodesr.grapheq._graphs import to_equation
 from skodesr.pretrain.__main__ import _parser, main, task_from
 
 SYSTEM = {

@@ -10,8 +10,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from skodesr import GraphEqRegressor, MIORegressor
+from skodesr._networks.mio.network import MIOConfig, MIONetwork
 from skodesr._networks.weights import find_weights
-from skodesr.mio._network import MIOConfig, MIONetwork
 from skodesr.pretrain import _batches, _mio
 from skodesr.pretrain.__main__ import _parser, main, settings_from
 from skodesr.pretrain._loop import Settings, Task, train

@@ -12,12 +12,12 @@ from skodesr._compiled import Array
 from skodesr._data.runs import Runs
 from skodesr._expressions.tree import Expr, mul, number, substitute, variable
 from skodesr._networks.layers import LayerCache
-from skodesr.mio import _floats
-from skodesr.mio._features import describe
-from skodesr.mio._network import Inputs, MIONetwork
-from skodesr.mio._paper import PaperNetwork, Points
-from skodesr.mio._synthetic import TIMES
-from skodesr.mio._tokens import PAD, Grammar, decode
+from skodesr._networks.mio import floats
+from skodesr._networks.mio.features import describe
+from skodesr._networks.mio.network import Inputs, MIONetwork
+from skodesr._networks.mio.paper import PaperNetwork, Points
+from skodesr._networks.mio.synthetic import TIMES
+from skodesr._networks.mio.tokens import PAD, Grammar, decode
 
 _TOKEN_OF_OPERATOR = {"sin": "sin", "exp": "exp", "log": "log", "div": "inv", "sqrt": "sqrt", "pow": "pow"}
 
@@ -91,8 +91,8 @@ def _whole_systems(
     sizes = np.sqrt((starts**2).mean(axis=0))
     sizes[sizes < 0.05] = 1.0  # a state that starts empty keeps its size over the whole runs
     memory = network.encode(Points.of([[(TIMES[0] + stretch * t, x / sizes) for t, x in runs]]))
-    grammar = _floats.PrefixGrammar(runs.n_states, operators)
-    systems = map(_floats.decode, beam.sample(network.decode, network.decoder.begin(memory), grammar.allowed))
+    grammar = floats.PrefixGrammar(runs.n_states, operators)
+    systems = map(floats.decode, beam.sample(network.decode, network.decoder.begin(memory), grammar.allowed))
     shown = [mul(number(1 / size), variable(i)) for i, size in enumerate(sizes)]
     return [
         [mul(number(stretch * size), substitute(equation, shown)) for equation in equations]

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from skodesr._compiled import Array
+from skodesr._estimators.systems.layout import Layout
 from skodesr._expressions.tree import System
 from skodesr._fitting.integrator import DIVERGED, FINISHED, Inputs, integrate
-from skodesr.mio._layout import Layout
 
 
 class Forecast(NamedTuple):

@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._base import Answer
 from skodesr._compiled import Array
 from skodesr._data.runs import Pairs, Runs, Scale
+from skodesr._estimators.base import Answer
+from skodesr._estimators.systems.advice import Experiment, constant_totals
+from skodesr._estimators.systems.knowledge import Knowledge
+from skodesr._estimators.systems.layout import Layout
 from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.symbolic import quoted, to_sympy, to_text
 from skodesr._expressions.tree import Expr, System, forms_of, mul, number, variable
@@ -23,9 +26,6 @@ from skodesr._search.prior import Prior
 from skodesr._search.rules import Rule
 from skodesr._search.systems.contest import Contest
 from skodesr._search.systems.search import SystemSearch
-from skodesr.mio._advice import Experiment, constant_totals
-from skodesr.mio._knowledge import Knowledge
-from skodesr.mio._layout import Layout
 
 Proposer = Callable[[Runs], list[list[Expr]]]
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from skodesr._networks.layers import Decoder, Encoder, LayerCache, feed_forward, learned, looked_up
+from skodesr._networks.mio.aggregators import AGGREGATORS, by_system
+from skodesr._networks.mio.features import EVIDENCE_FEATURES, MONOMIALS, POSITIONS, RUN_FEATURES, Features
+from skodesr._networks.mio.tokens import MAX_LENGTH, MAX_STATES, VOCABULARY
 from skodesr._networks.weights import Network
-from skodesr.mio._aggregators import AGGREGATORS, by_system
-from skodesr.mio._features import EVIDENCE_FEATURES, MONOMIALS, POSITIONS, RUN_FEATURES, Features
-from skodesr.mio._tokens import MAX_LENGTH, MAX_STATES, VOCABULARY
 
 
 @dataclass(frozen=True)

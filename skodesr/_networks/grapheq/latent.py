@@ -10,12 +10,12 @@ from scipy.special import ndtr
 from skodesr._compiled import Array
 from skodesr._data.tables import Table
 from skodesr._expressions.tree import Expr
+from skodesr._networks.grapheq.decoding import allowed_kinds, beam_search, decode
+from skodesr._networks.grapheq.features import ROWS, describe, familiar
+from skodesr._networks.grapheq.graphs import NONE, to_equation
+from skodesr._networks.grapheq.network import GraphEqNetwork
+from skodesr._networks.grapheq.scoring import graph_errors
 from skodesr._search.budget import Budget
-from skodesr.grapheq._decoding import allowed_kinds, beam_search, decode
-from skodesr.grapheq._features import ROWS, describe, familiar
-from skodesr.grapheq._graphs import NONE, to_equation
-from skodesr.grapheq._network import GraphEqNetwork
-from skodesr.grapheq._scoring import graph_errors
 
 _SCORED_ROWS = 64
 _BEAM_WIDTH = 5000

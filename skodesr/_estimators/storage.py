@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from skodesr._base import STATE_VERSION, EquationEstimator
 from skodesr._data.files import write_atomically
-from skodesr.grapheq._estimator import GraphEqRegressor
-from skodesr.mio._estimator import MIORegressor
+from skodesr._estimators.base import STATE_VERSION, EquationEstimator
+from skodesr._estimators.systems.estimator import MIORegressor
+from skodesr._estimators.tables.estimator import GraphEqRegressor
 
 _ESTIMATORS = {kind.__name__: kind for kind in (MIORegressor, GraphEqRegressor)}
 _BIT_GENERATORS = {

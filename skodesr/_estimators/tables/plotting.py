@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
-from skodesr._plotting import DOTS, label, panels
+from skodesr._estimators.plotting import DOTS, label, panels
 
 
 def plot_curves(

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from skodesr._data.runs import Pairs
 from skodesr._networks.layers import Decoder, Encoder, LayerCache, feed_forward, learned
+from skodesr._networks.mio.aggregators import AGGREGATORS, by_system
+from skodesr._networks.mio.floats import MAX_LENGTH, N_FLOAT_TOKENS, N_TOKENS, encode_floats
+from skodesr._networks.mio.synthetic import TIMES
+from skodesr._networks.mio.tokens import MAX_STATES, PAD
 from skodesr._networks.weights import Network
-from skodesr.mio._aggregators import AGGREGATORS, by_system
-from skodesr.mio._floats import MAX_LENGTH, N_FLOAT_TOKENS, N_TOKENS, encode_floats
-from skodesr.mio._synthetic import TIMES
-from skodesr.mio._tokens import MAX_STATES, PAD
 
 _TOKENS_PER_POINT = 3 * (1 + MAX_STATES)
 

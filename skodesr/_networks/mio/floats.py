@@ -8,7 +8,7 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._expressions.operators import NAMES, POW, VARIABLE
 from skodesr._expressions.tree import Expr, System, build, constant, is_whole, power, variable
-from skodesr.mio._tokens import MAX_STATES, PAD
+from skodesr._networks.mio.tokens import MAX_STATES, PAD
 
 MAX_LENGTH = 256
 _MANTISSAS, _LARGEST_EXPONENT = 10_000, 100

@@ -4,7 +4,7 @@ import numpy as np
 
 from skodesr._compiled import Array, kernel
 from skodesr._fitting.regression import solve_linear
-from skodesr.grapheq._graphs import ADD, MAX_NODES, MAX_VARIABLES, NONE, SUB, run_graph
+from skodesr._networks.grapheq.graphs import ADD, MAX_NODES, MAX_VARIABLES, NONE, SUB, run_graph
 
 
 @kernel

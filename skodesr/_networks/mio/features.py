@@ -13,7 +13,7 @@ import numpy as np
 from skodesr._compiled import Array, kernel
 from skodesr._data.runs import Runs
 from skodesr._fitting.smoothing import smooth, tune
-from skodesr.mio._tokens import MAX_STATES
+from skodesr._networks.mio.tokens import MAX_STATES
 
 POSITIONS = 12
 _SAMPLES = 3  # per position

@@ -9,6 +9,7 @@ from scipy.optimize import linprog
 
 from skodesr._compiled import Array
 from skodesr._data.arguments import listed
+from skodesr._estimators.systems.layout import Layout
 from skodesr._expressions.operators import ADD, POW, VARIABLE
 from skodesr._expressions.parsing import parse
 from skodesr._expressions.rewriting import expand
@@ -16,7 +17,6 @@ from skodesr._expressions.symbolic import from_sympy, quoted, to_sympy, to_text
 from skodesr._expressions.tree import Expr, split, terms_of, walk
 from skodesr._search.prior import operators_in
 from skodesr._search.rules import Rule, coefficients
-from skodesr.mio._layout import Layout
 
 _MOST_REQUIRED = 12
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from skodesr._compiled import Array, kernel
 from skodesr._fitting.linalg import damped_solve, inner
-from skodesr.grapheq._graphs import MAX_VARIABLES
+from skodesr._networks.grapheq.graphs import MAX_VARIABLES
 
 ROWS = 128  # that the fits use
 POINTS = 12

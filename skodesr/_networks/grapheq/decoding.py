@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from skodesr._compiled import Array, kernel
-from skodesr.grapheq._graphs import KINDS, MAX_NODES, MAX_VARIABLES, NONE, OUTPUT, SQRT, SUB
-from skodesr.grapheq._network import GraphEqNetwork
+from skodesr._networks.grapheq.graphs import KINDS, MAX_NODES, MAX_VARIABLES, NONE, OUTPUT, SQRT, SUB
+from skodesr._networks.grapheq.network import GraphEqNetwork
 
 _BEAM_DEPTH = 16.0  # nats: a less likely graph is not followed, however wide the beam
 

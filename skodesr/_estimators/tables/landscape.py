@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_X_y
 from skodesr._compiled import numerics
 from skodesr._data.arguments import check_number
 from skodesr._data.tables import Table, informative_columns, most_relevant, search_units
+from skodesr._estimators.tables.estimator import GraphEqRegressor
 from skodesr._expressions.symbolic import to_sympy, to_text
-from skodesr.grapheq._estimator import GraphEqRegressor
-from skodesr.grapheq._graphs import MAX_VARIABLES, to_equation
+from skodesr._networks.grapheq.graphs import MAX_VARIABLES, to_equation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,8 +26,8 @@ def plot_latent_landscape(model: GraphEqRegressor, X: Any, y: Any, *, resolution
     plane passes through the best of them. Each of `resolution`² points is decoded and scored, with `y`
     scaled so that the median point scores 1/2. `model` gives the settings, and need not be fitted.
     """
-    from skodesr._plotting import panels
-    from skodesr.grapheq._latent import LatentSpace
+    from skodesr._estimators.plotting import panels
+    from skodesr._networks.grapheq.latent import LatentSpace
 
     check_number("resolution", resolution, 2, whole=True)
     operators, _, rng = model._start()

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.random import Generator
 
 from skodesr._compiled import Array, kernel
-from skodesr._random import log_uniform, pick, pick_weighted, sign
-from skodesr.grapheq._graphs import (
+from skodesr._networks.draws import log_uniform, pick, pick_weighted, sign
+from skodesr._networks.grapheq.graphs import (
     DIV,
     KINDS,
     MAX_NODES,

@@ -167,7 +167,7 @@ class EquationEstimator(BaseEstimator):
 
     def _plot_front(self, kind: str, kinds: Sequence[str]) -> Figure | None:
         """Check `kind`, and draw it if it is the one that needs no data."""
-        from skodesr._plotting import plot_front
+        from skodesr._estimators.plotting import plot_front
 
         check_is_fitted(self)
         if kind not in kinds:

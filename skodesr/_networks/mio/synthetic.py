@@ -28,7 +28,7 @@ from skodesr._expressions.operators import (
 from skodesr._expressions.program import Program, from_program
 from skodesr._expressions.tree import System
 from skodesr._fitting.integrator import FINISHED, dormand_prince
-from skodesr._random import log_uniform, pick, sign
+from skodesr._networks.draws import log_uniform, pick, sign
 
 FAMILIES = ("polynomial", "trees", "processes")
 AMPLITUDE_LIMIT = 100.0

@@ -7,8 +7,8 @@ table, from which a starting point in the latent space is predicted.
 import torch
 from torch import Tensor, nn
 
+from skodesr._networks.grapheq.features import POINT_FEATURES, POLYNOMIAL, SUMMARY_FEATURES
 from skodesr._networks.layers import Attention, feed_forward, learned
-from skodesr.grapheq._features import POINT_FEATURES, POLYNOMIAL, SUMMARY_FEATURES
 
 CONDITIONS = ("none", "polynomial", "set-mean", "set-mlp5", "set-mlp10")
 _SEEDS, _INDUCING, _SUMMARY_TOKENS = 10, 4, 6

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from skodesr._networks.grapheq.conditions import Conditioner
+from skodesr._networks.grapheq.graphs import KINDS, MAX_NODES, MAX_VARIABLES, MUL, NONE, OUTPUT
 from skodesr._networks.layers import feed_forward, learned, looked_up
 from skodesr._networks.weights import Network
-from skodesr.grapheq._conditions import Conditioner
-from skodesr.grapheq._graphs import KINDS, MAX_NODES, MAX_VARIABLES, MUL, NONE, OUTPUT
 
 
 @dataclass(frozen=True)

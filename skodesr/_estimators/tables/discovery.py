@@ -13,10 +13,10 @@ from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.tree import Expr, substitute, variable
 from skodesr._fitting.regression import covariance_of
 from skodesr._fitting.uncertainty import converted
+from skodesr._networks.grapheq.graphs import MAX_VARIABLES
 from skodesr._search.budget import Budget
 from skodesr._search.prior import Prior, front, size_of
 from skodesr._search.tables.search import SEARCHED_ROWS, TableSearch, regression_for
-from skodesr.grapheq._graphs import MAX_VARIABLES
 
 SEARCHED_COLUMNS = 10
 # Given a table of few columns and the number that each has in the answer, the network's forms: a few, then more.

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from skodesr._estimators.plotting import DOTS, label, panels
 from skodesr._expressions.tree import System
 from skodesr._fitting.following import Follower
 from skodesr._fitting.noise import Noise
-from skodesr._plotting import DOTS, label, panels
 
 
 def plot_runs(

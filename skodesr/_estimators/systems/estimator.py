@@ -1,0 +1,405 @@
+"""The estimator for ODE systems."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from skodesr._compiled import Array, numerics
+from skodesr._data.arguments import check_number, check_weights
+from skodesr._data.trajectories import Trajectory, read_runs, usable_runs, with_same_columns
+from skodesr._estimators.base import EquationEstimator
+from skodesr._estimators.systems.advice import Experiment
+from skodesr._estimators.systems.discovery import Discovery, Proposer
+from skodesr._estimators.systems.forecast import Forecast
+from skodesr._estimators.systems.knowledge import Knowledge
+from skodesr._estimators.systems.layout import Layout, check_width
+from skodesr._expressions.program import evaluate
+from skodesr._expressions.symbolic import latex_name, quoted
+from skodesr._expressions.tree import System
+from skodesr._fitting.following import Follower
+from skodesr._fitting.noise import Noise
+from skodesr._fitting.uncertainty import interval
+from skodesr._networks.mio.tokens import MAX_STATES
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class MIORegressor(EquationEstimator):
+    """Find the ODE system x' = f(x) behind one or more noisy trajectories.
+
+    A pretrained transformer (MIO; Şahin, Kilbertus and Becker) proposes forms, a search edits them,
+    shooting fits their constants, and the shortest description of the data wins. One trajectory is one
+    sample, so cross-validation splits by run.
+
+    Parameters
+    ----------
+    proposals : {"both", "network", "search"}, default="both"
+        Where forms come from. Systems of 5 to 12 variables are always left to the search.
+    weights : str or path, default="mio"
+        A bundled model's name, or a file that `python -m skodesr.pretrain mio` wrote.
+    operators : list of str, default=None
+        What an answer may contain besides sums, products and whole powers. None allows all of
+        "div", "sqrt", "pow", "exp", "log", "sin", "cos" and "abs".
+    parsimony : float, default=1.0
+        Scales the price of complexity. Higher values give shorter equations.
+    effort : float, default=1.0
+        Scales the work of the search, counted in evaluations.
+    max_time : float, default=None
+        Seconds after which the search ends with the best model so far, as it does on Ctrl-C.
+    time : column label, default=None
+        The time column of DataFrames. By default it is the one called "t" or "time", else a named index.
+    dt : float, default=None
+        The time between rows, for data without times.
+    inputs : list of str, default=()
+        Columns that drive the system, or hold a known parameter of each run. They get no equation.
+    autonomous : bool, default=True
+        False lets time appear in the equations, as `t`.
+    order : {1, 2}, default=1
+        With 2, equations give second derivatives, and may use each state's velocity, `<name>_dot`.
+    require : dict, default=None
+        Terms that a state's equation must hold, with a sign if it is known: `{"I": ["+S*I", "-I"]}`.
+    forbid : dict, default=None
+        Variables that a state's equation may not mention, or terms that it may not hold: `{"S": ["R"]}`.
+    known : dict, default=None
+        Whole equations that are taken as given: `{"R": "0.1*I"}`.
+    conserve : list of str, default=None
+        Weighted sums of states that the equations must keep constant: `["S + I + R"]`.
+    beam_size : int, default=20
+        How many forms the network proposes for each state.
+    temperature : float, default=0.1
+        The randomness of those proposals. 0 is plain beam search.
+    n_jobs : int, default=None
+        Cores that share the states, and the further attempts on a hard problem.
+        None is one core, and -1 all. The answer is the same.
+    device : str, default="cpu"
+        Where the network runs.
+    verbose : int, default=0
+        1 shows progress.
+    random_state : int, RandomState or Generator, default=None
+        An integer fixes the answer.
+
+    Attributes
+    ----------
+    equations_ : list of sympy.Expr
+        The derivative of each state, in the units of the data.
+    candidates_ : pandas.DataFrame
+        The best system, its close rivals and the best smaller ones, with the columns `equations`,
+        `size`, `score`, `cost` and `source`.
+    constants_ : pandas.DataFrame
+        Each fitted constant's `equation`, `term`, `value` and `std_error`. A constant inside a term is its "?".
+    state_names_ : list of str
+        The column names, else "x0", "x1", ...
+    noise_ : ndarray of shape (n_states,)
+        The root mean square of each state's noise, estimated around the best candidate.
+    stop_reason_ : {"converged", "effort", "max_time", "interrupted"}
+    n_features_in_ : int
+        The number of states and inputs.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if the states had names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skodesr import MIORegressor
+    >>> t = np.linspace(0, 5, 50)
+    >>> model = MIORegressor(random_state=0).fit([(t, x0 * np.exp(-0.5 * t)) for x0 in (1, 3)])
+    >>> print(model.summary().splitlines()[0])
+    x0' = -0.5000*x0
+    """
+
+    _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "abs")
+
+    def __init__(
+        self,
+        *,
+        proposals: str = "both",
+        weights: str | os.PathLike[str] = "mio",
+        operators: Iterable[str] | None = None,
+        parsimony: float = 1.0,
+        effort: float = 1.0,
+        max_time: float | None = None,
+        time: Hashable | None = None,
+        dt: float | None = None,
+        inputs: Iterable[str] = (),
+        autonomous: bool = True,
+        order: int = 1,
+        require: Mapping[str, Iterable[str]] | None = None,
+        forbid: Mapping[str, Iterable[str]] | None = None,
+        known: Mapping[str, str] | None = None,
+        conserve: Iterable[str] | None = None,
+        beam_size: int = 20,
+        temperature: float = 0.1,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.proposals = proposals
+        self.weights = weights
+        self.operators = operators
+        self.parsimony = parsimony
+        self.effort = effort
+        self.max_time = max_time
+        self.time = time
+        self.dt = dt
+        self.inputs = inputs
+        self.autonomous = autonomous
+        self.order = order
+        self.require = require
+        self.forbid = forbid
+        self.known = known
+        self.conserve = conserve
+        self.beam_size = beam_size
+        self.temperature = temperature
+        self.n_jobs = n_jobs
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Find the equations.
+
+        `X` is a list of runs, or one run. A run is a `(t, x)` pair with `x` of shape `(points, states)`
+        or `(points,)`, a DataFrame with a time column, or an array `(points, states)` with `dt`.
+        NaN marks a missing value. `y` is ignored.
+        """
+        operators, budget, rng = self._start()
+        check_number("beam_size", self.beam_size, 1, whole=True)
+        check_number("temperature", self.temperature, 0)
+        trajectories, _ = self._read(X)
+        given_names = next((run.names for run in trajectories if run.names), None)
+        names = list(given_names or (f"x{i}" for i in range(trajectories[0].x.shape[1])))
+        layout = Layout.checked(names, self.inputs, self.autonomous, self.order)
+        knowledge = Knowledge.read(layout, operators, self.require, self.forbid, self.known, self.conserve)
+        trajectories = with_same_columns(trajectories, names)
+        usable, notes = usable_runs([layout.measurements(run) for run in trajectories], layout.states)
+        pairs = [layout.table(trajectories[k], f"Run {k}") for k in usable]
+        if self.dt is None and any(run.time_name is None for run in trajectories):
+            notes.append("No times were given, so rates are per sample. Pass dt= for other units.")
+            warnings.warn(notes[-1], stacklevel=2)
+        width = len(layout.variables)
+        use_network = self.proposals != "search" and width <= MAX_STATES
+        if self.proposals != "search" and not use_network:
+            notes.append(
+                f"The network takes up to {MAX_STATES} variables, so these {width} were left to the search."
+            )
+            if self.proposals == "network":
+                warnings.warn(notes[-1], stacklevel=2)
+
+        propose = None
+        with budget.stoppable():
+            propose = self._proposer(operators, rng) if use_network else None
+        budget.start_clock()
+        edit = self.proposals != "network" or not use_network
+        discover = Discovery(layout, knowledge, propose, edit, operators, self.parsimony, budget, rng)
+        with numerics():
+            found = budget.insisting(partial(discover, pairs))
+        for alarm in found.alarms:
+            warnings.warn(alarm, stacklevel=2)
+
+        self.__dict__.pop("feature_names_in_", None)
+        if given_names:
+            self.feature_names_in_ = np.array(names, dtype=object)
+        self.n_features_in_, self.state_names_, self.noise_ = len(names), layout.states, found.residuals
+        self.stop_reason_, self._notes, self._units = budget.stop_reason, notes + found.notes, found.units
+        # Plain dicts, so that a stored model names no private class.
+        self._roles, self._noise, self._next_run = (
+            part._asdict() for part in (layout, found.noise, found.experiment)
+        )
+        self._time_name = trajectories[0].time_name or "t"
+        self._counts = (len(pairs), sum(len(t) for t, _ in pairs))
+        self._publish(found.answers, layout.variables, layout.states)
+        return self
+
+    @property
+    def _layout(self) -> Layout:
+        check_is_fitted(self)
+        return Layout(**self._roles)
+
+    @property
+    def _flow(self) -> System:
+        return self._layout.first_order(self._system)
+
+    def _proposer(self, operators: Collection[str], rng: np.random.Generator) -> Proposer:
+        # Imported here, because torch takes seconds to import and only this step needs it.
+        from skodesr._networks.mio.decoding import Beam, propose
+        from skodesr._networks.mio.network import MIONetwork
+        from skodesr._networks.mio.paper import PaperNetwork
+        from skodesr._networks.weights import load_network
+
+        network = load_network((MIONetwork, PaperNetwork), self.weights, self.device)
+        return partial(
+            propose, network, operators=operators, beam=Beam(self.beam_size, self.temperature, rng)
+        )
+
+    def _read(self, X: Any) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
+        if self.dt is not None:
+            check_number("dt", self.dt, 0, above=True)
+        return read_runs(X, self.time, self.dt)
+
+    def _follow(self, X: Any) -> tuple[list[Trajectory], list[Follower], Callable[[list[Any]], Any]]:
+        layout, followers = self._layout, []
+        trajectories, collect = self._read(X)
+        for k, run in enumerate(trajectories):
+            if hasattr(self, "feature_names_in_") or set(run.names or ()) == set(layout.columns):
+                run = trajectories[k] = run.aligned(layout.columns, f"Run {k}")
+            check_width(run.x, layout.columns, f"Run {k}: X")
+            if np.isnan(layout.measurements(run).x).all():
+                raise ValueError(f"Run {k} holds no value, so its start cannot be estimated.")
+            followers.append(layout.follower(*layout.table(run, f"Run {k}"), self._units))
+        return trajectories, followers, collect
+
+    def predict(self, X: Any) -> Any:
+        """The model's trajectory through each run of `X`, in a container like `X`.
+
+        Each start is estimated from its whole run, since a noisy first row misleads. After a point where
+        the solution diverges, values are NaN.
+        """
+        results = []
+        with numerics():
+            trajectories, followers, collect = self._follow(X)
+            for k, (run, follower) in enumerate(zip(trajectories, followers, strict=True)):
+                t, rows = np.unique(run.t, return_inverse=True)
+                states = follower.trajectory(self._flow, t)
+                if np.isnan(states).any():
+                    lost = t[np.isnan(states).any(axis=1)][0]
+                    warnings.warn(
+                        f"Run {k}: the model has no solution at time {lost:g}; such rows are NaN.",
+                        RuntimeWarning,
+                        2,
+                    )
+                results.append(self._layout.with_states(run, states[rows]))
+        return collect(results)
+
+    def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
+        """The mean over runs of the variance-weighted R² of `predict`, each floored at -1.
+
+        `sample_weight` has one entry per run.
+        """
+        with numerics():
+            scores = [follower.score(self._flow) for follower in self._follow(X)[1]]
+        return float(np.average(scores, weights=check_weights(sample_weight, len(scores), "runs")))
+
+    def simulate(self, x0: Any, t: Iterable[float], inputs: Any = None) -> pd.DataFrame:
+        """Integrate from exactly `x0` at the first of the times `t`, which may rise or fall.
+
+        `x0` is a sequence in the order of `state_names_`, or a mapping by name; at order 2 the velocities
+        follow. `inputs` is a DataFrame with times, or maps each input to a number, one value per time, a
+        function of time, or a Series indexed by time. A solution that diverges keeps its valid part, is
+        NaN after it, and warns with the time.
+        """
+        forecast = Forecast.checked(self._layout, x0, t, inputs, self._time_name)
+        with numerics():
+            states, trouble = forecast.run(self._flow, self._units)
+        if trouble:
+            warnings.warn(trouble, RuntimeWarning, stacklevel=2)
+        return forecast.frame(states)
+
+    def bands(
+        self, x0: Any, t: Iterable[float], inputs: Any = None, *, level: float = 0.95
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Lower and upper bounds on `simulate` that the uncertainty of the constants allows.
+
+        They take the form as right, and leave out the noise of a new measurement. A bound is infinite
+        where too many plausible solutions diverge.
+        """
+        layout = self._layout
+        forecast = Forecast.checked(layout, x0, t, inputs, self._time_name)
+        with numerics():
+            paths = [
+                forecast.run(layout.first_order(s), self._units, rough=True)[0] for s in self._draws(level)
+            ]
+            lower, upper = interval(np.array(paths), level)
+        return forecast.frame(lower), forecast.frame(upper)
+
+    def suggest_start(self) -> pd.Series:
+        """The start from which one more run would best tell the model from its closest rivals in `candidates_`.
+
+        The run is taken to be like the longest so far, and starts are tried around the states that were seen.
+        """
+        layout = self._layout
+        others = [answer for k, answer in enumerate(self._answers) if k != self._selected][:5]
+        costs = np.array([answer.cost for answer in others])
+        with numerics():
+            start = Experiment(**self._next_run).telling_start(
+                self._flow,
+                [layout.first_order(answer.system) for answer in others],
+                np.exp((costs.min(initial=np.inf) - costs) / 3),
+                self._units,
+                Noise(**self._noise),
+            )
+        return pd.Series(start, layout.integrated)
+
+    def _longest_run(self) -> tuple[Array, Array]:
+        """Its fitted start, and its first and last time."""
+        return self._next_run["start"], self._next_run["t"][[0, -1]]
+
+    def vector_field(self, x: Any) -> Any:
+        """The values of `equations_` at `x`: one point or an array `(points, variables)`, or by name.
+
+        The variables are the states, then any velocities, inputs and `t`. A DataFrame gives a DataFrame,
+        a mapping of numbers gives a Series, and an array gives an array.
+        """
+        layout = self._layout
+        points = layout.points(x, layout.variables, "x", self._time_name)
+        with numerics():
+            rates = evaluate(self._system, points.T).T
+        if isinstance(x, Mapping | pd.Series) and all(np.ndim(value) == 0 for value in dict(x).values()):
+            return pd.Series(rates[0], self.state_names_) if len(rates) == 1 else rates[:, 0]
+        if isinstance(x, Mapping | pd.DataFrame):
+            return pd.DataFrame(rates, x.index if isinstance(x, pd.DataFrame) else None, self.state_names_)
+        return rates if np.ndim(x) == 2 else rates.ravel() if np.ndim(x) else rates.reshape(())
+
+    def plot(self, X: Any = None, *, kind: str = "fit") -> Figure:
+        """Draw the runs of `X` and the model as a "fit", their "residuals", or a "phase" portrait.
+
+        The "front" of size against error needs no `X`.
+        """
+        from skodesr._estimators.systems.plotting import plot_phase, plot_residuals, plot_runs
+
+        if figure := self._plot_front(kind, ("fit", "residuals", "phase", "front")):
+            return figure
+        with numerics():
+            flow, runs = self._flow, self._follow(X)[1]
+            if kind == "phase":
+                return plot_phase(flow, runs, self._layout.integrated, partial(evaluate, flow))
+            if kind == "residuals":
+                return plot_residuals(flow, runs, self.state_names_, self._time_name)
+            return plot_runs(flow, runs, self.state_names_, self._time_name, Noise(**self._noise))
+
+    def _left_sides(self) -> list[tuple[str, str]]:
+        order = self._layout.order
+        raised = "^2" * (order - 1)
+        return [
+            (quoted(name) + "'" * order, rf"\frac{{d{raised}\,{latex_name(name)}}}{{dt{raised}}}")
+            for name in self.state_names_
+        ]
+
+    def _advice(self) -> list[str]:
+        if len(self._answers) < 2:
+            return []
+        start = ", ".join(f"{quoted(str(name))} = {value:g}" for name, value in self.suggest_start().items())
+        return [f"Next run: a start from {start} would best tell the rival models apart."]
+
+    def _describe_data(self) -> list[str]:
+        noise = ", ".join(
+            f"{quoted(name)} {level:.3g}" for name, level in zip(self.state_names_, self.noise_, strict=True)
+        )
+        runs, points = self._counts
+        return [f"Data: {runs} run{'s' * (runs != 1)}, {points} points", f"Noise (root mean square): {noise}"]

@@ -1,0 +1,1 @@
+"""The network of the Graph-Eq paper, and its training data."""

@@ -1,0 +1,1 @@
+"""The network of the MIO paper, and its training data."""
