@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.methods import METHODS
 from benchmarks.report import RATES, SETTINGS, summarise
+from skodesr._data.files import write_figure
 
 _ORDER = list(METHODS["systems"] | METHODS["tables"])
 
@@ -36,7 +37,7 @@ def _finish(figure: Figure, path: Path) -> Path:
     }
     labels = sorted(entries, key=_ORDER.index)
     figure.legend([entries[label] for label in labels], labels, loc="outside right center", frameon=False)
-    figure.savefig(path, dpi=110)
+    write_figure(path, figure, dpi=110)
     return path
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.stats import norm
 
 from skodesr._data.cells import spreadsheet_safe
+from skodesr._data.files import write_atomically
 
 RATES = {
     "systems": ["generalization", "reconstruction", "form", "symbolic"],
@@ -62,4 +63,4 @@ def aligned(cells: list[list[str]]) -> str:
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    table.map(spreadsheet_safe).to_csv(path, index=False)
+    write_atomically(path, table.map(spreadsheet_safe).to_csv(index=False).encode())

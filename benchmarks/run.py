@@ -18,6 +18,7 @@ from benchmarks import plots, report, suites
 from benchmarks.methods import METHODS, why_not
 from benchmarks.problems import Problem, is_system
 from benchmarks.sweep import Job, sweep
+from skodesr._data.files import write_atomically
 
 _QUICK = {"suite": ["systems", "laws"], "noise": [0.05], "runs": [4], "count": 10, "peer_seconds": 2}
 _FULL = {
@@ -134,7 +135,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         answers = results.reindex(columns=["equations"])["equations"].map(json.dumps, na_action="ignore")
         report.write_csv(results.assign(equations=answers), args.out / "results.csv")
         plots.draw_all(results, args.out)
-    (args.out / "summary.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    write_atomically(args.out / "summary.md", ("\n".join(lines) + "\n").encode())
     print("\n".join(lines), f"\nResults and plots are in {args.out}.")
 
 

@@ -1,20 +1,25 @@
 """How kernels are compiled and run, and the notice that tells the user about compilation."""
 
-import gc
 import logging
+import sys
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import Any, Literal, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
+
+from skodesr._caching import NO_CACHE, cache_for
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
-_YOUNG_OBJECTS = 200_000
+COMPILING = "while compiling"  # the argument of a KeyboardInterrupt after which nothing can be fitted
 
 
 def kernel(
@@ -26,8 +31,53 @@ def kernel(
     they are how a kernel reports that a form is undefined on the data.
     """
     fastmath = {"contract", "reassoc"} if reorder else {"contract"}
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath, inline=inline)
-    return cast(Function, compiler(function))
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, inline=inline)(function)
+    if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
+        compiled._cache = cache_for(function)
+        compiled.compile = partial(_away_from_signals, compiled.compile)
+    return cast(Function, compiled)
+
+
+class _Abandon(event.Listener):
+    """Ends the compilation in one thread at its next pass, once `wanted`."""
+
+    def __init__(self, thread: threading.Thread) -> None:
+        self.thread, self.wanted = thread, False
+
+    def on_start(self, event: event.Event) -> None:
+        if self.wanted and threading.current_thread() is self.thread:
+            raise SystemExit
+
+    def on_end(self, event: event.Event) -> None:
+        pass
+
+
+def _away_from_signals(compile: Callable[[Any], Any], signature: Any) -> Any:
+    """Python raises Ctrl-C in the main thread. Within one of LLVM's callbacks, it would be lost and leave
+    the kernel broken. So the main thread only waits.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return compile(signature)
+    outcome: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(compile(signature))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    abandon = _Abandon(threading.Thread(target=work, name="skodesr-compiler"))
+    with event.install_listener("numba:run_pass", abandon):
+        abandon.thread.start()
+        try:
+            while not outcome.done():  # an endless wait cannot be interrupted on Windows
+                wait([outcome], timeout=0.2)
+        except KeyboardInterrupt:
+            abandon.wanted = True
+            if outcome.exception() is None:
+                raise
+            raise KeyboardInterrupt(COMPILING) from None
+    return outcome.result()
 
 
 def inlined(function: Function) -> Function:
@@ -46,9 +96,11 @@ class _Notice(event.Listener):
     def on_start(self, event: event.Event) -> None:
         if not self.given and event.data["dispatcher"].py_func.__module__.startswith("skodesr."):
             self.given = True
+            often = "once per installation"
+            if event.data["dispatcher"]._cache is NO_CACHE:
+                often = "in every process until NUMBA_CACHE_DIR names a folder that can be written"
             logging.getLogger("skodesr").warning(
-                "skodesr is compiling its numerical kernels. This can take a minute, "
-                "and happens once per installation."
+                "skodesr is compiling its numerical kernels. This can take a minute, and happens %s.", often
             )
 
     def on_end(self, event: event.Event) -> None:
@@ -71,19 +123,12 @@ def numerics() -> Iterator[None]:
 
     Overflow is an expected result for a bad candidate, so NumPy stays quiet about it.
     """
-    with announcing_compilation(), threadpool_limits(1), np.errstate(all="ignore"), _rare_collections():
+    pools = _thread_pools("torch" in sys.modules)
+    with announcing_compilation(), pools.limit(limits=1), np.errstate(all="ignore"):
         yield
 
 
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """A search builds millions of short-lived trees, for which Python would scan all memory again and again."""
-    before = gc.get_threshold()
-    if not 0 < before[0] < _YOUNG_OBJECTS:  # the user's choice, or that of a fit in another thread
-        yield
-        return
-    gc.set_threshold(_YOUNG_OBJECTS, *before[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
+@lru_cache(1)
+def _thread_pools(with_torch: bool) -> ThreadpoolController:
+    """Finding the libraries takes longer than a small fit. Only torch brings one after the package is imported."""
+    return ThreadpoolController()

@@ -14,7 +14,7 @@ import pandas as pd
 
 import skodesr
 from skodesr._data.cells import spreadsheet_safe
-from skodesr._data.files import write_atomically
+from skodesr._data.files import write_atomically, write_figure
 from skodesr._data.trajectories import MOST_POINTS
 
 __all__ = ["main"]
@@ -190,7 +190,7 @@ def _discover(args: argparse.Namespace) -> None:
 
         matplotlib.use("Agg")
         if args.plot:
-            model.plot(*data).savefig(args.plot, dpi=150)
+            write_figure(args.plot, model.plot(*data), dpi=150)
         if args.report:
             title = f"Equations for {', '.join(path.name for path in args.files)}"
             figures = (model.plot(*data, kind=kind) for kind in kinds)

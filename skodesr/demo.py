@@ -2,8 +2,10 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 from skodesr import MIORegressor
+from skodesr._data.files import write_figure
 from skodesr.datasets import make_predator_prey
 
 
@@ -17,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     runs = make_predator_prey()
     model = MIORegressor(random_state=0).fit(runs)
     print(f"Found from the measurements alone:\n{model.summary()}\n")
-    model.plot(runs).savefig(path, dpi=150)
+    write_figure(Path(path), model.plot(runs), dpi=150)
     print(f"The plot is in {path}.")
 
 

@@ -16,7 +16,7 @@ from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._networks.grapheq.network import GraphEqNetwork
 from skodesr._networks.mio.network import MIONetwork
 from skodesr._networks.mio.paper import PaperNetwork
-from skodesr._networks.weights import load_network
+from skodesr._networks.weights import find_weights, load_network
 from skodesr.pretrain import _grapheq, _mio, _paper
 from skodesr.pretrain._loop import Settings, Task, train
 
@@ -114,3 +114,28 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     network = MIONetwork(load_network(MIONetwork, STORED / "mio-v1.safetensors").config)
     progress = train(Task(network, _mio.draw_batch, _mio.loss), Settings(99, 2, 1e-3, max_steps=41), tmp_path)
     assert (progress.steps, progress.examples) == (41, 40 * 8 + 2)
+
+
+def test_a_file_keeps_its_mode_and_a_pipe_stays_one(tmp_path):
+    (path := tmp_path / "model.json").touch()
+    path.chmod(0o640)
+    skodesr.save(GraphEqRegressor(), path)
+    assert path.stat().st_mode & 0o777 == 0o640
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    skodesr.save(GraphEqRegressor(), pipe)
+    assert (pipe.is_fifo(), os.read(reader, 10**5)) == (True, path.read_bytes())
+    os.close(reader)
+
+
+@pytest.mark.parametrize(
+    ("source", "tail", "message"),
+    [
+        (find_weights("mio-mean"), b"\x01\x02", "checksum"),
+        (STORED / "mio-v1.safetensors", b"\xff\xff", "not finite"),
+    ],
+)
+def test_damaged_weights_are_refused(source, tail, message, tmp_path):
+    (tmp_path / "w").write_bytes(source.read_bytes()[:-2] + tail)
+    with pytest.raises(ValueError, match=f"is damaged.*{message}"):
+        load_network(MIONetwork, tmp_path / "w")

@@ -16,6 +16,7 @@ from benchmarks import report
 from benchmarks.problems import Problem
 from benchmarks.suites import HELD_OUT
 from benchmarks.sweep import Job
+from skodesr._data.files import write_atomically
 from skodesr._networks.mio.network import MIOConfig, MIONetwork
 from skodesr._networks.weights import load_network
 from skodesr.pretrain import _mio
@@ -89,5 +90,5 @@ def table(results: pd.DataFrame, value: str, by: str) -> str:
 
 def publish(tables: Iterable[str], folder: Path) -> None:
     text = "\n\n".join(tables)
-    (folder / "summary.md").write_text(text + "\n", encoding="utf-8")
+    write_atomically(folder / "summary.md", f"{text}\n".encode())
     print(text)

@@ -1,7 +1,10 @@
 """Every form in which users pass trajectories, as checked arrays and back again."""
 
+import warnings
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +14,11 @@ from sklearn.utils import check_array
 
 from skodesr._compiled import Array
 from skodesr._data.cells import as_numbers
+from skodesr._data.times import TIME_NAMES, as_times, default_time
 
 LEAST_POINTS = 4
 MOST_POINTS = 2_000_000
 MOST_RUNS = 20_000
-TIME_NAMES = ("t", "time")
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,10 @@ def read_runs(
     items, collect = _items(X)
     if not items:
         raise ValueError("X holds no trajectory. At least one is required.")
-    if len(items) > MOST_RUNS:
+    check_run_count(len(items))
+    if (points := sum(map(_length, items))) > MOST_POINTS:
         raise ValueError(
-            f"X holds {len(items):,} runs, and the limit is {MOST_RUNS:,}. Pass a sample of them."
+            f"X holds {points:,} points, and the limit is {MOST_POINTS:,}. Average or thin them."
         )
     trajectories = []
     for k, item in enumerate(items):
@@ -73,11 +77,19 @@ def read_runs(
         except (ValueError, TypeError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"Run {k}: {error}") from error
-    if (points := sum(len(run.t) for run in trajectories)) > MOST_POINTS:
-        raise ValueError(
-            f"X holds {points:,} points, and the limit is {MOST_POINTS:,}. Average or thin them."
-        )
     return trajectories, collect
+
+
+def check_run_count(count: int) -> None:
+    if count > MOST_RUNS:
+        raise ValueError(f"There are {count:,} runs, and the limit is {MOST_RUNS:,}. Pass a sample of them.")
+
+
+def _length(item: Any) -> int:
+    rows = item[0] if _is_pair(item) else item
+    return (
+        next(iter(getattr(rows, "shape", ())), 0) if hasattr(rows, "shape") or not _depth(rows) else len(rows)
+    )
 
 
 def _depth(item: Any) -> int:
@@ -131,7 +143,7 @@ def _read_pair(times: Any, states: Any) -> Trajectory:
         pd.DataFrame(states) if isinstance(states, pd.DataFrame | pd.Series) else None,
     )
     x = _states(frame if frame is not None else np.asanyarray(states).reshape(-1, 1) if flat else states)
-    t, dated = _times(times)
+    t, dated = as_times(times)
     if len(t) != len(x):
         hint = " Transpose x." if len(t) == x.shape[1] else ""
         raise ValueError(
@@ -149,13 +161,21 @@ def _read_pair(times: Any, states: Any) -> Trajectory:
 
 
 def _read_frame(frame: pd.DataFrame, time: Hashable | None, dt: float | None) -> Trajectory:
-    _names(frame.columns)
-    label, times = _find_time(frame, time, dt)
-    columns = [column for column in frame.columns if times is None or times is frame.index or column != label]
+    every = frame.columns.tolist()
+    _names(every)
+    label, place = _find_time(frame, every, time, dt)
+    columns = [column for k, column in enumerate(every) if k != place]
     if not columns:
         raise ValueError("the frame has no column besides time.")
-    x = _states(frame[columns])
-    t, dated = (np.arange(len(x)) * (dt or 1.0), False) if times is None else _times(times)
+    values = frame.to_numpy()
+    if (
+        values.dtype.kind in "iuf" and len(values) and not np.isinf(values).any()
+    ):  # pandas is slow on short runs
+        x = np.array(values if place is None else np.delete(values, place, 1), np.float64, order="C")
+        times = frame.index if place is None else values[:, place]
+    else:
+        x, times = _states(frame[columns]), frame.index if place is None else frame[label]
+    t, dated = (np.arange(len(x)) * (dt or 1.0), False) if label is None else as_times(times)
 
     def wrap(values: Array) -> pd.DataFrame:
         result = frame.copy()
@@ -163,31 +183,29 @@ def _read_frame(frame: pd.DataFrame, time: Hashable | None, dt: float | None) ->
             result[column] = series
         return result
 
-    return Trajectory(t, x, _names(columns), None if times is None else str(label), wrap, dated)
+    return Trajectory(t, x, _names(columns), None if label is None else str(label), wrap, dated)
 
 
-def _find_time(frame: pd.DataFrame, time: Hashable | None, dt: float | None) -> tuple[Hashable, Any]:
-    """The label and the values of a frame's times. There are none if `dt` stands in for them."""
-    if frame.index.nlevels > 1:
+def _find_time(
+    frame: pd.DataFrame, columns: list[Hashable], time: Hashable | None, dt: float | None
+) -> tuple[Hashable | None, int | None]:
+    """The label of a frame's times, and their position unless they are its index. `dt` may stand in for them."""
+    index = frame.index
+    if index.nlevels > 1:
         raise ValueError(
             "the frame has a MultiIndex. Pass one frame per run, each with a time column or index."
         )
-    if time is None and frame.index.name is not None and frame.attrs.get("time") == frame.index.name:
-        time = frame.index.name  # as read_trajectories chose it
-    if time is not None:
-        labels = [column for column in frame.columns if column == time]
-        if not labels and frame.index.name != time:
-            raise ValueError(f"time={time!r} is not among the columns {list(frame.columns)}.")
-    else:
-        labels = [column for column in frame.columns if str(column).strip().lower() in TIME_NAMES]
-        if labels and frame.index.name not in labels and str(frame.index.name).lower() in TIME_NAMES:
-            labels.append(frame.index.name)
-    if len(labels) > 1:
-        raise ValueError(f"each of the columns {labels} could be time. Choose one with time=.")
-    if labels:
-        return labels[0], frame[labels[0]]
-    if frame.index.name is not None or isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex):
-        return frame.index.name or "t", frame.index
+    if time is None and index.name is not None and frame.attrs.get("time") == index.name:
+        time = index.name  # as read_trajectories chose it
+    if time is None and any(str(column).strip().lower() in TIME_NAMES for column in columns):
+        named = [] if index.name is None or index.name in columns else [index.name]
+        time = default_time([*columns, *named], partial(warnings.warn, stacklevel=7))
+    if time is not None and time in columns:
+        return time, columns.index(time)
+    if time is not None and index.name != time:
+        raise ValueError(f"time={time!r} is not among the columns {columns}.")
+    if index.name is not None or isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
+        return index.name or "t", None
     # Reading a column such as "Year" as one more state would be a silent mistake.
     if dt is None and _names(frame.columns) is not None:
         raise ValueError(
@@ -199,16 +217,22 @@ def _find_time(frame: pd.DataFrame, time: Hashable | None, dt: float | None) -> 
 
 def _names(columns: Sequence[Hashable]) -> tuple[str, ...] | None:
     names = tuple(map(str, columns))
-    if repeated := sorted({name for name in names if names.count(name) > 1}):
+    if len(set(names)) < len(names):
+        repeated = sorted(name for name, count in Counter(names).items() if count > 1)
         raise ValueError(f"the column names {repeated} appear more than once.")
     return names if any(isinstance(column, str) for column in columns) else None
 
 
 def _states(values: Any) -> Array:
     columns = None
-    if isinstance(values, pd.DataFrame):
+    if type(values) is np.ndarray and values.dtype.kind in "iuf" and values.ndim == 2 and values.size:
+        if not np.isinf(values).any():  # check_array takes longer than all else that a short run needs
+            return np.array(values, np.float64, order="C")
+    elif isinstance(values, pd.DataFrame) and not all(dtype.kind in "iuf" for dtype in values.dtypes):
         columns = list(values.columns)
         values = np.column_stack([as_numbers(values[column], f"column {column!r}") for column in columns])
+    elif isinstance(values, pd.DataFrame):
+        columns, values = list(values.columns), values.to_numpy(np.float64, na_value=np.nan)
     elif isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     if _depth(values) > 2:
@@ -221,38 +245,6 @@ def _states(values: Any) -> Array:
             f"{where} is infinite (inf) in row {row}. Mend it, or make it NaN to mark it as missing."
         )
     return np.asarray(x)
-
-
-def _times(values: Any) -> tuple[Array, bool]:
-    """Times as numbers, and whether they were dates or durations, which become days."""
-    series = pd.Series(values).reset_index(drop=True)
-    dated = series.dtype.kind in "mM"
-    if dated:
-        series = (series - series.min()) / pd.Timedelta(days=1)
-    t = as_numbers(series, "time")
-    if not np.isfinite(t).all():
-        raise ValueError(f"time is blank or infinite in row {np.argmin(np.isfinite(t))}.")
-    if (rows := restarts(t)).size:
-        raise ValueError(
-            f"time starts again in row {rows[0]} ({t[rows[0] - 1]:g}, then {t[rows[0]]:g}), so this looks like several "
-            "runs. Split them with skodesr.read_trajectories(frame, run=...). If they are replicates of one run, "
-            "sort the rows by time."
-        )
-    return t, dated
-
-
-def restarts(t: Array) -> Array:
-    """The rows at which stacked runs begin: rising stretches that overlap. Rows in no order at all have none."""
-    falls = np.flatnonzero(np.diff(t) < 0) + 1
-    if not falls.size:
-        return falls
-    stretches = np.split(t, falls)
-    low, high = np.array([s[0] for s in stretches]), np.array([s[-1] for s in stretches])
-    overlap = np.minimum(high[:-1], high[1:]) - np.maximum(low[:-1], low[1:])
-    long_overlaps = overlap >= 0.5 * np.minimum(high[:-1] - low[:-1], high[1:] - low[1:])
-    return (
-        falls if len(t) >= 4 * len(stretches) and np.mean(long_overlaps & (overlap > 0)) > 0.5 else falls[:0]
-    )
 
 
 def with_same_columns(trajectories: Sequence[Trajectory], names: Sequence[str]) -> list[Trajectory]:

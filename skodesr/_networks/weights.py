@@ -1,5 +1,6 @@
 """Weight files: half-precision safetensors, with the network's configuration as JSON metadata."""
 
+import hashlib
 import json
 import os
 from collections.abc import Callable
@@ -43,7 +44,15 @@ def save_network(network: Network, path: Path, training: dict[str, Any]) -> None
     tensors = {
         name: tensor.detach().to("cpu", torch.float16) for name, tensor in network.state_dict().items()
     }
+    header["sha256"] = _digest(header, tensors)
     write_atomically(path, save(tensors, metadata={"skodesr": json.dumps(header)}))
+
+
+def _digest(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps([header["kind"], header["config"]], sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(name.encode() + tensors[name].contiguous().numpy().tobytes())
+    return digest.hexdigest()
 
 
 def find_weights(weights: str | os.PathLike[str]) -> Path:
@@ -79,8 +88,10 @@ def _load(types: tuple[type[Network], ...], path: Path, modified: int, device: s
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["skodesr"])
-            tensors = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         version, kind = int(header["format"]), header["kind"]
+        if version <= FORMAT_VERSION:
+            _check_whole(header, tensors)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"{path} is damaged, or was not written by skodesr's pretraining: {error}"
@@ -96,9 +107,17 @@ def _load(types: tuple[type[Network], ...], path: Path, modified: int, device: s
         with torch.random.fork_rng(devices=[]):  # initialising layers draws from the global generator
             network = network_type(network_type.config_type(**header["config"]))
         network.load_state_dict(tensors)
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (KeyError, TypeError, ValueError, RuntimeError, ArithmeticError, AssertionError) as error:
         raise ValueError(f"{path} is damaged: its weights do not match its configuration.") from error
     return network.to(usable_device(device)).eval().requires_grad_(False)
+
+
+def _check_whole(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
+    """A file need not have a checksum. One without is at least checked for values that no training leaves."""
+    if "sha256" in header and header["sha256"] != _digest(header, tensors):
+        raise ValueError("its content does not match its checksum.")
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise ValueError("some of its weights are not finite.")
 
 
 def usable_device(name: str) -> torch.device:

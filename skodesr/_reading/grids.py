@@ -1,194 +1,165 @@
-"""A file as a grid of text cells: its separator, and where the header and the data are."""
+"""A file as a grid of cells. Every line of it is data, or part of the header, or named in a warning."""
 
-import codecs
-import csv
-import io
 import re
-import warnings
-import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
-from skodesr._reading.values import is_blank, is_value
+from skodesr._compiled import Array
+from skodesr._reading import headers
+from skodesr._reading.headers import LIKE_LABEL, SAMPLE, Row, check_cells, find_header
+from skodesr._reading.messages import lines_text, warn
+from skodesr._reading.text import TextFile
+from skodesr._reading.values import is_text, is_value
 
-MOST_BYTES = 200_000_000
-_SEPARATORS = ("\t", ";", "|", ",", " ")
+if TYPE_CHECKING:
+    from skodesr._reading.workbooks import Sheet
+
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median):?", re.IGNORECASE)
-_SAMPLE = 300  # rows that decide on the separator and the header
-
-Rows = list[tuple[int, list[str]]]  # line numbers, and cells without trailing empty ones
+_SAMPLED_CELLS = 200_000
 
 
-def read_grid(path: Path, sheet: str | int | None, wanted: Collection[str]) -> tuple[pd.DataFrame, str]:
-    """The data's cells, indexed by line, and the separator. `wanted` are names that mark the header."""
-    if (size := path.stat().st_size) > MOST_BYTES:
-        raise ValueError(f"it has {size:,} bytes, and the limit is {MOST_BYTES:,}.")
-    content = path.read_bytes()
+def _opened(path: Path, sheet: str | int | None) -> "TextFile | Sheet":
+    with path.open("rb") as file:  # a pipe has no size, so no more than the limit is read
+        size = path.stat().st_size
+        content = b"" if size > headers.MOST_BYTES else file.read(size or headers.MOST_BYTES + 1)
+    if max(size, len(content)) > headers.MOST_BYTES:
+        raise ValueError(
+            f"it has {max(size, len(content)):,} bytes, and the limit is {headers.MOST_BYTES:,}."
+        )
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError("it is in Excel's old .xls format. Save it as .xlsx or CSV.")
     if content.startswith(b"PK\x03\x04"):
-        return _framed(_sheet_rows(content, sheet), wanted), ""
-    text = _decoded(content)
-    separator = max(_SEPARATORS, key=lambda candidate: _plausibility(text, candidate))
-    return _framed(list(_text_rows(text, separator)), wanted), separator
+        from skodesr._reading.workbooks import Sheet
+
+        return Sheet(content, sheet)
+    return TextFile(content)
 
 
-def _decoded(content: bytes) -> str:
-    try:
-        text = content.decode("utf-16" if content.startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise ValueError("it is not a text or xlsx file. Save it as CSV.")
-    return text.removesuffix("\x1a")
+class Grid:
+    """The table in a file. `wanted` are names in lower case that mark its header."""
 
+    def __init__(self, path: Path, sheet: str | int | None, wanted: Collection[str]) -> None:
+        self._file = file = _opened(path, sheet)
+        self.separator = file.separator
+        everything = np.arange(len(file.lines))
+        widest = int(file.widths.max(initial=1))
+        check_cells(len(everything), widest)
+        comments = self._without_labels(file.comments())
+        rows = self._without_footer(np.delete(everything, comments))
+        sample = list(islice(self._filled(rows), min(SAMPLE, max(8, _SAMPLED_CELLS // max(widest, 1)))))
+        header = find_header(sample, wanted)
+        self._rows = rows[rows >= header.first]
+        if not (data := [row.cells for row in sample if row.place >= header.first]):
+            raise ValueError("it holds no rows of numbers in two or more columns.")
 
-def _trimmed(cells: list[str]) -> list[str]:
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _text_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    # A comment may hold a lone quote, which would swallow the lines after it.
-    lines = (
-        line.replace('"', "") if line.lstrip().startswith("#") else line for line in io.StringIO(text, None)
-    )
-    if separator == " ":
-        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if any(cell.count("\n") > 3 for cell in cells):
-                raise csv.Error("a quote is opened and never closed")
-            if cells := _trimmed(cells):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise ValueError(f"at or before line {reader.line_num}: {error}.") from error
-
-
-def _plausibility(text: str, separator: str) -> float:
-    """The share of the text that this separator makes into values."""
-    try:
-        rows = [cells for _, cells in islice(_text_rows(text[: 1000 * _SAMPLE], separator), _SAMPLE)]
-    except ValueError:
-        return 1e-9
-    rows = [cells for cells in rows if len(cells) > 1 and not _is_comment(cells)]
-    return sum(len(cell) + 1 for cells in rows for cell in cells if is_value(cell))
-
-
-def _sheet_rows(content: bytes, sheet: str | int | None) -> Rows:
-    try:
-        if sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(content)).infolist()) > 2 * MOST_BYTES:
-            raise ValueError(f"it unpacks to more than {2 * MOST_BYTES:,} bytes, which is the limit")
-        book = pd.read_excel(
-            io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-        )
-    except Exception as error:  # openpyxl raises many kinds for a damaged file
-        raise ValueError(f"it is not a readable xlsx file: {error}.") from error
-    sheets = {
-        name: [
-            (k, cells)
-            for k, row in enumerate(frame.to_numpy(), 1)
-            if (cells := _trimmed(list(map(str, row))))
-        ]
-        for name, frame in book.items()
-    }
-    if sheet is None:
-        filled = [
-            name for name, rows in sheets.items() if any(sum(map(is_value, c)) > 1 for _, c in rows[:_SAMPLE])
-        ]
-        if len(filled) > 1:
-            raise ValueError(f"the sheets {filled} all hold data. Choose one with sheet=.")
-        return sheets[filled[0]] if filled else []
-    choices = dict(enumerate(sheets.values())) | sheets
-    if sheet not in choices:
-        raise ValueError(f"sheet={sheet!r} is not among the sheets {list(sheets)}.")
-    return choices[sheet]
-
-
-def _is_comment(cells: list[str]) -> bool:
-    return bool(re.match(r"(#|%|//)", cells[0])) and not re.match(
-        r"#(N/A|DIV|VALUE|REF|NUM|NAME|\d+$)", cells[0]
-    )
-
-
-def _is_text(cell: str) -> bool:
-    return not is_blank(cell) and not is_value(cell)
-
-
-def _framed(everything: Rows, wanted: Collection[str]) -> pd.DataFrame:
-    rows = [(line, cells) for line, cells in everything if not _is_comment(cells)]
-    while rows and not any(map(is_value, rows[-1][1])) and sum(map(bool, rows[-1][1])) == 1:
-        rows.pop()  # notes below the table
-    while (
-        rows and _SUMMARY.fullmatch(rows[-1][1][0]) and rows[-1][1][0] not in [c[0] for _, c in rows[-2:-1]]
-    ):
-        line, cells = rows.pop()
-        warnings.warn(
-            f"Line {line} ({cells[0]!r}) was left out, as a summary of the rows above it.", stacklevel=5
-        )
-    header, first = _find_header(rows[:_SAMPLE], wanted)
-    rows = [(line, cells) for line, cells in rows[first:] if cells != header]
-    if not rows:
-        raise ValueError("it holds no rows of numbers in two or more columns.")
-    width = max(len(cells) for _, cells in rows)
-    if header is None:  # numpy.savetxt writes the header as a comment
-        above = [cells for line, cells in everything[:_SAMPLE] if line < rows[0][0] and _is_comment(cells)]
-        names = [above[-1][0].lstrip("#%/ "), *above[-1][1:]] if above else []
-        names = names[1:] if len(names) == width + 1 and not names[0] else names
-        header = names if len(names) == width else [f"x{k}" for k in range(width)]
-    if len(header) == width - 1 and all(cells[0] == str(k) for k, (_, cells) in enumerate(rows, 1)):
-        header = ["", *header]  # R leaves the column of row numbers out of the header
-    for line, cells in rows if width > len(header) else ():
-        if len(cells) > len(header):
-            raise ValueError(
-                f"line {line} has {len(cells)} cells, but the header has {len(header)}: {cells}."
-            )
-    padded = [cells + [""] * (len(header) - len(cells)) for _, cells in rows]
-    frame = pd.DataFrame(padded, [line for line, _ in rows], header, dtype=str)
-    return frame.loc[:, (frame.columns != "") | (frame != "").any().to_numpy()]
-
-
-def _find_header(rows: Rows, wanted: Collection[str]) -> tuple[list[str] | None, int]:
-    """The header, if there is one, and the position of the first row of data.
-
-    It is the row with the most text over the columns of numbers. Titles stand above it, and units below.
-    """
-    later = [cells for _, cells in rows[len(rows) // 2 :]]
-    numeric = [
-        k
-        for k in range(max(map(len, later), default=0))
-        if sum(is_value(cells[k]) - _is_text(cells[k]) for cells in later if k < len(cells)) > 0
-    ]
-    if not numeric or max(map(len, later)) < 2:
-        return None, len(rows)
-    best, most, streak = None, 1, 0
-    for position, (_, cells) in enumerate(rows):
-        shown = [cells[k] for k in numeric if k < len(cells)]
-        texts, wide = sum(map(_is_text, shown)), len(cells) > 1
-        streak = streak + 1 if wide and not texts and 2 * sum(map(is_value, shown)) > len(numeric) else 0
-        if streak >= 2:
-            break
+        above = [k for k in comments if k < header.first]
+        if header.names is None and above:  # numpy.savetxt writes the header as a comment
+            names, width = file.cells(above[-1]), max(map(len, data))
+            names = [names[0].lstrip("#%/ "), *names[1:]]
+            names = names[1:] if len(names) == width + 1 and not names[0] else names
+            if len(names) == width and not header.fits(names):
+                header = header._replace(names=names)
+        numbered = all(cells[0] == str(k) for k, cells in enumerate(data, 1))
         if (
-            wide
-            and texts >= most
-            and not (best == position - 1 and _are_units(cells, rows[position - 1][1], wanted))
+            header.names
+            and numbered
+            and sum(len(cells) == len(header.names) + 1 for cells in data) > len(data) / 2
         ):
-            best, most = position, texts
-    if best is None:
-        return None, next(k for k, (_, cells) in enumerate(rows) if len(cells) > 1)
-    header = rows[best][1]
-    return header, best + 1 + (best + 1 < len(rows) and _are_units(rows[best + 1][1], header, wanted))
+            header = header._replace(names=["", *header.names])  # R does not name its row numbers
+        self._header = header
+
+        titles = [row.place for row in sample if row.place < header.first]
+        self._report([k for k in titles if self._like_data(k)], "as a title above the header")
+        self._report([k for k in comments if k >= header.first or self._like_data(k)], "as a comment")
+
+    def _filled(self, rows: Iterable[int]) -> Iterable[Row]:
+        return (Row(int(k), int(self._file.lines[k]), cells) for k in rows if (cells := self._file.cells(k)))
+
+    def _like_data(self, row: int) -> bool:
+        cells = self._file.cells(row)
+        bare = [cell.lstrip("#%/ ") for cell in cells[:1]] + cells[1:]
+        return row != self._header.row and (self._header.fits(bare) or all(map(is_value, bare)))
+
+    def _report(self, rows: list[int], reason: str) -> None:
+        if rows:
+            first = next(filter(None, self._file.cells(rows[0])))
+            warn(f"{lines_text(self._file.lines[rows].tolist(), first)} left out, {reason}.")
+
+    def _without_labels(self, comments: list[int]) -> list[int]:
+        """A label such as "#2b" or "%O2" begins a row of data, unless another row has it without that mark."""
+        file = self._file
+        like_labels = {
+            k: cells[0]
+            for k in comments
+            if LIKE_LABEL.match((cells := file.cells(k))[0]) and any(map(is_value, cells[1:]))
+        }
+        if not like_labels:
+            return comments
+        others = [row.cells for row in self._filled(np.delete(np.arange(len(file.lines)), comments))]
+        firsts = [cells[0] for cells in others if any(map(is_value, cells))]
+        if 2 * sum(map(is_text, firsts)) < len(firsts):  # the first column holds numbers
+            return comments
+        taken = set(firsts)
+        return [k for k in comments if k not in like_labels or like_labels[k][1:] in taken]
+
+    def _without_footer(self, rows: Array) -> Array:
+        file, end, notes, summaries = self._file, len(rows), [], []
+        while end > 1:
+            filled = [cell for cell in file.cells(rows[end - 1]) if cell]
+            apart = file.lines[rows[end - 1]] > file.lines[rows[end - 2]] + 1
+            if not any(map(is_value, filled)) and (len(filled) < 2 or (apart and all(map(is_text, filled)))):
+                notes += [rows[end - 1]] if filled else []
+            elif _SUMMARY.fullmatch(filled[0]) and filled[0] not in file.cells(rows[end - 2]):
+                summaries.append(rows[end - 1])
+            else:
+                break
+            end -= 1
+        if end > 1:
+            self._report(summaries[::-1], "as a summary of the rows above")
+            self._report(notes[::-1], "as a note below the table")
+        return rows[:end]
+
+    def cells(self, verbatim: Collection[str] | None, decimal: str | None) -> tuple[pd.DataFrame, str | None]:
+        """The data by line, and the decimal mark of those columns that come as floats.
+
+        The columns that `verbatim` names in lower case stay as they were written. None names all.
+        """
+        file, header, rows = self._file, self._header, self._rows
+        given = header.names or [f"x{k}" for k in range(max(header.numeric) + 1)]
+        kept = (
+            header.numeric if verbatim is None else [k for k, n in enumerate(given) if n.lower() in verbatim]
+        )
+        frame, mark = file.table(rows, header, kept, decimal)
+        empty = np.array([_empty(column) for _, column in frame.items()])
+        skipped = empty.all(axis=0)
+        for k in np.flatnonzero(skipped).tolist():  # a row of NA stays
+            skipped[k] = not file.cells(rows[k])
+        for repeated in filter(None, (header.names, header.units)):
+            column = next(k for k, cell in enumerate(repeated) if cell)
+            if all(frame[k].dtype == object for k in header.numeric if k < len(repeated) and repeated[k]):
+                for k in np.flatnonzero(frame[column].astype(str).str.strip() == repeated[column]).tolist():
+                    skipped[k] |= file.cells(rows[k]) == repeated
+        if skipped.all():
+            raise ValueError("it holds no rows of numbers in two or more columns.")
+        filled = ~(empty | skipped).all(axis=1)
+        names = header.names or [f"x{k}" for k in range(np.flatnonzero(filled)[-1] + 1)]
+        if filled[len(names) :].any():
+            row = rows[np.argmax(~empty[len(names) :].all(axis=0) & ~skipped)]
+            cells = file.cells(row)
+            raise ValueError(
+                f"line {file.lines[row]} has {len(cells)} cells, but the header has {len(names)}: {cells[:20]}."
+            )
+        columns = [k for k, name in enumerate(names) if name or filled[k]]
+        frame = frame[~skipped] if skipped.any() else frame
+        return frame[columns].set_axis([names[k] for k in columns], axis=1), mark
 
 
-def _are_units(cells: list[str], above: list[str], wanted: Collection[str]) -> bool:
-    """Whether a row without values is a second line of the header `above`."""
-    if any(map(is_value, cells)) or not any(map(_is_text, cells)):
-        return False
-    named = [any(cell.lower() in wanted for cell in row) for row in (above, cells)]
-    return named == [True, False] or all(re.fullmatch(r"\(.*\)|\[.*\]|-?", cell) for cell in cells)
+def _empty(column: pd.Series) -> Array:
+    if column.dtype != object:
+        return np.asarray(column.isna())
+    return np.asarray(column.to_numpy() == "")

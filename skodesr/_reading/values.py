@@ -1,22 +1,24 @@
-"""Text cells as numbers and dates. What could mean two things is refused, never guessed."""
+"""Cells as numbers and dates. A cell that has a type keeps it, and text that could mean two things is not guessed."""
 
+import datetime
+import numbers
 import re
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
+
+from skodesr._reading.dates import DATE, as_dates
+from skodesr._reading.messages import unreadable, warn
 
 BLANKS = frozenset(
     ["", "na", "n/a", "nan", "null", "none", "nd", "n.d.", "#n/a", "-", "--", "–", "—", ".", "?"]
 )
 _SPACE = "[ '’\u00a0\u202f]"  # what groups thousands under either decimal mark
-_DATE = re.compile(
-    r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{4}-\d\d|\d{1,2}[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})"
-    r"([ T,]+\d{1,2}:.*)?|\d+:\d\d(:\d\d([.,]\d+)?)?",
-    re.IGNORECASE,
-)
+_KINDS = {"a number": numbers.Number, "a date": datetime.date, "a duration": datetime.timedelta}
+_SAMPLE = 300
+_LONGEST_BLANK = max(map(len, BLANKS))
 
 
 def _number(mark: str, group: str) -> re.Pattern[str]:
@@ -33,83 +35,116 @@ def is_blank(cell: str) -> bool:
     return cell.lower() in BLANKS
 
 
+def marks_of(cell: str) -> list[str]:
+    """The decimal marks under which a cell is a number."""
+    return [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]
+
+
 def is_value(cell: str) -> bool:
     """Whether a cell is a number under either decimal mark, or a date."""
-    return any(pattern.fullmatch(cell) for pattern in (*_NUMBERS.values(), _DATE))
+    return bool(_NUMBERS["."].fullmatch(cell) or _NUMBERS[","].fullmatch(cell) or DATE.fullmatch(cell))
+
+
+def is_text(cell: str) -> bool:
+    return not is_blank(cell) and not is_value(cell)
+
+
+def proven_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark, if some of the cells need it and none needs the other."""
+    needed = {marks[0] for marks in map(marks_of, cells) if len(marks) == 1}
+    return needed.pop() if len(needed) == 1 else None
+
+
+def _texts(cells: pd.Series) -> pd.Series:
+    """The cells that hold text, stripped."""
+    if pd.api.types.infer_dtype(cells, skipna=False) != "string":
+        cells = cells[np.array([isinstance(cell, str) for cell in cells.to_numpy(object)], bool)]
+    return pd.Series([cell.strip() for cell in cells.tolist()], cells.index, object, cells.name)
 
 
 def decimal_mark(columns: Sequence[pd.Series], separator: str) -> str:
-    """The mark under which more cells are numbers. Columns are indexed by line."""
-    marked = [column[column.str.contains("[.,]")] for column in columns]
+    """The mark under which more of the text cells are numbers. Columns are indexed by line."""
+    columns = [column for column in columns if re.search("[.,]", "".join(map(str, column.tolist())))]
+    columns = [_texts(column.drop_duplicates()) for column in columns]
+    marked = [column[column.str.contains("[.,]").astype(bool)] for column in columns]
     counts = {mark: sum(c.str.fullmatch(pattern).sum() for c in marked) for mark, pattern in _NUMBERS.items()}
     if counts["."] != counts[","]:
         return max(counts, key=lambda mark: counts[mark])
+    has_commas = False
     for column, cells in zip(columns, marked, strict=True):  # every one looks like 1,234 or 1.234
-        cells = cells[cells.str.fullmatch(_NUMBERS["."])]
+        if (cells := cells[cells.str.fullmatch(_NUMBERS["."]).astype(bool)]).empty:
+            continue
         commas, beside_whole = cells.str.contains(",").any(), column.str.fullmatch("-?[0-9]{2,3}").any()
-        if len(cells) and (
-            (commas and (separator != ";" or beside_whole)) or (separator == ";" and beside_whole)
-        ):
-            raise ValueError(
-                f"line {cells.index[0]}: {cells.iloc[0]!r} could have decimals or grouped thousands. "
-                "Say which mark is the decimal one, with decimal='.' or decimal=','."
-            )
-    return "," if separator == ";" and any(cells.str.contains(",").any() for cells in marked) else "."
+        doubt = f"line {cells.index[0]}: {cells.iloc[0]!r} could have decimals or grouped thousands"
+        remedy = "Say which mark is the decimal one, with decimal='.' or decimal=','."
+        if (commas and separator != ";") or (beside_whole and separator == ";"):
+            raise ValueError(f"{doubt}. {remedy}")
+        if beside_whole:
+            warn(f"{doubt}, and was read with decimals. {remedy}")
+        has_commas |= commas
+    return "," if has_commas else "."
 
 
 def converted(cells: pd.Series, decimal: str, dayfirst: bool | None) -> pd.Series:
     """Numbers, dates or durations if most cells are; else the text. One cell that is not stays an error."""
-    filled = cells[~cells.str.lower().isin(BLANKS)]
-    is_number = filled.str.fullmatch(_NUMBERS[decimal]).astype(bool)
-    if is_number.all():
-        plain = filled.str.replace(f"{_SPACE}|[{',' if decimal == '.' else '.'}]", "", regex=True)
-        return plain.str.replace(",", ".").str.replace("−", "-").astype(float).reindex(cells.index)
-    if filled.str.fullmatch(_DATE).mean() > 0.5:
-        return _dates(filled, dayfirst).reindex(cells.index)
-    if filled.str.match(r"[-+−<>$€£]? ?[.,]?[0-9]").mean() >= 0.5 and is_number.any():
-        raise _unreadable(filled[~is_number], "a number")
-    return cells.where(cells != "")
-
-
-def _unreadable(cells: pd.Series, kind: str) -> ValueError:
-    return ValueError(
-        f"line {cells.index[0]}: column {cells.name!r} holds {cells.iloc[0]!r}, which is not {kind}. "
-        "Mend or empty that cell, or leave the column out with columns=."
-    )
-
-
-def _dates(cells: pd.Series, dayfirst: bool | None) -> pd.Series:
-    first = cells.iloc[0]
-    if re.fullmatch(r"\d+:\d\d", first):
-        raise ValueError(
-            f"line {cells.index[0]}: {first!r} could be hours or minutes. Write it as 0:{first} or {first}:00."
-        )
-    if re.match(r"\d+:", first):
-        readings = [pd.to_timedelta(cells.str.replace(",", "."), errors="coerce")]
+    if pd.api.types.infer_dtype(cells, skipna=False) == "string":
+        if cells.head(_SAMPLE).str.fullmatch(r"\d{4}-\d\d-\d\d.*").all():
+            with suppress(ValueError):  # a logger's time stamps need no look at each cell
+                return as_dates(cells, dayfirst)
+        codes, _ = pd.factorize(cells)  # labels and times repeat, and each is looked at once
+        firsts = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
+        distinct = _from_text(_texts(cells[firsts]), decimal, dayfirst)
+        return distinct.take(codes).set_axis(cells.index)
+    texts = _texts(cells)
+    typed = cells.drop(texts.index).dropna().astype(object)
+    if typed.empty:
+        return _from_text(texts, decimal, dayfirst).reindex(cells.index)
+    kinds = typed.map(_kind)
+    kind, filled = kinds.mode()[0], texts[~texts.str.lower().isin(BLANKS)]
+    if kind == "text" or 2 * (len(typed) + _like_numbers(filled).sum()) < len(typed) + len(filled):
+        return _from_text(_texts(cells.dropna().map(str)), decimal, dayfirst).reindex(cells.index)
+    if (kinds != kind).any():
+        raise unreadable(typed[kinds != kind].map(str), kind)
+    if kind == "a number":
+        typed = typed.astype(float)
     else:
-        dotted = (
-            [True] if re.match(r"\d+\.", first) else [False, True]
-        )  # nobody writes the month first with dots
-        orders = [False] if re.match(r"\d{4}", first) else dotted if dayfirst is None else [dayfirst]
-        with warnings.catch_warnings(action="ignore"):
-            forms = [
-                "ISO8601"
-                if re.match(r"\d{4}-\d\d", first)
-                else guess_datetime_format(first, dayfirst=order) or "mixed"
-                for order in orders
-            ]
-            readings = [
-                pd.to_datetime(cells, format=form, dayfirst=order, errors="coerce", utc=True).dt.tz_localize(
-                    None
-                )
-                for form, order in zip(forms, orders, strict=True)
-            ]
-    whole = [reading for reading in readings if reading.notna().all()]
-    if not whole:
-        raise _unreadable(cells[max(readings, key=pd.Series.count).isna()], "a date like the first one")
-    if (differ := np.flatnonzero(whole[0] != whole[-1])).size:
-        raise ValueError(
-            f"line {cells.index[differ[0]]}: {cells.iloc[differ[0]]!r} could have the day or the month first. "
-            "Say which with dayfirst=True or dayfirst=False."
-        )
-    return whole[0]
+        typed = pd.to_datetime(typed) if kind == "a date" else pd.to_timedelta(typed)
+    if len(filled):
+        read = _as_numbers(filled, decimal) if kind == "a number" else as_dates(filled, dayfirst)
+        if read.dtype.kind != typed.dtype.kind:
+            raise unreadable(filled, kind)
+        typed = pd.concat([typed, read])
+    return typed.reindex(cells.index)
+
+
+def _kind(cell: object) -> str:
+    matching = (name for name, kind in _KINDS.items() if isinstance(cell, kind))
+    return "text" if isinstance(cell, bool) else next(matching, "text")
+
+
+def _like_numbers(cells: pd.Series) -> pd.Series:
+    return cells.str.match(r"[-+−<>≤≥$€£]? ?[.,]?[0-9]").astype(bool)
+
+
+def _from_text(cells: pd.Series, decimal: str, dayfirst: bool | None) -> pd.Series:
+    filled = cells[
+        np.array([len(cell) > _LONGEST_BLANK or not is_blank(cell) for cell in cells.tolist()], bool)
+    ]
+    if filled.head(_SAMPLE).str.fullmatch(DATE).mean() > 0.5:
+        return as_dates(filled, dayfirst).reindex(cells.index)
+    try:
+        return _as_numbers(filled, decimal).reindex(cells.index)
+    except ValueError:
+        if _like_numbers(filled).mean() >= 0.5 and filled.str.fullmatch(_NUMBERS[decimal]).any():
+            raise
+    return cells.astype(str).where(cells != "")
+
+
+def _as_numbers(cells: pd.Series, decimal: str) -> pd.Series:
+    if re.fullmatch(f"[-+0-9eE{decimal}]*", "".join(cells.tolist())):  # nothing is grouped, so this is quick
+        with suppress(ValueError):
+            return (cells if decimal == "." else cells.str.replace(",", ".")).astype(float)
+    if not (is_number := cells.str.fullmatch(_NUMBERS[decimal]).astype(bool)).all():
+        raise unreadable(cells[~is_number], "a number")
+    plain = cells.str.replace(f"{_SPACE}|[{',' if decimal == '.' else '.'}]", "", regex=True)
+    return plain.str.replace(",", ".").str.replace("−", "-").astype(float)

@@ -3,14 +3,16 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from joblib import effective_n_jobs
+from joblib import Parallel, cpu_count, delayed
 from tqdm.auto import tqdm
 
-from skodesr._search.workers import abandoned, hire
+from skodesr._compiled import COMPILING, numerics
 
 Result = TypeVar("Result")
+_stoppable = ContextVar("stoppable", default=False)  # by thread, since threads share a budget
 
 
 class _OutOfTime(Exception):
@@ -29,33 +31,27 @@ class Budget:
     ) -> None:
         self.effort, self._interrupted = effort, False
         self.exhausted = False  # set by a search that would have gone on with more effort
-        self._max_time = max_time
-        self.start_clock()
-        self._verbose, self._stoppable = verbose, False
-        cores = 1 if n_jobs is None else int(effective_n_jobs(n_jobs))
-        self._workers = hire(cores - 1) if cores > 1 else None
+        self._deadline = None if max_time is None else time.monotonic() + max_time
+        self._verbose = verbose
+        # Not `effective_n_jobs`, which under Dask is the size of the cluster whatever was asked for.
+        self.cores = 1 if n_jobs is None else n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
         self._bar: tqdm | None = None
-
-    def start_clock(self) -> None:
-        """Called again once the network is loaded, or importing torch could use up a short `max_time`."""
-        self._deadline = None if self._max_time is None else time.monotonic() + self._max_time
 
     def __getstate__(self) -> dict[str, Any]:
         """In another process there is no bar, and no further process."""
-        return vars(self) | {"_bar": None, "_workers": None}
+        return vars(self) | {"_bar": None, "_verbose": False, "cores": 1}
 
     def scaled(self, amount: float) -> int:
         return max(1, round(amount * self.effort))
 
-    @property
-    def hurried(self) -> bool:
-        """Whether there is a `max_time`, which a long step that cannot be cut short would overrun."""
-        return self._deadline is not None
+    def allows(self, seconds: float) -> bool:
+        """Whether there is time for a step of about this length that cannot be cut short."""
+        in_time = self._deadline is None or time.monotonic() + seconds <= self._deadline
+        return in_time and not self._interrupted
 
     @property
     def cut_short(self) -> bool:
-        late = self._deadline is not None and time.monotonic() > self._deadline
-        return self._interrupted or late or abandoned()
+        return not self.allows(0.0)
 
     @property
     def stop_reason(self) -> str:
@@ -67,58 +63,65 @@ class Budget:
         """Note one evaluation. Within `stoppable`, this is where a search that is out of time ends."""
         if self._bar is not None:
             self._bar.update()
-        if self._stoppable and self.cut_short:
+        if _stoppable.get() and self.cut_short:
             raise _OutOfTime
 
     def each(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
-        """The result of each task, from several processes if `n_jobs` allows."""
-        with self.started(tasks, share=len(tasks) > 1) as results:
-            return results()
-
-    def in_threads(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
-        """As `each`, for short tasks that spend their time in kernels and change nothing."""
-        return [task() for task in tasks] if self._workers is None else self._workers.in_threads(tasks)
-
-    @contextmanager
-    def started(
-        self, tasks: Sequence[Callable[[], Result]], share: bool = True
-    ) -> Iterator[Callable[[], list[Result]]]:
-        """Let any other cores begin on tasks. Gives a function for their results, which need not be called."""
-        if self._workers is None or not share:
-            yield lambda: [task() for task in tasks]
-            return
-        with self._workers.started(tasks, lambda: self._interrupted) as results:
-            yield results
+        """The result of each task, from several cores if `n_jobs` allows."""
+        if self.cores == 1 or len(tasks) < 2 or self.cut_short or _in_task.get():
+            return [task() for task in tasks]
+        # A process takes seconds to start, which no deadline can cut short.
+        backend = "loky" if self._deadline is None else "threading"
+        return list(Parallel(self.cores, backend)(delayed(_run)(task, _stoppable.get()) for task in tasks))
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:
         """Leave the block quietly when time runs out or on Ctrl-C."""
-        outermost, self._stoppable = not self._stoppable, True
-        if outermost and self._verbose:
+        outermost, token = not _stoppable.get(), _stoppable.set(True)
+        if shows := outermost and self._verbose and self._bar is None:
             self._bar = tqdm(desc="Searching", unit=" forms", leave=False)
         try:
             with _plain_interrupts():
                 yield
         except _OutOfTime:
             pass
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
+            if COMPILING in interrupt.args:
+                raise
             self._interrupted = True
         finally:
-            if outermost:
-                if self._bar is not None:
-                    self._bar.close()
-                self._bar, self._stoppable = None, False
+            _stoppable.reset(token)
+            if shows and self._bar is not None:
+                self._bar.close()
+                self._bar = None
 
-    def insisting(self, step: Callable[[], Result]) -> Result:
+    def essential(self, step: Callable[[], Result]) -> Result:
         """A step without which there is no answer. A first Ctrl-C repeats it cut short; a second one aborts."""
+        token = _stoppable.set(False)
         try:
             with _plain_interrupts():
                 return step()
-        except KeyboardInterrupt:
-            if self._interrupted:
+        except KeyboardInterrupt as interrupt:
+            if self._interrupted or COMPILING in interrupt.args:
                 raise
             self._interrupted = True
             return step()
+        finally:
+            _stoppable.reset(token)
+
+
+_in_task = ContextVar("in_task", default=False)
+
+
+def _run(task: Callable[[], Result], stoppable: bool) -> Result:
+    """In a worker, as it would run in the caller. A task shares out no work of its own."""
+    tokens = _stoppable.set(stoppable), _in_task.set(True)
+    try:
+        with numerics():
+            return task()
+    finally:
+        _stoppable.reset(tokens[0])
+        _in_task.reset(tokens[1])
 
 
 @contextmanager
@@ -132,4 +135,4 @@ def _plain_interrupts() -> Iterator[None]:
             cause = cause.__cause__
         if cause is None:
             raise
-        raise KeyboardInterrupt from None
+        raise KeyboardInterrupt(*cause.args) from None

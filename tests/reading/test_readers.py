@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skodesr import MIORegressor, read_table, read_trajectories
-from skodesr._reading import grids
+from skodesr._reading import headers
 
 CLEAN = "run,time,S,Größe\nA,0,1990.5,9.25\nA,0.5,,10\nA,1,970,1e-3\nB,0,800.75,-2.5\nB,2,700,4\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -20,8 +20,10 @@ VARIANTS = {
     "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "Windows": EUROPEAN.encode("cp1252"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "comments": '# from the 5" flask, day 2\n' + CLEAN.replace("B,0,", "# next flask\nB,0,"),
-    "titles": "Experiment 7\nOperator,Ada\nTemperature,25\n\n" + CLEAN + "\nEnd of export\n",
+    "comments": '# from the 5" flask, day 2\n' + CLEAN,
+    "titles": "Experiment 7\nOperator,Ada\nTemperature,25\n\n" + CLEAN,
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "a name over two lines": '"Experiment 7,\nsecond try"\n' + CLEAN,
     "separator line": "sep=;\n" + EUROPEAN,
     "units": CLEAN.replace("Größe\n", "Größe\n,s,mg,mm\n"),
     "spaces": CLEAN.replace(",", " , "),
@@ -33,21 +35,13 @@ VARIANTS = {
 }
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(content, name="data.csv"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return write
-
-
 def assert_expected(runs):
     for run, rows in zip(runs, EXPECTED, strict=True):
         assert list(run.reset_index().columns) == ["time", "S", "Größe"]
         np.testing.assert_array_equal(run.reset_index(), rows)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_files_as_people_keep_them(file, variant):
     runs = read_trajectories(file(VARIANTS[variant]))
@@ -77,7 +71,8 @@ def test_long_format_with_replicates(file):
     long = (
         pd.read_csv(file(CLEAN)).melt(["run", "time"], var_name="what", value_name="amount").assign(lab="x")
     )
-    assert_expected(read_trajectories(file(long.to_csv(index=False)), variable="what"))
+    with pytest.warns(UserWarning, match="'lab' holds only 'x'"):
+        assert_expected(read_trajectories(file(long.to_csv(index=False)), variable="what"))
     twice = pd.concat([long, long[:1].assign(amount=5.0)])
     first = read_trajectories(twice, variable="what", value="amount", columns=["S"])[0]
     assert first.loc[0, "S"].tolist() == [1990.5, 5.0]
@@ -170,7 +165,7 @@ def test_what_is_wrong_or_ambiguous_is_named(file, content, options, message):
 
 
 def test_size_limit(file, monkeypatch):
-    monkeypatch.setattr(grids, "MOST_BYTES", 10)
+    monkeypatch.setattr(headers, "MOST_BYTES", 10)
     with pytest.raises(ValueError, match="limit is 10"):
         read_table(file(CLEAN))
 

@@ -72,14 +72,14 @@ class Discovery:
                 contest = contest.on(everything, self.budget.count)
             found = "Forms" if contest.shooter.runs is everything else "Forms and constants"
             notes.append(f"{found} were found on {len(runs.t)} of the points.")
-        return self.budget.insisting(lambda: self._outcome(contest, pairs, scale, list(notes)))
+        return self.budget.essential(lambda: self._outcome(contest, pairs, scale, list(notes)))
 
     def _join(self, pairs: Pairs) -> Runs:
         return Runs.join(pairs, len(self.layout.driven), self.layout.order)
 
     def _without_outliers(self, pairs: Pairs) -> tuple[Pairs, list[str]]:
         runs, n = self._join(pairs), len(self.layout.states)
-        if len(runs.t) > 5 * _SEARCHED_POINTS and self.budget.hurried:
+        if len(runs.t) > 5 * _SEARCHED_POINTS and not self.budget.allows(60):
             return pairs, []
         outliers = find_outliers(runs.rescaled(Scale.of(runs)))[:, :n]
         rows, states = np.nonzero(outliers)

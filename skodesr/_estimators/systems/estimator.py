@@ -205,11 +205,10 @@ class MIORegressor(EquationEstimator):
         propose = None
         with budget.stoppable():
             propose = self._proposer(operators, rng) if use_network else None
-        budget.start_clock()
         edit = self.proposals != "network" or not use_network
         discover = Discovery(layout, knowledge, propose, edit, operators, self.parsimony, budget, rng)
         with numerics():
-            found = budget.insisting(partial(discover, pairs))
+            found = budget.essential(partial(discover, pairs))
         for alarm in found.alarms:
             warnings.warn(alarm, stacklevel=2)
 

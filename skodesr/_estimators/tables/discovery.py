@@ -70,7 +70,7 @@ class Discovery:
                 self._search(search, proposals)
         if searchable and self.fit_constants and self.budget.cut_short:
             search.salvage(proposals, self.edit)
-        ranked = self.budget.insisting(
+        ranked = self.budget.essential(
             lambda: (
                 search.finish(self.edit and searchable)
                 if self.fit_constants

@@ -160,12 +160,11 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         propose = None
         with budget.stoppable():
             propose = None if self.proposals == "search" else self._proposer(operators, budget, rng)
-        budget.start_clock()
         edit = self.proposals != "network"
         discover = Discovery(propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng)
         with numerics():
             tables = (Table.of(inputs, column, weights, rng) for column in columns.T)
-            found, notes = zip(*[budget.insisting(partial(discover, t, names)) for t in tables], strict=True)
+            found, notes = zip(*[budget.essential(partial(discover, t, names)) for t in tables], strict=True)
             means = np.average(columns, axis=0, weights=weights)
             answers = []
             for choice in _combinations(found):

@@ -80,7 +80,7 @@ class Contest:
     ) -> None:
         """As `enter`, but no fit knows of the others, so that they may run side by side."""
         tasks = [partial(self._fitted, system, sources, near, tolerance) for system, sources in entries]
-        for candidate in budget.in_threads(tasks):
+        for candidate in [task() for task in tasks]:
             self._keep(candidate)
 
     def _keep(self, candidate: Candidate | None) -> None:

@@ -25,7 +25,6 @@ from skodesr._search.systems.processes import exchanges
 # Slacks, as defined in shooting.py. A search moves down this ladder as its model improves.
 _LADDER = (30.0, 4.0, 1.0, 0.2)
 _FIRST_TRUST = 0.5
-_FEW_STATES = 3
 
 Item = TypeVar("Item")
 
@@ -117,19 +116,17 @@ class SystemSearch:
         plans = _FURTHER_PLANS[: 1 + self.budget.scaled(1) if self.edit else 1]
         seeds = self.rng.integers(2**63, size=len(plans))
         further = [partial(self._fresh(seed)._follow, plan) for plan, seed in zip(plans, seeds, strict=True)]
-        # Few states give other cores little to do in a round, so those begin on attempts that may be needed.
-        with self.budget.started(further if self.runs.n_states <= _FEW_STATES else []) as begun:
-            with self.budget.stoppable():
-                self._attempt(self.smoothed, self.noise, 1, self.prior)
-            contests = [self.budget.insisting(self._final)]
-            quiet = self.noise.variance(np.ones(1)).max() < 0.1**2
-            if self.budget.cut_short or (quiet and self._adequate()):
-                return contests[0]
-            with self.budget.stoppable():
-                for contest, history, exhausted in begun() or self.budget.each(further):
-                    contests.append(contest)
-                    self.history |= history
-                    self.budget.exhausted |= exhausted
+        with self.budget.stoppable():
+            self._attempt(self.smoothed, self.noise, 1, self.prior)
+        contests = [self.budget.essential(self._final)]
+        quiet = self.noise.variance(np.ones(1)).max() < 0.1**2
+        if self.budget.cut_short or (quiet and self._adequate()):
+            return contests[0]
+        with self.budget.stoppable():
+            for contest, history, exhausted in self.budget.each(further):
+                contests.append(contest)
+                self.history |= history
+                self.budget.exhausted |= exhausted
         trust = max(contest.trust for contest in contests)
         return min(
             contests,
@@ -158,7 +155,7 @@ class SystemSearch:
                 self._improve()
             else:
                 self._attempt(path, noise, plan.rung, prior)
-        return self.budget.insisting(self._final), self.history, self.budget.exhausted
+        return self.budget.essential(self._final), self.history, self.budget.exhausted
 
     def _use(self, path: Runs, prior: Prior) -> None:
         self.prior, self.library = prior, Library.for_states(path.variables, prior)
@@ -247,7 +244,7 @@ class SystemSearch:
                 unknown.append(state)
             else:
                 lists[state] = [Found(0.0, 0.0, 0.0, known, "known")]
-        built = self.budget.in_threads([partial(problems, state) for state in unknown])
+        built = [problems(state) for state in unknown]
         for state, problem in zip(unknown, built, strict=True):
             others = [] if model is None else [e for i, e in enumerate(model.fit.system) if i != state]
             trusted = problem._replace(observations=trust * problem.observations)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -117,11 +117,10 @@ class TableSearch:
         if self.exact and search.ranked()[0].price < 25 * self.prior.parsimony:
             return
         undone = inside_functions(search.problem, sample.y, self._library, self.prior, self.budget)
-        with self.budget.started(undone) as results:
-            self._offer_blocks()
-            self._weigh(search, sample)
-            if not self.exact:
-                search.offer_all(chain(*results()))
+        self._offer_blocks()
+        self._weigh(search, sample)
+        if not self.exact:
+            search.offer_all(chain(*[task() for task in undone]))
         self.edit([_GENEROUS_COUNT], 8)
 
     def _offer_blocks(self) -> None:
@@ -136,13 +135,15 @@ class TableSearch:
     def widen(self, more: Callable[[], Sequence[Expr]] | None) -> None:
         """Edit along two lines, which need nothing of each other. One starts from `more` proposals, if any."""
         own, other = self._branch(30 if more is None else 4), self._branch(200)
-        with self.budget.started([other._edited_alone]) as results:
-            with self.budget.stoppable():
-                if more is not None:
-                    own.take(more())
-                first = _GENEROUS_COUNT if more else 4 * _GENEROUS_COUNT
-                own.edit([first, _LEAST_COUNT / 2, _GENEROUS_COUNT])
-            (other,) = results()
+        with self.budget.stoppable():
+            if more is not None:
+                own.take(more())
+        first = _GENEROUS_COUNT if more else 4 * _GENEROUS_COUNT
+        lines = (
+            [first, _LEAST_COUNT / 2, _GENEROUS_COUNT],
+            [_GENEROUS_COUNT, _LEAST_COUNT / 2, 2 * _GENEROUS_COUNT, _LEAST_COUNT],
+        )
+        own, other = self.budget.each([partial(own._edited, lines[0]), partial(other._edited, lines[1])])
         self.search.adopt([*own.search.found.values(), *other.search.found.values()])
         self._weigh(self.search, self.sample)
         if not (other.settled and own.settled):
@@ -153,9 +154,9 @@ class TableSearch:
         branch.table, branch.search = self.sample, self.search.branch(size)
         return branch
 
-    def _edited_alone(self) -> "TableSearch":
+    def _edited(self, least_counts: Sequence[float]) -> "TableSearch":
         with self.budget.stoppable():
-            self.edit([_GENEROUS_COUNT, _LEAST_COUNT / 2, 2 * _GENEROUS_COUNT, _LEAST_COUNT])
+            self.edit(least_counts)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
