@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.suites import HELD_OUT
 from skodesr import MIORegressor
-from skodesr._data.runs import Scale
+from skodesr._data.dataset import Scale
 from skodesr._networks.mio.decoding import Beam, propose
 from skodesr._networks.mio.network import MIONetwork
 from skodesr._networks.mio.tokens import MAX_LENGTH, decode, encode

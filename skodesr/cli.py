@@ -21,8 +21,11 @@ __all__ = ["main"]
 
 _READING = ("columns", "where", "names", "sheet", "decimal", "dayfirst")
 _FITTING = ("proposals", "weights", "operators", "parsimony", "effort", "max_time", "n_jobs", "random_state")
+_MODEL = ("known", "constants", "functions", "guesses", "noise", "sigma")
 # Messages name the library's parameters, which here are flags.
-_PARAMETER = re.compile(r"\b(time|run|variable|value|columns|names|sheet|decimal|order|inputs|conserve)=")
+_PARAMETER = re.compile(
+    r"\b(time|run|variable|value|columns|names|sheet|decimal|order|inputs|conserve|known|noise|sigma)="
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,6 +55,41 @@ def _add_common(add: Callable[..., Any]) -> None:
         metavar="NAME",
         help="allowed functions, such as div sqrt exp (default: all)",
     )
+    add(
+        "--known",
+        action="append",
+        metavar="[NAME=]TEXT",
+        help="a state's or target's equation, as in 'R=k*I'",
+    )
+    add(
+        "--constants",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="to fit: k, k=GUESS, k=LOW:HIGH or k=LOW:GUESS:HIGH",
+    )
+    add(
+        "--functions",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="unknown ones in --known, for the search to fill in",
+    )
+    add("--guesses", nargs="+", action="extend", metavar="MODEL", help="whole models, as in 'A=-k*A; B=k*A'")
+    add(
+        "--noise",
+        nargs="+",
+        action="extend",
+        metavar="[NAME=]KIND",
+        help="auto, additive, relative, poisson or robust",
+    )
+    add(
+        "--sigma",
+        nargs="+",
+        action="extend",
+        metavar="[NAME=]VALUE",
+        help="a known standard deviation, or its column",
+    )
     add("--parsimony", type=float, help="above 1 for shorter equations")
     add("--effort", type=float, help="above 1 for a longer search")
     add("--max-time", type=float, metavar="SECONDS")
@@ -76,7 +114,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--inputs", nargs="+", metavar="NAME", help="columns that drive the system")
     add("--autonomous", action=argparse.BooleanOptionalAction, help="--no-autonomous lets time appear, as t")
     add("--order", type=int, choices=[1, 2])
-    for flag, example in (("require", "I=+S*I"), ("forbid", "S=R"), ("known", "R=0.1*I")):
+    for flag, example in (
+        ("require", "I=+S*I"),
+        ("forbid", "S=R"),
+    ):
         add(f"--{flag}", action="append", type=_assignment, metavar="STATE=TEXT", help=f"as in '{example}'")
     add("--conserve", action="append", metavar="SUM", help="as in 'S + I + R'")
     _add_common(add)
@@ -118,6 +159,49 @@ def _single(flag: str, assignments: list[tuple[str, str]] | None) -> dict[str, s
     return dict(assignments) if assignments else None
 
 
+def _one_or_by_name(flag: str, texts: list[str] | None, read: Callable[[str], Any] = str) -> Any:
+    if texts is None:
+        return None
+    if all("=" in text for text in texts):
+        return {
+            name: read(text) for name, text in (_single(flag, list(map(_assignment, texts))) or {}).items()
+        }
+    if len(texts) > 1:
+        raise ValueError(f"{flag} takes one value, or NAME=VALUE for each of several.")
+    return read(texts[0])
+
+
+def _number_or_name(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _constant(text: str) -> tuple[str, Any]:
+    """A blank stands for no bound."""
+    name, value = _assignment(text) if "=" in text else (text, "")
+    parts = [part.strip() for part in re.split("[:,]", value.strip("()"))]
+    numbers = tuple(None if part in ("", "None") else _number_or_name(part) for part in parts)
+    return name, numbers if len(numbers) > 1 else numbers[0]
+
+
+def _read_model(args: argparse.Namespace) -> None:
+    args.known, args.noise = _one_or_by_name("--known", args.known), _one_or_by_name("--noise", args.noise)
+    args.sigma = _one_or_by_name("--sigma", args.sigma, _number_or_name)
+    args.constants = _single("--constants", args.constants and list(map(_constant, args.constants)))
+    args.guesses = args.guesses and [
+        _one_or_by_name("--guesses", [part for part in text.split(";") if part.strip()])
+        for text in args.guesses
+    ]
+
+
+def _sigma_columns(sigma: Any) -> list[str]:
+    return [
+        value for value in (sigma.values() if isinstance(sigma, dict) else [sigma]) if isinstance(value, str)
+    ]
+
+
 def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name)) is not None}
 
@@ -136,25 +220,21 @@ def _check_outputs(outputs: Sequence[Path | None], sources: Sequence[Path]) -> N
 
 
 def _ode(args: argparse.Namespace) -> tuple[Any, tuple[Any, ...], tuple[str, ...]]:
-    args.require, args.forbid, args.known = (
-        _grouped(args.require),
-        _grouped(args.forbid),
-        _single("--known", args.known),
-    )
-    args.columns = args.columns and [*args.columns, *(args.inputs or ())]
+    args.require, args.forbid = _grouped(args.require), _grouped(args.forbid)
+    args.columns = args.columns and [*args.columns, *(args.inputs or ()), *_sigma_columns(args.sigma)]
     runs = skodesr.read_trajectories(
         args.files, **_given(args, "time", "run", "variable", "value", *_READING)
     )
-    own = ("inputs", "autonomous", "order", "require", "forbid", "known", "conserve")
+    own = ("inputs", "autonomous", "order", "require", "forbid", "conserve")
     return (
-        skodesr.MIORegressor(**_given(args, *own, *_FITTING)),
+        skodesr.MIORegressor(**_given(args, *own, *_MODEL, *_FITTING)),
         (runs,),
         ("fit", "residuals", "phase", "front"),
     )
 
 
 def _table(args: argparse.Namespace) -> tuple[Any, tuple[Any, ...], tuple[str, ...]]:
-    args.columns = args.columns and [*args.columns, *args.target]
+    args.columns = args.columns and [*args.columns, *args.target, *_sigma_columns(args.sigma)]
     table = skodesr.read_table(args.files[0], **_given(args, *_READING))
     if unknown := [name for name in args.target if name not in table]:
         raise ValueError(f"--target {unknown[0]!r} is not among the columns {list(table.columns)}.")
@@ -169,7 +249,7 @@ def _table(args: argparse.Namespace) -> tuple[Any, tuple[Any, ...], tuple[str, .
         warnings.warn(
             f"{(~whole).sum()} of {len(whole)} rows have a blank cell, and were left out.", stacklevel=1
         )
-    model = skodesr.GraphEqRegressor(**_given(args, *_FITTING))
+    model = skodesr.GraphEqRegressor(**_given(args, *_MODEL, *_FITTING))
     return model, (X[whole], table.loc[whole, args.target]), ("fit", "residuals", "front")
 
 
@@ -178,6 +258,7 @@ def _discover(args: argparse.Namespace) -> None:
     if args.plot and args.plot.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg", ".eps"):
         raise ValueError(f"--plot must end in .png, .pdf, .svg, .jpg or .eps, unlike {args.plot}.")
     args.where = _grouped(args.where)
+    _read_model(args)
     model, data, kinds = (_ode if args.command == "ode" else _table)(args)
     model.set_params(verbose=int(sys.stderr.isatty())).fit(*data)
     print(model.summary(), flush=True)

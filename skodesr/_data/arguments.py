@@ -1,7 +1,7 @@
 """Checks of single arguments."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,33 @@ def listed(value: Any) -> list[Any]:
     if value is None:
         return []
     return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+
+
+def some_of(items: Sequence[Any], most: int = 10) -> str:
+    """For a message."""
+    return ", ".join(map(str, items[:most])) + (
+        f" and {len(items) - most:,} more" if len(items) > most else ""
+    )
+
+
+def by_name(parameter: str, value: Any, names: Sequence[str], what: str) -> dict[str, Any]:
+    """A mapping from some of `names`, which are `what`; or one value for all of them."""
+    if not isinstance(value, Mapping):
+        return {} if value is None else dict.fromkeys(names, value)
+    if unknown := [key for key in value if key not in names]:
+        raise ValueError(f"{parameter} has {unknown}, which are not among the {what} {list(names)}.")
+    return {name: item for name, item in value.items() if item is not None}
+
+
+def checked_sigma(sigma: Any, outputs: Sequence[str], columns: Sequence[str]) -> dict[str, float | str]:
+    """For each of the `outputs` that has one, its standard deviation or the name of the column that holds it."""
+    given = by_name("sigma", sigma, outputs, "measured columns")
+    for value in given.values():
+        if not isinstance(value, str):
+            check_number("sigma", value, 0, above=True)
+        elif value not in columns:
+            raise ValueError(f"sigma={value!r} is not among the columns {list(columns)}.")
+    return {name: value if isinstance(value, str) else float(value) for name, value in given.items()}
 
 
 def check_number(name: str, value: Any, least: float, *, whole: bool = False, above: bool = False) -> None:

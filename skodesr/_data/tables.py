@@ -30,8 +30,8 @@ class Table(NamedTuple):
     def head(self, rows: int) -> Table:
         return Table(np.ascontiguousarray(self.x[:, :rows]), self.y[:rows].copy(), self.weights[:rows].copy())
 
-    def with_columns(self, columns: Sequence[int], units: Array | float = 1.0) -> Table:
-        return self._replace(x=np.ascontiguousarray(self.x[list(columns)] / np.reshape(units, (-1, 1))))
+    def with_columns(self, columns: Sequence[int], scales: Array | float = 1.0) -> Table:
+        return self._replace(x=np.ascontiguousarray(self.x[list(columns)] / np.reshape(scales, (-1, 1))))
 
 
 def informative_columns(table: Table) -> list[int]:
@@ -40,21 +40,21 @@ def informative_columns(table: Table) -> list[int]:
     return sorted(first.values())
 
 
-def search_units(table: Table) -> Array:
+def search_scales(x: Array) -> Array:
     """A unit for each column: the user's own, which may be natural, unless values are far from 1."""
-    sizes = np.quantile(np.abs(table.x), 0.75, axis=1)
-    sizes = np.where(sizes > 0, sizes, np.abs(table.x).max(axis=1))
+    sizes = np.quantile(np.abs(x), 0.75, axis=1)
+    sizes = np.where(sizes > 0, sizes, np.abs(x).max(axis=1))
     return np.asarray(np.where((sizes > 0.05) & (sizes < 120) | (sizes == 0), 1.0, sizes))
 
 
-def most_relevant(table: Table, count: int, rng: np.random.Generator) -> list[int]:
+def most_relevant(table: Table, count: int, rng: np.random.Generator, with_forest: bool = True) -> list[int]:
     """The `count` columns that matter most, to a forest or to a linear or power law, in their own order."""
     if len(table.x) <= count:
         return list(range(len(table.x)))
     x, y, weights = table.head(2000)
     x, y = (values / (np.abs(values).max(axis=-1, keepdims=True) + 1e-300) for values in (x, y))
     forest = ExtraTreesRegressor(30, min_samples_leaf=3, random_state=int(rng.integers(2**31)))
-    views = [forest.fit(x.T, y, weights).feature_importances_]
+    views = [forest.fit(x.T, y, weights).feature_importances_] if with_forest else []
     for columns, target in ((x, y), (np.log(np.abs(x) + 1e-12), np.log(np.abs(y) + 1e-12))):
         views.append(_stepwise_gains(columns, target, count))
     return sorted(np.argsort(-np.max(views, axis=0), kind="stable")[:count].tolist())

@@ -13,7 +13,9 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from skodesr._compiled import Array
+from skodesr._data.arguments import some_of
 from skodesr._data.cells import as_numbers
+from skodesr._data.dataset import Dataset
 from skodesr._data.times import TIME_NAMES, as_times, default_time
 
 LEAST_POINTS = 4
@@ -40,6 +42,15 @@ class Trajectory:
 
     def with_columns(self, columns: Sequence[int]) -> "Trajectory":
         return replace(self, x=self.x[:, columns], names=self.names and tuple(self.names[i] for i in columns))
+
+    def with_blank(self, names: Sequence[str]) -> "Trajectory":
+        """With a blank column for each of `names` that it lacks."""
+        if self.names is None or not (missing := [name for name in names if name not in self.names]):
+            return self
+        x = np.pad(self.x, ((0, 0), (0, len(missing))), constant_values=np.nan)
+        return replace(
+            self, x=x, names=(*self.names, *missing), wrap=lambda x: self.wrap(x[:, : -len(missing)])
+        )
 
     def aligned(self, names: Sequence[str], label: str) -> "Trajectory":
         """With its columns in the order of `names`."""
@@ -254,39 +265,43 @@ def with_same_columns(trajectories: Sequence[Trajectory], names: Sequence[str]) 
     return [run.aligned(names, f"Run {k}") for k, run in enumerate(trajectories)]
 
 
-def usable_runs(trajectories: Sequence[Trajectory], names: Sequence[str]) -> tuple[list[int], list[str]]:
-    """The numbers of the runs that show a change over time, and notes on what was set aside."""
-    pairs, skipped, notes = [], [], []
-    for k, run in enumerate(trajectories):
-        if len(run.t) > 1 and np.ptp(run.t) == 0:
+def usable_runs(
+    trajectories: Sequence[Trajectory], data: Dataset, names: Sequence[str]
+) -> tuple[Dataset, list[str]]:
+    """Of `data`, which holds those `trajectories`, the runs that show a change; and notes on what was set aside."""
+    if differing := [k for k, run in enumerate(trajectories) if run.dated != trajectories[0].dated]:
+        raise ValueError(
+            f"Run {differing[0]} and run 0 differ in their times: one has dates, and the other numbers."
+        )
+    seen = np.isfinite(data.measured)
+
+    def changes(rows: Array) -> Array:
+        """For each run, how often time moves on among these rows."""
+        t, run = data.t[rows], data.run_of_point[rows]
+        return np.bincount(run[1:][(np.diff(t) > 0) & (np.diff(run) == 0)], minlength=len(data))
+
+    usable = np.flatnonzero(changes(np.asarray(seen.any(axis=1))))
+    skipped = np.setdiff1d(np.arange(len(trajectories)), data.numbers[usable]).tolist()
+    for k in skipped:
+        if len(t := trajectories[k].t) > 1 and np.ptp(t) == 0:
             raise ValueError(
-                f"Run {k}: time is constant ({run.t[0]:g} in all {len(run.t)} rows), so nothing changes over it."
+                f"Run {k}: time is constant ({t[0]:g} in all {len(t)} rows), so nothing changes over it."
             )
-        if run.dated != trajectories[0].dated:
-            raise ValueError(
-                f"Run {k} and run 0 differ in their times: one has dates, and the other numbers."
-            )
-        t, x = run.observed()
-        if len(t) and t[-1] > t[0]:
-            pairs.append((t, x))
-        else:
-            skipped.append(k)
-    for i, name in enumerate(names):
-        steps = sum(max(len(np.unique(t[np.isfinite(x[:, i])])) - 1, 0) for t, x in pairs)
-        if steps < LEAST_POINTS - 1:
-            counts = [int(np.isfinite(run.x[:, i]).sum()) for run in trajectories]
+    for name, column in zip(names, seen.T, strict=True):
+        if changes(column).sum() < LEAST_POINTS - 1:
+            counts = np.bincount(data.numbers[data.run_of_point[column]], minlength=1)
             raise ValueError(
                 f"Too few points: state {name!r} needs {LEAST_POINTS} distinct times in one run, or as many steps "
-                f"over several. Run {np.argmax(counts)}, the fullest, has {max(counts)} sample(s)."
+                f"over several. Run {counts.argmax()}, the fullest, has {counts.max()} sample(s)."
             )
+    notes, sizes = [], [len(run.t) for run in trajectories]
     if skipped:
-        notes.append(
-            f"Runs with values at fewer than two times were skipped: {', '.join(map(str, skipped))}."
-        )
-    if blanks := sum(int(np.isnan(run.x).sum()) for run in trajectories):
+        notes.append(f"Runs with values at fewer than two times were skipped: {some_of(skipped)}.")
+    if blanks := sum(sizes) * len(names) - int(seen.sum()):
         notes.append(f"{blanks} blank cell(s) were left out of the fit.")
-    if unsorted := [str(k) for k, run in enumerate(trajectories) if (np.diff(run.t) < 0).any()]:
-        notes.append(f"Time steps backwards in run {', '.join(unsorted)}, so rows were sorted by time.")
+    run, t = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([run.t for run in trajectories])
+    if unsorted := np.unique(run[1:][(np.diff(t) < 0) & (np.diff(run) == 0)]).tolist():
+        notes.append(f"Time steps backwards in run {some_of(unsorted)}, so rows were sorted by time.")
     if trajectories[0].dated:
         notes.append("Times were dates or durations, so rates are per day.")
-    return sorted(set(range(len(trajectories))) - set(skipped)), notes
+    return data.with_runs(usable), notes

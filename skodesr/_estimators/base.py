@@ -3,43 +3,36 @@
 from __future__ import annotations
 
 import numbers
+import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import sympy
+from scipy.stats import chi2
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skodesr._compiled import Array
 from skodesr._data.arguments import check_number
-from skodesr._expressions.storage import from_plain, to_plain
-from skodesr._expressions.symbolic import BLANK, to_latex, to_sympy, to_text
-from skodesr._expressions.tree import Expr, System, constants_of, split, terms_of, variable, with_leaves
-from skodesr._fitting.uncertainty import draws
+from skodesr._estimators.answers import Answer
+from skodesr._estimators.schema import restore, state_of
+from skodesr._expressions.operators import ON_REQUEST
+from skodesr._expressions.symbolic import quoted, to_latex, to_sympy, to_text
+from skodesr._expressions.tree import System
 from skodesr._search.budget import Budget
+from skodesr._search.settings import Clock
 
 if TYPE_CHECKING:
     import os
 
     from matplotlib.figure import Figure
 
-STATE_VERSION = 1
 _RIVALRY = 3.0  # nats: a candidate that costs less than this more is at least one twentieth as likely
 _ALWAYS_ALLOWED = {"+", "-", "*", "add", "sub", "mul"}
-_ALIASES = {"/": "div", "inv": "div", "^": "pow", "**": "pow", "arcsin": "asin"}
-
-
-class Answer(NamedTuple):
-    """One row of `candidates_`, in the user's units."""
-
-    system: System
-    score: float
-    cost: float
-    source: str
-    covariance: Array  # of the constants, from left to right
+_ALIASES = {"/": "div", "inv": "div", "^": "pow", "**": "pow", "arcsin": "asin", "arctan": "atan"}
 
 
 class EquationEstimator(BaseEstimator):
@@ -57,12 +50,16 @@ class EquationEstimator(BaseEstimator):
     random_state: Any
 
     _known_operators: tuple[str, ...]
+    _stored: ClassVar[dict[str, str]]  # its own fields of the stored form, and the attributes that hold them
+    _named = False  # whether `constants_` has the columns for named constants
     _answers: list[Answer]
     _variables: list[str]
     _outputs: list[str]  # the state or target of each equation
     _selected: int
     _notes: list[str]
     equations_: list[sympy.Expr]
+    forms_: list[sympy.Expr]
+    functions_: dict[str, sympy.Lambda]
     constants_: pd.DataFrame
     stop_reason_: str
 
@@ -108,26 +105,40 @@ class EquationEstimator(BaseEstimator):
                 f"operators must be a list of names, such as ['sin', 'div'], not {self.operators!r}."
             )
         names = {_ALIASES.get(name, name) for name in map(str, self.operators)} - _ALWAYS_ALLOWED
-        if unknown := sorted(names - set(self._known_operators)):
+        if unknown := sorted(names - {*self._known_operators, *ON_REQUEST}):
             raise ValueError(
-                f"Unknown operators {unknown}. Choose among {list(self._known_operators)}; "
+                f"Unknown operators {unknown}. Choose among {[*self._known_operators, *ON_REQUEST]}; "
                 "sums, products and whole powers are always allowed."
             )
         return frozenset(names)
 
-    def _publish(self, answers: Sequence[Answer], variables: Sequence[str], outputs: Sequence[str]) -> None:
+    def _skips_network(self, budget: Budget, bundled: str) -> str | None:
+        """A note, if importing torch would use up `max_time` and the user asked for nothing that needs it."""
+        default = self.proposals == "both" and self.weights == bundled and self.device == "cpu"
+        if default and "torch" not in sys.modules and not budget.allows(Clock.IMPORTING_TORCH):
+            return "max_time left no time to load the network, so forms were left to the search."
+        return None
+
+    def _publish(
+        self, answers: Sequence[Answer], variables: Sequence[str], outputs: Sequence[str], selected: int = 0
+    ) -> None:
         self._answers, self._variables, self._outputs = list(answers), list(variables), list(outputs)
         rows = []
-        for system, score, cost, source, _ in answers:
-            equations = [to_sympy(equation, variables) for equation in system]
+        for answer in answers:
+            equations = [to_sympy(equation, variables) for equation in answer.system[-len(outputs) :]]
             size = sum(1 for equation in equations for _ in sympy.preorder_traversal(equation))
-            rows.append((equations, size, score, cost, source))
+            rows.append((equations, size, answer.score, answer.cost, answer.source))
         self.candidates_ = pd.DataFrame(rows, columns=["equations", "size", "score", "cost", "source"])
-        self.select(0)
+        self.select(selected)
+
+    @property
+    def _answer(self) -> Answer:
+        return self._answers[self._selected]
 
     @property
     def _system(self) -> System:
-        return self._answers[self._selected].system
+        """The equations that `equations_` shows."""
+        return self._answer.system[-len(self._outputs) :]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_answers")
@@ -139,31 +150,22 @@ class EquationEstimator(BaseEstimator):
             raise IndexError(f"candidates_ has the rows 0 to {len(self._answers) - 1}, and no row {i!r}.")
         self._selected = int(i)
         self.equations_ = [to_sympy(equation, self._variables) for equation in self._system]
-        self.constants_ = self._constants()
+        self.forms_ = self._answer.forms(self._variables)[-len(self._outputs) :]
+        self.functions_ = self._answer.functions()
+        self.constants_ = self._answer.constants(self._variables, self._outputs, self._named)
         return self
 
-    def _constants(self) -> pd.DataFrame:
-        rows = []
-        for name, equation in zip(self._outputs, self._system, strict=True):
-            for coefficient, body in map(split, terms_of(equation)):
-                rows += [(name, self._term_text(body), value) for value in constants_of(coefficient)]
-                rows += [
-                    (name, self._term_text(body, k), value) for k, value in enumerate(constants_of(body))
-                ]
-        table = pd.DataFrame(rows, columns=["equation", "term", "value"]).astype({"value": float})
-        return table.assign(std_error=np.sqrt(np.abs(self._answers[self._selected].covariance.diagonal())))
-
-    def _term_text(self, body: Expr, blank: int | None = None) -> str:
-        """With a question mark in the place of the constant numbered `blank`."""
-        leaves = [variable(len(self._variables)) if k == blank else None for k in range(body.n_constants)]
-        return to_text(to_sympy(with_leaves(body, iter(leaves)), [*self._variables, BLANK]))
-
-    def _draws(self, level: float) -> Iterator[System]:
+    def _draws(self, level: float) -> list[System]:
         """Systems whose spread gives a band of this `level`."""
         check_is_fitted(self)
         if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
             raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
-        return draws(self._system, self._answers[self._selected].covariance)
+        if np.isinf(self._answer.errors).any():
+            text = (
+                "The data cannot determine some constants, so the band holds only in conditions like theirs."
+            )
+            warnings.warn(text, stacklevel=3)
+        return self._answer.draws()
 
     def _plot_front(self, kind: str, kinds: Sequence[str]) -> Figure | None:
         """Check `kind`, and draw it if it is the one that needs no data."""
@@ -178,25 +180,34 @@ class EquationEstimator(BaseEstimator):
         """The equations, how well they fit, and any reason to doubt them, as text."""
         check_is_fitted(self)
         sides = zip(self._left_sides(), self.equations_, strict=True)
-        answer, rank = self._answers[self._selected], self._selected
+        answer, rank = self._answer, self._selected
         lines = [f"{left} = {to_text(equation)}" for (left, _), equation in sides]
+        for name, function in self.functions_.items():
+            lines.append(
+                f"{quoted(name)}({', '.join(map(to_text, function.variables))}) = {to_text(function.expr)}"
+            )
         if len(table := self.constants_):
-            cells = [[*row[:2], f"{row[2]:.5g}", f"{row[3]:.2g}"] for row in table.itertuples(index=False)]
-            lines += ["", pd.DataFrame(cells, columns=table.columns).to_string(index=False)]
+            shown = table[["equation", "term"]].assign(
+                value=table["value"].map("{:.5g}".format), std_error=table["std_error"].map("{:.2g}".format)
+            )
+            lines += ["", pd.concat([table.filter(["name"]), shown], axis=1).to_string(index=False)]
         lines += ["", *self._describe_data()]
         lines.append(f"R² on these data: {answer.score:.4f}")
-        lines.append(
-            f"Candidate {rank} of {len(self._answers)} (counting from 0), proposed by the {answer.source}"
-        )
+        source = "as given" if answer.source == "given" else f"proposed by the {answer.source}"
         notes = list(self._notes)
+        if answer.chi_square:
+            chi_square, spare = answer.chi_square
+            lines.append(f"Chi-square: {chi_square:.4g} on {spare} degrees of freedom")
+            if chi2.sf(chi_square, spare) < 1e-3:
+                notes.append("The residuals are larger than sigma allows, so the model or sigma is wrong.")
+        lines.append(f"Candidate {rank} of {len(self._answers)} (counting from 0), {source}")
         if answer.score < 0.9:
             notes.append(f"The model explains only {max(answer.score, 0):.0%} of the variation in the data.")
-        if (loose := table["term"][~(2 * table["std_error"] <= table["value"].abs())]).size:
-            notes.append(f"The data hardly determine a constant in {', '.join(loose)}.")
+        notes += self._doubts_on_constants()
         rivals = [
             str(k)
             for k, other in enumerate(self._answers)
-            if k != rank and other.cost < answer.cost + _RIVALRY
+            if other.cost != answer.cost and other.cost < answer.cost + _RIVALRY
         ]
         if rivals:
             notes.append(
@@ -205,6 +216,25 @@ class EquationEstimator(BaseEstimator):
         if self.stop_reason_ != "converged":
             notes.append(f"The search ended early ({self.stop_reason_}), so a better model may exist.")
         return "\n".join([*lines, *(f"Note: {note}" for note in notes), *self._advice()])
+
+    def _doubts_on_constants(self) -> Iterator[str]:
+        table, named = self.constants_, self._answer.model.constants
+        texts = [
+            *(quoted(one.name) for one in named),
+            *(f"a constant in {t}" for t in table["term"][len(named) :]),
+        ]
+        labels, errors, values = (
+            np.array(texts, object),
+            table["std_error"].to_numpy(),
+            table["value"].to_numpy(),
+        )
+        if (unknown := np.isinf(errors)).any():
+            yield f"The data cannot determine {', '.join(labels[unknown])}. Fix one, or measure under other conditions."
+        if (loose := ~unknown & ~(2 * errors <= np.abs(values))).any():
+            yield f"The data hardly determine {', '.join(labels[loose])}."
+        for one, value, error in zip(named, values, errors, strict=False):
+            if error < np.inf and min(value - one.low, one.high - value) <= 0.01 * error:
+                yield f"{quoted(one.name)} is at its bound, so its standard error is only a guide."
 
     def latex(self, digits: int = 4) -> str:
         """The equations as a LaTeX `aligned` environment, with constants to `digits` significant digits."""
@@ -230,21 +260,8 @@ class EquationEstimator(BaseEstimator):
         return {"text/plain": repr(self), "text/latex": latex}
 
     def __getstate__(self) -> dict[str, Any]:
-        """Equations are stored as plain lists, so that a pickle names no private class and no SymPy object."""
-        state = dict(super().__getstate__())
-        if "_answers" in state:
-            del state["equations_"], state["candidates_"], state["constants_"]
-            state["_answers"] = [([to_plain(e) for e in system], *rest) for system, *rest in self._answers]
-        return state | {"_state_version": STATE_VERSION}
+        """Plain values, so that a pickle names no private class but the estimator's, and no SymPy object."""
+        return state_of(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if (version := state.pop("_state_version")) > STATE_VERSION:
-            raise ValueError(
-                f"This model has format {version}, and this release reads up to {STATE_VERSION}. Upgrade skodesr."
-            )
-        super().__setstate__(vars(type(self)()) | state)  # a parameter added since then gets its default
-        if "_answers" in state:
-            answers = [Answer(tuple(map(from_plain, system)), *rest) for system, *rest in state["_answers"]]
-            self._publish(answers, self._variables, self._outputs)
-            self.select(state["_selected"])
+        restore(self, state)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from skodesr._data.files import write_atomically
-from skodesr._estimators.base import STATE_VERSION, EquationEstimator
+from skodesr._estimators.base import EquationEstimator
+from skodesr._estimators.schema import STATE_VERSION
 from skodesr._estimators.systems.estimator import MIORegressor
 from skodesr._estimators.tables.estimator import GraphEqRegressor
 
@@ -78,6 +79,8 @@ def _encoded(value: Any) -> Any:
         return {"RandomState": _encoded(value.get_state(legacy=False))}
     if isinstance(value, np.random.Generator):
         return {"Generator": _encoded(value.bit_generator.state)}
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {"object": {key: _encoded(item) for key, item in value.items()}}
     if isinstance(value, Mapping):
         return {"dict": [[_encoded(key), _encoded(item)] for key, item in value.items()]}
     if not isinstance(value, Iterable):
@@ -110,5 +113,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 def _decoded(value: Any) -> Any:
     if isinstance(value, dict):
         ((kind, content),) = value.items()
+        if kind == "object":
+            return {key: _decoded(item) for key, item in content.items()}
         return _DECODERS[kind](_decoded(content))
     return list(map(_decoded, value)) if isinstance(value, list) else value

@@ -1,6 +1,10 @@
-"""Operation codes, and the value of each operation at one point."""
+"""The table of operators, and the value of each at one point."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+import sympy
 
 from skodesr._compiled import kernel
 
@@ -8,9 +12,41 @@ from skodesr._compiled import kernel
 VARIABLE, CONSTANT, NUMBER, ADD, MUL, POW, EXP, LOG, SIN, COS, TAN, ASIN, ABS = range(13)
 # Fast cases of POW, which only programs hold.
 SQUARE, INVERSE, SQRT, WHOLE_POW = range(13, 17)
+TANH, ATAN, SIGN, MIN, MAX = range(17, 22)
+# A named constant, and an unknown function, which only models hold. Hole k has the code HOLE + k.
+PARAMETER, HOLE = range(22, 24)
 
-FUNCTIONS = {EXP: "exp", LOG: "log", SIN: "sin", COS: "cos", TAN: "tan", ASIN: "asin", ABS: "abs"}
-NAMES = {ADD: "add", MUL: "mul", POW: "pow", **FUNCTIONS}
+
+class Operator(NamedTuple):
+    name: str
+    arity: int  # 0 for any number of arguments
+    symbolic: Callable[..., Any]
+    price: float  # in nats: about minus the log of how often laws hold it
+
+
+OPERATORS = {
+    ADD: Operator("add", 0, sympy.Add, 0.0),
+    MUL: Operator("mul", 0, sympy.Mul, 0.0),
+    POW: Operator("pow", 2, sympy.Pow, 2.5),
+    EXP: Operator("exp", 1, sympy.exp, 3.5),
+    LOG: Operator("log", 1, sympy.log, 3.5),
+    SIN: Operator("sin", 1, sympy.sin, 3.5),
+    COS: Operator("cos", 1, sympy.cos, 3.5),
+    TAN: Operator("tan", 1, sympy.tan, 5.0),
+    ASIN: Operator("asin", 1, sympy.asin, 5.0),
+    ABS: Operator("abs", 1, sympy.Abs, 4.0),
+    # The search uses these only when they are named, which makes them likely.
+    TANH: Operator("tanh", 1, sympy.tanh, 3.0),
+    ATAN: Operator("atan", 1, sympy.atan, 3.0),
+    SIGN: Operator("sign", 1, sympy.sign, 3.0),
+    MIN: Operator("min", 2, sympy.Min, 3.0),
+    MAX: Operator("max", 2, sympy.Max, 3.0),
+}
+NAMES = {op: operator.name for op, operator in OPERATORS.items()}
+FUNCTIONS = {op: name for op, name in NAMES.items() if op > POW}
+ON_REQUEST = tuple(name for op, name in NAMES.items() if op >= TANH)
+# By the names that `operators=` takes. A ratio and a root are powers with prices of their own.
+PRICES = {"div": 2.0, "sqrt": 2.5} | {o.name: o.price for op, o in OPERATORS.items() if op >= POW}
 
 
 @kernel
@@ -48,4 +84,16 @@ def apply(op: int, a: float, b: float) -> float:
         return np.tan(a)
     if op == ASIN:
         return np.arcsin(a)
-    return abs(a)
+    if op == ABS:
+        return abs(a)
+    if op == TANH:
+        return np.tanh(a)
+    if op == ATAN:
+        return np.arctan(a)
+    if op == SIGN:
+        return np.sign(a)
+    if op == MIN:
+        return np.minimum(a, b)
+    if op == MAX:
+        return np.maximum(a, b)
+    return np.nan

@@ -5,7 +5,7 @@ SymPy's own parsers evaluate their input as Python, so users' text never reaches
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import sympy
 
@@ -18,17 +18,32 @@ _NAMES = (
 )
 _FUNCTIONS = {name: getattr(sympy, name) for name in _NAMES.split()}
 _FUNCTIONS |= {"abs": sympy.Abs, "arcsin": sympy.asin, "arccos": sympy.acos, "arctan": sympy.atan}
-_PAIR_FUNCTIONS = {"Max": sympy.Max, "Min": sympy.Min}
+_PAIR_FUNCTIONS = {"Max": sympy.Max, "Min": sympy.Min, "max": sympy.Max, "min": sympy.Min}
+RESERVED = frozenset({*_FUNCTIONS, *_PAIR_FUNCTIONS})
+_MOST_PAIR_FUNCTIONS = 12  # SymPy compares their arguments, which is slow
 _TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|\w+|`[^`]*`|\*\*|\S")
 
 
-def parse(text: str, names: Sequence[str], euler: bool = False) -> sympy.Expr:
-    """`text` over plain symbols called `names`, which backticks may quote. With `euler`, E is 2.718..."""
+def parse(
+    text: str,
+    names: Sequence[str],
+    euler: bool = False,
+    functions: Collection[str] = (),
+    most: int = LONGEST_TEXT,
+) -> sympy.Expr:
+    """`text` over plain symbols called `names`, which backticks may quote, and unknown `functions`.
+
+    With `euler`, E is 2.718... Text with more than `most` numbers and names is refused unread.
+    """
     if not isinstance(text, str):
         raise TypeError(f"An equation must be text, such as '0.1*x', not {text!r}.")
     if len(text) > LONGEST_TEXT:
         raise ValueError(f"The equation text has {len(text)} characters, and the limit is {LONGEST_TEXT}.")
-    parser = _Parser(text, names, {"pi": sympy.pi} | ({"E": sympy.E} if euler else {}))
+    parser = _Parser(text, names, {"pi": sympy.pi} | ({"E": sympy.E} if euler else {}), functions)
+    if sum(token not in "+-**/^()," for token in parser.tokens) > most:
+        raise parser.error(f"it has more than {most} parts, which is the limit")
+    if sum(token in _PAIR_FUNCTIONS for token in parser.tokens if token not in names) > _MOST_PAIR_FUNCTIONS:
+        raise parser.error(f"it has min and max more than {_MOST_PAIR_FUNCTIONS} times, which is the limit")
     expr = parser.sum()
     parser.expect("")
     return expr
@@ -37,8 +52,11 @@ def parse(text: str, names: Sequence[str], euler: bool = False) -> sympy.Expr:
 class _Parser:
     """Recursive descent, with Python's precedence. `^` is a power too."""
 
-    def __init__(self, text: str, names: Sequence[str], constants: dict[str, sympy.Expr]) -> None:
+    def __init__(
+        self, text: str, names: Sequence[str], constants: dict[str, sympy.Expr], functions: Collection[str]
+    ) -> None:
         self.text, self.names, self.constants, self.depth = text, names, constants, 0
+        self.functions = functions
         self.tokens = ["", *reversed(_TOKEN.findall(text))]
 
     def error(self, cause: str) -> ValueError:
@@ -60,10 +78,10 @@ class _Parser:
         return sympy.Add(*terms)
 
     def product(self) -> sympy.Expr:
-        total = self.signed()
+        factors = [self.signed()]
         while operator := self.take("*", "/"):
-            total = self.finite(total * self.signed() if operator == "*" else total / self.signed())
-        return total
+            factors.append(self.signed() if operator == "*" else self.finite(1 / self.signed()))
+        return self.finite(sympy.Mul(*factors))
 
     def signed(self) -> sympy.Expr:
         self.depth += 1
@@ -111,7 +129,13 @@ class _Parser:
         raise self.error(f"{name!r} is not among the names {list(self.names)}. Put odd names in backticks")
 
     def call(self, name: str) -> sympy.Expr:
-        if name not in _FUNCTIONS and name not in _PAIR_FUNCTIONS:
+        if name.strip("`") in self.functions:
+            arguments = [self.sum()]
+            while self.take(","):
+                arguments.append(self.sum())
+            self.expect(")")
+            return sympy.Function(name.strip("`"))(*arguments)
+        if name not in RESERVED:
             raise self.error(f"{name!r} is not a known function")
         arguments = [self.sum()]
         if name in _PAIR_FUNCTIONS:

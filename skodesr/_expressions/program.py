@@ -12,13 +12,17 @@ import numpy as np
 from skodesr._compiled import Array, inlined, kernel
 from skodesr._expressions import elementary
 from skodesr._expressions.operators import (
+    ABS,
     ADD,
     ASIN,
+    ATAN,
     CONSTANT,
     COS,
     EXP,
     INVERSE,
     LOG,
+    MAX,
+    MIN,
     MUL,
     NUMBER,
     POW,
@@ -26,6 +30,7 @@ from skodesr._expressions.operators import (
     SQRT,
     SQUARE,
     TAN,
+    TANH,
     VARIABLE,
     WHOLE_POW,
     apply,
@@ -115,6 +120,36 @@ def run(program: Program, points: Array) -> Array:
 
 
 @kernel
+def run_with_slopes(program: Program, points: Array, slots: Array, unknowns: Array) -> tuple[Array, Array]:
+    """For each row of `unknowns`, the values `(expressions, points)` and their derivatives by each unknown.
+
+    Constant `k` of the program is the unknown `slots[k]`.
+    """
+    (rows, n_unknowns), n_points, code = unknowns.shape, points.shape[1], program.code
+    results = np.empty((rows, len(program.outputs), n_points))
+    slopes = np.zeros((rows, n_unknowns, len(program.outputs), n_points))
+    values, owner = program.values.copy(), owners(program)
+    for first in range(0, n_points, _BLOCK):
+        size = min(_BLOCK, n_points - first)
+        block = np.empty((len(points), size))
+        registers, adjoints = np.empty((len(code), size)), np.empty((len(code), size))
+        for i in range(len(points)):
+            copy(points[i, first : first + size], block[i])
+        for row in range(rows):
+            for k in range(len(slots)):
+                values[program.free[k]] = unknowns[row, slots[k]]
+            forward(code, values, block, registers)
+            backward(code, program.outputs, registers, adjoints)
+            for k, output in enumerate(program.outputs):
+                copy(registers[output], results[row, k, first : first + size])
+            for k, register in enumerate(program.free):
+                total = slopes[row, slots[k], owner[register], first : first + size]
+                for j in range(size):
+                    total[j] += adjoints[register, j]
+    return results, slopes
+
+
+@kernel
 def copy(source: Array, target: Array) -> None:
     """Faster than assigning a slice, which checks for overlap."""
     for j in range(len(source)):
@@ -193,6 +228,10 @@ def backward(code: Array, outputs: Array, registers: Array, adjoints: Array) -> 
         elif op == INVERSE:
             for j in range(n):
                 by_a[j] = -above[j] * value[j] * value[j]
+        elif op == MIN or op == MAX:
+            for j in range(n):
+                by_a[j] = above[j] if value[j] == a[j] else 0.0
+                by_b[j] = above[j] - by_a[j]
         else:
             _slopes(op, a, b, value, by_a)
             for j in range(n):
@@ -232,9 +271,15 @@ def _slopes(op: int, a: Array, b: Array, value: Array, out: Array) -> None:
     elif op == LOG:
         for j in range(len(out)):
             out[j] = 1.0 / a[j]
-    else:
+    elif op == ASIN or op == ATAN:
         for j in range(len(out)):
-            out[j] = 1.0 / np.sqrt(1.0 - a[j] * a[j]) if op == ASIN else np.copysign(1.0, a[j])
+            out[j] = 1.0 / (np.sqrt(1.0 - a[j] * a[j]) if op == ASIN else 1.0 + a[j] * a[j])
+    elif op == TANH:
+        for j in range(len(out)):
+            out[j] = 1.0 - value[j] * value[j]
+    else:  # that of a sign is zero
+        for j in range(len(out)):
+            out[j] = np.copysign(1.0, a[j]) if op == ABS else 0.0
 
 
 @kernel

@@ -2,17 +2,21 @@
 
 from typing import Any
 
-from skodesr._expressions.operators import CONSTANT, NAMES, NUMBER, VARIABLE
+from skodesr._expressions.operators import CONSTANT, HOLE, NAMES, NUMBER, PARAMETER, VARIABLE
 from skodesr._expressions.tree import Expr
 
-_LEAVES = {VARIABLE: "variable", CONSTANT: "constant", NUMBER: "number"}
+_LEAVES = {VARIABLE: "variable", CONSTANT: "constant", NUMBER: "number", PARAMETER: "parameter"}
 _CODES = {name: op for op, name in (NAMES | _LEAVES).items()}
 
 
 def to_plain(expr: Expr) -> list[Any]:
+    if expr.op >= HOLE:
+        return ["hole", expr.op - HOLE, *map(to_plain, expr.args)]
     return [NAMES[expr.op], *map(to_plain, expr.args)] if expr.args else [_LEAVES[expr.op], expr.value]
 
 
 def from_plain(plain: list[Any]) -> Expr:
+    if plain[0] == "hole":
+        return Expr(HOLE + plain[1], tuple(map(from_plain, plain[2:])))
     op = _CODES[plain[0]]
     return Expr(op, (), plain[1]) if op in _LEAVES else Expr(op, tuple(map(from_plain, plain[1:])))

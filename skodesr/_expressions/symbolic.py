@@ -1,42 +1,18 @@
 """Expressions for people: SymPy, text and LaTeX. Names stay text, and are never parsed."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import sympy
+from sympy.core.function import AppliedUndef
 from sympy.printing.str import StrPrinter
 
 from skodesr._expressions.numbers import as_simple
-from skodesr._expressions.operators import (
-    ABS,
-    ADD,
-    ASIN,
-    COS,
-    EXP,
-    FUNCTIONS,
-    LOG,
-    MUL,
-    NUMBER,
-    POW,
-    SIN,
-    TAN,
-    VARIABLE,
-)
-from skodesr._expressions.tree import Expr, build, number, variable
+from skodesr._expressions.operators import FUNCTIONS, HOLE, NUMBER, OPERATORS, PARAMETER, VARIABLE
+from skodesr._expressions.tree import Expr, build, hole, number, parameter, variable
 
 BLANK = "?"  # the name that stands for one constant of a term
-_SYMPY = {
-    ADD: sympy.Add,
-    MUL: sympy.Mul,
-    POW: sympy.Pow,
-    EXP: sympy.exp,
-    LOG: sympy.log,
-    SIN: sympy.sin,
-    COS: sympy.cos,
-    TAN: sympy.tan,
-    ASIN: sympy.asin,
-    ABS: sympy.Abs,
-}
-_OPS = {function: op for op, function in _SYMPY.items()}
+_OPS = {operator.symbolic: op for op, operator in OPERATORS.items()}
 _LATEX_ESCAPES = str.maketrans(
     {char: "\\" + char for char in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
@@ -44,7 +20,12 @@ _LATEX_ESCAPES = str.maketrans(
 )
 
 
-def to_sympy(expr: Expr, names: Sequence[str]) -> sympy.Expr:
+def to_sympy(
+    expr: Expr, names: Sequence[str], constants: Sequence[str] = (), functions: Sequence[str] = ()
+) -> sympy.Expr:
+    """With the `names` of the variables, and those of any named `constants` and unknown `functions`."""
+    if expr.op == PARAMETER:
+        return sympy.Symbol(constants[int(expr.value)])
     if expr.op == VARIABLE:
         return sympy.Symbol(names[int(expr.value)])
     if expr.op == NUMBER and (simple := as_simple(expr.value)):
@@ -53,20 +34,31 @@ def to_sympy(expr: Expr, names: Sequence[str]) -> sympy.Expr:
         return sympy.Rational(expr.value)
     if expr.is_scalar:
         return sympy.Float(expr.value)
-    return _SYMPY[expr.op](*[to_sympy(arg, names) for arg in expr.args])
+    function = sympy.Function(functions[expr.op - HOLE]) if expr.op >= HOLE else OPERATORS[expr.op].symbolic
+    return function(*[to_sympy(arg, names, constants, functions) for arg in expr.args])
 
 
-def from_sympy(expr: sympy.Expr, names: Sequence[str]) -> Expr:
-    """With every number fixed."""
-    if expr.is_Symbol:
+def from_sympy(
+    expr: sympy.Expr, names: Sequence[str], constants: Sequence[str] = (), functions: Sequence[str] = ()
+) -> Expr:
+    """The inverse of `to_sympy`, with every number fixed."""
+    if expr.is_Symbol and expr.name in names:
         return variable(list(names).index(expr.name))
+    if expr.is_Symbol:
+        return parameter(list(constants).index(expr.name))
     if expr.is_number:
         return number(float(expr))
+    args = [from_sympy(arg, names, constants, functions) for arg in expr.args]
+    if isinstance(expr, AppliedUndef):
+        return hole(list(functions).index(expr.name), args)
     if expr.func not in _OPS:
         raise ValueError(
             f"{expr.func.__name__} is not among the functions {list(FUNCTIONS.values())} and sqrt."
         )
-    return build(_OPS[expr.func], [from_sympy(arg, names) for arg in expr.args])
+    op = _OPS[expr.func]
+    if OPERATORS[op].arity == 2:  # SymPy's Min and Max take more
+        return reduce(lambda a, b: build(op, (a, b)), args)
+    return build(op, args)
 
 
 def quoted(name: str) -> str:

@@ -2,6 +2,8 @@
 
 As in SymPy, a difference is a sum and a ratio is a power. A *constant* is free to be fitted and
 carries its present value; a *number* is fixed. A *form* is an expression with its constants blanked.
+A model's equations may also hold a *parameter*, which is a named constant, and a *hole*, which is an
+unknown function. The constructors treat both as opaque.
 """
 
 from __future__ import annotations
@@ -9,7 +11,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 
-from skodesr._expressions.operators import ADD, CONSTANT, EXP, LOG, MUL, NAMES, NUMBER, POW, VARIABLE, apply
+from skodesr._expressions.operators import (
+    ADD,
+    CONSTANT,
+    EXP,
+    FUNCTIONS,
+    HOLE,
+    LOG,
+    MAX,
+    MIN,
+    MUL,
+    NAMES,
+    NUMBER,
+    PARAMETER,
+    POW,
+    VARIABLE,
+    apply,
+)
 
 
 class Expr:
@@ -34,7 +52,9 @@ class Expr:
             for arg in args:
                 forms.append(arg.form)
                 count += arg.n_constants
-            self.form, self.n_constants = f"{NAMES[op]}({','.join(forms)})", count
+            self.form, self.n_constants = f"{NAMES.get(op) or f'h{op - HOLE}'}({','.join(forms)})", count
+        elif op == PARAMETER:
+            self.form, self.n_constants = f"p{int(value)}", 0
         else:
             self.form, self.n_constants = f"x{int(value)}" if op == VARIABLE else f"{value:.12g}", 0
 
@@ -54,6 +74,14 @@ def forms_of(system: System) -> tuple[str, ...]:
 
 def variable(index: int) -> Expr:
     return Expr(VARIABLE, (), index)
+
+
+def parameter(index: int) -> Expr:
+    return Expr(PARAMETER, (), index)
+
+
+def hole(index: int, arguments: Iterable[Expr]) -> Expr:
+    return Expr(HOLE + index, tuple(arguments))
 
 
 def constant(value: float = 1.0) -> Expr:
@@ -186,6 +214,11 @@ def build(op: int, args: Sequence[Expr]) -> Expr:
         return add(*args)
     if op == MUL:
         return mul(*args)
+    if op >= HOLE:
+        return Expr(op, tuple(args))
+    if op == MIN or op == MAX:
+        a, b = sorted(args, key=_by_form)
+        return _fold(op, a, b) if a.is_scalar and b.is_scalar else Expr(op, (a, b))
     return power(*args) if op == POW else call(op, args[0])
 
 
@@ -201,9 +234,28 @@ def variables_of(expr: Expr) -> set[int]:
     return {int(node.value) for node in walk(expr) if node.op == VARIABLE}
 
 
+def parameters_of(expr: Expr) -> set[int]:
+    return {int(node.value) for node in walk(expr) if node.op == PARAMETER}
+
+
+def holes_of(expr: Expr) -> set[int]:
+    return {node.op - HOLE for node in walk(expr) if node.op >= HOLE}
+
+
 def constants_of(expr: Expr) -> list[float]:
     """The values of the constants, from left to right."""
     return [node.value for node in walk(expr) if node.op == CONSTANT]
+
+
+def operators_in(node: Expr) -> tuple[str, ...]:
+    """The names, as in `operators=`, of what one node needs beyond sums and products."""
+    if node.op != POW:
+        return (FUNCTIONS[node.op],) if node.op in FUNCTIONS else ()
+    exponent = node.args[1]
+    if exponent.op != NUMBER:
+        return ("pow",)
+    root = () if is_whole(exponent) else ("sqrt",) if (2 * exponent.value).is_integer() else ("pow",)
+    return (*root, "div") if exponent.value < 0 else root
 
 
 def has_inner_constants(expr: Expr) -> bool:

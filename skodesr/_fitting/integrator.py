@@ -1,9 +1,12 @@
 """Adaptive integration of one trajectory, with a budget of steps instead of a clock."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.integrate import RK45, Radau
 
 from skodesr._compiled import Array, kernel
+from skodesr._data.schedule import Schedule
 from skodesr._expressions.program import Program, at_point, to_program
 from skodesr._expressions.tree import System
 
@@ -15,8 +18,6 @@ _IMPLICIT_STEPS = 3_000
 _STAGES, _NODES = np.vstack([np.pad(RK45.A[1:], ((0, 0), (0, 1))), RK45.B]), np.append(RK45.C[1:], 1.0)
 _ERROR, _DENSE = RK45.E.copy(), RK45.P.copy()
 
-Inputs = tuple[Array, Array]  # sorted times, and values (times, inputs) that are linear between them
-
 
 def integrate(
     system: System,
@@ -25,7 +26,7 @@ def integrate(
     scale: Array,
     rtol: float = 1e-9,
     effort: float = 1.0,
-    inputs: Inputs | None = None,
+    inputs: Schedule | None = None,
 ) -> tuple[Array, int]:
     """States `(times, states)` from `start` at `t[0]`, NaN where not reached, and how it ended.
 
@@ -34,12 +35,8 @@ def integrate(
     """
     program, start, t = to_program(system), np.array(start, np.float64), np.array(t, np.float64)
     u, rows = np.empty((len(t), 0)), None
-    if inputs is not None and inputs[1].size:  # every corner of an input ends a step
-        times, direction = inputs[0], 1.0 if t[-1] >= t[0] else -1.0
-        corners = times[(times > t.min()) & (times < t.max())]
-        grid, places = np.unique(direction * np.append(t, corners), return_inverse=True)
-        t, rows = direction * grid, places[: len(t)]
-        u = np.column_stack([np.interp(t, times, column) for column in inputs[1].T])
+    if inputs is not None and inputs.values.size:  # every corner of an input ends a step
+        (t, u), rows = inputs.along(t)
     t -= t[0]
     sizes = [min(abs(x) or size, size) for x, size in zip(start.tolist(), scale.tolist(), strict=False)]
     atol = np.array([1e-3 * rtol * size + 1e-300 for size in sizes])
@@ -47,7 +44,20 @@ def integrate(
         program, start, t, u, rtol, atol, int(effort * _EXPLICIT_STEPS) + 2 * len(t), np.inf
     )
     if status == OUT_OF_STEPS:
-        status = _finish_stiff(program, t, u, states, atol, int(effort * _IMPLICIT_STEPS))
+        # A solver must not stride over a step of an input, so each piece between two has its own.
+        done, ends = (
+            int(np.isfinite(states[:, 0]).sum()) - 1,
+            np.flatnonzero((np.diff(t) == 0) & (u.size > 0)),
+        )
+        for first, last in pairwise([done, *(end + 1 for end in ends if end >= done), len(t)]):
+            if first > done:
+                states[first] = states[first - 1]
+            piece = slice(first, last)
+            status = _finish_stiff(
+                program, t[piece], u[piece], states[piece], atol, int(effort * _IMPLICIT_STEPS)
+            )
+            if status != FINISHED:
+                break
     return states if rows is None else states[rows], status
 
 
@@ -59,7 +69,8 @@ def _finish_stiff(program: Program, t: Array, u: Array, states: Array, atol: Arr
         at_point(program.code, np.append(x, [np.interp(abs(now), elapsed, c) for c in columns]), registers)
         return np.asarray(registers[program.outputs])
 
-    done = int(np.isfinite(states[:, 0]).sum())
+    if (done := int(np.isfinite(states[:, 0]).sum())) == len(t):
+        return FINISHED
     with np.errstate(all="ignore"):
         solver = Radau(field, t[done - 1], states[done - 1], t[-1], rtol=1e-6, atol=1e3 * atol)
         for _ in range(max_steps):
@@ -88,16 +99,17 @@ def dormand_prince(
     n, code, outputs, row = len(start), program.code, program.outputs, 0
     states, registers, rates = np.full((len(t), n), np.nan), program.values.copy(), np.zeros((7, n))
     x, trial = start.copy(), np.empty(n + u.shape[1])
-    for i in range(len(trial)):
-        trial[i] = x[i] if i < n else u[0, i - n]
-    at_point(code, trial, registers)
-    for i in range(n):
-        rates[0, i] = registers[outputs[i]]
     now, size = t[0], 1e-2 * abs(t[-1] - t[0])
     for _ in range(max_steps):
         while row < len(t) and t[row] == now:
             for i in range(n):
                 states[row, i] = x[i]
+            if row == 0 or (u.shape[1] and t[row - 1] == now):  # the start, or the far side of a step
+                for i in range(len(trial)):
+                    trial[i] = x[i] if i < n else u[row, i - n]
+                at_point(code, trial, registers)
+                for i in range(n):
+                    rates[0, i] = registers[outputs[i]]
             row += 1
         if row == len(t):
             return states, FINISHED

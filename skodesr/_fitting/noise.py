@@ -1,12 +1,16 @@
 """Noise whose variance is `a + b·x²`, estimated with or without a model."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
+from scipy.stats import rankdata
 
 from skodesr._compiled import Array
-from skodesr._data.runs import Runs
+from skodesr._data.dataset import Dataset
 from skodesr._fitting.smoothing import smooth, tune
+from skodesr._model.likelihood import Likelihood
 
 # In rescaled units, no fit is rewarded for an error below this. It keeps exact data from buying terms
 # that only absorb the error of integration.
@@ -41,16 +45,29 @@ class Noise(NamedTuple):
         return cls(additive, relative)
 
 
-def noise_around(runs: Runs, path: Runs) -> Noise:
-    errors = runs.measured - path.measured
+def noise_around(data: Dataset, path: Dataset, likelihoods: Sequence[Likelihood] = ()) -> Noise:
+    """Each state's, of the kind that its likelihood names, and by default "auto"."""
+    errors = data.measured - path.measured
     noise = Noise.of(errors, path.measured)
     for i, (error, x) in enumerate(zip(errors.T, path.measured.T, strict=True)):
         seen = np.isfinite(error)
-        if noise.additive[i] < 0.01 * noise.relative[i] and not x.min() < -0.02 < 0.02 < x.max():
+        if likelihoods and likelihoods[i].kind != "auto":
+            noise.additive[i], noise.relative[i] = _stated(
+                likelihoods[i], data.x[seen, i], x[seen], data.sigma[seen, i]
+            )
+        elif noise.additive[i] < 0.01 * noise.relative[i] and not x.min() < -0.02 < 0.02 < x.max():
             noise.additive[i], noise.relative[i] = _dying_away(
                 error[seen], x[seen], noise.additive[i], noise.relative[i]
             )
-    return _with_velocities(noise, runs)
+    return _with_unmeasured(noise, data)
+
+
+def _stated(likelihood: Likelihood, y: Array, mean: Array, sigma: Array) -> tuple[float, float]:
+    if likelihood.kind == "poisson":  # a + b x² touches the variance x at the mean
+        typical = y.mean() + likelihood.unit
+        return 0.5 * likelihood.unit * typical, 0.5 * likelihood.unit / typical
+    level = float(np.mean(sigma**2)) if likelihood.absolute else likelihood.level(y, mean) + 1e-14
+    return (level * likelihood.unit**2, level) if likelihood.kind == "relative" else (level, 0.0)
 
 
 def _dying_away(errors: Array, x: Array, additive: float, relative: float) -> tuple[float, float]:
@@ -70,59 +87,92 @@ def _dying_away(errors: Array, x: Array, additive: float, relative: float) -> tu
     return min((additive, relative), (1e-7 * level, level), key=deviance)
 
 
-def _with_velocities(noise: Noise, runs: Runs) -> Noise:
-    """A velocity has no noise of its own, but slack is counted in that of its state."""
-    k = len(runs.gearing)
-    typical = (noise.additive + noise.relative)[:k]
+def _with_unmeasured(noise: Noise, data: Dataset) -> Noise:
+    """A velocity has no noise of its own, but process noise is counted in that of its state."""
+    k = data.n_states - data.n_measured
+    typical = np.resize(noise.additive + noise.relative, k)
     return Noise(np.append(noise.additive, typical), np.append(noise.relative, np.zeros(k)))
 
 
-def smooth_state(runs: Runs, y: Array, ignored: Array) -> tuple[Array, Array, Array, Noise]:
+def smooth_state(data: Dataset, y: Array, ignored: Array) -> tuple[Array, Array, Array, Noise]:
     """Values, slopes, leave-one-out errors and noise of one state. Each estimate improves the other.
 
     The `ignored` points get their errors, and have no say in anything.
     """
-    y = np.ascontiguousarray(y)
+    y, steps = np.ascontiguousarray(y), data.gaps / data.pace
     values, slopes, errors, shape = np.empty_like(y), np.empty_like(y), np.empty_like(y), np.ones_like(y)
     for _ in range(3):
-        level, roughness = tune(runs.steps, np.where(ignored, np.nan, y), shape, runs.bounds, 1.0)
+        level, roughness = tune(steps, np.where(ignored, np.nan, y), shape, data.bounds, 1.0)
         variance, extra = level * shape, 1e6 * level * ignored
-        for part, rough in zip(runs.parts, roughness, strict=True):
+        for part, rough in zip(data.parts, roughness, strict=True):
             values[part], slopes[part], error, spread = smooth(
-                runs.steps[part], y[part], variance[part] + extra[part], rough
+                steps[part], y[part], variance[part] + extra[part], rough
             )
             errors[part] = error * np.sqrt(variance[part] / np.abs(spread - extra[part]))
         noise = Noise.of(np.where(ignored, np.nan, errors)[:, None], values[:, None])
         shape = noise.variance(values) / noise.variance(np.ones(1)) + 1e-3
-    return values, slopes / runs.step, errors, noise
+    return values, slopes / data.pace, errors, noise
 
 
-def denoise(runs: Runs) -> tuple[Runs, Noise]:
-    """Smoothed runs without blanks, and the noise around them."""
-    columns, velocities, noises = [], [], []
-    for i, y in enumerate(runs.measured.T):
-        values, slopes, _, noise = smooth_state(runs, y, np.zeros(len(y), bool))
+def denoise(
+    data: Dataset, velocities: Mapping[int, tuple[int, float]] | None = None
+) -> tuple[Dataset, Noise]:
+    """Smoothed runs without blanks, and the noise around them. `velocities` are as in `Model`."""
+    path, rates, noises = np.zeros(data.x.shape), [], []
+    for i, y in enumerate(data.measured.T):
+        values, slopes, _, noise = smooth_state(data, y, np.zeros(len(y), bool))
         positive = not (y < 0).any()  # such a state keeps its roots and logarithms
-        columns.append(np.maximum(values, np.fmin(0.5 * y, 1e-3)) if positive else values)
-        velocities += [slopes / gearing for gearing in runs.gearing[i : i + 1]]
+        path[:, i] = np.maximum(values, np.fmin(0.5 * y + 1e-9, 1e-3)) if positive else values
+        rates.append(slopes)
         noises.append(noise)
-    noise = Noise(*np.hstack(noises))
-    return runs.with_states(np.column_stack(columns + velocities)), _with_velocities(noise, runs)
+    for k, (i, factor) in (velocities or {}).items():
+        path[:, k] = rates[i] / factor
+    return data.with_states(path), _with_unmeasured(Noise(*np.hstack(noises)), data)
 
 
-def independent_share(runs: Runs, path: Runs, noise: Noise, n_constants: int = 0) -> float:
+def independent_share(data: Dataset, path: Dataset, noise: Noise, n_constants: int = 0) -> float:
     """What share of the points count as independent evidence, given how their residuals hang together.
 
     A model that cannot be right leaves residuals in long swings. Counting each point in full would pay
     for any term that follows a swing. On few points the constants can hide those swings, so each one
     discounts some points as well.
     """
-    residuals = runs.with_states((runs.x - path.x) / np.sqrt(noise.variance(path.x) + RESOLUTION**2)).measured
+    residuals = data.with_states((data.x - path.x) / np.sqrt(noise.variance(path.x) + RESOLUTION**2)).measured
     products = squares = count = 0.0
     for column in residuals.T:
         seen = np.flatnonzero(np.isfinite(column))
-        apart = np.diff(runs.t[seen]) > 0
+        apart = np.diff(data.t[seen]) > 0
         products += column[seen[1:]] @ (column[seen[:-1]] * apart)
         squares, count = squares + column[seen] @ column[seen], count + len(seen)
     correlation = max(abs(products) / max(squares, count) - 1.5 / np.sqrt(count), 0.0)  # less chance's part
     return float(max((1 - correlation) / (1 + correlation) / (1 + 8 * n_constants / count), 0.15))
+
+
+def table_variances(likelihood: Likelihood, y: Array, mean: Array, weights: Array) -> Array:
+    """The most likely variance of each row. For "auto" it grows with the mean only if it clearly does."""
+    if likelihood.kind != "auto":
+        return likelihood.level(y, mean, weights) / weights
+    errors, size = np.sqrt(weights) * (y - mean), np.sqrt(np.mean(mean**2))
+    level = np.mean(errors**2)
+    if not (0 < size < np.inf and 0 < level < np.inf):
+        return np.asarray(level / weights)
+    noise = Noise.of(errors[:, None] / np.sqrt(level), mean[:, None] / size, evidence=25.0)
+    return np.asarray(level * noise.variance(mean[:, None] / size)[:, 0] / weights)
+
+
+def neighbour_fraction(x: Array, residuals: Array, used: Sequence[int]) -> float:
+    """As `independent_share`, for the rows `x` of a table. Neighbours are sought in all columns, and in those `used`."""
+    views = [x, x[list(used)]] if 0 < len(used) < len(x) else [x]
+    correlation = max(_neighbour_correlation(view, residuals) for view in views)
+    return (1 - correlation) / (1 + correlation)
+
+
+def _neighbour_correlation(x: Array, residuals: Array) -> float:
+    """The rank correlation between each residual and its nearest neighbour's, less what chance alone gives."""
+    if len(residuals) <= 5:
+        return 0.0
+    places = rankdata(x, axis=1).T
+    nearest = KDTree(places).query(places, k=2)[1]
+    other = np.where(nearest[:, 0] == np.arange(len(places)), nearest[:, 1], nearest[:, 0])
+    scores = rankdata(residuals) - (len(residuals) + 1) / 2
+    return float(max(scores @ scores[other] / max(scores @ scores, 1.0) - 1.5 / np.sqrt(len(scores)), 0.0))

@@ -8,9 +8,9 @@ from skodesr._compiled import Array, kernel
 from skodesr._expressions.operators import INVERSE, WHOLE_POW
 from skodesr._expressions.program import Program, backward, forward, owners, to_program
 from skodesr._expressions.tree import Expr, add, constant, scaled, split, terms_of, with_constants
+from skodesr._fitting.bending import couplings, stepped
 from skodesr._fitting.linalg import FIRST_DAMPING, LAST_DAMPING, damped_solve, inner, next_damping
-from skodesr._fitting.steps import couplings, stepped
-from skodesr._fitting.uncertainty import invert
+from skodesr._fitting.uncertainty import Uncertainty
 
 
 class Regression(NamedTuple):
@@ -89,13 +89,13 @@ def tangent(problem: Regression, equation: Expr) -> tuple[Array, Array]:
     return np.nan_to_num(columns[free], posinf=0, neginf=0), holder[free]
 
 
-def covariance_of(problem: Regression, equation: Expr) -> Array:
-    """Of the constants from left to right, at the noise level that `equation` leaves. For weighted points only."""
+def uncertainty_of(problem: Regression, equation: Expr, fraction: float = 1.0) -> Uncertainty:
+    """Of the constants from left to right, if that `fraction` of the points counts. For weighted points only."""
     program = to_program([equation])
     columns = _columns(program, program.values, problem._replace(groups=np.arange(len(problem.target))), True)
     error = problem.rest + ((problem.target - columns[0]) ** 2).sum()
-    return np.asarray(
-        error / max(len(problem.target) - len(program.free), 1) * invert(columns[1:] @ columns[1:].T)
+    return Uncertainty.of_slopes(
+        columns[1:] * np.sqrt(fraction * max(len(problem.target) - len(program.free), 1) / error)
     )
 
 
@@ -112,7 +112,7 @@ def mix(values: Array, mixing: Array) -> Array:
 
 
 @kernel
-def _columns(program: Program, values: Array, problem: Regression, with_slopes: bool) -> Array:
+def _columns(program: Program, values: Array, problem: Regression, with_slopes: bool | np.bool_) -> Array:
     """The mixed outputs, then their derivatives by each constant. All NaN if a pole splits a group."""
     code, n_outputs, n_points = program.code, len(program.outputs), problem.points.shape[1]
     registers = np.empty((len(code), n_points))
@@ -166,7 +166,7 @@ def _fit(
     for s in range(len(starts) if len(starts) > 1 else 0):
         for k, register in enumerate(program.free):
             values[register] = starts[s, k]
-        columns = _columns(program, values, problem, len(starts) < 0)
+        columns = _columns(program, values, problem, np.bool_(False))  # a literal would be compiled apart
         residual = solve_linear(columns, len(program.outputs), n_linear, problem.target)[1]
         error = inner(residual, residual)
         errors[s] = error if np.isfinite(error) else np.inf

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array, kernel
-from skodesr._expressions.operators import VARIABLE
-from skodesr._expressions.program import Program, backward, copy, forward, owners
+from skodesr._expressions.program import Program
+from skodesr._fitting.bending import couplings, stepped
 from skodesr._fitting.linalg import FIRST_DAMPING, damped_solve, inner, next_damping
-from skodesr._fitting.steps import couplings, stepped
+from skodesr._fitting.steppers import sweep
 
 
 class Segments(NamedTuple):
@@ -23,74 +23,26 @@ class Segments(NamedTuple):
     inputs: Array  # (steps + 1, inputs, segments), linear within a step
 
 
-@kernel
-def sweep(program: Program, sizes: Array, starts: Array, inputs: Array) -> tuple[Array, Array]:
-    """Classical Runge-Kutta steps from `starts` `(states, segments)`, and their exact derivatives.
+class Freedom(NamedTuple):
+    """How the constants of a program may move. With no rows at all, they move freely."""
 
-    Returns the states `(steps + 1, states, segments)`, and their slopes by the starts and then by the
-    constants, `(steps + 1, states, unknowns, segments)`.
-    """
-    code, owner = program.code, owners(program)
-    (n, lanes), unknowns = starts.shape, len(starts) + len(program.free)
-    states, slopes = np.empty((len(sizes) + 1, n, lanes)), np.empty((len(sizes) + 1, n, unknowns, lanes))
-    registers, adjoints = np.empty((len(code), lanes)), np.empty((len(code), lanes))
-    x = np.empty((n + inputs.shape[1], lanes))
-    z, rate = np.zeros((n, unknowns, lanes)), np.empty((n, unknowns, lanes))
-    jacobian, coupled = np.empty((n, n, lanes)), np.zeros((n, n), np.bool_)
-    for i in range(n):
-        copy(starts[i], x[i])
-        z[i, i].fill(1.0)
-    for step in range(len(sizes) + 1):
-        for i in range(n):
-            copy(x[i], states[step, i])
-            for q in range(unknowns):
-                copy(z[i, q], slopes[step, i, q])
-        if step == len(sizes):
-            break
-        h, next_x, next_z = sizes[step], states[step + 1], slopes[step + 1]
-        for stage in range(4):
-            share = (stage + 1) // 2 / 2
-            for k in range(inputs.shape[1]):
-                for j in range(lanes):
-                    x[n + k, j] = (1 - share) * inputs[step, k, j] + share * inputs[step + 1, k, j]
-            forward(code, program.values, x, registers)
-            backward(code, program.outputs, registers, adjoints)
-            jacobian.fill(0.0)
-            rate.fill(0.0)
-            for r in range(len(code)):
-                if code[r, 0] == VARIABLE and code[r, 1] < n:
-                    i, k = owner[r], code[r, 1]
-                    coupled[i, k] = True
-                    for j in range(lanes):
-                        jacobian[i, k, j] += adjoints[r, j]
-            for q, r in enumerate(program.free):
-                copy(adjoints[r], rate[owner[r], n + q])
-            for i in range(n):
-                for k in range(n):
-                    for q in range(unknowns if coupled[i, k] else 0):
-                        for j in range(lanes):
-                            rate[i, q, j] += jacobian[i, k, j] * z[k, q, j]
-            for i in range(n):
-                _advance(stage, h, registers[program.outputs[i]], states[step, i], next_x[i], x[i])
-                for q in range(unknowns):
-                    _advance(stage, h, rate[i, q], slopes[step, i, q], next_z[i, q], z[i, q])
-    return states, slopes
+    ties: Array  # (constants, directions): the only directions
+    limits: Array  # (constants, 2)
+    straight: Array  # (constants,): whether one is tied or bounded, so that its steps may not bend
+
+    @classmethod
+    def of(cls, ties: Array, limits: Array) -> "Freedom":
+        moved = (ties != 0).astype(int)
+        alone = (moved.sum(axis=1) == 1) & (moved @ moved.sum(axis=0) == 1)
+        return cls(
+            np.array(ties, order="C"), np.array(limits, order="C"), ~alone | np.isfinite(limits).any(axis=1)
+        )
 
 
-@kernel
-def _advance(stage: int, h: Array, rate: Array, before: Array, total: Array, point: Array) -> None:
-    """Add one stage's `rate` to `total`, and set `point` to the next stage's input or the step's result."""
-    if stage == 0:
-        for j in range(len(h)):
-            total[j] = rate[j]
-            point[j] = before[j] + 0.5 * h[j] * rate[j]
-    elif stage < 3:
-        for j in range(len(h)):
-            total[j] += 2 * rate[j]
-            point[j] = before[j] + 0.5 * stage * h[j] * rate[j]
-    else:
-        for j in range(len(h)):
-            point[j] = before[j] + h[j] * (total[j] + rate[j]) * (1 / 6)
+FREE = Freedom(np.zeros((0, 0)), np.zeros((0, 2)), np.zeros(0, bool))
+_TOWARD_ZERO = (
+    0.9  # of the way to a bound of zero, at which a constant would silence those that it multiplies
+)
 
 
 @kernel
@@ -174,32 +126,64 @@ def _moved_starts(band: Array, border: Array, step: Array, starts: Array, share:
     return moved
 
 
-def information(program: Program, segments: Segments, starts: Array) -> Array:
+def information(program: Program, segments: Segments, starts: Array, newton: float | None) -> Array:
     """The precision matrix of the constants, with the starts left free."""
     _, band, border, corner = _normal_equations(
-        segments, *sweep(program, segments.sizes, starts, segments.inputs)
+        segments, *sweep(program, segments.sizes, starts, segments.inputs, newton)
     )
     _eliminate_starts(band, border, corner)
     return np.asarray(np.tril(corner[:-1, :-1]) + np.tril(corner[:-1, :-1], -1).T)
 
 
 @kernel
-def _step(corner: Array, ties: Array, damping: float) -> Array:
-    """The damped step of the constants, within the directions `ties` if there are fewer of those."""
-    n, k = ties.shape
-    if k >= n:
+def _step(corner: Array, freedom: Freedom, constants: Array, damping: float) -> Array:
+    """The damped step of the constants. A direction that would pass a bound stops there, and the others adapt."""
+    ties, (n, k) = freedom.ties, freedom.ties.shape
+    if n == 0:
         return damped_solve(corner, corner[-1], np.full(len(corner) - 1, damping))
-    gram, right = np.zeros((k, k)), np.zeros(k)
+    gram, right, room = np.zeros((k, k)), np.zeros(k), np.empty((n, 2))
+    lowest, highest = np.full(k, -np.inf), np.full(k, np.inf)
     for a in range(n):
+        for side in range(2):
+            limit = freedom.limits[a, side]
+            room[a, side] = max((2 * side - 1) * (limit - constants[a]), 0.0) * (
+                _TOWARD_ZERO if limit == 0 else 1
+            )
         for p in range(k):
-            right[p] += ties[a, p] * corner[-1, a]
-            for b in range(n if ties[a, p] else 0):
+            if ties[a, p]:
+                right[p] += ties[a, p] * corner[-1, a]
+                lowest[p] = max(lowest[p], -room[a, int(ties[a, p] < 0)] / abs(ties[a, p]))
+                highest[p] = min(highest[p], room[a, int(ties[a, p] > 0)] / abs(ties[a, p]))
+                for b in range(n):
+                    for q in range(k):
+                        gram[p, q] += ties[a, p] * corner[max(a, b), min(a, b)] * ties[b, q]
+    dampings, held, reduced = np.full(k, damping), np.zeros(k), np.zeros(k)
+    for _ in range(k + 1):
+        reduced, stopped = damped_solve(gram, right, dampings), False
+        for p in range(k):
+            if dampings[p] < np.inf and not lowest[p] <= reduced[p] <= highest[p]:
+                held[p], dampings[p], stopped = min(max(reduced[p], lowest[p]), highest[p]), np.inf, True
                 for q in range(k):
-                    gram[p, q] += ties[a, p] * corner[max(a, b), min(a, b)] * ties[b, q]
-    reduced, step = damped_solve(gram, right, np.full(k, damping)), np.empty(n)
+                    right[q] -= gram[q, p] * held[p]
+        if not stopped:
+            break
+    step, share = np.empty(n), 1.0
     for a in range(n):
-        step[a] = inner(ties[a], reduced)
+        step[a] = inner(ties[a], reduced) + inner(ties[a], held)
+        if abs(step[a]) > room[a, int(step[a] > 0)]:  # several directions may push one constant
+            share = min(share, room[a, int(step[a] > 0)] / abs(step[a]))
+    for a in range(n):
+        step[a] *= share
     return step
+
+
+@kernel
+def _gain(corner: Array, step: Array) -> float:
+    """By how much a step lowers the error, to second order."""
+    gain = 0.0
+    for a in range(len(step)):
+        gain += step[a] * (2 * corner[-1, a] - corner[a, a] * step[a] - 2 * inner(step[:a], corner[a]))
+    return gain
 
 
 @kernel
@@ -207,10 +191,11 @@ def descend(
     program: Program,
     segments: Segments,
     starts: Array,
-    ties: Array,
+    freedom: Freedom,
     iterations: int,
     hopeless: float,
     tolerance: float,
+    newton: float | None,
 ) -> tuple[Array, Array, Array, float]:
     """Levenberg-Marquardt. Returns the constants, the states, the squared error of each state, and the
     log of how sharply the starts are determined.
@@ -223,13 +208,14 @@ def descend(
     best = (constants, np.zeros((0, 0, 0)), np.full(len(starts), np.inf), 0.0)
     band = border = corner = np.zeros((0, 0))
     coupled = couplings(program)
-    if ties.shape[1] < len(ties):  # which only straight steps keep
-        coupled.fill(False)
+    for k in range(len(freedom.straight)):
+        if freedom.straight[k]:
+            coupled[k].fill(False)
     trial, trial_starts, merit, damping, share = constants, starts, np.inf, FIRST_DAMPING, 1.0
     for iteration in range(iterations):
         for k in range(n_free):
             program.values[program.free[k]] = trial[k]
-        states, slopes = sweep(program, segments.sizes, trial_starts, segments.inputs)
+        states, slopes = sweep(program, segments.sizes, trial_starts, segments.inputs, newton)
         errors, new_band, new_border, new_corner = _normal_equations(segments, states, slopes)
         _eliminate_starts(new_band, new_border, new_corner)
         total, closed = errors.sum(), max(new_corner[-1, -1], 0.0)
@@ -238,12 +224,12 @@ def descend(
             best = (trial, states, errors, sharpness)
         # A good step opens small gaps, which the next step closes. Judging steps mostly by the error that
         # remains once they are closed keeps the fit from crawling.
-        new_merit = 0.97 * closed + 0.03 * total + 0 * new_corner.sum()
+        new_merit = 0.97 * closed + 0.03 * total if np.isfinite(new_corner.sum()) else np.inf
         accepted, gained = new_merit < merit, merit - new_merit
         if accepted:
             constants, starts, merit, share = trial, trial_starts, new_merit, min(1.0, 2 * share)
             band, border, corner = new_band, new_border, new_corner
-            reachable = closed - inner(_step(corner, ties, 1e-9), corner[-1])
+            reachable = closed - _gain(corner, _step(corner, freedom, constants, 1e-9))
             if total - reachable < tolerance or (gained < 0.3 * tolerance and total - closed < tolerance):
                 break
             if iteration >= 1 and reachable - 0.3 * (total - reachable) > hopeless:
@@ -253,7 +239,7 @@ def descend(
         else:
             share *= 0.6
         damping = next_damping(damping, accepted)
-        step = _step(corner, ties, damping)
+        step = _step(corner, freedom, constants, damping)
         trial = stepped(constants, share * step, coupled, corner, 0)
         trial_starts = _moved_starts(band, border, step, starts, share)
     return best

@@ -1,55 +1,85 @@
 """The covariance of fitted constants, and draws from it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.stats import norm, qmc
 
 from skodesr._compiled import Array
-from skodesr._expressions.tree import Expr, System, constants_of, with_constants
+from skodesr._expressions.tree import Expr, constants_of, with_constants
+from skodesr._model.model import Solution
 
 _DRAWS = 256
 
 
-def invert(information: Array) -> Array:
-    """The inverse, where a direction that the data leave open has a huge but finite variance."""
-    information = np.nan_to_num(information, posinf=0, neginf=0)
-    sizes = np.sqrt(np.maximum(information.diagonal(), 1e-100))
-    strengths, directions = np.linalg.eigh(information / sizes / sizes[:, None])
-    return np.asarray((directions / np.maximum(strengths, 1e-14)) @ directions.T / sizes / sizes[:, None])
+class Uncertainty(NamedTuple):
+    """The covariance of constants, in two parts."""
+
+    covariance: Array  # in the directions that the data determine
+    unresolved: Array  # in the others, as if each held the least information that could be told from none
+
+    @classmethod
+    def of(cls, information: Array) -> "Uncertainty":
+        """From normal equations, which have lost half of the digits."""
+        information = np.nan_to_num(information, posinf=0, neginf=0)
+        sizes = np.sqrt(np.maximum(information.diagonal(), 1e-200))
+        return cls._split(*np.linalg.eigh(information / sizes / sizes[:, None]), sizes, 1e-10)
+
+    @classmethod
+    def of_slopes(cls, slopes: Array) -> "Uncertainty":
+        """From the derivatives `(constants, rows)` of standardised residuals."""
+        slopes = np.nan_to_num(slopes, posinf=0, neginf=0)
+        sizes = np.maximum(np.linalg.norm(slopes, axis=1), 1e-100)
+        _, roots, directions = np.linalg.svd(np.linalg.qr(slopes.T / sizes, "r"))
+        return cls._split(np.pad(roots, (0, len(sizes) - len(roots))) ** 2, directions.T, sizes, 1e-20)
+
+    @classmethod
+    def _split(cls, strengths: Array, directions: Array, sizes: Array, least: float) -> "Uncertainty":
+        known, directions = strengths > least, directions / sizes[:, None]
+        seen, unseen = directions[:, known], directions[:, ~known]
+        return cls((seen / strengths[known]) @ seen.T, 1e12 * unseen @ unseen.T)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Uncertainty"]) -> "Uncertainty":
+        return cls(*(block_diag(*matrices) for matrices in zip(*parts, strict=True)))
+
+    def mapped(self, jacobian: Array) -> "Uncertainty":
+        return Uncertainty(*(jacobian @ matrix @ jacobian.T for matrix in self))
+
+    @property
+    def errors(self) -> Array:
+        """Standard errors: infinite for a constant that an unresolved direction moves."""
+        variances = np.abs(self.covariance.diagonal())
+        return np.where(self.unresolved.diagonal() > variances, np.inf, np.sqrt(variances))
 
 
 def converted(
-    system: System, covariance: Array, convert: Callable[[int, Expr], Expr]
-) -> tuple[System, Array]:
-    """Each equation through `convert`, which gets its index too, and the new constants' covariance."""
-    results, blocks = [], []
-    for i, equation in enumerate(system):
-        results.append(result := convert(i, equation))
-        old, new = np.array(constants_of(equation)), np.array(constants_of(result))
+    solution: Solution, uncertainty: Uncertainty, convert: Callable[[int, Expr], Expr]
+) -> tuple[Solution, Uncertainty]:
+    """Each filling through `convert`, which gets its index too, and the uncertainty of the new unknowns."""
+    results, blocks = [], [np.eye(len(solution.constants))]
+    for i, filling in enumerate(solution.fillings):
+        results.append(result := convert(i, filling))
+        old, new = np.array(constants_of(filling)), np.array(constants_of(result))
         slopes = np.zeros((len(new), len(old)))
         for k, nudge in enumerate(1e-7 * np.abs(old) + 1e-100):
-            nudged = convert(i, with_constants(equation, iter(old + nudge * (np.arange(len(old)) == k))))
+            nudged = convert(i, with_constants(filling, iter(old + nudge * (np.arange(len(old)) == k))))
             slopes[:, k] = (constants_of(nudged) - new) / nudge if nudged.form == result.form else np.nan
         blocks.append(slopes)
-    jacobian = block_diag(*blocks)
-    return tuple(results), jacobian @ covariance @ jacobian.T
+    return solution._replace(fillings=tuple(results)), uncertainty.mapped(block_diag(*blocks))
 
 
-def draws(system: System, covariance: Array) -> Iterator[System]:
-    """The system with constants from their normal distribution. The draws are the same on every call."""
-    mean = np.array([value for equation in system for value in constants_of(equation)])
+def draws(mean: Array, covariance: Array) -> Array:
+    """Rows from a normal distribution, which are the same on every call."""
     if not len(mean):
-        yield system
-        return
+        return mean[None]
     covariance = np.nan_to_num(covariance)
     sizes = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
     strengths, directions = np.linalg.eigh(covariance / sizes / sizes[:, None])
     normal = norm.ppf(qmc.Sobol(len(mean), seed=0).random(_DRAWS))
-    for row in mean + (normal * np.sqrt(np.maximum(strengths, 0))) @ directions.T * sizes:
-        values = iter(row.tolist())
-        yield tuple(with_constants(equation, values) for equation in system)
+    return np.asarray(mean + (normal * np.sqrt(np.maximum(strengths, 0))) @ directions.T * sizes)
 
 
 def interval(samples: Array, level: float) -> tuple[Array, Array]:

@@ -136,7 +136,7 @@ class Grid:
         )
         frame, mark = file.table(rows, header, kept, decimal)
         empty = np.array([_empty(column) for _, column in frame.items()])
-        skipped = empty.all(axis=0)
+        skipped = np.asarray(empty.all(axis=0))
         for k in np.flatnonzero(skipped).tolist():  # a row of NA stays
             skipped[k] = not file.cells(rows[k])
         for repeated in filter(None, (header.names, header.units)):
@@ -146,7 +146,7 @@ class Grid:
                     skipped[k] |= file.cells(rows[k]) == repeated
         if skipped.all():
             raise ValueError("it holds no rows of numbers in two or more columns.")
-        filled = ~(empty | skipped).all(axis=1)
+        filled = np.asarray(~(empty | skipped).all(axis=1))
         names = header.names or [f"x{k}" for k in range(np.flatnonzero(filled)[-1] + 1)]
         if filled[len(names) :].any():
             row = rows[np.argmax(~empty[len(names) :].all(axis=0) & ~skipped)]

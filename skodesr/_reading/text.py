@@ -146,7 +146,10 @@ class TextFile:
         mark = decimal or proven_mark(cells[k] for cells in sample for k in header.numeric if k < len(cells))
         # pandas would take a point for a decimal mark even beside decimal commas.
         plain_mark = mark if mark == "." or b"." not in body else None
-        others = {*verbatim, *(k for k, cell in enumerate(max(sample, key=len)) if DATE.fullmatch(cell))}
+        others = {
+            *verbatim,
+            *(k for k, cell in enumerate(max(sample, key=list.__len__)) if DATE.fullmatch(cell)),
+        }
         plain = [k for k in header.numeric if k not in others]
         frame = self._parsed(body, width, plain, plain_mark or ".")
         if len(frame) != len(rows):
@@ -228,8 +231,8 @@ class TextFile:
 
     def _warn_of_short(self, frame: pd.DataFrame, rows: Array, widths: Array, header: Header) -> None:
         """A row that lacks a separator may have lost any of its cells."""
-        short = np.flatnonzero(widths <= max(header.numeric))
-        if short := [k for k in short.tolist() if any(map(is_value, self.cells(rows[k])))]:
+        narrow = np.flatnonzero(widths <= max(header.numeric))
+        if short := [k for k in narrow.tolist() if any(map(is_value, self.cells(rows[k])))]:
             place = lines_text(frame.index[short].tolist(), self.text(rows[short[0]]))
             warn(
                 f"{place} short of cells, so the last columns were left blank. Check that no value has moved."

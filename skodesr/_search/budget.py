@@ -41,13 +41,22 @@ class Budget:
         """In another process there is no bar, and no further process."""
         return vars(self) | {"_bar": None, "_verbose": False, "cores": 1}
 
+    def _interrupt(self) -> None:
+        """Ctrl-C is a deadline that has just passed."""
+        self._interrupted, self._deadline = True, time.monotonic() - 1e-6
+
     def scaled(self, amount: float) -> int:
         return max(1, round(amount * self.effort))
 
     def allows(self, seconds: float) -> bool:
         """Whether there is time for a step of about this length that cannot be cut short."""
-        in_time = self._deadline is None or time.monotonic() + seconds <= self._deadline
-        return in_time and not self._interrupted
+        return self._deadline is None or time.monotonic() + seconds <= self._deadline
+
+    def affordable(self, count: int, seconds_each: float) -> int:
+        """How many of `count` items can be handled in half of the time that is left."""
+        if self._deadline is None:
+            return count
+        return min(count, int(0.5 * (self._deadline - time.monotonic()) / seconds_each))
 
     @property
     def cut_short(self) -> bool:
@@ -88,7 +97,7 @@ class Budget:
         except KeyboardInterrupt as interrupt:
             if COMPILING in interrupt.args:
                 raise
-            self._interrupted = True
+            self._interrupt()
         finally:
             _stoppable.reset(token)
             if shows and self._bar is not None:
@@ -104,7 +113,7 @@ class Budget:
         except KeyboardInterrupt as interrupt:
             if self._interrupted or COMPILING in interrupt.args:
                 raise
-            self._interrupted = True
+            self._interrupt()
             return step()
         finally:
             _stoppable.reset(token)

@@ -8,6 +8,7 @@ from itertools import combinations
 from skodesr._expressions.operators import (
     ADD,
     ASIN,
+    ATAN,
     CONSTANT,
     COS,
     EXP,
@@ -18,6 +19,7 @@ from skodesr._expressions.operators import (
     POW,
     SIN,
     TAN,
+    TANH,
     VARIABLE,
 )
 from skodesr._expressions.rewriting import expand, with_small_phases
@@ -39,9 +41,10 @@ from skodesr._expressions.tree import (
     variable,
 )
 from skodesr._search.prior import Prior
+from skodesr._search.settings import Forms
 
 Path = tuple[int, ...]
-_WRAPPERS = (EXP, LOG, SIN, COS, TAN, ASIN)
+_WRAPPERS = (EXP, LOG, SIN, COS, TAN, ASIN, TANH, ATAN)
 
 
 def sites(expr: Expr, path: Path = (), inside: bool = False) -> Iterator[tuple[Path, Expr, bool]]:
@@ -100,12 +103,12 @@ def _simpler_nodes(node: Expr, prior: Prior) -> Iterator[Expr]:
     elif node.op == POW and is_whole(node.args[1]):
         yield power(node.args[0], node.args[1].value - math.copysign(1, node.args[1].value))
     elif node.op != VARIABLE:
-        yield node.args[0]
+        yield from node.args[:1] if node.op == POW else node.args
     yield from distributions(node)
-    if node.op in (SIN, COS, EXP):
+    if node.op in (SIN, COS, EXP, TANH, ATAN):
         natural = _in_natural_units(node.args[0], prior)
         yield call(node.op, natural)
-        if node.op != EXP:
+        if node.op in (SIN, COS):
             for argument in (node.args[0], natural):
                 without_phase = add(*[term for term in terms_of(argument) if not term.is_scalar])
                 yield from (call(SIN, without_phase), call(COS, without_phase))
@@ -124,8 +127,8 @@ def _in_natural_units(argument: Expr, prior: Prior) -> Expr:
     for term in terms_of(argument):
         coefficient, body = split(term)
         if coefficient.n_constants and body.op == VARIABLE:
-            unit = prior.units[int(body.value)]
-            if 0.6 < abs(coefficient.value) / unit < 1.6:
+            unit = prior.scales[int(body.value)]
+            if Forms.NATURAL[0] < abs(coefficient.value) / unit < Forms.NATURAL[1]:
                 term = scaled(number(math.copysign(unit, coefficient.value)), body)
         terms.append(term)
     return add(*terms)
@@ -135,7 +138,7 @@ def variations(equation: Expr, n_variables: int) -> Iterator[Expr]:
     """Forms of about the same size: another variable, another exponent, or a number set free."""
     for path, node, inside in sites(equation):
         if node.op == VARIABLE and inside:
-            if n_variables <= 4:
+            if n_variables <= Forms.FEW_VARIABLES:
                 yield from (
                     replace(equation, path, variable(i)) for i in range(n_variables) if i != node.value
                 )
@@ -147,7 +150,7 @@ def variations(equation: Expr, n_variables: int) -> Iterator[Expr]:
             yield replace(equation, path, power(base, exponent + math.copysign(1, exponent)))
             if base.op != VARIABLE:
                 yield replace(equation, path, power(base, constant(exponent)))
-        elif node.op in (SIN, COS, EXP):
+        elif node.op in (SIN, COS, EXP, TANH, ATAN):
             argument = loosen(node.args[0])
             yield replace(equation, path, call(node.op, argument))
             if node.op == EXP:  # one that levels off
@@ -161,16 +164,17 @@ def variations(equation: Expr, n_variables: int) -> Iterator[Expr]:
                 yield add(term, mul(add(*terms[:k], *terms[k + 1 :]), factor))
 
 
-def rewrappings(equation: Expr) -> Iterator[Expr]:
+def rewrappings(equation: Expr, prior: Prior) -> Iterator[Expr]:
     """Forms with a function put around a node, or put in the place of another."""
+    wrappers = [op for op in _WRAPPERS if FUNCTIONS[op] in prior.operators]
     for path, node, _ in sites(equation):
         coefficient, body = split(node)
         if node.op in FUNCTIONS:
-            yield from (replace(equation, path, call(op, node.args[0])) for op in _WRAPPERS if op != node.op)
+            yield from (replace(equation, path, call(op, node.args[0])) for op in wrappers if op != node.op)
         if not coefficient.n_constants or len(path) > (equation.op == ADD):
-            wrapped = [power(node, 0.5), *[call(op, node) for op in _WRAPPERS]]
+            wrapped = [power(node, 0.5), *[call(op, node) for op in wrappers]]
         else:  # a term's own coefficient stays outside
-            wrapped = [mul(coefficient, call(op, body)) for op in _WRAPPERS] if body.op == MUL else []
+            wrapped = [mul(coefficient, call(op, body)) for op in wrappers] if body.op == MUL else []
         yield from (replace(equation, path, new) for new in wrapped)
 
 
@@ -199,7 +203,7 @@ def differences(equation: Expr) -> Iterator[Expr]:
     terms = terms_of(equation)
     for j, k in combinations(range(len(terms)), 2):
         (a, first), (b, second) = split(terms[j]), split(terms[k])
-        if second.n_constants and abs(a.value + b.value) < 0.15 * abs(a.value):
+        if second.n_constants and abs(a.value + b.value) < Forms.CANCELLING * abs(a.value):
             others = [term for i, term in enumerate(terms) if i not in (j, k)]
             yield add(*others, mul(constant(a.value), add(first, mul(number(-1), second))))
 

@@ -13,9 +13,7 @@ from skodesr._search.budget import Budget
 from skodesr._search.edits import loosen, simplifications, variations
 from skodesr._search.prior import Context, Prior, front
 from skodesr._search.selection import Selector
-
-_MOST_CONSTANTS = 14
-_MARGIN = 15.0  # nats above the best, beyond which a form is neither fitted to the end nor edited
+from skodesr._search.settings import Forms
 
 
 class Found(NamedTuple):
@@ -30,7 +28,7 @@ class EquationSearch:
     def __init__(self, problem: Regression, prior: Prior, budget: Budget, context: Context) -> None:
         self.problem, self.prior, self.budget, self.context = problem, prior, budget, context
         self.found: dict[str, Found] = {}
-        self.rule = prior.rule(context.state)
+        self.rule = context.rule
         self.lowest, self.fits = math.inf, 0
         self._attempts: dict[str, int] = {}
         self._edited: set[str] = set()
@@ -42,7 +40,7 @@ class EquationSearch:
         """
         equation = self.rule.completed(loosen(tidy(loosen(equation))))
         attempts = self._attempts.get(equation.form, 0)
-        if attempts <= has_inner_constants(equation) and equation.n_constants <= _MOST_CONSTANTS:
+        if attempts <= has_inner_constants(equation) and equation.n_constants <= Forms.MOST_CONSTANTS:
             self._attempts[equation.form] = attempts + 1
             self.fit(equation, source, rng)
 
@@ -55,7 +53,7 @@ class EquationSearch:
         equation: Expr,
         source: str,
         rng: np.random.Generator | None = None,
-        margin: float = _MARGIN,
+        margin: float = Forms.MARGIN,
         worst: float = math.inf,
     ) -> Found | None:
         """Fit a form as it stands, and keep it. None if it is undefined, has no chance of
@@ -124,12 +122,12 @@ class EquationSearch:
             if not waiting or self.fits >= limit:
                 return not waiting
             # Every other turn goes to a simple form, so that one elaborate family cannot take them all.
-            weight = 2.0 * (len(self._edited) % 2)
+            weight = Forms.SIMPLE_TURN * (len(self._edited) % 2)
             chosen = min(waiting, key=lambda found: found.cost + weight * found.price)
             self._edited.add(chosen.equation.form)
             before = self.lowest
             edit(chosen)
-            failures = 0 if self.lowest < before - 0.5 else failures + 1
+            failures = 0 if self.lowest < before - Forms.GAIN else failures + 1
         return True
 
     def edit(self, found: Found, selector: Selector) -> None:

@@ -1,6 +1,6 @@
 """Building blocks: each is a monomial times one *atom*, a nonlinear factor with plausible constants."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import combinations, combinations_with_replacement, product
 from math import comb
@@ -8,14 +8,12 @@ from math import comb
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import ABS, ASIN, COS, EXP, LOG, SIN, TAN
+from skodesr._expressions.operators import ASIN, COS, EXP, LOG, SIN, TAN
 from skodesr._expressions.program import run, to_program
-from skodesr._expressions.rewriting import tidy
 from skodesr._expressions.tree import (
     ONE,
     Expr,
     add,
-    as_power,
     call,
     constant,
     mul,
@@ -24,9 +22,9 @@ from skodesr._expressions.tree import (
     variable,
     variables_of,
 )
+from skodesr._search.blocks import fitted_atoms, nested_atoms
 from skodesr._search.prior import Prior, has_wave
-
-_FEW = 4  # variables, beyond which only the commoner atoms are affordable
+from skodesr._search.settings import Forms
 
 
 def monomials(n_variables: int, degree: int) -> list[Expr]:
@@ -84,9 +82,9 @@ class Library:
         n = len(points)
         plain, multipliers = (
             monomials(n, 5 if n == 1 else 4 if n == 2 else 3),
-            monomials(n, 2 if n <= _FEW else 1),
+            monomials(n, 2 if n <= Forms.FEW_VARIABLES else 1),
         )
-        return cls(plain, multipliers, _fitted_atoms(points, prior, n <= _FEW), prior)
+        return cls(plain, multipliers, fitted_atoms(points, prior, n <= Forms.FEW_VARIABLES), prior)
 
     @classmethod
     def for_table(cls, points: Array, prior: Prior) -> "Library":
@@ -96,8 +94,8 @@ class Library:
             *monomials(n, 3 if n == 1 else 2 if n <= 3 else 1),
             *[power(variable(i), -1) for i in range(n)],
         ]
-        atoms = [*_compositions(n), *_fitted_atoms(points, prior, n <= 2)]
-        atoms += [atom for i in range(n if n <= 3 else 0) for atom in _nested_atoms(i, points[i])]
+        atoms = [*_compositions(n), *fitted_atoms(points, prior, n <= 2)]
+        atoms += nested_atoms(points, prior) if n <= 3 else []
         return cls(list(plain.values()), multipliers, atoms, prior)
 
     def __init__(
@@ -155,106 +153,3 @@ class Library:
         weights = np.exp(-0.25 * self.atom_prices * 4 / max(self.term_price, 1e-9))
         left = np.vstack([3 * plain[: len(multipliers)], weights[:, None] * atoms])
         return left, np.vstack([multipliers[:1], 0.3 * multipliers[1:]])
-
-
-def _line(slope: float, x: Expr, offset: Expr) -> Expr:
-    return add(mul(constant(slope), x), offset)
-
-
-def _waves(argument: Expr, prior: Prior) -> Iterator[Expr]:
-    for phase in np.arange(3) * np.pi / 3:
-        yield call(SIN if "sin" in prior.operators else COS, add(argument, constant(phase + 0.1)))
-
-
-def _fitted_atoms(points: Array, prior: Prior, few: bool) -> list[Expr]:
-    indices = range(len(points))
-    singles = [atom for i in indices for atom in _single_atoms(i, points[i], prior, few)]
-    return singles + [
-        atom for i, j in combinations(indices, 2) for atom in _pair_atoms(i, j, points, prior, few)
-    ]
-
-
-def _single_atoms(index: int, values: Array, prior: Prior, few: bool) -> Iterator[Expr]:
-    x, low, high = variable(index), float(values.min()), float(values.max())
-    width = high - low
-    if width < 1e-9:
-        return
-    natural = mul(number(prior.units[index]), x)
-    if 0.3 < prior.units[index] * width < 100:
-        yield from (call(SIN, natural), call(COS, natural))
-        yield mul(call(SIN, natural), call(COS, natural))
-        yield from (call(EXP, natural), call(EXP, mul(number(-1), natural)))
-    for distance in (0.03, 0.15, 0.6, 2.0):
-        for pole in (low - distance * width, high + distance * width):
-            if abs(pole) > 1e-6:
-                yield power(_line(-1 / pole, x, ONE), -1)
-    for sharpness in (0.3, 1.5, 8.0):
-        falling = power(_line(sharpness, power(x, 2), ONE), -1)
-        yield from (falling, mul(x, x, falling))[: 1 + few]
-    for rate in (-25.0, -8.0, -2.5, 2.5, 8.0)[not few :]:
-        if abs(rate) < 100 * width:
-            yield call(EXP, mul(constant(rate / width), x))
-    for angle in np.arange(3.0, 64.0 if few else 12.0, 3.0):  # the radians that the data span
-        yield from _waves(mul(constant(angle / width), x), prior)
-    for angle in (5.0, 9.0, 14.0) if few else ():
-        yield from _waves(mul(constant(angle / np.ptp(values**2).clip(1e-9)), x, x), prior)
-    for middle in low + width * np.array([0.2, 0.5, 0.8]):
-        if abs(middle) < 10 * width:
-            yield power(_line(np.exp(-8 * middle / width), call(EXP, mul(constant(8 / width), x)), ONE), -1)
-    for middle in low + width * np.array([0.06, 0.2, 0.5, 0.8][not few :]) if low >= 0 else ():
-        for exponent in (4, 1.7, -1.7, -4)[: 1 if not few else 4 if low > 0 else 2]:
-            yield power(_line(middle**-exponent, power(x, constant(exponent)), ONE), -1)
-    if few and low > 0:
-        spread = np.ptp(np.quantile(1 / values, [0.1, 0.9])) + 1e-9
-        rates = [rate / spread for rate in (-6.0, -2.0, 2.0) if abs(rate) < 100 * spread * low]
-        yield from (call(EXP, mul(constant(rate), power(x, -1))) for rate in rates)
-    for reach in high * np.array([0.06, 0.3]) if few and 0 <= low < 0.5 * high else ():  # both rise from zero
-        yield call(LOG, _line(1 / reach, x, ONE))
-        yield add(ONE, mul(number(-1), call(EXP, mul(constant(-1 / reach), x))))
-    if low >= 0:
-        yield from (call(LOG, x), power(x, 0.5), power(x, constant(0.3)), power(x, constant(1.5)))
-    if low < 0 < high:
-        yield call(ABS, x)
-    else:
-        yield from (power(x, -1), power(x, -2))
-
-
-def _nested_atoms(index: int, values: Array) -> Iterator[Expr]:
-    """exp(-u) and 1/(1 + u) of a u that is itself curved: a shifted square, a power or an exponential."""
-    x, low, width = variable(index), float(values.min()), float(np.ptp(values))
-    if width < 1e-9:
-        return
-    middles = low + width * np.linspace(0.1, 0.9, 9)
-    for middle, reach in product(middles, (0.07, 0.2)):
-        square = power(add(x, constant(-middle)), 2)
-        yield call(EXP, mul(constant(-((reach * width) ** -2)), square))
-        yield power(_line((reach * width) ** -2, square, ONE), -1)
-    for middle in middles[::2]:
-        for exponent in (2, constant(0.5), constant(2.5))[: 3 if low >= 0 else 1]:
-            inner = power(x, exponent)
-            yield call(
-                EXP, mul(constant(-((abs(middle) + 1e-3 * width) ** -as_power(inner)[1].value)), inner)
-            )
-        for rate in np.array([-12.0, -4.0, 4.0]) / width if abs(middle) < 10 * width else ():
-            yield call(EXP, mul(constant(-np.exp(-rate * middle)), call(EXP, mul(constant(rate), x))))
-
-
-def _pair_atoms(i: int, j: int, points: Array, prior: Prior, few: bool) -> Iterator[Expr]:
-    x, y, widths = variable(i), variable(j), np.ptp(points[[i, j]], axis=1)
-    if widths.min() < 1e-9:
-        return
-    if 0.5 < prior.units[[i, j]] @ widths < 200:
-        for sign in (-1, 1) if few else (-1,):
-            phase = add(mul(number(prior.units[i]), x), mul(number(sign * prior.units[j]), y))
-            yield from (call(SIN, phase), call(COS, phase)) if few else (call(SIN, phase),)
-    if not few:
-        return
-    angles = (3.0, 7.0, 11.0) if len(points) < _FEW else (4.0,)
-    for a, b, sign in product(angles, angles, (1, -1)):
-        yield from _waves(_line(a / widths[0], x, mul(constant(sign * b / widths[1]), y)), prior)
-    for angle in angles:
-        yield from _waves(mul(constant(angle / np.ptp(points[i] * points[j]).clip(1e-9)), x, y), prior)
-    if points[[i, j]].min() >= 0:
-        for ratio in (0.4, 2.5):
-            yield tidy(power(_line(ratio, y, x), -1))
-            yield power(_line(ratio, x, _line(ratio, y, ONE)), -1)

@@ -1,97 +1,99 @@
-"""Which forms are allowed, and their price in nats. Price plus misfit is a description length."""
+"""Which forms are allowed, and their price.
+
+A candidate's cost is the length of a message that states the model and then the data's departures from it
+(Rissanen 1978, Automatica 14). In nats, which are natural logarithms of odds:
+
+    cost = φ misfit + parsimony × (structure + ½ k log n)
+
+The misfit is minus the log likelihood, and φ the fraction of the n observations that counts as independent. The
+k constants cost what Schwarz's criterion asks, and `structure` adds up the prices of the form's parts.
+"""
 
 import copy
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from skodesr._compiled import Array
 from skodesr._expressions.numbers import as_simple
-from skodesr._expressions.operators import ADD, CONSTANT, COS, FUNCTIONS, MUL, NUMBER, POW, SIN, VARIABLE
+from skodesr._expressions.operators import (
+    ADD,
+    CONSTANT,
+    COS,
+    MAX,
+    MIN,
+    MUL,
+    NUMBER,
+    POW,
+    PRICES,
+    SIN,
+    VARIABLE,
+)
+from skodesr._expressions.rewriting import expand, tidy
 from skodesr._expressions.tree import (
     Expr,
     System,
     as_power,
+    constant,
     constants_of,
     factors_of,
     free_standing_numbers,
     has_inner_constants,
-    is_whole,
+    holes_of,
+    operators_in,
     split,
     terms_of,
     walk,
 )
-from skodesr._search.rules import Rule
+from skodesr._model.model import Model, Solution
+from skodesr._model.rules import Rule
+from skodesr._search.settings import Prices
 
 Item = TypeVar("Item")
-
-_TERM = 0.5
-_OFFSET = 0.7
-_SHARED_TERM = 0.7  # in place of its structure, for a term that another equation holds too
-_LONG = 36.0  # beyond this price an equation is hardly a law, and each addition costs more than the last
-_NESTING = 2.0
-_BRACKET = 1.5  # for a sum that is multiplied, or twice that if it is raised to a whole power
-_POLE = 1.5  # for a denominator that can vanish: a fitted sum of both signs, or a bare state
-_BENT_SUM = 2.0  # for a fitted sum to a fractional or high power, which can imitate many curves
-_OPERATOR_PRICES = {
-    "div": 2.0,
-    "sqrt": 2.5,
-    "pow": 2.5,
-    "exp": 3.5,
-    "log": 3.5,
-    "sin": 3.5,
-    "cos": 3.5,
-    "tan": 5.0,
-    "asin": 5.0,
-    "abs": 4.0,
-}
-
-
-def operators_in(node: Expr) -> tuple[str, ...]:
-    """The names, as in `operators=`, of what one node needs beyond sums and products."""
-    if node.op != POW:
-        return (FUNCTIONS[node.op],) if node.op in FUNCTIONS else ()
-    exponent = node.args[1]
-    if exponent.op != NUMBER:
-        return ("pow",)
-    root = () if is_whole(exponent) else ("sqrt",) if (2 * exponent.value).is_integer() else ("pow",)
-    return (*root, "div") if exponent.value < 0 else root
+_NO_RULE = Rule()
 
 
 class Context(NamedTuple):
-    """Where an equation stands in a system: whose rate it is, and the terms of the other equations, by form."""
+    """Where a filling stands: whose rate it is, the terms of the other equations by form, and its hole's rule."""
 
     state: int | None = None
     shared: Mapping[str, Expr] = {}
+    rule: Rule = _NO_RULE
 
     @classmethod
-    def of(cls, state: int, others: Iterable[Expr]) -> "Context":
+    def of(cls, state: int, others: Iterable[Expr], rule: Rule = _NO_RULE) -> "Context":
         bodies = (split(term)[1] for other in others for term in terms_of(other))
-        return cls(state, {body.form: body for body in bodies})
+        return cls(state, {body.form: body for body in bodies}, rule)
 
 
-_ALONE, _NO_RULE = Context(), Rule()
+_ALONE = Context()
 
 
 class Prior:
-    """`units[i]` times variable `i` is that variable as the user measured it, which may be a natural unit.
+    """For one list of arguments. `scales[i]` times argument `i` is in the user's units, which may be natural ones.
 
-    For rates of change, `rules` holds what the user knows of each state's equation. A table has none.
+    `rates` says whether the forms are rates of change, rather than formulas.
     """
 
     def __init__(
         self,
-        units: Array,
+        scales: Array,
         n_observations: float,
         parsimony: float,
         operators: Collection[str],
-        rules: Sequence[Rule] = (),
+        rates: bool = False,
     ) -> None:
-        self.rules = rules
-        self.units, self.operators, self.parsimony = units, frozenset(operators), parsimony
-        self._constant = 0.5 * math.log(max(n_observations, 100))
-        self._variable = 0.5 + 0.7 * math.log(len(units) + 0.5)
-        self._natural = {f"{sign * unit:.12g}" for unit in units for sign in (1, -1)}
+        self.scales, self.operators, self.parsimony, self.rates = (
+            scales,
+            frozenset(operators),
+            parsimony,
+            rates,
+        )
+        self._constant = 0.5 * math.log(max(n_observations, Prices.LEAST_OBSERVATIONS))
+        self._variable = Prices.VARIABLE + Prices.PER_CHOICE * math.log(len(scales) + 0.5)
+        self._natural = {f"{sign * scale:.12g}" for scale in scales for sign in (1, -1)}
         self._structures: dict[str, float] = {}
 
     def restricted(self, operators: Collection[str]) -> "Prior":
@@ -100,23 +102,17 @@ class Prior:
         prior.operators, prior._structures = self.operators.intersection(operators), {}
         return prior
 
-    def rule(self, state: int | None) -> Rule:
-        return _NO_RULE if state is None or not self.rules else self.rules[state]
-
     def constants_price(self, count: int) -> float:
         return self.parsimony * self._constant * count
 
     def price(self, equation: Expr, context: Context = _ALONE) -> float:
         """Infinite for a form that is not allowed."""
-        rule = self.rule(context.state)
-        if rule.known is not None:
-            return 0.0
-        if not rule.allows(equation):
+        if not context.rule.allows(equation):
             return math.inf
         total, previous = self._constant * equation.n_constants, ""
         pairs = [split(term) for term in terms_of(equation)]
         for coefficient, body in pairs:
-            structure = self._structure(body) if body.form != "1" else _OFFSET * (len(pairs) > 1)
+            structure = self._structure(body) if body.form != "1" else Prices.OFFSET * (len(pairs) > 1)
             if structure == math.inf:
                 return structure
             if body.n_constants:
@@ -124,33 +120,32 @@ class Prior:
             if body.form in context.shared:
                 structure = self._shared_price(body, context.shared[body.form], structure)
             elif body.form == previous and not has_wave(body):  # as in a sum of exponentials
-                structure = _SHARED_TERM
-            total, previous = total + _TERM + self._structure(coefficient) + structure, body.form
+                structure = Prices.SHARED_TERM
+            total, previous = total + Prices.TERM + self._structure(coefficient) + structure, body.form
         # Rates in proportion to their own state, as for anything that cannot turn negative, name it once.
         own = f"x{context.state}"
         if len(pairs) > 1 and all(own in map(_raised_form, factors_of(body)) for _, body in pairs):
-            total -= 0.7 * (len(pairs) - 1) * self._variable
-        total += max(total - _LONG, 0) ** 2 / 12
-        return self.parsimony * total + (self.coincidence_price(equation) if context.state is None else 0.0)
+            total -= Prices.OWN_STATE * (len(pairs) - 1) * self._variable
+        total += max(total - Prices.LONG, 0) ** 2 / Prices.LENGTHENING
+        return self.parsimony * total + (0.0 if self.rates else self.coincidence_price(equation))
 
     def _shared_price(self, body: Expr, other: Expr, structure: float) -> float:
         """One process often feeds two equations. Its constants are then known to the digits that agree."""
         pairs = zip(constants_of(body), constants_of(other), strict=True) if body.n_constants else ()
         gaps = [abs(a - b) / (abs(a) + abs(b) + 1e-300) for a, b in pairs]
-        if max(gaps, default=0.0) > 0.35:
+        if max(gaps, default=0.0) > Prices.SHARED_GAP:
             return structure
-        known = sum(min(math.log(0.5 / (gap + 0.01)), 0.8 * self._constant) for gap in gaps)
-        return min(structure, _SHARED_TERM) - known
+        known = sum(
+            min(math.log(0.5 / (gap + 0.01)), Prices.SHARED_CONSTANT * self._constant) for gap in gaps
+        )
+        return min(structure, Prices.SHARED_TERM) - known
 
     def coincidence_price(self, equation: Expr) -> float:
         """In a formula with several measured constants, or one inside it, a simple number is likely one more."""
         if equation.n_constants < 2 and not has_inner_constants(equation):
             return 0.0
         prices = [self._structure(leaf) for leaf in free_standing_numbers(equation)]
-        return self.parsimony * sum(max(self._constant - 0.3 - price, 0.0) for price in prices)
-
-    def system_price(self, system: System) -> float:
-        return sum(self.price(equation, Context.of(i, system[:i])) for i, equation in enumerate(system))
+        return self.parsimony * sum(max(self._constant - Prices.COINCIDENCE - price, 0.0) for price in prices)
 
     def factor_price(self, factor: Expr) -> float:
         """What a factor adds to the price of a term."""
@@ -169,11 +164,17 @@ class Prior:
             return 0.0
         if node.op == NUMBER:
             simple = as_simple(node.value)
-            return 0.0 if node.form in self._natural else simple.price if simple else self._constant
+            return (
+                0.0
+                if node.form in self._natural
+                else simple.price
+                if simple
+                else self._constant * (node.value != 0)
+            )
         if node.op == ADD:
-            return sum(_TERM + self._structure(term) for term in node.args)
+            return sum(Prices.TERM + self._structure(term) for term in node.args)
         if node.op == MUL:
-            price = sum(self._structure(factor) + _BRACKET * (factor.op == ADD) for factor in node.args)
+            price = sum(self._structure(factor) + Prices.BRACKET * (factor.op == ADD) for factor in node.args)
             # A factor that returns in the denominator, as in a saturation u / (1 + c*u), is named once.
             sums = [
                 f.args[0] for f in node.args if f.op == POW and f.args[1].form == "-1" and f.args[0].op == ADD
@@ -184,31 +185,86 @@ class Prior:
         names, inner = operators_in(node), node.args[0]
         if not self.operators.issuperset(names):
             return math.inf
-        price = self._structure(inner) + sum(_OPERATOR_PRICES[name] for name in names)
+        price = self._structure(inner) + sum(PRICES[name] for name in names)
+        if node.op in (MIN, MAX):
+            price += self._structure(node.args[1])
         if not names and inner.op == ADD:
-            price += 2 * _BRACKET
+            price += 2 * Prices.BRACKET
         if nested := [below for below in walk(inner) if names and operators_in(below)]:
             ratio = all(operators_in(below) == ("div",) and below.args[0].op == VARIABLE for below in nested)
-            price += _NESTING / 4 if ratio else _NESTING  # laws are full of functions of a ratio
+            price += Prices.NESTING / 4 if ratio else Prices.NESTING  # laws are full of functions of a ratio
         if node.op == POW:
             exponent = node.args[1]
             if exponent.op == NUMBER:
-                price += 0.8 * max(abs(exponent.value) - 1, 0)
+                price += Prices.DEGREE * max(abs(exponent.value) - 1, 0)
             if (
                 inner.op == ADD
                 and inner.n_constants
                 and exponent.form not in ("-1", "-2", "2", "0.5", "-0.5")
             ):
-                price += _BENT_SUM
+                price += Prices.BENT_SUM
             if inner.op == POW and exponent.form not in ("0.5", "-0.5"):
-                price += 2 * _NESTING  # or two small exponents would be cheaper than their product
+                price += 2 * Prices.NESTING  # or two small exponents would be cheaper than their product
             if exponent.args and exponent.n_constants:  # a fitted curve as an exponent is an exp and a log
-                price += 2 * _NESTING
-            if self.rules and inner.op == VARIABLE and exponent.op == NUMBER and exponent.value < 0:
-                price += _POLE  # few rates become infinite as a state runs out
+                price += 2 * Prices.NESTING
+            if self.rates and inner.op == VARIABLE and exponent.op == NUMBER and exponent.value < 0:
+                price += Prices.POLE  # few rates become infinite as a state runs out
             if exponent.op != NUMBER or "pow" in names:
-                price += self._structure(exponent) * (1.5 if exponent.op == NUMBER else 1)
+                price += self._structure(exponent) * (Prices.ODD_EXPONENT if exponent.op == NUMBER else 1)
         return price
+
+
+class ModelPrior:
+    """The prices of a rescaled model's fillings. Whole equations share their terms, with given ones too."""
+
+    def __init__(
+        self, model: Model, n_observations: float, parsimony: float, operators: Collection[str]
+    ) -> None:
+        self._holes = model.holes
+        self.of_hole: list[Prior] = []
+        for k, hole in enumerate(model.holes):
+            own = Prior(
+                np.array(hole.scales), n_observations, parsimony, operators, hole.equation is not None
+            )
+            self.of_hole.append(self.of_hole[0] if k and own.rates else own)
+        given = Model(tuple(e for e in model.equations if not holes_of(e)), ())
+        self._given = [expand(e) for e in given.written_out((), [constant()] * len(model.constants))]
+
+    def restricted(self, operators: Collection[str]) -> "ModelPrior":
+        other, restricted = copy.copy(self), {prior: prior.restricted(operators) for prior in self.of_hole}
+        other.of_hole = [restricted[prior] for prior in self.of_hole]
+        return other
+
+    def context(self, index: int, others: System) -> Context:
+        """For one hole, beside the fillings of some `others`, which are in the order of the holes."""
+        hole = self._holes[index]
+        if hole.equation is None:
+            return Context(rule=hole.rule)
+        whole = [f for f, other in zip(others, self._holes, strict=False) if other.equation is not None]
+        return Context.of(hole.equation, [*self._given, *whole], hole.rule)
+
+    def price(self, model: Model, fillings: System) -> float:
+        """Constants that the model's laws tie together count as one."""
+        total = sum(self.of_hole[k].price(f, self.context(k, fillings[:k])) for k, f in enumerate(fillings))
+        if model.laws is not None:
+            total -= self.of_hole[0].constants_price(np.subtract(*model.directions(fillings).shape))
+        return total
+
+
+def written_price(model: Model, solution: Solution, prior: Prior, first: int = 0) -> float:
+    """Of the equations from `first` on, as if a search had found them whole. Given models compare by it.
+
+    All is in the user's units. Each equation may be arranged as is cheapest, and a constant is paid for once.
+    """
+    written = model.written_out(solution.fillings, [constant(value) for value in solution.constants])
+    total, chosen = 0.0, list(written[:first])
+    for i, equation in enumerate(written[first:], first):
+        context = Context.of(i, chosen) if prior.rates else _ALONE
+        forms = [tidy(form, pivot) for form in (equation, expand(equation)) for pivot in (0, -1)]
+        price, _, form = min((prior.price(form, context), k, form) for k, form in enumerate(forms))
+        total, chosen = total + price, [*chosen, form]
+    repeated = sum(form.n_constants for form in chosen) - model.directions(solution.fillings).shape[1]
+    return total - prior.constants_price(max(repeated, 0))
 
 
 def has_wave(expr: Expr) -> bool:
@@ -225,13 +281,13 @@ def _value_price(expr: Expr) -> float:
         if node.op == POW and node.n_constants:
             base, exponent = node.args
             if exponent.op == CONSTANT:
-                total += 2 * math.log(max(abs(exponent.value) / 5, 1))
+                total += 2 * math.log(max(abs(exponent.value) / Prices.STEEP_POWER, 1))
             if exponent.value < 0 and base.op == ADD and base.n_constants:
-                total += _POLE * (len({split(term)[0].value > 0 for term in base.args}) - 1)
+                total += Prices.POLE * (len({split(term)[0].value > 0 for term in base.args}) - 1)
         elif node.op == SIN or node.op == COS:
             for frequency, body in map(split, terms_of(node.args[0])):
                 if frequency.n_constants and body.form != "1":
-                    total += math.log1p(abs(frequency.value) / 4)
+                    total += math.log1p(abs(frequency.value) / Prices.FAST_WAVE)
     return total
 
 

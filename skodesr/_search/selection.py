@@ -28,9 +28,9 @@ from skodesr._fitting.regression import Regression, mix, tangent
 from skodesr._search.edits import Path, replace, sites
 from skodesr._search.library import Library
 from skodesr._search.prior import Context, Prior
+from skodesr._search.settings import Forms
 
 _NUDGE = 1e-6
-_MOST_GRAFTS = 8
 
 
 def forward_selection(
@@ -72,9 +72,9 @@ class Selector:
     def __init__(self, problem: Regression, library: Library, prior: Prior, context: Context) -> None:
         self.problem, self.library = problem, library
         prices = {
-            body: prior.price(scaled(constant(), body), context._replace(state=None))
+            body: prior.price(scaled(constant(), body), Context(shared=context.shared))
             for body in context.shared.values()
-            if not prior.rule(context.state).bans(body)
+            if not context.rule.bans(body)
         }
         self.shared = [body for body, price in prices.items() if price < np.inf]
         self.prices = np.concatenate([[prices[body] for body in self.shared], library.prices])
@@ -99,10 +99,10 @@ class Selector:
         columns /= np.where(norms > 0, norms, 1.0)[:, None]
         return columns, norms
 
-    def sums(self, width: int, depth: int, plain: bool, thrift: float = 1.0) -> Iterator[Expr]:
-        """The best sums of each length, of monomials alone if `plain`. `thrift` scales the prices."""
+    def sums(self, width: int, depth: int, plain: bool, price_factor: float = 1.0) -> Iterator[Expr]:
+        """The best sums of each length, of monomials alone if `plain`. `price_factor` scales the prices."""
         count = self.n_plain if plain else len(self.columns)
-        candidates = (self.columns[:count], thrift * self.prices[:count], self.families)
+        candidates = (self.columns[:count], price_factor * self.prices[:count], self.families)
         for blocks in forward_selection(self.problem, *candidates, width, depth, shown=4 if plain else 8):
             yield combination(map(self.block, blocks))
 
@@ -143,7 +143,7 @@ class Selector:
         slopes, holder = tangent(problem, equation)
         slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
         places = [(path, node) for path, node, _ in sites(equation) if len(path) > (equation.op == ADD)][
-            :_MOST_GRAFTS
+            : Forms.GRAFTS
         ]
         nudged = [replace(equation, path, add(node, constant(_NUDGE))) for path, node in places]
         values = evaluate([equation, *nudged, *[node for _, node in places]], problem.points)
@@ -195,7 +195,9 @@ class Selector:
             with_target = overlaps[:, len(slopes)] + (overlaps[:, len(slopes) + 1 + k] if k >= 0 else 0)
             costs = view.costs(overlaps[:, : len(slopes)][:, staying], with_target) + self.prices
             others = [term for j, term in enumerate(terms) if j != k]
-            for block in _one_per_family(costs, self.families, 5 if k < 0 else 4):
+            for block in _one_per_family(
+                costs, self.families, Forms.ADDED_BLOCKS if k < 0 else Forms.REPLACING_BLOCKS
+            ):
                 yield add(*others, mul(constant(), self.block(block)))
             if k >= 0:
                 stems = [terms[k], *_without_a_function(terms[k])]
@@ -203,7 +205,7 @@ class Selector:
                     costs = (
                         view.costs_of(self._unit_columns(value * factor_values)[0]) + library.factor_prices
                     )
-                    for j in _one_per_family(costs, library.factor_kinds, 2):
+                    for j in _one_per_family(costs, library.factor_kinds, Forms.FACTORS):
                         yield add(*others, mul(stem, library.factors[j]))
 
         growths = list(self._growths(equation, values))
@@ -211,7 +213,7 @@ class Selector:
             view = _View(self.problem, slopes, residual)
             columns, _ = self._unit_columns(np.vstack([effect * self.multipliers for effect, _ in growths]))
             costs = view.costs_of(columns) + np.tile(library.multiplier_prices, len(growths))
-            for flat in _lowest(costs, 6):
+            for flat in _lowest(costs, Forms.GROWTHS):
                 site, multiplier = divmod(flat, len(self.multipliers))
                 yield from growths[site][1](mul(constant(1e-3), library.multipliers[multiplier]))
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from skodesr._compiled import Array
-from skodesr._data.tables import Table, search_units
+from skodesr._data.tables import Table, search_scales
 from skodesr._expressions.operators import EXP, POW
 from skodesr._expressions.tree import Expr, build, call, number, power, substitute, variable
 from skodesr._networks.grapheq.features import ROWS, describe, familiar
@@ -53,7 +53,7 @@ def _draw_from(member: Member, rng: np.random.Generator) -> tuple[Array, Array, 
         ) from error
     y = y + (rng.random() < 0.7) * rng.uniform(0, 0.05) * y.std() * rng.standard_normal(ROWS)
     table = Table(x[order], y, np.ones(ROWS))
-    return graph, table.with_columns(range(len(x)), search_units(table)).x, familiar(y)
+    return graph, table.with_columns(range(len(x)), search_scales(table.x)).x, familiar(y)
 
 
 def _bare(expr: Expr) -> Expr:

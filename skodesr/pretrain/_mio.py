@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from skodesr._data.runs import Scale
+from skodesr._data.dataset import Scale
 from skodesr._networks.mio.features import Features, describe
 from skodesr._networks.mio.network import Inputs, MIONetwork
 from skodesr._networks.mio.tokens import MAX_LENGTH, PAD, encode

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._data.runs import Runs
+from skodesr._data.dataset import Dataset
 from skodesr._expressions.tree import System, substitute, variable
 from skodesr._networks.mio.synthetic import TIMES, draw_system
 from skodesr.pretrain._families import Family
@@ -32,7 +32,7 @@ class Mix(NamedTuple):
 
     def draw(
         self, rng: np.random.Generator, write: Callable[[System], Sequences], longest: int
-    ) -> tuple[Sequences, Runs]:
+    ) -> tuple[Sequences, Dataset]:
         """The tokens that `write` gives a system with its states in random order, and noisy runs of it."""
         generator, n_states = _pick(self.generators, rng), _pick(self.states, rng)
         n_runs, t = int(rng.choice(self.runs)), self._times(rng)
@@ -57,21 +57,21 @@ class Mix(NamedTuple):
         n_points = int(rng.integers(80, 160) if rng.random() < 0.75 else rng.integers(15, 80))
         return np.linspace(0, 9 if rng.random() < 0.5 else rng.uniform(3, 15), n_points)
 
-    def _observe(self, t: Array, states: Array, rng: np.random.Generator) -> Runs:
+    def _observe(self, t: Array, states: Array, rng: np.random.Generator) -> Dataset:
         """Add noise of either kind, and sometimes drop points and cut runs short."""
         if self.noise is not None:
-            return Runs.join([(t, x) for x in states * rng.normal(1, self.noise, states.shape)])
+            return Dataset.join([(t, x) for x in states * rng.normal(1, self.noise, states.shape)])
         level = 0.0 if rng.random() < 0.1 else rng.uniform(0, 0.08)
         size = states if rng.random() < 0.65 else states.std(axis=(0, 1))
         states = states + level * size * rng.standard_normal(states.shape)
         if rng.random() < 0.7:
-            return Runs.join([(t, x) for x in states])
+            return Dataset.join([(t, x) for x in states])
         pairs, dropped = [], rng.uniform(0, 0.6)
         for x in states:
             kept = (rng.random(len(t)) > dropped) & (t <= t[-1] * rng.uniform(0.6, 1.4))
             kept[[0, 2, 4, 6, 8]] = True
             pairs.append((t[kept], x[kept]))
-        return Runs.join(pairs)
+        return Dataset.join(pairs)
 
 
 def evenly(options: Sequence[Option]) -> dict[Option, float]:

@@ -30,7 +30,7 @@ from tests.support import values_of
 x, y = variable(0), variable(1)
 POINTS = np.random.default_rng(0).uniform(0.3, 0.9, (2, 7))
 SIZES = st.sampled_from([0.37, 0.81, 1.3, -0.59, -1.7])
-FUNCTIONS = dict(zip(ops.FUNCTIONS, [np.exp, np.log, np.sin, np.cos, np.tan, np.arcsin, np.abs], strict=True))
+FUNCTIONS = {op: getattr(np, name) for op, name in ops.FUNCTIONS.items() if op < ops.SIGN}
 
 
 def _quiet(function, *arguments):

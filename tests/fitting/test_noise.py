@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from skodesr._data.runs import Runs
+from skodesr._data.dataset import Dataset
 from skodesr._fitting.noise import Noise, denoise, independent_share
 from skodesr._fitting.smoothing import smooth
 
@@ -28,7 +28,7 @@ def test_both_kinds_of_noise_are_told_apart(additive, relative):
     t, rng = np.linspace(0, 1, 800), np.random.default_rng(1)
     clean = (1.1 + np.sin(9 * t))[:, None]
     noisy = clean + (additive + relative * clean) * rng.standard_normal(clean.shape)
-    smoothed, noise = denoise(Runs.join([(t, noisy)]))
+    smoothed, noise = denoise(Dataset.join([(t, noisy)]))
     at = np.array([[0.3], [2.0]])
     np.testing.assert_allclose(np.sqrt(noise.variance(at)), additive + relative * at, rtol=0.25)
     assert np.std(smoothed.x - clean) < 0.25 * np.std(noisy - clean)
@@ -36,8 +36,8 @@ def test_both_kinds_of_noise_are_told_apart(additive, relative):
 
 def test_swinging_residuals_count_as_fewer_points():
     t, noise = np.linspace(0, 1, 400), Noise(np.array([0.01]), np.zeros(1))
-    path = Runs.join([(t, np.zeros((400, 1)))])
-    white = Runs.join([(t, np.random.default_rng(0).normal(0, 0.1, (400, 1)))])
-    swinging = Runs.join([(t, 0.14 * np.sin(20 * t)[:, None])])
+    path = Dataset.join([(t, np.zeros((400, 1)))])
+    white = Dataset.join([(t, np.random.default_rng(0).normal(0, 0.1, (400, 1)))])
+    swinging = Dataset.join([(t, 0.14 * np.sin(20 * t)[:, None])])
     assert independent_share(white, path, noise, 2) > 0.9
     assert independent_share(swinging, path, noise, 2) < 0.2

@@ -5,8 +5,8 @@ from skodesr._data.tables import Table
 from skodesr._expressions.operators import EXP, LOG
 from skodesr._expressions.program import evaluate, to_program
 from skodesr._expressions.tree import ONE, add, call, constant, constants_of, mul, power, variable
+from skodesr._fitting.bending import couplings
 from skodesr._fitting.regression import fit_equation
-from skodesr._fitting.steps import couplings
 from skodesr._search.tables.search import regression_for
 
 x = variable(0)

@@ -2,14 +2,17 @@ import numpy as np
 import pytest
 from scipy.optimize import least_squares
 
-from skodesr._data.runs import Runs
+from skodesr._data.dataset import Dataset
 from skodesr._expressions.program import evaluate, to_program
-from skodesr._expressions.tree import add, constant, constants_of, mul, variable
+from skodesr._expressions.tree import add, constant, constants_of, hole, mul, variable
 from skodesr._fitting.noise import Noise, denoise
 from skodesr._fitting.regression import fit_equation
 from skodesr._fitting.screening import around, integral_form
-from skodesr._fitting.segments import sweep
-from skodesr._fitting.shooting import Shooter, least_substeps
+from skodesr._fitting.shooting import Shooting
+from skodesr._fitting.steppers import sweep
+from skodesr._fitting.stepping import Steps
+from skodesr._model.likelihood import Likelihood
+from skodesr._model.model import Hole, Model, Solution
 from skodesr._search.library import Library
 from skodesr._search.prior import Prior
 from tests.support import PREDATOR_PREY, STARTS, observe, solve
@@ -25,24 +28,27 @@ def texts(a, b, c, d):
     return [f"{a}*x0 + {b}*x0*x1", f"{c}*x1 + {d}*x0*x1"]
 
 
-def shooter_for(pairs, slack):
-    runs = Runs.join(pairs)
-    return Shooter(
-        runs, denoise(runs)[0], Noise(np.full(2, 0.05**2), np.zeros(2)), slack, 3 * least_substeps(runs)
-    )
+FREE = Model((hole(0, (x, y)), hole(1, (x, y))), (Likelihood(),) * 2, (), (Hole("", (), 0), Hole("", (), 1)))
 
 
-def span_for(shooter):
-    return Library.for_states(shooter.runs.x.T.copy(), Prior(np.ones(2), 100, 1.0, ["sin", "div"])).span
+def shooting_for(pairs, process_noise):
+    data, noise = Dataset.join(pairs), Noise(np.full(2, 0.05**2), np.zeros(2))
+    return Shooting(FREE, data, denoise(data)[0], noise, process_noise, Steps.least(data).times(3))
 
 
-def test_slopes_of_a_sweep_match_differences_of_scipy():
+def span_for(shooting):
+    return Library.for_states(shooting.data.x.T.copy(), Prior(np.ones(2), 100, 1.0, ["sin", "div"])).span
+
+
+@pytest.mark.parametrize("newton", [None, 1e-5])
+def test_slopes_of_a_sweep_match_differences_of_scipy(newton):
     unknowns = np.array([2.0, 1.0, 1.0, -0.5, -0.8, 0.3])
     states, slopes = sweep(
         to_program(system(*unknowns[2:])),
         np.full((20, 1), 0.05),
         unknowns[:2, None].copy(),
         np.zeros((21, 0, 1)),
+        newton,
     )
 
     def end(values):
@@ -60,8 +66,8 @@ def test_little_slack_gives_the_least_squares_fit_of_the_whole_run():
     data[7, 0] = np.nan
     rows = np.sort(np.append(np.arange(40), [3, 20]))  # two replicates
     noisy = data[rows] + np.random.default_rng(1).normal(0, 0.02, (42, 2))
-    fit = shooter_for([(t[rows], noisy)], 0.005).fit(
-        system(0.7, -0.3, -1.1, 0.4), iterations=40, tolerance=1e-6
+    fit = shooting_for([(t[rows], noisy)], 0.005).fit(
+        Solution(system(0.7, -0.3, -1.1, 0.4)), iterations=40, tolerance=1e-6
     )
 
     def residuals(values):
@@ -73,24 +79,27 @@ def test_little_slack_gives_the_least_squares_fit_of_the_whole_run():
 
 
 def test_a_system_that_cannot_be_integrated_has_infinite_error():
-    shooter = shooter_for(observe(PREDATOR_PREY, STARTS), 1.0)
-    assert shooter.misfit(shooter.fit(system(1e200, 1e200, 1, 1))) == np.inf
+    shooting = shooting_for(observe(PREDATOR_PREY, STARTS), 1.0)
+    assert shooting.misfit(shooting.fit(Solution(system(1e200, 1e200, 1, 1)))) == np.inf
 
 
 def test_integral_form_gives_the_constants():
-    shooter = shooter_for(observe(PREDATOR_PREY, STARTS, noise=0.05, additive=True), 4.0)
-    problems = integral_form(shooter, span_for(shooter))
+    shooting = shooting_for(observe(PREDATOR_PREY, STARTS, noise=0.05, additive=True), 4.0)
+    problems = integral_form(shooting, span_for(shooting))
     fitted = [fit_equation(problems(i), e)[0] for i, e in enumerate(system(1, 1, 1, 1))]
     np.testing.assert_allclose([c for e in fitted for c in constants_of(e)], [1, -0.5, -0.8, 0.3], rtol=0.03)
 
 
 def test_screening_around_a_model_predicts_the_gain_of_shooting():
     pairs = observe(["x0 - 0.5*x0*x1 - 0.004*x0**2", PREDATOR_PREY[1]], STARTS, noise=0.05, additive=True)
-    shooter = shooter_for(pairs, 0.2)
-    fit = shooter.fit(system(1, -0.5, -0.8, 0.3), tolerance=1e-3)
-    problem = around(shooter, fit, span_for(shooter))(0)
+    shooting = shooting_for(pairs, 0.2)
+    fit = shooting.fit(Solution(system(1, -0.5, -0.8, 0.3)), tolerance=1e-3)
+    problem = around(shooting, fit, lambda _: span_for(shooting))(0)
     before = ((problem.target - evaluate(fit.system[:1], problem.points)[0] @ problem.mixing) ** 2).sum()
     richer, after = fit_equation(problem, add(fit.system[0], mul(constant(), x, x)))
-    gain = fit.errors.sum() - shooter.fit((richer, fit.system[1]), fit, tolerance=1e-3).errors.sum()
+    gain = (
+        fit.errors.sum()
+        - shooting.fit(fit.solution.with_filling(0, richer), fit, tolerance=1e-3).errors.sum()
+    )
     assert gain > 30
     assert before - after == pytest.approx(gain, rel=0.1)

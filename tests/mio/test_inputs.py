@@ -134,7 +134,7 @@ def test_a_bad_run_is_named(second, message):
         (np.ones((30, 13)), {"dt": 1}, "13 states, and the limit is 12"),
         (frame(), {"time": "age"}, "time='age' is not among"),
         (frame(), {"dt": 0}, "dt must be a finite number above 0"),
-        (frame(), {"operators": ["tanh"]}, r"Unknown operators \['tanh'\]"),
+        (frame(), {"operators": ["cosh"]}, r"Unknown operators \['cosh'\]"),
         (frame(), {"parsimony": np.nan}, "parsimony must be"),
         (frame(), {"beam_size": 2.5}, "beam_size must be a whole number"),
     ],

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import GridSearchCV
 
 from skodesr import MIORegressor
-from skodesr._data.runs import Runs, Scale
+from skodesr._data.dataset import Dataset, Scale
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._expressions.tree import variables_of
 from skodesr._networks.mio.aggregators import AGGREGATORS
@@ -25,7 +25,7 @@ T = np.linspace(1, 10, 100)
 
 
 def rescaled(pairs):
-    runs = Runs.join(pairs)
+    runs = Dataset.join(pairs)
     return runs.rescaled(Scale.of(runs))
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skodesr import MIORegressor
-from skodesr._data.runs import Runs, Scale
+from skodesr._data.dataset import Dataset, Scale
 from skodesr._expressions.parsing import parse
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.rewriting import in_units
@@ -72,7 +72,7 @@ def test_systems_survive_their_tokens_and_obey_the_grammar(family):
 
 def test_an_untrained_network_proposes_only_what_is_allowed():
     torch.manual_seed(0)
-    network, runs = PaperNetwork(SMALL), Runs.join(runs_of(*BY_HEART[2]))
+    network, runs = PaperNetwork(SMALL), Dataset.join(runs_of(*BY_HEART[2]))
     with torch.no_grad():
         network.head[1].bias[-10:] = 5.0  # operators, so that sequences run into the limit of their length
     proposals = propose(network, runs, ["sin"], Beam(2, 100.0, np.random.default_rng(0)))
@@ -114,11 +114,11 @@ def learned(tmp_path_factory):
 
 @pytest.mark.parametrize(("texts", "starts"), BY_HEART)
 def test_a_small_copy_learns_systems_by_heart_with_their_constants(learned, texts, starts):
-    runs = Runs.join(runs_of(texts, starts))
+    runs = Dataset.join(runs_of(texts, starts))
     scale, points = Scale.of(runs), np.random.default_rng(0).normal(size=(len(texts), 9))
     beam = Beam(1, 0.0, np.random.default_rng(0))
     proposals = propose(load_network(PaperNetwork, learned), runs.rescaled(scale), [], beam)
-    units = scale.units.tolist()
+    units = scale.sizes.tolist()
     found = [
         in_units(equation, units, unit / scale.time)
         for (equation,), unit in zip(proposals, units, strict=True)

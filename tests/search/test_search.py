@@ -6,6 +6,7 @@ from skodesr._expressions.operators import SIN
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._expressions.tree import add, call, constant, mul, number, power, variable
 from skodesr._fitting.regression import fit_equation
+from skodesr._model.model import Hole
 from skodesr._search.budget import Budget
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.prior import Context, Prior, front
@@ -17,7 +18,7 @@ from skodesr._search.tables.snapping import snap
 from tests.support import assert_same_terms, values_of
 
 x, y = variable(0), variable(1)
-PRIOR = Prior(np.ones(3), 300, 1.0, ["div", "sqrt", "pow", "exp", "sin", "cos"])
+PRIOR = Prior(np.ones(3), 300, 1.0, ["div", "sqrt", "pow", "exp", "sin", "cos"], rates=True)
 X = np.random.default_rng(0).uniform(1, 2, (300, 3))
 
 
@@ -95,7 +96,7 @@ def test_a_shared_process_is_exchanged_in_every_equation_that_it_feeds():
     )
     rivals = [[Found(0.0, 0.0, 0.0, e, "search") for e in (system[0], mul(constant(-1.5), right))], [], []]
     problem = problem_for(values_of("3*x0*x1 - 0.5*x1", X))
-    [exchanged] = exchanges(system, rivals, lambda _: problem, PRIOR, 3)
+    [exchanged] = exchanges(system, rivals, lambda _: problem, [Hole("", (), i) for i in range(3)], 3)
     found = [to_sympy(equation, ["x0", "x1", "x2"]) for equation in exchanged]
     assert_same_terms(found, ["-1.5*x0*x1", "3*x0*x1 - 0.5*x1", "x2"], rel=1e-6)
 

@@ -8,17 +8,18 @@ import sympy
 from scipy.stats import qmc
 
 from skodesr._compiled import Array
-from skodesr._data.runs import Runs, Scale
+from skodesr._data.dataset import Dataset, Scale
+from skodesr._data.schedule import Schedule
 from skodesr._expressions.symbolic import to_text
 from skodesr._expressions.tree import System
-from skodesr._fitting.following import Follower
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.prediction import Predictor
 
 _STARTS = 64
 
 
-def constant_totals(runs: Runs, path: Runs, units: Array, names: Sequence[str]) -> list[str]:
+def constant_totals(runs: Dataset, path: Dataset, sizes: Array, names: Sequence[str]) -> list[str]:
     """Weighted sums of clearly changing states that vary by no more than their noise within each run."""
     noise = np.sqrt(np.nanmean((runs.measured - path.measured) ** 2, axis=0)) + RESOLUTION
     filled = np.where(np.isnan(runs.measured), path.measured, runs.measured) / noise
@@ -34,7 +35,7 @@ def constant_totals(runs: Runs, path: Runs, units: Array, names: Sequence[str]) 
             independent.append(i)
             continue
         shares = np.abs(directions[-1]) * changes[:, chosen].std(axis=0)
-        weights = np.where(shares > 0.5, directions[-1] / noise[chosen] / units[chosen], 0.0)
+        weights = np.where(shares > 0.5, directions[-1] / noise[chosen] / sizes[chosen], 0.0)
         if np.count_nonzero(weights) > 1:
             weights /= np.abs(weights[weights != 0]).min() * np.sign(weights[weights != 0][0])
             rounded = [round(w) if abs(w - round(w)) < 0.05 * abs(w) < 0.5 else w for w in weights.tolist()]
@@ -55,31 +56,30 @@ class Experiment(NamedTuple):
     inputs: Array  # (times, inputs)
 
     @classmethod
-    def like(cls, path: Runs, scale: Scale, longest: Follower, system: System) -> "Experiment":
+    def like(cls, path: Dataset, scale: Scale, longest: Predictor, system: System) -> "Experiment":
         """The box of starts is a quarter wider than the data on each side, and keeps positive states positive."""
-        states = path.x * scale.units[: path.n_states]
+        states = path.x * scale.sizes[: path.n_states]
         low, high = states.min(axis=0), states.max(axis=0)
         margin = 0.25 * (high - low)
         low = np.where(low > -0.1 * margin, np.maximum(low - margin, 0.02 * high), low - margin)
         t = np.linspace(longest.t[0], longest.t[-1], min(len(longest.t), 100))
-        inputs = [np.interp(t, longest.t, column) for column in longest.inputs[1].T]
-        return cls(
-            longest.trajectory(system, t[:1])[0], low, high + margin, t, np.reshape(inputs, (-1, len(t))).T
-        )
+        return cls(longest.start(system), low, high + margin, t, longest.inputs.at(t))
 
     def telling_start(
-        self, model: System, rivals: Sequence[System], odds: Array, units: Array, noise: Noise
+        self, model: System, rivals: Sequence[System], odds: Array, sizes: Array, noise: Noise
     ) -> Array:
         """The start from which `rivals`, weighted by their `odds`, stray the most noise levels from `model`."""
         n = len(noise.additive)
 
         def run(system: System, start: Array) -> Array:
-            return integrate(system, start, self.t, units, 1e-5, 0.005, (self.t, self.inputs))[0][:, :n]
+            return integrate(system, start, self.t, sizes, 1e-5, 0.005, Schedule(self.t, self.inputs))[0][
+                :, :n
+            ]
 
         def merit(start: Array) -> float:
             if not np.isfinite(expected := run(model, start)).all():
                 return -np.inf
-            variance = noise.variance(expected) + (RESOLUTION * units[:n]) ** 2
+            variance = noise.variance(expected) + (RESOLUTION * sizes[:n]) ** 2
             gaps = [((run(rival, start) - expected) ** 2 / variance).sum() for rival in rivals]
             return float(odds @ np.log1p(np.fmin(gaps, 1e4)))  # beyond that, a rival is refuted anyway
 

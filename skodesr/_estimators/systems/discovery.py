@@ -1,43 +1,45 @@
-"""From checked runs to ranked answers in the user's units: rescale, propose, search, convert back."""
+"""From a model and checked runs to ranked answers in the user's units: rescale, propose, search, convert back."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._data.runs import Pairs, Runs, Scale
-from skodesr._estimators.base import Answer
+from skodesr._data.arguments import some_of
+from skodesr._data.dataset import Dataset, Scale
+from skodesr._data.layout import Layout
+from skodesr._estimators.answers import Answer, with_guesses
 from skodesr._estimators.systems.advice import Experiment, constant_totals
-from skodesr._estimators.systems.knowledge import Knowledge
-from skodesr._estimators.systems.layout import Layout
-from skodesr._expressions.rewriting import in_units
+from skodesr._expressions.operators import PRICES
+from skodesr._expressions.rewriting import expand, in_units
 from skodesr._expressions.symbolic import quoted, to_sympy, to_text
-from skodesr._expressions.tree import Expr, System, forms_of, mul, number, variable
-from skodesr._fitting.following import Follower
+from skodesr._expressions.tree import Expr, constant, forms_of
+from skodesr._fitting.flows import Fitted, fit_flow, on_other_data, tightened
 from skodesr._fitting.noise import Noise, denoise, independent_share, noise_around
 from skodesr._fitting.outliers import find_outliers
+from skodesr._fitting.prediction import Predictor
 from skodesr._fitting.shooting import SHORT_STRETCHES
 from skodesr._fitting.uncertainty import converted
+from skodesr._model.knowledge import Knowledge
+from skodesr._model.model import Model
 from skodesr._search.budget import Budget
-from skodesr._search.prior import Prior
-from skodesr._search.rules import Rule
-from skodesr._search.systems.contest import Contest
+from skodesr._search.holes import Offer
+from skodesr._search.prior import ModelPrior, Prior, written_price
+from skodesr._search.settings import Clock, Systems
+from skodesr._search.systems.pool import Candidate, cannot_integrate
+from skodesr._search.systems.sampling import in_canonical_order, thinned
 from skodesr._search.systems.search import SystemSearch
 
-Proposer = Callable[[Runs], list[list[Expr]]]
-
-_SEARCHED_POINTS = 2400
-_SEARCHED_RUNS = 150
+Proposer = Callable[[Dataset], list[list[Expr]]]
 
 
 class Outcome(NamedTuple):
     """In the user's units."""
 
     answers: list[Answer]
-    units: Array  # the size of each variable
+    sizes: Array  # of each variable
     noise: Noise  # around the best answer
     residuals: Array  # (states,): their root mean square
     experiment: Experiment
@@ -56,156 +58,237 @@ class Discovery:
     budget: Budget
     rng: np.random.Generator
 
-    def __call__(self, pairs: Pairs) -> Outcome:
-        """Search runs as `Layout.table` gives them. Their order does not matter."""
-        pairs = sorted(
-            pairs, key=lambda pair: (len(pair[0]), np.nan_to_num(pair[1]).tobytes(), pair[0].tobytes())
-        )
-        kept, notes = self._without_outliers(pairs)
-        scale = self._scale(kept)
-        everything, runs = (self._join(chosen).rescaled(scale) for chosen in (kept, _thinned(kept)))
-        size = np.isfinite(runs.x).sum()
-        prior = Prior(scale.units, size, self.parsimony, self.operators, self._rules(runs, scale))
-        contest = SystemSearch(runs, prior, self.budget, self.rng, self._proposals(runs), self.edit).run()
-        if len(runs.t) < len(everything.t):
-            with self.budget.stoppable():
-                contest = contest.on(everything, self.budget.count)
-            found = "Forms" if contest.shooter.runs is everything else "Forms and constants"
-            notes.append(f"{found} were found on {len(runs.t)} of the points.")
-        return self.budget.essential(lambda: self._outcome(contest, pairs, scale, list(notes)))
-
-    def _join(self, pairs: Pairs) -> Runs:
-        return Runs.join(pairs, len(self.layout.driven), self.layout.order)
-
-    def _without_outliers(self, pairs: Pairs) -> tuple[Pairs, list[str]]:
-        runs, n = self._join(pairs), len(self.layout.states)
-        if len(runs.t) > 5 * _SEARCHED_POINTS and not self.budget.allows(60):
-            return pairs, []
-        outliers = find_outliers(runs.rescaled(Scale.of(runs)))[:, :n]
-        rows, states = np.nonzero(outliers)
-        times = np.concatenate([t for t, _ in pairs])[rows]
-        places = [
-            f"{quoted(self.layout.states[i])} at time {t:g}" for t, i in zip(times[:5], states, strict=False)
+    def __call__(self, given: Dataset) -> Outcome:
+        given = in_canonical_order(given)
+        data, notes = self._without_outliers(given)
+        scale = self._scale(data)
+        everything, sample = data.rescaled(scale), thinned(data).rescaled(scale)
+        model = self.knowledge.model.rescaled(scale.sizes.tolist(), scale.time)
+        guesses = [
+            self._fitted(guess.rescaled(scale.sizes.tolist(), scale.time), sample, f"guesses[{k}]")
+            for k, guess in enumerate(self.knowledge.guesses)
         ]
-        note = f"{len(rows)} outlier(s) were left out of the fit: {', '.join(places)}{', ...' * (len(rows) > 5)}."
-        table = np.hstack([np.where(outliers, np.nan, runs.measured), runs.u])
-        return [(t, table[part]) for (t, _), part in zip(pairs, runs.parts, strict=True)], [note] * bool(
-            places
+        if model.holes:
+            candidates, fraction = self._search(model, sample, everything, guesses)
+        else:
+            shooting, fit = self._on_all(self._fitted(model, sample, "known"), everything)
+            fraction = independent_share(shooting.data, shooting.path(fit), shooting.noise)
+            candidates = [Candidate(fraction * shooting.misfit(fit), fit, (), shooting)]
+        if len(sample.t) < len(everything.t):
+            whole = candidates[0].shooting.data is everything
+            if model.holes or not whole:
+                notes.append(
+                    f"{'Forms' if whole else 'Forms and constants'} were found on {len(sample.t)} of the points."
+                )
+        return self.budget.essential(
+            lambda: self._outcome(candidates, guesses, fraction, given, scale, list(notes))
         )
 
-    def _scale(self, pairs: Pairs) -> Scale:
-        scale = Scale.of(self._join(pairs))
-        if self.layout.order == 2:  # velocities get their size from the smoothed states
-            n = len(self.layout.states)
-            velocities = denoise(self._join(_thinned(pairs)).rescaled(scale))[0].x[:, n:]
-            scale.units[n : 2 * n] *= np.maximum(np.sqrt((velocities**2).mean(axis=0)), 0.1)
+    def _without_outliers(self, data: Dataset) -> tuple[Dataset, list[str]]:
+        """Only where the user has not said what the noise is."""
+        judged = np.array([likelihood.kind == "auto" for likelihood in self.knowledge.model.likelihoods])
+        if not judged.any():
+            return data, []
+        if len(data.t) > Systems.POINTS and not self.budget.allows(
+            2 * Clock.OUTLIERS_PER_VALUE * data.measured.size
+        ):
+            return data, ["There was no time to look for outliers."]
+        outliers = find_outliers(data.rescaled(Scale.of(data)))
+        outliers[:, : data.n_measured] &= judged
+        rows, states = np.nonzero(outliers)
+        times = data.t[rows] + data.origins[data.run_of_point[rows]]
+        places = [
+            f"{quoted(self.layout.states[i])} at time {t:g}" for t, i in zip(times, states, strict=True)
+        ]
+        notes = [f"{len(rows)} outlier(s) were left out of the fit: {some_of(places, 5)}."] if places else []
+        return data.with_states(np.where(outliers, np.nan, data.x)), notes
+
+    def _scale(self, data: Dataset) -> Scale:
+        """A velocity gets its size from its smoothed state."""
+        scale, velocities = Scale.of(data), self.knowledge.model.velocities
+        if velocities:
+            path = denoise(thinned(data).rescaled(scale), velocities)[0].x
+            for k, (i, _) in velocities.items():
+                scale.sizes[k] = scale.sizes[i] / scale.time * max(np.sqrt(np.mean(path[:, k] ** 2)), 0.1)
         return scale
 
-    def _rules(self, runs: Runs, scale: Scale) -> list[Rule]:
-        k, units = len(runs.gearing), scale.units.tolist()
-        moving = [Rule(mul(number(gearing), variable(k + i))) for i, gearing in enumerate(runs.gearing)]
-        return moving + [
-            rule.rescaled(units, units[k + i] / scale.time) for i, rule in enumerate(self.knowledge.rules)
-        ]
+    def _fitted(self, model: Model, data: Dataset, label: str) -> Fitted:
+        rng = self.rng.spawn(1)[0]  # so that guesses do not shift the search's draws
+        fitted = fit_flow(model, data, rng, self.budget.effort, lambda: self.budget.cut_short)
+        if fitted is None:
+            raise cannot_integrate(f"{label}: no solution")
+        return fitted
 
-    def _proposals(self, runs: Runs) -> list[list[Expr]]:
+    def _has_time_for(self, data: Dataset) -> bool:
+        return self.budget.allows(Clock.REFIT_PER_VALUE * (data.x.size + 20 * len(data)))
+
+    def _on_all(self, fitted: Fitted, data: Dataset) -> Fitted:
+        shooting, fit = fitted
+        if len(shooting.data.t) == len(data.t) or not self._has_time_for(data):
+            return fitted
+        return on_other_data(shooting.model, data, fit.solution) or fitted
+
+    def _search(
+        self, model: Model, sample: Dataset, everything: Dataset, guesses: list[Fitted]
+    ) -> tuple[list[Candidate], float]:
+        """The leaders, and the fraction of the points that their costs count. Totals are conserved last."""
+        prior = ModelPrior(model, np.isfinite(sample.x).sum(), self.parsimony, self.operators)
+        offers = self._offers(model, sample, guesses)
+        free = replace(model, laws=None)
+        pool = SystemSearch(free, sample, prior, self.budget, self.rng, offers, self.edit).run()
+        if len(sample.t) < len(everything.t) and self._has_time_for(everything):
+            with self.budget.stoppable():
+                pool = pool.on(everything, self.budget.count)
+        if model.laws is not None:
+            pool = pool.conserving(model.laws, self.budget)
+        return [pool.best, *list(pool.leaders(Systems.REPORTED))[1:]], pool.fraction
+
+    def _offers(self, model: Model, data: Dataset, guesses: list[Fitted]) -> list[list[Offer]]:
         """The network knows only measured states, so it sees velocities and inputs as further ones."""
-        if self.propose is None:
-            return [[] for _ in range(runs.n_states)]
-        velocities = denoise(runs)[0].x[:, len(runs.gearing) :] if len(runs.gearing) else runs.x[:, :0]
-        seen = runs.with_states(np.hstack([runs.measured, velocities, runs.u]))
-        return self.propose(replace(seen, u=runs.u[:, :0], gearing=runs.gearing[:0]))
+        proposals: list[list[Expr]] = [[] for _ in model.equations]
+        if self.propose is not None and not self.budget.cut_short:
+            velocities = denoise(data, model.velocities)[0].x if model.velocities else data.x
+            seen = np.hstack([data.measured, velocities[:, data.n_measured :], data.u])
+            proposals = self.propose(Dataset.join([(data.t[part], seen[part]) for part in data.parts]))
+        seeds = [s.model.written_out((), list(map(constant, fit.solution.constants))) for s, fit in guesses]
+        offers: list[list[Offer]] = [[] for _ in model.holes]
+        for own, hole in zip(offers, model.holes, strict=True):
+            if (i := hole.equation) is not None:
+                own += [Offer(form, "network", guessed=True) for form in proposals[i]]
+                own += [Offer(form, "search") for seed in seeds for form in (seed[i], expand(seed[i]))]
+        return offers
 
-    def _outcome(self, contest: Contest, pairs: Pairs, scale: Scale, notes: list[str]) -> Outcome:
-        layout, n = self.layout, len(self.layout.states)
-        units, runs = scale.units[:n], contest.shooter.runs
-        if len(self.knowledge.laws):
-            laws = self.knowledge.laws * units
-            contest = contest.conserving(laws / np.abs(laws).max(axis=1, keepdims=True))
-        followers = [layout.follower(t, table, scale.units) for t, table in pairs]
-        answers, path = self._answers(contest, followers, scale), contest.path
-        noise, longest = noise_around(runs, path), max(followers, key=lambda run: np.ptp(run.t))
-        remarks = list(self._remarks(contest, noise, units, poor=answers[0].score < 0.9))
+    def _outcome(
+        self,
+        candidates: list[Candidate],
+        guesses: list[Fitted],
+        fraction: float,
+        data: Dataset,
+        scale: Scale,
+        notes: list[str],
+    ) -> Outcome:
+        distinct: dict[tuple[str, ...], Answer] = {}
+        for candidate in candidates:
+            if len(distinct) < 2 or self.budget.allows(-Clock.GRACE / 2):
+                answer = self._answer(self.knowledge.model, candidate)
+                distinct.setdefault(forms_of(answer.solution.fillings), answer)
+        answers = list(distinct.values())
+        best, given = candidates[0], self._given(candidates[0], answers[0], guesses, fraction)
+        answers = with_guesses(answers, [answer for answer, _ in given])
+        best = next(
+            (candidate for answer, candidate in given if answer.solution is answers[0].solution), best
+        )
+        answers = self._scored(answers, data, scale, notes)
+
+        searched, path, n = best.shooting.data, best.shooting.path(best.fit), data.n_measured
+        noise, sizes = noise_around(searched, path, best.shooting.model.likelihoods), scale.sizes[:n]
+        remarks = list(self._remarks(best, noise, sizes, poor=answers[0].score < 0.9))
         alarms = [text for text, alarming in remarks if alarming]
+        longest = Predictor(data.with_runs([int(data.durations.argmax())]), scale.sizes)
         return Outcome(
             answers,
-            scale.units,
-            Noise(noise.additive[:n] * units**2, noise.relative[:n]),
-            np.sqrt(np.nanmean((runs.measured - path.measured) ** 2, axis=0)) * units,
-            Experiment.like(path, scale, longest, layout.first_order(answers[0].system)),
+            scale.sizes,
+            Noise(noise.additive[:n] * sizes**2, noise.relative[:n]),
+            np.sqrt(np.nanmean((searched.measured - path.measured) ** 2, axis=0)) * sizes,
+            Experiment.like(path, scale, longest, answers[0].system),
             notes + [text for text, alarming in remarks if not alarming] + alarms,
             alarms,
         )
 
-    def _remarks(
-        self, contest: Contest, noise: Noise, units: Array, poor: bool
-    ) -> Iterator[tuple[str, bool]]:
+    def _answer(self, model: Model, candidate: Candidate) -> Answer:
+        cost, fit, sources, shooting = candidate
+        holes = shooting.model.holes
+        solution, uncertainty = converted(
+            fit.solution,
+            shooting.uncertainty(fit),
+            lambda k, f: in_units(f, holes[k].scales, holes[k].output),
+        )
+        searched = self.edit and ("search" in sources or "network" not in sources)
+        answer = Answer.of(
+            model, solution, uncertainty, cost, ("search" if searched else "network") if holes else "given"
+        )
+        if any(known := [likelihood.absolute for likelihood in model.likelihoods]):
+            share = shooting.counts[: len(known)][known].sum() / shooting.counts.sum()
+            chi_square = (
+                float(shooting.deviances(fit)[known].sum()),
+                max(round(share * shooting.spare(fit)), 1),
+            )
+            return answer._replace(chi_square=chi_square)
+        return answer
+
+    def _given(
+        self, best: Candidate, answer: Answer, guesses: list[Fitted], fraction: float
+    ) -> list[tuple[Answer, Candidate]]:
+        """A guess costs what the best answer does, plus their difference when both are fitted and priced alike."""
+        if not guesses:
+            return []
+        data, first = best.shooting.data, len(self.knowledge.model.velocities)
+        prior = Prior(
+            np.ones(len(self.layout.variables)), np.isfinite(data.x).sum(), self.parsimony, PRICES, True
+        )
+        shooting, fit = tightened(best.shooting.model, best.shooting, best.fit)
+        offset = (
+            best.cost
+            - fraction * shooting.misfit(fit)
+            - written_price(answer.model, answer.solution, prior, first)
+        )
+        given = []
+        for model, (shooting, fit) in zip(self.knowledge.guesses, guesses, strict=True):
+            if len(shooting.data.t) < len(data.t):
+                shooting, fit = on_other_data(shooting.model, data, fit.solution) or (shooting, fit)
+            misfit = shooting.misfit(fit) if len(shooting.data.t) == len(data.t) else np.inf
+            cost = offset + fraction * misfit + written_price(model, fit.solution, prior, first)
+            given.append((self._answer(model, candidate := Candidate(cost, fit, (), shooting)), candidate))
+        return given
+
+    def _scored(self, answers: list[Answer], data: Dataset, scale: Scale, notes: list[str]) -> list[Answer]:
+        """Run by run, so that all answers have seen the same ones when time is up. If not even one run is
+        done by then, lesser answers that the search found are dropped.
+        """
+        systems, scores = [answer.system for answer in answers], list[list[float]]()
+        if not self.budget.allows(Clock.REFIT_PER_VALUE * np.diff(data.bounds).max()):
+            data = thinned(data)
+        for run in np.random.default_rng(0).permutation(len(data)):
+            if scores and not self.budget.allows(-Clock.GRACE):
+                notes.append(f"R² comes from {len(scores)} of the runs.")
+                break
+            predictor, row = Predictor(data.with_runs([run]), scale.sizes), []
+            for rank, (answer, system) in enumerate(zip(answers, systems, strict=True)):
+                needed = scores or not rank or answer.source == "given" or self.budget.allows(-Clock.GRACE)
+                row.append(predictor.score(system) if needed else np.nan)
+            kept = np.flatnonzero(np.isfinite(row))
+            answers, systems = [answers[k] for k in kept], [systems[k] for k in kept]
+            scores.append([row[k] for k in kept])
+        return [
+            answer._replace(score=float(s))
+            for answer, s in zip(answers, np.mean(scores, axis=0), strict=True)
+        ]
+
+    def _remarks(self, best: Candidate, noise: Noise, sizes: Array, poor: bool) -> Iterator[tuple[str, bool]]:
         """Reasons not to trust the best answer, and whether each deserves a warning."""
-        layout, runs, path = self.layout, contest.shooter.runs, contest.path
-        if not len(self.knowledge.laws) and (totals := constant_totals(runs, path, units, layout.states)):
+        layout, shooting = self.layout, best.shooting
+        data, path = shooting.data, shooting.path(best.fit)
+        open_to_laws = shooting.model.holes and not self.knowledge.conserves
+        if open_to_laws and (totals := constant_totals(data, path, sizes, layout.states)):
             fact = (
                 f"{' and '.join(totals)} {'is' if len(totals) == 1 else 'are each'} constant within every run"
             )
             yield f"{fact}, so other forms fit as well. If that is a law, pass conserve={totals}.", False
-        if loose := contest.shooter.slack > SHORT_STRETCHES:
+        if loose := shooting.process_noise > SHORT_STRETCHES:
             yield "The model cannot follow whole runs, so its constants come from short stretches.", False
-        if (poor and loose) or independent_share(runs, path, noise) < (0.6 if poor else 0.3):
+        if (poor and loose) or independent_share(data, path, noise) < (0.6 if poor else 0.3):
+            order = " (try order=2)" if layout.order == 1 else ""
             text = (
                 "The fit is poor: the residuals follow a pattern, so the model misses something. That may be a "
-                f"missing state{' (try order=2)' * (layout.order == 1)}, an input, or a difference between the runs."
+                f"missing state{order}, an input, or a difference between the runs."
             )
             yield text, poor and not self.budget.cut_short
-        given = zip(map(quoted, layout.states), self.knowledge.rules, strict=True)
-        for i, (name, rule) in enumerate(given, len(runs.gearing)):
-            for k in contest.prior.rule(i).opposed(contest.best.fit.system[i]):
-                term = to_text(to_sympy(rule.required[k][1], layout.variables))
-                yield f"The data oppose the required sign of {term} for {name}, so it is held near 0.", True
-
-    def _answers(self, contest: Contest, followers: list[Follower], scale: Scale) -> list[Answer]:
-        layout, units, first = self.layout, scale.units.tolist(), len(contest.shooter.runs.gearing)
-
-        def convert(i: int, equation: Expr) -> Expr:
-            return self.knowledge.rules[i].known or in_units(equation, units, units[first + i] / scale.time)
-
-        answers: dict[tuple[str, ...], Answer] = {}
-        for cost, fit, sources, shooter in contest.leaders(8):
-            covariance = shooter.covariance(fit, contest.ties(fit.system))
-            system, covariance = converted(fit.system[first:], covariance, convert)
-            searched = self.edit and ("search" in sources or "network" not in sources)
-            answer = Answer(system, np.nan, cost, "search" if searched else "network", covariance)
-            answers.setdefault(forms_of(system), answer)
-        tasks = [
-            partial(_score, layout.first_order(answer.system), rank, followers, self.budget)
-            for rank, answer in enumerate(answers.values())
-        ]
-        scored = zip(answers.values(), self.budget.each(tasks), strict=True)
-        return [answer._replace(score=score) for answer, score in scored if score is not None]
-
-
-def _score(system: System, rank: int, followers: list[Follower], budget: Budget) -> float | None:
-    """None for a lesser answer on long runs, once time is up."""
-    if budget.cut_short and rank * sum(len(run.t) + 2000 for run in followers) > 1e5:
-        return None
-    return float(np.mean([follower.score(system) for follower in followers]))
-
-
-def _thinned(pairs: Pairs) -> Pairs:
-    """Few enough runs and points to search quickly, evenly spread."""
-    longest_first = sorted(pairs, key=lambda pair: -len(pair[0]))
-    kept = longest_first[
-        : max(4, min(_SEARCHED_RUNS, _SEARCHED_POINTS // min(len(longest_first[0][0]), 100)))
-    ]
-    if len(kept) == len(pairs):
-        kept = list(pairs)
-    stride = -(-sum(len(t) for t, _ in kept) // _SEARCHED_POINTS)
-    if stride == 1:
-        return kept if np.isfinite(np.vstack([x for _, x in kept])).any(axis=0).all() else pairs
-    thinned = []
-    for t, x in kept:
-        rows = {0, len(t) - 1}
-        for column in x.T:  # per state, since sensors may take turns
-            seen = np.flatnonzero(np.isfinite(column))
-            rows.update(seen[:: min(stride, max(1, len(seen) // 16))].tolist())
-        thinned.append((t[sorted(rows)], x[sorted(rows)]))
-    everywhere = np.isfinite(np.vstack([x for _, x in thinned])).any(axis=0).all()
-    return thinned if everywhere else pairs
+        for hole, given, filling in zip(
+            shooting.model.holes, self.knowledge.model.holes, best.fit.fillings, strict=False
+        ):
+            for k in hole.rule.opposed(filling):
+                term = to_text(to_sympy(given.rule.required[k][1], layout.variables))
+                yield (
+                    f"The data oppose the required sign of {term} for {quoted(hole.name)}, so it is held near 0.",
+                    True,
+                )

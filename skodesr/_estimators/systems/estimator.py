@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -14,20 +14,21 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import Array, numerics
-from skodesr._data.arguments import check_number, check_weights
+from skodesr._data.arguments import check_number, check_weights, some_of
+from skodesr._data.dataset import Dataset
+from skodesr._data.layout import Layout, check_width
 from skodesr._data.trajectories import Trajectory, read_runs, usable_runs, with_same_columns
 from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.systems.advice import Experiment
 from skodesr._estimators.systems.discovery import Discovery, Proposer
 from skodesr._estimators.systems.forecast import Forecast
-from skodesr._estimators.systems.knowledge import Knowledge
-from skodesr._estimators.systems.layout import Layout, check_width
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import latex_name, quoted
-from skodesr._expressions.tree import System
-from skodesr._fitting.following import Follower
+from skodesr._expressions.tree import System, variable
 from skodesr._fitting.noise import Noise
+from skodesr._fitting.prediction import Predictor
 from skodesr._fitting.uncertainty import interval
+from skodesr._model.knowledge import Knowledge, impossible, read_likelihoods
 from skodesr._networks.mio.tokens import MAX_STATES
 
 if TYPE_CHECKING:
@@ -49,7 +50,8 @@ class MIORegressor(EquationEstimator):
         A bundled model's name, or a file that `python -m skodesr.pretrain mio` wrote.
     operators : list of str, default=None
         What an answer may contain besides sums, products and whole powers. None allows all of
-        "div", "sqrt", "pow", "exp", "log", "sin", "cos" and "abs".
+        "div", "sqrt", "pow", "exp", "log", "sin", "cos" and "abs". "tanh", "atan", "sign", "min" and "max"
+        are used only if they are named.
     parsimony : float, default=1.0
         Scales the price of complexity. Higher values give shorter equations.
     effort : float, default=1.0
@@ -71,9 +73,20 @@ class MIORegressor(EquationEstimator):
     forbid : dict, default=None
         Variables that a state's equation may not mention, or terms that it may not hold: `{"S": ["R"]}`.
     known : dict, default=None
-        Whole equations that are taken as given: `{"R": "0.1*I"}`.
+        Whole equations that are taken as given, but for `constants` and `functions`: `{"R": "k*I"}`.
     conserve : list of str, default=None
         Weighted sums of states that the equations must keep constant: `["S + I + R"]`.
+    constants : list or dict, default=None
+        Names in `known` and `guesses` to fit. A dict maps each to None, a first guess, `(low, high)` or
+        `(low, guess, high)`, where a bound may be None.
+    functions : list of str, default=None
+        Names of unknown functions in `known`, which the search fills in.
+    guesses : list, default=None
+        Whole models, each written like `known`. They are fitted, seed the search, and appear in `candidates_`.
+    noise : {"auto", "additive", "relative", "poisson", "robust"} or dict, default="auto"
+        The kind of noise, for all or by state.
+    sigma : float, str or dict, default=None
+        Known standard deviations: a number or a column's name, for all or by state.
     beam_size : int, default=20
         How many forms the network proposes for each state.
     temperature : float, default=0.1
@@ -92,6 +105,10 @@ class MIORegressor(EquationEstimator):
     ----------
     equations_ : list of sympy.Expr
         The derivative of each state, in the units of the data.
+    forms_ : list of sympy.Expr
+        The same with a symbol for each constant.
+    functions_ : dict
+        A `sympy.Lambda` for each of `functions`.
     candidates_ : pandas.DataFrame
         The best system, its close rivals and the best smaller ones, with the columns `equations`,
         `size`, `score`, `cost` and `source`.
@@ -118,6 +135,16 @@ class MIORegressor(EquationEstimator):
     """
 
     _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "abs")
+    _stored: ClassVar = {
+        "states": "state_names_",
+        "residuals": "noise_",
+        "sizes": "_sizes",
+        "layout": "_roles",
+        "noise": "_noise",
+        "next_run": "_next_run",
+        "time_name": "_time_name",
+        "counts": "_counts",
+    }
 
     def __init__(
         self,
@@ -135,8 +162,13 @@ class MIORegressor(EquationEstimator):
         order: int = 1,
         require: Mapping[str, Iterable[str]] | None = None,
         forbid: Mapping[str, Iterable[str]] | None = None,
-        known: Mapping[str, str] | None = None,
+        known: str | Mapping[str, str] | None = None,
         conserve: Iterable[str] | None = None,
+        constants: Iterable[str] | Mapping[str, Any] | None = None,
+        functions: Iterable[str] | None = None,
+        guesses: Iterable[str | Mapping[str, str]] | None = None,
+        noise: str | Mapping[str, str] = "auto",
+        sigma: float | str | Mapping[str, float | str] | None = None,
         beam_size: int = 20,
         temperature: float = 0.1,
         n_jobs: int | None = None,
@@ -159,6 +191,11 @@ class MIORegressor(EquationEstimator):
         self.forbid = forbid
         self.known = known
         self.conserve = conserve
+        self.constants = constants
+        self.functions = functions
+        self.guesses = guesses
+        self.noise = noise
+        self.sigma = sigma
         self.beam_size = beam_size
         self.temperature = temperature
         self.n_jobs = n_jobs
@@ -185,30 +222,34 @@ class MIORegressor(EquationEstimator):
         trajectories, _ = self._read(X)
         given_names = next((run.names for run in trajectories if run.names), None)
         names = list(given_names or (f"x{i}" for i in range(trajectories[0].x.shape[1])))
-        layout = Layout.checked(names, self.inputs, self.autonomous, self.order)
-        knowledge = Knowledge.read(layout, operators, self.require, self.forbid, self.known, self.conserve)
+        layout = Layout.checked(names, self.inputs, self.autonomous, self.order, self.sigma)
         trajectories = with_same_columns(trajectories, names)
-        usable, notes = usable_runs([layout.measurements(run) for run in trajectories], layout.states)
-        pairs = [layout.table(trajectories[k], f"Run {k}") for k in usable]
+        data, notes = usable_runs(trajectories, layout.dataset(trajectories), layout.states)
+        knowledge = self._knowledge(layout, data, operators)
         if self.dt is None and any(run.time_name is None for run in trajectories):
             notes.append("No times were given, so rates are per sample. Pass dt= for other units.")
             warnings.warn(notes[-1], stacklevel=2)
         width = len(layout.variables)
-        use_network = self.proposals != "search" and width <= MAX_STATES
-        if self.proposals != "search" and not use_network:
-            notes.append(
+        wanted = self.proposals != "search" and any(
+            hole.equation is not None for hole in knowledge.model.holes
+        )
+        skipped = self._skips_network(budget, "mio")
+        if width > MAX_STATES:
+            skipped = (
                 f"The network takes up to {MAX_STATES} variables, so these {width} were left to the search."
             )
+        if wanted and skipped:
+            notes.append(skipped)
             if self.proposals == "network":
-                warnings.warn(notes[-1], stacklevel=2)
+                warnings.warn(skipped, stacklevel=2)
 
         propose = None
         with budget.stoppable():
-            propose = self._proposer(operators, rng) if use_network else None
-        edit = self.proposals != "network" or not use_network
+            propose = self._proposer(operators, rng) if wanted and not skipped else None
+        edit = self.proposals != "network" or propose is None
         discover = Discovery(layout, knowledge, propose, edit, operators, self.parsimony, budget, rng)
         with numerics():
-            found = budget.essential(partial(discover, pairs))
+            found = budget.essential(partial(discover, data))
         for alarm in found.alarms:
             warnings.warn(alarm, stacklevel=2)
 
@@ -216,15 +257,32 @@ class MIORegressor(EquationEstimator):
         if given_names:
             self.feature_names_in_ = np.array(names, dtype=object)
         self.n_features_in_, self.state_names_, self.noise_ = len(names), layout.states, found.residuals
-        self.stop_reason_, self._notes, self._units = budget.stop_reason, notes + found.notes, found.units
+        self.stop_reason_, self._notes, self._sizes = budget.stop_reason, notes + found.notes, found.sizes
         # Plain dicts, so that a stored model names no private class.
         self._roles, self._noise, self._next_run = (
             part._asdict() for part in (layout, found.noise, found.experiment)
         )
         self._time_name = trajectories[0].time_name or "t"
-        self._counts = (len(pairs), sum(len(t) for t, _ in pairs))
+        self._counts, self._named = (len(data), len(data.t)), self.constants is not None
         self._publish(found.answers, layout.variables, layout.states)
         return self
+
+    def _knowledge(self, layout: Layout, data: Dataset, operators: Collection[str]) -> Knowledge:
+        likelihoods = read_likelihoods(self.noise, layout.sigma, layout.states, data.measured, "states")
+        for name, likelihood, values, sigma in zip(
+            layout.states, likelihoods, data.x.T, data.sigma.T, strict=False
+        ):
+            wrong, cause = impossible(likelihood, values, sigma, data.t == 0)
+            if wrong.any():
+                runs = data.run_of_point[wrong]
+                places = zip(data.numbers[runs], data.t[wrong] + data.origins[runs], strict=True)
+                raise ValueError(
+                    f"{name!r} {cause}: {some_of([f'run {k} at time {t:g}' for k, t in places])}."
+                )
+        velocities = tuple(map(variable, range(data.n_measured, data.n_states)))
+        return Knowledge.read(
+            self.get_params(), layout.variables, layout.states, likelihoods, operators, velocities
+        )
 
     @property
     def _layout(self) -> Layout:
@@ -233,7 +291,7 @@ class MIORegressor(EquationEstimator):
 
     @property
     def _flow(self) -> System:
-        return self._layout.first_order(self._system)
+        return self._answer.system
 
     def _proposer(self, operators: Collection[str], rng: np.random.Generator) -> Proposer:
         # Imported here, because torch takes seconds to import and only this step needs it.
@@ -252,17 +310,19 @@ class MIORegressor(EquationEstimator):
             check_number("dt", self.dt, 0, above=True)
         return read_runs(X, self.time, self.dt)
 
-    def _follow(self, X: Any) -> tuple[list[Trajectory], list[Follower], Callable[[list[Any]], Any]]:
-        layout, followers = self._layout, []
+    def _predictors(self, X: Any) -> tuple[list[Trajectory], list[Predictor], Callable[[list[Any]], Any]]:
+        layout = self._layout
         trajectories, collect = self._read(X)
         for k, run in enumerate(trajectories):
             if hasattr(self, "feature_names_in_") or set(run.names or ()) == set(layout.columns):
-                run = trajectories[k] = run.aligned(layout.columns, f"Run {k}")
+                run = trajectories[k] = run.with_blank(layout.sigma_columns).aligned(
+                    layout.columns, f"Run {k}"
+                )
             check_width(run.x, layout.columns, f"Run {k}: X")
-            if np.isnan(layout.measurements(run).x).all():
+            if np.isnan(run.x[:, [layout.columns.index(name) for name in layout.states]]).all():
                 raise ValueError(f"Run {k} holds no value, so its start cannot be estimated.")
-            followers.append(layout.follower(*layout.table(run, f"Run {k}"), self._units))
-        return trajectories, followers, collect
+        data = layout.dataset(trajectories)
+        return trajectories, [Predictor(data.with_runs([k]), self._sizes) for k in range(len(data))], collect
 
     def predict(self, X: Any) -> Any:
         """The model's trajectory through each run of `X`, in a container like `X`.
@@ -272,10 +332,10 @@ class MIORegressor(EquationEstimator):
         """
         results = []
         with numerics():
-            trajectories, followers, collect = self._follow(X)
-            for k, (run, follower) in enumerate(zip(trajectories, followers, strict=True)):
+            trajectories, predictors, collect = self._predictors(X)
+            for k, (run, predictor) in enumerate(zip(trajectories, predictors, strict=True)):
                 t, rows = np.unique(run.t, return_inverse=True)
-                states = follower.trajectory(self._flow, t)
+                states = predictor.trajectory(self._flow, t)
                 if np.isnan(states).any():
                     lost = t[np.isnan(states).any(axis=1)][0]
                     warnings.warn(
@@ -292,7 +352,7 @@ class MIORegressor(EquationEstimator):
         `sample_weight` has one entry per run.
         """
         with numerics():
-            scores = [follower.score(self._flow) for follower in self._follow(X)[1]]
+            scores = [predictor.score(self._flow) for predictor in self._predictors(X)[1]]
         return float(np.average(scores, weights=check_weights(sample_weight, len(scores), "runs")))
 
     def simulate(self, x0: Any, t: Iterable[float], inputs: Any = None) -> pd.DataFrame:
@@ -305,7 +365,7 @@ class MIORegressor(EquationEstimator):
         """
         forecast = Forecast.checked(self._layout, x0, t, inputs, self._time_name)
         with numerics():
-            states, trouble = forecast.run(self._flow, self._units)
+            states, trouble = forecast.run(self._flow, self._sizes)
         if trouble:
             warnings.warn(trouble, RuntimeWarning, stacklevel=2)
         return forecast.frame(states)
@@ -321,9 +381,7 @@ class MIORegressor(EquationEstimator):
         layout = self._layout
         forecast = Forecast.checked(layout, x0, t, inputs, self._time_name)
         with numerics():
-            paths = [
-                forecast.run(layout.first_order(s), self._units, rough=True)[0] for s in self._draws(level)
-            ]
+            paths = [forecast.run(system, self._sizes, rough=True)[0] for system in self._draws(level)]
             lower, upper = interval(np.array(paths), level)
         return forecast.frame(lower), forecast.frame(upper)
 
@@ -338,9 +396,9 @@ class MIORegressor(EquationEstimator):
         with numerics():
             start = Experiment(**self._next_run).telling_start(
                 self._flow,
-                [layout.first_order(answer.system) for answer in others],
+                [answer.system for answer in others],
                 np.exp((costs.min(initial=np.inf) - costs) / 3),
-                self._units,
+                self._sizes,
                 Noise(**self._noise),
             )
         return pd.Series(start, layout.integrated)
@@ -375,7 +433,7 @@ class MIORegressor(EquationEstimator):
         if figure := self._plot_front(kind, ("fit", "residuals", "phase", "front")):
             return figure
         with numerics():
-            flow, runs = self._flow, self._follow(X)[1]
+            flow, runs = self._flow, self._predictors(X)[1]
             if kind == "phase":
                 return plot_phase(flow, runs, self._layout.integrated, partial(evaluate, flow))
             if kind == "residuals":

@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 
 from skodesr._compiled import Array
-from skodesr._estimators.systems.layout import Layout
+from skodesr._data.layout import Layout
+from skodesr._data.schedule import Schedule
 from skodesr._expressions.tree import System
-from skodesr._fitting.integrator import DIVERGED, FINISHED, Inputs, integrate
+from skodesr._fitting.integrator import DIVERGED, FINISHED, integrate
 
 
 class Forecast(NamedTuple):
     start: Array
     times: pd.Index
-    inputs: Inputs
+    inputs: Schedule
     names: list[str]
 
     @classmethod
@@ -32,10 +33,10 @@ class Forecast(NamedTuple):
         driven = layout.drive(inputs, times.astype(float), time_name)
         return cls(starts[0], pd.Index(times, name=time_name), driven, layout.integrated)
 
-    def run(self, system: System, units: Array, rough: bool = False) -> tuple[Array, str | None]:
+    def run(self, system: System, sizes: Array, rough: bool = False) -> tuple[Array, str | None]:
         """The states, and a warning if they end early. A `rough` run is one of many."""
         times, (rtol, effort) = self.times.to_numpy(), (1e-6, 0.1) if rough else (1e-9, 1.0)
-        states, status = integrate(system, self.start, times, units, rtol, effort, self.inputs)
+        states, status = integrate(system, self.start, times, sizes, rtol, effort, self.inputs)
         if status == FINISHED:
             return states, None
         last = int(np.isfinite(states[:, 0]).sum()) - 1

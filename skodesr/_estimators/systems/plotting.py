@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 
 from skodesr._estimators.plotting import DOTS, label, panels
 from skodesr._expressions.tree import System
-from skodesr._fitting.following import Follower
 from skodesr._fitting.noise import Noise
+from skodesr._fitting.prediction import Predictor
 
 
 def plot_runs(
-    system: System, runs: Sequence[Follower], names: Sequence[str], time: str, noise: Noise
+    system: System, runs: Sequence[Predictor], names: Sequence[str], time: str, noise: Noise
 ) -> Figure:
     """One panel per state, and one colour per run."""
     figure, axes = panels(len(names), 1, (7, 1.0 + 1.9 * len(names)), sharex=True)
@@ -31,7 +31,7 @@ def plot_runs(
     return _over_time(figure, axes, names, time, "Measurements, model, and its 95% band for noise")
 
 
-def plot_residuals(system: System, runs: Sequence[Follower], names: Sequence[str], time: str) -> Figure:
+def plot_residuals(system: System, runs: Sequence[Predictor], names: Sequence[str], time: str) -> Figure:
     figure, axes = panels(len(names), 1, (7, 1.0 + 1.9 * len(names)), sharex=True)
     for k, run in enumerate(runs):
         residuals = run.x - run.trajectory(system)[:, : len(names)]
@@ -57,7 +57,7 @@ def _with_legend(figure: Figure, panel: Any) -> Figure:
     return figure
 
 
-def plot_phase(system: System, runs: Sequence[Follower], names: Sequence[str], rates: Any) -> Figure:
+def plot_phase(system: System, runs: Sequence[Predictor], names: Sequence[str], rates: Any) -> Figure:
     """Each pair of the first four `names`, or a lone state against its rate. `rates` maps states and inputs."""
     pairs = list(combinations(range(min(len(names), 4)), 2)) or [(0, 1)]
     rows, columns = -(-len(pairs) // 3), min(len(pairs), 3)
@@ -66,15 +66,14 @@ def plot_phase(system: System, runs: Sequence[Follower], names: Sequence[str], r
         t = np.linspace(run.t[0], run.t[-1], 1000)
         path, measured = run.trajectory(system, t), run.x
         if len(names) == 1:
-            inputs = [np.interp(t, run.t, column) for column in run.inputs[1].T]
-            path = np.column_stack([path, rates(np.vstack([path.T, *inputs])).T])
+            path = np.column_stack([path, rates(np.hstack([path, run.inputs.at(t)]).T).T])
         for panel, (i, j) in zip(axes, pairs, strict=True):
             panel.plot(path[:, i], path[:, j], color=f"C{k}", linewidth=1.3, label=f"run {k}")
             panel.plot(path[0, i], path[0, j], "o", color=f"C{k}", markerfacecolor="white")
             if j < measured.shape[1]:
                 panel.plot(measured[:, i], measured[:, j], color=f"C{k}", **DOTS)
             label(panel, names[i], [*names, f"{names[0]}'"][j])
-    if len(names) == 2 and not runs[0].inputs[1].size:
+    if len(names) == 2 and not runs[0].inputs.values.size:
         x, y = np.meshgrid(*[np.linspace(a, b, 30) for a, b in (axes[0].get_xlim(), axes[0].get_ylim())])
         u, v = np.ma.masked_invalid(rates(np.array([x.ravel(), y.ravel()]))).reshape(2, *x.shape)
         axes[0].streamplot(x, y, u, v, color="0.8", linewidth=0.6, arrowsize=0.8, density=0.8, zorder=0)

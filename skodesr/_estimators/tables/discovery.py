@@ -1,123 +1,149 @@
-"""From a checked table to ranked formulas in the user's units: screen, propose, search, convert back."""
+"""From a model and a checked table to ranked answers."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 
-from skodesr._compiled import Array
-from skodesr._data.tables import Table, informative_columns, most_relevant, search_units
+from skodesr._data.arguments import some_of
+from skodesr._data.tables import Table
+from skodesr._estimators.answers import Answer, with_guesses
 from skodesr._expressions.program import evaluate
-from skodesr._expressions.rewriting import in_units
-from skodesr._expressions.tree import Expr, substitute, variable
-from skodesr._fitting.regression import covariance_of
-from skodesr._fitting.uncertainty import converted
-from skodesr._networks.grapheq.graphs import MAX_VARIABLES
-from skodesr._search.budget import Budget
-from skodesr._search.prior import Prior, front, size_of
-from skodesr._search.tables.search import SEARCHED_ROWS, TableSearch, regression_for
-
-SEARCHED_COLUMNS = 10
-# Given a table of few columns and the number that each has in the answer, the network's forms: a few, then more.
-Proposer = Callable[[Table, list[int]], Iterator[list[Expr]]]
-
-
-class Formula(NamedTuple):
-    """In the user's units."""
-
-    equation: Expr
-    cost: float
-    source: str
-    covariance: Array
+from skodesr._expressions.tree import Expr, constant
+from skodesr._fitting.curves import CurveFit, Rows, curve_uncertainty, fit_curve, refit_curve
+from skodesr._fitting.guessing import Guesses
+from skodesr._fitting.uncertainty import Uncertainty
+from skodesr._model.knowledge import Knowledge
+from skodesr._model.model import Model, Solution
+from skodesr._search.prior import written_price
+from skodesr._search.settings import Tables
+from skodesr._search.tables.formulas import PATTERN_NOTE, Formula, FormulaSearch
+from skodesr._search.tables.holes import ModelSearch, cannot_evaluate, independent_fraction, written_prior
+from skodesr._search.tables.search import counted_rows
 
 
 @dataclass
 class Discovery:
-    propose: Proposer | None
-    edit: bool
-    fit_constants: bool
-    operators: Collection[str]
-    parsimony: float
-    budget: Budget
-    rng: np.random.Generator
+    knowledge: Knowledge
+    given: Rows  # in the user's order, and perhaps with weights of zero
+    search: FormulaSearch
 
-    def __call__(self, table: Table, names: list[str]) -> tuple[list[Formula], list[str]]:
-        """The best formula, its close rivals and the best smaller ones; and notes for the summary."""
-        notes, columns = [], informative_columns(table)
-        if dropped := [name for i, name in enumerate(names) if i not in columns]:
-            notes.append(f"Columns that are constant or repeat another were left out: {', '.join(dropped)}.")
-        if len(columns) > SEARCHED_COLUMNS:
-            columns = [
-                columns[i] for i in most_relevant(table.with_columns(columns), SEARCHED_COLUMNS, self.rng)
-            ]
-            notes.append(
-                f"Only the {len(columns)} most relevant columns were searched: {', '.join(names[i] for i in columns)}."
-            )
-        searchable = bool(columns) and np.ptp(table.y) > 0
-        table = table.with_columns(columns or [0])
-        units = search_units(table) if self.fit_constants else np.ones(len(table.x))
-        table = table.with_columns(range(len(table.x)), units)
+    @cached_property
+    def rows(self) -> Rows:
+        order = np.random.default_rng(0).permutation(np.flatnonzero(self.given.weights > 0))
+        return Rows(*(np.ascontiguousarray(part[..., order]) for part in self.given))
 
-        search = TableSearch(
-            table,
-            Prior(units, min(len(table.y), 3 * SEARCHED_ROWS), self.parsimony, self.operators),
-            self.budget,
+    def __call__(self) -> tuple[list[Answer], list[str]]:
+        """The answers, the best first, and notes for the summary."""
+        model = self.knowledge.model
+        guesses = [self._fitted(guess, f"guesses[{k}]") for k, guess in enumerate(self.knowledge.guesses)]
+        written = [
+            guess.written_out((), list(map(constant, fit.solution.constants)))
+            for guess, fit in zip(self.knowledge.guesses, guesses, strict=True)
+        ]
+        seeds = [[] if hole.equation is None else [w[hole.equation] for w in written] for hole in model.holes]
+        plain = model.is_separable and all(p.is_gaussian and not p.absolute for p in model.likelihoods)
+        if not model.holes:
+            fit = self._fitted(model, "known")
+            price = written_price(model, fit.solution, written_prior(self.rows, self.search.parsimony))
+            answers = [self._answer(model, fit, self._share(model, fit) * fit.misfit + price, "given")]
+            notes: list[str] = []
+        elif plain:
+            answers, notes = self._by_target(seeds)
+        else:
+            search = ModelSearch(model, self.rows, self.search, seeds)
+            candidates, share = search.run()
+            answers, notes = [], search.notes
+            for rank, (near, price, source) in enumerate(candidates):
+                if refit := refit_curve(model, self.rows, near.solution, precise=not rank):
+                    answers.append(self._answer(model, refit, share * near.misfit + price, source))
+            if not answers:
+                raise cannot_evaluate("known")
+        if guesses:
+            answers = with_guesses(answers, self._given(answers[0], guesses))
+        if guesses or not (plain and model.holes):  # the best answer is then not that of a plain search
+            notes = [note for note in notes if not note.endswith(PATTERN_NOTE)]
+            notes += [PATTERN_NOTE] if self._leaves_pattern(answers[0]) else []
+        return answers, list(dict.fromkeys(notes))
+
+    def _leaves_pattern(self, answer: Answer) -> bool:
+        model, rows = answer.model, self.rows.head(Tables.RANKED_ROWS)
+        fit = refit_curve(model, rows, answer.solution)
+        return fit is not None and independent_fraction(model, rows, fit) < Tables.PATTERN
+
+    def _fitted(self, model: Model, label: str) -> CurveFit:
+        budget, rng = (
+            self.search.budget,
+            self.search.rng.spawn(1)[0],
+        )  # so that guesses do not shift the search's draws
+        if fit := fit_curve(model, self.rows, (), rng, budget.effort, lambda: budget.cut_short):
+            return fit
+        x, y = self.given.x, self.given.y
+        start = Solution((), tuple(Guesses.of(model, x, np.sqrt((y**2).mean(axis=1))).first.tolist()))
+        rows = np.flatnonzero(~np.isfinite(evaluate(model.assembled(start)[0], x)).all(axis=0)).tolist()
+        raise cannot_evaluate(label, f"rows {some_of(rows)}" if rows else "some rows")
+
+    def _share(self, model: Model, fit: CurveFit) -> float:
+        n = len(self.rows.weights)
+        return counted_rows(independent_fraction(model, self.rows, fit), n, Tables.LEAST_COUNT) / n
+
+    def _answer(self, model: Model, fit: CurveFit, cost: float, source: str) -> Answer:
+        """Residuals that hang together widen the errors, unless the user has said what the noise is."""
+        stated = any(likelihood.kind != "auto" for likelihood in model.likelihoods)
+        fraction = 1.0 if stated else max(independent_fraction(model, self.rows, fit), Tables.LEAST_FRACTION)
+        answer = Answer.of(
+            model, fit.solution, curve_uncertainty(model, self.rows, fit, fraction), cost, source
         )
-        proposals: list[Expr] = []
-        with self.budget.stoppable():
-            if searchable:
-                self._search(search, proposals)
-        if searchable and self.fit_constants and self.budget.cut_short:
-            search.salvage(proposals, self.edit)
-        ranked = self.budget.essential(
-            lambda: (
-                search.finish(self.edit and searchable)
-                if self.fit_constants
-                else search.without_constants(proposals)
+        if any(known := [likelihood.absolute for likelihood in model.likelihoods]):
+            spare = self.rows.y[known].size - np.mean(known) * np.isfinite(answer.errors).sum()
+            return answer._replace(chi_square=(float(fit.deviances[known].sum()), max(round(spare), 1)))
+        return answer
+
+    def _by_target(self, seeds: Sequence[Sequence[Expr]]) -> tuple[list[Answer], list[str]]:
+        """Where targets share nothing, and least squares is all that they need."""
+        model, search, lists, notes = self.knowledge.model, self.search, [], []
+        for hole, own in zip(model.holes, seeds, strict=True):
+            assert hole.equation is not None
+            table = Table.of(self.given.x.T, self.given.y[hole.equation], self.given.weights, search.rng)
+            reweight = model.likelihoods[hole.equation].kind == "auto"
+            formulas, remarks = search.budget.essential(
+                partial(search, table, list(hole.arguments), own, reweight)
             )
-        )
-
-        def in_user_units(equation: Expr) -> Expr:
-            return in_units(equation, units.tolist(), 1.0, spread=False) if self.fit_constants else equation
-
-        def convert(_: int, equation: Expr) -> Expr:
-            return substitute(in_user_units(equation), [variable(i) for i in columns or [0]])
-
-        def survives(equation: Expr) -> bool:
-            """With high powers of large units, a constant may leave the range of floats."""
-            x = search.sample.x
-            before, after = evaluate([equation], x), evaluate([in_user_units(equation)], x * units[:, None])
-            return bool(np.allclose(after, before, 1e-6, 1e-6 * np.abs(before).max(), equal_nan=True))
-
-        ranked = [found for found in ranked if survives(found.equation)] or ranked
-        formulas: dict[str, Formula] = {}
-        problem = regression_for(search.table)
-        for found in front(ranked, [size_of((found.equation,)) for found in ranked], 8):
-            covariance = covariance_of(problem, found.equation) / max(search.trust, 0.02)
-            (equation,), covariance = converted((found.equation,), covariance, convert)
-            formulas.setdefault(equation.form, Formula(equation, found.cost, found.source, covariance))
-        if search.trust < 0.3:
-            notes.append(
-                "The residuals follow a pattern, so the formula is an approximation. Do not extrapolate it."
+            lists.append(formulas)
+            notes += [f"{hole.name}: {note}" if len(model.equations) > 1 else note for note in remarks]
+        answers = []
+        for choice in _combinations(lists):
+            source = (
+                "search" if search.edit and any(option.source == "search" for option in choice) else "network"
             )
-        return list(formulas.values()), notes
+            uncertainty = Uncertainty.joined([option.uncertainty for option in choice])
+            solution = Solution(tuple(option.equation for option in choice))
+            answers.append(
+                Answer.of(model, solution, uncertainty, sum(option.cost for option in choice), source)
+            )
+        return answers, notes
 
-    def _search(self, search: TableSearch, proposals: list[Expr]) -> None:
-        """Quickly at first, and widely unless that convinces. The network's forms are added to `proposals`."""
-        batches: Iterator[list[Expr]] = iter(())
-        if self.propose:
-            shown = most_relevant(search.table, MAX_VARIABLES, self.rng)
-            batches = self.propose(search.table.with_columns(shown), shown)
+    def _given(self, best: Answer, guesses: list[CurveFit]) -> list[Answer]:
+        """A guess costs what the best answer does, plus their difference when both are fitted and priced alike."""
+        models, prior = [best.model, *self.knowledge.guesses], written_prior(self.rows, self.search.parsimony)
+        fits = [refit_curve(best.model, self.rows, best.solution, precise=True) or guesses[0], *guesses]
+        share = self._share(*min(zip(models, fits, strict=True), key=lambda pair: pair[1].misfit))
+        solutions = [best.solution, *(fit.solution for fit in guesses)]
+        costs = [
+            share * fit.misfit + written_price(model, solution, prior)
+            for model, fit, solution in zip(models, fits, solutions, strict=True)
+        ]
+        return [
+            self._answer(model, fit, best.cost + cost - costs[0], "given")
+            for model, fit, cost in zip(models[1:], guesses, costs[1:], strict=True)
+        ]
 
-        def next_batch() -> list[Expr]:
-            proposals.extend(batch := next(batches, []))
-            return batch if self.fit_constants or self.edit else []
 
-        search.take(next_batch())
-        if not self.edit:
-            search.take(next_batch())
-            return
-        search.begin()
-        if not (self.fit_constants and search.convincing):
-            search.widen(next_batch if self.propose else None)
+def _combinations(lists: list[list[Formula]]) -> list[list[Formula]]:
+    """The best formula of every target, then each other formula beside the best of the other targets."""
+    best = [options[0] for options in lists]
+    others = [
+        [*best[:k], option, *best[k + 1 :]] for k, options in enumerate(lists) for option in options[1:]
+    ]
+    return [best, *sorted(others, key=lambda choice: sum(option.cost for option in choice))]

@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Collection, Iterable, Iterator
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from skodesr._compiled import Array, numerics
-from skodesr._data.arguments import check_number, check_weights
+from skodesr._data.arguments import check_number, check_weights, checked_sigma, some_of
 from skodesr._data.cells import as_numbers
 from skodesr._data.tables import Table
-from skodesr._estimators.base import Answer, EquationEstimator
-from skodesr._estimators.tables.discovery import Discovery, Formula, Proposer
+from skodesr._estimators.base import EquationEstimator
+from skodesr._estimators.tables.discovery import Discovery
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import latex_name, quoted
 from skodesr._expressions.tree import Expr, System, variables_of
+from skodesr._fitting.curves import Rows
 from skodesr._fitting.uncertainty import interval
+from skodesr._model.knowledge import Knowledge, impossible, read_likelihoods
 from skodesr._search.budget import Budget
+from skodesr._search.settings import Clock, Tables
+from skodesr._search.tables.formulas import FormulaSearch, Proposer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,7 +36,6 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 10_000_000
 MOST_COLUMNS = 10_000
-_PROPOSALS = 200
 
 
 class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
@@ -52,13 +53,27 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         A bundled model's name, or a file that `python -m skodesr.pretrain grapheq` wrote.
     operators : list of str, default=None
         What an answer may contain besides sums, products and whole powers. None allows all of
-        "div", "sqrt", "pow", "exp", "log", "sin", "cos", "tan", "asin" and "abs".
+        "div", "sqrt", "pow", "exp", "log", "sin", "cos", "tan", "asin" and "abs". "tanh", "atan", "sign",
+        "min" and "max" are used only if they are named.
     parsimony : float, default=1.0
         Scales the price of complexity. Higher values give shorter formulas.
     effort : float, default=1.0
         Scales the work of the search, counted in evaluations.
     max_time : float, default=None
         Seconds after which the search ends with the best model so far, as it does on Ctrl-C.
+    known : str or dict, default=None
+        The formula, or a dict of them by target. It is taken as given, but for `constants` and `functions`.
+    constants : list or dict, default=None
+        Names in `known` and `guesses` to fit. A dict maps each to None, a first guess, `(low, high)` or
+        `(low, guess, high)`, where a bound may be None.
+    functions : list of str, default=None
+        Names of unknown functions in `known`, which the search fills in.
+    guesses : list, default=None
+        Whole models, each written like `known`. They are fitted, seed the search, and appear in `candidates_`.
+    noise : {"auto", "additive", "relative", "poisson", "robust"} or dict, default="auto"
+        The kind of noise, for all or by target.
+    sigma : float, str or dict, default=None
+        Known standard deviations: a number or a column's name, for all or by target.
     n_trials : int, default=10
         Independent runs of Bayesian optimisation.
     n_iter : int, default=10
@@ -66,7 +81,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     fit_constants : bool, default=True
         False gives formulas without fitted constants, as in the paper.
     n_jobs : int, default=None
-        With 2 or more, the search of a hard table takes a second process. The answer is the same.
+        With 2 or more, the search of a hard table takes two processes. The answer is the same.
     device : str, default="cpu"
         Where the network runs.
     verbose : int, default=0
@@ -78,6 +93,10 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     ----------
     equations_ : list of sympy.Expr
         One formula per target, in the units of the data.
+    forms_ : list of sympy.Expr
+        The same with a symbol for each constant.
+    functions_ : dict
+        A `sympy.Lambda` for each of `functions`.
     candidates_ : pandas.DataFrame
         The best model, its close rivals and the best smaller ones, with the columns `equations`,
         `size`, `score`, `cost` and `source`.
@@ -98,6 +117,13 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     """
 
     _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "tan", "asin", "abs")
+    _stored: ClassVar = {
+        "means": "_means",
+        "flat": "_flat",
+        "n_rows": "_n_rows",
+        "sigma_columns": "_sigma_columns",
+    }
+    _sigma_columns: Sequence[str] = ()
 
     def __init__(
         self,
@@ -108,6 +134,12 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         parsimony: float = 1.0,
         effort: float = 1.0,
         max_time: float | None = None,
+        known: str | Mapping[str, str] | None = None,
+        constants: Iterable[str] | Mapping[str, Any] | None = None,
+        functions: Iterable[str] | None = None,
+        guesses: Iterable[str | Mapping[str, str]] | None = None,
+        noise: str | Mapping[str, str] = "auto",
+        sigma: float | str | Mapping[str, float | str] | None = None,
         n_trials: int = 10,
         n_iter: int = 10,
         fit_constants: bool = True,
@@ -122,6 +154,12 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self.parsimony = parsimony
         self.effort = effort
         self.max_time = max_time
+        self.known = known
+        self.constants = constants
+        self.functions = functions
+        self.guesses = guesses
+        self.noise = noise
+        self.sigma = sigma
         self.n_trials = n_trials
         self.n_iter = n_iter
         self.fit_constants = fit_constants
@@ -156,41 +194,83 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         ]
         columns = targets.astype(np.float64).reshape(len(inputs), -1)
         target_names = _target_names(y, columns.shape[1])
+        sigma = checked_sigma(self.sigma, target_names, names)
+        deviations = np.full(columns.shape, np.nan)
+        for name, value in sigma.items():
+            deviations[:, target_names.index(name)] = (
+                inputs[:, names.index(value)] if isinstance(value, str) else value
+            )
+        sigma_columns = sorted({value for value in sigma.values() if isinstance(value, str)})
+        likelihoods = read_likelihoods(self.noise, sigma, target_names, columns, "targets")
+        for name, likelihood, values, known in zip(
+            target_names, likelihoods, columns.T, deviations.T, strict=True
+        ):
+            wrong, cause = impossible(likelihood, np.where(weights > 0, values, np.nan), known)
+            if wrong.any():
+                raise ValueError(f"{name!r} {cause}: rows {some_of(np.flatnonzero(wrong).tolist())}.")
+        usable = [i for i, name in enumerate(names) if name not in sigma_columns]
+        if not usable:
+            raise ValueError("X has no column besides sigma.")
+        variables = [names[i] for i in usable]
+        knowledge = Knowledge.read(
+            self.get_params(), variables, target_names, likelihoods, operators, what="targets"
+        )
 
-        propose = None
-        with budget.stoppable():
-            propose = None if self.proposals == "search" else self._proposer(operators, budget, rng)
+        notes, rows = (
+            [],
+            Rows((inputs[:, usable] if sigma_columns else inputs).T, columns.T, weights, deviations.T),
+        )
+        count = budget.affordable(
+            len(inputs), Clock.TABLE_PER_ROW * len(target_names) + Clock.TABLE_PER_CELL * len(names)
+        )
+        if (count := max(count, Tables.ROWS)) < np.count_nonzero(weights):
+            chosen = rng.choice(np.flatnonzero(weights), count, replace=False)
+            rows = Rows(*(part[..., chosen] for part in rows))
+            notes.append(f"max_time allowed only {count:,} of the rows, which were drawn at random.")
+        propose, wanted = None, self.proposals != "search" and bool(knowledge.model.holes)
+        if wanted and (skipped := self._skips_network(budget, "grapheq")):
+            notes.append(skipped)
+        elif wanted:
+            with budget.stoppable():
+                propose = self._proposer(operators, budget, rng)
         edit = self.proposals != "network"
-        discover = Discovery(propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng)
+        search = FormulaSearch(
+            propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng
+        )
         with numerics():
-            tables = (Table.of(inputs, column, weights, rng) for column in columns.T)
-            found, notes = zip(*[budget.essential(partial(discover, t, names)) for t in tables], strict=True)
+            answers, remarks = budget.essential(Discovery(knowledge, rows, search))
             means = np.average(columns, axis=0, weights=weights)
-            answers = []
-            for choice in _combinations(found):
-                system = tuple(option.equation for option in choice)
-                predicted = _predictions(system, inputs, means)[0]
-                score = float(r2_score(columns, predicted, sample_weight=weights)) if len(inputs) > 1 else 1.0
-                source = (
-                    "search" if edit and any(option.source == "search" for option in choice) else "network"
-                )
-                covariance = block_diag(*[option.covariance for option in choice])
-                answers.append(
-                    Answer(system, score, sum(option.cost for option in choice), source, covariance)
-                )
+            answers = [answer._replace(score=_score(answer.system, rows, means)) for answer in answers]
 
         validate_data(self, X, skip_check_array=True)
         self._means, self._flat, self._n_rows = means, targets.ndim == 1, len(inputs)
-        self._notes = list(
-            dict.fromkeys(
-                f"{name}: {note}" if len(target_names) > 1 else note
-                for name, own in zip(target_names, notes, strict=True)
-                for note in own
-            )
+        self._notes, self._named, self._sigma_columns = (
+            notes + remarks,
+            self.constants is not None,
+            sigma_columns,
         )
         self.stop_reason_ = budget.stop_reason
-        self._publish(answers, names, target_names)
+        self._publish(answers, variables, target_names)
         return self
+
+    def _with_sigma(self, X: Any) -> Any:
+        """A column of standard deviations is needed only for fitting."""
+        if (
+            not self._sigma_columns
+            or not isinstance(X, pd.DataFrame)
+            or not hasattr(self, "feature_names_in_")
+        ):
+            return X
+        X = X.assign(**dict.fromkeys(self._sigma_columns, 1.0))
+        return X[self.feature_names_in_] if set(X.columns) == set(self.feature_names_in_) else X
+
+    def _without_sigma(self, inputs: Array) -> Array:
+        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(self.n_features_in_)])
+        return inputs[:, ~np.isin(names, self._sigma_columns)] if self._sigma_columns else inputs
+
+    def _checked(self, X: Any) -> Array:
+        """The values of the variables."""
+        return self._without_sigma(validate_data(self, self._with_sigma(X), dtype=np.float64, reset=False))
 
     def _network(self) -> GraphEqNetwork:
         # Imported here, because torch takes seconds to import and only this step needs it.
@@ -207,10 +287,10 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         def propose(table: Table, variables: list[int]) -> Iterator[list[Expr]]:
             space = LatentSpace(network, table, operators, bool(self.fit_constants))
             glance(space, budget)
-            yield space.equations(budget.scaled(_PROPOSALS // (1 if space.exact else 10)), variables)
+            yield space.equations(budget.scaled(Tables.PROPOSALS // (1 if space.exact else 10)), variables)
             if not space.exact:
                 optimise(space, self.n_trials, self.n_iter, budget, rng)
-                yield space.equations(budget.scaled(_PROPOSALS), variables)
+                yield space.equations(budget.scaled(Tables.PROPOSALS), variables)
 
         return propose
 
@@ -219,7 +299,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         that target's mean in training, with a warning.
         """
         check_is_fitted(self)
-        inputs = validate_data(self, X, dtype=np.float64, reset=False)
+        inputs = self._checked(X)
         with numerics():
             predicted, undefined = _predictions(self._system, inputs, self._means)
         if undefined.any():
@@ -236,8 +316,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
 
         They take the form as right, and leave out the noise of a new measurement.
         """
-        systems = list(self._draws(level))
-        lower, upper = _bands(systems, validate_data(self, X, dtype=np.float64, reset=False), level)
+        lower, upper = _bands(self._draws(level), self._checked(X), level)
         return (lower[:, 0], upper[:, 0]) if self._flat else (lower, upper)
 
     def plot(self, X: Any = None, y: Any = None, *, kind: str = "fit") -> Figure:
@@ -250,8 +329,9 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         if figure := self._plot_front(kind, ("fit", "residuals", "front")):
             return figure
         inputs, targets = validate_data(
-            self, X, y, dtype=np.float64, reset=False, multi_output=True, y_numeric=True
+            self, self._with_sigma(X), y, dtype=np.float64, reset=False, multi_output=True, y_numeric=True
         )
+        inputs = self._without_sigma(inputs)
         targets, used = targets.reshape(len(inputs), -1), sorted(self._used_columns())
         if targets.shape[1] != len(self._outputs):
             raise ValueError(f"y has {targets.shape[1]} columns, but the targets are {self._outputs}.")
@@ -261,7 +341,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
 
         def curve(grid: Array) -> tuple[Array, ...]:
             rows = np.repeat(grid[:, None], inputs.shape[1], axis=1)
-            return evaluate(self._system, rows.T).T, *_bands(list(self._draws(0.95)), rows, 0.95)
+            return evaluate(self._system, rows.T).T, *_bands(self._draws(0.95), rows, 0.95)
 
         return plot_curves(inputs[:, used[0]], targets, self._variables[used[0]], self._outputs, curve)
 
@@ -277,7 +357,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         unused = f"Columns not used: {', '.join(idle) if len(idle) <= 20 else len(idle)}"
         return [
             f"Data: {self._n_rows} rows, {len(self._variables)} column{'s' * (len(self._variables) != 1)}",
-            *[unused] * bool(idle),
+            *([unused] if idle else []),
         ]
 
 
@@ -296,14 +376,9 @@ def _bands(systems: list[System], inputs: Array, level: float) -> Array:
         )
 
 
-def _combinations(found: Iterable[list[Formula]]) -> list[list[Formula]]:
-    """The best formula of every target, then each other formula beside the best of the other targets."""
-    lists = list(found)
-    best = [options[0] for options in lists]
-    others = [
-        [*best[:k], option, *best[k + 1 :]] for k, options in enumerate(lists) for option in options[1:]
-    ]
-    return [best, *sorted(others, key=lambda choice: sum(option.cost for option in choice))]
+def _score(system: System, rows: Rows, means: Array) -> float:
+    predicted = _predictions(system, rows.x.T, means)[0]
+    return float(r2_score(rows.y.T, predicted, sample_weight=rows.weights)) if len(predicted) > 1 else 1.0
 
 
 def _target_names(y: Any, count: int) -> list[str]:
@@ -325,6 +400,8 @@ def _refuse_huge(X: Any) -> None:
 def _refuse_unreadable(data: Any, label: str) -> None:
     """Name the column and the row of a cell that is no finite number, which scikit-learn does not."""
     if isinstance(data, pd.DataFrame | pd.Series):
+        if (values := data.to_numpy()).dtype.kind in "iuf" and np.isfinite(values).all():
+            return
         for name, column in pd.DataFrame(data).items():
             values = as_numbers(column, f"{label}: column {name!r}")
             if not np.isfinite(values).all():

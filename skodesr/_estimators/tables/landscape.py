@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_X_y
 
 from skodesr._compiled import numerics
 from skodesr._data.arguments import check_number
-from skodesr._data.tables import Table, informative_columns, most_relevant, search_units
+from skodesr._data.tables import Table, informative_columns, most_relevant, search_scales
 from skodesr._estimators.tables.estimator import GraphEqRegressor
 from skodesr._expressions.symbolic import to_sympy, to_text
 from skodesr._networks.grapheq.graphs import MAX_VARIABLES, to_equation
@@ -38,7 +38,7 @@ def plot_latent_landscape(model: GraphEqRegressor, X: Any, y: Any, *, resolution
         table = Table.of(inputs, target.astype(float), np.ones(len(target)), rng)
         columns = informative_columns(table) or [0]
         columns = [columns[i] for i in most_relevant(table.with_columns(columns), MAX_VARIABLES, rng)]
-        units = search_units(table.with_columns(columns)) if model.fit_constants else 1.0
+        units = search_scales(table.x[columns]) if model.fit_constants else 1.0
         space = LatentSpace(network, table.with_columns(columns, units), operators, bool(model.fit_constants))
         graphs = space.likeliest(1000)[:2000]
         best = int(np.argmin(space.errors_of(graphs) + 1e-18 * np.arange(len(graphs))))

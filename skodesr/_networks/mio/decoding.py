@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from skodesr._compiled import Array
-from skodesr._data.runs import Runs
+from skodesr._data.dataset import Dataset
 from skodesr._expressions.tree import Expr, mul, number, substitute, variable
 from skodesr._networks.layers import LayerCache
 from skodesr._networks.mio import floats
@@ -55,7 +55,7 @@ class Beam(NamedTuple):
 
 @torch.inference_mode()
 def propose(
-    network: MIONetwork | PaperNetwork, runs: Runs, operators: Collection[str], beam: Beam
+    network: MIONetwork | PaperNetwork, runs: Dataset, operators: Collection[str], beam: Beam
 ) -> list[list[Expr]]:
     """Up to `beam.size` distinct forms for each state of the rescaled `runs`, the most likely first."""
     if isinstance(network, PaperNetwork):
@@ -70,7 +70,7 @@ def propose(
 
 
 def _single_equations(
-    network: MIONetwork, runs: Runs, operators: Collection[str], beam: Beam
+    network: MIONetwork, runs: Dataset, operators: Collection[str], beam: Beam
 ) -> list[list[Expr]]:
     inputs = Inputs.of([describe(runs)]).to(network.device)
     functions = frozenset(token for name, token in _TOKEN_OF_OPERATOR.items() if name in operators)
@@ -84,7 +84,7 @@ def _single_equations(
 
 
 def _whole_systems(
-    network: PaperNetwork, runs: Runs, operators: Collection[str], beam: Beam
+    network: PaperNetwork, runs: Dataset, operators: Collection[str], beam: Beam
 ) -> list[list[Expr]]:
     """With the paper's rescaling: to its times, and by the root mean square of the starts."""
     stretch, starts = np.ptp(TIMES) / runs.t.max(), np.nan_to_num(runs.x[runs.bounds[:-1]])

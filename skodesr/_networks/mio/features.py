@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array, kernel
-from skodesr._data.runs import Runs
+from skodesr._data.dataset import Dataset
 from skodesr._fitting.smoothing import smooth, tune
 from skodesr._networks.mio.tokens import MAX_STATES
 
@@ -31,7 +31,7 @@ class Features(NamedTuple):
     evidence: Array  # (states, EVIDENCE, EVIDENCE_FEATURES)
 
 
-def describe(runs: Runs) -> Features:
+def describe(runs: Dataset) -> Features:
     values, slopes, noise = _smooth_all(runs.steps, np.ascontiguousarray(runs.x.T), runs.bounds)
     positions = _sample_runs(runs.t, values, slopes / runs.step, noise, runs.bounds)
     usable = _usable_monomials(runs.n_states)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skodesr._data.runs import Pairs
+from skodesr._data.dataset import Pairs
 from skodesr._networks.layers import Decoder, Encoder, LayerCache, feed_forward, learned
 from skodesr._networks.mio.aggregators import AGGREGATORS, by_system
 from skodesr._networks.mio.floats import MAX_LENGTH, N_FLOAT_TOKENS, N_TOKENS, encode_floats

@@ -9,21 +9,25 @@ from itertools import islice
 from skodesr._expressions.tree import Expr, System, add, constant, mul, split, terms_of
 from skodesr._fitting.regression import fit_equation
 from skodesr._fitting.screening import Regressions
+from skodesr._model.model import Hole
 from skodesr._search.equations import Found
-from skodesr._search.prior import Prior
 
 
 def exchanges(
-    system: System, rivals: Sequence[Sequence[Found]], problems: Regressions, prior: Prior, count: int
+    system: System,
+    rivals: Sequence[Sequence[Found]],
+    problems: Regressions,
+    holes: Sequence[Hole],
+    count: int,
 ) -> Iterator[System]:
     """For each state, up to `count` systems in which a rival form's new terms replace the shared ones that it drops."""
-    free = [i for i in range(len(system)) if prior.rule(i).known is None]
+    free = [k for k, hole in enumerate(holes) if hole.equation is not None]
     for i in free:
         others = [j for j in free if j != i]
         changes = (_exchanged(system, i, rival.equation, others) for rival in rivals[i])
         for change in islice(filter(None, changes), count):
             fitted = {
-                j: form if j == i else fit_equation(problems(j), prior.rule(j).completed(form))[0]
+                j: form if j == i else fit_equation(problems(j), holes[j].rule.completed(form))[0]
                 for j, form in change.items()
             }
             yield tuple(fitted.get(j, equation) for j, equation in enumerate(system))

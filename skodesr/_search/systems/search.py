@@ -1,32 +1,33 @@
-"""Attempts at a system: screen each state's forms, then let shooting judge the best of them."""
+"""Attempts at a model of runs: screen each hole's fillings, then let shooting judge the best of them."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._data.runs import Runs
-from skodesr._expressions.tree import ONE, ZERO, Expr, combination, forms_of, mul, variable
-from skodesr._fitting.noise import Noise, denoise
+from skodesr._data.dataset import Dataset
+from skodesr._expressions.tree import ZERO, combination, forms_of
+from skodesr._fitting.noise import Noise, denoise, noise_around
 from skodesr._fitting.regression import fit_equation
-from skodesr._fitting.screening import Regressions, around, integral_form
-from skodesr._fitting.shooting import WHOLE_RUNS, Shooter, least_substeps, substeps_for
+from skodesr._fitting.screening import Regressions, arguments_of, around, integral_form
+from skodesr._fitting.shooting import WHOLE_RUNS, Fit, Shooting
+from skodesr._fitting.stepping import Steps
+from skodesr._model.model import Model
 from skodesr._search.budget import Budget
 from skodesr._search.equations import EquationSearch, Found
+from skodesr._search.holes import HoleSearch, Offer
 from skodesr._search.library import Library, monomials
-from skodesr._search.prior import Context, Prior
-from skodesr._search.selection import Selector
+from skodesr._search.prior import ModelPrior
+from skodesr._search.settings import Forms, Systems
 from skodesr._search.systems.approximations import is_rough, ranked_roughly
-from skodesr._search.systems.contest import Candidate, Contest
+from skodesr._search.systems.beginning import first_solution
+from skodesr._search.systems.pool import Candidate, Pool
 from skodesr._search.systems.processes import exchanges
 
-# Slacks, as defined in shooting.py. A search moves down this ladder as its model improves.
-_LADDER = (30.0, 4.0, 1.0, 0.2)
-_FIRST_TRUST = 0.5
-
-Item = TypeVar("Item")
+_LADDER = Systems.LADDER
+Lists = dict[int, list[Found]]  # by hole
 
 
 class _Plan(NamedTuple):
@@ -46,91 +47,63 @@ _FURTHER_PLANS = (
 )
 
 
-class _Screening(NamedTuple):
-    """The search for one state's equation. It needs nothing of the others, so it may run in another process."""
-
-    search: EquationSearch
-    offers: list[tuple[Expr, str, bool]]  # forms, their source, and whether their inner constants are guesses
-    library: Library | None  # None if no edits are allowed
-    share: float  # of the usual work
-    seed: int
-
-    def run(self) -> tuple[list[Found], list[Found]]:
-        """The forms to remember, and those for shooting to judge."""
-        search, budget, rng = self.search, self.search.budget, np.random.default_rng(self.seed)
-        for equation, source, guessed in self.offers:
-            search.offer(equation, source, rng if guessed else None)
-        if self.library is not None:
-            library = self.library.without(search.rule.banned_variables, search.prior)
-            selector = Selector(search.problem, library, search.prior, search.context)
-            search.offer_all(selector.sums(width=24, depth=8, plain=True))
-            search.offer_all(selector.sums(width=10, depth=5, plain=False))
-            own = variable(search.context.state or 0)
-            for beside in ([own], [ONE, own], [own, mul(own, own)]):
-                search.offer_all(selector.curves(beside, budget.scaled(16 * self.share)))
-            edit = partial(search.edit, selector=selector)
-            search.explore(edit, budget.scaled(500 * self.share), budget.scaled(8 * self.share))
-        if self.library is not None or not search.found:
-            search.offer(ZERO)
-        least = Found(0.0, 0.0, 0.0, search.rule.completed(ZERO), "search")  # if even that is undefined here
-        return search.shortlist(20, 6), search.shortlist(budget.scaled(5), 4) or [least]
-
-
 class SystemSearch:
-    """Works on rescaled runs. `proposals` holds the network's forms for each state, if there are any.
+    """Works on a rescaled model and data. `offers` holds forms for each hole, such as the network's.
 
-    Without `edit`, those are the only forms that are tried.
+    Without `edit`, those are the only forms that are tried for a whole equation.
     """
 
     def __init__(
         self,
-        runs: Runs,
-        prior: Prior,
+        model: Model,
+        data: Dataset,
+        prior: ModelPrior,
         budget: Budget,
         rng: np.random.Generator,
-        proposals: Sequence[Sequence[Expr]],
+        offers: Sequence[Sequence[Offer]],
         edit: bool,
     ) -> None:
-        self.runs, self.prior, self.budget, self.rng = runs, prior, budget, rng
-        self.proposals, self.edit = proposals, edit
-        self.smoothed, self.noise = denoise(runs)
-        self.contest = Contest(
-            Shooter(runs, self.smoothed, self.noise, _LADDER[1], least_substeps(runs)), prior
-        )
+        self.model, self.data, self.prior, self.budget, self.rng = model, data, prior, budget, rng
+        self.offers, self.edit = offers, edit
+        self.smoothed, self.noise = denoise(data, model.velocities)
+        self.start = first_solution(model, data, self.smoothed, self.noise, prior, budget, rng)
+        self.pool = self._first_pool(self.smoothed, self.noise, _LADDER[1], Steps.least(data), 1.0)
         self.history: dict[tuple[str, ...], Candidate] = {}
-        self.remembered: list[list[Found]] = [[] for _ in range(runs.n_states)]
+        self.remembered: list[list[Found]] = [[] for _ in model.holes]
 
-    def run(self) -> Contest:
+    def run(self) -> Pool:
         """The finalists, fitted to whole runs where that is possible."""
-        contest = self._search()
+        pool = self._search()
         with self.budget.stoppable():
-            if not self.budget.cut_short and is_rough(contest):
-                self._note(contest, 6)
-                contest = ranked_roughly(contest, self.history.values(), self.budget)
-        return contest
+            if not self.budget.cut_short and is_rough(pool):
+                self._note(pool, 6)
+                pool = ranked_roughly(pool, self.history.values(), self.budget)
+        return pool
 
-    def _note(self, contest: Contest, close: int) -> None:
-        self.history |= {forms_of(c.fit.system): c for c in contest.leaders(close)}
+    def _note(self, pool: Pool, close: int) -> None:
+        self.history |= {forms_of(c.fit.fillings): c for c in pool.leaders(close)}
 
-    def _search(self) -> Contest:
+    def _search(self) -> Pool:
         plans = _FURTHER_PLANS[: 1 + self.budget.scaled(1) if self.edit else 1]
         seeds = self.rng.integers(2**63, size=len(plans))
         further = [partial(self._fresh(seed)._follow, plan) for plan, seed in zip(plans, seeds, strict=True)]
         with self.budget.stoppable():
             self._attempt(self.smoothed, self.noise, 1, self.prior)
-        contests = [self.budget.essential(self._final)]
-        quiet = self.noise.variance(np.ones(1)).max() < 0.1**2
+        pools = [self.budget.essential(self._final)]
+        quiet = self.noise.variance(np.ones(1)).max() < Systems.QUIET**2
         if self.budget.cut_short or (quiet and self._adequate()):
-            return contests[0]
+            return pools[0]
         with self.budget.stoppable():
-            for contest, history, exhausted in self.budget.each(further):
-                contests.append(contest)
+            for pool, history, exhausted in self.budget.each(further):
+                pools += [pool] if pool.candidates else []
                 self.history |= history
                 self.budget.exhausted |= exhausted
-        trust = max(contest.trust for contest in contests)
+        fraction = max(pool.fraction for pool in pools)
         return min(
-            contests,
-            key=lambda c: trust * c.shooter.misfit(c.best.fit) + self.prior.system_price(c.best.fit.system),
+            pools,
+            key=lambda p: (
+                fraction * p.shooting.misfit(p.best.fit) + self.prior.price(self.model, p.best.fit.fillings)
+            ),
         )
 
     def _fresh(self, seed: int) -> "SystemSearch":
@@ -139,168 +112,217 @@ class SystemSearch:
         fresh.rng, fresh.history, fresh.remembered = np.random.default_rng(seed), {}, list(self.remembered)
         return fresh
 
-    def _follow(self, plan: _Plan) -> tuple[Contest, dict[tuple[str, ...], Candidate], bool]:
+    def _follow(self, plan: _Plan) -> tuple[Pool, dict[tuple[str, ...], Candidate], bool]:
         """One more attempt, perhaps in another process. Returns all that it changes."""
         path, noise, prior = self.smoothed, self.noise, self.prior
         if self.budget.cut_short:
-            return self.contest, {}, False
+            return self.pool, {}, False
         if plan.raw:
-            path = self.runs.with_states(np.where(np.isnan(self.runs.x), path.x, self.runs.x))
-            noise = Noise(*np.full((2, self.runs.n_states), 1e-3))
+            path = self.data.with_states(np.where(np.isnan(self.data.x), path.x, self.data.x))
+            noise = Noise(*np.full((2, self.data.n_states), Systems.RAW_NOISE))
         with self.budget.stoppable():
-            if plan.polynomial and not any(rule.required for rule in prior.rules):
+            if plan.polynomial and not any(hole.rule.required for hole in self.model.holes):
                 self._attempt(path, noise, plan.rung, prior.restricted(()))
                 self._use(path, prior)
-                self.contest = self.contest.renewed(self.contest.shooter.slack, self.budget, prior=prior)
+                self.pool = self.pool.renewed(self.pool.shooting.process_noise, self.budget, prior=prior)
                 self._improve()
             else:
                 self._attempt(path, noise, plan.rung, prior)
         return self.budget.essential(self._final), self.history, self.budget.exhausted
 
-    def _use(self, path: Runs, prior: Prior) -> None:
-        self.prior, self.library = prior, Library.for_states(path.variables, prior)
+    def _use(self, path: Dataset, prior: ModelPrior) -> None:
+        """Whole equations share one library."""
+        self.prior, self.libraries = prior, list[Library]()
+        for k, hole in enumerate(self.model.holes):
+            self.budget.count()
+            if k and hole.equation is not None:
+                self.libraries.append(self.libraries[0])
+            else:
+                points = arguments_of(self.model, self.start, k, path.variables)
+                self.libraries.append(Library.for_states(np.nan_to_num(points), prior.of_hole[k]))
 
-    def _attempt(self, path: Runs, noise: Noise, rung: int, prior: Prior) -> None:
+    def _attempt(self, path: Dataset, noise: Noise, rung: int, prior: ModelPrior) -> None:
         self._use(path, prior)
         self._begin(path, noise, _LADDER[rung])
         last, restarted = len(_LADDER) - 1, False
-        for turn in range(4 + self.budget.scaled(4)):
+        for turn in range(Systems.ROUNDS + self.budget.scaled(Systems.ROUNDS)):
+            self.budget.count()
             if self._adequate():
                 rung = last if rung else 1
             if not self._tighten(_LADDER[rung]):
                 return
             gain = self._improve()
-            if gain < 1 and rung == last:
-                if restarted or self._restart() < 1:
+            if gain < Systems.STALLED and rung == last:
+                if restarted or self._restart() < Systems.STALLED:
                     return
                 restarted = True
-            elif turn == 3:  # a dead end may keep gaining a little for long
+            elif turn == Systems.RESTART_ROUND:  # a dead end may keep gaining a little for long
                 self._restart()
-            rung = min(last, rung + (gain < 10))
+            rung = min(last, rung + (gain < Systems.FAST))
         self.budget.exhausted = True
 
-    def _begin(self, path: Runs, noise: Noise, slack: float) -> None:
-        """First models, from the integral form."""
-        runs = self.runs
-        substeps = least_substeps(runs) * (2 if len(runs.t) < 1000 else 1)
-        problems = integral_form(Shooter(runs, path, noise, slack, substeps), self.library.span)
-        lists = self._screen(problems, _FIRST_TRUST, None)
-        # Smoothing errors look like signal to the integral form, so simpler systems are entered too.
-        choices = [[min(found, key=lambda f: f.cost + w * f.price) for found in lists] for w in (0, 2, 8, 40)]
-        systems = [tuple(found.equation for found in choice) for choice in choices]
-        substeps = np.max([substeps_for(system, path, noise) for system in systems], axis=0)
-        contest = Contest(Shooter(runs, path, noise, slack, substeps), self.prior, _FIRST_TRUST)
-        for system, choice in zip(systems, choices, strict=True):
-            contest.enter(system, tuple(found.source for found in choice))
-        self.contest = contest
+    def _shooting(self, path: Dataset, noise: Noise, process_noise: float, steps: Steps) -> Shooting:
+        """With steps that suit the given equations too, and noise of the kinds that the user named."""
+        if not self.model.is_separable or len(self.model.holes) < self.data.n_measured:
+            needed = Steps.enough([self.model.assembled(self.start)[0]], path, noise, stiff=True)
+            steps = needed if needed.implicit else Steps(np.maximum(steps.counts, needed.counts))
+        if any(stated := [likelihood.kind != "auto" for likelihood in self.model.likelihoods]):
+            kinds = noise_around(self.data, self.smoothed, self.model.likelihoods)
+            noise = Noise(*np.where(np.resize(stated, self.data.n_states), kinds, noise))
+        return Shooting(self.model, self.data, path, noise, process_noise, steps)
+
+    def _first_pool(
+        self, path: Dataset, noise: Noise, process_noise: float, steps: Steps, fraction: float
+    ) -> Pool:
+        pool = Pool(
+            self._shooting(path, noise, process_noise, steps), self.prior, self.start.constants, fraction
+        )
+        if not self.model.is_separable:
+            pool.enter(self.start, ("search",) * len(self.model.holes))
+        return pool
+
+    def _around(self, shooting: Shooting, fit: Fit) -> Regressions:
+        return around(shooting, fit, lambda hole: self.libraries[hole].span)
+
+    def _begin(self, path: Dataset, noise: Noise, process_noise: float) -> None:
+        """First models: from the integral form, where a hole is a measured state's rate, and else around the start."""
+        model, steps = self.model, Steps.least(self.data).times(2 if len(self.data.t) < 1000 else 1)
+        shooting = self._shooting(path, noise, process_noise, steps)
+        plain = [k for k, hole in enumerate(model.holes) if hole.equation in range(self.data.n_measured)]
+        lists: Lists = {}
+        if plain:
+            lists |= self._screen(
+                integral_form(shooting, self.libraries[0].span), Systems.FIRST_FRACTION, None, plain
+            )
+        if others := [k for k in range(len(model.holes)) if k not in plain]:
+            start = shooting.at_guess(self.start)
+            if not model.is_separable and np.isfinite((fitted := shooting.fit(self.start)).errors).all():
+                start = fitted
+            lists |= self._screen(self._around(shooting, start), Systems.FIRST_FRACTION, None, others)
+        choices = [
+            [min(lists[k], key=lambda found: found.cost + weight * found.price) for k in sorted(lists)]
+            for weight in Systems.PRICE_WEIGHTS
+        ]
+        solutions = [
+            self.start._replace(fillings=tuple(found.equation for found in choice)) for choice in choices
+        ]
+        steps = Steps.enough([model.assembled(solution)[0] for solution in solutions], path, noise)
+        pool = self._first_pool(path, noise, process_noise, steps, Systems.FIRST_FRACTION)
+        for solution, choice in zip(solutions, choices, strict=True):
+            pool.enter(solution, tuple(found.source for found in choice))
+        self.pool = pool
         self._swap(lists)
 
     def _improve(self) -> float:
-        """Screen around the best model, and return how many nats that gained."""
-        model, shooter = self.contest.best, self.contest.shooter
-        problems = cache(around(shooter, model.fit, self.library.span))
-        lists = self._screen(problems, self.contest.trust, model)
-        system, sources = zip(*((found[0].equation, found[0].source) for found in lists), strict=True)
-        if (substeps_for(system, self.contest.path, shooter.noise) > 2 * shooter.substeps).any():
-            self.contest = self.contest.renewed(shooter.slack, self.budget, also=[system])
-        before = self.contest.best
-        self.contest.enter(system, sources, before.fit)
+        """Screen around the best candidate, and return how many nats that gained."""
+        best, shooting = self.pool.best, self.pool.shooting
+        problems = cache(self._around(shooting, best.fit))
+        lists = self._screen(problems, self.pool.fraction, best, range(len(self.model.holes)))
+        fillings, sources = zip(
+            *((found[0].equation, found[0].source) for found in lists.values()), strict=True
+        )
+        solution = best.fit.solution._replace(fillings=fillings)
+        system = self.model.assembled(solution)[0]
+        needed = Steps.enough([system], self.pool.path, shooting.noise)
+        if not shooting.steps.implicit and (needed.counts > 2 * shooting.steps.counts).any():
+            self.pool = self.pool.renewed(shooting.process_noise, self.budget, also=[system])
+        before = self.pool.best
+        self.pool.enter(solution, sources, before.fit)
         self._swap(lists)
-        if self.edit and self.contest.best.cost > before.cost - 3:
+        if self.edit and self.pool.best.cost > before.cost - Systems.EXCHANGE_BELOW:
             self._exchange(problems)
-        return before.cost - self.contest.best.cost
+        return before.cost - self.pool.best.cost
 
     def _exchange(self, problems: Regressions) -> None:
-        self.budget.count()
-        _, fit, sources, _ = self.contest.best
-        systems = exchanges(fit.system, self.remembered, problems, self.prior, self.budget.scaled(3))
-        self.contest.enter_all([(system, ("search",) * len(sources)) for system in systems], self.budget, fit)
+        _, fit, sources, _ = self.pool.best
+        count = self.budget.scaled(Systems.EXCHANGES)
+        for fillings in exchanges(fit.fillings, self.remembered, problems, self.model.holes, count):
+            self.budget.count()
+            self.pool.enter(fit.solution._replace(fillings=fillings), ("search",) * len(sources), fit)
 
     def _restart(self) -> float:
-        """Screen around a full quadratic in place of each elaborate equation, and return the gain.
+        """Screen around a full quadratic in place of each elaborate filling, and return the gain.
 
-        Such an equation often marks a dead end: it mimics the data along a path that is itself wrong.
+        Such a one often marks a dead end: it mimics the data along a path that is itself wrong.
         """
-        contest, before, width = self.contest, self.contest.best, len(self.prior.units)
-        for i, equation in enumerate(before.fit.system if self.edit and width <= 4 else ()):
-            if self.prior.price(equation, Context(i)) > 6 * self.library.term_price:
-                problem = around(contest.shooter, contest.best.fit, self.library.span)(i)
-                quadratic, _ = fit_equation(problem, combination(monomials(width, 2)))
-                system = _with(contest.best.fit.system, i, quadratic)
-                fit = contest.shooter.fit(system, contest.best.fit, iterations=30)
+        pool, before = self.pool, self.pool.best
+        for k, (hole, filling) in enumerate(zip(self.model.holes, before.fit.fillings, strict=True)):
+            price = self.prior.of_hole[k].price(filling, self.prior.context(k, ()))
+            few = len(hole.scales) <= Forms.FEW_VARIABLES
+            if self.edit and few and price > Systems.ELABORATE * self.libraries[k].term_price:
+                self.budget.count()
+                problem = self._around(pool.shooting, pool.best.fit)(k)
+                quadratic, _ = fit_equation(problem, combination(monomials(len(hole.scales), 2)))
+                solution = pool.best.fit.solution.with_filling(k, quadratic)
+                fit = pool.shooting.fit(solution, pool.best.fit, Systems.ITERATIONS)
                 if np.isfinite(fit.errors).all():
-                    problems = around(contest.shooter, fit, self.library.span)
-                    self._swap(self._screen(problems, contest.trust, before._replace(fit=fit), only=i))
-        return before.cost - contest.best.cost
+                    problems = self._around(pool.shooting, fit)
+                    self._swap(self._screen(problems, pool.fraction, before._replace(fit=fit), [k]))
+        return before.cost - pool.best.cost
 
     def _screen(
-        self, problems: Regressions, trust: float, model: Candidate | None, only: int | None = None
-    ) -> list[list[Found]]:
-        """The most promising forms for each state, or `only` one. A known equation is its state's only form."""
-        lists: list[list[Found]] = [[] for _ in self.remembered]
-        unknown, tasks = [], {}
-        for state in range(len(lists)) if only is None else [only]:
-            if (known := self.prior.rule(state).known) is None:
-                unknown.append(state)
-            else:
-                lists[state] = [Found(0.0, 0.0, 0.0, known, "known")]
-        built = [problems(state) for state in unknown]
-        for state, problem in zip(unknown, built, strict=True):
-            others = [] if model is None else [e for i, e in enumerate(model.fit.system) if i != state]
-            trusted = problem._replace(observations=trust * problem.observations)
-            offers = [] if model is None else [(model.fit.system[state], model.sources[state], False)]
-            offers += [(found.equation, found.source, False) for found in self.remembered[state]]
-            offers += [(equation, "network", True) for equation in self.proposals[state]]
-            tasks[state] = _Screening(
-                EquationSearch(trusted, self.prior, self.budget, Context.of(state, others)),
-                offers,
-                self.library if self.edit else None,
-                min(1.0, 4 / len(self.prior.units)),
+        self, problems: Regressions, fraction: float, best: Candidate | None, holes: Iterable[int]
+    ) -> Lists:
+        """The most promising forms for each of the `holes`."""
+        tasks = {}
+        for k in holes:
+            self.budget.count()
+            problem, hole = problems(k), self.model.holes[k]
+            fillings = () if best is None else (*best.fit.fillings[:k], ZERO, *best.fit.fillings[k + 1 :])
+            counted = problem._replace(observations=fraction * problem.observations)
+            offers = [] if best is None else [Offer(best.fit.fillings[k], best.sources[k])]
+            offers += [Offer(found.equation, found.source) for found in self.remembered[k]]
+            tasks[k] = HoleSearch(
+                EquationSearch(counted, self.prior.of_hole[k], self.budget, self.prior.context(k, fillings)),
+                [*offers, *self.offers[k]],
+                self.libraries[k] if self.edit or hole.equation is None else None,
+                min(1.0, Forms.FEW_VARIABLES / len(hole.scales)),
                 int(self.rng.integers(2**63)),
             )
-        results = self.budget.each([task.run for task in tasks.values()])
-        for state, result in zip(tasks, results, strict=True):
-            self.remembered[state], lists[state] = result
+        lists = {}
+        for k, result in zip(tasks, self.budget.each([task.run for task in tasks.values()]), strict=True):
+            self.remembered[k], lists[k] = result
         return lists
 
-    def _swap(self, lists: list[list[Found]]) -> None:
-        """Try each listed form in the best system so far, one state at a time."""
-        for i, options in enumerate(lists):
-            self.budget.count()
-            _, fit, sources, _ = self.contest.best
-            entries = [(_with(fit.system, i, o.equation), _with(sources, i, o.source)) for o in options]
-            self.contest.enter_all(entries, self.budget, fit)
+    def _swap(self, lists: Lists) -> None:
+        """Try each listed form in the best solution so far, one hole at a time."""
+        for k, options in lists.items():
+            _, fit, sources, _ = self.pool.best
+            for found in options:
+                self.budget.count()
+                solution = fit.solution.with_filling(k, found.equation)
+                self.pool.enter(solution, (*sources[:k], found.source, *sources[k + 1 :]), fit)
 
-    def _tighten(self, slack: float, close: int = 5, precise: bool = False) -> bool:
-        """Move to another slack, unless models that follow short stretches well lose the runs there.
+    def _tighten(self, process_noise: float, close: int = Systems.RENEWED, precise: bool = False) -> bool:
+        """Move to another process noise, unless models that follow short stretches well lose the runs there.
 
         That is the fate of a nearly right model of a chaotic system, which is still the better answer.
         """
-        self._note(self.contest, 2)
-        renewed = self.contest.renewed(slack, self.budget, close, precise=precise)
-        before, after = (c.shooter.unexplained(c.best.fit) for c in (self.contest, renewed))
-        lost = after > 0.3 + 3 * before
-        if lost and slack < self.contest.shooter.slack and self.contest.lead > 0.7:
+        self._note(self.pool, 2)
+        renewed = self.pool.renewed(process_noise, self.budget, close, precise=precise)
+        before, after = (pool.shooting.unexplained(pool.best.fit) for pool in (self.pool, renewed))
+        lost = after > Systems.LOST[0] + Systems.LOST[1] * before
+        if (
+            lost
+            and process_noise < self.pool.shooting.process_noise
+            and self.pool.lead > Systems.CHAOTIC_LEAD
+        ):
             return False
-        self.contest = renewed
+        self.pool = renewed
         return True
 
-    def _final(self) -> Contest:
-        if self.contest.shooter.slack > _LADDER[-1]:
-            self._tighten(_LADDER[-1], close=10)
-        self._tighten(WHOLE_RUNS, close=10, precise=True)
+    def _final(self) -> Pool:
+        if self.pool.shooting.process_noise > _LADDER[-1] and not self.budget.cut_short:
+            self._tighten(_LADDER[-1], Systems.FINALISTS)
+        self._tighten(WHOLE_RUNS, Systems.FINALISTS, precise=not self.budget.cut_short)
         with self.budget.stoppable():
             if self.edit:  # some terms may only have made up for coarser steps
-                self.contest.prune(self.budget.count)
-        return self.contest
+                self.pool.prune(self.budget.count)
+        return self.pool
 
     def _adequate(self) -> bool:
         """Whether the best model is about as close to the data as the smoother is, and that is close."""
-        path = self.contest.path.x
-        variance = np.minimum(self.noise.variance(path), 0.15**2 * (1 + path**2)) + 1e-6
-        surprises = self.runs.with_states((self.runs.x - path) ** 2 / variance).measured
-        return bool((np.nanmean(surprises, axis=0) < 1.3).all())
-
-
-def _with(items: tuple[Item, ...], place: int, item: Item) -> tuple[Item, ...]:
-    return (*items[:place], item, *items[place + 1 :])
+        path = self.pool.path.x
+        variance = np.minimum(self.noise.variance(path), Systems.NOISIEST**2 * (1 + path**2)) + 1e-6
+        surprises = self.data.with_states((self.data.x - path) ** 2 / variance).measured
+        return bool((np.nanmean(surprises, axis=0) < Systems.ADEQUATE).all())

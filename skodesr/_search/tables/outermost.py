@@ -47,11 +47,10 @@ def _logistic(argument: Expr) -> Expr:
 
 def inside_functions(
     problem: Regression, y: Array, library: Library, prior: Prior, budget: Budget
-) -> list[Callable[[], list[Expr]]]:
-    """For each function, a task that gives its forms."""
+) -> list[Expr]:
     outers = _outer_functions(y)
     outers = outers[: budget.scaled(len(outers))]
-    return [partial(_inside, outer, problem, library, prior, budget) for outer in outers]
+    return [form for outer in outers for form in _inside(outer, problem, library, prior, budget)]
 
 
 def _inside(outer: _Outer, problem: Regression, library: Library, prior: Prior, budget: Budget) -> list[Expr]:

@@ -26,8 +26,7 @@ from skodesr._fitting.regression import Regression
 from skodesr._search.library import ratios
 from skodesr._search.prior import Prior
 from skodesr._search.selection import forward_selection
-
-_MOST_RATIOS = 700
+from skodesr._search.settings import Tables
 
 
 def _binomial(u: Expr, weight: float, exponent: int = 1) -> Expr:
@@ -97,7 +96,7 @@ def _dictionary(x: Array, prior: Prior) -> tuple[Callable[[int], Expr], Array, A
     """A function that builds factor `k`, the log of each factor's size, and about each one's price."""
     n = len(x)
     differences = [add(variable(i), mul(number(-1), variable(j))) for i, j in combinations(range(n), 2)]
-    arguments = [*ratios(n, _MOST_RATIOS)[1:], *differences]
+    arguments = [*ratios(n, Tables.RATIOS)[1:], *differences]
     directed = np.arange(len(arguments))
     # Of u and 1/u, the one whose first variable is on top.
     symmetric = np.flatnonzero(

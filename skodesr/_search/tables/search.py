@@ -3,14 +3,10 @@
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.stats import rankdata
 
-from skodesr._compiled import Array
 from skodesr._data.tables import Table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import (
@@ -23,8 +19,10 @@ from skodesr._expressions.tree import (
     has_inner_constants,
     variables_of,
 )
-from skodesr._fitting.noise import Noise
+from skodesr._fitting.curves import RESOLUTION
+from skodesr._fitting.noise import neighbour_fraction, table_variances
 from skodesr._fitting.regression import Regression
+from skodesr._model.likelihood import Likelihood
 from skodesr._search.budget import Budget
 from skodesr._search.edits import (
     differences,
@@ -39,17 +37,10 @@ from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import Selector
+from skodesr._search.settings import Forms, Tables
 from skodesr._search.tables.outermost import inside_functions
 from skodesr._search.tables.products import products
 from skodesr._search.tables.snapping import snap
-
-SEARCHED_ROWS = 320
-_RANKED_ROWS = 3000
-_SHORT = 24.0  # nats
-_RESOLUTION = 1e-9  # of the target's root mean square: no fit is rewarded for a smaller error
-# Rows count as at least this many. The search is often more generous, since the way to the right form
-# may lead through long ones.
-_LEAST_COUNT, _GENEROUS_COUNT = 40.0, 80.0
 
 
 def regression_for(table: Table) -> Regression:
@@ -57,8 +48,13 @@ def regression_for(table: Table) -> Regression:
     size = np.sqrt(np.average(table.y**2, weights=table.weights)) or 1.0
     mixing, count = np.sqrt(table.weights / table.weights.mean())[None] / size, len(table.y)
     deviations = np.abs(table.y - np.median(table.y))
-    groups = np.arange(count) * int(deviations.max() > 20 * np.quantile(deviations, 0.75))
-    return Regression(table.x, mixing, mixing[0] * table.y, count * _RESOLUTION**2, float(count), groups)
+    groups = np.arange(count) * int(deviations.max() > Tables.POLE_TAIL * np.quantile(deviations, 0.75))
+    return Regression(table.x, mixing, mixing[0] * table.y, count * RESOLUTION**2, float(count), groups)
+
+
+def counted_rows(fraction: float, count: int, least: float) -> float:
+    """How many of `count` rows weigh in the choice of a form, if that `fraction` of them is independent."""
+    return max(fraction**2 * count, min(least, 0.7 * count)) * count / (count + 8)
 
 
 class TableSearch:
@@ -66,11 +62,11 @@ class TableSearch:
 
     def __init__(self, table: Table, prior: Prior, budget: Budget) -> None:
         self.table, self.prior, self.budget = table, prior, budget
-        self.sample = table.head(SEARCHED_ROWS)
+        self.sample = table.head(Tables.ROWS)
         self.search = EquationSearch(regression_for(self.sample), prior, budget, Context())
         self.search.offer(constant())
         self.search.fit(ZERO, "search", margin=np.inf)
-        self.trust, self.settled = 1.0, True
+        self.fraction, self.settled = 1.0, True
 
     @property
     def exact(self) -> bool:
@@ -82,7 +78,7 @@ class TableSearch:
         search = self.search
         for rank, equation in enumerate(proposals):
             forms = [equation]
-            if rank < self.budget.scaled(60):
+            if rank < self.budget.scaled(Tables.ELABORATED):
                 forms += [with_inner_constants(equation, exponents) for exponents in (False, True)]
                 forms.append(with_inner_constants(forms[-1], False))
             for form in forms:
@@ -106,30 +102,31 @@ class TableSearch:
     @property
     def convincing(self) -> bool:
         """Whether the best form leaves only noise, and is so short that a wider search would hardly beat it."""
-        limit = _SHORT * self.prior.parsimony * (1.3 if self.exact else 1) / self.budget.effort**0.25
-        return self.trust > 0.7 and self.search.ranked()[0].price < limit
+        limit = Tables.SHORT * self.prior.parsimony * (1.3 if self.exact else 1) / self.budget.effort**0.25
+        return self.fraction > Tables.WHITE and self.search.ranked()[0].price < limit
 
     def begin(self) -> None:
         """Forms that need no edits, and a first round of those."""
         search, sample = self.search, self.sample
         if not self.exact:
             search.offer_all(products(search.problem, sample.y, self.prior))
-        if self.exact and search.ranked()[0].price < 25 * self.prior.parsimony:
+        if self.exact and search.ranked()[0].price < Tables.SHORT * self.prior.parsimony:
             return
-        undone = inside_functions(search.problem, sample.y, self._library, self.prior, self.budget)
         self._offer_blocks()
         self._weigh(search, sample)
         if not self.exact:
-            search.offer_all(chain(*[task() for task in undone]))
-        self.edit([_GENEROUS_COUNT], 8)
+            search.offer_all(
+                inside_functions(search.problem, sample.y, self._library, self.prior, self.budget)
+            )
+        self.edit([Tables.GENEROUS_COUNT], Tables.FIRST_PATIENCE)
 
     def _offer_blocks(self) -> None:
         search, selector, few = self.search, self._selector, len(self.sample.x) <= 2
-        search.offer_all(selector.sums(width=16, depth=10, plain=True))
-        for thrift in (1, 20):  # among so many blocks, the best first one is rarely part of the best sum
-            search.offer_all(selector.sums(width=8, depth=4, plain=False, thrift=thrift))
+        search.offer_all(selector.sums(*Tables.PLAIN_SUMS, plain=True))
+        for price_factor in Tables.PRICE_FACTORS:
+            search.offer_all(selector.sums(*Tables.BLOCK_SUMS, plain=False, price_factor=price_factor))
         for beside in ([], [ONE]):
-            search.offer_all(selector.curves(beside, self.budget.scaled(60 if few else 20)))
+            search.offer_all(selector.curves(beside, self.budget.scaled(Tables.CURVES[not few])))
         search.offer_all(selector.repeats() if few else ())
 
     def widen(self, more: Callable[[], Sequence[Expr]] | None) -> None:
@@ -138,10 +135,10 @@ class TableSearch:
         with self.budget.stoppable():
             if more is not None:
                 own.take(more())
-        first = _GENEROUS_COUNT if more else 4 * _GENEROUS_COUNT
+        first = Tables.GENEROUS_COUNT if more else 4 * Tables.GENEROUS_COUNT
         lines = (
-            [first, _LEAST_COUNT / 2, _GENEROUS_COUNT],
-            [_GENEROUS_COUNT, _LEAST_COUNT / 2, 2 * _GENEROUS_COUNT, _LEAST_COUNT],
+            [first, Tables.LEAST_COUNT / 2, Tables.GENEROUS_COUNT],
+            [Tables.GENEROUS_COUNT, Tables.LEAST_COUNT / 2, 2 * Tables.GENEROUS_COUNT, Tables.LEAST_COUNT],
         )
         own, other = self.budget.each([partial(own._edited, lines[0]), partial(other._edited, lines[1])])
         self.search.adopt([*own.search.found.values(), *other.search.found.values()])
@@ -171,29 +168,32 @@ class TableSearch:
     def _library(self) -> Library:
         return Library.for_table(self.sample.x, self.prior)
 
-    def edit(self, least_counts: Sequence[float], patience: int = 12) -> None:
+    def edit(self, least_counts: Sequence[float], patience: int = Tables.PATIENCE) -> None:
         """Rounds of edits, until one settles on a form that leaves only noise."""
         search, budget = self.search, self.budget
 
         def edit(found: Found) -> None:
-            if snap(search, found).cost < found.cost - 0.5:
+            if snap(search, found).cost < found.cost - Forms.GAIN:
                 return  # the simpler form takes its turn instead
             if has_inner_constants(found.equation):
                 found = found._replace(equation=unsnapped(found.equation))
             search.offer_all([*factorings(found.equation), *differences(found.equation)])
             search.edit(found, self._selector)
             search.offer_all(self._selector.grafts(found.equation))
-            search.offer_all(rewrappings(found.equation))
+            search.offer_all(rewrappings(found.equation, self.prior))
 
         for least in least_counts:
             self._weigh(search, self.sample, least)
-            fits, tries = budget.scaled(100 * patience), budget.scaled(4 if self.exact else patience)
+            fits, tries = (
+                budget.scaled(Tables.FITS_PER_EDIT * patience),
+                budget.scaled(Tables.EXACT_PATIENCE if self.exact else patience),
+            )
             self.settled = search.explore(edit, fits, tries)
             self._weigh(search, self.sample, least)
-            if self.settled and self.trust > 0.7:
+            if self.settled and self.fraction > Tables.WHITE:
                 return
 
-    def _weigh(self, search: EquationSearch, table: Table, least: float = _GENEROUS_COUNT) -> None:
+    def _weigh(self, search: EquationSearch, table: Table, least: float = Tables.GENEROUS_COUNT) -> None:
         """Count the rows as fewer if even the closest form leaves residuals that neighbours share.
 
         No form is then right, and the full count would pay for any term that bends toward the data.
@@ -202,26 +202,23 @@ class TableSearch:
             search.found.values(),
             key=lambda found: np.log(found.error + search.problem.rest) + found.price / len(table.y),
         )
-        x, y, weights = table.head(_RANKED_ROWS)
+        x, y, weights = table.head(Tables.RANKED_ROWS)
         residuals = np.sqrt(weights) * (y - evaluate([closest.equation], x)[0])
-        used = sorted(variables_of(closest.equation))
-        views = [x, x[used]] if 0 < len(used) < len(x) else [x]
-        correlation = max(_neighbour_correlation(view, residuals) for view in views)
-        self.trust = (
-            1.0 if closest.error < 100 * search.problem.rest else (1 - correlation) / (1 + correlation)
+        exact = closest.error < 100 * search.problem.rest
+        self.fraction = (
+            1.0 if exact else neighbour_fraction(x, residuals, sorted(variables_of(closest.equation)))
         )
-        count = len(table.y)
-        search.recount(max(self.trust**2 * count, min(least, 0.7 * count)) * count / (count + 8))
+        search.recount(counted_rows(self.fraction, len(table.y), least))
 
-    def finish(self, edit: bool) -> list[Found]:
-        """The leaders, ranked on more rows, and with constants from all of them."""
+    def finish(self, edit: bool, reweight: bool) -> list[Found]:
+        """The leaders, ranked on more rows, and with constants from all. `reweight` lets noise grow with the target."""
         self._weigh(self.search, self.sample)
-        if self.trust > 0.7 and not self.exact:
+        if reweight and self.fraction > Tables.WHITE and not self.exact:
             self._reweight(self.search.ranked()[0].equation)
-        ranked = self.table.head(_RANKED_ROWS)
+        ranked = self.table.head(Tables.RANKED_ROWS)
         closest = sorted(self.search.found.values(), key=lambda found: found.error)[:4]
-        final = self._refit([*self.search.shortlist(20, 12), *closest], ranked, len(ranked.y))
-        self._weigh(final, ranked, _LEAST_COUNT)
+        final = self._refit([*self.search.shortlist(*Tables.FINALISTS), *closest], ranked, len(ranked.y))
+        self._weigh(final, ranked, Tables.LEAST_COUNT)
 
         def polish(found: Found) -> None:
             snap(final, found)
@@ -231,28 +228,27 @@ class TableSearch:
                 final.offer_all(variations(found.equation, len(ranked.x)) if not self.exact else ())
 
         if not self.budget.cut_short:
-            final.explore(polish, self.budget.scaled(250), 4)
-        for found in final.shortlist(8, 12):
+            final.explore(polish, self.budget.scaled(Tables.POLISHING_FITS), 4)
+        for found in final.shortlist(*Tables.REPORTED):
             snap(final, found)
         # Where no form is right, more rows are no more evidence.
-        count = final.problem.observations * (len(self.table.y) / len(ranked.y) if self.trust > 0.9 else 1)
-        final = self._refit(final.shortlist(8, 12), self.table, count=1e8)  # which fits to many digits
+        count = final.problem.observations * (len(self.table.y) / len(ranked.y) if self.fraction > 0.9 else 1)
+        final = self._refit(
+            final.shortlist(*Tables.REPORTED), self.table, count=1e8
+        )  # which fits to many digits
         final.recount(count)
         return final.ranked()
 
     def _reweight(self, equation: Expr) -> None:
         """Weight the rows by their noise, if that clearly grows with the target."""
         x, y, weights = self.table
-        fitted = evaluate([equation], x).T
-        size = np.sqrt(np.mean(fitted**2))
-        if 0 < size < np.inf:
-            errors = np.sqrt(weights)[:, None] * (y[:, None] - fitted)
-            noise = Noise.of(errors / np.sqrt(np.mean(errors**2)), fitted / size, evidence=25.0)
-            self.table = Table(x, y, weights / noise.variance(fitted / size)[:, 0])
+        variances = table_variances(Likelihood(), y, evaluate([equation], x)[0], weights)
+        if 0 < variances.min() <= variances.max() < np.inf:
+            self.table = Table(x, y, variances.min() / variances)
 
     def without_constants(self, proposals: Iterable[Expr]) -> list[Found]:
         """`proposals` as they stand, and the forms found whose constants all snap, ranked on all rows."""
-        snapped = [snap(self.search, found) for found in self.search.shortlist(20, 12)]
+        snapped = [snap(self.search, found) for found in self.search.shortlist(*Tables.FINALISTS)]
         final = EquationSearch(regression_for(self.table), self.prior, self.budget, Context())
         for equation, source in [
             *((e, "network") for e in proposals),
@@ -272,14 +268,3 @@ class TableSearch:
             search.fit(found.equation, found.source, margin=np.inf)
         search.fit(constant(), "search", margin=np.inf)
         return search
-
-
-def _neighbour_correlation(x: Array, residuals: Array) -> float:
-    """The rank correlation between each residual and its nearest neighbour's, less what chance alone gives."""
-    if len(residuals) <= 5:
-        return 0.0
-    places = rankdata(x, axis=1).T
-    nearest = KDTree(places).query(places, k=2)[1]
-    other = np.where(nearest[:, 0] == np.arange(len(places)), nearest[:, 1], nearest[:, 0])
-    scores = rankdata(residuals) - (len(residuals) + 1) / 2
-    return float(max(scores @ scores[other] / max(scores @ scores, 1.0) - 1.5 / np.sqrt(len(scores)), 0.0))

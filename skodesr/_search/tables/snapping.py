@@ -6,8 +6,7 @@ from skodesr._expressions.numbers import nearest_simple
 from skodesr._expressions.rewriting import tidy
 from skodesr._expressions.tree import constants_of, number, with_leaves
 from skodesr._search.equations import EquationSearch, Found
-
-_REACH = 0.05  # any further, and some simple value would always be in reach by chance
+from skodesr._search.settings import Tables
 
 
 def snap(search: EquationSearch, found: Found) -> Found:
@@ -19,12 +18,12 @@ def snap(search: EquationSearch, found: Found) -> Found:
         """Until the last inner constant is fixed, each simple number counts as a coincidence."""
         return form.cost - search.prior.coincidence_price(form.equation)
 
-    while failures < 3:
+    while failures < Tables.SNAP_FAILURES:
         options = sorted(
             (distance, k, simple)
             for k, value in enumerate(constants_of(found.equation))
             for distance, simple in [_nearest(value)]
-            if distance < _REACH and (found.equation.form, k) not in refused
+            if distance < Tables.SNAP_REACH and (found.equation.form, k) not in refused
         )
         if not options:
             break

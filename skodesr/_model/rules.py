@@ -1,6 +1,7 @@
-"""What the user knows of one equation, as the search applies it."""
+"""What the user knows of what fills one hole: terms that it must hold, and what it may not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from math import inf
 from typing import NamedTuple
 
 from skodesr._expressions.rewriting import expand
@@ -25,14 +26,13 @@ _PINNED = 1e-9  # in rescaled units: the size of a coefficient that the data pus
 
 
 class Rule(NamedTuple):
-    known: Expr | None = None  # the whole equation
     required: tuple[tuple[int, Expr], ...] = ()  # a sign, or 0 for either, and a term without coefficient
     banned_variables: frozenset[int] = frozenset()
     banned_terms: tuple[Expr, ...] = ()
 
-    def rescaled(self, units: Sequence[float], output: float) -> "Rule":
-        """For variables that are divided by `units`, and a result that is divided by `output`."""
-        replacements = [mul(number(unit), variable(i)) for i, unit in enumerate(units)]
+    def rescaled(self, scales: Sequence[float]) -> "Rule":
+        """For variables that are divided by `scales`."""
+        replacements = [mul(number(unit), variable(i)) for i, unit in enumerate(scales)]
 
         def bare(body: Expr) -> Expr:
             """Without the units that a coefficient can absorb."""
@@ -42,7 +42,6 @@ class Rule(NamedTuple):
             )
 
         return Rule(
-            self.known and expand(mul(number(1 / output), substitute(self.known, replacements))),
             tuple((sign, bare(body)) for sign, body in self.required),
             self.banned_variables,
             tuple(map(bare, self.banned_terms)),
@@ -64,7 +63,7 @@ class Rule(NamedTuple):
         """With every required term. One that was missing starts next to zero."""
         missing = [(sign, body) for sign, body in self.required if body.form not in coefficients(equation)]
         added = [scaled(constant((sign or 1) * _PINNED), body) for sign, body in missing]
-        return self.known or (add(equation, *added) if added else equation)
+        return add(equation, *added) if added else equation
 
     def pinned(self, equation: Expr) -> Expr:
         """The same object if the signs are as required. Otherwise the wrong ones are fixed next to zero."""
@@ -74,9 +73,26 @@ class Rule(NamedTuple):
         pairs = map(split, terms_of(equation))
         return add(*[scaled(number(wrong[b.form] * _PINNED) if b.form in wrong else c, b) for c, b in pairs])
 
+    def limits(self, equation: Expr) -> Iterator[tuple[float, float]]:
+        """The bounds of each constant, from left to right. A required sign bounds its term's coefficient."""
+        signs = {body.form: sign for sign, body in self.required}
+        for coefficient, body in map(split, terms_of(equation)):
+            if coefficient.n_constants:
+                sign = signs.get(body.form, 0)
+                yield (_PINNED if sign > 0 else -inf), (-_PINNED if sign < 0 else inf)
+            yield from [(-inf, inf)] * body.n_constants
+
+    def signed(self, equation: Expr) -> bool:
+        """Whether every sign is as required."""
+        return all(sign * _value(equation, body) > 0 for sign, body in self.required if sign)
+
     def opposed(self, equation: Expr) -> list[int]:
         """The positions of the required terms that are pinned."""
-        return [k for k, (sign, body) in enumerate(self.required) if sign * _value(equation, body) == _PINNED]
+        return [
+            k
+            for k, (sign, body) in enumerate(self.required)
+            if 0 < sign * _value(equation, body) <= 2 * _PINNED
+        ]
 
 
 def coefficients(equation: Expr) -> dict[str, Expr]:

@@ -8,12 +8,11 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from skodesr._compiled import Array
-from skodesr._data.arguments import listed
+from skodesr._data.arguments import checked_sigma, listed
 from skodesr._data.cells import as_numbers
+from skodesr._data.dataset import Dataset
+from skodesr._data.schedule import Schedule
 from skodesr._data.trajectories import Trajectory, read_runs
-from skodesr._expressions.tree import System, variable
-from skodesr._fitting.following import Follower
-from skodesr._fitting.integrator import Inputs
 
 MOST_VARIABLES = 12
 TIME = "t"
@@ -26,9 +25,16 @@ class Layout(NamedTuple):
     inputs: list[str]
     autonomous: bool
     order: int
+    sigma: Mapping[
+        str, float | str
+    ] = {}  # by state: its known standard deviation, or the column that holds it
 
     @classmethod
-    def checked(cls, columns: Sequence[str], inputs: Any, autonomous: Any, order: Any) -> "Layout":
+    def checked(
+        cls, columns: Sequence[str], inputs: Any, autonomous: Any, order: Any, sigma: Any
+    ) -> "Layout":
+        if len(columns) > 2 * MOST_VARIABLES:  # at once, since what follows is quadratic
+            raise _too_many(len(columns))
         if isinstance(order, bool) or order not in (1, 2):
             raise ValueError(f"order must be 1 or 2, not {order!r}.")
         if not isinstance(autonomous, bool | np.bool_):
@@ -37,13 +43,13 @@ class Layout(NamedTuple):
         layout = cls(list(columns), list(dict.fromkeys(names)), bool(autonomous), int(order))
         if unknown := [name for name in names if name not in columns]:
             raise ValueError(f"inputs has {unknown}, which are not among the columns {list(columns)}.")
+        given = sigma.values() if isinstance(sigma, Mapping) else [sigma]
+        apart = {*names, *(name for name in given if isinstance(name, str))}
+        layout = layout._replace(sigma=checked_sigma(sigma, [c for c in columns if c not in apart], columns))
         if not layout.states:
             raise ValueError("Every column is an input, so no state is left to find an equation for.")
         if len(variables := layout.variables) > MOST_VARIABLES:
-            raise ValueError(
-                f"There are {len(variables)} states, and the limit is {MOST_VARIABLES}, counting inputs, "
-                "velocities and time. A run has one row per time and one column per state."
-            )
+            raise _too_many(len(variables))
         if repeated := [name for name in columns if variables.count(name) > 1]:
             raise ValueError(
                 f"Rename the column {repeated[0]!r}: equations use that name for time or a velocity."
@@ -52,7 +58,11 @@ class Layout(NamedTuple):
 
     @property
     def states(self) -> list[str]:
-        return [name for name in self.columns if name not in self.inputs]
+        return [name for name in self.columns if name not in self.inputs and name not in self.sigma_columns]
+
+    @property
+    def sigma_columns(self) -> list[str]:
+        return [name for name in self.columns if name in self.sigma.values()] if self.sigma else []
 
     @property
     def integrated(self) -> list[str]:
@@ -66,27 +76,42 @@ class Layout(NamedTuple):
     def variables(self) -> list[str]:
         return self.integrated + self.driven
 
-    def first_order(self, system: System) -> System:
-        """The derivative of each integrated variable."""
-        return (*map(variable, range(len(system), self.order * len(system))), *system)
+    def dataset(self, trajectories: Sequence[Trajectory]) -> Dataset:
+        """The rows that hold a value, sorted by time. A run with none is left out.
 
-    def measurements(self, run: Trajectory) -> Trajectory:
-        """The run with its states alone."""
-        return run.with_columns([self.columns.index(name) for name in self.states])
-
-    def table(self, run: Trajectory, label: str) -> tuple[Array, Array]:
-        """Sorted times, and the states, inputs and time. An input is linear across its blanks."""
-        t, x = run.observed()
-        columns = [x[:, self.columns.index(name)] for name in self.states]
-        for name in self.inputs:
-            values = x[:, self.columns.index(name)]
-            if not (seen := np.isfinite(values)).any():
-                raise ValueError(f"{label}: the input {name!r} is blank in every row.")
-            columns.append(np.where(seen, values, np.interp(t, t[seen], values[seen])))
-        return t, np.column_stack(columns + [t] * (not self.autonomous))
-
-    def follower(self, t: Array, table: Array, units: Array) -> Follower:
-        return Follower(t, table, units, len(self.driven), self.order)
+        Rows at one time keep their order if an input differs between them. Otherwise it does not matter.
+        """
+        t, table = np.concatenate([run.t for run in trajectories]), np.vstack([run.x for run in trajectories])
+        run = np.repeat(np.arange(len(trajectories)), [len(one.t) for one in trajectories])
+        columns = dict(zip(self.columns, table.T, strict=True))
+        rows = np.flatnonzero(
+            np.any([np.isfinite(columns[name]) for name in self.states + self.inputs], axis=0)
+        )
+        if ((np.diff(t[rows]) < 0) & (np.diff(run[rows]) == 0)).any():
+            rows = rows[np.lexsort((t[rows], run[rows]))]
+        t, run = t[rows], run[rows]
+        u = np.empty((len(t), len(self.driven)))
+        for k, name in enumerate(self.inputs):
+            u[:, k] = _across_blanks(t, columns[name][rows], run)
+            if (blank := np.isnan(u[:, k])).any():
+                raise ValueError(f"Run {run[blank.argmax()]}: the input {name!r} is blank in every row.")
+        u[:, len(self.inputs) :] = t[:, None]
+        apart = (np.diff(t) != 0) | (np.diff(run) != 0) | (np.diff(u, axis=0) != 0).any(axis=1)
+        if not apart.all():
+            rows = rows[
+                np.lexsort((*(columns[name][rows] for name in self.states), np.cumsum(np.append(0, apart))))
+            ]
+        x = np.full((len(t), len(self.integrated)), np.nan)
+        sigma = np.full((len(t), len(self.states)), np.nan)
+        for i, name in enumerate(self.states):
+            given = self.sigma.get(name, np.nan)
+            x[:, i], sigma[:, i] = (
+                columns[name][rows],
+                columns[given][rows] if isinstance(given, str) else given,
+            )
+        numbers, firsts, sizes = np.unique(run, return_index=True, return_counts=True)
+        bounds = np.append(firsts, len(t))
+        return Dataset(t - np.repeat(t[firsts], sizes), x, bounds, u, sigma, t[firsts], numbers)
 
     def with_states(self, run: Trajectory, states: Array) -> Any:
         """A container like the caller's, with other states and the same inputs."""
@@ -112,7 +137,7 @@ class Layout(NamedTuple):
         check_width(points, names, label)
         return np.asarray(points)
 
-    def drive(self, inputs: Any, t: Array, time_name: str) -> Inputs:
+    def drive(self, inputs: Any, t: Array, time_name: str) -> Schedule:
         """The inputs of a simulation over the times `t`, and time itself, at every corner of any of them."""
         if not self.inputs and inputs is not None:
             raise ValueError("inputs were given, but the model was fitted without any.")
@@ -131,14 +156,34 @@ class Layout(NamedTuple):
                     f"The input {name!r} is known from time {times[0]:g} to {times[-1]:g}, but t runs beyond that "
                     f"range, from {t.min():g} to {t.max():g}."
                 )
-            courses.append((times, values))
-        corners = np.unique(np.concatenate([t, *(times for times, _ in courses)]))
-        columns = [np.interp(corners, *course) for course in courses] + [corners] * (not self.autonomous)
-        return corners, np.reshape(columns, (-1, len(corners))).T
+            courses.append(Schedule(times, values))
+        span = np.array([t.min(), t.max()])
+        return Schedule.merged(
+            courses if self.autonomous else [*courses, Schedule(span, span[:, None])], span
+        )
 
 
-def _course(inputs: Any, name: str, t: Array, time_name: str) -> tuple[Array, Array]:
-    """Sorted times and values of one input: its own times if it has any, else `t`."""
+def _too_many(count: int) -> ValueError:
+    return ValueError(
+        f"There are {count} states, and the limit is {MOST_VARIABLES}, counting inputs, velocities and time. "
+        "A run has one row per time and one column per state."
+    )
+
+
+def _across_blanks(t: Array, values: Array, run: Array) -> Array:
+    """Linear between the rows of a run that have a value, and constant beyond them. NaN in a run with none."""
+    rows, seen = np.arange(len(t)), np.isfinite(values)
+    before = np.maximum.accumulate(np.where(seen, rows, 0))
+    after = np.minimum.accumulate(np.where(seen, rows, len(t) - 1)[::-1])[::-1]
+    has_before, has_after = (seen[other] & (run[other] == run) for other in (before, after))
+    before, after = np.where(has_before, before, after), np.where(has_after, after, before)
+    span = t[after] - t[before]
+    share = (t - t[before]) / np.where(span > 0, span, np.inf)
+    return np.where(has_before | has_after, values[before] + share * (values[after] - values[before]), np.nan)
+
+
+def _course(inputs: Any, name: str, t: Array, time_name: str) -> Schedule:
+    """One input, at its own times if it has any, else at `t`."""
     given = inputs[name]
     if isinstance(inputs, pd.DataFrame) and (clocks := [c for c in (time_name, "t", "time") if c in inputs]):
         given = (inputs[clocks[0]], given)
@@ -151,12 +196,15 @@ def _course(inputs: Any, name: str, t: Array, time_name: str) -> tuple[Array, Ar
                 f"The input {name!r} has shape {np.shape(given)} and no times. Give one number, one for each "
                 f"of the {len(t)} times, a function of time, or a Series indexed by time."
             )
-        given = (np.sort(t), np.broadcast_to(given, len(t))[np.argsort(t, kind="stable")])
+        rising = slice(None, None, -1 if t[-1] < t[0] else 1)
+        given = (t[rising], np.broadcast_to(given, len(t))[rising])
     values = as_numbers(pd.Series(given[1]), f"the input {name!r}")
-    times, values = read_runs((given[0], values), None, None)[0][0].observed()
-    if not len(times):
+    times = read_runs((given[0], values), None, None)[0][0].t
+    rows = np.flatnonzero(np.isfinite(values))
+    if not len(rows):
         raise ValueError(f"The input {name!r} is blank in every row.")
-    return times, values[:, 0]
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    return Schedule(times[rows], values[rows, None])
 
 
 def check_width(x: Array, names: list[str], label: str) -> None:

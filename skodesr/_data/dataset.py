@@ -1,0 +1,180 @@
+"""Observations by run and time, with their inputs, and the one rescaling that all runs share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from skodesr._compiled import Array
+from skodesr._data.schedule import Schedule
+
+Pairs = Sequence[tuple[Array, Array]]
+_UNEVEN = 50.0  # a sampling interval that changes by more than this factor along a run was meant to
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Runs laid end to end. Each has sorted times from zero; blanks are NaN.
+
+    The measured states come first, and the others are blank throughout. Equations number their variables
+    with the states first, and then the inputs.
+    """
+
+    t: Array  # (points,)
+    x: Array  # (points, states)
+    bounds: Array  # (runs + 1,): run r is bounds[r]:bounds[r + 1]
+    u: Array  # (points, inputs), without blanks: each run's rows are its `Schedule`
+    sigma: Array  # (points, measured states): known standard deviations, else NaN
+    origins: Array  # (runs,): the first time of each, on the user's clock
+    numbers: Array  # (runs,): the place of each among those that the user passed
+
+    @classmethod
+    def join(cls, pairs: Pairs, n_inputs: int = 0, n_unmeasured: int = 0) -> Dataset:
+        """From sorted times and columns, of which the last `n_inputs` are inputs."""
+        x, u = np.hsplit(np.concatenate([x for _, x in pairs]), [pairs[0][1].shape[1] - n_inputs])
+        return cls(
+            np.concatenate([t - t[0] for t, _ in pairs]),
+            np.ascontiguousarray(np.hstack([x, np.full((len(x), n_unmeasured), np.nan)])),
+            np.cumsum([0, *(len(t) for t, _ in pairs)], dtype=np.int64),
+            np.ascontiguousarray(u),
+            np.full(x.shape, np.nan),
+            np.array([t[0] for t, _ in pairs], float),
+            np.arange(len(pairs)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __iter__(self) -> Iterator[tuple[Array, Array]]:
+        return ((self.t[part], self.x[part]) for part in self.parts)
+
+    @property
+    def n_states(self) -> int:
+        return int(self.x.shape[1])
+
+    @property
+    def n_measured(self) -> int:
+        return int(self.sigma.shape[1])
+
+    @property
+    def measured(self) -> Array:
+        return self.x[:, : self.n_measured]
+
+    @property
+    def variables(self) -> Array:
+        """States and inputs, as `(variables, points)`."""
+        return np.ascontiguousarray(np.hstack([self.x, self.u]).T)
+
+    @cached_property
+    def parts(self) -> list[slice]:
+        return [slice(a, b) for a, b in pairwise(self.bounds.tolist())]
+
+    @cached_property
+    def run_of_point(self) -> Array:
+        return np.repeat(np.arange(len(self)), np.diff(self.bounds))
+
+    @property
+    def durations(self) -> Array:
+        return self.t[self.bounds[1:] - 1]
+
+    @cached_property
+    def gaps(self) -> Array:
+        """The time since the previous point of the same run."""
+        return np.maximum(np.diff(self.t, prepend=0.0), 0.0)
+
+    @cached_property
+    def jumps(self) -> Array:
+        """Whether an input steps between a point and the one before it, at the same time."""
+        jumps = np.append(False, (np.diff(self.t) == 0) & (np.diff(self.u, axis=0) != 0).any(axis=1))
+        jumps[self.bounds[:-1]] = False
+        return jumps
+
+    @cached_property
+    def step(self) -> float:
+        """The typical time between two observations."""
+        gaps = self.gaps[self.gaps > 0]
+        return float(max(np.median(gaps), 0.5 * gaps.mean()))
+
+    @cached_property
+    def steps(self) -> Array:
+        """`gaps` in typical steps."""
+        return self.gaps / self.step
+
+    @cached_property
+    def pace(self) -> Array:
+        """The typical step near each point. It is one for all, unless the times span decades."""
+        pace = np.full(len(self.t), self.step)
+        if self.gaps.max() > _UNEVEN * self.gaps[self.gaps > 0].min():
+            for part in self.parts:
+                later = np.flatnonzero(self.gaps[part] > 0)
+                local = median_filter(np.log(self.gaps[part][later]), 7, mode="nearest")
+                if (
+                    len(later) > 7
+                    and np.ptp(local) > np.log(_UNEVEN)
+                    and np.corrcoef(local, later)[0, 1] > 0.9
+                ):
+                    pace[part] = np.exp(np.interp(np.arange(part.stop - part.start), later, local))
+        return pace
+
+    def schedule(self, run: int) -> Schedule:
+        """On the user's clock."""
+        return Schedule(self.t[self.parts[run]] + self.origins[run], self.u[self.parts[run]])
+
+    def with_states(self, x: Array) -> Dataset:
+        return replace(self, x=np.ascontiguousarray(x))
+
+    def with_runs(self, runs: Sequence[int] | Array) -> Dataset:
+        runs = np.asarray(runs, np.int64)
+        sizes = self.bounds[runs + 1] - self.bounds[runs]
+        bounds = np.append(0, np.cumsum(sizes))
+        rows = np.arange(bounds[-1]) + np.repeat(self.bounds[runs] - bounds[:-1], sizes)
+        return Dataset(
+            self.t[rows],
+            self.x[rows],
+            bounds,
+            self.u[rows],
+            self.sigma[rows],
+            self.origins[runs],
+            self.numbers[runs],
+        )
+
+    def with_points(self, kept: Array) -> Dataset:
+        """The mask must keep each run's first point."""
+        bounds = np.append(0, np.cumsum(kept))[self.bounds]
+        return replace(
+            self, t=self.t[kept], x=self.x[kept], bounds=bounds, u=self.u[kept], sigma=self.sigma[kept]
+        )
+
+    def rescaled(self, scale: Scale) -> Dataset:
+        states, inputs = np.split(scale.sizes, [self.n_states])
+        return replace(
+            self,
+            t=self.t / scale.time,
+            x=self.x / states,
+            u=self.u / inputs,
+            sigma=self.sigma / states[: self.n_measured],
+        )
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The units in which a run lasts about 1 and each variable has a root mean square of 1."""
+
+    time: float
+    sizes: Array  # (variables,)
+
+    @classmethod
+    def of(cls, data: Dataset) -> Scale:
+        """A state that is not measured gets the size 1."""
+        values = np.hstack([data.measured, data.u])
+        largest = np.nanmax(np.abs(values), axis=0)
+        largest[largest == 0] = 1.0
+        spread = np.sqrt(np.nanmean((values / largest) ** 2, axis=0))  # dividing first avoids overflow
+        sizes = largest * np.where(spread > 0, spread, 1.0)
+        unmeasured = np.ones(data.n_states - data.n_measured)
+        return cls(float(data.durations.mean()), np.insert(sizes, data.n_measured, unmeasured))

@@ -1,0 +1,176 @@
+"""One candidate as users see it: its equations, forms, functions and constants, and how it is stored."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import sympy
+
+from skodesr._compiled import Array
+from skodesr._expressions.storage import from_plain, to_plain
+from skodesr._expressions.symbolic import BLANK, to_sympy, to_text
+from skodesr._expressions.tree import (
+    Expr,
+    System,
+    constant,
+    constants_of,
+    hole,
+    parameter,
+    parameters_of,
+    split,
+    terms_of,
+    variable,
+    with_leaves,
+)
+from skodesr._fitting.uncertainty import Uncertainty, draws
+from skodesr._model.model import Constant, Hole, Model, Solution
+
+_SAME_COST = 0.05  # nats, within which a guess is the discovered model in another arrangement
+
+
+class Answer(NamedTuple):
+    """One row of `candidates_`, in the user's units."""
+
+    model: Model
+    solution: Solution
+    covariance: Array  # of the unknowns, in the directions that the data determine
+    errors: Array  # their standard errors
+    cost: float
+    source: str
+    score: float = np.nan
+    chi_square: tuple[float, int] | None = None  # and its degrees of freedom, where sigma is known
+
+    @classmethod
+    def of(
+        cls, model: Model, solution: Solution, uncertainty: Uncertainty, cost: float, source: str
+    ) -> "Answer":
+        return cls(model, solution, uncertainty.covariance, uncertainty.errors, cost, source)
+
+    @property
+    def system(self) -> System:
+        """Every equation of the model, with numbers only."""
+        return self._written(self.solution)
+
+    def _written(self, solution: Solution) -> System:
+        return self.model.written_out(solution.fillings, [constant(value) for value in solution.constants])
+
+    def draws(self) -> list[System]:
+        """The system with unknowns from their normal distribution, within the bounds of the named ones."""
+        rows = draws(self.solution.unknowns, self.covariance)
+        for k, named in enumerate(self.model.constants):
+            rows[:, k] = np.clip(rows[:, k], named.low, named.high)
+        return [self._written(self.solution.with_unknowns(row)) for row in rows]
+
+    def names(self, taken: Sequence[str]) -> list[str]:
+        """Of the unknowns. A discovered one is c0, c1, ... by its row, with underscores if that name is `taken`."""
+        names = [named.name for named in self.model.constants]
+        used = {*taken, *names, *(one.name for one in self.model.holes)}
+        for row in range(len(names), len(self.errors)):
+            names.append(f"c{row}")
+            while names[-1] in used:
+                names[-1] += "_"
+        return names
+
+    def forms(self, variables: Sequence[str]) -> list[sympy.Expr]:
+        symbols = iter(map(parameter, range(len(self.errors))))
+        named = [next(symbols) for _ in self.model.constants]
+        fillings = tuple(with_leaves(filling, symbols) for filling in self.solution.fillings)
+        return [
+            to_sympy(form, variables, self.names(variables))
+            for form in self.model.written_out(fillings, named)
+        ]
+
+    def functions(self) -> dict[str, sympy.Lambda]:
+        return {
+            one.name: sympy.Lambda(tuple(map(sympy.Symbol, one.arguments)), to_sympy(filling, one.arguments))
+            for one, filling in zip(self.model.holes, self.solution.fillings, strict=True)
+            if one.equation is None
+        }
+
+    def constants(self, variables: Sequence[str], outputs: Sequence[str], named: bool) -> pd.DataFrame:
+        """`outputs` name the last equations."""
+        rows = [
+            (*self._place(k, variables, outputs), value) for k, value in enumerate(self.solution.constants)
+        ]
+        for one, filling in zip(self.model.holes, self.solution.fillings, strict=True):
+            for coefficient, body in map(split, terms_of(filling)):
+                rows += [
+                    (one.name, _term_text(body, one.arguments), value) for value in constants_of(coefficient)
+                ]
+                rows += [
+                    (one.name, _term_text(body, one.arguments, k), v)
+                    for k, v in enumerate(constants_of(body))
+                ]
+        table = pd.DataFrame(rows, columns=["equation", "term", "value"]).astype({"value": float})
+        table = table.assign(std_error=self.errors)
+        return table.assign(name=self.names(variables), spread=0.0) if named else table
+
+    def _place(self, index: int, variables: Sequence[str], outputs: Sequence[str]) -> tuple[str, str]:
+        """The first equation and term in which a named constant stands."""
+        names = [BLANK if k == index else named.name for k, named in enumerate(self.model.constants)]
+        for output, equation in zip(outputs, self.model.equations[-len(outputs) :], strict=True):
+            for term in terms_of(equation):
+                if index in parameters_of(term):
+                    shown = to_sympy(term, variables, names, [one.name for one in self.model.holes])
+                    bare = shown / sympy.Symbol(BLANK)
+                    return output, to_text(shown if bare.has(sympy.Symbol(BLANK)) else bare)
+        return outputs[0], BLANK
+
+    def stored(self) -> dict[str, Any]:
+        holes = zip(self.model.holes, self.solution.fillings, strict=True)
+        constants = zip(self.model.constants, self.solution.constants, strict=True)
+        return {
+            "equations": [
+                None if self.model.is_whole(i) else to_plain(e) for i, e in enumerate(self.model.equations)
+            ],
+            "constants": [
+                {"name": c.name, "low": c.low, "high": c.high, "value": value} for c, value in constants
+            ],
+            "holes": [
+                {
+                    "name": one.name,
+                    "equation": one.equation,
+                    "arguments": list(one.arguments) if one.equation is None else None,
+                    "filling": to_plain(filling),
+                }
+                for one, filling in holes
+            ],
+            "covariance": self.covariance,
+            "errors": self.errors,
+            "cost": self.cost,
+            "source": self.source,
+            "score": self.score,
+            "chi_square": self.chi_square,
+        }
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any], variables: Sequence[str]) -> "Answer":
+        """A whole equation that is a hole is stored as None, and takes all the `variables`."""
+        holes = tuple(
+            Hole(h["name"], tuple(h["arguments"] or variables), h["equation"]) for h in stored["holes"]
+        )
+        wholes = {one.equation: hole(k, map(variable, range(len(variables)))) for k, one in enumerate(holes)}
+        equations = tuple(
+            wholes[i] if e is None else from_plain(e) for i, e in enumerate(stored["equations"])
+        )
+        constants = tuple(Constant(c["name"], c["low"], None, c["high"]) for c in stored["constants"])
+        fillings = tuple(from_plain(one["filling"]) for one in stored["holes"])
+        solution = Solution(fillings, tuple(named["value"] for named in stored["constants"]))
+        rest = (stored[key] for key in ("covariance", "errors", "cost", "source", "score", "chi_square"))
+        return cls(Model(equations, (), constants, holes), solution, *rest)
+
+
+def _term_text(body: Expr, variables: Sequence[str], blank: int | None = None) -> str:
+    """With a question mark in the place of the constant numbered `blank`."""
+    leaves = [variable(len(variables)) if k == blank else None for k in range(body.n_constants)]
+    return to_text(to_sympy(with_leaves(body, iter(leaves)), [*variables, BLANK]))
+
+
+def with_guesses(found: Sequence[Answer], guesses: Sequence[Answer]) -> list[Answer]:
+    """All by cost. A guess that costs what a discovered model does takes that cost, and goes before it."""
+    given = []
+    for guess in guesses:
+        nearest = min((answer.cost for answer in found), key=lambda cost: abs(cost - guess.cost))
+        given.append(guess._replace(cost=nearest) if abs(nearest - guess.cost) < _SAME_COST else guess)
+    return sorted([*given, *found], key=lambda answer: answer.cost)

@@ -1,0 +1,118 @@
+"""The stored form of an estimator, for pickles and for JSON: plain values under names that never change.
+
+    parameters   as `get_params` gives them
+    requests     scikit-learn's metadata requests by method, if any were set
+    fit          None; or the fields of `COMMON` and of the estimator's own `_stored`, and `answers`
+    extra        any other attribute, such as a subclass's
+
+A field that an older file lacks has its default, so only a change of meaning needs a new version.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from skodesr._estimators.answers import Answer
+
+STATE_VERSION = 2
+# Each field's name, and the attribute that holds it.
+COMMON = {
+    "variables": "_variables",
+    "outputs": "_outputs",
+    "selected": "_selected",
+    "notes": "_notes",
+    "named": "_named",
+    "stop_reason": "stop_reason_",
+    "n_features": "n_features_in_",
+    "feature_names": "feature_names_in_",
+}
+_DERIVED = (
+    "_answers",
+    "candidates_",
+    "equations_",
+    "forms_",
+    "functions_",
+    "constants_",
+    "_metadata_request",
+)
+_METHODS = ("fit", "predict", "score")
+_ATTRIBUTES_OF_VERSION_1 = COMMON | {
+    "states": "state_names_",
+    "residuals": "noise_",
+    "sizes": "_units",
+    "layout": "_roles",
+    "noise": "_noise",
+    "next_run": "_next_run",
+    "time_name": "_time_name",
+    "counts": "_counts",
+    "means": "_means",
+    "flat": "_flat",
+    "n_rows": "_n_rows",
+}
+
+
+def state_of(estimator: Any) -> dict[str, Any]:
+    attributes, fields = vars(estimator), COMMON | estimator._stored
+    parameters, fit, request = estimator.get_params(deep=False), None, attributes.get("_metadata_request")
+    if "_answers" in attributes:
+        fit = {name: attributes[attribute] for name, attribute in fields.items() if attribute in attributes}
+        fit["answers"] = [answer.stored() for answer in attributes["_answers"]]
+    known = {*parameters, *fields.values(), *_DERIVED}
+    return {
+        "_state_version": STATE_VERSION,
+        "parameters": parameters,
+        "requests": {
+            method: dict(getattr(request, method).requests) for method in _METHODS if request is not None
+        },
+        "fit": fit,
+        "extra": {name: value for name, value in attributes.items() if name not in known},
+    }
+
+
+def restore(estimator: Any, state: dict[str, Any]) -> None:
+    if (version := state["_state_version"]) > STATE_VERSION:
+        raise ValueError(
+            f"This model has format {version}, and this release reads up to {STATE_VERSION}. Upgrade skodesr."
+        )
+    state = _from_version_1(state) if version == 1 else state
+    vars(estimator).update(vars(type(estimator)()) | state["parameters"] | state["extra"])
+    if state["requests"]:
+        request = estimator._metadata_request = estimator._get_metadata_request()
+        for method, requests in state["requests"].items():
+            getattr(request, method).requests.update(requests)
+    if fit := state["fit"]:
+        fields = COMMON | estimator._stored
+        vars(estimator).update({attribute: fit[name] for name, attribute in fields.items() if name in fit})
+        answers = [Answer.restored(stored, fit["variables"]) for stored in fit["answers"]]
+        estimator._publish(answers, fit["variables"], fit["outputs"], fit["selected"])
+
+
+def _from_version_1(attributes: dict[str, Any]) -> dict[str, Any]:
+    """It held the estimator's attributes. An answer was a tuple, with each equation whole, and none for velocities."""
+    attributes, fit = {name: value for name, value in attributes.items() if name != "_state_version"}, None
+    if answers := attributes.pop("_answers", None):
+        fit = {
+            name: attributes.pop(old) for name, old in _ATTRIBUTES_OF_VERSION_1.items() if old in attributes
+        }
+        n = len(fit["outputs"])
+        moving = [["variable", n + i] for i in range(n)] if fit.get("layout", {}).get("order") == 2 else []
+        fit["answers"] = [
+            {
+                "equations": [*moving, *[None] * n],
+                "constants": [],
+                "holes": [
+                    {"name": name, "equation": i, "arguments": None, "filling": equation}
+                    for i, (name, equation) in enumerate(
+                        zip(fit["outputs"], system, strict=True), len(moving)
+                    )
+                ],
+                "covariance": covariance,
+                "errors": np.sqrt(np.abs(covariance.diagonal())),
+                "cost": cost,
+                "source": source,
+                "score": score,
+                "chi_square": None,
+            }
+            for system, score, cost, source, covariance in answers
+        ]
+    return {"parameters": {}, "requests": {}, "fit": fit, "extra": attributes}

@@ -1,0 +1,65 @@
+"""How many steps shooting takes between two points, and whether they are implicit."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from skodesr._compiled import Array
+from skodesr._data.dataset import Dataset
+from skodesr._expressions.program import run, to_program
+from skodesr._expressions.tree import System
+from skodesr._fitting.noise import RESOLUTION, Noise
+
+_LEAST_STEPS = 80  # in all runs together
+_MOST_SUBSTEPS = 12  # times the least, on average; a sudden start may take five times as many
+_STABLE = 2.5  # the classical Runge-Kutta method is unstable where a rate times its step exceeds 2.78
+_IMPLICIT_SUBSTEPS = 3  # times the least: such steps need to follow only what the data show
+
+
+class Steps(NamedTuple):
+    counts: (
+        Array  # (points,): from each point's predecessor to it. A step of an input takes one, of no length.
+    )
+    implicit: bool = False
+
+    @classmethod
+    def least(cls, data: Dataset) -> "Steps":
+        """None longer than is typical."""
+        counts = np.ceil(0.75 * data.steps * max(1.0, _LEAST_STEPS / data.steps.sum()))
+        return cls(np.asarray(counts + data.jumps, np.int64))
+
+    @classmethod
+    def enough(cls, systems: Iterable[System], path: Dataset, noise: Noise, stiff: bool = False) -> "Steps":
+        """So many that the error of integration stays well below the noise, near the states of `path`.
+
+        Where explicit steps cannot even be stable, and a system may be `stiff`, they are implicit.
+        """
+        longest = min(0.8, 1.6 * (noise.variance(np.ones(path.n_states)).min() + RESOLUTION**2) ** 0.125)
+        least = counts = cls.least(path).counts
+        for system in systems:
+            turns = fastest_rates(system, path) * path.gaps
+            wanted = np.clip(np.ceil(turns / longest), least, 5 * _MOST_SUBSTEPS * least)
+            if wanted.sum() > _MOST_SUBSTEPS * least.sum():
+                wanted = np.minimum(wanted, _MOST_SUBSTEPS * least)
+            if stiff and (turns > _STABLE * wanted).any():
+                return cls(_IMPLICIT_SUBSTEPS * least, True)
+            counts = np.maximum(counts, wanted)
+        return cls(np.asarray(counts, np.int64))
+
+    def times(self, factor: int) -> "Steps":
+        return self._replace(counts=factor * self.counts)
+
+    def are_stable(self, system: System, path: Dataset) -> bool:
+        return self.implicit or bool((fastest_rates(system, path) * path.gaps <= _STABLE * self.counts).all())
+
+
+def fastest_rates(system: System, path: Dataset) -> Array:
+    """About the largest eigenvalue of the Jacobian, on the way to each point."""
+    program, points, nudge = to_program(system), path.variables, 1e-6
+    rates = run(program, points)
+    nudged = [run(program, points + nudge * unit[:, None]) for unit in np.eye(path.n_states, len(points))]
+    jacobian = np.clip(np.nan_to_num((np.stack(nudged) - rates).T / nudge), -1e12, 1e12)
+    # The norm of a power of the Jacobian is close to its fastest rate, and cheaper than eigenvalues.
+    speed = (np.linalg.matrix_power(jacobian, 4) ** 2).sum(axis=(1, 2)) ** 0.125
+    return np.asarray(np.maximum(speed, np.roll(speed, 1)))

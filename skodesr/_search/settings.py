@@ -1,0 +1,162 @@
+"""The search's tuned numbers, and why each is what it is. Costs and prices are in nats.
+
+Counts marked "× effort" are scaled by that parameter. The building blocks' own constants are in blocks.py, and
+each operator's price is in its table.
+"""
+
+
+class Prices:
+    """A price is minus the log of a prior probability: what nature often does is cheap, and what can imitate
+    anything is dear.
+    """
+
+    TERM = 0.5
+    OFFSET = 0.7  # a constant term beside others
+    VARIABLE, PER_CHOICE = (
+        0.5,
+        0.7,
+    )  # naming one costs the first, plus the second times the log of their number
+    LEAST_OBSERVATIONS = 100  # a constant costs ½ log n, but never less than at this n
+    SHARED_TERM = 0.7  # in place of its structure, for a term that another equation holds too
+    SHARED_GAP = 0.35  # inner constants that differ by more than this share belong to another process
+    SHARED_CONSTANT = 0.8  # the most of a constant's price that agreeing with another saves
+    OWN_STATE = (
+        0.7  # of a variable's price: saved on each further term, if all are in proportion to their state
+    )
+    LONG, LENGTHENING = (
+        36.0,
+        12.0,
+    )  # beyond the first, an equation is hardly a law: excess² / the second is added
+    NESTING = 2.0  # a function of a function. Laws are full of functions of a ratio, which pay a quarter.
+    BRACKET = 1.5  # a sum that is multiplied, or twice that if it is raised to a whole power
+    POLE = 1.5  # a denominator that can vanish: a fitted sum of both signs, or a bare state
+    BENT_SUM = 2.0  # a fitted sum to a fractional or high power, which can imitate many curves
+    DEGREE = 0.8  # each degree of a fixed power above the first
+    ODD_EXPONENT = (
+        1.5  # times the price of a simple number, where that is an exponent but no whole or half one
+    )
+    STEEP_POWER, FAST_WAVE = 5.0, 4.0  # beyond these, an exponent or a frequency takes more digits
+    COINCIDENCE = 0.3  # all that a simple number saves among measured constants, where it is likely one more
+
+
+class Forms:
+    """The best-first search on one regression."""
+
+    MOST_CONSTANTS = 14  # more would take long to fit, and could not be read
+    MARGIN = 15.0  # above the best, a form is neither fitted to the end nor edited
+    GAIN = 0.5  # an edit that gains less counts as a failure
+    SIMPLE_TURN = 2.0  # extra weight on the price in every other turn, so that no elaborate family takes all
+    ADDED_BLOCKS, REPLACING_BLOCKS, FACTORS, GROWTHS = 5, 4, 2, 6  # neighbours of each kind that an edit fits
+    GRAFTS = 8  # inner nodes that an edit tries to replace; each takes a pass over all blocks
+    FEW_VARIABLES = 4  # beyond these, only the commoner blocks and edits are affordable
+    NATURAL = (0.6, 1.6)  # a coefficient in this range of the user's unit is tried at exactly that unit
+    CANCELLING = 0.15  # coefficients that are opposite to within this share are tried as one
+
+
+class Holes:
+    """One round of screening for one hole."""
+
+    PLAIN_SUMS, BLOCK_SUMS = (24, 8), (10, 5)  # the width and depth of the beams; monomials are cheap to try
+    CURVES = 16  # × effort: families whose inner constants are fitted before they are judged
+    FITS, PATIENCE = 500, 8  # × effort: fits in a round of edits, and edits without gain that end it
+    REMEMBERED = (20, 6)  # the best forms and simpler ones that start the next round
+    JUDGED = (5, 4)  # the best (× effort) and simpler ones that get a real fit
+    FLEXIBLE_DEGREES = (3, 2, 1)  # of the polynomial that stands in for a function of 1, 2 or more arguments
+
+
+class Systems:
+    """The search for an ODE system."""
+
+    POINTS, RUNS = 2400, 150  # that it sees: enough to tell forms apart, while a fit takes a millisecond
+    LADDER = (30.0, 4.0, 1.0, 0.2)  # process noises; a search moves down as its model improves
+    FIRST_FRACTION = 0.5  # of the points count in the integral form, where smoothing errors look like signal
+    PRICE_WEIGHTS = (
+        0,
+        2,
+        8,
+        40,
+    )  # extra weights on the price, which give first systems that are ever simpler
+    ROUNDS = 4  # and as many again × effort
+    STALLED, FAST = (
+        1.0,
+        10.0,
+    )  # below the first gain a round has stalled; above the second it stays on its rung
+    EXCHANGE_BELOW, EXCHANGES = (
+        3.0,
+        3,
+    )  # a round that gains less also tries so many (× effort) shared processes
+    RESTART_ROUND, ELABORATE = 3, 6  # in this round, an equation as dear as so many terms is begun afresh
+    MARGIN = 12.0  # above the best, a fit is abandoned
+    ITERATIONS, NEAR_ITERATIONS = 30, 15  # of a fit from the guess, and from another fit
+    RENEWED, FINALISTS, REPORTED = (
+        5,
+        10,
+        8,
+    )  # close rivals that go on to a new rung, to the last, and to the user
+    ADEQUATE = (
+        1.3  # a model whose squared errors are within this factor of the smoother's needs no more attempts
+    )
+    QUIET, NOISIEST = (
+        0.1,
+        0.15,
+    )  # but above the first noise level it gets them, and none above the second is believed
+    RAW_NOISE = 1e-3  # the variance that an attempt on raw data assumes
+    LOST = (0.3, 3.0)  # a model has lost its runs if it leaves the first share plus the second times as much
+    CHAOTIC_LEAD = 0.7  # per point over standing still: with more, such a model is likely right but chaotic
+
+
+class Approximations:
+    """The last ranking, where no candidate explains the data."""
+
+    PROCESS_NOISES = (10.0, 4.0, 1.0)  # besides whole runs
+    ROUGH_FRACTION, ROUGH_GAIN = (
+        0.7,
+        3.0,
+    )  # it is needed if fewer points count, or if process noise gains more
+    PROCESS_NOISE_PRICE = 1.0
+    WHOLE_SHARE = (
+        0.2  # of the verdict stays with whole runs, or dense data would pick step-by-step predictors
+    )
+    FOLLOWS = 0.2  # constants come from whole runs if those leave less than this share of the variance
+    RUNAWAY_PRICE, HORIZON = 8.0, 30.0  # for leaving the data far behind within so many lengths of a run
+    GOOD, PLAINEST = 8.0, 8  # equations of candidates within the first of the best form so many plain systems
+
+
+class Tables:
+    """The search for a formula."""
+
+    COLUMNS = 10  # that it sees; the blocks grow with their fifth power
+    ROWS, RANKED_ROWS = 320, 3000  # that it searches on, and ranks on
+    SHORT = 24.0  # a form below this price that leaves only noise is hardly beaten by a wider search
+    WHITE = 0.7  # residuals are noise if more than this fraction of the rows counts
+    LEAST_FRACTION = 0.02  # residuals that hang together widen standard errors by at most its inverse root
+    PATTERN = 0.3  # and below this fraction, the user is told of a pattern
+    # Rows count as at least the first many. The search is often more generous, since the way to the right form
+    # may lead through long ones.
+    LEAST_COUNT, GENEROUS_COUNT = 40.0, 80.0
+    PROPOSALS, ELABORATED = (
+        200,
+        60,
+    )  # × effort: the network's forms that are fitted, and those given inner constants
+    PLAIN_SUMS, BLOCK_SUMS = (16, 10), (8, 4)  # the width and depth of the beams
+    PRICE_FACTORS = (1, 20)  # among so many blocks, the best first one is rarely part of the best sum
+    CURVES = (60, 20)  # × effort, for up to two columns and for more
+    FIRST_PATIENCE, PATIENCE, EXACT_PATIENCE = 8, 12, 4  # × effort: edits without gain that end a round
+    FITS_PER_EDIT, POLISHING_FITS = 100, 250
+    FINALISTS, REPORTED = (20, 12), (8, 12)  # the best forms and simpler ones
+    RATIOS = 700  # arguments of the factors of a product
+    SNAP_REACH = 0.05  # any further, and some simple value would always be in reach by chance
+    SNAP_FAILURES = 3
+    POLE_TAIL = 20.0  # only a target with tails this long may have a pole among its points
+    ROUNDS = 3  # of linearising again, where a hole is not the whole formula or the noise is not Gaussian
+
+
+class Clock:
+    """Seconds of steps that `max_time` cannot cut short, on a slow core. Without time for one, it is left out."""
+
+    IMPORTING_TORCH = 6.0
+    OUTLIERS_PER_VALUE = 3e-5
+    REFIT_PER_VALUE = 3e-5  # laying out all runs, and one fit to them
+    TABLE_PER_ROW, TABLE_PER_CELL = 1e-5, 1e-6  # sorting a table, and refitting the finalists to it
+    FOREST_PER_CELL = 5e-6  # ranking the columns of a wide table
+    GRACE = 0.3  # past the deadline, for scoring

@@ -1,0 +1,73 @@
+"""First values for a model whose given equations hold named constants or unknown functions."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skodesr._data.dataset import Dataset
+from skodesr._expressions.operators import HOLE
+from skodesr._expressions.tree import ONE, ZERO, Expr, add, constant, mul, parameter
+from skodesr._fitting.flows import first_fits
+from skodesr._fitting.noise import Noise
+from skodesr._fitting.regression import fit_equation
+from skodesr._fitting.screening import integral_form
+from skodesr._fitting.shooting import Shooting
+from skodesr._fitting.stepping import Steps
+from skodesr._model.likelihood import Likelihood
+from skodesr._model.model import Constant, Model, Solution
+from skodesr._search.budget import Budget
+from skodesr._search.holes import flexible
+from skodesr._search.library import Library, monomials
+from skodesr._search.prior import ModelPrior
+from skodesr._search.settings import Systems
+from skodesr._search.systems.pool import cannot_integrate
+
+
+def first_solution(
+    model: Model,
+    data: Dataset,
+    path: Dataset,
+    noise: Noise,
+    prior: ModelPrior,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> Solution:
+    """Polynomials stand in for the holes while the named constants are sought."""
+    if model.is_separable:
+        return Solution((ZERO,) * len(model.holes))
+    n, whole = len(model.constants), sum(hole.equation is not None for hole in model.holes)
+    plain = replace(model, likelihoods=(Likelihood(),) * data.n_measured)
+    fillings = [flexible(ZERO, len(hole.arguments)) for hole in model.holes[:whole]]
+    if whole and data.n_states == data.n_measured:
+        shooting = Shooting(plain, data, path, noise, Systems.LADDER[1], Steps.least(data))
+        problems = integral_form(shooting, Library.for_states(path.variables, prior.of_hole[0]).span)
+        fillings = [fit_equation(problems(k), filling)[0] for k, filling in enumerate(fillings)]
+
+    # A function begins as a straight line, whose coefficients are sought like named constants.
+    firsts = np.cumsum([n, *(1 + len(hole.arguments) for hole in model.holes[whole:])]).tolist()
+
+    def straight(node: Expr) -> Expr:
+        if node.op < HOLE + whole:
+            return node
+        return add(
+            *[
+                mul(parameter(k), arg)
+                for k, arg in enumerate((ONE, *node.args), firsts[node.op - HOLE - whole])
+            ]
+        )
+
+    constants = (*model.constants, *[Constant("")] * (firsts[-1] - n))
+    lines = replace(
+        model, equations=model.rewritten(straight), constants=constants, holes=model.holes[:whole]
+    )
+    optima = first_fits(lines, data, tuple(fillings), rng, budget.effort, lambda: budget.cut_short)
+    if not optima:
+        raise cannot_integrate()
+    fillings, values = list(optima[0][1].fillings), optima[0][1].solution.constants
+    for first, hole in zip(firsts, model.holes[whole:], strict=False):
+        bodies = monomials(len(hole.arguments), 1)
+        line = add(*[mul(constant(value), body) for value, body in zip(values[first:], bodies, strict=False)])
+        fillings.append(flexible(line, len(hole.arguments)))
+    return Solution(
+        tuple(hole.rule.completed(f) for hole, f in zip(model.holes, fillings, strict=True)), values[:n]
+    )

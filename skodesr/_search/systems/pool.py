@@ -1,0 +1,168 @@
+"""Candidate solutions of one model, fitted by shooting on one common footing so that their costs compare."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from skodesr._compiled import Array
+from skodesr._data.dataset import Dataset
+from skodesr._expressions.tree import ZERO, System, add, forms_of, has_inner_constants, terms_of
+from skodesr._fitting.noise import denoise, independent_share, noise_around
+from skodesr._fitting.shooting import Fit, Shooting
+from skodesr._fitting.stepping import Steps
+from skodesr._model.model import Model, Solution
+from skodesr._search.budget import Budget
+from skodesr._search.edits import loosen
+from skodesr._search.prior import ModelPrior, front, size_of
+from skodesr._search.settings import Systems
+
+Sources = tuple[str, ...]  # of each filling
+
+
+class Candidate(NamedTuple):
+    cost: float
+    fit: Fit
+    sources: Sources
+    shooting: Shooting
+
+
+class Pool:
+    """A candidate costs its price plus its misfit, of which only a `fraction` counts as independent evidence.
+
+    The least fillings that the rules allow are always entered, with the named `constants` as their start.
+    """
+
+    def __init__(
+        self, shooting: Shooting, prior: ModelPrior, constants: tuple[float, ...], fraction: float = 1.0
+    ) -> None:
+        self.shooting, self.model, self.prior, self.fraction = shooting, shooting.model, prior, fraction
+        self.candidates: dict[tuple[str, ...], Candidate] = {}
+        self.enter_completed(Solution((ZERO,) * len(self.model.holes), constants))
+
+    @property
+    def best(self) -> Candidate:
+        if not self.candidates:
+            raise cannot_integrate()
+        return min(self.candidates.values(), key=lambda candidate: candidate.cost)
+
+    @property
+    def path(self) -> Dataset:
+        return self.shooting.path(self.best.fit)
+
+    @property
+    def lead(self) -> float:
+        """By how many nats per observation the best model fits better than standing still."""
+        still = self.shooting.with_model(Model((ZERO,) * len(self.model.equations), self.model.likelihoods))
+        gain = still.misfit(still.fit(Solution())) - self.shooting.misfit(self.best.fit)
+        return gain / int(self.shooting.counts.sum())
+
+    def enter(
+        self, solution: Solution, sources: Sources, near: Fit | None = None, tolerance: float = 0.1
+    ) -> None:
+        """Fit a solution and keep it. One that starts `near` a fit is dropped early if it cannot win."""
+        fillings = self.model.admitted(tuple(map(loosen, solution.fillings)))
+        if fillings is None or (price := self.prior.price(self.model, fillings)) == math.inf:
+            return
+        linear = self.model.is_separable and not any(map(has_inner_constants, fillings))
+        if linear and forms_of(fillings) in self.candidates:
+            return  # another start finds nothing new
+        shooting, hopeless = self.shooting, math.inf
+        if near is not None and self.candidates:
+            best = self.best
+            spare = (best.cost + Systems.MARGIN - price) / self.fraction - shooting.misfit(best.fit)
+            growth = math.exp(min(2 * spare / shooting.counts.sum(), 50))
+            hopeless = (best.fit.errors.sum() + shooting.floor.sum()) * growth
+        iterations = Systems.ITERATIONS if near is None else Systems.NEAR_ITERATIONS
+        fit = shooting.fit(solution._replace(fillings=fillings), near, iterations, hopeless, tolerance)
+        cost = self.fraction * shooting.misfit(fit) + self.prior.price(self.model, fit.fillings)
+        known = self.candidates.get(key := forms_of(fit.fillings))
+        if cost < (known.cost if known else math.inf):
+            self.candidates[key] = Candidate(cost, fit, known.sources if known else sources, shooting)
+
+    def enter_completed(self, solution: Solution, sources: Sources | None = None) -> None:
+        """Enter it with the required terms and, under laws, in each way in which some fillings balance the others."""
+        for fillings in self.model.completions(solution.fillings):
+            self.enter(
+                solution._replace(fillings=fillings), sources or ("search",) * len(fillings), tolerance=1e-3
+            )
+
+    def conserving(self, laws: Array, budget: Budget) -> "Pool":
+        """The leaders made to conserve totals, and then cleared of the terms that this made needless."""
+        shooting = self.shooting.with_model(replace(self.model, laws=laws))
+        pool = Pool(shooting, self.prior, self.best.fit.solution.constants, self.fraction)
+        for _, fit, sources, _ in self.leaders(4, budget):
+            pool.enter_completed(fit.solution, sources)
+        with budget.stoppable():
+            pool.prune(budget.count)
+        return pool
+
+    def prune(self, count: Callable[[], None]) -> None:
+        """Try the best solution without each of its terms, for as long as that gains. `count` is called each time."""
+        before = math.inf
+        while (best := self.best).cost < before:
+            before = best.cost
+            for i, terms in enumerate(map(terms_of, best.fit.fillings)):
+                for k in range(len(terms)):
+                    count()
+                    shorter = best.fit.solution.with_filling(i, add(*terms[:k], *terms[k + 1 :]))
+                    self.enter(shorter, best.sources, best.fit, 1e-3)
+
+    def replaced(self, candidates: list[Candidate], fraction: float) -> "Pool":
+        """With candidates that were ranked elsewhere, on the footing of the best of them."""
+        pool = copy.copy(self)
+        pool.candidates, pool.fraction = {forms_of(c.fit.fillings): c for c in candidates}, fraction
+        pool.shooting = pool.best.shooting
+        return pool
+
+    def leaders(self, close: int, budget: Budget | None = None) -> Iterable[Candidate]:
+        """The `close` best candidates, and those that no smaller one beats. Once time is up, no more than two."""
+        ranked = sorted(self.candidates.values(), key=lambda candidate: candidate.cost)
+        for rank, candidate in enumerate(front(ranked, [size_of(c.fit.fillings) for c in ranked], close)):
+            if rank > 1 and budget and budget.cut_short:
+                return
+            yield candidate
+
+    def renewed(
+        self,
+        process_noise: float,
+        budget: Budget,
+        close: int = Systems.RENEWED,
+        also: Iterable[System] = (),
+        precise: bool = False,
+        prior: ModelPrior | None = None,
+    ) -> "Pool":
+        """The leaders, refitted with the path and noise of the best. Steps are fine enough for `also` too."""
+        data, path, best = self.shooting.data, self.path, self.best.fit
+        noise = noise_around(data, path, self.model.likelihoods)
+        steps = Steps.enough([best.system], path, noise, stiff=True)
+        if also and not steps.implicit:
+            steps = Steps.enough([best.system, *also], path, noise)
+        shooting = Shooting(self.model, data, path, noise, process_noise, steps.times(1 + precise))
+        fraction = independent_share(data, path, noise, len(best.solution.unknowns))
+        renewed = Pool(shooting, prior or self.prior, best.solution.constants, fraction)
+        for _, fit, sources, _ in self.leaders(close, budget):
+            renewed.enter(fit.solution, sources, tolerance=1e-3 if precise else 0.1)
+        return renewed if renewed.candidates else self
+
+    def on(self, data: Dataset, count: Callable[[], None]) -> "Pool":
+        """The leaders, refitted on more data than the search saw. `count` is called before each long step."""
+        count()
+        path, noise = denoise(data, self.model.velocities)
+        if any(likelihood.kind != "auto" for likelihood in self.model.likelihoods):
+            noise = self.shooting.noise
+        steps = Steps.enough([self.best.fit.system], path, noise, stiff=True)
+        shooting = Shooting(self.model, data, path, noise, self.shooting.process_noise, steps)
+        larger = Pool(shooting, self.prior, self.best.fit.solution.constants, self.fraction)
+        for _, fit, sources, _ in self.leaders(4):
+            count()
+            larger.enter(fit.solution, sources)
+        return larger
+
+
+def cannot_integrate(what: str = "No model that obeys known=, require=, forbid= and conserve=") -> ValueError:
+    return ValueError(
+        f"{what} can be integrated along the data. Check that their terms are defined there, and that known "
+        "constants are in the data's units."
+    )
