@@ -34,10 +34,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.rpartition("=")
-    if not equals:
+    """Split at the last equals sign outside backticks."""
+    if (place := re.sub("`[^`]*`", lambda quoted: " " * len(quoted[0]), text).rfind("=")) < 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    return name.strip(), value.strip()
+    return text[:place].strip(), text[place + 1 :].strip()
 
 
 def _add_common(add: Callable[..., Any]) -> None:
@@ -119,6 +119,14 @@ def _parser() -> argparse.ArgumentParser:
         ("forbid", "S=R"),
     ):
         add(f"--{flag}", action="append", type=_assignment, metavar="STATE=TEXT", help=f"as in '{example}'")
+    add(
+        "--starts",
+        nargs="+",
+        action="extend",
+        type=_assignment,
+        metavar="STATE=VALUE",
+        help="known in every run",
+    )
     add("--conserve", action="append", metavar="SUM", help="as in 'S + I + R'")
     _add_common(add)
 
@@ -162,7 +170,7 @@ def _single(flag: str, assignments: list[tuple[str, str]] | None) -> dict[str, s
 def _one_or_by_name(flag: str, texts: list[str] | None, read: Callable[[str], Any] = str) -> Any:
     if texts is None:
         return None
-    if all("=" in text for text in texts):
+    if all("=" in re.sub("`[^`]*`", "", text) for text in texts):
         return {
             name: read(text) for name, text in (_single(flag, list(map(_assignment, texts))) or {}).items()
         }
@@ -220,12 +228,13 @@ def _check_outputs(outputs: Sequence[Path | None], sources: Sequence[Path]) -> N
 
 
 def _ode(args: argparse.Namespace) -> tuple[Any, tuple[Any, ...], tuple[str, ...]]:
+    args.starts = args.starts and _numbers("--starts", args.starts)
     args.require, args.forbid = _grouped(args.require), _grouped(args.forbid)
     args.columns = args.columns and [*args.columns, *(args.inputs or ()), *_sigma_columns(args.sigma)]
     runs = skodesr.read_trajectories(
         args.files, **_given(args, "time", "run", "variable", "value", *_READING)
     )
-    own = ("inputs", "autonomous", "order", "require", "forbid", "conserve")
+    own = ("inputs", "autonomous", "order", "require", "forbid", "conserve", "starts")
     return (
         skodesr.MIORegressor(**_given(args, *own, *_MODEL, *_FITTING)),
         (runs,),

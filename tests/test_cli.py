@@ -75,6 +75,34 @@ def test_a_forecast_with_inputs(folder, capsys):
         )
 
 
+def test_a_users_own_model(folder, capsys):
+    rates = ["--known", "prey=a*prey - f(prey, `=<b>`)", "--functions", "f"]
+    with pytest.raises(SystemExit):
+        main(["ode", "runs.csv", "--run", "pond", "--known", "prey=a*", "--constants", "a"])
+    assert "known['prey']: Cannot read" in capsys.readouterr().err
+    main(
+        [
+            "ode",
+            "runs.csv",
+            "--run",
+            "pond",
+            *rates,
+            "--constants",
+            "a=0:",
+            "--noise",
+            "relative",
+            "--save",
+            "m.json",
+        ]
+    )
+    model = skodesr.load("m.json")
+    assert (model.constants, model.noise, list(model.functions_)) == ({"a": (0, None)}, "relative", ["f"])
+    given = "--known a*x^n --guesses a*x --constants a n=1:2:5 --sigma 0.1 --save m.json"
+    main(f"table table.csv --target y {given}".split())
+    assert skodesr.load("m.json").constants_["value"].tolist() == pytest.approx([3, 2])
+    assert "Chi-square" in capsys.readouterr().out
+
+
 def test_table_in_its_own_process(folder):
     command = [
         sys.executable,

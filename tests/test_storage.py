@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 import torch
 
 import skodesr
@@ -36,6 +37,19 @@ def test_a_saved_model_is_the_same_model(fitted, frames, tmp_path):
     assert (loaded.summary(), loaded.score(frames)) == (model.summary(), model.score(frames))
     pd.testing.assert_frame_equal(loaded.constants_, model.constants_)
     pd.testing.assert_frame_equal(loaded.candidates_, model.candidates_)
+
+
+@pytest.mark.parametrize("suffix", ["json", "pickle"])
+def test_metadata_requests_and_other_attributes_are_kept(suffix, tmp_path):
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = GraphEqRegressor().set_fit_request(sample_weight="w")
+        model.remark = "from Tuesday"
+        skodesr.save(model, tmp_path / "model.json")
+        loaded = (
+            skodesr.load(tmp_path / "model.json") if suffix == "json" else pickle.loads(pickle.dumps(model))
+        )
+        assert loaded.get_metadata_routing().fit.requests == {"sample_weight": "w"}
+    assert loaded.remark == "from Tuesday"
 
 
 @pytest.mark.parametrize("make", [np.random.RandomState, np.random.default_rng])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -126,7 +127,9 @@ class Dataset:
         return Schedule(self.t[self.parts[run]] + self.origins[run], self.u[self.parts[run]])
 
     def with_states(self, x: Array) -> Dataset:
-        return replace(self, x=np.ascontiguousarray(x))
+        other = copy.copy(self)  # with all that has been worked out from the times
+        object.__setattr__(other, "x", np.ascontiguousarray(x))
+        return other
 
     def with_runs(self, runs: Sequence[int] | Array) -> Dataset:
         runs = np.asarray(runs, np.int64)

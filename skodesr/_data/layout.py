@@ -1,6 +1,7 @@
 """Which columns are states and which are inputs, and how equations number their variables."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from skodesr._compiled import Array
-from skodesr._data.arguments import checked_sigma, listed
+from skodesr._data.arguments import by_name, checked_sigma, listed
 from skodesr._data.cells import as_numbers
 from skodesr._data.dataset import Dataset
 from skodesr._data.schedule import Schedule
@@ -28,10 +29,11 @@ class Layout(NamedTuple):
     sigma: Mapping[
         str, float | str
     ] = {}  # by state: its known standard deviation, or the column that holds it
+    starts: Mapping[str, float] = {}  # by state: its known value at each run's first time
 
     @classmethod
     def checked(
-        cls, columns: Sequence[str], inputs: Any, autonomous: Any, order: Any, sigma: Any
+        cls, columns: Sequence[str], inputs: Any, autonomous: Any, order: Any, sigma: Any, starts: Any
     ) -> "Layout":
         if len(columns) > 2 * MOST_VARIABLES:  # at once, since what follows is quadratic
             raise _too_many(len(columns))
@@ -54,7 +56,18 @@ class Layout(NamedTuple):
             raise ValueError(
                 f"Rename the column {repeated[0]!r}: equations use that name for time or a velocity."
             )
-        return layout
+        if not isinstance(starts, Mapping | None):
+            raise ValueError(
+                f"starts must be a dict from the names of the states to numbers, not {starts!r}."
+            )
+        for name, value in (known := by_name("starts", starts, layout.integrated, "states")).items():
+            if isinstance(value, bool) or not isinstance(value, Real) or not np.isfinite(float(value)):
+                raise ValueError(f"starts[{name!r}] must be a finite number, not {value!r}.")
+        return layout._replace(starts={name: float(value) for name, value in known.items()})
+
+    @property
+    def known_starts(self) -> dict[int, float]:
+        return {self.integrated.index(name): value for name, value in self.starts.items()}
 
     @property
     def states(self) -> list[str]:
@@ -77,16 +90,18 @@ class Layout(NamedTuple):
         return self.integrated + self.driven
 
     def dataset(self, trajectories: Sequence[Trajectory]) -> Dataset:
-        """The rows that hold a value, sorted by time. A run with none is left out.
+        """The rows that hold a value, sorted by time. A run with none is left out. Where starts are known, each
+        run's first time stays.
 
         Rows at one time keep their order if an input differs between them. Otherwise it does not matter.
         """
         t, table = np.concatenate([run.t for run in trajectories]), np.vstack([run.x for run in trajectories])
         run = np.repeat(np.arange(len(trajectories)), [len(one.t) for one in trajectories])
         columns = dict(zip(self.columns, table.T, strict=True))
-        rows = np.flatnonzero(
-            np.any([np.isfinite(columns[name]) for name in self.states + self.inputs], axis=0)
-        )
+        kept = np.any([np.isfinite(columns[name]) for name in self.states + self.inputs], axis=0)
+        if self.starts:
+            kept |= t == np.minimum.reduceat(t, np.searchsorted(run, np.arange(len(trajectories))))[run]
+        rows = np.flatnonzero(kept)
         if ((np.diff(t[rows]) < 0) & (np.diff(run[rows]) == 0)).any():
             rows = rows[np.lexsort((t[rows], run[rows]))]
         t, run = t[rows], run[rows]

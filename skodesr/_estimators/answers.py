@@ -16,8 +16,10 @@ from skodesr._expressions.tree import (
     constant,
     constants_of,
     hole,
+    mul,
     parameter,
     parameters_of,
+    power,
     split,
     terms_of,
     variable,
@@ -112,9 +114,11 @@ class Answer(NamedTuple):
         for output, equation in zip(outputs, self.model.equations[-len(outputs) :], strict=True):
             for term in terms_of(equation):
                 if index in parameters_of(term):
-                    shown = to_sympy(term, variables, names, [one.name for one in self.model.holes])
-                    bare = shown / sympy.Symbol(BLANK)
-                    return output, to_text(shown if bare.has(sympy.Symbol(BLANK)) else bare)
+                    bare = mul(term, power(parameter(index), -1))
+                    shown = term if index in parameters_of(bare) else bare
+                    return output, to_text(
+                        to_sympy(shown, variables, names, [one.name for one in self.model.holes])
+                    )
         return outputs[0], BLANK
 
     def stored(self) -> dict[str, Any]:

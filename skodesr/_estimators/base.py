@@ -6,6 +6,7 @@ import numbers
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.schema import restore, state_of
 from skodesr._expressions.operators import ON_REQUEST
 from skodesr._expressions.symbolic import quoted, to_latex, to_sympy, to_text
-from skodesr._expressions.tree import System
+from skodesr._expressions.tree import Expr, System
 from skodesr._search.budget import Budget
 from skodesr._search.settings import Clock
 
@@ -124,10 +125,16 @@ class EquationEstimator(BaseEstimator):
     ) -> None:
         self._answers, self._variables, self._outputs = list(answers), list(variables), list(outputs)
         rows = []
+
+        @cache  # candidates share most of their equations
+        def shown(equation: Expr) -> tuple[sympy.Expr, int]:
+            return (symbolic := to_sympy(equation, variables)), sum(
+                1 for _ in sympy.preorder_traversal(symbolic)
+            )
+
         for answer in answers:
-            equations = [to_sympy(equation, variables) for equation in answer.system[-len(outputs) :]]
-            size = sum(1 for equation in equations for _ in sympy.preorder_traversal(equation))
-            rows.append((equations, size, answer.score, answer.cost, answer.source))
+            equations, sizes = zip(*map(shown, answer.system[-len(outputs) :]), strict=True)
+            rows.append((list(equations), sum(sizes), answer.score, answer.cost, answer.source))
         self.candidates_ = pd.DataFrame(rows, columns=["equations", "size", "score", "cost", "source"])
         self.select(selected)
 

@@ -55,33 +55,35 @@ def to_program(expressions: Sequence[Expr]) -> Program:
     code: list[int] = []
     values: list[float] = []
     free: list[int] = []
-
-    def visit(expr: Expr) -> int:
-        op, args = expr.op, expr.args
-        if not args:
-            if op == CONSTANT:
-                free.append(len(values))
-            code.extend((op, int(expr.value) if op == VARIABLE else 0, 0))
-            values.append(expr.value)
-            return len(values) - 1
-        if op == POW and args[1].form in _FAST_POWERS:
-            op, args = _FAST_POWERS[args[1].form], args[:1]
-        elif op == POW and is_whole(args[1]) and abs(args[1].value) < 64:
-            op = WHOLE_POW
-        left = visit(args[0])
-        for arg in args[1:] or (None,):
-            code.extend((op, left, left if arg is None else visit(arg)))
-            left = len(values)
-            values.append(0.0)
-        return left
-
-    outputs = [visit(expr) for expr in expressions]
+    outputs = [_emit(expr, code, values, free) for expr in expressions]
     return Program(
         np.array(code, np.int64).reshape(-1, 3),
         np.array(values, np.float64),
         np.array(outputs, np.int64),
         np.array(free, np.int64),
     )
+
+
+def _emit(expr: Expr, code: list[int], values: list[float], free: list[int]) -> int:
+    """Append an expression's instructions, and return its register. A closure would leave cycles to collect."""
+    op, args = expr.op, expr.args
+    if not args:
+        if op == CONSTANT:
+            free.append(len(values))
+        code += (op, int(expr.value) if op == VARIABLE else 0, 0)
+        values.append(expr.value)
+        return len(values) - 1
+    if op == POW and args[1].form in _FAST_POWERS:
+        op, args = _FAST_POWERS[args[1].form], args[:1]
+    elif op == POW and is_whole(args[1]) and abs(args[1].value) < 64:
+        op = WHOLE_POW
+    left = _emit(args[0], code, values, free)
+    for arg in args[1:] or (None,):
+        right = left if arg is None else _emit(arg, code, values, free)
+        code += (op, left, right)
+        left = len(values)
+        values.append(0.0)
+    return left
 
 
 def from_program(program: Program) -> System:

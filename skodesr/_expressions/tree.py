@@ -66,6 +66,7 @@ class Expr:
 
 
 System = tuple[Expr, ...]
+_new = object.__new__
 
 
 def forms_of(system: System) -> tuple[str, ...]:
@@ -85,7 +86,10 @@ def hole(index: int, arguments: Iterable[Expr]) -> Expr:
 
 
 def constant(value: float = 1.0) -> Expr:
-    return Expr(CONSTANT, (), float(value))
+    made = _new(Expr)  # a search makes millions, and this takes half the time of the constructor
+    made.op, made.args, made.value, made.is_scalar = CONSTANT, (), float(value), True
+    made.form, made.n_constants, made._parts = "#", 1, None
+    return made
 
 
 def number(value: float) -> Expr:
@@ -128,7 +132,7 @@ def scaled(coefficient: Expr, body: Expr) -> Expr:
         return coefficient
     if coefficient.form == "1":
         return body
-    term = Expr(MUL, (coefficient, *factors_of(body)))
+    term = Expr(MUL, (coefficient, *body.args) if body.op == MUL else (coefficient, body))
     term._parts = coefficient, body
     return term
 
@@ -244,7 +248,9 @@ def holes_of(expr: Expr) -> set[int]:
 
 def constants_of(expr: Expr) -> list[float]:
     """The values of the constants, from left to right."""
-    return [node.value for node in walk(expr) if node.op == CONSTANT]
+    if expr.op == CONSTANT:
+        return [expr.value]
+    return [value for arg in expr.args if arg.n_constants for value in constants_of(arg)]
 
 
 def operators_in(node: Expr) -> tuple[str, ...]:
@@ -278,7 +284,8 @@ def with_constants(expr: Expr, values: Iterator[float]) -> Expr:
         return expr
     if expr.op == CONSTANT:
         return constant(next(values))
-    return Expr(expr.op, tuple([with_constants(arg, values) for arg in expr.args]), like=expr)
+    args = [with_constants(arg, values) if arg.n_constants else arg for arg in expr.args]
+    return Expr(expr.op, tuple(args), 0.0, expr)
 
 
 def with_leaves(expr: Expr, leaves: Iterator[Expr | None]) -> Expr:

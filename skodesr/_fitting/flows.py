@@ -17,7 +17,7 @@ from skodesr._model.model import Model, Solution
 Fitted = tuple[Shooting, Fit]
 
 _LOOSE = 10.0  # the process noise of a first fit, at which a start that is far off still converges
-_TIGHTER = (1.0, 0.1)
+_TIGHTER = (0.3,)
 _MOST_STARTS = 60
 _MOST_REWEIGHTINGS = 10
 _SAME = 0.5  # nats within which two starts have reached one optimum
@@ -45,16 +45,18 @@ def first_fits(
 ) -> list[Fitted]:
     """The best few optima of the named constants, on short stretches and with plain least squares.
 
-    Starts are tried until several agree. Two suffice if they come as close to the data as a smoother does.
+    Starts are tried until several agree. Two suffice if they come as close to the data as a smoother does, or
+    one if it is the user's.
     """
-    path, smoothed = denoise(data, model.velocities)
+    path, smoothed = denoise(data, model.velocities, rounds=1)
     noise = Noise(np.clip(smoothed.variance(np.ones(1)), 1e-4, 0.1), np.zeros(data.n_states))
     plain, steps = replace(model, likelihoods=(Likelihood(),) * data.n_measured), Steps.least(data).times(2)
     explicit = Shooting(plain, data, path, noise, _LOOSE, steps)
-    implicit = Shooting(plain, data, path, noise, _LOOSE, steps._replace(implicit=True))
+    implicit = explicit.with_implicit_steps()
     guesses = Guesses.of(model, path.variables, np.ones(data.n_states))
     fastest = data.durations.mean() / min(data.pace.min(), data.step)
     count = round(_MOST_STARTS * effort) if model.constants else 0
+    guessing = any(named.guess is None for named in model.constants)
     found: list[tuple[float, float, Fitted]] = []
     for constants in [guesses.first, *guesses.draw(rng, count, fastest)]:
         solution = Solution(fillings, tuple(constants.tolist()))
@@ -68,7 +70,7 @@ def first_fits(
             lowest, _, (shooting, fit) = min(found, key=lambda entry: entry[0])
             agreeing = sum(misfit < lowest + _SAME for misfit, _, _ in found)
             close = (shooting.deviances(fit) < 1.3 * shooting.counts[: data.n_measured]).all()
-            if agreeing >= (2 if close else 4 + 2 * len(constants)) * max(effort, 1) or stop():
+            if agreeing >= (1 + guessing if close else 4 + 2 * len(constants)) * max(effort, 1) or stop():
                 break
     optima: list[Fitted] = []
     found = [entry for entry in found if entry[0] < min(misfit for misfit, _, _ in found) + _CLOSE]
@@ -84,6 +86,7 @@ def first_fits(
 def tightened(model: Model, shooting: Shooting, fit: Fit) -> Fitted:
     """Refit with ever less process noise, and then with new weights until they settle."""
     data, before = shooting.data, np.inf
+    reweighted = not all(likelihood.is_gaussian for likelihood in model.likelihoods)
     for process_noise in (*_TIGHTER, *[WHOLE_RUNS] * _MOST_REWEIGHTINGS):
         path, final = shooting.path(fit), process_noise == WHOLE_RUNS
         noise = noise_around(data, path, model.likelihoods)
@@ -94,7 +97,7 @@ def tightened(model: Model, shooting: Shooting, fit: Fit) -> Fitted:
             break
         moved = np.abs(closer.path(refit).x - path.x) ** 2 / (noise.variance(path.x) + 1e-8)
         shooting, fit = closer, refit
-        if final and (moved.sum() < 0.01 or abs(misfit - before) < 0.01):
+        if final and (moved.sum() < (0.01 if reweighted else 1.0) or abs(misfit - before) < 0.01):
             break
         before = misfit
     return shooting, fit

@@ -94,14 +94,16 @@ def _with_unmeasured(noise: Noise, data: Dataset) -> Noise:
     return Noise(np.append(noise.additive, typical), np.append(noise.relative, np.zeros(k)))
 
 
-def smooth_state(data: Dataset, y: Array, ignored: Array) -> tuple[Array, Array, Array, Noise]:
+def smooth_state(
+    data: Dataset, y: Array, ignored: Array, rounds: int = 3
+) -> tuple[Array, Array, Array, Noise]:
     """Values, slopes, leave-one-out errors and noise of one state. Each estimate improves the other.
 
     The `ignored` points get their errors, and have no say in anything.
     """
     y, steps = np.ascontiguousarray(y), data.gaps / data.pace
     values, slopes, errors, shape = np.empty_like(y), np.empty_like(y), np.empty_like(y), np.ones_like(y)
-    for _ in range(3):
+    for _ in range(rounds):
         level, roughness = tune(steps, np.where(ignored, np.nan, y), shape, data.bounds, 1.0)
         variance, extra = level * shape, 1e6 * level * ignored
         for part, rough in zip(data.parts, roughness, strict=True):
@@ -115,12 +117,12 @@ def smooth_state(data: Dataset, y: Array, ignored: Array) -> tuple[Array, Array,
 
 
 def denoise(
-    data: Dataset, velocities: Mapping[int, tuple[int, float]] | None = None
+    data: Dataset, velocities: Mapping[int, tuple[int, float]] | None = None, rounds: int = 3
 ) -> tuple[Dataset, Noise]:
     """Smoothed runs without blanks, and the noise around them. `velocities` are as in `Model`."""
     path, rates, noises = np.zeros(data.x.shape), [], []
     for i, y in enumerate(data.measured.T):
-        values, slopes, _, noise = smooth_state(data, y, np.zeros(len(y), bool))
+        values, slopes, _, noise = smooth_state(data, y, np.zeros(len(y), bool), rounds)
         positive = not (y < 0).any()  # such a state keeps its roots and logarithms
         path[:, i] = np.maximum(values, np.fmin(0.5 * y + 1e-9, 1e-3)) if positive else values
         rates.append(slopes)

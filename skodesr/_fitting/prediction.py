@@ -1,5 +1,7 @@
 """A fixed system's trajectory through a measured run, and how closely it follows it."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from skodesr._compiled import Array
@@ -17,17 +19,19 @@ _FITTED_POINTS = 2000  # from the beginning of a run, which are plenty to fix it
 
 
 class Predictor:
-    """For one run, in the user's units. `sizes` holds the size of each variable."""
+    """For one run, in the user's units. `sizes` holds the size of each variable, and `starts` those that are known."""
 
-    def __init__(self, run: Dataset, sizes: Array) -> None:
+    def __init__(self, run: Dataset, sizes: Array, starts: Mapping[int, float]) -> None:
         self.x, self.inputs = run.measured, run.schedule(0)
         self.t = self.inputs.times
         self.first_rows = np.array(
             [np.nan_to_num(column[np.argmax(np.isfinite(column))]) for column in run.x.T]
         )
+        self.starts = starts
+        self.first_rows[list(starts)] = list(starts.values())
         head = run.with_points(np.arange(len(run.t)) < _FITTED_POINTS)
         self.scale = Scale(float(head.t[-1]), sizes)
-        self._data = head.rescaled(self.scale) if self.scale.time > 0 else None
+        self._data = head.rescaled(self.scale) if self.scale.time > 0 and len(starts) < run.n_states else None
         self._smoothed: Dataset | None = None
 
     def trajectory(self, system: System, t: Array | None = None) -> Array:
@@ -39,19 +43,8 @@ class Predictor:
         best = int(np.argmin([np.nan_to_num(squared_error(self.x, path), nan=np.inf) for path in paths]))
         return paths[best] if t is None else self._integrate(system, starts[best], t)
 
-    def start(self, system: System) -> Array:
-        return self.first_rows if self._data is None else self._fitted_start(system, self._data)
-
     def score(self, system: System) -> float:
-        """Variance-weighted R², and never below -1."""
-        error = squared_error(self.x, self.trajectory(system))
-        total = squared_error(
-            self.x, np.nansum(self.x, axis=0) / np.maximum(np.isfinite(self.x).sum(axis=0), 1)
-        )
-        tiny = 1e-20 * np.nansum(self.x**2)
-        if total <= tiny:  # nothing varies, so the model is either right or wrong
-            return 1.0 if error <= tiny else -1.0
-        return float(max(1 - error / total, -1.0)) if np.isfinite(error) else -1.0
+        return run_score(self.x, self.trajectory(system))
 
     def _integrate(self, system: System, start: Array, t: Array) -> Array:
         """From `start` at the run's first time, to both sides of it."""
@@ -69,7 +62,7 @@ class Predictor:
         fixed = tuple(
             map_leaves(e, lambda leaf: number(leaf.value) if leaf.op == CONSTANT else leaf) for e in system
         )
-        model = Model(fixed, (Likelihood(),) * data.n_measured).rescaled(
+        model = Model(fixed, (Likelihood(),) * data.n_measured, starts=self.starts).rescaled(
             self.scale.sizes.tolist(), self.scale.time
         )
         path = self._smoothed = self._smoothed or denoise(data, model.velocities)[0]
@@ -84,6 +77,18 @@ class Predictor:
         return np.asarray(
             (path.x[0] if fit is None else fit.states[0, :, 0]) * self.scale.sizes[: data.n_states]
         )
+
+
+def run_score(x: Array, path: Array) -> float:
+    """Variance-weighted R², and never below -1."""
+    error, total = (
+        squared_error(x, path),
+        squared_error(x, np.nansum(x, axis=0) / np.maximum(np.isfinite(x).sum(axis=0), 1)),
+    )
+    tiny = 1e-20 * np.nansum(x**2)
+    if total <= tiny:  # nothing varies, so the model is either right or wrong
+        return 1.0 if error <= tiny else -1.0
+    return float(max(1 - error / total, -1.0)) if np.isfinite(error) else -1.0
 
 
 def squared_error(observed: Array, predicted: Array) -> float:

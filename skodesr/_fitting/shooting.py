@@ -18,16 +18,15 @@ Without the determinant, a model could gain by amplifying the process noise.
 """
 
 import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import CubicSpline, PchipInterpolator
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
-from skodesr._data.schedule import Schedule
 from skodesr._expressions.program import to_program
 from skodesr._expressions.tree import System
+from skodesr._fitting.grid import Grid
 from skodesr._fitting.noise import RESOLUTION, Noise, independent_share
 from skodesr._fitting.segments import FREE, Freedom, Segments, descend, information
 from skodesr._fitting.stepping import Steps
@@ -36,7 +35,7 @@ from skodesr._model.model import Model, Solution
 
 WHOLE_RUNS = 0.02  # a process noise so small that each run is one piece
 SHORT_STRETCHES = 0.5  # above this process noise, a fit says little about whole runs
-_STEPS = 8  # per segment
+_CERTAIN = 1e12  # the precision of a known start
 _NEWTON_TOLERANCE = 1e-5  # one more iteration follows, which squares it
 
 
@@ -66,39 +65,21 @@ class Shooting:
             steps,
         )
         self.newton = _NEWTON_TOLERANCE if steps.implicit else None
-        times, nodes, lanes, estimates, inputs, first_lanes = [], [], [], [], [], [0]
-        for part in data.parts:
-            t, position = data.t[part], np.cumsum(steps.counts[part])
-            n_lanes = -(-position[-1] // _STEPS)
-            grid = np.arange(_STEPS + 1)[:, None] + _STEPS * np.arange(n_lanes)
-            position, distinct, inverse = np.unique(position, return_index=True, return_inverse=True)
-            times.append(np.interp(grid, position, t[distinct]))
-            estimates.append(_interpolate(t, guess.x[part], times[-1], data.pace[part.start] == data.step))
-            # Counted in steps, even the two sides of an input's step lie apart.
-            schedule = Schedule(position, data.u[part][distinct])
-            inputs.append(schedule.at(grid.ravel()).reshape(*grid.shape, data.u.shape[1]).transpose(0, 2, 1))
-            lane = np.maximum(position[inverse] - 1, 0) // _STEPS
-            nodes.append(position[inverse] - _STEPS * lane)
-            lanes.append(first_lanes[-1] + lane)
-            first_lanes.append(first_lanes[-1] + n_lanes)
-        where: Any = (np.concatenate(nodes), slice(None), np.concatenate(lanes))
-        self._where = where
-        self.run_of_segment = np.repeat(np.arange(len(data)), np.diff(first_lanes))
-        self.guess = np.ascontiguousarray(np.concatenate(estimates, axis=1).transpose(0, 2, 1))
-        targets, precision = self._observe(guess)
-
-        sizes = np.ascontiguousarray(np.diff(np.concatenate(times, axis=1), axis=0))
+        grid = Grid.of(data, guess.x, steps.counts)
+        self._where, self.guess, self.run_of_segment = grid.where, grid.guess, grid.run_of_segment
+        targets, precision = self._observe(guess, grid.firsts[:-1])
         variance = noise.variance(self.guess.transpose(0, 2, 1)).mean(axis=0).T + RESOLUTION**2
-        share = sizes.sum(axis=0) / data.durations[self.run_of_segment] + 1e-6
+        share = grid.sizes.sum(axis=0) / data.durations[self.run_of_segment] + 1e-6
         links = np.ascontiguousarray(1 / (process_noise * np.sqrt(variance * share)))
-        links[:, np.array(first_lanes[1:]) - 1] = 0.0
-        self.segments = Segments(
-            sizes, targets, np.sqrt(precision), links, np.array(np.concatenate(inputs, 2), order="C")
-        )
+        links[:, grid.firsts[1:] - 1] = 0.0
+        self.segments = Segments(grid.sizes, targets, np.sqrt(precision), links, grid.inputs)
         self._log_weights += np.log(links[links > 0]).sum()
 
-    def _observe(self, guess: Dataset) -> tuple[Array, Array]:
-        """The working target and precision at each node. Replicates become their mean, and their scatter a constant."""
+    def _observe(self, guess: Dataset, firsts: Array) -> tuple[Array, Array]:
+        """The working target and precision at each node. Replicates become their mean, and their scatter a constant.
+
+        A known start is one more target, of a precision that outweighs all others.
+        """
         data, self._log_weights = self.data, 0.0
         self._seen, self._variances = np.isfinite(data.x), self.noise.variance(guess.x) + RESOLUTION**2
         self._working, self._precision = np.zeros((2, *data.x.shape))
@@ -120,6 +101,9 @@ class Shooting:
         np.add.at(total, self._where, self._precision)
         np.add.at(targets, self._where, self._precision * self._working)
         targets /= np.maximum(total, 1e-300)
+        for i, start in self.model.starts.items():
+            self.guess[0, i, firsts], targets[0, i, firsts], total[0, i, firsts] = start, start, _CERTAIN
+            self._log_weights += 0.5 * np.log(_CERTAIN) * len(firsts)
         self.counts = self._seen.sum(axis=0)
         self.floor = (self._precision * (self._working - targets[self._where]) ** 2 + unresolved).sum(axis=0)
         return targets, total
@@ -134,6 +118,11 @@ class Shooting:
         """For another model of the same states and likelihoods."""
         other = copy.copy(self)
         other.model = model
+        return other
+
+    def with_implicit_steps(self) -> "Shooting":
+        other = copy.copy(self)
+        other.steps, other.newton = self.steps._replace(implicit=True), _NEWTON_TOLERANCE
         return other
 
     def at_guess(self, solution: Solution) -> Fit:
@@ -199,7 +188,9 @@ class Shooting:
 
     def spare(self, fit: Fit) -> int:
         """The degrees of freedom that the constants and the starts leave."""
-        spent = self.model.directions(fit.fillings).shape[1] + len(self.data) * self.data.n_states
+        spent = self.model.directions(fit.fillings).shape[1] + len(self.data) * (
+            self.data.n_states - len(self.model.starts)
+        )
         return max(int(self.counts.sum()) - spent, 1)
 
     def uncertainty(self, fit: Fit) -> Uncertainty:
@@ -218,13 +209,3 @@ class Shooting:
         if all(likelihood.kind == "auto" for likelihood in likelihoods):
             level /= independent_share(self.data, self.path(fit), self.noise)
         return Uncertainty.of(ties.T @ precision @ ties / level).mapped(directions)
-
-
-def _interpolate(t: Array, x: Array, times: Array, even: bool) -> Array:
-    """A cubic through the points, held near their range, and on their side of zero."""
-    distinct = np.append(True, np.diff(t) > 0)
-    low, high = x[distinct].min(axis=0), x[distinct].max(axis=0)
-    margin = 0.1 * (high - low)
-    low = np.where(low >= 0, np.maximum(low - margin, 0.5 * low), low - margin)
-    cubic = (CubicSpline if even else PchipInterpolator)(t[distinct], x[distinct])
-    return np.asarray(np.clip(cubic(times), low, high + margin))

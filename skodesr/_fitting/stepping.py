@@ -59,7 +59,10 @@ def fastest_rates(system: System, path: Dataset) -> Array:
     program, points, nudge = to_program(system), path.variables, 1e-6
     rates = run(program, points)
     nudged = [run(program, points + nudge * unit[:, None]) for unit in np.eye(path.n_states, len(points))]
-    jacobian = np.clip(np.nan_to_num((np.stack(nudged) - rates).T / nudge), -1e12, 1e12)
+    jacobian = np.clip((np.array(nudged) - rates) / nudge, -1e12, 1e12)
+    jacobian[np.isnan(jacobian)] = 0.0
     # The norm of a power of the Jacobian is close to its fastest rate, and cheaper than eigenvalues.
-    speed = (np.linalg.matrix_power(jacobian, 4) ** 2).sum(axis=(1, 2)) ** 0.125
+    for _ in range(2):
+        jacobian = np.einsum("ijp,jkp->ikp", jacobian, jacobian)
+    speed = (jacobian**2).sum(axis=(0, 1)) ** 0.125
     return np.asarray(np.maximum(speed, np.roll(speed, 1)))

@@ -1,6 +1,7 @@
 """What the user knows, read into models. Contradictions are refused here, before any fitting."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ class Knowledge(NamedTuple):
         operators: Collection[str],
         leading: System = (),
         what: str = "states",
+        starts: Mapping[int, float] | None = None,
     ) -> "Knowledge":
         """`settings` are an estimator's parameters, and `outputs` name the equations that they may speak of.
 
@@ -74,6 +76,7 @@ class Knowledge(NamedTuple):
             if not any(k in holes_of(e) for e in given.values())
         ]:
             raise ValueError(f"functions has {unused}, which stand in no equation of known.")
+        model, *guesses = (replace(one, starts=starts or {}) for one in (model, *guesses))
         return cls(model, guesses, bool(len(laws)))
 
 

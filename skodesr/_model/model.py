@@ -7,8 +7,8 @@ arguments, with anonymous constants. The *unknowns* are the named constants, and
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from math import inf
@@ -88,6 +88,9 @@ class Model:
     constants: tuple[Constant, ...] = ()
     holes: tuple[Hole, ...] = ()  # whole equations first
     laws: Array | None = None  # (totals, states): the weights of totals that the fillings must conserve
+    starts: Mapping[int, float] = field(
+        default_factory=dict
+    )  # the states that begin every run at a known value
 
     @cached_property
     def _whole(self) -> dict[int, int]:
@@ -148,6 +151,11 @@ class Model:
         Nothing is merged or reordered, so an unknown stands once for each of its uses.
         """
         fillings, slots = solution.fillings, list[int]()
+        if self.is_separable:
+            system = [
+                fillings[self._whole[i]] if i in self._whole else e for i, e in enumerate(self.equations)
+            ]
+            return tuple(system), np.arange(sum(filling.n_constants for filling in fillings))
         firsts = np.cumsum([len(solution.constants), *(filling.n_constants for filling in fillings)]).tolist()
 
         def given(node: Expr) -> Expr:
@@ -258,6 +266,7 @@ class Model:
                 p._replace(unit=p.unit / size) for p, size in zip(self.likelihoods, sizes, strict=False)
             ),
             holes=tuple(holes),
+            starts={i: start / sizes[i] for i, start in self.starts.items()},
             laws=None if laws is None else laws / np.abs(laws).max(axis=1, keepdims=True),
         )
 

@@ -7,7 +7,6 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from joblib import Parallel, cpu_count, delayed
-from tqdm.auto import tqdm
 
 from skodesr._compiled import COMPILING, numerics
 
@@ -35,7 +34,7 @@ class Budget:
         self._verbose = verbose
         # Not `effective_n_jobs`, which under Dask is the size of the cluster whatever was asked for.
         self.cores = 1 if n_jobs is None else n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
-        self._bar: tqdm | None = None
+        self._bar: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         """In another process there is no bar, and no further process."""
@@ -88,6 +87,8 @@ class Budget:
         """Leave the block quietly when time runs out or on Ctrl-C."""
         outermost, token = not _stoppable.get(), _stoppable.set(True)
         if shows := outermost and self._verbose and self._bar is None:
+            from tqdm.auto import tqdm
+
             self._bar = tqdm(desc="Searching", unit=" forms", leave=False)
         try:
             with _plain_interrupts():

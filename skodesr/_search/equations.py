@@ -38,7 +38,9 @@ class EquationSearch:
 
         With `rng`, its inner constants are not trusted as a start.
         """
-        equation = self.rule.completed(loosen(tidy(loosen(equation))))
+        if (tidied := tidy(equation := loosen(equation))) is not equation:
+            equation = loosen(tidied)
+        equation = self.rule.completed(equation) if self.rule.required else equation
         attempts = self._attempts.get(equation.form, 0)
         if attempts <= has_inner_constants(equation) and equation.n_constants <= Forms.MOST_CONSTANTS:
             self._attempts[equation.form] = attempts + 1

@@ -95,6 +95,7 @@ class Prior:
         self._variable = Prices.VARIABLE + Prices.PER_CHOICE * math.log(len(scales) + 0.5)
         self._natural = {f"{sign * scale:.12g}" for scale in scales for sign in (1, -1)}
         self._structures: dict[str, float] = {}
+        self._coincidences: dict[str, float] = {}
 
     def restricted(self, operators: Collection[str]) -> "Prior":
         """The same prices, for fewer forms."""
@@ -107,7 +108,7 @@ class Prior:
 
     def price(self, equation: Expr, context: Context = _ALONE) -> float:
         """Infinite for a form that is not allowed."""
-        if not context.rule.allows(equation):
+        if context.rule != _NO_RULE and not context.rule.allows(equation):
             return math.inf
         total, previous = self._constant * equation.n_constants, ""
         pairs = [split(term) for term in terms_of(equation)]
@@ -144,8 +145,13 @@ class Prior:
         """In a formula with several measured constants, or one inside it, a simple number is likely one more."""
         if equation.n_constants < 2 and not has_inner_constants(equation):
             return 0.0
-        prices = [self._structure(leaf) for leaf in free_standing_numbers(equation)]
-        return self.parsimony * sum(max(self._constant - Prices.COINCIDENCE - price, 0.0) for price in prices)
+        total = 0.0
+        for term in terms_of(equation):
+            if (price := self._coincidences.get(term.form)) is None:
+                savings = (self._constant - self._structure(leaf) for leaf in free_standing_numbers(term))
+                price = self._coincidences[term.form] = sum(max(s - Prices.COINCIDENCE, 0.0) for s in savings)
+            total += price
+        return self.parsimony * total
 
     def factor_price(self, factor: Expr) -> float:
         """What a factor adds to the price of a term."""
@@ -276,8 +282,10 @@ def _value_price(expr: Expr) -> float:
 
     The faster a wave or the higher a power, the more digits it takes, and the more it can imitate.
     """
-    total = 0.0
-    for node in walk(expr):
+    total, waiting = 0.0, [expr]
+    while waiting:
+        node = waiting.pop()
+        waiting += [arg for arg in node.args if arg.n_constants and arg.args]
         if node.op == POW and node.n_constants:
             base, exponent = node.args
             if exponent.op == CONSTANT:

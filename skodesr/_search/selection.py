@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from skodesr._compiled import Array
+from skodesr._compiled import Array, kernel
 from skodesr._expressions.operators import ADD, EXP, VARIABLE
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import (
@@ -33,6 +33,17 @@ from skodesr._search.settings import Forms
 _NUDGE = 1e-6
 
 
+@kernel
+def _errors_after(errors: Array, overlaps: Array, left: Array) -> Array:
+    """Of each subset with each column added, in place of `overlaps`. `left` is what of a column is new to a subset."""
+    least = 1e-14 * errors.max()
+    for i in range(len(errors)):
+        for j in range(overlaps.shape[1]):
+            error = max(errors[i] - overlaps[i, j] ** 2 / left[i, j], least)
+            overlaps[i, j] = error if left[i, j] >= 1e-10 else np.inf
+    return overlaps
+
+
 def forward_selection(
     problem: Regression, columns: Array, prices: Array, families: Array, width: int, depth: int, shown: int
 ) -> Iterator[tuple[int, ...]]:
@@ -41,9 +52,10 @@ def forward_selection(
     bases, residuals = np.zeros((1, 0, columns.shape[1])), problem.target[None]
     left, spent, lowest = np.ones((1, len(columns))), np.zeros(1), np.inf
     for _ in range(depth):
-        errors = (residuals**2).sum(axis=1)[:, None] - (residuals @ columns.T) ** 2 / np.maximum(left, 1e-10)
-        costs = problem.misfit(np.maximum(errors, 1e-14 * errors.max(initial=0))) + spent[:, None] + prices
-        costs[left < 1e-10] = np.inf
+        errors = _errors_after((residuals**2).sum(axis=1), residuals @ columns.T, left)
+        costs = problem.misfit(errors)
+        costs += spent[:, None]
+        costs += prices
         kept: dict[tuple[int, ...], tuple[int, int]] = {}
         for flat in _lowest(costs.ravel(), 8 * width):
             parent, column = divmod(flat, len(columns))
@@ -63,7 +75,8 @@ def forward_selection(
         new /= np.linalg.norm(new, axis=1, keepdims=True) + 1e-300
         residuals = residuals[parents] - new * (new * residuals[parents]).sum(axis=1, keepdims=True)
         bases = np.concatenate([bases, new[:, None]], axis=1)
-        left, spent = left[parents] - (new @ columns.T) ** 2, spent[parents] + prices[added]
+        left, spent, shared = left[parents], spent[parents] + prices[added], new @ columns.T
+        left -= np.square(shared, out=shared)
 
 
 class Selector:
@@ -96,7 +109,7 @@ class Selector:
         columns = mix(np.ascontiguousarray(values), self.problem.mixing)
         norms = np.sqrt(np.einsum("ij,ij->i", columns, columns))
         columns[~np.isfinite(norms)] = 0.0
-        columns /= np.where(norms > 0, norms, 1.0)[:, None]
+        columns *= 1 / np.where(norms > 0, norms, 1.0)[:, None]
         return columns, norms
 
     def sums(self, width: int, depth: int, plain: bool, price_factor: float = 1.0) -> Iterator[Expr]:

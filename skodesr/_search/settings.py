@@ -157,6 +157,6 @@ class Clock:
     IMPORTING_TORCH = 6.0
     OUTLIERS_PER_VALUE = 3e-5
     REFIT_PER_VALUE = 3e-5  # laying out all runs, and one fit to them
-    TABLE_PER_ROW, TABLE_PER_CELL = 1e-5, 1e-6  # sorting a table, and refitting the finalists to it
+    TABLE_PER_ROW, TABLE_PER_CELL = 2e-5, 1e-6  # sorting a table, and refitting the finalists to it
     FOREST_PER_CELL = 5e-6  # ranking the columns of a wide table
     GRACE = 0.3  # past the deadline, for scoring

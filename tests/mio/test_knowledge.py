@@ -77,7 +77,7 @@ def test_knowledge_overrules_the_data(proposals):
 
 def test_a_sign_that_the_data_oppose_is_kept_and_reported():
     with pytest.warns(UserWarning, match="oppose the required sign of I for R"):
-        model = fit(require={"R": ["-I"]}, operators=[], effort=0.2)
+        model = fit(require={"R": ["-I"]}, forbid={"R": ["S"]}, operators=[], effort=0.2)
     assert -1e-8 < model.equations_[2].as_coefficients_dict()[I] < 0
 
 

@@ -87,7 +87,7 @@ def test_targets_share_a_constant_and_another_is_searched():
     [
         ("a*g(x0)*x1", "4e5*exp(-4200/x0)*x1", 3),
         ("a*x1/(1 + x1) + g(x0)", "3*x1/(1 + x1) + 2.3e-5*x0**2", 2),
-        ("g(x1) - g(x2) + a", "1.7*log(x1) - 1.7*log(x2) + 4.1", 2),
+        ("g(x1) - g(x2) + a", "1.7*log(x1) - 1.7*log(x2) + 4.1", 3),
     ],
 )
 def test_an_unknown_function(known, truth, count):

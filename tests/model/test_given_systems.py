@@ -186,3 +186,12 @@ def test_a_step_is_two_rows_at_one_time():
     assert model.simulate([x[-1]], [24, 0], run[["t", "u"]])["x"].iloc[-1] == pytest.approx(0, abs=0.05)
     assert model.simulate([0], t, {"u": u})["x"].iloc[-1] == pytest.approx(x[-1], rel=1e-3)
     assert_same_terms(fit(run, inputs=["u"]).equations_, ["u - 0.1*x"])
+
+
+def test_a_known_start_is_kept_even_where_nothing_was_measured():
+    t = np.array([0, 1, 2, 4, 7.0])
+    x = 10 * np.exp(-0.3 * t) + np.array([np.nan, 0.2, -0.1, 0.1, -0.1])
+    model = fit((t, x), known="-k*x0", constants=["k"], starts={"x0": 10}, noise="additive")
+    expected = least_squares(lambda k: 10 * np.exp(-k * t[1:]) - x[1:], [1]).x[0]
+    assert values(model)["k"] == pytest.approx(expected, rel=1e-4)
+    np.testing.assert_allclose(model.predict((t, 2 * x))[1], 10 * np.exp(-expected * t), rtol=1e-3)

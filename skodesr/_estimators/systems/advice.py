@@ -14,7 +14,6 @@ from skodesr._expressions.symbolic import to_text
 from skodesr._expressions.tree import System
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import RESOLUTION, Noise
-from skodesr._fitting.prediction import Predictor
 
 _STARTS = 64
 
@@ -56,14 +55,18 @@ class Experiment(NamedTuple):
     inputs: Array  # (times, inputs)
 
     @classmethod
-    def like(cls, path: Dataset, scale: Scale, longest: Predictor, system: System) -> "Experiment":
+    def like(cls, path: Dataset, scale: Scale) -> "Experiment":
         """The box of starts is a quarter wider than the data on each side, and keeps positive states positive."""
         states = path.x * scale.sizes[: path.n_states]
         low, high = states.min(axis=0), states.max(axis=0)
         margin = 0.25 * (high - low)
         low = np.where(low > -0.1 * margin, np.maximum(low - margin, 0.02 * high), low - margin)
-        t = np.linspace(longest.t[0], longest.t[-1], min(len(longest.t), 100))
-        return cls(longest.start(system), low, high + margin, t, longest.inputs.at(t))
+        run = int(path.durations.argmax())
+        t = np.linspace(0, path.durations[run], min(len(path.t[path.parts[run]]), 100))
+        inputs = (
+            Schedule(path.t[path.parts[run]], path.u[path.parts[run]]).at(t) * scale.sizes[path.n_states :]
+        )
+        return cls(states[path.bounds[run]], low, high + margin, path.origins[run] + scale.time * t, inputs)
 
     def telling_start(
         self, model: System, rivals: Sequence[System], odds: Array, sizes: Array, noise: Noise

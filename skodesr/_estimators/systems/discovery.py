@@ -19,8 +19,8 @@ from skodesr._expressions.tree import Expr, constant, forms_of
 from skodesr._fitting.flows import Fitted, fit_flow, on_other_data, tightened
 from skodesr._fitting.noise import Noise, denoise, independent_share, noise_around
 from skodesr._fitting.outliers import find_outliers
-from skodesr._fitting.prediction import Predictor
-from skodesr._fitting.shooting import SHORT_STRETCHES
+from skodesr._fitting.prediction import Predictor, run_score
+from skodesr._fitting.shooting import SHORT_STRETCHES, WHOLE_RUNS
 from skodesr._fitting.uncertainty import converted
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model
@@ -178,19 +178,25 @@ class Discovery:
         best = next(
             (candidate for answer, candidate in given if answer.solution is answers[0].solution), best
         )
-        answers = self._scored(answers, data, scale, notes)
 
         searched, path, n = best.shooting.data, best.shooting.path(best.fit), data.n_measured
+        whole = best.shooting.process_noise == WHOLE_RUNS and len(searched.t) == len(data.t)
+        if whole and len(answers) == 1:  # the fit has already followed every run from its best start
+            scores = [
+                run_score(data.measured[part], path.measured[part] * scale.sizes[:n]) for part in data.parts
+            ]
+            answers = [answers[0]._replace(score=float(np.mean(scores)))]
+        else:
+            answers = self._scored(answers, data, scale, notes)
         noise, sizes = noise_around(searched, path, best.shooting.model.likelihoods), scale.sizes[:n]
         remarks = list(self._remarks(best, noise, sizes, poor=answers[0].score < 0.9))
         alarms = [text for text, alarming in remarks if alarming]
-        longest = Predictor(data.with_runs([int(data.durations.argmax())]), scale.sizes)
         return Outcome(
             answers,
             scale.sizes,
             Noise(noise.additive[:n] * sizes**2, noise.relative[:n]),
             np.sqrt(np.nanmean((searched.measured - path.measured) ** 2, axis=0)) * sizes,
-            Experiment.like(path, scale, longest, answers[0].system),
+            Experiment.like(path, scale),
             notes + [text for text, alarming in remarks if not alarming] + alarms,
             alarms,
         )
@@ -252,7 +258,7 @@ class Discovery:
             if scores and not self.budget.allows(-Clock.GRACE):
                 notes.append(f"R² comes from {len(scores)} of the runs.")
                 break
-            predictor, row = Predictor(data.with_runs([run]), scale.sizes), []
+            predictor, row = Predictor(data.with_runs([run]), scale.sizes, self.layout.known_starts), []
             for rank, (answer, system) in enumerate(zip(answers, systems, strict=True)):
                 needed = scores or not rank or answer.source == "given" or self.budget.allows(-Clock.GRACE)
                 row.append(predictor.score(system) if needed else np.nan)

@@ -87,6 +87,8 @@ class MIORegressor(EquationEstimator):
         The kind of noise, for all or by state.
     sigma : float, str or dict, default=None
         Known standard deviations: a number or a column's name, for all or by state.
+    starts : dict, default=None
+        States whose value at each run's first time is known: `{"product": 0}`.
     beam_size : int, default=20
         How many forms the network proposes for each state.
     temperature : float, default=0.1
@@ -169,6 +171,7 @@ class MIORegressor(EquationEstimator):
         guesses: Iterable[str | Mapping[str, str]] | None = None,
         noise: str | Mapping[str, str] = "auto",
         sigma: float | str | Mapping[str, float | str] | None = None,
+        starts: Mapping[str, float] | None = None,
         beam_size: int = 20,
         temperature: float = 0.1,
         n_jobs: int | None = None,
@@ -196,6 +199,7 @@ class MIORegressor(EquationEstimator):
         self.guesses = guesses
         self.noise = noise
         self.sigma = sigma
+        self.starts = starts
         self.beam_size = beam_size
         self.temperature = temperature
         self.n_jobs = n_jobs
@@ -222,7 +226,7 @@ class MIORegressor(EquationEstimator):
         trajectories, _ = self._read(X)
         given_names = next((run.names for run in trajectories if run.names), None)
         names = list(given_names or (f"x{i}" for i in range(trajectories[0].x.shape[1])))
-        layout = Layout.checked(names, self.inputs, self.autonomous, self.order, self.sigma)
+        layout = Layout.checked(names, self.inputs, self.autonomous, self.order, self.sigma, self.starts)
         trajectories = with_same_columns(trajectories, names)
         data, notes = usable_runs(trajectories, layout.dataset(trajectories), layout.states)
         knowledge = self._knowledge(layout, data, operators)
@@ -281,7 +285,13 @@ class MIORegressor(EquationEstimator):
                 )
         velocities = tuple(map(variable, range(data.n_measured, data.n_states)))
         return Knowledge.read(
-            self.get_params(), layout.variables, layout.states, likelihoods, operators, velocities
+            self.get_params(),
+            layout.variables,
+            layout.states,
+            likelihoods,
+            operators,
+            velocities,
+            starts=layout.known_starts,
         )
 
     @property
@@ -322,7 +332,11 @@ class MIORegressor(EquationEstimator):
             if np.isnan(run.x[:, [layout.columns.index(name) for name in layout.states]]).all():
                 raise ValueError(f"Run {k} holds no value, so its start cannot be estimated.")
         data = layout.dataset(trajectories)
-        return trajectories, [Predictor(data.with_runs([k]), self._sizes) for k in range(len(data))], collect
+        return (
+            trajectories,
+            [Predictor(data.with_runs([k]), self._sizes, layout.known_starts) for k in range(len(data))],
+            collect,
+        )
 
     def predict(self, X: Any) -> Any:
         """The model's trajectory through each run of `X`, in a container like `X`.

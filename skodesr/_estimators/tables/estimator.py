@@ -195,7 +195,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         columns = targets.astype(np.float64).reshape(len(inputs), -1)
         target_names = _target_names(y, columns.shape[1])
         sigma = checked_sigma(self.sigma, target_names, names)
-        deviations = np.full(columns.shape, np.nan)
+        deviations = np.full(columns.shape, np.nan) if sigma else np.broadcast_to(np.nan, columns.shape)
         for name, value in sigma.items():
             deviations[:, target_names.index(name)] = (
                 inputs[:, names.index(value)] if isinstance(value, str) else value

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import NAMES, POW, VARIABLE
+from skodesr._expressions.operators import NAMES, ON_REQUEST, POW, VARIABLE
 from skodesr._expressions.tree import Expr, System, build, constant, is_whole, power, variable
 from skodesr._networks.mio.tokens import MAX_STATES, PAD
 
@@ -17,7 +17,7 @@ FIRST_EXPONENT = FIRST_MANTISSA + _MANTISSAS
 N_FLOAT_TOKENS = FIRST_EXPONENT + 2 * _LARGEST_EXPONENT + 1  # the paper's 10,203, and padding
 
 _POWERS = {"pow2": 2, "inv": -1, "sqrt": 0.5}
-_OPS = {name: op for op, name in NAMES.items()}
+_OPS = {name: op for op, name in NAMES.items() if name not in ON_REQUEST}  # weight files fix the vocabulary
 _WORDS = ("|", *[f"x{i}" for i in range(MAX_STATES)], *_POWERS, *_OPS)
 _TOKEN = {word: token for token, word in enumerate(_WORDS, N_FLOAT_TOKENS)}
 N_TOKENS = N_FLOAT_TOKENS + len(_WORDS)

@@ -12,7 +12,7 @@ from skodesr._expressions.tree import ZERO, System, add, forms_of, has_inner_con
 from skodesr._fitting.noise import denoise, independent_share, noise_around
 from skodesr._fitting.shooting import Fit, Shooting
 from skodesr._fitting.stepping import Steps
-from skodesr._model.model import Model, Solution
+from skodesr._model.model import Solution
 from skodesr._search.budget import Budget
 from skodesr._search.edits import loosen
 from skodesr._search.prior import ModelPrior, front, size_of
@@ -54,7 +54,9 @@ class Pool:
     @property
     def lead(self) -> float:
         """By how many nats per observation the best model fits better than standing still."""
-        still = self.shooting.with_model(Model((ZERO,) * len(self.model.equations), self.model.likelihoods))
+        still = self.shooting.with_model(
+            replace(self.model, equations=(ZERO,) * len(self.model.equations), constants=(), holes=())
+        )
         gain = still.misfit(still.fit(Solution())) - self.shooting.misfit(self.best.fit)
         return gain / int(self.shooting.counts.sum())
 

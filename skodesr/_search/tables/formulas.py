@@ -110,6 +110,8 @@ class FormulaSearch:
         ranked = [found for found in ranked if survives(found.equation)] or ranked
         formulas: dict[str, Formula] = {}
         problem = regression_for(search.table)
+        if not self.budget.allows(-Clock.GRACE):
+            ranked = ranked[:1]
         for found in front(ranked, [size_of((found.equation,)) for found in ranked], Tables.REPORTED[0]):
             uncertainty = uncertainty_of(problem, found.equation, max(search.fraction, Tables.LEAST_FRACTION))
             ((equation,), _), uncertainty = converted(Solution((found.equation,)), uncertainty, convert)

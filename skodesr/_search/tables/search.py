@@ -37,7 +37,7 @@ from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import Selector
-from skodesr._search.settings import Forms, Tables
+from skodesr._search.settings import Clock, Forms, Tables
 from skodesr._search.tables.outermost import inside_functions
 from skodesr._search.tables.products import products
 from skodesr._search.tables.snapping import snap
@@ -215,6 +215,8 @@ class TableSearch:
         self._weigh(self.search, self.sample)
         if reweight and self.fraction > Tables.WHITE and not self.exact:
             self._reweight(self.search.ranked()[0].equation)
+        if not self.budget.allows(-Clock.GRACE):
+            return self._refit(self.search.ranked()[:1], self.table, len(self.table.y)).ranked()
         ranked = self.table.head(Tables.RANKED_ROWS)
         closest = sorted(self.search.found.values(), key=lambda found: found.error)[:4]
         final = self._refit([*self.search.shortlist(*Tables.FINALISTS), *closest], ranked, len(ranked.y))

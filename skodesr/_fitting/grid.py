@@ -1,0 +1,86 @@
+"""Runs cut into segments of equally many steps, so that all segments can be integrated side by side."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_banded
+
+from skodesr._compiled import Array
+from skodesr._data.dataset import Dataset
+from skodesr._data.schedule import Schedule
+
+STEPS = 8  # per segment
+
+
+class Grid(NamedTuple):
+    """Arrays over nodes are `(steps + 1, ..., segments)`. A run's last segment ends in steps of no length."""
+
+    where: Any  # the index of each point's node and segment, into `(nodes, states, segments)`
+    firsts: Array  # (runs + 1,): the first segment of each run
+    sizes: Array  # (steps, segments)
+    inputs: Array
+    guess: Array
+
+    @classmethod
+    def of(cls, data: Dataset, guess: Array, counts: Array) -> "Grid":
+        """`guess` holds the states at the points, and `counts` the steps that lead to each."""
+        run, last = data.run_of_point, data.bounds[1:] - 1
+        taken = np.cumsum(counts)
+        taken -= taken[data.bounds[:-1]][run]
+        firsts = np.append(0, np.cumsum(-(-taken[last] // STEPS)))
+        segment = np.maximum(taken - 1, 0) // STEPS
+        where = (taken - STEPS * segment, slice(None), firsts[run] + segment)
+
+        # On one axis that counts steps, the runs lie apart, and so do the two sides of an input's step.
+        places, owner = taken + STEPS * firsts[run] + run, np.repeat(np.arange(len(data)), np.diff(firsts))
+        nodes = np.arange(STEPS + 1)[:, None] + STEPS * np.arange(firsts[-1]) + owner
+        nodes = np.minimum(nodes, places[last][owner])
+        distinct = np.append(True, np.diff(places) > 0)
+        new = np.append(True, (np.diff(data.t) != 0) | (np.diff(run) != 0))
+        columns = np.column_stack([data.t, np.cumsum(new) - 1.0, data.u])
+        laid = Schedule(places[distinct], columns[distinct]).at(nodes.ravel())
+        even = bool((data.pace == data.step).all())
+        states = _spline(data.t[new], guess[new], run[new], laid[:, 1], even)
+        laid, states = (
+            np.ascontiguousarray(part.reshape(*nodes.shape, -1).transpose(0, 2, 1)) for part in (laid, states)
+        )
+        return cls(where, firsts, np.diff(laid[:, 0], axis=0), laid[:, 2:].copy(), states)
+
+    @property
+    def run_of_segment(self) -> Array:
+        return np.repeat(np.arange(len(self.firsts) - 1), np.diff(self.firsts))
+
+
+def _spline(t: Array, x: Array, run: Array, places: Array, even: bool) -> Array:
+    """Each run's cubic spline at fractional row numbers, held near the run's range and on its side of zero.
+
+    The end pieces are parabolas. Unless times are `even`, slopes are limited so that no piece overshoots.
+    """
+    joined = np.append(run[1:] == run[:-1], False)  # to the next row
+    gaps = np.where(joined, np.append(np.diff(t), 1.0), np.inf)
+    secants = np.diff(x, axis=0, append=x[-1:]) / gaps[:, None]
+    after, before = 1 / gaps, np.roll(1 / gaps, 1)
+    previous, inner = np.roll(secants, 1, axis=0), (after > 0) & (before > 0)
+    alone = ~inner & ~np.where(joined, np.roll(inner, -1), np.roll(inner, 1))  # a run of two rows is a line
+    own = np.where(inner, 2.0, 1.0) * (after + before)
+    bands = np.array([np.roll(after * ~alone, 1), own, np.roll(before * ~alone, -1)])
+    right = (after[:, None] * secants + before[:, None] * previous) * (1 + inner + ~alone)[:, None]
+    slopes = solve_banded((1, 1), bands, right, check_finite=False)
+    if not even:
+        most = 3 * np.minimum(
+            np.abs(np.where(joined[:, None], secants, np.inf)),
+            np.abs(np.where(before[:, None], previous, np.inf)),
+        )
+        slopes = np.clip(slopes, -most, most)
+
+    a = np.floor(places + 1e-9).astype(int)
+    b, share = a + joined[a], (places - a)[:, None]
+    change, length = x[b] - x[a], (t[b] - t[a])[:, None]
+    bend = (1 - share) * (length * slopes[a] - change) + share * (change - length * slopes[b])
+    firsts = np.flatnonzero(np.append(True, ~joined[:-1]))
+    low, high = np.minimum.reduceat(x, firsts), np.maximum.reduceat(x, firsts)
+    margin = 0.1 * (high - low)
+    low = np.where(low >= 0, np.maximum(low - margin, 0.5 * low), low - margin)
+    return np.asarray(
+        np.clip(x[a] + share * (change + (1 - share) * bend), low[run[a]], (high + margin)[run[a]])
+    )
