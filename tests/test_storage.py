@@ -108,6 +108,20 @@ def test_models_of_format_1(suffix):
     assert table.select(1).summary().startswith("speed = ")
 
 
+@pytest.mark.parametrize("suffix", ["json", "pickle"])
+def test_models_of_format_2(suffix):
+    ode, table = opened(f"ode-v2.{suffix}"), opened(f"table-v2.{suffix}")
+    expected = json.loads((STORED / "expected-v2.json").read_text())
+    assert [str(part) for part in (ode.forms_, ode.functions_["f"], table.forms_)] == [
+        expected[key] for key in ("ode", "function", "table")
+    ]
+    np.testing.assert_allclose(ode.simulate([1, 0], [0, 2]).iloc[1], expected["forecast"], rtol=1e-6)
+    np.testing.assert_allclose(ode.constants_["std_error"], expected["errors"])
+    np.testing.assert_allclose(table.predict(pd.DataFrame({"s": [2.0]})), expected["prediction"])
+    assert (ode.starts, "given" in set(ode.candidates_["source"])) == ({"B": 0}, True)
+    assert "cannot determine a, b" in table.summary()
+
+
 @pytest.mark.parametrize(("kind", "recipe"), [(MIONetwork, _mio), (GraphEqNetwork, _grapheq)])
 def test_weights_of_format_1(kind, recipe):
     """The loss on a seeded batch also pins what the inputs and the outputs mean."""

@@ -45,10 +45,8 @@ def integrate(
     )
     if status == OUT_OF_STEPS:
         # A solver must not stride over a step of an input, so each piece between two has its own.
-        done, ends = (
-            int(np.isfinite(states[:, 0]).sum()) - 1,
-            np.flatnonzero((np.diff(t) == 0) & (u.size > 0)),
-        )
+        done, stepping = int(np.isfinite(states[:, 0]).sum()) - 1, (np.diff(t) == 0) & (u.size > 0)
+        ends: list[int] = np.flatnonzero(stepping).tolist()
         for first, last in pairwise([done, *(end + 1 for end in ends if end >= done), len(t)]):
             if first > done:
                 states[first] = states[first - 1]

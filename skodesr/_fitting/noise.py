@@ -163,7 +163,7 @@ def table_variances(likelihood: Likelihood, y: Array, mean: Array, weights: Arra
 
 
 def neighbour_fraction(x: Array, residuals: Array, used: Sequence[int]) -> float:
-    """As `independent_share`, for the rows `x` of a table. Neighbours are sought in all columns, and in those `used`."""
+    """As `independent_share`, for the rows `x` of a table. Neighbours are sought in all columns, then in `used`."""
     views = [x, x[list(used)]] if 0 < len(used) < len(x) else [x]
     correlation = max(_neighbour_correlation(view, residuals) for view in views)
     return (1 - correlation) / (1 + correlation)
