@@ -122,6 +122,11 @@ class Dataset:
                     pace[part] = np.exp(np.interp(np.arange(part.stop - part.start), later, local))
         return pace
 
+    @cached_property
+    def never_negative(self) -> Array:
+        """For each measured state."""
+        return np.asarray(~(self.measured < 0).any(axis=0))
+
     def schedule(self, run: int) -> Schedule:
         """On the user's clock."""
         return Schedule(self.t[self.parts[run]] + self.origins[run], self.u[self.parts[run]])
@@ -129,6 +134,7 @@ class Dataset:
     def with_states(self, x: Array) -> Dataset:
         other = copy.copy(self)  # with all that has been worked out from the times
         object.__setattr__(other, "x", np.ascontiguousarray(x))
+        vars(other).pop("never_negative", None)
         return other
 
     def with_runs(self, runs: Sequence[int] | Array) -> Dataset:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import sympy
+from scipy.stats import chi2
 
 from skodesr._compiled import Array
 from skodesr._expressions.storage import from_plain, to_plain
@@ -31,6 +32,18 @@ from skodesr._model.model import Constant, Hole, Model, Solution
 _SAME_COST = 0.05  # nats, within which a guess is the discovered model in another arrangement
 
 
+class Findings(NamedTuple):
+    """How an answer fits. A model that was stored without them has the defaults."""
+
+    explained: tuple[float, ...] = ()  # R² of each state or target
+    residuals: tuple[float, ...] = ()  # their root mean square
+    fraction: float = 1.0  # of the residuals that counts as independent
+    spare: float = np.inf  # degrees of freedom
+    known_noise: bool = False  # so that those do not widen intervals
+    too_large: bool = False  # whether the residuals are, for a known sigma
+    distance: float = 0.0  # see `with_distances`
+
+
 class Answer(NamedTuple):
     """One row of `candidates_`, in the user's units."""
 
@@ -42,12 +55,21 @@ class Answer(NamedTuple):
     source: str
     score: float = np.nan
     chi_square: tuple[float, int] | None = None  # and its degrees of freedom, where sigma is known
+    findings: Findings = Findings()
 
     @classmethod
     def of(
         cls, model: Model, solution: Solution, uncertainty: Uncertainty, cost: float, source: str
     ) -> "Answer":
         return cls(model, solution, uncertainty.covariance, uncertainty.errors, cost, source)
+
+    def found(self, **findings: Any) -> "Answer":
+        return self._replace(findings=self.findings._replace(**findings))
+
+    def with_chi_square(self, value: float, spare: int, everywhere: bool) -> "Answer":
+        """`everywhere` says whether every column has a known sigma."""
+        too_large = bool(chi2.sf(value, spare) < 1e-3)
+        return self._replace(chi_square=(value, spare)).found(too_large=too_large, known_noise=everywhere)
 
     @property
     def system(self) -> System:
@@ -58,8 +80,12 @@ class Answer(NamedTuple):
         return self.model.written_out(solution.fillings, [constant(value) for value in solution.constants])
 
     def draws(self) -> list[System]:
-        """The system with unknowns from their normal distribution, within the bounds of the named ones."""
-        rows = draws(self.solution.unknowns, self.covariance)
+        """The system with unknowns from their distribution, within the bounds of the named ones."""
+        rows = draws(
+            self.solution.unknowns,
+            self.covariance,
+            np.inf if self.findings.known_noise else self.findings.spare,
+        )
         for k, named in enumerate(self.model.constants):
             rows[:, k] = np.clip(rows[:, k], named.low, named.high)
         return [self._written(self.solution.with_unknowns(row)) for row in rows]
@@ -146,6 +172,7 @@ class Answer(NamedTuple):
             "source": self.source,
             "score": self.score,
             "chi_square": self.chi_square,
+            "findings": self.findings._asdict(),
         }
 
     @classmethod
@@ -161,8 +188,9 @@ class Answer(NamedTuple):
         constants = tuple(Constant(c["name"], c["low"], None, c["high"]) for c in stored["constants"])
         fillings = tuple(from_plain(one["filling"]) for one in stored["holes"])
         solution = Solution(fillings, tuple(named["value"] for named in stored["constants"]))
+        findings = Findings(**stored.get("findings", {"explained": (stored["score"],), "distance": np.inf}))
         rest = (stored[key] for key in ("covariance", "errors", "cost", "source", "score", "chi_square"))
-        return cls(Model(equations, (), constants, holes), solution, *rest)
+        return cls(Model(equations, (), constants, holes), solution, *rest)._replace(findings=findings)
 
 
 def _term_text(body: Expr, variables: Sequence[str], blank: int | None = None) -> str:

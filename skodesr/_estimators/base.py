@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import sympy
-from scipy.stats import chi2
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -20,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from skodesr._data.arguments import check_number
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.schema import restore, state_of
+from skodesr._estimators.verdicts import judge
 from skodesr._expressions.operators import ON_REQUEST
 from skodesr._expressions.symbolic import quoted, to_latex, to_sympy, to_text
 from skodesr._expressions.tree import Expr, System
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
     from matplotlib.figure import Figure
 
-_RIVALRY = 3.0  # nats: a candidate that costs less than this more is at least one twentieth as likely
 _ALWAYS_ALLOWED = {"+", "-", "*", "add", "sub", "mul"}
 _ALIASES = {"/": "div", "inv": "div", "^": "pow", "**": "pow", "arcsin": "asin", "arctan": "atan"}
 
@@ -63,6 +62,9 @@ class EquationEstimator(BaseEstimator):
     functions_: dict[str, sympy.Lambda]
     constants_: pd.DataFrame
     stop_reason_: str
+    verdict_: str
+    _verdict: str  # as a sentence
+    _is_system: ClassVar[bool]
 
     def _left_sides(self) -> list[tuple[str, str]]:
         """What each equation equals, as text and as LaTeX."""
@@ -160,6 +162,10 @@ class EquationEstimator(BaseEstimator):
         self.forms_ = self._answer.forms(self._variables)[-len(self._outputs) :]
         self.functions_ = self._answer.functions()
         self.constants_ = self._answer.constants(self._variables, self._outputs, self._named)
+        stopped = self.stop_reason_ in ("max_time", "interrupted")
+        self.verdict_, self._verdict = judge(
+            self._answers, self._selected, self._outputs, stopped, self._is_system
+        )
         return self
 
     def _draws(self, level: float) -> list[System]:
@@ -184,11 +190,11 @@ class EquationEstimator(BaseEstimator):
         return plot_front(self.candidates_, self._selected) if kind == "front" else None
 
     def summary(self) -> str:
-        """The equations, how well they fit, and any reason to doubt them, as text."""
+        """The verdict, the equations, how well they fit, and any reason to doubt them, as text."""
         check_is_fitted(self)
         sides = zip(self._left_sides(), self.equations_, strict=True)
         answer, rank = self._answer, self._selected
-        lines = [f"{left} = {to_text(equation)}" for (left, _), equation in sides]
+        lines = [self._verdict, "", *(f"{left} = {to_text(equation)}" for (left, _), equation in sides)]
         for name, function in self.functions_.items():
             lines.append(
                 f"{quoted(name)}({', '.join(map(to_text, function.variables))}) = {to_text(function.expr)}"
@@ -200,26 +206,19 @@ class EquationEstimator(BaseEstimator):
             lines += ["", pd.concat([table.filter(["name"]), shown], axis=1).to_string(index=False)]
         lines += ["", *self._describe_data()]
         lines.append(f"R² on these data: {answer.score:.4f}")
+        if len(explained := answer.findings.explained) > 1:
+            lines[-1] += (
+                f" ({', '.join(f'{quoted(n)} {r:.4f}' for n, r in zip(self._outputs, explained, strict=True))})"
+            )
         source = "as given" if answer.source == "given" else f"proposed by the {answer.source}"
         notes = list(self._notes)
         if answer.chi_square:
             chi_square, spare = answer.chi_square
             lines.append(f"Chi-square: {chi_square:.4g} on {spare} degrees of freedom")
-            if chi2.sf(chi_square, spare) < 1e-3:
+            if answer.findings.too_large:
                 notes.append("The residuals are larger than sigma allows, so the model or sigma is wrong.")
         lines.append(f"Candidate {rank} of {len(self._answers)} (counting from 0), {source}")
-        if answer.score < 0.9:
-            notes.append(f"The model explains only {max(answer.score, 0):.0%} of the variation in the data.")
         notes += self._doubts_on_constants()
-        rivals = [
-            str(k)
-            for k, other in enumerate(self._answers)
-            if other.cost != answer.cost and other.cost < answer.cost + _RIVALRY
-        ]
-        if rivals:
-            notes.append(
-                f"Other forms describe the data about as well or better: see rows {', '.join(rivals)} of candidates_."
-            )
         if self.stop_reason_ != "converged":
             notes.append(f"The search ended early ({self.stop_reason_}), so a better model may exist.")
         return "\n".join([*lines, *(f"Note: {note}" for note in notes), *self._advice()])

@@ -33,6 +33,8 @@ _DERIVED = (
     "forms_",
     "functions_",
     "constants_",
+    "verdict_",
+    "_verdict",
     "_metadata_request",
 )
 _METHODS = ("fit", "predict", "score")
@@ -84,6 +86,8 @@ def restore(estimator: Any, state: dict[str, Any]) -> None:
         fields = COMMON | estimator._stored
         vars(estimator).update({attribute: fit[name] for name, attribute in fields.items() if name in fit})
         answers = [Answer.restored(stored, fit["variables"]) for stored in fit["answers"]]
+        if "findings" not in fit["answers"][0] and any("pattern" in note for note in fit["notes"]):
+            answers = [answer.found(fraction=0.0) for answer in answers]
         estimator._publish(answers, fit["variables"], fit["outputs"], fit["selected"])
 
 

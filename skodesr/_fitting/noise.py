@@ -132,12 +132,11 @@ def denoise(
     return data.with_states(path), _with_unmeasured(Noise(*np.hstack(noises)), data)
 
 
-def independent_share(data: Dataset, path: Dataset, noise: Noise, n_constants: int = 0) -> float:
+def independent_share(data: Dataset, path: Dataset, noise: Noise) -> float:
     """What share of the points count as independent evidence, given how their residuals hang together.
 
     A model that cannot be right leaves residuals in long swings. Counting each point in full would pay
-    for any term that follows a swing. On few points the constants can hide those swings, so each one
-    discounts some points as well.
+    for any term that follows a swing.
     """
     residuals = data.with_states((data.x - path.x) / np.sqrt(noise.variance(path.x) + RESOLUTION**2)).measured
     products = squares = count = 0.0
@@ -147,7 +146,13 @@ def independent_share(data: Dataset, path: Dataset, noise: Noise, n_constants: i
         products += column[seen[1:]] @ (column[seen[:-1]] * apart)
         squares, count = squares + column[seen] @ column[seen], count + len(seen)
     correlation = max(abs(products) / max(squares, count) - 1.5 / np.sqrt(count), 0.0)  # less chance's part
-    return float(max((1 - correlation) / (1 + correlation) / (1 + 8 * n_constants / count), 0.15))
+    return float((1 - correlation) / (1 + correlation))
+
+
+def sign_changes(data: Dataset, path: Dataset) -> int:
+    """Of the residuals along each state, with one more for each run."""
+    signs = [np.sign(column[np.isfinite(column)]) for column in (data.measured - path.measured).T]
+    return sum(int(np.count_nonzero(np.diff(column))) + len(data) for column in signs)
 
 
 def table_variances(likelihood: Likelihood, y: Array, mean: Array, weights: Array) -> Array:

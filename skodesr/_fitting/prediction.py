@@ -8,6 +8,7 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset, Scale
 from skodesr._expressions.operators import CONSTANT
 from skodesr._expressions.tree import System, map_leaves, number
+from skodesr._fitting.grid import STEPS
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import Noise, denoise
 from skodesr._fitting.shooting import Shooting
@@ -15,19 +16,23 @@ from skodesr._fitting.stepping import Steps
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.model import Model, Solution
 
+_SHADOWING = 1e-4  # a gap below this share of a state's size is rounding, even to the run of a chaotic system
 _FITTED_POINTS = 2000  # from the beginning of a run, which are plenty to fix its start
 
 
 class Predictor:
-    """For one run, in the user's units. `sizes` holds the size of each variable, and `starts` those that are known."""
+    """For one run, in the user's units. `sizes` holds the size of each variable, and `starts` those that are known.
 
-    def __init__(self, run: Dataset, sizes: Array, starts: Mapping[int, float]) -> None:
+    Without `stiff`, no implicit steps are taken, which saves compiling them for a hopeless candidate.
+    """
+
+    def __init__(self, run: Dataset, sizes: Array, starts: Mapping[int, float], stiff: bool = True) -> None:
         self.x, self.inputs = run.measured, run.schedule(0)
         self.t = self.inputs.times
         self.first_rows = np.array(
             [np.nan_to_num(column[np.argmax(np.isfinite(column))]) for column in run.x.T]
         )
-        self.starts = starts
+        self.starts, self._stiff = starts, stiff
         self.first_rows[list(starts)] = list(starts.values())
         head = run.with_points(np.arange(len(run.t)) < _FITTED_POINTS)
         self.scale = Scale(float(head.t[-1]), sizes)
@@ -36,29 +41,45 @@ class Predictor:
 
     def trajectory(self, system: System, t: Array | None = None) -> Array:
         """The states at sorted times `t`, by default the run's own, from the start that fits the run best."""
-        starts = [self.first_rows]
+        t, options = self.t if t is None else t, [self.first_rows[None]]
         if self._data is not None:
-            starts.insert(0, self._fitted_start(system, self._data))
-        paths = [self._integrate(system, start, self.t) for start in starts]
-        best = int(np.argmin([np.nan_to_num(squared_error(self.x, path), nan=np.inf) for path in paths]))
-        return paths[best] if t is None else self._integrate(system, starts[best], t)
+            path, is_tight = self._fitted_path(system, self._data)
+            options.insert(0, path[:1])
+        paths = [self._integrate(system, option, self.t) for option in options]
+        errors = [np.nan_to_num(squared_error(self.x, one), nan=np.inf) for one in paths]
+        best = int(np.argmin(errors))
+        if (
+            self._data is not None
+            and is_tight
+            and 4 * squared_error(self.x[: len(path)], path) < errors[best]
+        ):
+            # Chaos magnifies rounding until no start follows the run, although the fit does.
+            pieces = self._integrate(system, path, self.t)
+            if 2 * squared_error(self.x, pieces) < errors[best]:
+                return pieces if t is self.t else self._integrate(system, path, t)
+        return paths[best] if t is self.t else self._integrate(system, options[best], t)
 
     def score(self, system: System) -> float:
         return run_score(self.x, self.trajectory(system))
 
-    def _integrate(self, system: System, start: Array, t: Array) -> Array:
-        """From `start` at the run's first time, to both sides of it."""
-        early, path = t < self.t[0], np.empty((len(t), len(start)))
-        for side, order in ((early, slice(None, None, -1)), (~early, slice(None))):
-            if side.any():
-                times = np.append(self.t[0], t[side][order])
-                path[side] = integrate(system, start, times, self.scale.sizes, 1e-9, 0.2, self.inputs)[0][1:][
-                    order
-                ]
+    def _integrate(self, system: System, states: Array, t: Array) -> Array:
+        """Each time from the last of the run's first few `states` before it, or else backward from the first."""
+        rows = np.arange(0, len(states), STEPS)
+        pieces, path = np.searchsorted(self.t[rows], t, "right") - 1, np.empty((len(t), states.shape[1]))
+        for piece in np.unique(pieces):
+            chosen, row, order = (
+                pieces == piece,
+                rows[max(piece, 0)],
+                slice(None, None, -1 if piece < 0 else 1),
+            )
+            times = np.append(self.t[row], t[chosen][order])
+            path[chosen] = integrate(system, states[row], times, self.scale.sizes, 1e-9, 0.2, self.inputs)[0][
+                1:
+            ][order]
         return path
 
-    def _fitted_start(self, system: System, data: Dataset) -> Array:
-        """Shooting with ever less process noise, which also finds the start of a chaotic run."""
+    def _fitted_path(self, system: System, data: Dataset) -> tuple[Array, bool]:
+        """By shooting with ever less process noise; and whether its gaps have closed."""
         fixed = tuple(
             map_leaves(e, lambda leaf: number(leaf.value) if leaf.op == CONSTANT else leaf) for e in system
         )
@@ -69,13 +90,16 @@ class Predictor:
         # Equal weights in the user's units, as in the score.
         sizes = np.resize(self.scale.sizes[: data.n_measured], data.n_states)
         noise = Noise(1e-4 * np.minimum(sizes.max() / sizes, 1e3) ** 2, np.zeros(data.n_states))
-        steps = Steps.enough([model.equations], path, noise, stiff=True).times(2)
+        steps = Steps.enough([model.equations], path, noise, self._stiff).times(2)
         shooting, fit = Shooting(model, data, path, noise, 1.0, steps), None
         for process_noise in (3.0, 0.2, 0.01):
             closer = shooting.with_process_noise(process_noise).fit(Solution(), fit, tolerance=1e-4)
             fit = closer if np.isfinite(closer.errors).all() else fit
-        return np.asarray(
-            (path.x[0] if fit is None else fit.states[0, :, 0]) * self.scale.sizes[: data.n_states]
+        if fit is None:
+            return path.x * self.scale.sizes[: data.n_states], False
+        gaps = fit.states[-1, :, :-1] - fit.states[0, :, 1:]
+        return shooting.path(fit).x * self.scale.sizes[: data.n_states], bool(
+            (np.abs(gaps) < _SHADOWING).all()
         )
 
 

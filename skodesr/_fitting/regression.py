@@ -22,6 +22,7 @@ class Regression(NamedTuple):
     rest: float
     observations: float  # how many independent ones stand behind it
     groups: Array  # (points,): no pole may separate two neighbouring points of one group
+    spread: float  # the error that the data's mean would leave
 
     def misfit(self, error: Array | float) -> Array:
         """The negative log likelihood in nats, up to a constant, at the most likely noise level."""

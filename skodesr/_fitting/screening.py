@@ -93,9 +93,11 @@ def around_curve(model: Model, x: Array, fit: CurveFit, hole: int, sizes: Array)
         0
     ] @ mixing
     mixing, target = (part - part @ basis @ basis.T for part in (mixing, target))
+    means = np.average(fit.targets, axis=1, weights=fit.precision)[:, None]
+    spread = float((fit.precision * (fit.targets - means) ** 2).sum())
     groups = np.zeros(points.shape[1], np.int64)
     return Regression(
-        points / sizes[:, None], mixing, target, 1e-18 * float(target @ target), roots.size, groups
+        points / sizes[:, None], mixing, target, 1e-18 * float(target @ target), roots.size, groups, spread
     )
 
 
@@ -146,7 +148,9 @@ def integral_form(shooting: Shooting, span: Span) -> Regressions:
         at_rest = _Linearised(alone, (ZERO,), np.zeros_like(alone.targets[0]), None)
         mixing, target, rest = at_rest.regression({0: anchors.weights[0]}, at_rest.by_constant)
         count, floor = float(shooting.counts[i]), float(shooting.floor[i])
-        return Regression(anchors.points, mixing, target, rest + floor, count, anchors.groups)
+        return Regression(
+            anchors.points, mixing, target, rest + floor, count, anchors.groups, shooting.spreads[i]
+        )
 
     return of_hole
 
@@ -177,7 +181,10 @@ def around(shooting: Shooting, fit: Fit, spans: Callable[[int], Span]) -> Regres
         mixing, target, rest = linearised.regression(forcing, _adapting(slopes, solution, hole))
         present = evaluate([fit.fillings[hole]], anchors.points)[0]
         target = target + np.nan_to_num(present, posinf=0, neginf=0) @ mixing
-        return Regression(anchors.points, mixing, target, rest + floor, count, anchors.groups)
+        spread = count * np.exp(
+            shooting.of_holes(np.log(shooting.spreads / shooting.counts[: len(shooting.spreads)]))[hole]
+        )
+        return Regression(anchors.points, mixing, target, rest + floor, count, anchors.groups, spread)
 
     return of_hole
 

@@ -18,6 +18,7 @@ Without the determinant, a model could gain by amplifying the process noise.
 """
 
 import copy
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ from skodesr._model.model import Model, Solution
 
 WHOLE_RUNS = 0.02  # a process noise so small that each run is one piece
 SHORT_STRETCHES = 0.5  # above this process noise, a fit says little about whole runs
+_LEAST_FRACTION = 0.02  # residuals that hang together widen standard errors by at most its inverse root
 _CERTAIN = 1e12  # the precision of a known start
 _NEWTON_TOLERANCE = 1e-5  # one more iteration follows, which squares it
 
@@ -104,7 +106,12 @@ class Shooting:
         for i, start in self.model.starts.items():
             self.guess[0, i, firsts], targets[0, i, firsts], total[0, i, firsts] = start, start, _CERTAIN
             self._log_weights += 0.5 * np.log(_CERTAIN) * len(firsts)
-        self.counts = self._seen.sum(axis=0)
+        self.counts, n = self._seen.sum(axis=0), data.n_measured
+        weights, values = self._precision[:, :n], self._working[:, :n]
+        means = (weights * values).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-300)
+        self.spreads = (weights * (values - means) ** 2).sum(
+            axis=0
+        ) + 1e-300  # the errors that those would leave
         self.floor = (self._precision * (self._working - targets[self._where]) ** 2 + unresolved).sum(axis=0)
         return targets, total
 
@@ -177,6 +184,27 @@ class Shooting:
         total = sum(likelihood.misfit(deviance, count) for likelihood, deviance, count in columns)
         return float(total + fit.sharpness - self._log_weights)
 
+    @cached_property
+    def moving(self) -> Array:
+        """Whether each measured state changes within its runs by far more than its noise."""
+        data, path = self.data, self.guess[:, : self.data.n_measured]
+        firsts = np.searchsorted(self.run_of_segment, np.arange(len(data)))
+        ranges = np.maximum.reduceat(path.max(axis=0), firsts, 1) - np.minimum.reduceat(
+            path.min(axis=0), firsts, 1
+        )
+        steps = [np.diff(column[np.isfinite(column)]) for column in data.measured.T]
+        rises = np.array([abs(np.sign(s).mean()) * np.sqrt(len(s)) for s in steps])
+        return np.asarray(
+            (rises > 1.7) | (ranges.max(axis=1) > 6 * np.sqrt(self._variances.mean(axis=0))[: len(rises)])
+        )
+
+    def of_holes(self, values: Array) -> list[float]:
+        """For each hole, the value of the measured state that it drives; for a function, their mean."""
+        return [
+            values.mean() if h.equation is None else values[h.equation % len(values)]
+            for h in self.model.holes
+        ]
+
     def path(self, fit: Fit) -> Dataset:
         """The fitted states at the points of the data."""
         return self.data.with_states(fit.states[self._where])
@@ -207,5 +235,5 @@ class Shooting:
             [p.dispersion(d, left * n) * p.inefficiency for p, d, n in columns], weights=counts
         )
         if all(likelihood.kind == "auto" for likelihood in likelihoods):
-            level /= independent_share(self.data, self.path(fit), self.noise)
+            level /= max(independent_share(self.data, self.path(fit), self.noise), _LEAST_FRACTION)
         return Uncertainty.of(ties.T @ precision @ ties / level).mapped(directions)

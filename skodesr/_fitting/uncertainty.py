@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.stats import norm, qmc
+from scipy.stats import chi2, norm, qmc
 
 from skodesr._compiled import Array
 from skodesr._expressions.tree import Expr, constants_of, with_constants
@@ -49,6 +49,16 @@ class Uncertainty(NamedTuple):
         return Uncertainty(*(jacobian @ matrix @ jacobian.T for matrix in self))
 
     @property
+    def rank(self) -> int:
+        """How many directions the data determine."""
+        sizes = np.sqrt(np.abs(self.covariance.diagonal())) + 1e-300
+        return (
+            int(np.linalg.matrix_rank(np.nan_to_num(self.covariance / sizes / sizes[:, None])))
+            if len(sizes)
+            else 0
+        )
+
+    @property
     def errors(self) -> Array:
         """Standard errors: infinite for a constant that an unresolved direction moves."""
         variances = np.abs(self.covariance.diagonal())
@@ -71,14 +81,16 @@ def converted(
     return solution._replace(fillings=tuple(results)), uncertainty.mapped(block_diag(*blocks))
 
 
-def draws(mean: Array, covariance: Array) -> Array:
-    """Rows from a normal distribution, which are the same on every call."""
+def draws(mean: Array, covariance: Array, spare: float = np.inf) -> Array:
+    """Rows from Student's distribution with `spare` degrees of freedom, which are the same on every call."""
     if not len(mean):
         return mean[None]
     covariance = np.nan_to_num(covariance)
     sizes = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
     strengths, directions = np.linalg.eigh(covariance / sizes / sizes[:, None])
     normal = norm.ppf(qmc.Sobol(len(mean), seed=0).random(_DRAWS))
+    if spare < np.inf:  # the noise level is itself uncertain
+        normal /= np.sqrt(chi2.ppf(qmc.Sobol(len(mean) + 1, seed=0).random(_DRAWS)[:, -1:], spare) / spare)
     return np.asarray(mean + (normal * np.sqrt(np.maximum(strengths, 0))) @ directions.T * sizes)
 
 

@@ -148,7 +148,11 @@ class TextFile:
         plain_mark = mark if mark == "." or b"." not in body else None
         others = {
             *verbatim,
-            *(k for k, cell in enumerate(max(sample, key=list.__len__)) if DATE.fullmatch(cell)),
+            *(
+                k
+                for k, cell in enumerate(sample[int(np.argmax([len(cells) for cells in sample]))])
+                if DATE.fullmatch(cell)
+            ),
         }
         plain = [k for k in header.numeric if k not in others]
         frame = self._parsed(body, width, plain, plain_mark or ".")

@@ -11,6 +11,7 @@ from skodesr._expressions.tree import Expr, has_inner_constants
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._search.budget import Budget
 from skodesr._search.edits import loosen, simplifications, variations
+from skodesr._search.evidence import evidence, worst_within
 from skodesr._search.prior import Context, Prior, front
 from skodesr._search.selection import Selector
 from skodesr._search.settings import Forms
@@ -30,6 +31,10 @@ class EquationSearch:
         self.found: dict[str, Found] = {}
         self.rule = context.rule
         self.lowest, self.fits = math.inf, 0
+        self.most_constants = math.inf
+        self.probe: Callable[[Expr], float] | None = (
+            None  # a further price, for what a form does between the points
+        )
         self._attempts: dict[str, int] = {}
         self._edited: set[str] = set()
 
@@ -61,25 +66,26 @@ class EquationSearch:
         """Fit a form as it stands, and keep it. None if it is undefined, has no chance of
         coming within `margin` of the lowest cost, or leaves an error above `worst`.
         """
-        count, rest, price = (
-            self.problem.observations,
-            self.problem.rest,
-            self.prior.price(equation, self.context),
-        )
-        hopeless = count * math.exp(min(2 * (self.lowest + margin - price) / count, 600)) - rest
-        if price == math.inf or hopeless < 0:
+        problem, price = self.problem, self.prior.price(equation, self.context)
+        if price == math.inf or equation.n_constants > self.most_constants:
+            return None
+        allowed = worst_within(self.lowest + margin - price, problem.observations, equation.n_constants)
+        if (hopeless := problem.spread * allowed - problem.rest) < 0:
             return None
         self.budget.count()
         self.fits, offered = self.fits + 1, equation.form
         equation, error = fit_equation(self.problem, equation, hopeless=min(hopeless, worst), rng=rng)
-        if error > worst:
+        if error > worst or error == math.inf:
             return None
         if (pinned := self.rule.pinned(equation)) is not equation:
             return self.fit(pinned, source, None, margin, worst)
         if equation.form != offered or has_inner_constants(equation):
             price = self.prior.price(equation, self.context)
         known = self.found.get(equation.form)
-        cost = self._misfit(error) + price
+        cost = self._evidence(equation, error) + price
+        if self.probe and cost < self.lowest + margin and cost < (known.cost if known else math.inf):
+            wildness = self.probe(equation)
+            cost, price = cost + wildness, price + wildness
         if cost < (known.cost - 0.01 if known else math.inf):
             self.found[equation.form] = Found(cost, price, error, equation, known.source if known else source)
             self.lowest = min(self.lowest, cost)
@@ -95,22 +101,23 @@ class EquationSearch:
     def branch(self, size: int) -> "EquationSearch":
         """A search of its own that starts from the `size` best forms and some simpler ones."""
         branch = EquationSearch(self.problem, self.prior, self.budget, self.context)
+        branch.most_constants, branch.probe = self.most_constants, self.probe
         branch.adopt(self.shortlist(size, size // 4))
         branch._edited, branch._attempts = set(self._edited), dict(self._attempts)
         return branch
 
-    def _misfit(self, error: float) -> float:
-        return (
-            0.5
-            * self.problem.observations
-            * math.log((self.problem.rest + error) / self.problem.observations)
+    def _evidence(self, equation: Expr, error: float) -> float:
+        problem = self.problem
+        return evidence(
+            (problem.rest + error) / problem.spread, problem.observations, self.prior.spent(equation)
         )
 
     def recount(self, count: float) -> None:
         """Weigh the data as `count` independent observations from now on."""
         self.problem = self.problem._replace(observations=count)
         self.found = {
-            form: f._replace(cost=self._misfit(f.error) + f.price) for form, f in self.found.items()
+            form: f._replace(cost=self._evidence(f.equation, f.error) + f.price)
+            for form, f in self.found.items()
         }
         self.lowest = min((found.cost for found in self.found.values()), default=math.inf)
 

@@ -1,13 +1,4 @@
-"""Which forms are allowed, and their price.
-
-A candidate's cost is the length of a message that states the model and then the data's departures from it
-(Rissanen 1978, Automatica 14). In nats, which are natural logarithms of odds:
-
-    cost = φ misfit + parsimony × (structure + ½ k log n)
-
-The misfit is minus the log likelihood, and φ the fraction of the n observations that counts as independent. The
-k constants cost what Schwarz's criterion asks, and `structure` adds up the prices of the form's parts.
-"""
+"""Which forms are allowed, and their price: minus the log of a prior probability, in nats. See evidence.py."""
 
 import copy
 import math
@@ -95,6 +86,7 @@ class Prior:
         self._variable = Prices.VARIABLE + Prices.PER_CHOICE * math.log(len(scales) + 0.5)
         self._natural = {f"{sign * scale:.12g}" for scale in scales for sign in (1, -1)}
         self._structures: dict[str, float] = {}
+        self._numbers: dict[str, int] = {}
         self._coincidences: dict[str, float] = {}
 
     def restricted(self, operators: Collection[str]) -> "Prior":
@@ -152,6 +144,17 @@ class Prior:
                 price = self._coincidences[term.form] = sum(max(s - Prices.COINCIDENCE, 0.0) for s in savings)
             total += price
         return self.parsimony * total
+
+    def spent(self, equation: Expr) -> int:
+        """The constants of a form, and the numbers that are likely constants in disguise."""
+        if self.rates or (equation.n_constants < 2 and not has_inner_constants(equation)):
+            return equation.n_constants
+        for term in terms_of(equation):
+            if term.form not in self._numbers:
+                self._numbers[term.form] = sum(
+                    n.form not in self._natural for n in free_standing_numbers(term) if n.value
+                )
+        return equation.n_constants + sum(self._numbers[term.form] for term in terms_of(equation))
 
     def factor_price(self, factor: Expr) -> float:
         """What a factor adds to the price of a term."""

@@ -16,7 +16,7 @@ class Prices:
         0.5,
         0.7,
     )  # naming one costs the first, plus the second times the log of their number
-    LEAST_OBSERVATIONS = 100  # a constant costs ½ log n, but never less than at this n
+    LEAST_OBSERVATIONS = 30  # a constant costs ½ log n, but never less than at this n
     SHARED_TERM = 0.7  # in place of its structure, for a term that another equation holds too
     SHARED_GAP = 0.35  # inner constants that differ by more than this share belong to another process
     SHARED_CONSTANT = 0.8  # the most of a constant's price that agreeing with another saves
@@ -36,7 +36,21 @@ class Prices:
         1.5  # times the price of a simple number, where that is an exponent but no whole or half one
     )
     STEEP_POWER, FAST_WAVE = 5.0, 4.0  # beyond these, an exponent or a frequency takes more digits
+    STANDING_STILL = 6.0  # for a rate of zero, where a state clearly moves
+    FROM_NOTHING = 3.0  # for a rate that drives a state below zero, which never was
     COINCIDENCE = 0.3  # all that a simple number saves among measured constants, where it is likely one more
+
+
+class Evidence:
+    """How the data are weighed. See evidence.py."""
+
+    DIGITS = 1.0  # observations that each constant uses up
+    SPARE_ROWS = 2  # that a formula with several constants must leave
+    WILD_PRICE, WILDEST = (
+        6.0,
+        40.0,
+    )  # per e-fold by which a formula leaves the data's range between rows, and at most
+    PROBES = 400  # points between the rows
 
 
 class Forms:
@@ -69,6 +83,9 @@ class Systems:
 
     POINTS, RUNS = 2400, 150  # that it sees: enough to tell forms apart, while a fit takes a millisecond
     LADDER = (30.0, 4.0, 1.0, 0.2)  # process noises; a search moves down as its model improves
+    LEAST_FRACTION = (
+        0.15  # of the points count while searching, since the way to a form may lead through long ones
+    )
     FIRST_FRACTION = 0.5  # of the points count in the integral form, where smoothing errors look like signal
     PRICE_WEIGHTS = (
         0,
@@ -105,21 +122,48 @@ class Systems:
     CHAOTIC_LEAD = 0.7  # per point over standing still: with more, such a model is likely right but chaotic
 
 
-class Approximations:
-    """The last ranking, where no candidate explains the data."""
+class Ranking:
+    """The last ranking of systems."""
 
-    PROCESS_NOISES = (10.0, 4.0, 1.0)  # besides whole runs
-    ROUGH_FRACTION, ROUGH_GAIN = (
+    WHITE, JOSTLED_GAIN = (
         0.7,
         3.0,
-    )  # it is needed if fewer points count, or if process noise gains more
-    PROCESS_NOISE_PRICE = 1.0
+    )  # residuals are noise if so many points count, and process noise gains less
+    FOLLOWS_CLOSELY = (
+        0.03  # of the variance: if a model leaves less on whole runs, none may plead process noise
+    )
+    PER_SIGN_CHANGE = 1.0  # observations that a smooth discrepancy counts as
+    LEAST_COUNT, LARGE_DISCREPANCY = 40, 0.05  # and so many more, as it nears this share of the variance
+    FEWEST_PER_STATE = 10  # fewer could not tell any rate from none
+    SIMPLIFIED = 12  # leaders whose simplifications are fitted
+    PROCESS_NOISES, PROCESS_NOISE_PRICE = (10.0, 4.0, 1.0), 1.0  # besides whole runs
     WHOLE_SHARE = (
         0.2  # of the verdict stays with whole runs, or dense data would pick step-by-step predictors
     )
     FOLLOWS = 0.2  # constants come from whole runs if those leave less than this share of the variance
     RUNAWAY_PRICE, HORIZON = 8.0, 30.0  # for leaving the data far behind within so many lengths of a run
     GOOD, PLAINEST = 8.0, 8  # equations of candidates within the first of the best form so many plain systems
+
+
+class Verdicts:
+    """When an answer is believed."""
+
+    LEAST_SPARE = 3  # observations beyond the constants and the starts
+    FOLLOWS = 0.5  # the least R² of a model that follows the data
+    POOR_FIT = 0.9  # below this R², a pattern earns a warning
+    WHITE = 0.6  # residuals leave a pattern if a smaller fraction of them counts as independent
+    RIVALRY = 3.0  # a candidate that costs less than this more is at least one twentieth as likely
+    PROBES, REACH, DRAWS = (
+        200,
+        0.35,
+        8,
+    )  # points near the data, their spread as a share of its range, and draws
+    SMALL = 0.3  # differences are relative to the value, plus this share of the median one
+    SYSTEM_TOLERANCE, TABLE_TOLERANCE = (
+        0.15,
+        0.01,
+    )  # relative differences in rates, and in values, that matter
+    LOOSE = 1.0  # times that tolerance, for what an answer's own constants leave open
 
 
 class Tables:
@@ -130,7 +174,6 @@ class Tables:
     SHORT = 24.0  # a form below this price that leaves only noise is hardly beaten by a wider search
     WHITE = 0.7  # residuals are noise if more than this fraction of the rows counts
     LEAST_FRACTION = 0.02  # residuals that hang together widen standard errors by at most its inverse root
-    PATTERN = 0.3  # and below this fraction, the user is told of a pattern
     # Rows count as at least the first many. The search is often more generous, since the way to the right form
     # may lead through long ones.
     LEAST_COUNT, GENEROUS_COUNT = 40.0, 80.0
@@ -146,6 +189,11 @@ class Tables:
     FINALISTS, REPORTED = (20, 12), (8, 12)  # the best forms and simpler ones
     RATIOS = 700  # arguments of the factors of a product
     SNAP_REACH = 0.05  # any further, and some simple value would always be in reach by chance
+    SNAP_ERROR = (
+        0.012  # a constant snaps only if its relative error, times the number's rarity, is below this
+    )
+    FEW_ROWS = 60  # up to these, exponents are sought on a lattice
+    LATTICE_WIDTH, LATTICE_FORMS = 300, 40  # its beam, and the forms that are fitted
     SNAP_FAILURES = 3
     POLE_TAIL = 20.0  # only a target with tails this long may have a pole among its points
     ROUNDS = 3  # of linearising again, where a hole is not the whole formula or the noise is not Gaussian

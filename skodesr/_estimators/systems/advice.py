@@ -16,11 +16,13 @@ from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import RESOLUTION, Noise
 
 _STARTS = 64
+_LOOSEST_TOTAL = 0.1  # of a state's deviation: a larger residual may be the model's fault, and no noise
 
 
 def constant_totals(runs: Dataset, path: Dataset, sizes: Array, names: Sequence[str]) -> list[str]:
     """Weighted sums of clearly changing states that vary by no more than their noise within each run."""
     noise = np.sqrt(np.nanmean((runs.measured - path.measured) ** 2, axis=0)) + RESOLUTION
+    noise = np.minimum(noise, _LOOSEST_TOTAL * np.nanstd(runs.measured, axis=0) + RESOLUTION)
     filled = np.where(np.isnan(runs.measured), path.measured, runs.measured) / noise
     changes = np.vstack([filled[part] - filled[part].mean(axis=0) for part in runs.parts])
     moving, spare = np.flatnonzero(changes.std(axis=0) > 3), len(changes) - len(runs)
@@ -55,12 +57,16 @@ class Experiment(NamedTuple):
     inputs: Array  # (times, inputs)
 
     @classmethod
-    def like(cls, path: Dataset, scale: Scale) -> "Experiment":
+    def like(cls, path: Dataset, scale: Scale, never_negative: Array) -> "Experiment":
         """The box of starts is a quarter wider than the data on each side, and keeps positive states positive."""
         states = path.x * scale.sizes[: path.n_states]
         low, high = states.min(axis=0), states.max(axis=0)
         margin = 0.25 * (high - low)
-        low = np.where(low > -0.1 * margin, np.maximum(low - margin, 0.02 * high), low - margin)
+        positive = (low > -0.1 * margin) | np.append(
+            never_negative, np.zeros(len(low) - len(never_negative), bool)
+        )
+        low = np.where(positive, np.maximum(low - margin, 0.02 * np.abs(high)), low - margin)
+        high = np.maximum(high, low)
         run = int(path.durations.argmax())
         t = np.linspace(0, path.durations[run], min(len(path.t[path.parts[run]]), 100))
         inputs = (

@@ -119,7 +119,9 @@ class MIORegressor(EquationEstimator):
     state_names_ : list of str
         The column names, else "x0", "x1", ...
     noise_ : ndarray of shape (n_states,)
-        The root mean square of each state's noise, estimated around the best candidate.
+        The root mean square residual of `predict` for each state.
+    verdict_ : {"supported", "ambiguous", "approximate", "poor"}
+        Whether to believe the model. `summary` begins with the reason.
     stop_reason_ : {"converged", "effort", "max_time", "interrupted"}
     n_features_in_ : int
         The number of states and inputs.
@@ -132,11 +134,12 @@ class MIORegressor(EquationEstimator):
     >>> from skodesr import MIORegressor
     >>> t = np.linspace(0, 5, 50)
     >>> model = MIORegressor(random_state=0).fit([(t, x0 * np.exp(-0.5 * t)) for x0 in (1, 3)])
-    >>> print(model.summary().splitlines()[0])
+    >>> print(model.summary().splitlines()[2])
     x0' = -0.5000*x0
     """
 
     _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "abs")
+    _is_system = True
     _stored: ClassVar = {
         "states": "state_names_",
         "residuals": "noise_",
@@ -260,7 +263,7 @@ class MIORegressor(EquationEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if given_names:
             self.feature_names_in_ = np.array(names, dtype=object)
-        self.n_features_in_, self.state_names_, self.noise_ = len(names), layout.states, found.residuals
+        self.n_features_in_, self.state_names_ = len(names), layout.states
         self.stop_reason_, self._notes, self._sizes = budget.stop_reason, notes + found.notes, found.sizes
         # Plain dicts, so that a stored model names no private class.
         self._roles, self._noise, self._next_run = (
@@ -293,6 +296,12 @@ class MIORegressor(EquationEstimator):
             velocities,
             starts=layout.known_starts,
         )
+
+    def select(self, i: int) -> Self:
+        """Make row `i` of `candidates_` the model, and return the estimator."""
+        super().select(i)
+        self.noise_ = np.array(self._answer.findings.residuals or self.noise_)
+        return self
 
     @property
     def _layout(self) -> Layout:

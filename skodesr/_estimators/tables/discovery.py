@@ -18,8 +18,14 @@ from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
 from skodesr._search.prior import written_price
 from skodesr._search.settings import Tables
-from skodesr._search.tables.formulas import PATTERN_NOTE, Formula, FormulaSearch
-from skodesr._search.tables.holes import ModelSearch, cannot_evaluate, independent_fraction, written_prior
+from skodesr._search.tables.formulas import Formula, FormulaSearch
+from skodesr._search.tables.holes import (
+    ModelSearch,
+    cannot_evaluate,
+    independent_fraction,
+    weighed_cost,
+    written_prior,
+)
 from skodesr._search.tables.search import counted_rows
 
 
@@ -47,7 +53,11 @@ class Discovery:
         if not model.holes:
             fit = self._fitted(model, "known")
             price = written_price(model, fit.solution, written_prior(self.rows, self.search.parsimony))
-            answers = [self._answer(model, fit, self._share(model, fit) * fit.misfit + price, "given")]
+            answers = [
+                self._answer(
+                    model, fit, weighed_cost(self.rows, fit, self._share(model, fit)) + price, "given"
+                )
+            ]
             notes: list[str] = []
         elif plain:
             answers, notes = self._by_target(seeds)
@@ -57,20 +67,14 @@ class Discovery:
             answers, notes = [], search.notes
             for rank, (near, price, source) in enumerate(candidates):
                 if refit := refit_curve(model, self.rows, near.solution, precise=not rank):
-                    answers.append(self._answer(model, refit, share * near.misfit + price, source))
+                    answers.append(
+                        self._answer(model, refit, weighed_cost(search.rows, near, share) + price, source)
+                    )
             if not answers:
                 raise cannot_evaluate("known")
         if guesses:
             answers = with_guesses(answers, self._given(answers[0], guesses))
-        if guesses or not (plain and model.holes):  # the best answer is then not that of a plain search
-            notes = [note for note in notes if not note.endswith(PATTERN_NOTE)]
-            notes += [PATTERN_NOTE] if self._leaves_pattern(answers[0]) else []
         return answers, list(dict.fromkeys(notes))
-
-    def _leaves_pattern(self, answer: Answer) -> bool:
-        model, rows = answer.model, self.rows.head(Tables.RANKED_ROWS)
-        fit = refit_curve(model, rows, answer.solution)
-        return fit is not None and independent_fraction(model, rows, fit) < Tables.PATTERN
 
     def _fitted(self, model: Model, label: str) -> CurveFit:
         budget, rng = (
@@ -91,13 +95,15 @@ class Discovery:
     def _answer(self, model: Model, fit: CurveFit, cost: float, source: str) -> Answer:
         """Residuals that hang together widen the errors, unless the user has said what the noise is."""
         stated = any(likelihood.kind != "auto" for likelihood in model.likelihoods)
-        fraction = 1.0 if stated else max(independent_fraction(model, self.rows, fit), Tables.LEAST_FRACTION)
-        answer = Answer.of(
-            model, fit.solution, curve_uncertainty(model, self.rows, fit, fraction), cost, source
+        fraction = independent_fraction(model, self.rows, fit)
+        uncertainty = curve_uncertainty(
+            model, self.rows, fit, 1.0 if stated else max(fraction, Tables.LEAST_FRACTION)
         )
+        answer = Answer.of(model, fit.solution, uncertainty, cost, source)
+        answer = answer.found(fraction=fraction, spare=max(self.rows.y.size - uncertainty.rank, 1))
         if any(known := [likelihood.absolute for likelihood in model.likelihoods]):
-            spare = self.rows.y[known].size - np.mean(known) * np.isfinite(answer.errors).sum()
-            return answer._replace(chi_square=(float(fit.deviances[known].sum()), max(round(spare), 1)))
+            spare = max(round(np.mean(known) * answer.findings.spare), 1)
+            return answer.with_chi_square(float(fit.deviances[known].sum()), spare, all(known))
         return answer
 
     def _by_target(self, seeds: Sequence[Sequence[Expr]]) -> tuple[list[Answer], list[str]]:
@@ -119,9 +125,9 @@ class Discovery:
             )
             uncertainty = Uncertainty.joined([option.uncertainty for option in choice])
             solution = Solution(tuple(option.equation for option in choice))
-            answers.append(
-                Answer.of(model, solution, uncertainty, sum(option.cost for option in choice), source)
-            )
+            answer = Answer.of(model, solution, uncertainty, sum(option.cost for option in choice), source)
+            fraction, spare = min(o.fraction for o in choice), max(min(o.spare for o in choice), 1)
+            answers.append(answer.found(fraction=fraction, spare=spare))
         return answers, notes
 
     def _given(self, best: Answer, guesses: list[CurveFit]) -> list[Answer]:
@@ -131,7 +137,7 @@ class Discovery:
         share = self._share(*min(zip(models, fits, strict=True), key=lambda pair: pair[1].misfit))
         solutions = [best.solution, *(fit.solution for fit in guesses)]
         costs = [
-            share * fit.misfit + written_price(model, solution, prior)
+            weighed_cost(self.rows, fit, share) + written_price(model, solution, prior)
             for model, fit, solution in zip(models, fits, solutions, strict=True)
         ]
         return [

@@ -17,8 +17,10 @@ from skodesr._compiled import Array, numerics
 from skodesr._data.arguments import check_number, check_weights, checked_sigma, some_of
 from skodesr._data.cells import as_numbers
 from skodesr._data.tables import Table
+from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.tables.discovery import Discovery
+from skodesr._estimators.verdicts import with_distances
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import latex_name, quoted
 from skodesr._expressions.tree import Expr, System, variables_of
@@ -102,6 +104,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         `size`, `score`, `cost` and `source`.
     constants_ : pandas.DataFrame
         Each fitted constant's `equation`, `term`, `value` and `std_error`. A constant inside a term is its "?".
+    verdict_ : {"supported", "ambiguous", "approximate", "poor"}
+        Whether to believe the model. `summary` begins with the reason.
     stop_reason_ : {"converged", "effort", "max_time", "interrupted"}
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -117,6 +121,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     """
 
     _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "tan", "asin", "abs")
+    _is_system = False
     _stored: ClassVar = {
         "means": "_means",
         "flat": "_flat",
@@ -240,7 +245,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         with numerics():
             answers, remarks = budget.essential(Discovery(knowledge, rows, search))
             means = np.average(columns, axis=0, weights=weights)
-            answers = [answer._replace(score=_score(answer.system, rows, means)) for answer in answers]
+            answers = with_distances([_scored(answer, rows, means) for answer in answers], rows.head(3000).x)
 
         validate_data(self, X, skip_check_array=True)
         self._means, self._flat, self._n_rows = means, targets.ndim == 1, len(inputs)
@@ -376,9 +381,11 @@ def _bands(systems: list[System], inputs: Array, level: float) -> Array:
         )
 
 
-def _score(system: System, rows: Rows, means: Array) -> float:
-    predicted = _predictions(system, rows.x.T, means)[0]
-    return float(r2_score(rows.y.T, predicted, sample_weight=rows.weights)) if len(predicted) > 1 else 1.0
+def _scored(answer: Answer, rows: Rows, means: Array) -> Answer:
+    predicted, explained = _predictions(answer.system, rows.x.T, means)[0], np.ones(len(means))
+    if len(predicted) > 1:
+        explained = r2_score(rows.y.T, predicted, sample_weight=rows.weights, multioutput="raw_values")
+    return answer._replace(score=float(explained.mean())).found(explained=tuple(explained.tolist()))
 
 
 def _target_names(y: Any, count: int) -> list[str]:

@@ -17,6 +17,7 @@ from skodesr._search.budget import Budget
 from skodesr._search.edits import loosen
 from skodesr._search.prior import ModelPrior, front, size_of
 from skodesr._search.settings import Systems
+from skodesr._search.systems.costs import cost_of, digits_of
 
 Sources = tuple[str, ...]  # of each filling
 
@@ -29,7 +30,7 @@ class Candidate(NamedTuple):
 
 
 class Pool:
-    """A candidate costs its price plus its misfit, of which only a `fraction` counts as independent evidence.
+    """Of the points, only a `fraction` counts as independent evidence.
 
     The least fillings that the rules allow are always entered, with the named `constants` as their start.
     """
@@ -73,12 +74,13 @@ class Pool:
         shooting, hopeless = self.shooting, math.inf
         if near is not None and self.candidates:
             best = self.best
-            spare = (best.cost + Systems.MARGIN - price) / self.fraction - shooting.misfit(best.fit)
+            digits = digits_of(shooting, best.fit._replace(solution=solution), self.fraction)
+            spare = (best.cost + Systems.MARGIN - price - digits) / self.fraction - shooting.misfit(best.fit)
             growth = math.exp(min(2 * spare / shooting.counts.sum(), 50))
             hopeless = (best.fit.errors.sum() + shooting.floor.sum()) * growth
         iterations = Systems.ITERATIONS if near is None else Systems.NEAR_ITERATIONS
         fit = shooting.fit(solution._replace(fillings=fillings), near, iterations, hopeless, tolerance)
-        cost = self.fraction * shooting.misfit(fit) + self.prior.price(self.model, fit.fillings)
+        cost = cost_of(shooting, fit, self.prior, self.fraction)
         known = self.candidates.get(key := forms_of(fit.fillings))
         if cost < (known.cost if known else math.inf):
             self.candidates[key] = Candidate(cost, fit, known.sources if known else sources, shooting)
@@ -142,7 +144,7 @@ class Pool:
         if also and not steps.implicit:
             steps = Steps.enough([best.system, *also], path, noise)
         shooting = Shooting(self.model, data, path, noise, process_noise, steps.times(1 + precise))
-        fraction = independent_share(data, path, noise, len(best.solution.unknowns))
+        fraction = max(independent_share(data, path, noise), Systems.LEAST_FRACTION)
         renewed = Pool(shooting, prior or self.prior, best.solution.constants, fraction)
         for _, fit, sources, _ in self.leaders(close, budget):
             renewed.enter(fit.solution, sources, tolerance=1e-3 if precise else 0.1)

@@ -21,10 +21,11 @@ from skodesr._search.holes import HoleSearch, Offer
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import ModelPrior
 from skodesr._search.settings import Forms, Systems
-from skodesr._search.systems.approximations import is_rough, ranked_roughly
 from skodesr._search.systems.beginning import first_solution
+from skodesr._search.systems.costs import cost_of
 from skodesr._search.systems.pool import Candidate, Pool
 from skodesr._search.systems.processes import exchanges
+from skodesr._search.systems.ranking import ranked
 
 _LADDER = Systems.LADDER
 Lists = dict[int, list[Found]]  # by hole
@@ -75,9 +76,9 @@ class SystemSearch:
         """The finalists, fitted to whole runs where that is possible."""
         pool = self._search()
         with self.budget.stoppable():
-            if not self.budget.cut_short and is_rough(pool):
-                self._note(pool, 6)
-                pool = ranked_roughly(pool, self.history.values(), self.budget)
+            self.budget.count()
+            self._note(pool, 6)
+            pool = ranked(pool, self.history.values(), self.budget, self.edit)
         return pool
 
     def _note(self, pool: Pool, close: int) -> None:
@@ -99,12 +100,7 @@ class SystemSearch:
                 self.history |= history
                 self.budget.exhausted |= exhausted
         fraction = max(pool.fraction for pool in pools)
-        return min(
-            pools,
-            key=lambda p: (
-                fraction * p.shooting.misfit(p.best.fit) + self.prior.price(self.model, p.best.fit.fillings)
-            ),
-        )
+        return min(pools, key=lambda pool: cost_of(pool.shooting, pool.best.fit, self.prior, fraction))
 
     def _fresh(self, seed: int) -> "SystemSearch":
         """A copy that shares nothing that an attempt changes."""

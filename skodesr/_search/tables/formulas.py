@@ -20,7 +20,6 @@ from skodesr._search.prior import Prior, front, size_of
 from skodesr._search.settings import Clock, Tables
 from skodesr._search.tables.search import TableSearch, regression_for
 
-PATTERN_NOTE = "The residuals follow a pattern, so the formula is an approximation. Do not extrapolate it."
 # Given a table of few columns and the number that each has in the answer, the network's forms: a few, then more.
 Proposer = Callable[[Table, list[int]], Iterator[list[Expr]]]
 
@@ -32,6 +31,8 @@ class Formula(NamedTuple):
     cost: float
     source: str
     uncertainty: Uncertainty
+    fraction: float  # of its residuals that counts as independent
+    spare: int  # rows beyond its constants
 
 
 @dataclass
@@ -115,9 +116,11 @@ class FormulaSearch:
         for found in front(ranked, [size_of((found.equation,)) for found in ranked], Tables.REPORTED[0]):
             uncertainty = uncertainty_of(problem, found.equation, max(search.fraction, Tables.LEAST_FRACTION))
             ((equation,), _), uncertainty = converted(Solution((found.equation,)), uncertainty, convert)
-            formulas.setdefault(equation.form, Formula(equation, found.cost, found.source, uncertainty))
-        if search.fraction < Tables.PATTERN:
-            notes.append(PATTERN_NOTE)
+            spare = len(table.y) - equation.n_constants
+            formulas.setdefault(
+                equation.form,
+                Formula(equation, found.cost, found.source, uncertainty, search.fraction_of(found), spare),
+            )
         return list(formulas.values()), notes
 
     def _search(self, search: TableSearch, proposals: list[Expr]) -> None:

@@ -15,11 +15,12 @@ from skodesr._expressions.operators import PRICES
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.tree import Expr, constant, forms_of, variables_of
-from skodesr._fitting.curves import CurveFit, Rows, first_weights, fit_curve, refit_curve, weighed
+from skodesr._fitting.curves import RESOLUTION, CurveFit, Rows, first_weights, fit_curve, refit_curve, weighed
 from skodesr._fitting.noise import neighbour_fraction
 from skodesr._fitting.screening import arguments_of, around_curve, influences
 from skodesr._model.model import Model, Solution
 from skodesr._search.equations import EquationSearch
+from skodesr._search.evidence import digits_price
 from skodesr._search.holes import HoleSearch, flexible
 from skodesr._search.library import Library
 from skodesr._search.prior import Context, Prior, front, size_of, written_price
@@ -44,6 +45,14 @@ def independent_fraction(model: Model, rows: Rows, fit: CurveFit) -> float:
         exact = np.abs(y - mean).max() <= 1e-8 * np.abs(y).max()
         fractions.append(1.0 if exact else neighbour_fraction(rows.x[used, shown], errors[shown], ()))
     return min(fractions)
+
+
+def weighed_cost(rows: Rows, fit: CurveFit, share: float) -> float:
+    """As in evidence.py but for the price, if that `share` of the rows counts."""
+    means = np.average(fit.targets, axis=1, weights=fit.precision)[:, None]
+    spread = (fit.precision * (fit.targets - means) ** 2).sum() + 1e-300
+    unexplained = max(fit.deviances.sum() / spread, RESOLUTION**2)
+    return share * fit.misfit + digits_price(len(fit.solution.unknowns), share * rows.y.size, unexplained)
 
 
 def written_prior(rows: Rows, parsimony: float) -> Prior:
@@ -148,11 +157,15 @@ class ModelSearch:
 
     def _ranked(self) -> tuple[list[Candidate], float]:
         n = len(self.rows.weights)
-        closest = min(self.candidates.values(), key=lambda c: c.fit.misfit + 0.5 * c.price)
+        closest = min(
+            self.candidates.values(), key=lambda c: weighed_cost(self.rows, c.fit, 1.0) + 0.5 * c.price
+        )
         share = (
             counted_rows(independent_fraction(self.model, self.rows, closest.fit), n, Tables.LEAST_COUNT) / n
         )
-        return sorted(self.candidates.values(), key=lambda c: share * c.fit.misfit + c.price), share
+        return sorted(
+            self.candidates.values(), key=lambda c: weighed_cost(self.rows, c.fit, share) + c.price
+        ), share
 
 
 def cannot_evaluate(parameter: str, rows: str = "some rows") -> ValueError:

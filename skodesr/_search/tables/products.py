@@ -27,6 +27,7 @@ from skodesr._search.library import ratios
 from skodesr._search.prior import Prior
 from skodesr._search.selection import forward_selection
 from skodesr._search.settings import Tables
+from skodesr._search.tables.lattice import EXPONENTS, nearest_powers
 
 
 def _binomial(u: Expr, weight: float, exponent: int = 1) -> Expr:
@@ -90,6 +91,53 @@ def products(problem: Regression, y: Array, prior: Prior) -> Iterator[Expr]:
         if len(picked) == 1:  # over a narrow range, powers of its own variables would only blur a factor
             others = sorted(set(range(n)) - variables_of(picked[0]))
             yield from _assemble([*map(variable, others), *picked], x, weights, target)
+
+
+def simple_products(problem: Regression, y: Array, prior: Prior) -> Iterator[Expr]:
+    """Products of whole and half powers of the variables, alone or times a simple power of one factor."""
+    kept = (y != 0) & (problem.points != 0).all(axis=0)
+    x, n = problem.points[:, kept], len(problem.points)
+    if kept.sum() < 3:
+        return
+    weights = problem.mixing[0, kept] * np.abs(y[kept])
+    unit = weights / np.linalg.norm(weights)
+
+    def centred(logs: Array) -> Array:
+        return np.asarray(logs * weights - (logs * weights @ unit)[..., None] * unit)
+
+    logs, target = centred(np.log(np.abs(x))), centred(np.log(np.abs(y[kept])))
+    bases = list(map(variable, range(n)))
+    prices = np.array([[prior.factor_price(power(base, e)) * (e != 0) for e in EXPONENTS] for base in bases])
+    prices = np.nan_to_num(prices, nan=0.0, posinf=np.inf)
+    prices[np.ix_((x < 0).any(axis=1), EXPONENTS % 1 != 0)] = np.inf
+    noise = 0.01 * np.linalg.norm(target) / np.sqrt(len(target)) + 1e-12
+    found = nearest_powers(logs, target, prices, noise, Tables.LATTICE_WIDTH)
+    for exponents in found[: Tables.LATTICE_FORMS]:
+        yield mul(constant(), *map(power, bases, exponents.tolist()))
+
+    # A factor takes over from the powers of its own variables, so each of those lattice points is tried beside it.
+    factors, extra, extra_prices = _dictionary(x, prior)
+    extra, wide = centred(extra), nearest_powers(logs, target, prices, 30 * noise, 5 * Tables.LATTICE_WIDTH)
+    residuals = target - wide @ logs
+    spent = prices[np.arange(n), np.abs(wide[..., None] - EXPONENTS).argmin(axis=-1)].sum(axis=1)
+    cheap = np.argsort(extra_prices, kind="stable")[: 10 * Tables.LATTICE_WIDTH]
+    overlaps, squares, options = residuals @ extra[cheap].T, (extra[cheap] ** 2).sum(axis=1), []
+    for exponent, price in ((1.0, 0.0), (-1.0, 2.0), (2.0, 2.0), (-0.5, 4.5), (0.5, 2.5), (-2.0, 3.0)):
+        errors = (residuals**2).sum(axis=1)[:, None] - 2 * exponent * overlaps + exponent**2 * squares
+        costs = (
+            0.5 * (len(target) - 1) * np.log(errors.clip(0) + 1e-3 * noise**2)
+            + spent[:, None]
+            + extra_prices[cheap]
+        )
+        lowest = np.argpartition(costs.ravel(), min(Tables.LATTICE_FORMS, costs.size - 1))[
+            : Tables.LATTICE_FORMS
+        ]
+        options += [(costs.flat[flat] + price, exponent, *divmod(int(flat), len(cheap))) for flat in lowest]
+    for _, exponent, row, k in sorted(options)[: 2 * Tables.LATTICE_FORMS]:
+        factor = factors(cheap[k])
+        if (evaluate([factor], x) < 0).all():
+            factor = add(*[mul(number(-1), term) for term in terms_of(factor)])
+        yield mul(constant(), power(factor, exponent), *map(power, bases, wide[row].tolist()))
 
 
 def _dictionary(x: Array, prior: Prior) -> tuple[Callable[[int], Expr], Array, Array]:

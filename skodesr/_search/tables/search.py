@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from skodesr._data.precision import rounding_variance
 from skodesr._data.tables import Table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import (
@@ -34,13 +35,14 @@ from skodesr._search.edits import (
     with_inner_constants,
 )
 from skodesr._search.equations import EquationSearch, Found
+from skodesr._search.evidence import evidence
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import Selector
-from skodesr._search.settings import Clock, Forms, Tables
+from skodesr._search.settings import Clock, Evidence, Forms, Tables
 from skodesr._search.tables.outermost import inside_functions
-from skodesr._search.tables.products import products
-from skodesr._search.tables.snapping import snap
+from skodesr._search.tables.products import products, simple_products
+from skodesr._search.tables.snapping import snap, without_hidden_constants
 
 
 def regression_for(table: Table) -> Regression:
@@ -49,12 +51,39 @@ def regression_for(table: Table) -> Regression:
     mixing, count = np.sqrt(table.weights / table.weights.mean())[None] / size, len(table.y)
     deviations = np.abs(table.y - np.median(table.y))
     groups = np.arange(count) * int(deviations.max() > Tables.POLE_TAIL * np.quantile(deviations, 0.75))
-    return Regression(table.x, mixing, mixing[0] * table.y, count * RESOLUTION**2, float(count), groups)
+    rest = count * RESOLUTION**2 + float(mixing[0] ** 2 @ rounding_variance(table.y))
+    spread = rest + float(mixing[0] ** 2 @ (table.y - np.average(table.y, weights=table.weights)) ** 2)
+    return Regression(table.x, mixing, mixing[0] * table.y, rest, float(count), groups, spread)
+
+
+def is_exact(problem: Regression, found: Found) -> bool:
+    """Whether a form with rows to spare leaves nothing but rounding."""
+    rows = len(problem.target)
+    return (
+        found.error < 100 * rows * RESOLUTION**2 + 2 * problem.rest
+        and rows > 2 * found.equation.n_constants + 4
+    )
 
 
 def counted_rows(fraction: float, count: int, least: float) -> float:
     """How many of `count` rows weigh in the choice of a form, if that `fraction` of them is independent."""
-    return max(fraction**2 * count, min(least, 0.7 * count)) * count / (count + 8)
+    return max(fraction**2 * count, min(least, 0.7 * count))
+
+
+class Probes:
+    """Points between the rows, and the price of a formula that leaves the data's range there."""
+
+    def __init__(self, table: Table) -> None:
+        rng = np.random.default_rng(0)
+        (a, b), shares = rng.integers(len(table.y), size=(2, Evidence.PROBES)), rng.random(Evidence.PROBES)
+        self.points = shares * table.x[:, a] + (1 - shares) * table.x[:, b]
+        self.middle, self.width = (table.y.max() + table.y.min()) / 2, np.ptp(table.y) + 1e-300
+
+    def __call__(self, equation: Expr) -> float:
+        reach = np.abs(evaluate([equation], self.points)[0] - self.middle).max() / self.width
+        if np.isnan(reach):
+            return Evidence.WILD_PRICE
+        return float(min(Evidence.WILD_PRICE * np.log(max(reach / 0.7, 1.0)), Evidence.WILDEST))
 
 
 class TableSearch:
@@ -63,15 +92,23 @@ class TableSearch:
     def __init__(self, table: Table, prior: Prior, budget: Budget) -> None:
         self.table, self.prior, self.budget = table, prior, budget
         self.sample = table.head(Tables.ROWS)
-        self.search = EquationSearch(regression_for(self.sample), prior, budget, Context())
+        self.search = self._search_on(
+            self.sample, probing=len(table.y) <= Tables.FEW_ROWS or len(table.x) == 1
+        )
         self.search.offer(constant())
         self.search.fit(ZERO, "search", margin=np.inf)
         self.fraction, self.settled = 1.0, True
 
+    def _search_on(self, table: Table, probing: bool) -> EquationSearch:
+        search = EquationSearch(regression_for(table), self.prior, self.budget, Context())
+        search.most_constants = max(len(table.y) - Evidence.SPARE_ROWS, 1)
+        search.probe = Probes(self.table.head(Tables.RANKED_ROWS)) if probing else None
+        return search
+
     @property
     def exact(self) -> bool:
         """Whether the best form leaves nothing but rounding."""
-        return self.search.ranked()[0].error < 100 * self.search.problem.rest
+        return is_exact(self.search.problem, self.search.ranked()[0])
 
     def take(self, proposals: Sequence[Expr]) -> None:
         """Fit the network's forms, the best first: their coefficients, an offset, inner factors and exponents."""
@@ -110,6 +147,8 @@ class TableSearch:
         search, sample = self.search, self.sample
         if not self.exact:
             search.offer_all(products(search.problem, sample.y, self.prior))
+            if len(sample.y) <= Tables.FEW_ROWS:
+                search.offer_all(simple_products(search.problem, sample.y, self.prior))
         if self.exact and search.ranked()[0].price < Tables.SHORT * self.prior.parsimony:
             return
         self._offer_blocks()
@@ -198,17 +237,33 @@ class TableSearch:
 
         No form is then right, and the full count would pay for any term that bends toward the data.
         """
+        problem = search.problem
         closest = min(
             search.found.values(),
-            key=lambda found: np.log(found.error + search.problem.rest) + found.price / len(table.y),
+            key=lambda found: (
+                evidence(
+                    (found.error + problem.rest) / problem.spread, len(table.y), found.equation.n_constants
+                )
+                + found.price / 2
+            ),
         )
         x, y, weights = table.head(Tables.RANKED_ROWS)
         residuals = np.sqrt(weights) * (y - evaluate([closest.equation], x)[0])
-        exact = closest.error < 100 * search.problem.rest
+        exact = is_exact(search.problem, closest)
         self.fraction = (
             1.0 if exact else neighbour_fraction(x, residuals, sorted(variables_of(closest.equation)))
         )
         search.recount(counted_rows(self.fraction, len(table.y), least))
+
+    def fraction_of(self, found: Found) -> float:
+        """Of one form's own residuals."""
+        x, y, weights = sample = self.table.head(Tables.ROWS if self.budget.cut_short else 3 * Tables.ROWS)
+        residuals = np.sqrt(weights) * (y - evaluate([found.equation], x)[0])
+        problem = regression_for(sample)
+        error = float(np.mean(problem.mixing[0] ** 2 / weights) * (residuals @ residuals))
+        if not np.isfinite(error) or is_exact(problem, found._replace(error=error)):
+            return 1.0
+        return neighbour_fraction(x, residuals, sorted(variables_of(found.equation)))
 
     def finish(self, edit: bool, reweight: bool) -> list[Found]:
         """The leaders, ranked on more rows, and with constants from all. `reweight` lets noise grow with the target."""
@@ -263,10 +318,9 @@ class TableSearch:
         return final.ranked()
 
     def _refit(self, forms: Iterable[Found], table: Table, count: float) -> EquationSearch:
-        search = EquationSearch(
-            regression_for(table)._replace(observations=count), self.prior, self.budget, Context()
-        )
+        search = self._search_on(table, probing=True)
+        search.recount(count)
         for found in forms:
-            search.fit(found.equation, found.source, margin=np.inf)
+            search.fit(without_hidden_constants(found.equation, self.prior), found.source, margin=np.inf)
         search.fit(constant(), "search", margin=np.inf)
         return search

@@ -2,11 +2,38 @@
 
 import math
 
-from skodesr._expressions.numbers import nearest_simple
-from skodesr._expressions.rewriting import tidy
-from skodesr._expressions.tree import constants_of, number, with_leaves
+from skodesr._expressions.numbers import as_simple, nearest_simple
+from skodesr._expressions.operators import CONSTANT, POW
+from skodesr._expressions.rewriting import in_units, tidy
+from skodesr._expressions.tree import Expr, constants_of, mul, number, substitute, variable, with_leaves
+from skodesr._fitting.regression import uncertainty_of
 from skodesr._search.equations import EquationSearch, Found
+from skodesr._search.evidence import digits_price
+from skodesr._search.prior import Prior
 from skodesr._search.settings import Tables
+
+
+def without_hidden_constants(equation: Expr, prior: Prior) -> Expr:
+    """A number that is simple only in the search's own scales is a constant like any other, and is set free."""
+    if (prior.scales == 1).all():
+        return equation
+    converted = in_units(equation, prior.scales.tolist(), 1.0, spread=False)
+    if converted.n_constants <= equation.n_constants:
+        return equation
+    return substitute(converted, [mul(number(scale), variable(i)) for i, scale in enumerate(prior.scales)])
+
+
+def _exponents(expr: Expr) -> list[bool]:
+    """For each constant from left to right, whether it is one."""
+    if expr.op == POW and expr.args[1].op == CONSTANT:
+        return [*_exponents(expr.args[0]), True]
+    return [False] if expr.op == CONSTANT else [flag for arg in expr.args for flag in _exponents(arg)]
+
+
+def _is_sharp(simple: float, error: float) -> bool:
+    """Whether an error is so far below the gap between simple numbers that a match is hardly chance."""
+    named = as_simple(simple)
+    return named is None or error / abs(simple) * math.exp(named.price) < Tables.SNAP_ERROR
 
 
 def snap(search: EquationSearch, found: Found) -> Found:
@@ -16,7 +43,10 @@ def snap(search: EquationSearch, found: Found) -> Found:
 
     def plain_cost(form: Found) -> float:
         """Until the last inner constant is fixed, each simple number counts as a coincidence."""
-        return form.cost - search.prior.coincidence_price(form.equation)
+        problem, equation = search.problem, form.equation
+        disguised = search.prior.spent(equation) - equation.n_constants
+        digits = digits_price(disguised, problem.observations, (problem.rest + form.error) / problem.spread)
+        return form.cost - search.prior.coincidence_price(equation) - digits
 
     while failures < Tables.SNAP_FAILURES:
         options = sorted(
@@ -25,6 +55,14 @@ def snap(search: EquationSearch, found: Found) -> Found:
             for distance, simple in [_nearest(value)]
             if distance < Tables.SNAP_REACH and (found.equation.form, k) not in refused
         )
+        if any(simple for _, _, simple in options):
+            errors, exponents = (
+                uncertainty_of(search.problem, found.equation).errors,
+                _exponents(found.equation),
+            )
+            options = [
+                (d, k, simple) for d, k, simple in options if exponents[k] or _is_sharp(simple, errors[k])
+            ]
         if not options:
             break
         certain = {k: simple for distance, k, simple in options if distance < 1e-6}
@@ -35,9 +73,9 @@ def snap(search: EquationSearch, found: Found) -> Found:
         rest, rows = search.problem.rest, len(search.problem.target)
         worst = (rest + found.error) * (1 + 9 / rows) - rest
         fixed = (number(changes[j]) if j in changes else None for j in range(found.equation.n_constants))
-        fitted = search.fit(
-            tidy(with_leaves(found.equation, fixed)), found.source, margin=math.inf, worst=worst
-        )
+        simpler, fitted = tidy(with_leaves(found.equation, fixed)), None
+        if without_hidden_constants(simpler, search.prior).n_constants < found.equation.n_constants:
+            fitted = search.fit(simpler, found.source, margin=math.inf, worst=worst)
         if fitted is not None and plain_cost(fitted) < plain_cost(found):
             found, best = fitted, min(best, fitted, key=lambda form: form.cost)
         else:

@@ -1,0 +1,55 @@
+"""What is done to runs before a fit, where the user has not said what the noise is."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skodesr._compiled import Array
+from skodesr._data.dataset import Dataset
+from skodesr._fitting.noise import smooth_state
+from skodesr._model.likelihood import Likelihood
+
+_SMALL_COUNT = 3  # counts that never come near zero are as good as Gaussian
+_DISPERSIONS = (0.4, 4.0)  # within which counts scatter as Poisson's do
+_ABRUPT = 5.0  # times the changes beside it
+_LEAST_PIECE = 6  # points, on average, of the pieces into which abrupt inputs may cut the runs
+
+
+def noticed_counts(data: Dataset, likelihoods: tuple[Likelihood, ...]) -> list[int]:
+    """The states that hold small whole numbers, with about a Poisson's scatter."""
+    found = []
+    for i, (likelihood, y) in enumerate(zip(likelihoods, data.measured.T, strict=True)):
+        seen = y[np.isfinite(y)]
+        if (
+            likelihood.kind == "auto"
+            and 0 <= seen.min() <= _SMALL_COUNT < len(seen) / 5
+            and not (seen % 1).any()
+        ):
+            roots = 2 * np.sqrt(y + 3 / 8)  # Anscombe's transform gives counts a variance of 1
+            size = np.nanmax(roots)
+            errors = size * smooth_state(data, roots / size, np.zeros(len(y), bool), 1)[2][y > _SMALL_COUNT]
+            if len(errors) > 4 and _DISPERSIONS[0] < np.median(errors**2) / 0.455 < _DISPERSIONS[1]:
+                found.append(i)
+    return found
+
+
+def abrupt_changes(data: Dataset) -> Array:
+    """A mask `(points, inputs)` of the inputs that leap between a point and the one before it."""
+    changes = np.abs(np.diff(data.u, axis=0, prepend=data.u[:1])) * (data.gaps > 0)[:, None]
+    rates = changes / np.maximum(data.gaps, 1e-300)[:, None]
+    beside = np.maximum(np.roll(rates, 1, axis=0), np.roll(rates, -1, axis=0))
+    abrupt = (rates > _ABRUPT * beside) & (changes > 0.1 * np.ptp(data.u, axis=0))
+    abrupt &= (data.steps > 0.2)[:, None]  # a step that is sampled closely is known well enough
+    return np.asarray(abrupt & (_LEAST_PIECE * (abrupt.any(axis=1).sum() + len(data)) <= len(data.t)))
+
+
+def cut_at(data: Dataset, cuts: Array) -> Dataset:
+    """With a new run from each point that `cuts` marks. Pieces that show no change are left out."""
+    firsts = np.union1d(data.bounds[:-1], np.flatnonzero(cuts))
+    bounds, run = np.append(firsts, len(data.t)), data.run_of_point[firsts]
+    t = data.t - np.repeat(data.t[firsts], np.diff(bounds))
+    pieces = replace(
+        data, t=t, bounds=bounds, origins=data.origins[run] + data.t[firsts], numbers=data.numbers[run]
+    )
+    seen = np.add.reduceat(np.isfinite(data.measured).any(axis=1), firsts, dtype=int)
+    return pieces.with_runs(np.flatnonzero((pieces.durations > 0) & (seen > 1)))
