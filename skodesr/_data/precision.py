@@ -18,6 +18,6 @@ def rounding_variance(values: Array) -> Array:
         for digits in range(1, _MOST_DIGITS + 1):
             for unit, units in ((own.max(), np.full(len(sizes), own.max())), (own, leading)):
                 counted = shown / unit * 10.0 ** (digits - 1)
-                if np.abs(counted - counted.round()).max() < 1e-5:
+                if np.abs(counted - counted.round()).max() < 1e-5 and counted.min() > 0.5:
                     return (units * 10.0 ** (1 - digits)) ** 2 / 12 * (digits >= _LEAST_DIGITS)
     return np.zeros(len(values))

@@ -43,7 +43,7 @@ def with_distances(answers: Sequence[Answer], points: Array) -> list[Answer]:
 
     def distance(values: Array) -> float:
         gaps = np.nan_to_num(np.abs(values - expected) / sizes, nan=1e6, posinf=1e6)
-        return float(np.quantile(gaps, 0.8, axis=-1).max())
+        return float(np.quantile(gaps, Verdicts.QUANTILE, axis=-1).max())
 
     rows = draws(best.solution.unknowns, best.covariance, best.findings.spare)[: Verdicts.DRAWS]
     varied = [best.model.assembled(best.solution.with_unknowns(row))[0] for row in rows]

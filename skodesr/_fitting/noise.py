@@ -149,12 +149,6 @@ def independent_share(data: Dataset, path: Dataset, noise: Noise) -> float:
     return float((1 - correlation) / (1 + correlation))
 
 
-def sign_changes(data: Dataset, path: Dataset) -> int:
-    """Of the residuals along each state, with one more for each run."""
-    signs = [np.sign(column[np.isfinite(column)]) for column in (data.measured - path.measured).T]
-    return sum(int(np.count_nonzero(np.diff(column))) + len(data) for column in signs)
-
-
 def table_variances(likelihood: Likelihood, y: Array, mean: Array, weights: Array) -> Array:
     """The most likely variance of each row. For "auto" it grows with the mean only if it clearly does."""
     if likelihood.kind != "auto":

@@ -27,6 +27,7 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.program import to_program
 from skodesr._expressions.tree import System
+from skodesr._fitting.discrepancy import smoothness_gain
 from skodesr._fitting.grid import Grid
 from skodesr._fitting.noise import RESOLUTION, Noise, independent_share
 from skodesr._fitting.segments import FREE, Freedom, Segments, descend, information
@@ -37,6 +38,7 @@ from skodesr._model.model import Model, Solution
 WHOLE_RUNS = 0.02  # a process noise so small that each run is one piece
 SHORT_STRETCHES = 0.5  # above this process noise, a fit says little about whole runs
 _LEAST_FRACTION = 0.02  # residuals that hang together widen standard errors by at most its inverse root
+_LEAST_COUNT = 0.2  # a smaller mean gets no more weight
 _CERTAIN = 1e12  # the precision of a known start
 _NEWTON_TOLERANCE = 1e-5  # one more iteration follows, which squares it
 
@@ -92,10 +94,10 @@ class Shooting:
                 variances[:] = data.sigma[:, i] ** 2
             elif likelihood.kind == "relative":
                 variances[:] = self.noise.relative[i] + RESOLUTION**2
-            y = data.x[seen, i]
-            self._working[seen, i], self._precision[seen, i] = likelihood.working(
-                y, guess.x[seen, i], variances[seen]
-            )
+            y, mean = data.x[seen, i], guess.x[seen, i]
+            if likelihood.kind == "poisson":  # or a path that dies out would force every other model to
+                mean = np.maximum(mean, _LEAST_COUNT * likelihood.unit)
+            self._working[seen, i], self._precision[seen, i] = likelihood.working(y, mean, variances[seen])
             self._log_weights += likelihood.log_weights(y, variances[seen])
             if not likelihood.absolute and likelihood.kind != "poisson":
                 unresolved[seen, i] = RESOLUTION**2 / variances[seen]
@@ -208,6 +210,16 @@ class Shooting:
     def path(self, fit: Fit) -> Dataset:
         """The fitted states at the points of the data."""
         return self.data.with_states(fit.states[self._where])
+
+    def smoothness(self, fit: Fit) -> list[float]:
+        """For each measured state, what its residuals gain as a smooth discrepancy."""
+        residuals, gains = np.sqrt(self._precision) * (self._working - fit.states[self._where]), []
+        for i in range(self.data.n_measured):
+            runs = [residuals[part, i][self._seen[part, i]] for part in self.data.parts]
+            gains.append(
+                smoothness_gain(runs, RESOLUTION**2 * np.mean(1 / self._variances[self._seen[:, i], i]))
+            )
+        return gains
 
     def unexplained(self, fit: Fit) -> float:
         """The share of a state's variance that the fit leaves, on average."""

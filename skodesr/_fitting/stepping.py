@@ -9,9 +9,10 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.program import run, to_program
 from skodesr._expressions.tree import System
+from skodesr._fitting.grid import STEPS
 from skodesr._fitting.noise import RESOLUTION, Noise
 
-_LEAST_STEPS = 80  # in all runs together
+FEW_GAPS = 60  # typical gaps in all runs together
 _MOST_SUBSTEPS = 12  # times the least, on average; a sudden start may take five times as many
 _STABLE = 2.5  # the classical Runge-Kutta method is unstable where a rate times its step exceeds 2.78
 _IMPLICIT_SUBSTEPS = 3  # times the least: such steps need to follow only what the data show
@@ -25,8 +26,12 @@ class Steps(NamedTuple):
 
     @classmethod
     def least(cls, data: Dataset) -> "Steps":
-        """None longer than is typical."""
-        counts = np.ceil(0.75 * data.steps * max(1.0, _LEAST_STEPS / data.steps.sum()))
+        """None longer than is typical. Where points are few, each gap is a segment of its own."""
+        if data.steps.sum() <= FEW_GAPS:
+            return cls(
+                np.asarray(STEPS * np.maximum(data.steps.round(), data.steps > 0) + data.jumps, np.int64)
+            )
+        counts = np.ceil(0.75 * data.steps * max(1.0, 80 / data.steps.sum()))
         return cls(np.asarray(counts + data.jumps, np.int64))
 
     @classmethod
@@ -45,6 +50,8 @@ class Steps(NamedTuple):
             if stiff and (turns > _STABLE * wanted).any():
                 return cls(_IMPLICIT_SUBSTEPS * least, True)
             counts = np.maximum(counts, wanted)
+        if path.steps.sum() <= FEW_GAPS:
+            counts = np.where(path.jumps, counts, STEPS * np.ceil(counts / STEPS))
         return cls(np.asarray(counts, np.int64))
 
     def times(self, factor: int) -> "Steps":

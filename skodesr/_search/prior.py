@@ -197,6 +197,12 @@ class Prior:
         price = self._structure(inner) + sum(PRICES[name] for name in names)
         if node.op in (MIN, MAX):
             price += self._structure(node.args[1])
+        if (
+            self.rates
+            and node.op in (SIN, COS)
+            and any(split(t)[1].op in (MUL, POW) for t in terms_of(inner))
+        ):
+            price += Prices.BENT_WAVE
         if not names and inner.op == ADD:
             price += 2 * Prices.BRACKET
         if nested := [below for below in walk(inner) if names and operators_in(below)]:

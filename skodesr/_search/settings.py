@@ -30,12 +30,16 @@ class Prices:
     NESTING = 2.0  # a function of a function. Laws are full of functions of a ratio, which pay a quarter.
     BRACKET = 1.5  # a sum that is multiplied, or twice that if it is raised to a whole power
     POLE = 1.5  # a denominator that can vanish: a fitted sum of both signs, or a bare state
+    BENT_WAVE = 3.0  # in a rate, a wave of a square or a product, which can imitate any small wiggle
     BENT_SUM = 2.0  # a fitted sum to a fractional or high power, which can imitate many curves
     DEGREE = 0.8  # each degree of a fixed power above the first
     ODD_EXPONENT = (
         1.5  # times the price of a simple number, where that is an exponent but no whole or half one
     )
     STEEP_POWER, FAST_WAVE = 5.0, 4.0  # beyond these, an exponent or a frequency takes more digits
+    FLOW = (
+        0.3  # a term that leaves one state and enters another saves the log of this over their relative gap
+    )
     STANDING_STILL = 6.0  # for a rate of zero, where a state clearly moves
     FROM_NOTHING = 3.0  # for a rate that drives a state below zero, which never was
     COINCIDENCE = 0.3  # all that a simple number saves among measured constants, where it is likely one more
@@ -50,6 +54,8 @@ class Evidence:
         6.0,
         40.0,
     )  # per e-fold by which a formula leaves the data's range between rows, and at most
+    # Each state's smooth discrepancy costs the first, and the second per e-fold beyond the third share of its variance.
+    DISCREPANCY_PRICE, LARGE_DISCREPANCY_PRICE, SMALL_DISCREPANCY = 5.0, 4.0, 0.01
     PROBES = 400  # points between the rows
 
 
@@ -117,6 +123,11 @@ class Systems:
         0.1,
         0.15,
     )  # but above the first noise level it gets them, and none above the second is believed
+    SPARSE, SCATTERED_STATES = (
+        20,
+        3,
+    )  # runs of up to so many points and states also get an attempt from random systems
+    SCATTERED = 160  # × effort: how many
     RAW_NOISE = 1e-3  # the variance that an attempt on raw data assumes
     LOST = (0.3, 3.0)  # a model has lost its runs if it leaves the first share plus the second times as much
     CHAOTIC_LEAD = 0.7  # per point over standing still: with more, such a model is likely right but chaotic
@@ -132,9 +143,11 @@ class Ranking:
     FOLLOWS_CLOSELY = (
         0.03  # of the variance: if a model leaves less on whole runs, none may plead process noise
     )
-    PER_SIGN_CHANGE = 1.0  # observations that a smooth discrepancy counts as
-    LEAST_COUNT, LARGE_DISCREPANCY = 40, 0.05  # and so many more, as it nears this share of the variance
-    FEWEST_PER_STATE = 10  # fewer could not tell any rate from none
+    LEAST_FRACTION = (
+        0.4  # a spectrum misses part of how residuals hang together, so they are also discounted, to this
+    )
+    LEAST_COUNT = 40  # points that count under process noise, however they hang together
+    ELABORATE = 22.0  # a filling above this price may be a discrepancy in disguise
     SIMPLIFIED = 12  # leaders whose simplifications are fitted
     PROCESS_NOISES, PROCESS_NOISE_PRICE = (10.0, 4.0, 1.0), 1.0  # besides whole runs
     WHOLE_SHARE = (
@@ -158,6 +171,7 @@ class Verdicts:
         0.35,
         8,
     )  # points near the data, their spread as a share of its range, and draws
+    QUANTILE = 0.9  # of the differences over those points
     SMALL = 0.3  # differences are relative to the value, plus this share of the median one
     SYSTEM_TOLERANCE, TABLE_TOLERANCE = (
         0.15,
@@ -193,6 +207,7 @@ class Tables:
         0.012  # a constant snaps only if its relative error, times the number's rarity, is below this
     )
     FEW_ROWS = 60  # up to these, exponents are sought on a lattice
+    RELATIVE_PRICE = 1.0  # for taking their noise as relative
     LATTICE_WIDTH, LATTICE_FORMS = 300, 40  # its beam, and the forms that are fitted
     SNAP_FAILURES = 3
     POLE_TAIL = 20.0  # only a target with tails this long may have a pole among its points

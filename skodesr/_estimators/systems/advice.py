@@ -19,6 +19,13 @@ _STARTS = 64
 _LOOSEST_TOTAL = 0.1  # of a state's deviation: a larger residual may be the model's fault, and no noise
 
 
+def total_text(weights: Array, names: Sequence[str]) -> str:
+    """Weights that are nearly whole are rounded."""
+    rounded = [round(w) if abs(w - round(w)) < 0.05 * abs(w) < 0.5 else w for w in weights.tolist()]
+    terms = [to_text(w * sympy.Symbol(name), 3) for w, name in zip(rounded, names, strict=True) if w]
+    return terms[0] + "".join(f" - {term[1:]}" if term[0] == "-" else f" + {term}" for term in terms[1:])
+
+
 def constant_totals(runs: Dataset, path: Dataset, sizes: Array, names: Sequence[str]) -> list[str]:
     """Weighted sums of clearly changing states that vary by no more than their noise within each run."""
     noise = np.sqrt(np.nanmean((runs.measured - path.measured) ** 2, axis=0)) + RESOLUTION
@@ -39,11 +46,7 @@ def constant_totals(runs: Dataset, path: Dataset, sizes: Array, names: Sequence[
         weights = np.where(shares > 0.5, directions[-1] / noise[chosen] / sizes[chosen], 0.0)
         if np.count_nonzero(weights) > 1:
             weights /= np.abs(weights[weights != 0]).min() * np.sign(weights[weights != 0][0])
-            rounded = [round(w) if abs(w - round(w)) < 0.05 * abs(w) < 0.5 else w for w in weights.tolist()]
-            terms = [
-                to_text(w * sympy.Symbol(names[k]), 3) for w, k in zip(rounded, chosen, strict=True) if w
-            ]
-            totals.append(terms[0] + "".join(f" - {t[1:]}" if t[0] == "-" else f" + {t}" for t in terms[1:]))
+            totals.append(total_text(weights, [names[k] for k in chosen]))
     return totals
 
 

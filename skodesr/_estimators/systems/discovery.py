@@ -9,21 +9,24 @@ from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
 from skodesr._data.dataset import Dataset, Scale
 from skodesr._data.layout import Layout
+from skodesr._estimators.systems.advice import total_text
 from skodesr._estimators.systems.outcome import Outcome, Reporter
-from skodesr._estimators.systems.preparing import abrupt_changes, cut_at, noticed_counts
+from skodesr._estimators.systems.preparing import abrupt_changes, cut_at, exact_totals, noticed_counts
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import Expr, constant
 from skodesr._fitting.flows import Fitted, fit_flow, on_other_data
-from skodesr._fitting.noise import denoise, independent_share
+from skodesr._fitting.noise import denoise
 from skodesr._fitting.outliers import explained_by, find_outliers
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.model import Model
+from skodesr._model.rules import Rule
 from skodesr._search.budget import Budget
 from skodesr._search.holes import Offer
 from skodesr._search.prior import ModelPrior
 from skodesr._search.settings import Clock, Systems
+from skodesr._search.systems.costs import Weighing, weighed_misfit
 from skodesr._search.systems.pool import Candidate, cannot_integrate
 from skodesr._search.systems.sampling import in_canonical_order, thinned
 from skodesr._search.systems.search import SystemSearch
@@ -45,6 +48,14 @@ class Discovery:
     def __call__(self, given: Dataset) -> Outcome:
         given, notes = in_canonical_order(given), list[str]()
         data = self._between_leaps(given, notes)
+        model = self.knowledge.model
+        free = len(model.holes) == data.n_states and all(hole.rule == Rule() for hole in model.holes)
+        if free and model.is_separable and model.laws is None and len(laws := exact_totals(data)):
+            self.knowledge = self.knowledge._replace(model=replace(model, laws=laws), conserves=True)
+            totals = " and ".join(total_text(law, self.layout.states) for law in laws)
+            notes.append(
+                f"{totals} is constant within every run to the last digit, so the equations conserve it."
+            )
         likelihoods, outliers = self._noise(data, notes)
         kept = data.with_states(np.where(outliers, np.nan, data.x))
         scale = self._scale(kept)
@@ -69,18 +80,15 @@ class Discovery:
             )
 
         if model.holes:
-            candidates, fraction = self._search(model, sample, everything, guesses, reprieved)
+            candidates, weighing = self._search(model, sample, everything, guesses, reprieved)
         else:
             fitted = self._fitted(model, sample, "known")
             if len(sample.t) < len(data.t) and self._has_time_for(data):
                 fitted = on_other_data(model, everything, fitted[1].solution) or fitted
             if fuller := reprieved(fitted):
                 fitted = on_other_data(model, fuller, fitted[1].solution) or fitted
-            shooting, fit = fitted
-            fraction = max(
-                independent_share(shooting.data, shooting.path(fit), shooting.noise), Systems.LEAST_FRACTION
-            )
-            candidates = [Candidate(fraction * shooting.misfit(fit), fit, (), shooting)]
+            weighing = Weighing(smooth=True)
+            candidates = [Candidate(weighed_misfit(*fitted, weighing), fitted[1], (), fitted[0])]
         if outliers.any():
             places = [
                 f"{quoted(self.layout.states[i])} {_place(data, row)}" for row, i in np.argwhere(outliers)
@@ -92,7 +100,7 @@ class Discovery:
                 f"{'Forms' if whole else 'Forms and constants'} were found on {len(sample.t)} of the points."
             )
         reporter = Reporter(self.layout, self.knowledge, given, scale, self.edit, self.parsimony, self.budget)
-        return self.budget.essential(lambda: reporter(candidates, guesses, fraction, list(notes)))
+        return self.budget.essential(lambda: reporter(candidates, guesses, weighing, list(notes)))
 
     def _between_leaps(self, data: Dataset, notes: list[str]) -> Dataset:
         """Where an input leaps between two rows, its course is unknown, and a search would invent terms for it."""
@@ -151,8 +159,8 @@ class Discovery:
         everything: Dataset,
         guesses: list[Fitted],
         reprieved: Callable[[Fitted], Dataset | None],
-    ) -> tuple[list[Candidate], float]:
-        """The leaders, and the fraction of the points that their costs count. Totals are conserved last."""
+    ) -> tuple[list[Candidate], Weighing]:
+        """The leaders, and how their misfits count. Totals are conserved last."""
         prior = ModelPrior(model, np.isfinite(sample.x).sum(), self.parsimony, self.operators)
         offers = self._offers(model, sample, guesses)
         pool = SystemSearch(
@@ -166,7 +174,7 @@ class Discovery:
                 pool = pool.on(fuller, self.budget.count)
         if model.laws is not None:
             pool = pool.conserving(model.laws, self.budget)
-        return [pool.best, *list(pool.leaders(Systems.REPORTED))[1:]], pool.fraction
+        return [pool.best, *list(pool.leaders(Systems.REPORTED))[1:]], pool.weighing
 
     def _offers(self, model: Model, data: Dataset, guesses: list[Fitted]) -> list[list[Offer]]:
         """The network knows only measured states, so it sees velocities and inputs as further ones."""

@@ -139,6 +139,7 @@ class MIORegressor(EquationEstimator):
     """
 
     _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "abs")
+    noise_: Array
     _is_system = True
     _stored: ClassVar = {
         "states": "state_names_",

@@ -26,7 +26,7 @@ from skodesr._model.model import Model
 from skodesr._search.budget import Budget
 from skodesr._search.prior import Prior, written_price
 from skodesr._search.settings import Clock, Verdicts
-from skodesr._search.systems.costs import digits_of
+from skodesr._search.systems.costs import Weighing, digits_of, weighed_misfit
 from skodesr._search.systems.pool import Candidate
 from skodesr._search.systems.sampling import thinned
 
@@ -55,7 +55,7 @@ class Reporter:
     budget: Budget
 
     def __call__(
-        self, candidates: list[Candidate], guesses: list[Fitted], fraction: float, notes: list[str]
+        self, candidates: list[Candidate], guesses: list[Fitted], weighing: Weighing, notes: list[str]
     ) -> Outcome:
         distinct: dict[tuple[str, ...], Answer] = {}
         for candidate in candidates:
@@ -63,7 +63,7 @@ class Reporter:
                 answer = self._answer(self.knowledge.model, candidate)
                 distinct.setdefault(forms_of(answer.solution.fillings), answer)
         answers = list(distinct.values())
-        given = self._given(candidates[0], answers[0], guesses, fraction)
+        given = self._given(candidates[0], answers[0], guesses, weighing)
         answers = with_guesses(answers, [answer for answer, _ in given])
         best = next((fit for answer, fit in given if answer.solution is answers[0].solution), candidates[0])
 
@@ -114,7 +114,7 @@ class Reporter:
         return answer
 
     def _given(
-        self, best: Candidate, answer: Answer, guesses: list[Fitted], fraction: float
+        self, best: Candidate, answer: Answer, guesses: list[Fitted], weighing: Weighing
     ) -> list[tuple[Answer, Candidate]]:
         """A guess costs what the best answer does, plus their difference when both are fitted and priced alike."""
         if not guesses:
@@ -125,15 +125,18 @@ class Reporter:
         )
         shooting, fit = tightened(best.shooting.model, best.shooting, best.fit)
         price = written_price(answer.model, answer.solution, prior, first)
-        offset = best.cost - fraction * shooting.misfit(fit) - price
-        digit = digits_of(shooting, fit, fraction) / max(shooting.model.directions(fit.fillings).shape[1], 1)
+        offset = best.cost - weighed_misfit(shooting, fit, weighing) - price
+        digit = digits_of(shooting, fit, weighing.fraction) / max(
+            shooting.model.directions(fit.fillings).shape[1], 1
+        )
         offset, given = offset - digit * shooting.model.directions(fit.fillings).shape[1], []
         for model, (shooting, fit) in zip(self.knowledge.guesses, guesses, strict=True):
             if shooting.counts.sum() < best.shooting.counts.sum():
                 shooting, fit = on_other_data(shooting.model, data, fit.solution) or (shooting, fit)
-            misfit = shooting.misfit(fit) if shooting.counts.sum() == best.shooting.counts.sum() else np.inf
+            alike = shooting.counts.sum() == best.shooting.counts.sum()
+            misfit = weighed_misfit(shooting, fit, weighing) if alike else np.inf
             price = written_price(model, fit.solution, prior, first) + digit * len(model.constants)
-            candidate = Candidate(offset + fraction * misfit + price, fit, (), shooting)
+            candidate = Candidate(offset + misfit + price, fit, (), shooting)
             given.append((self._answer(model, candidate), candidate))
         return given
 

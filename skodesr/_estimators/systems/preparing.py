@@ -1,4 +1,4 @@
-"""What is done to runs before a fit, where the user has not said what the noise is."""
+"""What runs show before any fit: counts, totals, and inputs that leap."""
 
 from dataclasses import replace
 
@@ -31,6 +31,25 @@ def noticed_counts(data: Dataset, likelihoods: tuple[Likelihood, ...]) -> list[i
             if len(errors) > 4 and _DISPERSIONS[0] < np.median(errors**2) / 0.455 < _DISPERSIONS[1]:
                 found.append(i)
     return found
+
+
+def exact_totals(data: Dataset) -> Array:
+    """The weights `(totals, states)` of the one sum of moving states, if any, that is constant to the last digit.
+
+    Its residuals cancel, so a form that breaks it would seem to explain the same scatter twice.
+    """
+    rows = np.flatnonzero(np.isfinite(data.measured).all(axis=1))
+    same = np.diff(data.run_of_point[rows]) == 0
+    changes = np.diff(data.measured[rows], axis=0)[same]
+    sizes = np.linalg.norm(changes, axis=0)
+    if len(changes) >= data.n_measured + 3 and sizes.all():
+        _, spreads, directions = np.linalg.svd(changes / sizes, full_matrices=False)
+        weights = np.where(np.abs(directions[-1]) > 1e-6, directions[-1] / sizes, 0.0)
+        weights /= weights[weights != 0][np.abs(weights[weights != 0]).argmin()]
+        whole = np.abs(weights - weights.round()).max() < 1e-6 and 0 <= weights.min() <= weights.max() < 10
+        if whole and (spreads < 1e-9).sum() == 1:
+            return np.asarray(weights.round()[None])
+    return np.zeros((0, data.n_measured))
 
 
 def abrupt_changes(data: Dataset) -> Array:

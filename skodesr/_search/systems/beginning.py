@@ -1,4 +1,4 @@
-"""First values for a model whose given equations hold named constants or unknown functions."""
+"""Where a search begins, if the integral form will not do."""
 
 from dataclasses import replace
 
@@ -6,13 +6,13 @@ import numpy as np
 
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.operators import HOLE
-from skodesr._expressions.tree import ONE, ZERO, Expr, add, constant, mul, parameter
+from skodesr._expressions.tree import ONE, ZERO, Expr, add, constant, mul, parameter, variable
 from skodesr._fitting.flows import first_fits
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.regression import fit_equation
 from skodesr._fitting.screening import integral_form
 from skodesr._fitting.shooting import Shooting
-from skodesr._fitting.stepping import Steps
+from skodesr._fitting.stepping import FEW_GAPS, Steps
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.model import Constant, Model, Solution
 from skodesr._search.budget import Budget
@@ -20,7 +20,8 @@ from skodesr._search.holes import flexible
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import ModelPrior
 from skodesr._search.settings import Systems
-from skodesr._search.systems.pool import cannot_integrate
+from skodesr._search.systems.costs import Weighing
+from skodesr._search.systems.pool import Pool, cannot_integrate
 
 
 def first_solution(
@@ -71,3 +72,46 @@ def first_solution(
     return Solution(
         tuple(hole.rule.completed(f) for hole, f in zip(model.holes, fillings, strict=True)), values[:n]
     )
+
+
+def is_sparse(model: Model, data: Dataset) -> bool:
+    """Whether runs have so few points that a smoother may miss their turns."""
+    plain = model.is_separable and len(model.holes) == data.n_states <= Systems.SCATTERED_STATES
+    return plain and np.median(np.diff(data.bounds)) <= Systems.SPARSE and data.steps.sum() <= 2 * FEW_GAPS
+
+
+def scattered(shooting: Shooting, prior: ModelPrior, budget: Budget, rng: np.random.Generator) -> Pool:
+    """Polynomial systems, fitted from random constants that are up to as fast as the points can show."""
+    model, data = shooting.model, shooting.data
+    n, width = data.n_states, len(model.holes[0].arguments)
+    linear, pool = monomials(width, 1), Pool(shooting, prior, (), Weighing(Systems.FIRST_FRACTION))
+    families = [
+        [linear] * n,
+        [[mul(variable(i), body) for body in linear] for i in range(n)],
+        [monomials(width, 2)] * n,
+    ]
+    families += [[monomials(width, 3)] * n] if width <= 2 else []
+    fits: dict[int, tuple[float, Solution]] = {}
+    for trial in range(budget.scaled(Systems.SCATTERED)):
+        budget.count()
+        speed, bodies = (2.5 / data.step) ** rng.uniform(0.4, 1), families[k := trial % len(families)]
+        sizes = [
+            [speed * rng.normal() * (1 if k == 1 or j <= width else 0.1) for j in range(len(own))]
+            for own in bodies
+        ]
+        fillings = tuple(
+            hole.rule.completed(
+                add(*[mul(constant(c), b) for c, b in zip(row, own, strict=True) if not hole.rule.bans(b)])
+            )
+            for hole, row, own in zip(model.holes, sizes, bodies, strict=True)
+        )
+        fit = shooting.fit(Solution(fillings), iterations=Systems.ITERATIONS)
+        if (misfit := shooting.misfit(fit)) < fits.get(k, (np.inf,))[0]:
+            fits[k] = misfit, fit.solution
+    for _, solution in fits.values():
+        pool.enter(solution, ("search",) * n)
+    # A full polynomial is dear, but its path is what the search needs.
+    closest = min(
+        pool.candidates.values(), key=lambda c: shooting.misfit(c.fit) + 1.5 * len(c.fit.solution.unknowns)
+    )
+    return pool.replaced([closest], pool.weighing)

@@ -1,14 +1,17 @@
 """The cost of a fitted system."""
 
 import math
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from skodesr._expressions.program import evaluate
+from skodesr._expressions.tree import split, terms_of
 from skodesr._fitting.shooting import Fit, Shooting
 from skodesr._search.evidence import digits_price
 from skodesr._search.prior import ModelPrior
-from skodesr._search.settings import Prices
+from skodesr._search.settings import Evidence, Prices
 
 
 def digits_of(shooting: Shooting, fit: Fit, fraction: float) -> float:
@@ -49,13 +52,43 @@ def _implausibility(shooting: Shooting, fit: Fit) -> float:
     return float(total + Prices.FROM_NOTHING * np.sum((draining > 0.2) & shooting.data.never_negative))
 
 
-def cost_of(
-    shooting: Shooting, fit: Fit, prior: ModelPrior, fraction: float, misfit: float | None = None
-) -> float:
+def _flows(shooting: Shooting, fit: Fit) -> float:
+    """What is saved where a term leaves one state as fast as it enters another, in the user's units."""
+    rates: dict[str, list[float]] = {}
+    for hole, filling in zip(shooting.model.holes, fit.fillings, strict=True):
+        for coefficient, body in map(split, terms_of(filling) if hole.equation is not None else ()):
+            if body.form != "1":
+                rates.setdefault(body.form, []).append(coefficient.value * hole.output)
+    saved = 0.0
+    for values in rates.values():
+        gaps = [abs(a + b) / (abs(a) + abs(b)) for a, b in combinations(values, 2) if a * b < 0]
+        saved += max(math.log(Prices.FLOW / (min(gaps, default=1.0) + 0.01)), 0.0)
+    return saved
+
+
+class Weighing(NamedTuple):
+    """How misfits count."""
+
+    fraction: float = 1.0  # of the points, for all candidates alike
+    smooth: bool = False  # whether residuals may be a smooth discrepancy; only in the last ranking
+
+
+def weighed_misfit(shooting: Shooting, fit: Fit, weighing: Weighing) -> float:
+    """A state's residuals are noise or a discrepancy, whichever is likelier. A large one is less likely than a small."""
+    misfit = shooting.misfit(fit)
+    if not weighing.smooth or not math.isfinite(misfit):
+        return weighing.fraction * misfit
+    shares = np.maximum(shooting.deviances(fit) / shooting.spreads / Evidence.SMALL_DISCREPANCY, 1.0)
+    prices = Evidence.DISCREPANCY_PRICE + Evidence.LARGE_DISCREPANCY_PRICE * np.log(shares)
+    return weighing.fraction * (misfit - float(np.maximum(shooting.smoothness(fit) - prices, 0.0).sum()))
+
+
+def cost_of(shooting: Shooting, fit: Fit, prior: ModelPrior, weighing: Weighing) -> float:
     """As in evidence.py, where the noise level is each state's own, and the starts are integrated out too."""
-    if not math.isfinite(misfit := shooting.misfit(fit) if misfit is None else misfit):
+    if not math.isfinite(misfit := weighed_misfit(shooting, fit, weighing)):
         return math.inf
-    price = prior.price(shooting.model, fit.fillings) + prior.of_hole[0].parsimony * _implausibility(
-        shooting, fit
+    judgement = _implausibility(shooting, fit) - (
+        _flows(shooting, fit) if shooting.model.laws is None else 0.0
     )
-    return fraction * misfit + digits_of(shooting, fit, fraction) + price
+    price = prior.price(shooting.model, fit.fillings) + prior.of_hole[0].parsimony * judgement
+    return misfit + digits_of(shooting, fit, weighing.fraction) + price

@@ -17,7 +17,7 @@ from skodesr._search.budget import Budget
 from skodesr._search.edits import loosen
 from skodesr._search.prior import ModelPrior, front, size_of
 from skodesr._search.settings import Systems
-from skodesr._search.systems.costs import cost_of, digits_of
+from skodesr._search.systems.costs import Weighing, cost_of, digits_of
 
 Sources = tuple[str, ...]  # of each filling
 
@@ -30,17 +30,25 @@ class Candidate(NamedTuple):
 
 
 class Pool:
-    """Of the points, only a `fraction` counts as independent evidence.
+    """Its `weighing` says how their misfits count.
 
     The least fillings that the rules allow are always entered, with the named `constants` as their start.
     """
 
     def __init__(
-        self, shooting: Shooting, prior: ModelPrior, constants: tuple[float, ...], fraction: float = 1.0
+        self,
+        shooting: Shooting,
+        prior: ModelPrior,
+        constants: tuple[float, ...],
+        weighing: Weighing,
     ) -> None:
-        self.shooting, self.model, self.prior, self.fraction = shooting, shooting.model, prior, fraction
+        self.shooting, self.model, self.prior, self.weighing = shooting, shooting.model, prior, weighing
         self.candidates: dict[tuple[str, ...], Candidate] = {}
         self.enter_completed(Solution((ZERO,) * len(self.model.holes), constants))
+
+    @property
+    def fraction(self) -> float:
+        return self.weighing.fraction
 
     @property
     def best(self) -> Candidate:
@@ -72,7 +80,7 @@ class Pool:
         if linear and forms_of(fillings) in self.candidates:
             return  # another start finds nothing new
         shooting, hopeless = self.shooting, math.inf
-        if near is not None and self.candidates:
+        if near is not None and self.candidates and not self.weighing.smooth:
             best = self.best
             digits = digits_of(shooting, best.fit._replace(solution=solution), self.fraction)
             spare = (best.cost + Systems.MARGIN - price - digits) / self.fraction - shooting.misfit(best.fit)
@@ -80,7 +88,7 @@ class Pool:
             hopeless = (best.fit.errors.sum() + shooting.floor.sum()) * growth
         iterations = Systems.ITERATIONS if near is None else Systems.NEAR_ITERATIONS
         fit = shooting.fit(solution._replace(fillings=fillings), near, iterations, hopeless, tolerance)
-        cost = cost_of(shooting, fit, self.prior, self.fraction)
+        cost = cost_of(shooting, fit, self.prior, self.weighing)
         known = self.candidates.get(key := forms_of(fit.fillings))
         if cost < (known.cost if known else math.inf):
             self.candidates[key] = Candidate(cost, fit, known.sources if known else sources, shooting)
@@ -95,7 +103,7 @@ class Pool:
     def conserving(self, laws: Array, budget: Budget) -> "Pool":
         """The leaders made to conserve totals, and then cleared of the terms that this made needless."""
         shooting = self.shooting.with_model(replace(self.model, laws=laws))
-        pool = Pool(shooting, self.prior, self.best.fit.solution.constants, self.fraction)
+        pool = Pool(shooting, self.prior, self.best.fit.solution.constants, self.weighing)
         for _, fit, sources, _ in self.leaders(4, budget):
             pool.enter_completed(fit.solution, sources)
         with budget.stoppable():
@@ -113,10 +121,10 @@ class Pool:
                     shorter = best.fit.solution.with_filling(i, add(*terms[:k], *terms[k + 1 :]))
                     self.enter(shorter, best.sources, best.fit, 1e-3)
 
-    def replaced(self, candidates: list[Candidate], fraction: float) -> "Pool":
+    def replaced(self, candidates: list[Candidate], weighing: Weighing) -> "Pool":
         """With candidates that were ranked elsewhere, on the footing of the best of them."""
         pool = copy.copy(self)
-        pool.candidates, pool.fraction = {forms_of(c.fit.fillings): c for c in candidates}, fraction
+        pool.candidates, pool.weighing = {forms_of(c.fit.fillings): c for c in candidates}, weighing
         pool.shooting = pool.best.shooting
         return pool
 
@@ -145,7 +153,7 @@ class Pool:
             steps = Steps.enough([best.system, *also], path, noise)
         shooting = Shooting(self.model, data, path, noise, process_noise, steps.times(1 + precise))
         fraction = max(independent_share(data, path, noise), Systems.LEAST_FRACTION)
-        renewed = Pool(shooting, prior or self.prior, best.solution.constants, fraction)
+        renewed = Pool(shooting, prior or self.prior, best.solution.constants, Weighing(fraction))
         for _, fit, sources, _ in self.leaders(close, budget):
             renewed.enter(fit.solution, sources, tolerance=1e-3 if precise else 0.1)
         return renewed if renewed.candidates else self
@@ -158,7 +166,7 @@ class Pool:
             noise = self.shooting.noise
         steps = Steps.enough([self.best.fit.system], path, noise, stiff=True)
         shooting = Shooting(self.model, data, path, noise, self.shooting.process_noise, steps)
-        larger = Pool(shooting, self.prior, self.best.fit.solution.constants, self.fraction)
+        larger = Pool(shooting, self.prior, self.best.fit.solution.constants, self.weighing)
         for _, fit, sources, _ in self.leaders(4):
             count()
             larger.enter(fit.solution, sources)

@@ -1,27 +1,30 @@
 """The last ranking of systems: which account of the data each candidate needs, and what that costs.
 
 Residuals have three accounts. They are independent noise; or a smooth discrepancy, such as drift or a solver's
-error, which counts as fewer observations; or process noise, since real systems are jostled and real runs differ.
+error, which is judged by its spectrum; or process noise, since real systems are jostled and real runs differ.
 Process noise also lets a rate of zero wander after any data, so it counts only where no model follows whole runs.
 """
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import islice, product
+from itertools import chain, islice, product
 from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._expressions.tree import System, forms_of
+from skodesr._expressions.rewriting import tidy
+from skodesr._expressions.tree import ZERO, Expr, System, add, constant, forms_of, mul, split, terms_of
 from skodesr._fitting.integrator import FINISHED, integrate
-from skodesr._fitting.noise import independent_share, noise_around, sign_changes
+from skodesr._fitting.noise import independent_share, noise_around
 from skodesr._fitting.shooting import WHOLE_RUNS, Fit, Shooting
 from skodesr._fitting.stepping import Steps
+from skodesr._model.model import Solution
 from skodesr._search.budget import Budget
 from skodesr._search.edits import simplifications
-from skodesr._search.prior import ModelPrior
-from skodesr._search.settings import Ranking
-from skodesr._search.systems.costs import cost_of
+from skodesr._search.library import monomials
+from skodesr._search.prior import ModelPrior, Prior
+from skodesr._search.settings import Ranking, Systems
+from skodesr._search.systems.costs import Weighing, cost_of
 from skodesr._search.systems.pool import Candidate, Pool
 
 _LADDER = (*Ranking.PROCESS_NOISES, WHOLE_RUNS)
@@ -30,52 +33,58 @@ _LADDER = (*Ranking.PROCESS_NOISES, WHOLE_RUNS)
 def ranked(pool: Pool, history: Iterable[Candidate], budget: Budget, edit: bool) -> Pool:
     """`history` holds the leaders of every stage of the search."""
     shooting, best = pool.shooting, pool.best.fit
-    if pool.fraction >= Ranking.WHITE:
+    whole = shooting.process_noise == WHOLE_RUNS
+    if not whole or shooting.unexplained(best) > Ranking.FOLLOWS_CLOSELY:
         looser = Shooting(pool.model, shooting.data, pool.path, shooting.noise, _LADDER[1], shooting.steps)
-        if looser.misfit(looser.fit(best.solution)) > shooting.misfit(best) - Ranking.JOSTLED_GAIN:
-            return pool  # the search has ranked them as independent noise already
-    if shooting.process_noise == WHOLE_RUNS and shooting.unexplained(best) < Ranking.FOLLOWS_CLOSELY:
-        return _with_discrepancy(pool, history, budget, edit)
-    return _with_process_noise(pool, history, budget)
+        gain = shooting.misfit(best) - looser.misfit(looser.fit(best.solution))
+        if not whole or pool.fraction < Ranking.WHITE or gain > Ranking.JOSTLED_GAIN:
+            return _with_process_noise(pool, history, budget)
+    return _on_whole_runs(pool, history, budget, edit)
 
 
-def _counted(shooting: Shooting, fit: Fit) -> float:
-    """The fraction of the points that counts. Smooth residuals are as many observations as they change sign.
-
-    But a large discrepancy is less plausible than a small one, so it is not written off so far.
+def _on_whole_runs(pool: Pool, history: Iterable[Candidate], budget: Budget, edit: bool) -> Pool:
+    """The search took residuals for noise, and may have bought terms with a discrepancy. So where there is one, or the
+    best form is elaborate, earlier and simpler forms are fitted too.
     """
-    path, count = shooting.path(fit), shooting.counts.sum()
-    large = min(shooting.unexplained(fit) / Ranking.LARGE_DISCREPANCY, 1.0)
-    least = Ranking.PER_SIGN_CHANGE * sign_changes(shooting.data, path) + Ranking.LEAST_COUNT * large
-    few = Ranking.FEWEST_PER_STATE * shooting.data.n_measured
-    return float(
-        max(independent_share(shooting.data, path, shooting.noise), min(max(least, few) / count, 0.7))
+    weighing = Weighing(max(pool.fraction**2, Ranking.LEAST_FRACTION), smooth=True)
+    candidates = [
+        c._replace(cost=cost_of(c.shooting, c.fit, pool.prior, weighing)) for c in pool.candidates.values()
+    ]
+    final = pool.replaced(candidates, weighing)
+    best = final.best.fit
+    dearest = max(
+        pool.prior.of_hole[k].price(f, pool.prior.context(k, ())) for k, f in enumerate(best.fillings)
     )
-
-
-def _with_discrepancy(pool: Pool, history: Iterable[Candidate], budget: Budget, edit: bool) -> Pool:
-    """On whole runs. The search counted more points, so its forms are simplified for as long as that gains."""
-    fraction, constants = _counted(pool.shooting, pool.best.fit), pool.best.fit.solution.constants
-    final = Pool(pool.shooting, pool.prior, constants, fraction)
-    for candidate in {forms_of(c.fit.fillings): c for c in (*history, *pool.candidates.values())}.values():
-        budget.count()
-        final.enter(candidate.fit.solution, candidate.sources, tolerance=0.01)
-    for candidate in _plainest(list(final.candidates.values()), pool.prior):
-        final.enter(candidate.fit.solution, candidate.sources, tolerance=0.01)
+    if dearest < Ranking.ELABORATE and pool.fraction > Ranking.WHITE:
+        return final
     tried: set[tuple[str, ...]] = set()
     with budget.stoppable():
-        while edit and (
-            waiting := [c for c in islice(final.leaders(2), 2) if forms_of(c.fit.fillings) not in tried]
-        ):
-            _, fit, sources, _ = waiting[0]
-            tried.add(forms_of(fit.fillings))
-            for k, filling in enumerate(fit.fillings):
-                for simpler in simplifications(filling, pool.prior.of_hole[k]):
-                    budget.count()
-                    final.enter(fit.solution.with_filling(k, simpler), sources, fit, 0.01)
-            if len(tried) >= Ranking.SIMPLIFIED:
+        for candidate in chain(history, _plainest(candidates, pool.prior)):
+            budget.count()
+            if forms_of(candidate.fit.fillings) not in final.candidates:
+                final.enter(candidate.fit.solution, candidate.sources, tolerance=0.01)
+        for _ in range(Ranking.SIMPLIFIED * edit):
+            waiting = (c for c in islice(final.leaders(2), 2) if forms_of(c.fit.fillings) not in tried)
+            if (leader := next(waiting, None)) is None:
                 break
-    return final if final.candidates else pool
+            tried.add(forms_of(leader.fit.fillings))
+            for k, filling in enumerate(leader.fit.fillings):
+                for simpler in _simpler(filling, pool.prior.of_hole[k], leader.fit.solution, k):
+                    budget.count()
+                    if forms_of(simpler.fillings) not in final.candidates:
+                        final.enter(simpler, leader.sources, leader.fit, 0.01)
+    return final
+
+
+def _simpler(filling: Expr, prior: Prior, solution: Solution, k: int) -> Iterator[Solution]:
+    """With a part removed, or with all curved terms given way to a constant or a variable."""
+    forms = [tidy(form) for form in simplifications(filling, prior)]
+    if len(plain := [term for term in terms_of(filling) if not split(term)[1].n_constants]) < len(
+        terms_of(filling)
+    ):
+        lines = [mul(constant(0.0), body) for body in monomials(len(prior.scales), 1)]
+        forms += [add(*plain, line, offset) for line in lines for offset in (ZERO, lines[0])]
+    return (solution.with_filling(k, form) for form in forms)
 
 
 class _Judged(NamedTuple):
@@ -98,7 +107,9 @@ def _with_process_noise(pool: Pool, history: Iterable[Candidate], budget: Budget
 
     def costed(entries: list[_Judged], fraction: float) -> list[Candidate]:
         costs = [
-            cost_of(c.shooting, c.fit, pool.prior, fraction, misfit) + price
+            cost_of(c.shooting, c.fit, pool.prior, Weighing(fraction))
+            + fraction * (misfit - c.shooting.misfit(c.fit))
+            + price
             for misfit, price, _, c in entries
         ]
         return [entry.candidate._replace(cost=cost) for entry, cost in zip(entries, costs, strict=True)]
@@ -107,9 +118,13 @@ def _with_process_noise(pool: Pool, history: Iterable[Candidate], budget: Budget
         return pool
     shooting, fit = entries[int(np.argmin([c.cost for c in costed(entries, 0.5)]))].suited
     fraction = independent_share(shooting.data, shooting.path(fit), shooting.noise)
-    fraction = min(fraction, _counted(pool.shooting, pool.best.fit))
-    fraction = max(fraction, min(Ranking.LEAST_COUNT / shooting.counts.sum(), 0.7))
-    return pool.replaced(costed(judge(_plainest(costed(entries, fraction), pool.prior)), fraction), fraction)
+    fraction = min(
+        max(fraction, Systems.LEAST_FRACTION),
+        max(pool.fraction, Ranking.LEAST_COUNT / shooting.counts.sum()),
+    )
+    return pool.replaced(
+        costed(judge(_plainest(costed(entries, fraction), pool.prior)), fraction), Weighing(fraction)
+    )
 
 
 def _judged(candidate: Candidate, budget: Budget) -> _Judged | None:

@@ -21,8 +21,8 @@ from skodesr._search.holes import HoleSearch, Offer
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import ModelPrior
 from skodesr._search.settings import Forms, Systems
-from skodesr._search.systems.beginning import first_solution
-from skodesr._search.systems.costs import cost_of
+from skodesr._search.systems.beginning import first_solution, is_sparse, scattered
+from skodesr._search.systems.costs import Weighing, cost_of
 from skodesr._search.systems.pool import Candidate, Pool
 from skodesr._search.systems.processes import exchanges
 from skodesr._search.systems.ranking import ranked
@@ -37,6 +37,7 @@ class _Plan(NamedTuple):
     raw: bool  # a smoother takes fast turns and sudden starts for noise, and very short segments need none
     rung: int
     polynomial: bool  # at first, since elaborate forms lead into dead ends
+    scattered: bool = False  # from random systems, where the points are too far apart to show a path
 
 
 _FURTHER_PLANS = (
@@ -86,6 +87,8 @@ class SystemSearch:
 
     def _search(self) -> Pool:
         plans = _FURTHER_PLANS[: 1 + self.budget.scaled(1) if self.edit else 1]
+        if self.edit and is_sparse(self.model, self.data):
+            plans = (_Plan(True, 0, False, scattered=True), *plans)
         seeds = self.rng.integers(2**63, size=len(plans))
         further = [partial(self._fresh(seed)._follow, plan) for plan, seed in zip(plans, seeds, strict=True)]
         with self.budget.stoppable():
@@ -100,7 +103,9 @@ class SystemSearch:
                 self.history |= history
                 self.budget.exhausted |= exhausted
         fraction = max(pool.fraction for pool in pools)
-        return min(pools, key=lambda pool: cost_of(pool.shooting, pool.best.fit, self.prior, fraction))
+        return min(
+            pools, key=lambda pool: cost_of(pool.shooting, pool.best.fit, self.prior, Weighing(fraction))
+        )
 
     def _fresh(self, seed: int) -> "SystemSearch":
         """A copy that shares nothing that an attempt changes."""
@@ -117,7 +122,14 @@ class SystemSearch:
             path = self.data.with_states(np.where(np.isnan(self.data.x), path.x, self.data.x))
             noise = Noise(*np.full((2, self.data.n_states), Systems.RAW_NOISE))
         with self.budget.stoppable():
-            if plan.polynomial and not any(hole.rule.required for hole in self.model.holes):
+            if plan.scattered:
+                self._use(path, prior)
+                shooting = self._shooting(path, noise, _LADDER[0], Steps.least(self.data))
+                self.pool = scattered(shooting, prior, self.budget, self.rng)
+                self._use(self.pool.path, prior)
+                self._improve()
+                self._descend(1)
+            elif plan.polynomial and not any(hole.rule.required for hole in self.model.holes):
                 self._attempt(path, noise, plan.rung, prior.restricted(()))
                 self._use(path, prior)
                 self.pool = self.pool.renewed(self.pool.shooting.process_noise, self.budget, prior=prior)
@@ -140,6 +152,10 @@ class SystemSearch:
     def _attempt(self, path: Dataset, noise: Noise, rung: int, prior: ModelPrior) -> None:
         self._use(path, prior)
         self._begin(path, noise, _LADDER[rung])
+        self._descend(rung)
+
+    def _descend(self, rung: int) -> None:
+        """Rounds of screening, with ever less process noise."""
         last, restarted = len(_LADDER) - 1, False
         for turn in range(Systems.ROUNDS + self.budget.scaled(Systems.ROUNDS)):
             self.budget.count()
@@ -171,7 +187,10 @@ class SystemSearch:
         self, path: Dataset, noise: Noise, process_noise: float, steps: Steps, fraction: float
     ) -> Pool:
         pool = Pool(
-            self._shooting(path, noise, process_noise, steps), self.prior, self.start.constants, fraction
+            self._shooting(path, noise, process_noise, steps),
+            self.prior,
+            self.start.constants,
+            Weighing(fraction),
         )
         if not self.model.is_separable:
             pool.enter(self.start, ("search",) * len(self.model.holes))

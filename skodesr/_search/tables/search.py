@@ -268,7 +268,9 @@ class TableSearch:
     def finish(self, edit: bool, reweight: bool) -> list[Found]:
         """The leaders, ranked on more rows, and with constants from all. `reweight` lets noise grow with the target."""
         self._weigh(self.search, self.sample)
-        if reweight and self.fraction > Tables.WHITE and not self.exact:
+        if reweight and len(self.table.y) <= Tables.FEW_ROWS and not self.exact:
+            self._choose_noise()
+        elif reweight and self.fraction > Tables.WHITE and not self.exact:
             self._reweight(self.search.ranked()[0].equation)
         if not self.budget.allows(-Clock.GRACE):
             return self._refit(self.search.ranked()[:1], self.table, len(self.table.y)).ranked()
@@ -295,6 +297,19 @@ class TableSearch:
         )  # which fits to many digits
         final.recount(count)
         return final.ranked()
+
+    def _choose_noise(self) -> None:
+        """Few rows cannot show how noise grows, so the leaders are weighed under both additive and relative noise."""
+        x, y, weights = self.table
+        if not ((y > 0).all() or (y < 0).all()):
+            return
+        costs, tables = [], (self.table, Table(x, y, weights * (np.abs(y).min() / y) ** 2))
+        for table in tables:
+            search = self._refit(self.search.shortlist(*Tables.FINALISTS), table, len(y))
+            # Costs are measured from the mean, so its own misfit makes them compare.
+            spread = table.weights @ (y - np.average(y, weights=table.weights)) ** 2 + 1e-300
+            costs.append(search.lowest + 0.5 * (len(y) * np.log(spread) - np.log(table.weights).sum()))
+        self.table = tables[int(costs[1] + Tables.RELATIVE_PRICE < costs[0])]
 
     def _reweight(self, equation: Expr) -> None:
         """Weight the rows by their noise, if that clearly grows with the target."""
