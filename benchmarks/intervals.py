@@ -5,11 +5,13 @@ Only fits that found the true terms count. A constant that snapped to a simple v
 
 import argparse
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import sympy
+from scipy.stats import t as student
 
 from benchmarks import catalogue
 from benchmarks.problems import (
@@ -36,13 +38,16 @@ _CASES = (
 )
 
 
-def _fit(problem: Problem, kind: str, seed: int) -> tuple[Any, Any, Any]:
+def _fit(problem: Problem, kind: str, points: int, seed: int) -> tuple[Any, Any, Any]:
     """A model, its bands on new ground, and the truth there."""
     if not is_system(problem):
-        table = GraphEqRegressor(proposals="search", effort=0.2).fit(*noisy_table(problem, 100, 0.05, seed))
+        table = GraphEqRegressor(proposals="search", effort=0.2).fit(
+            *noisy_table(problem, points, 0.05, seed)
+        )
         X = clean_table(problem, 20, generator(problem, 0), 2)[0]
         return table, table.bands(X), values(truth(problem)[0], X)
-    rng, runs = generator(problem, seed), observe(problem, 2, 0.05 * (kind == "multiplicative"), 0.5, seed)
+    sampled = problem | {"times": [*problem["times"][:2], points]}
+    rng, runs = generator(problem, seed), observe(sampled, 2, 0.05 * (kind == "multiplicative"), 0, seed)
     if kind == "additive":
         runs = [(t, x + 0.05 * x.std() * rng.standard_normal(x.shape)) for t, x in runs[:1]]
     model, t = MIORegressor(effort=0.3, random_state=0).fit(runs), np.linspace(*problem["times"])[::10]
@@ -50,10 +55,10 @@ def _fit(problem: Problem, kind: str, seed: int) -> tuple[Any, Any, Any]:
     return model, bands, Flow(truth(problem))(problem["test"], t)[1:]
 
 
-def _covered(problem: Problem, kind: str, draws: int) -> Iterator[dict[str, Any]]:
+def _covered(problem: Problem, kind: str, points: int, draws: int) -> Iterator[dict[str, Any]]:
     true = [sympy.expand(equation).as_coefficients_dict() for equation in truth(problem)]
     for seed in range(draws):
-        model, (lower, upper), expected = _fit(problem, kind, seed)
+        model, (lower, upper), expected = _fit(problem, kind, points, seed)
         if [set(equation.as_coefficients_dict()) for equation in model.equations_] == list(map(set, true)):
             table = model.constants_
             owners = [true[0] if name == "y" else true[int(name[1:])] for name in table["equation"]]
@@ -61,7 +66,9 @@ def _covered(problem: Problem, kind: str, draws: int) -> Iterator[dict[str, Any]
                 {str(k): float(v) for k, v in terms.items()}[t]
                 for terms, t in zip(owners, table["term"], strict=True)
             ]
-            inside = (table["value"] - exact).abs() <= 1.96 * table["std_error"]
+            inside = (table["value"] - exact).abs() <= student.ppf(
+                0.975, model._answer.findings.spare
+            ) * table["std_error"]
             yield {"constants": inside.mean(), "bands": np.mean((lower <= expected) & (expected <= upper))}
 
 
@@ -72,11 +79,14 @@ def main() -> None:
         parser.parse_args().draws,
         {p["name"]: p for p in catalogue.systems() + catalogue.laws()},
     )
-    for name, kind in _CASES:
-        results = pd.DataFrame(list(_covered(problems[name], kind, draws)), columns=["constants", "bands"])
+    for (name, kind), points in product(_CASES, (8, 150)):
+        results = pd.DataFrame(
+            list(_covered(problems[name], kind, points, draws)), columns=["constants", "bands"]
+        )
         constants, bands = results.mean()
         print(
-            f"{name}, {kind}: true form {len(results)} of {draws}, constants {constants:.0%}, bands {bands:.0%}"
+            f"{name}, {kind}, {points} points: true form {len(results)} of {draws}, "
+            f"constants {constants:.0%}, bands {bands:.0%}"
         )
 
 

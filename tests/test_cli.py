@@ -111,7 +111,7 @@ def test_table_in_its_own_process(folder):
         *["table", "table.csv", "--target", "y", "--proposals", "search", "--report", "r.html"],
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert done.stdout.startswith("y = 3*x**2\n")
+    assert "\ny = 3*x**2\n" in done.stdout
     assert "warning: 1 of 41 rows have a blank cell, and were left out.\n" in done.stderr
 
 

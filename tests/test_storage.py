@@ -105,7 +105,7 @@ def test_models_of_format_1(suffix):
     np.testing.assert_allclose(table.predict(pd.DataFrame({"a": [2], "b": [3]})), EXPECTED["prediction"])
     np.testing.assert_allclose(ode.constants_["std_error"], EXPECTED["errors"])
     assert "Next run" in ode.summary()
-    assert table.select(1).summary().startswith("speed = ")
+    assert "\nspeed = " in table.select(1).summary()
 
 
 @pytest.mark.parametrize("suffix", ["json", "pickle"])

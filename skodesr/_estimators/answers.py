@@ -79,7 +79,7 @@ class Answer(NamedTuple):
     def _written(self, solution: Solution) -> System:
         return self.model.written_out(solution.fillings, [constant(value) for value in solution.constants])
 
-    def draws(self) -> list[System]:
+    def draws(self, count: int | None = None) -> list[System]:
         """The system with unknowns from their distribution, within the bounds of the named ones."""
         rows = draws(
             self.solution.unknowns,
@@ -88,7 +88,7 @@ class Answer(NamedTuple):
         )
         for k, named in enumerate(self.model.constants):
             rows[:, k] = np.clip(rows[:, k], named.low, named.high)
-        return [self._written(self.solution.with_unknowns(row)) for row in rows]
+        return [self._written(self.solution.with_unknowns(row)) for row in rows[:count]]
 
     def names(self, taken: Sequence[str]) -> list[str]:
         """Of the unknowns. A discovered one is c0, c1, ... by its row, with underscores if that name is `taken`."""

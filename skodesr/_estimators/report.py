@@ -27,13 +27,15 @@ def html_report(model: Any, title: str, figures: Iterable[Figure]) -> str:
         "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in row) + "</tr>\n"
         for row, tag in zip(rows, ["th"] + ["td"] * len(rows), strict=False)
     )
+    verdict, details = model.summary().split("\n\n", 1)
     return f"""<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style></head><body>
 <h1>{escape(title)}</h1>
-<pre>{escape(model.summary())}</pre>
+<p><strong>{escape(verdict)}</strong></p>
+<pre>{escape(details)}</pre>
 {"".join(map(_image, figures))}
 <h2>Candidates</h2>
-<p>A lower cost is a shorter description of the data, in nats.</p>
+<p>A cost that is lower by 3 makes a model 20 times as likely.</p>
 <table>{table}</table>
 <h2>LaTeX</h2>
 <pre>{escape(model.latex())}</pre>

@@ -9,7 +9,6 @@ from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
 from skodesr._estimators.answers import Answer
 from skodesr._expressions.program import evaluate
-from skodesr._fitting.uncertainty import draws
 from skodesr._search.settings import Verdicts
 
 
@@ -45,8 +44,7 @@ def with_distances(answers: Sequence[Answer], points: Array) -> list[Answer]:
         gaps = np.nan_to_num(np.abs(values - expected) / sizes, nan=1e6, posinf=1e6)
         return float(np.quantile(gaps, Verdicts.QUANTILE, axis=-1).max())
 
-    rows = draws(best.solution.unknowns, best.covariance, best.findings.spare)[: Verdicts.DRAWS]
-    varied = [best.model.assembled(best.solution.with_unknowns(row))[0] for row in rows]
+    varied = best.draws(Verdicts.DRAWS)
     distances = [float(np.mean([distance(evaluate(system, probes)) for system in varied]))]
     distances += [distance(evaluate(answer.system, probes)) for answer in answers[1:]]
     return [
@@ -97,7 +95,7 @@ def judge(
     elif np.isinf(answer.errors).any():
         reason = "the data cannot determine every constant"
     elif not answers[0].findings.distance < Verdicts.LOOSE * tolerance:
-        reason = "the constants are too loose to say what happens just beyond the data"
+        reason = "the constants are too loose to forecast well beyond the data"
     elif stopped and answer.model.holes:
         reason, more = "the search was cut short, so a better form may exist", "give it more time"
     if reason:
@@ -105,7 +103,7 @@ def judge(
     if not answer.model.holes and len(answers) == 1:
         return Verdict(
             "supported",
-            "Supported: your model explains the data down to the noise; pass it among guesses to compare it with others.",
+            "Supported: your model explains the data down to the noise; pass it in guesses to compare it.",
         )
     return Verdict(
         "supported",

@@ -16,7 +16,7 @@ from scipy.fft import dct
 from skodesr._compiled import Array
 
 _LOWEST_BAND = 4  # coefficients of each run
-# Of the best fit's residuals. A smooth error hardly reaches the fast bands, and no term may be bought with what leaks there.
+# As a share of the best fit's. A smooth error hardly reaches the fast bands, and what leaks there must buy no term.
 _LEAST_VARIANCE = 0.4
 _BAND_PRICE = 1.5  # nats for each band with a variance of its own
 

@@ -20,6 +20,9 @@ RESOLUTION = 2e-4
 _ADDITIVE_SHARES = np.array([1.0, 0.7, 0.3, 0.1, 0.02, 3e-3, 3e-4])
 
 
+_FEW_POINTS = 16
+
+
 class Noise(NamedTuple):
     additive: Array  # (states,): a
     relative: Array  # (states,): b
@@ -59,6 +62,10 @@ def noise_around(data: Dataset, path: Dataset, likelihoods: Sequence[Likelihood]
             noise.additive[i], noise.relative[i] = _dying_away(
                 error[seen], x[seen], noise.additive[i], noise.relative[i]
             )
+    # A few points can be met almost exactly at the expense of the other states, so their level leans on those.
+    counts, pooled = np.isfinite(errors).sum(axis=0), np.nanmean(errors**2)
+    auto = np.array([not likelihoods or likelihoods[i].kind == "auto" for i in range(len(counts))])
+    noise.additive[:] += np.where(auto & (counts < _FEW_POINTS) & (len(counts) > 1), pooled / counts, 0.0)
     return _with_unmeasured(noise, data)
 
 

@@ -172,6 +172,12 @@ def _phase_differences(a: Axis, b: Axis, crowded: bool) -> Atoms:
             yield from (call(SIN, phase), call(COS, phase)) if a.rich else (call(SIN, phase),)
 
 
+def _wave_products(a: Axis, b: Axis, crowded: bool) -> Atoms:
+    if all(0.3 < axis.scale * axis.width < 100 for axis in (a, b)):
+        for first, second in product((SIN, COS), repeat=2):
+            yield mul(call(first, mul(number(a.scale), a.x)), call(second, mul(number(b.scale), b.x)))
+
+
 def _joint_waves(a: Axis, b: Axis, crowded: bool) -> Atoms:
     angles = (4.0,) if crowded else (3.0, 7.0, 11.0)
     for first, second, sign in product(angles, angles, (1, -1)):
@@ -215,6 +221,7 @@ OF_ONE = (
 )
 OF_TWO = (
     Kind(_phase_differences),
+    Kind(_wave_products, common=False),
     Kind(_joint_waves, common=False),
     Kind(_joint_saturations, common=False),
     Kind(_extremes, needs=("min", "max")),

@@ -12,34 +12,27 @@ class Prices:
 
     TERM = 0.5
     OFFSET = 0.7  # a constant term beside others
-    VARIABLE, PER_CHOICE = (
-        0.5,
-        0.7,
-    )  # naming one costs the first, plus the second times the log of their number
+    # Naming one costs the first, plus the second times the log of their number.
+    VARIABLE, PER_CHOICE = 0.5, 0.7
     LEAST_OBSERVATIONS = 30  # a constant costs ½ log n, but never less than at this n
     SHARED_TERM = 0.7  # in place of its structure, for a term that another equation holds too
     SHARED_GAP = 0.35  # inner constants that differ by more than this share belong to another process
     SHARED_CONSTANT = 0.8  # the most of a constant's price that agreeing with another saves
-    OWN_STATE = (
-        0.7  # of a variable's price: saved on each further term, if all are in proportion to their state
-    )
-    LONG, LENGTHENING = (
-        36.0,
-        12.0,
-    )  # beyond the first, an equation is hardly a law: excess² / the second is added
+    # Of a variable's price: saved on each further term, if all are in proportion to their state.
+    OWN_STATE = 0.7
+    # Beyond the first, an equation is hardly a law: excess² / the second is added.
+    LONG, LENGTHENING = 36.0, 12.0
     NESTING = 2.0  # a function of a function. Laws are full of functions of a ratio, which pay a quarter.
     BRACKET = 1.5  # a sum that is multiplied, or twice that if it is raised to a whole power
     POLE = 1.5  # a denominator that can vanish: a fitted sum of both signs, or a bare state
     BENT_WAVE = 3.0  # in a rate, a wave of a square or a product, which can imitate any small wiggle
     BENT_SUM = 2.0  # a fitted sum to a fractional or high power, which can imitate many curves
     DEGREE = 0.8  # each degree of a fixed power above the first
-    ODD_EXPONENT = (
-        1.5  # times the price of a simple number, where that is an exponent but no whole or half one
-    )
+    # Times the price of a simple number, where that is an exponent but no whole or half one.
+    ODD_EXPONENT = 1.5
     STEEP_POWER, FAST_WAVE = 5.0, 4.0  # beyond these, an exponent or a frequency takes more digits
-    FLOW = (
-        0.3  # a term that leaves one state and enters another saves the log of this over their relative gap
-    )
+    # A term that leaves one state and enters another saves the log of this over their relative gap.
+    FLOW = 0.3
     STANDING_STILL = 6.0  # for a rate of zero, where a state clearly moves
     FROM_NOTHING = 3.0  # for a rate that drives a state below zero, which never was
     COINCIDENCE = 0.3  # all that a simple number saves among measured constants, where it is likely one more
@@ -50,10 +43,8 @@ class Evidence:
 
     DIGITS = 1.0  # observations that each constant uses up
     SPARE_ROWS = 2  # that a formula with several constants must leave
-    WILD_PRICE, WILDEST = (
-        6.0,
-        40.0,
-    )  # per e-fold by which a formula leaves the data's range between rows, and at most
+    # Per e-fold by which a formula leaves the data's range between rows, and at most.
+    WILD_PRICE, WILDEST = 6.0, 40.0
     # Each state's smooth discrepancy costs the first, and the second per e-fold beyond the third share of its variance.
     DISCREPANCY_PRICE, LARGE_DISCREPANCY_PRICE, SMALL_DISCREPANCY = 5.0, 4.0, 0.01
     PROBES = 400  # points between the rows
@@ -89,44 +80,27 @@ class Systems:
 
     POINTS, RUNS = 2400, 150  # that it sees: enough to tell forms apart, while a fit takes a millisecond
     LADDER = (30.0, 4.0, 1.0, 0.2)  # process noises; a search moves down as its model improves
-    LEAST_FRACTION = (
-        0.15  # of the points count while searching, since the way to a form may lead through long ones
-    )
+    # The fraction of the points that counts while searching, since the way to a form may lead through long ones.
+    LEAST_FRACTION = 0.15
     FIRST_FRACTION = 0.5  # of the points count in the integral form, where smoothing errors look like signal
-    PRICE_WEIGHTS = (
-        0,
-        2,
-        8,
-        40,
-    )  # extra weights on the price, which give first systems that are ever simpler
+    # Extra weights on the price, which give first systems that are ever simpler.
+    PRICE_WEIGHTS = 0, 2, 8, 40
     ROUNDS = 4  # and as many again × effort
-    STALLED, FAST = (
-        1.0,
-        10.0,
-    )  # below the first gain a round has stalled; above the second it stays on its rung
-    EXCHANGE_BELOW, EXCHANGES = (
-        3.0,
-        3,
-    )  # a round that gains less also tries so many (× effort) shared processes
+    # Below the first gain a round has stalled; above the second it stays on its rung.
+    STALLED, FAST = 1.0, 10.0
+    # A round that gains less also tries so many (× effort) shared processes.
+    EXCHANGE_BELOW, EXCHANGES = 3.0, 3
     RESTART_ROUND, ELABORATE = 3, 6  # in this round, an equation as dear as so many terms is begun afresh
     MARGIN = 12.0  # above the best, a fit is abandoned
     ITERATIONS, NEAR_ITERATIONS = 30, 15  # of a fit from the guess, and from another fit
-    RENEWED, FINALISTS, REPORTED = (
-        5,
-        10,
-        8,
-    )  # close rivals that go on to a new rung, to the last, and to the user
-    ADEQUATE = (
-        1.3  # a model whose squared errors are within this factor of the smoother's needs no more attempts
-    )
-    QUIET, NOISIEST = (
-        0.1,
-        0.15,
-    )  # but above the first noise level it gets them, and none above the second is believed
-    SPARSE, SCATTERED_STATES = (
-        20,
-        3,
-    )  # runs of up to so many points and states also get an attempt from random systems
+    # Close rivals that go on to a new rung, to the last, and to the user.
+    RENEWED, FINALISTS, REPORTED = 5, 10, 8
+    # A model whose squared errors are within this factor of the smoother's needs no more attempts.
+    ADEQUATE = 1.3
+    # But above the first noise level it gets them, and none above the second is believed.
+    QUIET, NOISIEST = 0.1, 0.15
+    # Runs of up to so many points and states also get an attempt from random systems.
+    SPARSE, SCATTERED_STATES = 20, 3
     SCATTERED = 160  # × effort: how many
     RAW_NOISE = 1e-3  # the variance that an attempt on raw data assumes
     LOST = (0.3, 3.0)  # a model has lost its runs if it leaves the first share plus the second times as much
@@ -136,23 +110,20 @@ class Systems:
 class Ranking:
     """The last ranking of systems."""
 
-    WHITE, JOSTLED_GAIN = (
-        0.7,
-        3.0,
-    )  # residuals are noise if so many points count, and process noise gains less
-    FOLLOWS_CLOSELY = (
-        0.03  # of the variance: if a model leaves less on whole runs, none may plead process noise
-    )
-    LEAST_FRACTION = (
-        0.4  # a spectrum misses part of how residuals hang together, so they are also discounted, to this
-    )
+    # Residuals are noise if so many points count, and process noise gains less.
+    WHITE, JOSTLED_GAIN = 0.7, 3.0
+    # Of the variance: if a model leaves less on whole runs, none may plead process noise.
+    FOLLOWS_CLOSELY = 0.03
+    # A spectrum misses part of how residuals hang together, so they are also discounted, to this.
+    LEAST_FRACTION = 0.4
     LEAST_COUNT = 40  # points that count under process noise, however they hang together
     ELABORATE = 22.0  # a filling above this price may be a discrepancy in disguise
+    # Times a leader's squared error, beyond which the fit of its simplification is abandoned.
+    MOST_DISCREPANCY = 30.0
     SIMPLIFIED = 12  # leaders whose simplifications are fitted
     PROCESS_NOISES, PROCESS_NOISE_PRICE = (10.0, 4.0, 1.0), 1.0  # besides whole runs
-    WHOLE_SHARE = (
-        0.2  # of the verdict stays with whole runs, or dense data would pick step-by-step predictors
-    )
+    # Of the verdict stays with whole runs, or dense data would pick step-by-step predictors.
+    WHOLE_SHARE = 0.2
     FOLLOWS = 0.2  # constants come from whole runs if those leave less than this share of the variance
     RUNAWAY_PRICE, HORIZON = 8.0, 30.0  # for leaving the data far behind within so many lengths of a run
     GOOD, PLAINEST = 8.0, 8  # equations of candidates within the first of the best form so many plain systems
@@ -165,18 +136,13 @@ class Verdicts:
     FOLLOWS = 0.5  # the least R² of a model that follows the data
     POOR_FIT = 0.9  # below this R², a pattern earns a warning
     WHITE = 0.6  # residuals leave a pattern if a smaller fraction of them counts as independent
-    RIVALRY = 3.0  # a candidate that costs less than this more is at least one twentieth as likely
-    PROBES, REACH, DRAWS = (
-        200,
-        0.35,
-        8,
-    )  # points near the data, their spread as a share of its range, and draws
+    RIVALRY = 4.0  # a candidate that costs less than this more is about one fiftieth as likely, or likelier
+    PROBES, DRAWS = 200, 8  # points near the data, and draws of the constants
+    REACH = 1.2  # the spread of those points, as a share of the data's range
     QUANTILE = 0.9  # of the differences over those points
-    SMALL = 0.3  # differences are relative to the value, plus this share of the median one
-    SYSTEM_TOLERANCE, TABLE_TOLERANCE = (
-        0.15,
-        0.01,
-    )  # relative differences in rates, and in values, that matter
+    SMALL = 0.02  # differences are relative to the value, plus this share of the median one
+    # Relative differences in rates, and in values, that matter.
+    SYSTEM_TOLERANCE, TABLE_TOLERANCE = 0.15, 0.01
     LOOSE = 1.0  # times that tolerance, for what an answer's own constants leave open
 
 
@@ -191,10 +157,8 @@ class Tables:
     # Rows count as at least the first many. The search is often more generous, since the way to the right form
     # may lead through long ones.
     LEAST_COUNT, GENEROUS_COUNT = 40.0, 80.0
-    PROPOSALS, ELABORATED = (
-        200,
-        60,
-    )  # × effort: the network's forms that are fitted, and those given inner constants
+    # × effort: the network's forms that are fitted, and those given inner constants.
+    PROPOSALS, ELABORATED = 200, 60
     PLAIN_SUMS, BLOCK_SUMS = (16, 10), (8, 4)  # the width and depth of the beams
     PRICE_FACTORS = (1, 20)  # among so many blocks, the best first one is rarely part of the best sum
     CURVES = (60, 20)  # × effort, for up to two columns and for more
@@ -203,9 +167,8 @@ class Tables:
     FINALISTS, REPORTED = (20, 12), (8, 12)  # the best forms and simpler ones
     RATIOS = 700  # arguments of the factors of a product
     SNAP_REACH = 0.05  # any further, and some simple value would always be in reach by chance
-    SNAP_ERROR = (
-        0.012  # a constant snaps only if its relative error, times the number's rarity, is below this
-    )
+    # A constant snaps only if its relative error, times the number's rarity, is below this.
+    SNAP_ERROR = 0.012
     FEW_ROWS = 60  # up to these, exponents are sought on a lattice
     RELATIVE_PRICE = 1.0  # for taking their noise as relative
     LATTICE_WIDTH, LATTICE_FORMS = 300, 40  # its beam, and the forms that are fitted

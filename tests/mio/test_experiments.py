@@ -108,7 +108,7 @@ def test_second_order_from_position_alone():
     runs = [(t, x[:, 0]) for t, x in observe(oscillator, [(1, 0), (-0.5, 2)], noise=0.01)]
     model = fit(runs, order=2)
     assert_same_terms(model.equations_, ["-4*x0 - 0.3*x0_dot"], rel=0.01)
-    assert model.summary().startswith("x0'' = ")
+    assert "\nx0'' = " in model.summary()
     assert model.score(runs) > 0.999
     np.testing.assert_allclose(
         model.simulate({"x0": 2, "x0_dot": 1}, T), solve(oscillator, (2, 1), T), atol=0.03

@@ -77,6 +77,18 @@ class Experiment(NamedTuple):
         )
         return cls(states[path.bounds[run]], low, high + margin, path.origins[run] + scale.time * t, inputs)
 
+    def can_forecast(self, systems: Sequence[System], sizes: Array) -> bool:
+        """Whether most of the other `systems` stay with the first through such a run. Under chaos they part."""
+        first, *others = (
+            integrate(system, self.start, self.t, sizes, 1e-6, 0.005, Schedule(self.t, self.inputs))[0]
+            for system in systems
+        )
+        spread = ((first - first.mean(axis=0)) ** 2).sum() + 1e-4 * (first**2).sum()
+        return (
+            not np.median(np.nan_to_num([((other - first) ** 2).sum() for other in others], nan=0.0))
+            > 0.03 * spread
+        )
+
     def telling_start(
         self, model: System, rivals: Sequence[System], odds: Array, sizes: Array, noise: Noise
     ) -> Array:

@@ -80,6 +80,11 @@ class Reporter:
             )
             answers = self._predicted(answers, stiff, notes)
         answers = with_distances(answers, path.variables * self.scale.sizes[:, None])
+        experiment = Experiment.like(path, self.scale, shooting.data.never_negative)
+        if len(answers[0].errors) and not experiment.can_forecast(
+            [answers[0].system, *answers[0].draws(Verdicts.DRAWS // 2)], self.scale.sizes
+        ):
+            answers[0] = answers[0].found(distance=np.inf)
         noise = noise_around(shooting.data, path, shooting.model.likelihoods)
         remarks = list(self._remarks(best, answers[0]))
         alarms = [text for text, alarming in remarks if alarming]
@@ -87,7 +92,7 @@ class Reporter:
             answers,
             self.scale.sizes,
             Noise(noise.additive[:n] * sizes**2, noise.relative[:n]),
-            Experiment.like(path, self.scale, shooting.data.never_negative),
+            experiment,
             notes + [text for text, alarming in remarks if not alarming] + alarms,
             alarms,
         )

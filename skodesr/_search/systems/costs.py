@@ -74,7 +74,7 @@ class Weighing(NamedTuple):
 
 
 def weighed_misfit(shooting: Shooting, fit: Fit, weighing: Weighing) -> float:
-    """A state's residuals are noise or a discrepancy, whichever is likelier. A large one is less likely than a small."""
+    """A state's residuals are noise or a discrepancy, whichever is likelier. Large ones are less likely."""
     misfit = shooting.misfit(fit)
     if not weighing.smooth or not math.isfinite(misfit):
         return weighing.fraction * misfit

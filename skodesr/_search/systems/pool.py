@@ -16,7 +16,7 @@ from skodesr._model.model import Solution
 from skodesr._search.budget import Budget
 from skodesr._search.edits import loosen
 from skodesr._search.prior import ModelPrior, front, size_of
-from skodesr._search.settings import Systems
+from skodesr._search.settings import Ranking, Systems
 from skodesr._search.systems.costs import Weighing, cost_of, digits_of
 
 Sources = tuple[str, ...]  # of each filling
@@ -86,6 +86,8 @@ class Pool:
             spare = (best.cost + Systems.MARGIN - price - digits) / self.fraction - shooting.misfit(best.fit)
             growth = math.exp(min(2 * spare / shooting.counts.sum(), 50))
             hopeless = (best.fit.errors.sum() + shooting.floor.sum()) * growth
+        elif near is not None:  # a discrepancy may be much larger than the best one's, and still win
+            hopeless = Ranking.MOST_DISCREPANCY * (near.errors.sum() + shooting.floor.sum())
         iterations = Systems.ITERATIONS if near is None else Systems.NEAR_ITERATIONS
         fit = shooting.fit(solution._replace(fillings=fillings), near, iterations, hopeless, tolerance)
         cost = cost_of(shooting, fit, self.prior, self.weighing)
