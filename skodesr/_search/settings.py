@@ -170,7 +170,8 @@ class Tables:
     # A constant snaps only if its relative error, times the number's rarity, is below this.
     SNAP_ERROR = 0.012
     FEW_ROWS = 60  # up to these, exponents are sought on a lattice
-    RELATIVE_PRICE = 1.0  # for taking their noise as relative
+    # Up to so many rows, a target that spans this factor is also tried with relative noise, at this price.
+    FEWEST_ROWS, WIDE, RELATIVE_PRICE = 12, 15.0, 1.0
     LATTICE_WIDTH, LATTICE_FORMS = 300, 40  # its beam, and the forms that are fitted
     SNAP_FAILURES = 3
     POLE_TAIL = 20.0  # only a target with tails this long may have a pole among its points

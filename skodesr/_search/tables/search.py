@@ -9,6 +9,7 @@ import numpy as np
 
 from skodesr._data.precision import rounding_variance
 from skodesr._data.tables import Table
+from skodesr._expressions.operators import TAN
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import (
     ONE,
@@ -19,6 +20,7 @@ from skodesr._expressions.tree import (
     constant,
     has_inner_constants,
     variables_of,
+    walk,
 )
 from skodesr._fitting.curves import RESOLUTION
 from skodesr._fitting.noise import neighbour_fraction, table_variances
@@ -81,6 +83,11 @@ class Probes:
 
     def __call__(self, equation: Expr) -> float:
         reach = np.abs(evaluate([equation], self.points)[0] - self.middle).max() / self.width
+        angles = (
+            [node.args[0] for node in walk(equation) if node.op == TAN] if "tan(" in equation.form else []
+        )
+        if angles and np.ptp(np.round(evaluate(angles, self.points) / np.pi), axis=1).any():
+            return Evidence.WILDEST  # a pole, however narrow
         if np.isnan(reach):
             return Evidence.WILD_PRICE
         return float(min(Evidence.WILD_PRICE * np.log(max(reach / 0.7, 1.0)), Evidence.WILDEST))
@@ -268,7 +275,7 @@ class TableSearch:
     def finish(self, edit: bool, reweight: bool) -> list[Found]:
         """The leaders, ranked on more rows, and with constants from all. `reweight` lets noise grow with the target."""
         self._weigh(self.search, self.sample)
-        if reweight and len(self.table.y) <= Tables.FEW_ROWS and not self.exact:
+        if reweight and len(self.table.y) <= Tables.FEWEST_ROWS and not self.exact:
             self._choose_noise()
         elif reweight and self.fraction > Tables.WHITE and not self.exact:
             self._reweight(self.search.ranked()[0].equation)
@@ -301,7 +308,7 @@ class TableSearch:
     def _choose_noise(self) -> None:
         """Few rows cannot show how noise grows, so the leaders are weighed under both additive and relative noise."""
         x, y, weights = self.table
-        if not ((y > 0).all() or (y < 0).all()):
+        if not (y * y[0] > 0).all() or np.abs(y).max() < Tables.WIDE * np.abs(y).min():
             return
         costs, tables = [], (self.table, Table(x, y, weights * (np.abs(y).min() / y) ** 2))
         for table in tables:
