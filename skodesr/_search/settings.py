@@ -114,8 +114,9 @@ class Ranking:
     WHITE, JOSTLED_GAIN = 0.7, 3.0
     # Of the variance: if a model leaves less on whole runs, none may plead process noise.
     FOLLOWS_CLOSELY = 0.03
-    # A spectrum misses part of how residuals hang together, so they are also discounted, to this.
-    LEAST_FRACTION = 0.4
+    # A spectrum misses part of how residuals hang together, so they are also discounted: by this power of the
+    # independent share, which an elaborate leader flatters, and at most to this.
+    TEMPERING, LEAST_FRACTION = 4, 0.4
     LEAST_COUNT = 40  # points that count under process noise, however they hang together
     ELABORATE = 22.0  # a filling above this price may be a discrepancy in disguise
     # Times a leader's squared error, beyond which the fit of its simplification is abandoned.

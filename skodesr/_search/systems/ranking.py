@@ -46,7 +46,7 @@ def _on_whole_runs(pool: Pool, history: Iterable[Candidate], budget: Budget, edi
     """The search took residuals for noise, and may have bought terms with a discrepancy. So where there is one, or the
     best form is elaborate, earlier and simpler forms are fitted too.
     """
-    weighing = Weighing(max(pool.fraction**2, Ranking.LEAST_FRACTION), smooth=True)
+    weighing = Weighing(max(pool.fraction**Ranking.TEMPERING, Ranking.LEAST_FRACTION), smooth=True)
     candidates = [
         c._replace(cost=cost_of(c.shooting, c.fit, pool.prior, weighing)) for c in pool.candidates.values()
     ]
