@@ -116,7 +116,7 @@ class Ranking:
     FOLLOWS_CLOSELY = 0.03
     # A spectrum misses part of how residuals hang together, so they are also discounted: by this power of the
     # independent share, which an elaborate leader flatters, and at most to this.
-    TEMPERING, LEAST_FRACTION = 4, 0.4
+    TEMPERING, LEAST_FRACTION = 4, 0.33
     LEAST_COUNT = 40  # points that count under process noise, however they hang together
     ELABORATE = 22.0  # a filling above this price may be a discrepancy in disguise
     # Times a leader's squared error, beyond which the fit of its simplification is abandoned.

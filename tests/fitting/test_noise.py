@@ -39,5 +39,5 @@ def test_swinging_residuals_count_as_fewer_points():
     path = Dataset.join([(t, np.zeros((400, 1)))])
     white = Dataset.join([(t, np.random.default_rng(0).normal(0, 0.1, (400, 1)))])
     swinging = Dataset.join([(t, 0.14 * np.sin(20 * t)[:, None])])
-    assert independent_share(white, path, noise, 2) > 0.9
-    assert independent_share(swinging, path, noise, 2) < 0.2
+    assert independent_share(white, path, noise) > 0.9
+    assert independent_share(swinging, path, noise) < 0.2
