@@ -21,8 +21,8 @@ def nearest_powers(logs: Array, target: Array, prices: Array, noise: float, widt
     chosen, residuals, spent = np.zeros((1, 0)), target[None], np.zeros(1)
     for k, column in enumerate(logs):
         open_ = logs[k + 1 :]
-        covariance = noise**2 * np.eye(len(target)) + _TYPICAL**2 * open_.T @ open_
-        whitening = np.linalg.inv(np.linalg.cholesky(covariance))
+        variances, directions = np.linalg.eigh(_TYPICAL**2 * open_.T @ open_)
+        whitening = (directions / np.sqrt(noise**2 + variances.clip(0))).T
         residuals = (residuals[:, None] - EXPONENTS[:, None] * column).reshape(-1, len(target))
         spent = (spent[:, None] + prices[k]).ravel()
         chosen = np.column_stack([np.repeat(chosen, len(EXPONENTS), axis=0), np.tile(EXPONENTS, len(chosen))])
