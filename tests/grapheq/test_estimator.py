@@ -134,8 +134,9 @@ def test_no_structure_is_invented():
 
 
 def test_an_approximation_is_called_one():
-    model = fit(X[:, :1], np.floor(3 * X[:, 0]) % 3, effort=0.1, operators=[])
-    assert "Do not extrapolate" in model.summary()
+    stairs = np.floor(3 * X[:, 0])
+    assert "do not extrapolate" in fit(X[:, :1], stairs, effort=0.1, operators=[]).summary()
+    assert fit(X[:, :1], stairs % 3, effort=0.1, operators=[]).verdict_ == "poor"
 
 
 def test_weights_silence_bad_rows():
@@ -150,7 +151,7 @@ def test_frames_with_several_targets():
     model = fit(frame, targets)
     current, length, resistance = map(sympy.Symbol, frame.columns)
     assert model.equations_ == [current * resistance, 1 / length]
-    assert model.summary().splitlines()[:2] == ["U = I*`R (Ω)`", "f_0 = 1/lambda"]
+    assert model.summary().splitlines()[2:4] == ["U = I*`R (Ω)`", "f_0 = 1/lambda"]
     assert r"\text{f\_0} &= \frac{1}{\text{lambda}}" in model.latex()
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict(frame), targets)
     with pytest.raises(ValueError, match="same order"):
