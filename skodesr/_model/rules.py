@@ -55,9 +55,13 @@ class Rule(NamedTuple):
         )
 
     def allows(self, equation: Expr) -> bool:
-        return not self.bans(equation) and all(
-            body.form in coefficients(equation) for _, body in self.required
-        )
+        held = coefficients(equation)
+        if self.bans(equation) or any(body.form not in held for _, body in self.required):
+            return False
+        # A second copy of a signed term, inside a bracket, could overturn its sign.
+        signed = {body.form for sign, body in self.required if sign}
+        others = (term for term in terms_of(equation) if signed and split(term)[1].form not in signed)
+        return not any(signed & coefficients(expand(term)).keys() for term in others)
 
     def completed(self, equation: Expr) -> Expr:
         """With every required term. One that was missing starts next to zero."""

@@ -222,8 +222,9 @@ class Prior:
                 price += 2 * Prices.NESTING  # or two small exponents would be cheaper than their product
             if exponent.args and exponent.n_constants:  # a fitted curve as an exponent is an exp and a log
                 price += 2 * Prices.NESTING
-            if self.rates and inner.op == VARIABLE and exponent.op == NUMBER and exponent.value < 0:
-                price += Prices.POLE  # few rates become infinite as a state runs out
+            if self.rates and inner.op == VARIABLE and exponent.op == NUMBER:
+                price += Prices.POLE * (exponent.value < 0)  # few rates become infinite as a state runs out
+                price += Prices.ROUGH * (exponent.value % 1 != 0)
             if exponent.op != NUMBER or "pow" in names:
                 price += self._structure(exponent) * (Prices.ODD_EXPONENT if exponent.op == NUMBER else 1)
         return price

@@ -19,12 +19,13 @@ class Prices:
     SHARED_GAP = 0.35  # inner constants that differ by more than this share belong to another process
     SHARED_CONSTANT = 0.8  # the most of a constant's price that agreeing with another saves
     # Of a variable's price: saved on each further term, if all are in proportion to their state.
-    OWN_STATE = 0.7
+    OWN_STATE = 1.0
     # Beyond the first, an equation is hardly a law: excess² / the second is added.
     LONG, LENGTHENING = 36.0, 12.0
     NESTING = 2.0  # a function of a function. Laws are full of functions of a ratio, which pay a quarter.
     BRACKET = 1.5  # a sum that is multiplied, or twice that if it is raised to a whole power
     POLE = 1.5  # a denominator that can vanish: a fitted sum of both signs, or a bare state
+    ROUGH = 2.0  # in a rate, a fractional power of a bare state: most rates are smooth as a state runs out
     BENT_WAVE = 3.0  # in a rate, a wave of a square or a product, which can imitate any small wiggle
     BENT_SUM = 2.0  # a fitted sum to a fractional or high power, which can imitate many curves
     DEGREE = 0.8  # each degree of a fixed power above the first

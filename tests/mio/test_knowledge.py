@@ -78,7 +78,8 @@ def test_knowledge_overrules_the_data(proposals):
 def test_a_sign_that_the_data_oppose_is_kept_and_reported():
     with pytest.warns(UserWarning, match="oppose the required sign of I for R"):
         model = fit(require={"R": ["-I"]}, forbid={"R": ["S"]}, operators=[], effort=0.2)
-    assert -1e-8 < model.equations_[2].as_coefficients_dict()[I] < 0
+    for *_, rate in model.candidates_["equations"]:
+        assert -1e-8 < sympy.expand(rate).as_coefficients_dict()[I] < 0
 
 
 def test_a_known_equation_that_is_undefined_on_the_data():
