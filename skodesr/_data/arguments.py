@@ -16,6 +16,10 @@ def listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
 
 
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
 def some_of(items: Sequence[Any], most: int = 10) -> str:
     """For a message."""
     return ", ".join(map(str, items[:most])) + (

@@ -33,6 +33,7 @@ class Dataset:
     sigma: Array  # (points, measured states): known standard deviations, else NaN
     origins: Array  # (runs,): the first time of each, on the user's clock
     numbers: Array  # (runs,): the place of each among those that the user passed
+    doses: tuple[int, ...] = ()  # the inputs that are impulses, laid out as in inputs.py
 
     @classmethod
     def join(cls, pairs: Pairs, n_inputs: int = 0, n_unmeasured: int = 0) -> Dataset:
@@ -129,7 +130,9 @@ class Dataset:
 
     def schedule(self, run: int) -> Schedule:
         """On the user's clock."""
-        return Schedule(self.t[self.parts[run]] + self.origins[run], self.u[self.parts[run]])
+        t, u = self.t[self.parts[run]] + self.origins[run], self.u[self.parts[run]]
+        amounts = u * np.isin(np.arange(u.shape[1]), self.doses)
+        return Schedule(t, u - amounts, np.column_stack([t, amounts])[amounts.any(axis=1)])
 
     def with_states(self, x: Array) -> Dataset:
         other = copy.copy(self)  # with all that has been worked out from the times
@@ -150,6 +153,7 @@ class Dataset:
             self.sigma[rows],
             self.origins[runs],
             self.numbers[runs],
+            self.doses,
         )
 
     def with_points(self, kept: Array) -> Dataset:
@@ -161,6 +165,7 @@ class Dataset:
 
     def rescaled(self, scale: Scale) -> Dataset:
         states, inputs = np.split(scale.sizes, [self.n_states])
+        inputs = inputs * np.where(np.isin(np.arange(len(inputs)), self.doses), scale.time, 1.0)
         return replace(
             self,
             t=self.t / scale.time,
@@ -179,11 +184,14 @@ class Scale:
 
     @classmethod
     def of(cls, data: Dataset) -> Scale:
-        """A state that is not measured gets the size 1."""
+        """A state that is not measured gets the size 1. A dose is a rate: its typical amount over a run's length."""
         values = np.hstack([data.measured, data.u])
         largest = np.nanmax(np.abs(values), axis=0)
         largest[largest == 0] = 1.0
         spread = np.sqrt(np.nanmean((values / largest) ** 2, axis=0))  # dividing first avoids overflow
         sizes = largest * np.where(spread > 0, spread, 1.0)
+        for k in data.doses:
+            amounts = np.abs(data.u[data.u[:, k] != 0, k])
+            sizes[data.n_measured + k] = (amounts.mean() if len(amounts) else 1.0) / data.durations.mean()
         unmeasured = np.ones(data.n_states - data.n_measured)
         return cls(float(data.durations.mean()), np.insert(sizes, data.n_measured, unmeasured))

@@ -1,7 +1,7 @@
 """Which columns are states and which are inputs, and how equations number their variables."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,31 +9,41 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from skodesr._compiled import Array
-from skodesr._data.arguments import by_name, checked_sigma, listed
-from skodesr._data.cells import as_numbers
+from skodesr._data.arguments import by_name, checked_sigma, is_auto, listed
 from skodesr._data.dataset import Dataset
+from skodesr._data.inputs import across_blanks, checked_kinds, course, with_events
 from skodesr._data.schedule import Schedule
-from skodesr._data.trajectories import Trajectory, read_runs
+from skodesr._data.trajectories import Trajectory, run_name
 
 MOST_VARIABLES = 12
+MOST_FOUND = 2  # hidden states, for hidden="auto"
 TIME = "t"
 
 
 class Layout(NamedTuple):
-    """Variables are the states, their velocities at order 2, the inputs, and time unless `autonomous`."""
+    """Variables are the states, their velocities at order 2, hidden states, the inputs, and time unless `autonomous`."""
 
     columns: list[str]
     inputs: list[str]
     autonomous: bool
     order: int
-    sigma: Mapping[
+    sigma: Mapping[str, float | str] = {}  # by state: its known standard deviation, or that one's column
+    starts: Mapping[
         str, float | str
-    ] = {}  # by state: its known standard deviation, or the column that holds it
-    starts: Mapping[str, float] = {}  # by state: its known value at each run's first time
+    ] = {}  # by state: its known value at each run's first time, or text for it
+    kinds: Mapping[str, str] = {}  # of the inputs
+    hidden: Sequence[str] = ()
 
     @classmethod
     def checked(
-        cls, columns: Sequence[str], inputs: Any, autonomous: Any, order: Any, sigma: Any, starts: Any
+        cls,
+        columns: Sequence[str],
+        inputs: Any,
+        autonomous: Any,
+        order: Any,
+        sigma: Any,
+        starts: Any,
+        hidden: Any,
     ) -> "Layout":
         if len(columns) > 2 * MOST_VARIABLES:  # at once, since what follows is quadratic
             raise _too_many(len(columns))
@@ -41,8 +51,8 @@ class Layout(NamedTuple):
             raise ValueError(f"order must be 1 or 2, not {order!r}.")
         if not isinstance(autonomous, bool | np.bool_):
             raise ValueError(f"autonomous must be True or False, not {autonomous!r}.")
-        names = list(map(str, listed(inputs)))
-        layout = cls(list(columns), list(dict.fromkeys(names)), bool(autonomous), int(order))
+        names = list(kinds := checked_kinds(inputs))
+        layout = cls(list(columns), names, bool(autonomous), int(order), kinds=kinds)
         if unknown := [name for name in names if name not in columns]:
             raise ValueError(f"inputs has {unknown}, which are not among the columns {list(columns)}.")
         given = sigma.values() if isinstance(sigma, Mapping) else [sigma]
@@ -50,6 +60,7 @@ class Layout(NamedTuple):
         layout = layout._replace(sigma=checked_sigma(sigma, [c for c in columns if c not in apart], columns))
         if not layout.states:
             raise ValueError("Every column is an input, so no state is left to find an equation for.")
+        layout = layout._with_given(hidden)
         if len(variables := layout.variables) > MOST_VARIABLES:
             raise _too_many(len(variables))
         if repeated := [name for name in columns if variables.count(name) > 1]:
@@ -61,13 +72,51 @@ class Layout(NamedTuple):
                 f"starts must be a dict from the names of the states to numbers, not {starts!r}."
             )
         for name, value in (known := by_name("starts", starts, layout.integrated, "states")).items():
-            if isinstance(value, bool) or not isinstance(value, Real) or not np.isfinite(float(value)):
-                raise ValueError(f"starts[{name!r}] must be a finite number, not {value!r}.")
-        return layout._replace(starts={name: float(value) for name, value in known.items()})
+            number = isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(float(value))
+            if not number and not isinstance(value, str):
+                raise ValueError(f"starts[{name!r}] must be a finite number or text, not {value!r}.")
+        return layout._replace(starts={k: v if isinstance(v, str) else float(v) for k, v in known.items()})
+
+    def _with_given(self, hidden: Any) -> "Layout":
+        if hidden is None or is_auto(hidden):
+            return self
+        if (
+            isinstance(hidden, Integral)
+            and not isinstance(hidden, bool)
+            and 0 <= int(hidden) < MOST_VARIABLES
+        ):
+            return self.with_found(int(hidden))
+        if not all(isinstance(name, str) and name and "`" not in name for name in listed(hidden)):
+            raise ValueError(
+                f"hidden must be 'auto', a count below {MOST_VARIABLES}, or a list of names, not {hidden!r}."
+            )
+        names = listed(hidden)
+        if len(names) > MOST_VARIABLES:
+            raise _too_many(len(names))
+        if taken := [
+            name for name in names if name in (*self.columns, *self.variables) or names.count(name) > 1
+        ]:
+            raise ValueError(
+                f"hidden has {taken[0]!r}, which is already a column or a state. A hidden state is never measured."
+            )
+        return self._replace(hidden=names)
+
+    def with_found(self, count: int, taken: Sequence[str] = ()) -> "Layout":
+        """With so many more hidden states: h0, h1, ..., with underscores if such a name is in use."""
+        names = list(self.hidden)
+        for k in range(len(names), len(names) + count):
+            names.append(f"h{k}")
+            while names[-1] in (*self.columns, *taken):
+                names[-1] += "_"
+        return self._replace(hidden=names)
 
     @property
-    def known_starts(self) -> dict[int, float]:
+    def known_starts(self) -> dict[int, Any]:
         return {self.integrated.index(name): value for name, value in self.starts.items()}
+
+    def of_kind(self, kind: str) -> list[int]:
+        """Positions among the inputs."""
+        return [k for k, name in enumerate(self.inputs) if self.kinds.get(name) == kind]
 
     @property
     def states(self) -> list[str]:
@@ -79,7 +128,12 @@ class Layout(NamedTuple):
 
     @property
     def integrated(self) -> list[str]:
-        return self.states + [f"{name}_dot" for name in self.states] * (self.order - 1)
+        return [*self.states, *[f"{name}_dot" for name in self.states] * (self.order - 1), *self.hidden]
+
+    @property
+    def outputs(self) -> list[str]:
+        """The states that have an equation of their own."""
+        return [*self.states, *self.hidden]
 
     @property
     def driven(self) -> list[str]:
@@ -89,9 +143,9 @@ class Layout(NamedTuple):
     def variables(self) -> list[str]:
         return self.integrated + self.driven
 
-    def dataset(self, trajectories: Sequence[Trajectory]) -> Dataset:
-        """The rows that hold a value, sorted by time. A run with none is left out. Where starts are known, each
-        run's first time stays.
+    def dataset(self, trajectories: Sequence[Trajectory], first_times: bool = False) -> Dataset:
+        """The rows that hold a value, sorted by time. A run with none is left out. Where starts are known or
+        hidden, each run's first time stays.
 
         Rows at one time keep their order if an input differs between them. Otherwise it does not matter.
         """
@@ -99,7 +153,7 @@ class Layout(NamedTuple):
         run = np.repeat(np.arange(len(trajectories)), [len(one.t) for one in trajectories])
         columns = dict(zip(self.columns, table.T, strict=True))
         kept = np.any([np.isfinite(columns[name]) for name in self.states + self.inputs], axis=0)
-        if self.starts:
+        if self.starts or self.hidden or first_times:
             kept |= t == np.minimum.reduceat(t, np.searchsorted(run, np.arange(len(trajectories))))[run]
         rows = np.flatnonzero(kept)
         if ((np.diff(t[rows]) < 0) & (np.diff(run[rows]) == 0)).any():
@@ -107,9 +161,11 @@ class Layout(NamedTuple):
         t, run = t[rows], run[rows]
         u = np.empty((len(t), len(self.driven)))
         for k, name in enumerate(self.inputs):
-            u[:, k] = _across_blanks(t, columns[name][rows], run)
+            u[:, k] = across_blanks(self.kinds.get(name, "linear"), t, columns[name][rows], run)
             if (blank := np.isnan(u[:, k])).any():
-                raise ValueError(f"Run {run[blank.argmax()]}: the input {name!r} is blank in every row.")
+                raise ValueError(
+                    f"Run {run_name(trajectories, run[blank.argmax()])}: the input {name!r} is blank in every row."
+                )
         u[:, len(self.inputs) :] = t[:, None]
         apart = (np.diff(t) != 0) | (np.diff(run) != 0) | (np.diff(u, axis=0) != 0).any(axis=1)
         if not apart.all():
@@ -126,7 +182,18 @@ class Layout(NamedTuple):
             )
         numbers, firsts, sizes = np.unique(run, return_index=True, return_counts=True)
         bounds = np.append(firsts, len(t))
-        return Dataset(t - np.repeat(t[firsts], sizes), x, bounds, u, sigma, t[firsts], numbers)
+        data = Dataset(t - np.repeat(t[firsts], sizes), x, bounds, u, sigma, t[firsts], numbers)
+        held, doses = self.of_kind("hold"), self.of_kind("dose")
+        return with_events(data, held, doses) if held or doses else data
+
+    def moments(self, run: Trajectory) -> Array:
+        """The time of each row, but a shade earlier if a dose stands below it at the same time."""
+        doses = [self.columns.index(self.inputs[k]) for k in self.of_kind("dose")]
+        if not doses:
+            return run.t
+        rows = pd.Series(np.arange(len(run.t)))
+        last = rows.where(np.nan_to_num(run.x[:, doses]).any(axis=1)).groupby(run.t).transform("max")
+        return np.where(rows < last, np.nextafter(run.t, -np.inf), run.t)
 
     def with_states(self, run: Trajectory, states: Array) -> Any:
         """A container like the caller's, with other states and the same inputs."""
@@ -134,11 +201,16 @@ class Layout(NamedTuple):
         values[:, [self.columns.index(name) for name in self.states]] = states[:, : len(self.states)]
         return run.wrap(values)
 
-    def points(self, x: Any, names: list[str], label: str, time_name: str) -> Array:
-        """Values of the variables `names`, given by position or by name, as `(points, names)`."""
+    def points(
+        self, x: Any, names: list[str], label: str, time_name: str, optional: Sequence[str] = ()
+    ) -> Array:
+        """Values of the variables `names`, given by position or by name, as `(points, names)`.
+
+        The `optional` ones are NaN if they are left out.
+        """
         labelled = isinstance(x, pd.DataFrame | pd.Series) and any(isinstance(key, str) for key in x.keys())  # noqa: SIM118
         if isinstance(x, Mapping) or labelled:
-            given = {str(key): value for key, value in x.items()}
+            given = dict.fromkeys(optional, np.nan) | {str(key): value for key, value in x.items()}
             if not self.autonomous and time_name in given:
                 given.setdefault(TIME, given[time_name])
             if missing := [name for name in names if name not in given]:
@@ -147,6 +219,8 @@ class Layout(NamedTuple):
                 raise ValueError(f"{label} has {unknown}, which are not among the states {names}.")
             x = np.column_stack(np.broadcast_arrays(*[np.atleast_1d(given[name]) for name in names]))
         elif np.ndim(x) < 2:
+            if self.hidden and optional and np.size(x) == len(names) - len(self.hidden):
+                x = np.append(x, [np.nan] * len(self.hidden))
             x = np.reshape(x, (-1, 1) if len(names) == 1 else (1, -1))
         points = check_array(x, dtype=np.float64, ensure_all_finite="allow-nan", input_name=label)
         check_width(points, names, label)
@@ -160,18 +234,9 @@ class Layout(NamedTuple):
             raise ValueError(
                 f"The model is driven by {self.inputs}. Pass inputs= as a DataFrame or a dict of them."
             )
-        courses = []
         if self.inputs and (missing := [name for name in self.inputs if name not in inputs]):
             raise ValueError(f"inputs lacks {missing}; it has {list(inputs)}.")
-        for name in self.inputs:
-            times, values = _course(inputs, name, t, time_name)
-            slack = 1e-9 * np.ptp(t)
-            if t.min() < times[0] - slack or t.max() > times[-1] + slack:
-                raise ValueError(
-                    f"The input {name!r} is known from time {times[0]:g} to {times[-1]:g}, but t runs beyond that "
-                    f"range, from {t.min():g} to {t.max():g}."
-                )
-            courses.append(Schedule(times, values))
+        courses = [course(inputs, name, self.kinds.get(name, "linear"), t, time_name) for name in self.inputs]
         span = np.array([t.min(), t.max()])
         return Schedule.merged(
             courses if self.autonomous else [*courses, Schedule(span, span[:, None])], span
@@ -183,43 +248,6 @@ def _too_many(count: int) -> ValueError:
         f"There are {count} states, and the limit is {MOST_VARIABLES}, counting inputs, velocities and time. "
         "A run has one row per time and one column per state."
     )
-
-
-def _across_blanks(t: Array, values: Array, run: Array) -> Array:
-    """Linear between the rows of a run that have a value, and constant beyond them. NaN in a run with none."""
-    rows, seen = np.arange(len(t)), np.isfinite(values)
-    before = np.maximum.accumulate(np.where(seen, rows, 0))
-    after = np.minimum.accumulate(np.where(seen, rows, len(t) - 1)[::-1])[::-1]
-    has_before, has_after = (seen[other] & (run[other] == run) for other in (before, after))
-    before, after = np.where(has_before, before, after), np.where(has_after, after, before)
-    span = t[after] - t[before]
-    share = (t - t[before]) / np.where(span > 0, span, np.inf)
-    return np.where(has_before | has_after, values[before] + share * (values[after] - values[before]), np.nan)
-
-
-def _course(inputs: Any, name: str, t: Array, time_name: str) -> Schedule:
-    """One input, at its own times if it has any, else at `t`."""
-    given = inputs[name]
-    if isinstance(inputs, pd.DataFrame) and (clocks := [c for c in (time_name, "t", "time") if c in inputs]):
-        given = (inputs[clocks[0]], given)
-    elif isinstance(given, pd.Series) and (given.index.name or not isinstance(given.index, pd.RangeIndex)):
-        given = (given.index, given)
-    elif not isinstance(given, tuple) or np.ndim(given[0]) == 0:
-        given = list(map(given, t)) if callable(given) else given
-        if np.ndim(given) > 1 or np.size(given) not in (1, len(t)):
-            raise ValueError(
-                f"The input {name!r} has shape {np.shape(given)} and no times. Give one number, one for each "
-                f"of the {len(t)} times, a function of time, or a Series indexed by time."
-            )
-        rising = slice(None, None, -1 if t[-1] < t[0] else 1)
-        given = (t[rising], np.broadcast_to(given, len(t))[rising])
-    values = as_numbers(pd.Series(given[1]), f"the input {name!r}")
-    times = read_runs((given[0], values), None, None)[0][0].t
-    rows = np.flatnonzero(np.isfinite(values))
-    if not len(rows):
-        raise ValueError(f"The input {name!r} is blank in every row.")
-    rows = rows[np.argsort(times[rows], kind="stable")]
-    return Schedule(times[rows], values[rows, None])
 
 
 def check_width(x: Array, names: list[str], label: str) -> None:

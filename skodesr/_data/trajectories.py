@@ -33,6 +33,7 @@ class Trajectory:
     time_name: str | None  # None if no times were given
     wrap: Callable[[Array], Any]  # puts other states into a container like the caller's
     dated: bool = False  # whether `t` was converted to days
+    label: Any = None  # as in a frame's attrs["run"]
 
     def observed(self) -> tuple[Array, Array]:
         """The times and states of the rows that hold a value, sorted by time."""
@@ -187,6 +188,7 @@ def _read_frame(frame: pd.DataFrame, time: Hashable | None, dt: float | None) ->
     else:
         x, times = _states(frame[columns]), frame.index if place is None else frame[label]
     t, dated = (np.arange(len(x)) * (dt or 1.0), False) if label is None else as_times(times)
+    run = frame.attrs.get("run")
 
     def wrap(values: Array) -> pd.DataFrame:
         result = frame.copy()
@@ -194,7 +196,7 @@ def _read_frame(frame: pd.DataFrame, time: Hashable | None, dt: float | None) ->
             result[column] = series
         return result
 
-    return Trajectory(t, x, _names(columns), None if label is None else str(label), wrap, dated)
+    return Trajectory(t, x, _names(columns), None if label is None else str(label), wrap, dated, run)
 
 
 def _find_time(
@@ -265,10 +267,18 @@ def with_same_columns(trajectories: Sequence[Trajectory], names: Sequence[str]) 
     return [run.aligned(names, f"Run {k}") for k, run in enumerate(trajectories)]
 
 
+def run_name(trajectories: Sequence[Trajectory], k: int) -> Any:
+    """Its label, or else its position."""
+    return int(k) if trajectories[k].label is None else trajectories[k].label
+
+
 def usable_runs(
-    trajectories: Sequence[Trajectory], data: Dataset, names: Sequence[str]
+    trajectories: Sequence[Trajectory], data: Dataset, names: Sequence[str], anchored: bool
 ) -> tuple[Dataset, list[str]]:
-    """Of `data`, which holds those `trajectories`, the runs that show a change; and notes on what was set aside."""
+    """Of `data`, which holds those `trajectories`, the runs that show a change; and notes on what was set aside.
+
+    If runs are `anchored` by a known start or a dose, their first time counts as one with a value.
+    """
     if differing := [k for k, run in enumerate(trajectories) if run.dated != trajectories[0].dated]:
         raise ValueError(
             f"Run {differing[0]} and run 0 differ in their times: one has dates, and the other numbers."
@@ -277,6 +287,7 @@ def usable_runs(
 
     def changes(rows: Array) -> Array:
         """For each run, how often time moves on among these rows."""
+        rows = rows | (anchored & (data.t == 0))
         t, run = data.t[rows], data.run_of_point[rows]
         return np.bincount(run[1:][(np.diff(t) > 0) & (np.diff(run) == 0)], minlength=len(data))
 
@@ -287,21 +298,26 @@ def usable_runs(
             raise ValueError(
                 f"Run {k}: time is constant ({t[0]:g} in all {len(t)} rows), so nothing changes over it."
             )
+    enough = any(changes(column).sum() >= LEAST_POINTS - 1 for column in seen.T)
     for name, column in zip(names, seen.T, strict=True):
-        if changes(column).sum() < LEAST_POINTS - 1:
+        if not enough or column[np.isin(data.run_of_point, usable)].sum() < 2:
             counts = np.bincount(data.numbers[data.run_of_point[column]], minlength=1)
             raise ValueError(
                 f"Too few points: state {name!r} needs {LEAST_POINTS} distinct times in one run, or as many steps "
-                f"over several. Run {counts.argmax()}, the fullest, has {counts.max()} sample(s)."
+                f"over several, or 2 beside a state that has those. Run {counts.argmax()}, the fullest, has {counts.max()} sample(s)."
             )
     notes, sizes = [], [len(run.t) for run in trajectories]
     if skipped:
-        notes.append(f"Runs with values at fewer than two times were skipped: {some_of(skipped)}.")
-    if blanks := sum(sizes) * len(names) - int(seen.sum()):
+        notes.append(
+            f"Runs with values at fewer than two times were skipped: {some_of([run_name(trajectories, k) for k in skipped])}."
+        )
+    if not data.doses and (blanks := sum(sizes) * len(names) - int(seen.sum())):
         notes.append(f"{blanks} blank cell(s) were left out of the fit.")
     run, t = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([run.t for run in trajectories])
     if unsorted := np.unique(run[1:][(np.diff(t) < 0) & (np.diff(run) == 0)]).tolist():
-        notes.append(f"Time steps backwards in run {some_of(unsorted)}, so rows were sorted by time.")
+        notes.append(
+            f"Time steps backwards in run {some_of([run_name(trajectories, k) for k in unsorted])}, so rows were sorted by time."
+        )
     if trajectories[0].dated:
         notes.append("Times were dates or durations, so rates are per day.")
     return data.with_runs(usable), notes

@@ -1,6 +1,7 @@
 """One candidate as users see it: its equations, forms, functions and constants, and how it is stored."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from skodesr._expressions.tree import (
 )
 from skodesr._fitting.uncertainty import Uncertainty, draws
 from skodesr._model.model import Constant, Hole, Model, Solution
+from skodesr._model.population import Population
 
 _SAME_COST = 0.05  # nats, within which a guess is the discovered model in another arrangement
 
@@ -42,6 +44,8 @@ class Findings(NamedTuple):
     known_noise: bool = False  # so that those do not widen intervals
     too_large: bool = False  # whether the residuals are, for a known sigma
     distance: float = 0.0  # see `with_distances`
+    doubt: str = ""  # any further reason why it is ambiguous
+    remarks: tuple[str, ...] = ()  # notes that hold for this answer alone
 
 
 class Answer(NamedTuple):
@@ -56,6 +60,8 @@ class Answer(NamedTuple):
     score: float = np.nan
     chi_square: tuple[float, int] | None = None  # and its degrees of freedom, where sigma is known
     findings: Findings = Findings()
+    population: Population | None = None  # if runs have hidden states, doses, or constants of their own
+    runs: Array = np.zeros((0, 0))  # each run's fitted start, and then its effects
 
     @classmethod
     def of(
@@ -74,13 +80,43 @@ class Answer(NamedTuple):
     @property
     def system(self) -> System:
         """Every equation of the model, with numbers only."""
-        return self._written(self.solution)
+        return self.model.written_out(self.solution.fillings, list(map(constant, self.solution.constants)))
 
-    def _written(self, solution: Solution) -> System:
-        return self.model.written_out(solution.fillings, [constant(value) for value in solution.constants])
+    def own_values(self, effects: Array) -> Array:
+        """The unknowns `(runs, unknowns)` of runs with these `effects`."""
+        if self.population is None:
+            return np.tile(self.solution.unknowns, (len(effects), 1))
+        return self.population.own_values(self.model, self.solution.unknowns, effects)
+
+    def own_system(self, effects: Array) -> System:
+        return self.with_unknowns(self.own_values(effects[None])[0]).system
+
+    def with_unknowns(self, unknowns: Array) -> "Answer":
+        return self._replace(solution=self.solution.with_unknowns(unknowns))
+
+    @property
+    def spreads(self) -> Array:
+        """The standard deviation of each unknown between runs."""
+        if self.population is None or not len(spreads := self.population.spreads):
+            return np.zeros(len(self.errors))
+        values = self.own_values(draws(np.zeros(len(spreads)), np.diag(spreads**2)))
+        return np.asarray(values.std(axis=0) * self.population.loadings.any(axis=1))
+
+    @property
+    def parametrised(self) -> Model:
+        """With every unknown as a named constant, and no holes."""
+        symbols = iter(map(parameter, range(len(self.errors))))
+        named = [next(symbols) for _ in self.model.constants]
+        fillings = tuple(with_leaves(filling, symbols) for filling in self.solution.fillings)
+        constants = (*self.model.constants, *[Constant("")] * (len(self.errors) - len(named)))
+        equations = self.model.written_out(fillings, named)
+        return replace(self.model, equations=equations, constants=constants, holes=(), laws=None)
 
     def draws(self, count: int | None = None) -> list[System]:
-        """The system with unknowns from their distribution, within the bounds of the named ones."""
+        return [self.with_unknowns(row).system for row in self.drawn_unknowns()[:count]]
+
+    def drawn_unknowns(self) -> Array:
+        """Rows from their distribution, within the bounds of the named ones."""
         rows = draws(
             self.solution.unknowns,
             self.covariance,
@@ -88,7 +124,7 @@ class Answer(NamedTuple):
         )
         for k, named in enumerate(self.model.constants):
             rows[:, k] = np.clip(rows[:, k], named.low, named.high)
-        return [self._written(self.solution.with_unknowns(row)) for row in rows[:count]]
+        return rows
 
     def names(self, taken: Sequence[str]) -> list[str]:
         """Of the unknowns. A discovered one is c0, c1, ... by its row, with underscores if that name is `taken`."""
@@ -101,13 +137,7 @@ class Answer(NamedTuple):
         return names
 
     def forms(self, variables: Sequence[str]) -> list[sympy.Expr]:
-        symbols = iter(map(parameter, range(len(self.errors))))
-        named = [next(symbols) for _ in self.model.constants]
-        fillings = tuple(with_leaves(filling, symbols) for filling in self.solution.fillings)
-        return [
-            to_sympy(form, variables, self.names(variables))
-            for form in self.model.written_out(fillings, named)
-        ]
+        return [to_sympy(form, variables, self.names(variables)) for form in self.parametrised.equations]
 
     def functions(self) -> dict[str, sympy.Lambda]:
         return {
@@ -132,7 +162,7 @@ class Answer(NamedTuple):
                 ]
         table = pd.DataFrame(rows, columns=["equation", "term", "value"]).astype({"value": float})
         table = table.assign(std_error=self.errors)
-        return table.assign(name=self.names(variables), spread=0.0) if named else table
+        return table.assign(name=self.names(variables), spread=self.spreads) if named else table
 
     def _place(self, index: int, variables: Sequence[str], outputs: Sequence[str]) -> tuple[str, str]:
         """The first equation and term in which a named constant stands."""
@@ -145,7 +175,8 @@ class Answer(NamedTuple):
                     return output, to_text(
                         to_sympy(shown, variables, names, [one.name for one in self.model.holes])
                     )
-        return outputs[0], BLANK
+        starts = (i for i, onset in self.model.onsets.items() if index in parameters_of(onset))
+        return variables[next(starts, 0)], "start"
 
     def stored(self) -> dict[str, Any]:
         holes = zip(self.model.holes, self.solution.fillings, strict=True)
@@ -173,6 +204,10 @@ class Answer(NamedTuple):
             "score": self.score,
             "chi_square": self.chi_square,
             "findings": self.findings._asdict(),
+            "starts": dict(self.model.starts),
+            "onsets": {i: to_plain(onset) for i, onset in self.model.onsets.items()},
+            "population": self.population and self.population.stored(),
+            "runs": self.runs,
         }
 
     @classmethod
@@ -190,7 +225,11 @@ class Answer(NamedTuple):
         solution = Solution(fillings, tuple(named["value"] for named in stored["constants"]))
         findings = Findings(**stored.get("findings", {"explained": (stored["score"],), "distance": np.inf}))
         rest = (stored[key] for key in ("covariance", "errors", "cost", "source", "score", "chi_square"))
-        return cls(Model(equations, (), constants, holes), solution, *rest)._replace(findings=findings)
+        onsets = {i: from_plain(onset) for i, onset in stored.get("onsets", {}).items()}
+        model = Model(equations, (), constants, holes, None, stored.get("starts", {}), onsets)
+        population = Population.restored(stored["population"]) if stored.get("population") else None
+        runs = stored.get("runs", np.zeros((0, 0)))
+        return cls(model, solution, *rest)._replace(findings=findings, population=population, runs=runs)
 
 
 def _term_text(body: Expr, variables: Sequence[str], blank: int | None = None) -> str:

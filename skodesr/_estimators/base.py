@@ -168,8 +168,8 @@ class EquationEstimator(BaseEstimator):
         )
         return self
 
-    def _draws(self, level: float) -> list[System]:
-        """Systems whose spread gives a band of this `level`."""
+    def _draws(self, level: float) -> Array:
+        """Unknowns whose spread gives a band of this `level`."""
         check_is_fitted(self)
         if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
             raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
@@ -178,7 +178,7 @@ class EquationEstimator(BaseEstimator):
                 "The data cannot determine some constants, so the band holds only in conditions like theirs."
             )
             warnings.warn(text, stacklevel=3)
-        return self._answer.draws()
+        return self._answer.drawn_unknowns()
 
     def _plot_front(self, kind: str, kinds: Sequence[str]) -> Figure | None:
         """Check `kind`, and draw it if it is the one that needs no data."""
@@ -203,15 +203,17 @@ class EquationEstimator(BaseEstimator):
             shown = table[["equation", "term"]].assign(
                 value=table["value"].map("{:.5g}".format), std_error=table["std_error"].map("{:.2g}".format)
             )
+            if self._named and table["spread"].any():
+                shown["spread"] = table["spread"].map("{:.2g}".format)
             lines += ["", pd.concat([table.filter(["name"]), shown], axis=1).to_string(index=False)]
         lines += ["", *self._describe_data()]
         lines.append(f"R² on these data: {answer.score:.4f}")
         if len(explained := answer.findings.explained) > 1:
             lines[-1] += (
-                f" ({', '.join(f'{quoted(n)} {r:.4f}' for n, r in zip(self._outputs, explained, strict=True))})"
+                f" ({', '.join(f'{quoted(n)} {r:.4f}' for n, r in zip(self._outputs, explained, strict=False))})"
             )
         source = "as given" if answer.source == "given" else f"proposed by the {answer.source}"
-        notes = list(self._notes)
+        notes = [*self._notes, *answer.findings.remarks]
         if answer.chi_square:
             chi_square, spare = answer.chi_square
             lines.append(f"Chi-square: {chi_square:.4g} on {spare} degrees of freedom")

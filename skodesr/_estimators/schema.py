@@ -33,6 +33,7 @@ _DERIVED = (
     "forms_",
     "functions_",
     "constants_",
+    "runs_",
     "verdict_",
     "_verdict",
     "_metadata_request",

@@ -67,7 +67,7 @@ def judge(
     """`stopped` says whether the search was cut short, and `system` whether the answers are ODEs."""
     answer, findings = answers[row], answers[row].findings
     more = "add a run from another start" if system else "measure over a wider range"
-    missing = "an input, order=2 or a constant that differs by run" if system else "another column"
+    missing = "an input, a hidden state or a constant that differs by run" if system else "another column"
     worst = int(np.argmin(findings.explained))
     share, where = findings.explained[worst], f" in {outputs[worst]}" if len(findings.explained) > 1 else ""
     patterned = findings.fraction < Verdicts.WHITE or findings.too_large
@@ -92,6 +92,8 @@ def judge(
         reason = "row 0 of candidates_ describes the data as well or better"
     elif others := rivals(answers, tolerance):
         reason = f"other forms fit about as well and predict differently (rows {some_of(others, 5)} of candidates_)"
+    elif findings.doubt:
+        reason = findings.doubt
     elif np.isinf(answer.errors).any():
         reason = "the data cannot determine every constant"
     elif not answers[0].findings.distance < Verdicts.LOOSE * tolerance:

@@ -7,7 +7,7 @@ from scipy.linalg import solve_banded
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
-from skodesr._data.schedule import Schedule
+from skodesr._data.schedule import IMPULSE, Schedule
 
 STEPS = 8  # per segment
 
@@ -20,6 +20,7 @@ class Grid(NamedTuple):
     sizes: Array  # (steps, segments)
     inputs: Array
     guess: Array
+    rows: Array  # (steps + 1, segments): each node as a fractional row number, by which grids compare
 
     @classmethod
     def of(cls, data: Dataset, guess: Array, counts: Array) -> "Grid":
@@ -37,14 +38,17 @@ class Grid(NamedTuple):
         nodes = np.minimum(nodes, places[last][owner])
         distinct = np.append(True, np.diff(places) > 0)
         new = np.append(True, (np.diff(data.t) != 0) | (np.diff(run) != 0))
-        columns = np.column_stack([data.t, np.cumsum(new) - 1.0, data.u])
+        pulses = np.cumsum(np.diff(data.u[:, data.doses], axis=0, prepend=0).any(axis=1))
+        columns = np.column_stack([data.t, np.cumsum(new) - 1.0, pulses, np.arange(len(new)), data.u])
+        columns[:, [4 + k for k in data.doses]] /= IMPULSE
         laid = Schedule(places[distinct], columns[distinct]).at(nodes.ravel())
         even = bool((data.pace == data.step).all())
         states = _spline(data.t[new], guess[new], run[new], laid[:, 1], even)
         laid, states = (
             np.ascontiguousarray(part.reshape(*nodes.shape, -1).transpose(0, 2, 1)) for part in (laid, states)
         )
-        return cls(where, firsts, np.diff(laid[:, 0], axis=0), laid[:, 2:].copy(), states)
+        sizes = np.diff(laid[:, 0], axis=0) + IMPULSE * np.diff(laid[:, 2], axis=0) * bool(data.doses)
+        return cls(where, firsts, sizes, laid[:, 4:].copy(), states, laid[:, 3])
 
     @property
     def run_of_segment(self) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.integrate import RK45, Radau
 
 from skodesr._compiled import Array, kernel
-from skodesr._data.schedule import Schedule
+from skodesr._data.schedule import IMPULSE, Schedule
 from skodesr._expressions.program import Program, at_point, to_program
 from skodesr._expressions.tree import System
 
@@ -31,12 +31,43 @@ def integrate(
     """States `(times, states)` from `start` at `t[0]`, NaN where not reached, and how it ended.
 
     `t` runs in one direction and may repeat. `scale` is the typical size of each variable, and `effort`
-    scales the budget of steps.
+    scales the budget of steps. The state at the time of a dose is the one after it, but `start` is before it.
     """
     program, start, t = to_program(system), np.array(start, np.float64), np.array(t, np.float64)
+    if inputs is None or not len(inputs.doses):
+        return _between_doses(program, start, t, scale, rtol, effort, inputs)
+    way, times = (1 if t[-1] >= t[0] else -1), inputs.doses[:, 0]
+    due = (t[0] <= times) & (times <= t[-1]) if way > 0 else (t[-1] < times) & (times < t[0])
+    states, now, done = np.full((len(t), len(start)), np.nan), t[0], 0
+    width = way * IMPULSE * (np.ptp(t) or 1.0)
+    for time, *amounts in [*inputs.doses[due][::way], [t[-1]]]:
+        end = int((t < time).sum() if way > 0 else (t >= time).sum()) if amounts else len(t)
+        piece = np.concatenate([[now], t[done:end], [time]])
+        path, status = _between_doses(program, start, piece, scale, rtol, effort, inputs)
+        states[done:end], start, now, done = path[1:-1], path[-1].copy(), time, end
+        if status != FINISHED:
+            break
+        if amounts:
+            pulse = inputs.at(np.full(3, time)) + np.outer([0, 1, 0], amounts) / abs(width)
+            atol = 1e-3 * rtol * scale[: len(start)]
+            start = dormand_prince(program, start, width * np.arange(3), pulse, rtol, atol, 1000, np.inf)[0][
+                -1
+            ]
+    return states, status
+
+
+def _between_doses(
+    program: Program,
+    start: Array,
+    t: Array,
+    scale: Array,
+    rtol: float,
+    effort: float,
+    inputs: Schedule | None,
+) -> tuple[Array, int]:
     u, rows = np.empty((len(t), 0)), None
     if inputs is not None and inputs.values.size:  # every corner of an input ends a step
-        (t, u), rows = inputs.along(t)
+        (t, u, _), rows = inputs.along(t)
     t -= t[0]
     sizes = [min(abs(x) or size, size) for x, size in zip(start.tolist(), scale.tolist(), strict=False)]
     atol = np.array([1e-3 * rtol * size + 1e-300 for size in sizes])

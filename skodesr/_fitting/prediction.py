@@ -59,9 +59,6 @@ class Predictor:
                 return pieces if t is self.t else self._integrate(system, path, t)
         return paths[best] if t is self.t else self._integrate(system, options[best], t)
 
-    def score(self, system: System) -> float:
-        return run_score(self.x, self.trajectory(system))
-
     def _integrate(self, system: System, states: Array, t: Array) -> Array:
         """Each time from the last of the run's first few `states` before it, or else backward from the first."""
         rows = np.arange(0, len(states), STEPS)

@@ -126,13 +126,18 @@ def _moved_starts(band: Array, border: Array, step: Array, starts: Array, share:
     return moved
 
 
+def eliminated(segments: Segments, states: Array, slopes: Array) -> tuple[Array, Array]:
+    """The Cholesky factor of the starts' precision, as a band; and the normal equations of the constants alone,
+    with their right-hand side as the last column.
+    """
+    _, band, border, corner = _normal_equations(segments, states, slopes)
+    _eliminate_starts(band, border, corner)
+    return band, np.tril(corner) + np.tril(corner, -1).T
+
+
 def information(program: Program, segments: Segments, starts: Array, newton: float | None) -> Array:
     """The precision matrix of the constants, with the starts left free."""
-    _, band, border, corner = _normal_equations(
-        segments, *sweep(program, segments.sizes, starts, segments.inputs, newton)
-    )
-    _eliminate_starts(band, border, corner)
-    return np.asarray(np.tril(corner[:-1, :-1]) + np.tril(corner[:-1, :-1], -1).T)
+    return eliminated(segments, *sweep(program, segments.sizes, starts, segments.inputs, newton))[1][:-1, :-1]
 
 
 @kernel

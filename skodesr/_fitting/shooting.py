@@ -69,7 +69,7 @@ class Shooting:
             steps,
         )
         self.newton = _NEWTON_TOLERANCE if steps.implicit else None
-        grid = Grid.of(data, guess.x, steps.counts)
+        self.grid = grid = Grid.of(data, guess.x, steps.counts)
         self._where, self.guess, self.run_of_segment = grid.where, grid.guess, grid.run_of_segment
         targets, precision = self._observe(guess, grid.firsts[:-1])
         variance = noise.variance(self.guess.transpose(0, 2, 1)).mean(axis=0).T + RESOLUTION**2

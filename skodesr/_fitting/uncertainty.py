@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.stats import chi2, norm, qmc
+from scipy.stats import t as student
 
 from skodesr._compiled import Array
 from skodesr._expressions.tree import Expr, constants_of, with_constants
@@ -68,7 +69,12 @@ class Uncertainty(NamedTuple):
 def converted(
     solution: Solution, uncertainty: Uncertainty, convert: Callable[[int, Expr], Expr]
 ) -> tuple[Solution, Uncertainty]:
-    """Each filling through `convert`, which gets its index too, and the uncertainty of the new unknowns."""
+    solution, jacobian = conversion(solution, convert)
+    return solution, uncertainty.mapped(jacobian)
+
+
+def conversion(solution: Solution, convert: Callable[[int, Expr], Expr]) -> tuple[Solution, Array]:
+    """Each filling through `convert`, which gets its index too, and the derivatives of the new unknowns."""
     results, blocks = [], [np.eye(len(solution.constants))]
     for i, filling in enumerate(solution.fillings):
         results.append(result := convert(i, filling))
@@ -78,7 +84,7 @@ def converted(
             nudged = convert(i, with_constants(filling, iter(old + nudge * (np.arange(len(old)) == k))))
             slopes[:, k] = (constants_of(nudged) - new) / nudge if nudged.form == result.form else np.nan
         blocks.append(slopes)
-    return solution._replace(fillings=tuple(results)), uncertainty.mapped(block_diag(*blocks))
+    return solution._replace(fillings=tuple(results)), np.asarray(block_diag(*blocks))
 
 
 def draws(mean: Array, covariance: Array, spare: float = np.inf) -> Array:
@@ -92,6 +98,12 @@ def draws(mean: Array, covariance: Array, spare: float = np.inf) -> Array:
     if spare < np.inf:  # the noise level is itself uncertain
         normal /= np.sqrt(chi2.ppf(qmc.Sobol(len(mean) + 1, seed=0).random(_DRAWS)[:, -1:], spare) / spare)
     return np.asarray(mean + (normal * np.sqrt(np.maximum(strengths, 0))) @ directions.T * sizes)
+
+
+def measurement_errors(spare: float) -> Array:
+    """In standard deviations, from Student's distribution: evenly spread, and shuffled alike on every call."""
+    shares = (np.random.default_rng(0).permutation(4 * _DRAWS) + 0.5) / (4 * _DRAWS)
+    return np.asarray(student.ppf(shares, min(spare, 1e6)))
 
 
 def interval(samples: Array, level: float) -> tuple[Array, Array]:

@@ -9,7 +9,20 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.arguments import by_name, listed
 from skodesr._expressions.operators import HOLE, PARAMETER, VARIABLE
-from skodesr._expressions.tree import Expr, System, hole, holes_of, parameter, parameters_of, variable
+from skodesr._expressions.rewriting import expand
+from skodesr._expressions.tree import (
+    ZERO,
+    Expr,
+    System,
+    factors_of,
+    hole,
+    holes_of,
+    parameter,
+    parameters_of,
+    terms_of,
+    variable,
+    variables_of,
+)
 from skodesr._model.constraints import read_laws, read_rule, with_laws
 from skodesr._model.likelihood import KINDS, Likelihood
 from skodesr._model.model import Hole, Model
@@ -36,20 +49,25 @@ class Knowledge(NamedTuple):
         operators: Collection[str],
         leading: System = (),
         what: str = "states",
-        starts: Mapping[int, float] | None = None,
+        starts: Mapping[int, float | str] | None = None,
+        doses: Collection[int] = (),
+        found: Collection[str] = (),
     ) -> "Knowledge":
         """`settings` are an estimator's parameters, and `outputs` name the equations that they may speak of.
 
-        The `leading` equations stand before those.
+        The `leading` equations stand before those. `doses` are variables. A guess has none of the `found` states.
         """
         names = Names.checked(variables, settings.get("constants"), settings.get("functions"))
+        names = names.varying(settings.get("per_run"))
+        n_states = len(leading) + len(outputs)
+        onsets = _onsets(starts or {}, names, n_states, doses)
         given = _equations("known", settings.get("known"), names, outputs, what)
         require, forbid = (_by_output(key, settings.get(key), outputs, what) for key in ("require", "forbid"))
         rules = [
             read_rule(name, require.get(name), forbid.get(name), given.get(name), names, operators)
             for name in outputs
         ]
-        model = _model(names, outputs, given, rules, leading, likelihoods)
+        model = _model(names, outputs, given, rules, leading, likelihoods, onsets)
         with naming("conserve"):
             laws = read_laws(listed(settings.get("conserve")), names, outputs, bool(leading))
         model = with_laws(model, laws, rules, names)
@@ -61,11 +79,12 @@ class Knowledge(NamedTuple):
         guesses = []
         for k, text in enumerate(texts):
             whole = given | _equations(f"guesses[{k}]", text, names, outputs, what)
+            whole = dict.fromkeys(found, ZERO) | whole
             if missing := [name for name in outputs if name not in whole]:
                 raise ValueError(f"guesses[{k}] lacks an equation for {missing}. A guess is a whole model.")
             if any(map(holes_of, whole.values())):
                 raise ValueError(f"guesses[{k}] holds an unknown function. A guess is a whole model.")
-            guesses.append(_model(names, outputs, whole, rules, leading, likelihoods))
+            guesses.append(_model(names, outputs, whole, rules, leading, likelihoods, onsets))
 
         used = {named.name for one in (model, *guesses) for named in one.constants}
         if unused := [named.name for named in names.constants if named.name not in used]:
@@ -76,8 +95,40 @@ class Knowledge(NamedTuple):
             if not any(k in holes_of(e) for e in given.values())
         ]:
             raise ValueError(f"functions has {unused}, which stand in no equation of known.")
-        model, *guesses = (replace(one, starts=starts or {}) for one in (model, *guesses))
+        for one in (model, *guesses):
+            _check_doses(one, doses, names)
+        numbers = {i: 0.0 if isinstance(start, str) else start for i, start in (starts or {}).items()}
+        model, *guesses = (replace(one, starts=numbers) for one in (model, *guesses))
         return cls(model, guesses, bool(len(laws)))
+
+
+def _onsets(
+    starts: Mapping[int, float | str], names: Names, n_states: int, doses: Collection[int]
+) -> dict[int, Expr]:
+    """The starts that are given as text."""
+    onsets = {}
+    for i, text in starts.items():
+        if isinstance(text, str):
+            with naming(f"starts[{names.variables[i]!r}]"):
+                onsets[i] = names.read(text)
+                if holes_of(onsets[i]) or any(k < n_states or k in doses for k in variables_of(onsets[i])):
+                    raise ValueError(
+                        "a start may use constants and inputs, but no state, dose or unknown function."
+                    )
+    return onsets
+
+
+def _check_doses(model: Model, doses: Collection[int], names: Names) -> None:
+    """An impulse has no square, and no function of it has a meaning."""
+    for i, equation in enumerate(model.equations):
+        if model.is_whole(i) or not variables_of(equation) & set(doses):
+            continue
+        for term in terms_of(expand(equation)):
+            dosed = [factor for factor in factors_of(term) if variables_of(factor) & set(doses)]
+            if len(dosed) > 1 or any(factor.op != VARIABLE for factor in dosed):
+                raise ValueError(
+                    f"A dose must stand in a term of its own, as in 'dose/V', and not as in {names.shown(term)!r}."
+                )
 
 
 def _by_output(parameter: str, value: Any, outputs: Sequence[str], what: str) -> dict[str, Any]:
@@ -105,6 +156,7 @@ def _model(
     rules: Sequence[Rule],
     leading: System,
     likelihoods: Sequence[Likelihood],
+    onsets: Mapping[int, Expr],
 ) -> Model:
     """With a hole for each equation that is not `given`, and only the constants and functions that it uses."""
     variables = tuple(names.variables)
@@ -114,7 +166,7 @@ def _model(
         if name not in given
     ]
     wholes = {one.name: hole(k, map(variable, range(len(variables)))) for k, one in enumerate(holes)}
-    draft = Model(tuple(given.values()), ())
+    draft = Model((*given.values(), *onsets.values()), ())
     used = sorted({k for equation in draft.equations for k in parameters_of(equation)})
     places = {}
     for k, name in enumerate(names.functions):
@@ -127,9 +179,13 @@ def _model(
             return hole(places[node.op - HOLE], node.args)
         return parameter(used.index(int(node.value))) if node.op == PARAMETER else node
 
-    equations = wholes | dict(zip(given, draft.rewritten(renumbered), strict=True))
+    written = draft.rewritten(renumbered)
+    equations = wholes | dict(zip(given, written, strict=False))
     system = (*leading, *(equations[name] for name in outputs))
-    return Model(system, tuple(likelihoods), tuple(names.constants[k] for k in used), tuple(holes))
+    begun = dict(zip(onsets, written[len(given) :], strict=True))
+    return Model(
+        system, tuple(likelihoods), tuple(names.constants[k] for k in used), tuple(holes), onsets=begun
+    )
 
 
 def _argument_names(function: str, calls: list[Expr], names: Names) -> tuple[str, ...]:

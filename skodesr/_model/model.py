@@ -49,6 +49,7 @@ class Constant(NamedTuple):
     low: float = -inf
     guess: float | None = None
     high: float = inf
+    per_run: bool = False
 
 
 class Hole(NamedTuple):
@@ -88,9 +89,8 @@ class Model:
     constants: tuple[Constant, ...] = ()
     holes: tuple[Hole, ...] = ()  # whole equations first
     laws: Array | None = None  # (totals, states): the weights of totals that the fillings must conserve
-    starts: Mapping[int, float] = field(
-        default_factory=dict
-    )  # the states that begin every run at a known value
+    starts: Mapping[int, float] = field(default_factory=dict)  # by state: its known value in every run
+    onsets: Mapping[int, Expr] = field(default_factory=dict)  # added to that, from named constants and inputs
 
     @cached_property
     def _whole(self) -> dict[int, int]:
@@ -258,6 +258,7 @@ class Model:
             return mul(number(one.output), hole(node.op - HOLE, arguments))
 
         pairs = zip(self.rewritten(change), sizes, strict=False)
+        onsets = zip(self.onsets, Model(tuple(self.onsets.values()), ()).rewritten(change), strict=True)
         laws = None if self.laws is None else self.laws * sizes[: len(self.equations)]
         return replace(
             self,
@@ -267,6 +268,7 @@ class Model:
             ),
             holes=tuple(holes),
             starts={i: start / sizes[i] for i, start in self.starts.items()},
+            onsets={i: mul(number(1 / sizes[i]), onset) for i, onset in onsets},
             laws=None if laws is None else laws / np.abs(laws).max(axis=1, keepdims=True),
         )
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skodesr._data.arguments import listed
+from skodesr._data.arguments import is_auto, listed
 from skodesr._expressions.operators import ADD, HOLE, POW
 from skodesr._expressions.parsing import RESERVED, parse
 from skodesr._expressions.symbolic import from_sympy, quoted, to_sympy, to_text
@@ -56,6 +56,16 @@ class Names(NamedTuple):
                     )
                 taken[name] = f"among the {parameter}"
         return cls(variables, tuple(_constant(*item) for item in given), tuple(listed(functions)))
+
+    def varying(self, per_run: Any) -> "Names":
+        """With the constants that are said to differ by run."""
+        chosen = [] if is_auto(per_run) else listed(per_run)
+        declared = [constant.name for constant in self.constants]
+        if unknown := [name for name in chosen if not isinstance(name, str) or name not in declared]:
+            raise ValueError(
+                f"per_run must be 'auto' or names among the constants {declared}, unlike {unknown}."
+            )
+        return self._replace(constants=tuple(c._replace(per_run=c.name in chosen) for c in self.constants))
 
     def read(self, text: Any) -> Expr:
         """A number is its own text, and a column's whole name needs no backticks."""

@@ -105,6 +105,15 @@ class Budget:
                 self._bar.close()
                 self._bar = None
 
+    @contextmanager
+    def unstoppable(self) -> Iterator[None]:
+        """A short step that the deadline does not end."""
+        token = _stoppable.set(False)
+        try:
+            yield
+        finally:
+            _stoppable.reset(token)
+
     def essential(self, step: Callable[[], Result]) -> Result:
         """A step without which there is no answer. A first Ctrl-C repeats it cut short; a second one aborts."""
         token = _stoppable.set(False)

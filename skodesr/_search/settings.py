@@ -131,6 +131,50 @@ class Ranking:
     GOOD, PLAINEST = 8.0, 8  # equations of candidates within the first of the best form so many plain systems
 
 
+class Experiments:
+    """The search for hidden states and for constants that differ by run."""
+
+    RUNS = 60  # that it sees
+    MOST_VARIABLES = 12  # with one more hidden state
+    # Prices: of a hidden state; of an effect, and of each constant that it scales; and of a term of an onset.
+    HIDDEN, EFFECT, FURTHER_LOADING, ONSET = 2.0, 2.0, 0.4, 2.5
+    NEGATIVE = 3.0  # a hidden state that turns negative, where no measured one does
+    UNFOUNDED = 12.0  # a drug that arises without a dose, or a dose that goes nowhere
+    SLOW_HIDDEN = 1.0  # two rates in a chain can trade places, and by convention the hidden one is the faster
+    EXPONENTS = (
+        -2.0,
+        -1.0,
+        -0.75,
+        -0.5,
+        -0.25,
+        0.25,
+        0.5,
+        0.75,
+        1.0,
+        2.0,
+    )  # of a covariate on a named constant
+    PROCESS_NOISES = (
+        30.0,
+        4.0,
+        0.5,
+    )  # of a seed's first fit, of the first descents, and on the way to whole runs
+    SEEDS = 48  # × effort: ways for a hidden state to act
+    DRAWS, LEAST_DRAWS = 48, 12  # × effort: starts for named constants
+    FIRST_ITERATIONS, ITERATIONS, NEAR_ITERATIONS = 10, 25, 15
+    DESCENTS, DEPTH = 5, 8  # × effort: seeds that are improved greedily, and by how many moves at most
+    ROUNDS, PATIENCE, EXPANSIONS = 3, 4, 20  # on whole runs; the last two × effort
+    MOVES, LOOKALIKES, NEW_EFFECTS = 4, 3, 3  # neighbours of each kind that are fitted
+    PROMISE, EFFECT_PROMISE = 3.0, 1.0  # the most that a move may be expected to lose, and the least to gain
+    MARGIN, RETRY = (
+        10.0,
+        5.0,
+    )  # above its parent a fit is abandoned; from a much better parent it is tried again
+    RENEWED, REFITTED = 8, 2  # leaders that go on to a new footing, and to more data
+    HORIZON = 2.0  # lengths of a run, over which rivals with hidden states are compared
+    LEAST_COUNT = 60  # points that count, however they hang together
+    WHITE, MANY = 0.9, 300  # with so many points, residuals as independent as this leave nothing to find
+
+
 class Verdicts:
     """When an answer is believed."""
 

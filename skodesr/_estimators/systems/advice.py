@@ -1,6 +1,7 @@
 """What the data cannot tell apart, and which further run would."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,11 @@ def constant_totals(runs: Dataset, path: Dataset, sizes: Array, names: Sequence[
     return totals
 
 
+class Rival(NamedTuple):
+    system: System
+    hidden: Array  # the typical starts of its hidden states, which no experimenter can set
+
+
 class Experiment(NamedTuple):
     """What one more run could be: like the longest so far, from a start around the states seen."""
 
@@ -58,6 +64,7 @@ class Experiment(NamedTuple):
     high: Array
     t: Array
     inputs: Array  # (times, inputs)
+    doses: Array = np.zeros((0, 0))  # as in a `Schedule`
 
     @classmethod
     def like(cls, path: Dataset, scale: Scale, never_negative: Array) -> "Experiment":
@@ -75,13 +82,21 @@ class Experiment(NamedTuple):
         inputs = (
             Schedule(path.t[path.parts[run]], path.u[path.parts[run]]).at(t) * scale.sizes[path.n_states :]
         )
-        return cls(states[path.bounds[run]], low, high + margin, path.origins[run] + scale.time * t, inputs)
+        doses = replace(path, origins=0 * path.origins).schedule(run).doses * scale.time
+        doses[:, 0] += path.origins[run]
+        doses[:, 1:] *= scale.sizes[path.n_states :]
+        return cls(
+            states[path.bounds[run]], low, high + margin, path.origins[run] + scale.time * t, inputs, doses
+        )
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.t, self.inputs, self.doses)
 
     def can_forecast(self, systems: Sequence[System], sizes: Array) -> bool:
         """Whether most of the other `systems` stay with the first through such a run. Under chaos they part."""
         first, *others = (
-            integrate(system, self.start, self.t, sizes, 1e-6, 0.005, Schedule(self.t, self.inputs))[0]
-            for system in systems
+            integrate(system, self.start, self.t, sizes, 1e-6, 0.005, self.schedule)[0] for system in systems
         )
         spread = ((first - first.mean(axis=0)) ** 2).sum() + 1e-4 * (first**2).sum()
         return (
@@ -90,15 +105,14 @@ class Experiment(NamedTuple):
         )
 
     def telling_start(
-        self, model: System, rivals: Sequence[System], odds: Array, sizes: Array, noise: Noise
+        self, model: Rival, rivals: Sequence[Rival], odds: Array, sizes: Array, noise: Noise
     ) -> Array:
         """The start from which `rivals`, weighted by their `odds`, stray the most noise levels from `model`."""
         n = len(noise.additive)
 
-        def run(system: System, start: Array) -> Array:
-            return integrate(system, start, self.t, sizes, 1e-5, 0.005, Schedule(self.t, self.inputs))[0][
-                :, :n
-            ]
+        def run(rival: Rival, start: Array) -> Array:
+            start = np.append(start[: len(start) - len(rival.hidden)], rival.hidden)
+            return integrate(rival.system, start, self.t, sizes, 1e-5, 0.005, self.schedule)[0][:, :n]
 
         def merit(start: Array) -> float:
             if not np.isfinite(expected := run(model, start)).all():
@@ -108,4 +122,5 @@ class Experiment(NamedTuple):
             return float(odds @ np.log1p(np.fmin(gaps, 1e4)))  # beyond that, a rival is refuted anyway
 
         starts = self.low + (self.high - self.low) * qmc.Sobol(len(self.low), seed=0).random(_STARTS)
-        return np.array([float(f"{value:.3g}") for value in max(starts, key=merit)])
+        chosen = np.append(max(starts, key=merit)[: len(self.low) - len(model.hidden)], model.hidden)
+        return np.array([float(f"{value:.3g}") for value in chosen])

@@ -1,7 +1,9 @@
 """From a model and checked runs to ranked fits: prepare, rescale, propose and search."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +18,9 @@ from skodesr._expressions.rewriting import expand
 from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import Expr, constant
 from skodesr._fitting.flows import Fitted, fit_flow, on_other_data
-from skodesr._fitting.noise import denoise
+from skodesr._fitting.noise import denoise, independent_share
 from skodesr._fitting.outliers import explained_by, find_outliers
+from skodesr._fitting.shooting import WHOLE_RUNS
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.model import Model
@@ -25,13 +28,28 @@ from skodesr._model.rules import Rule
 from skodesr._search.budget import Budget
 from skodesr._search.holes import Offer
 from skodesr._search.prior import ModelPrior
-from skodesr._search.settings import Clock, Systems
+from skodesr._search.settings import Clock, Experiments, Systems
 from skodesr._search.systems.costs import Weighing, weighed_misfit
 from skodesr._search.systems.pool import Candidate, cannot_integrate
 from skodesr._search.systems.sampling import in_canonical_order, thinned
 from skodesr._search.systems.search import SystemSearch
 
 Proposer = Callable[[Dataset], list[list[Expr]]]
+
+
+class Pooled(NamedTuple):
+    """What a search finds that takes all runs alike."""
+
+    candidates: list[Candidate]
+    scale: Scale
+    report: Callable[[], Outcome]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the best is short, and leaves only noise on whole runs."""
+        _, fit, _, shooting = self.candidates[0]
+        white = independent_share(shooting.data, shooting.path(fit), shooting.noise) > Experiments.WHITE
+        return white and shooting.process_noise == WHOLE_RUNS and shooting.counts.sum() > Experiments.MANY
 
 
 @dataclass
@@ -44,8 +62,12 @@ class Discovery:
     parsimony: float
     budget: Budget
     rng: np.random.Generator
+    labels: Sequence[Any]  # of the runs
 
     def __call__(self, given: Dataset) -> Outcome:
+        return self.pooled(given).report()
+
+    def pooled(self, given: Dataset) -> Pooled:
         given, notes = in_canonical_order(given), list[str]()
         data = self._between_leaps(given, notes)
         model = self.knowledge.model
@@ -56,7 +78,7 @@ class Discovery:
             notes.append(
                 f"{totals} is constant within every run to the last digit, so the equations conserve it."
             )
-        likelihoods, outliers = self._noise(data, notes)
+        likelihoods, outliers = self.noise(data, notes)
         kept = data.with_states(np.where(outliers, np.nan, data.x))
         scale = self._scale(kept)
         everything, sample = kept.rescaled(scale), thinned(kept).rescaled(scale)
@@ -89,18 +111,28 @@ class Discovery:
                 fitted = on_other_data(model, fuller, fitted[1].solution) or fitted
             weighing = Weighing(smooth=True)
             candidates = [Candidate(weighed_misfit(*fitted, weighing), fitted[1], (), fitted[0])]
-        if outliers.any():
-            places = [
-                f"{quoted(self.layout.states[i])} {_place(data, row)}" for row, i in np.argwhere(outliers)
-            ]
-            notes.append(f"{len(places)} outlier(s) were left out of the fit: {some_of(places, 6)}.")
+        notes += self.outlier_notes(data, outliers)
         whole = len(candidates[0].shooting.data.t) == len(data.t)
         if len(sample.t) < len(data.t) and (model.holes or not whole):
             notes.append(
                 f"{'Forms' if whole else 'Forms and constants'} were found on {len(sample.t)} of the points."
             )
         reporter = Reporter(self.layout, self.knowledge, given, scale, self.edit, self.parsimony, self.budget)
-        return self.budget.essential(lambda: reporter(candidates, guesses, weighing, list(notes)))
+        return Pooled(
+            candidates,
+            scale,
+            partial(self.budget.essential, lambda: reporter(candidates, guesses, weighing, list(notes))),
+        )
+
+    def outlier_notes(self, data: Dataset, outliers: Array) -> list[str]:
+        places = [
+            f"{quoted(self.layout.states[i])} {self._place(data, row)}" for row, i in np.argwhere(outliers)
+        ]
+        return [f"{len(places)} outlier(s) were left out of the fit: {some_of(places, 6)}."] * bool(places)
+
+    def _place(self, data: Dataset, row: int) -> str:
+        run = data.run_of_point[row]
+        return f"at time {data.t[row] + data.origins[run]:g} of run {self.labels[data.numbers[run]]}"
 
     def _between_leaps(self, data: Dataset, notes: list[str]) -> Dataset:
         """Where an input leaps between two rows, its course is unknown, and a search would invent terms for it."""
@@ -110,13 +142,13 @@ class Discovery:
         model = self.knowledge.model
         cuts = bool(model.holes) and data.n_states == data.n_measured and not model.starts
         notes.append(
-            f"The input {quoted(self.layout.driven[k])} leaps between two rows, first {_place(data, row)}. "
+            f"The input {quoted(self.layout.driven[k])} leaps between two rows, first {self._place(data, row)}. "
             + ("The fit left out such intervals, and predict takes" if cuts else "The fit takes")
-            + " it as linear there. If it steps, write two rows at the time of the step."
+            + " it as linear there. If it steps, write two rows at the time of the step, or declare it as 'hold'."
         )
         return cut_at(data, np.asarray(abrupt.any(axis=1))) if cuts else data
 
-    def _noise(self, data: Dataset, notes: list[str]) -> tuple[tuple[Likelihood, ...], Array]:
+    def noise(self, data: Dataset, notes: list[str]) -> tuple[tuple[Likelihood, ...], Array]:
         """Each state's likelihood, and a mask of suspected outliers. Only noise that is left to "auto" is judged."""
         likelihoods, outliers = list(self.knowledge.model.likelihoods), np.zeros(data.x.shape, bool)
         for i in noticed_counts(thinned(data), tuple(likelihoods)):
@@ -190,8 +222,3 @@ class Discovery:
                 own += [Offer(form, "network", guessed=True) for form in proposals[i]]
                 own += [Offer(form, "search") for seed in seeds for form in (seed[i], expand(seed[i]))]
         return offers
-
-
-def _place(data: Dataset, row: int) -> str:
-    run = data.run_of_point[row]
-    return f"at time {data.t[row] + data.origins[run]:g} of run {data.numbers[run]}"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -14,21 +14,24 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import Array, numerics
-from skodesr._data.arguments import check_number, check_weights, some_of
+from skodesr._data.arguments import check_number, check_weights, is_auto, listed
 from skodesr._data.dataset import Dataset
 from skodesr._data.layout import Layout, check_width
-from skodesr._data.trajectories import Trajectory, read_runs, usable_runs, with_same_columns
+from skodesr._data.trajectories import Trajectory, read_runs, run_name, usable_runs, with_same_columns
+from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
-from skodesr._estimators.systems.advice import Experiment
+from skodesr._estimators.systems.advice import Experiment, Rival
 from skodesr._estimators.systems.discovery import Discovery, Proposer
+from skodesr._estimators.systems.experiments import ExperimentDiscovery
 from skodesr._estimators.systems.forecast import Forecast
+from skodesr._estimators.systems.outcome import Outcome
+from skodesr._estimators.systems.preparing import read_knowledge
+from skodesr._estimators.systems.runs import Followed, follow, plain_label, runs_table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import latex_name, quoted
-from skodesr._expressions.tree import System, variable
 from skodesr._fitting.noise import Noise
-from skodesr._fitting.prediction import Predictor
+from skodesr._fitting.prediction import run_score
 from skodesr._fitting.uncertainty import interval
-from skodesr._model.knowledge import Knowledge, impossible, read_likelihoods
 from skodesr._networks.mio.tokens import MAX_STATES
 
 if TYPE_CHECKING:
@@ -62,8 +65,9 @@ class MIORegressor(EquationEstimator):
         The time column of DataFrames. By default it is the one called "t" or "time", else a named index.
     dt : float, default=None
         The time between rows, for data without times.
-    inputs : list of str, default=()
-        Columns that drive the system, or hold a known parameter of each run. They get no equation.
+    inputs : list of str or dict, default=()
+        Columns that drive the system, or hold a known parameter of each run. They get no equation. A dict
+        gives each a kind: "linear" between rows, "hold" until the next row, or "dose", an amount at that time.
     autonomous : bool, default=True
         False lets time appear in the equations, as `t`.
     order : {1, 2}, default=1
@@ -88,7 +92,14 @@ class MIORegressor(EquationEstimator):
     sigma : float, str or dict, default=None
         Known standard deviations: a number or a column's name, for all or by state.
     starts : dict, default=None
-        States whose value at each run's first time is known: `{"product": 0}`.
+        States whose value at each run's first time is known: `{"product": 0}`. Text may use constants and
+        inputs: `{"conc": "Dose/V"}`.
+    hidden : list of str, int or "auto", default=None
+        States that are never measured: their names, their count, or "auto" for up to two, if the data call
+        for them. Found ones are "h0", "h1", ...
+    per_run : list of str or "auto", default=None
+        Constants that differ between runs around a typical value. "auto" chooses among named and
+        discovered ones.
     beam_size : int, default=20
         How many forms the network proposes for each state.
     temperature : float, default=0.1
@@ -117,7 +128,9 @@ class MIORegressor(EquationEstimator):
     constants_ : pandas.DataFrame
         Each fitted constant's `equation`, `term`, `value` and `std_error`. A constant inside a term is its "?".
     state_names_ : list of str
-        The column names, else "x0", "x1", ...
+        The column names, else "x0", "x1", ..., and then any hidden states.
+    runs_ : pandas.DataFrame
+        Each run's label, fitted start and own constants.
     noise_ : ndarray of shape (n_states,)
         The root mean square residual of `predict` for each state.
     verdict_ : {"supported", "ambiguous", "approximate", "poor"}
@@ -140,6 +153,7 @@ class MIORegressor(EquationEstimator):
 
     _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "abs")
     noise_: Array
+    _labels: Sequence[Any] = ()
     _is_system = True
     _stored: ClassVar = {
         "states": "state_names_",
@@ -150,6 +164,7 @@ class MIORegressor(EquationEstimator):
         "next_run": "_next_run",
         "time_name": "_time_name",
         "counts": "_counts",
+        "labels": "_labels",
     }
 
     def __init__(
@@ -163,7 +178,7 @@ class MIORegressor(EquationEstimator):
         max_time: float | None = None,
         time: Hashable | None = None,
         dt: float | None = None,
-        inputs: Iterable[str] = (),
+        inputs: Iterable[str] | Mapping[str, str] = (),
         autonomous: bool = True,
         order: int = 1,
         require: Mapping[str, Iterable[str]] | None = None,
@@ -175,7 +190,9 @@ class MIORegressor(EquationEstimator):
         guesses: Iterable[str | Mapping[str, str]] | None = None,
         noise: str | Mapping[str, str] = "auto",
         sigma: float | str | Mapping[str, float | str] | None = None,
-        starts: Mapping[str, float] | None = None,
+        starts: Mapping[str, float | str] | None = None,
+        hidden: Iterable[str] | int | str | None = None,
+        per_run: Iterable[str] | str | None = None,
         beam_size: int = 20,
         temperature: float = 0.1,
         n_jobs: int | None = None,
@@ -204,6 +221,8 @@ class MIORegressor(EquationEstimator):
         self.noise = noise
         self.sigma = sigma
         self.starts = starts
+        self.hidden = hidden
+        self.per_run = per_run
         self.beam_size = beam_size
         self.temperature = temperature
         self.n_jobs = n_jobs
@@ -230,16 +249,24 @@ class MIORegressor(EquationEstimator):
         trajectories, _ = self._read(X)
         given_names = next((run.names for run in trajectories if run.names), None)
         names = list(given_names or (f"x{i}" for i in range(trajectories[0].x.shape[1])))
-        layout = Layout.checked(names, self.inputs, self.autonomous, self.order, self.sigma, self.starts)
+        layout = Layout.checked(
+            names, self.inputs, self.autonomous, self.order, self.sigma, self.starts, self.hidden
+        )
         trajectories = with_same_columns(trajectories, names)
-        data, notes = usable_runs(trajectories, layout.dataset(trajectories), layout.states)
-        knowledge = self._knowledge(layout, data, operators)
+        labels = [run_name(trajectories, k) for k in range(len(trajectories))]
+        anchored = bool(layout.starts or layout.of_kind("dose"))
+        data, notes = usable_runs(trajectories, layout.dataset(trajectories), layout.states, anchored)
+        read = cache(partial(read_knowledge, self.get_params(), layout, data, operators, labels))
+        knowledge = read(0)[1]
+        alike = not (layout.hidden or data.doses or knowledge.model.onsets)
         if self.dt is None and any(run.time_name is None for run in trajectories):
             notes.append("No times were given, so rates are per sample. Pass dt= for other units.")
             warnings.warn(notes[-1], stacklevel=2)
         width = len(layout.variables)
-        wanted = self.proposals != "search" and any(
-            hole.equation is not None for hole in knowledge.model.holes
+        wanted = (
+            alike
+            and self.proposals != "search"
+            and any(hole.equation is not None for hole in knowledge.model.holes)
         )
         skipped = self._skips_network(budget, "mio")
         if width > MAX_STATES:
@@ -255,63 +282,47 @@ class MIORegressor(EquationEstimator):
         with budget.stoppable():
             propose = self._proposer(operators, rng) if wanted and not skipped else None
         edit = self.proposals != "network" or propose is None
-        discover = Discovery(layout, knowledge, propose, edit, operators, self.parsimony, budget, rng)
+        discover: Callable[[Dataset], Outcome]
+        discover = plain = Discovery(
+            layout, knowledge, propose, edit, operators, self.parsimony, budget, rng, labels
+        )
+        if not alike or is_auto(self.hidden) or listed(self.per_run):
+            discover = ExperimentDiscovery(plain, read, self.hidden, self.per_run)
         with numerics():
             found = budget.essential(partial(discover, data))
+        layout = found.layout
         for alarm in found.alarms:
             warnings.warn(alarm, stacklevel=2)
 
         self.__dict__.pop("feature_names_in_", None)
         if given_names:
             self.feature_names_in_ = np.array(names, dtype=object)
-        self.n_features_in_, self.state_names_ = len(names), layout.states
+        self.n_features_in_, self.state_names_ = len(names), layout.outputs
         self.stop_reason_, self._notes, self._sizes = budget.stop_reason, notes + found.notes, found.sizes
         # Plain dicts, so that a stored model names no private class.
         self._roles, self._noise, self._next_run = (
             part._asdict() for part in (layout, found.noise, found.experiment)
         )
         self._time_name = trajectories[0].time_name or "t"
-        self._counts, self._named = (len(data), len(data.t)), self.constants is not None
-        self._publish(found.answers, layout.variables, layout.states)
-        return self
-
-    def _knowledge(self, layout: Layout, data: Dataset, operators: Collection[str]) -> Knowledge:
-        likelihoods = read_likelihoods(self.noise, layout.sigma, layout.states, data.measured, "states")
-        for name, likelihood, values, sigma in zip(
-            layout.states, likelihoods, data.x.T, data.sigma.T, strict=False
-        ):
-            wrong, cause = impossible(likelihood, values, sigma, data.t == 0)
-            if wrong.any():
-                runs = data.run_of_point[wrong]
-                places = zip(data.numbers[runs], data.t[wrong] + data.origins[runs], strict=True)
-                raise ValueError(
-                    f"{name!r} {cause}: {some_of([f'run {k} at time {t:g}' for k, t in places])}."
-                )
-        velocities = tuple(map(variable, range(data.n_measured, data.n_states)))
-        return Knowledge.read(
-            self.get_params(),
-            layout.variables,
-            layout.states,
-            likelihoods,
-            operators,
-            velocities,
-            starts=layout.known_starts,
+        self._counts = len(data), int(np.isfinite(data.measured).any(axis=1).sum())
+        self._named, self._labels = (
+            self.constants is not None or self.per_run is not None,
+            list(map(plain_label, labels)),
         )
+        self._publish(found.answers, layout.variables, layout.outputs)
+        return self
 
     def select(self, i: int) -> Self:
         """Make row `i` of `candidates_` the model, and return the estimator."""
         super().select(i)
         self.noise_ = np.array(self._answer.findings.residuals or self.noise_)
+        self.runs_ = runs_table(self._answer, self._layout, self._labels)
         return self
 
     @property
     def _layout(self) -> Layout:
         check_is_fitted(self)
         return Layout(**self._roles)
-
-    @property
-    def _flow(self) -> System:
-        return self._answer.system
 
     def _proposer(self, operators: Collection[str], rng: np.random.Generator) -> Proposer:
         # Imported here, because torch takes seconds to import and only this step needs it.
@@ -330,7 +341,7 @@ class MIORegressor(EquationEstimator):
             check_number("dt", self.dt, 0, above=True)
         return read_runs(X, self.time, self.dt)
 
-    def _predictors(self, X: Any) -> tuple[list[Trajectory], list[Predictor], Callable[[list[Any]], Any]]:
+    def _followed(self, X: Any) -> tuple[list[Trajectory], list[Followed], Callable[[list[Any]], Any]]:
         layout = self._layout
         trajectories, collect = self._read(X)
         for k, run in enumerate(trajectories):
@@ -339,31 +350,29 @@ class MIORegressor(EquationEstimator):
                     layout.columns, f"Run {k}"
                 )
             check_width(run.x, layout.columns, f"Run {k}: X")
-            if np.isnan(run.x[:, [layout.columns.index(name) for name in layout.states]]).all():
-                raise ValueError(f"Run {k} holds no value, so its start cannot be estimated.")
-        data = layout.dataset(trajectories)
         return (
             trajectories,
-            [Predictor(data.with_runs([k]), self._sizes, layout.known_starts) for k in range(len(data))],
+            follow(self._answer, layout, trajectories, self._sizes, Noise(**self._noise)),
             collect,
         )
 
     def predict(self, X: Any) -> Any:
         """The model's trajectory through each run of `X`, in a container like `X`.
 
-        Each start is estimated from its whole run, since a noisy first row misleads. After a point where
+        Each start is estimated from its whole run, since a noisy first row misleads. So are hidden starts and
+        a run's own constants, which are drawn toward the typical ones. Blank rows are filled. After a point where
         the solution diverges, values are NaN.
         """
         results = []
         with numerics():
-            trajectories, predictors, collect = self._predictors(X)
-            for k, (run, predictor) in enumerate(zip(trajectories, predictors, strict=True)):
-                t, rows = np.unique(run.t, return_inverse=True)
-                states = predictor.trajectory(self._flow, t)
+            trajectories, runs, collect = self._followed(X)
+            for run, followed in zip(trajectories, runs, strict=True):
+                t, rows = np.unique(self._layout.moments(run), return_inverse=True)
+                states = followed.at(t)
                 if np.isnan(states).any():
                     lost = t[np.isnan(states).any(axis=1)][0]
                     warnings.warn(
-                        f"Run {k}: the model has no solution at time {lost:g}; such rows are NaN.",
+                        f"Run {followed.label}: the model has no solution at time {lost:g}; such rows are NaN.",
                         RuntimeWarning,
                         2,
                     )
@@ -376,37 +385,46 @@ class MIORegressor(EquationEstimator):
         `sample_weight` has one entry per run.
         """
         with numerics():
-            scores = [predictor.score(self._flow) for predictor in self._predictors(X)[1]]
+            runs = self._followed(X)[1]
+            if blank := [run.label for run in runs if np.isnan(run.x).all()]:
+                raise ValueError(f"Run {blank[0]} holds no value, so it cannot be scored.")
+            scores = [run_score(run.x, run.at(run.t)) for run in runs]
         return float(np.average(scores, weights=check_weights(sample_weight, len(scores), "runs")))
 
-    def simulate(self, x0: Any, t: Iterable[float], inputs: Any = None) -> pd.DataFrame:
+    def simulate(
+        self, x0: Any, t: Iterable[float], inputs: Any = None, *, constants: Mapping[str, float] | None = None
+    ) -> pd.DataFrame:
         """Integrate from exactly `x0` at the first of the times `t`, which may rise or fall.
 
         `x0` is a sequence in the order of `state_names_`, or a mapping by name; at order 2 the velocities
-        follow. `inputs` is a DataFrame with times, or maps each input to a number, one value per time, a
-        function of time, or a Series indexed by time. A solution that diverges keeps its valid part, is
-        NaN after it, and warns with the time.
+        follow the measured states. It may leave out known starts and hidden states, which get their typical
+        ones. `inputs` is a DataFrame with times, or maps each input to a number, one value per time, a
+        function of time, or a Series indexed by time. `constants` replaces typical values, by name. A
+        solution that diverges keeps its valid part, is NaN after it, and warns with the time.
         """
-        forecast = Forecast.checked(self._layout, x0, t, inputs, self._time_name)
+        forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._time_name)
         with numerics():
-            states, trouble = forecast.run(self._flow, self._sizes)
+            states, trouble = forecast.run(forecast.unknowns(constants), self._sizes)
         if trouble:
             warnings.warn(trouble, RuntimeWarning, stacklevel=2)
         return forecast.frame(states)
 
     def bands(
-        self, x0: Any, t: Iterable[float], inputs: Any = None, *, level: float = 0.95
+        self, x0: Any, t: Iterable[float], inputs: Any = None, *, level: float = 0.95, noise: bool = False
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Lower and upper bounds on `simulate` that the uncertainty of the constants allows.
 
-        They take the form as right, and leave out the noise of a new measurement. A bound is infinite
-        where too many plausible solutions diverge.
+        They take the form as right. With `noise`, they cover a new measurement, and a new run's own constants
+        and hidden starts. A bound is infinite where too many plausible solutions diverge.
         """
-        layout = self._layout
-        forecast = Forecast.checked(layout, x0, t, inputs, self._time_name)
+        forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._time_name)
         with numerics():
-            paths = [forecast.run(system, self._sizes, rough=True)[0] for system in self._draws(level)]
-            lower, upper = interval(np.array(paths), level)
+            rows = self._draws(level)
+            if noise:
+                paths = forecast.new_runs(rows, self._sizes, Noise(**self._noise))
+            else:
+                paths = np.array([forecast.run(row, self._sizes, rough=True)[0] for row in rows])
+            lower, upper = interval(paths, level)
         return forecast.frame(lower), forecast.frame(upper)
 
     def suggest_start(self) -> pd.Series:
@@ -417,10 +435,15 @@ class MIORegressor(EquationEstimator):
         layout = self._layout
         others = [answer for k, answer in enumerate(self._answers) if k != self._selected][:5]
         costs = np.array([answer.cost for answer in others])
+
+        def rival(answer: Answer) -> Rival:
+            hidden = [np.nanmean(answer.runs[:, layout.integrated.index(name)]) for name in layout.hidden]
+            return Rival(answer.system, np.array(hidden))
+
         with numerics():
             start = Experiment(**self._next_run).telling_start(
-                self._flow,
-                [answer.system for answer in others],
+                rival(self._answer),
+                list(map(rival, others)),
                 np.exp((costs.min(initial=np.inf) - costs) / 3),
                 self._sizes,
                 Noise(**self._noise),
@@ -448,39 +471,45 @@ class MIORegressor(EquationEstimator):
         return rates if np.ndim(x) == 2 else rates.ravel() if np.ndim(x) else rates.reshape(())
 
     def plot(self, X: Any = None, *, kind: str = "fit") -> Figure:
-        """Draw the runs of `X` and the model as a "fit", their "residuals", or a "phase" portrait.
-
-        The "front" of size against error needs no `X`.
+        """Draw the runs of `X` and the model as a "fit", their "residuals", the "observed" values against the
+        predicted ones, or a "phase" portrait. The "front" of size against error needs no `X`.
         """
-        from skodesr._estimators.systems.plotting import plot_phase, plot_residuals, plot_runs
+        from skodesr._estimators.systems.plotting import plot_observed, plot_phase, plot_residuals, plot_runs
 
-        if figure := self._plot_front(kind, ("fit", "residuals", "phase", "front")):
+        if figure := self._plot_front(kind, ("fit", "residuals", "observed", "phase", "front")):
             return figure
         with numerics():
-            flow, runs = self._flow, self._predictors(X)[1]
+            layout, runs = self._layout, self._followed(X)[1]
             if kind == "phase":
-                return plot_phase(flow, runs, self._layout.integrated, partial(evaluate, flow))
+                return plot_phase(runs, layout.integrated, partial(evaluate, self._answer.system))
+            if kind == "observed":
+                return plot_observed(runs, layout.states)
             if kind == "residuals":
-                return plot_residuals(flow, runs, self.state_names_, self._time_name)
-            return plot_runs(flow, runs, self.state_names_, self._time_name, Noise(**self._noise))
+                return plot_residuals(runs, layout.states, self._time_name)
+            return plot_runs(runs, layout, self._time_name, Noise(**self._noise))
 
     def _left_sides(self) -> list[tuple[str, str]]:
-        order = self._layout.order
-        raised = "^2" * (order - 1)
-        return [
-            (quoted(name) + "'" * order, rf"\frac{{d{raised}\,{latex_name(name)}}}{{dt{raised}}}")
-            for name in self.state_names_
-        ]
+        layout, sides = self._layout, []
+        for name in self.state_names_:
+            order = 1 if name in layout.hidden else layout.order
+            raised = "^2" * (order - 1)
+            sides.append(
+                (quoted(name) + "'" * order, rf"\frac{{d{raised}\,{latex_name(name)}}}{{dt{raised}}}")
+            )
+        return sides
 
     def _advice(self) -> list[str]:
-        if len(self._answers) < 2:
+        if len(self._answers) < 2 or self._layout.starts or self._layout.of_kind("dose"):
             return []
-        start = ", ".join(f"{quoted(str(name))} = {value:g}" for name, value in self.suggest_start().items())
+        start = ", ".join(
+            f"{quoted(str(name))} = {value:g}"
+            for name, value in self.suggest_start().drop(self._layout.hidden).items()
+        )
         return [f"Next run: a start from {start} would best tell the rival models apart."]
 
     def _describe_data(self) -> list[str]:
         noise = ", ".join(
-            f"{quoted(name)} {level:.3g}" for name, level in zip(self.state_names_, self.noise_, strict=True)
+            f"{quoted(name)} {level:.3g}" for name, level in zip(self.state_names_, self.noise_, strict=False)
         )
         runs, points = self._counts
         return [f"Data: {runs} run{'s' * (runs != 1)}, {points} points", f"Noise (root mean square): {noise}"]

@@ -1,6 +1,7 @@
 """One simulation that a user asks for, checked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,20 +10,27 @@ import pandas as pd
 from skodesr._compiled import Array
 from skodesr._data.layout import Layout
 from skodesr._data.schedule import Schedule
-from skodesr._expressions.tree import System
+from skodesr._estimators.answers import Answer
+from skodesr._fitting.individuals import typical_start
 from skodesr._fitting.integrator import DIVERGED, FINISHED, integrate
+from skodesr._fitting.noise import Noise
+from skodesr._fitting.uncertainty import measurement_errors
 
 
 class Forecast(NamedTuple):
-    start: Array
+    layout: Layout
+    answer: Answer
+    start: Array  # NaN where it is left to the model
     times: pd.Index
     inputs: Schedule
-    names: list[str]
 
     @classmethod
-    def checked(cls, layout: Layout, x0: Any, t: Iterable[float], inputs: Any, time_name: str) -> "Forecast":
-        starts = layout.points(x0, layout.integrated, "x0", time_name)
-        if len(starts) != 1 or np.isnan(starts).any():
+    def checked(
+        cls, layout: Layout, answer: Answer, x0: Any, t: Iterable[float], inputs: Any, time_name: str
+    ) -> "Forecast":
+        optional = [*layout.hidden, *layout.starts]
+        starts = layout.points({} if x0 is None else x0, layout.integrated, "x0", time_name, optional)
+        if len(starts) != 1 or np.isnan(starts[0, ~np.isin(layout.integrated, optional)]).any():
             raise ValueError(f"x0 must be one number for each of the states {layout.integrated}, not {x0!r}.")
         times = np.asarray(t if isinstance(t, np.ndarray) or not isinstance(t, Iterable) else list(t))
         if times.ndim != 1 or not len(times) or times.dtype.kind not in "iuf" or not np.isfinite(times).all():
@@ -31,20 +39,58 @@ class Forecast(NamedTuple):
         if (steps > 0).any() and (steps < 0).any():
             raise ValueError("t must be sorted, since x0 is the state at its first entry.")
         driven = layout.drive(inputs, times.astype(float), time_name)
-        return cls(starts[0], pd.Index(times, name=time_name), driven, layout.integrated)
+        return cls(layout, answer, starts[0], pd.Index(times, name=time_name), driven)
 
-    def run(self, system: System, sizes: Array, rough: bool = False) -> tuple[Array, str | None]:
+    def unknowns(self, constants: Any) -> Array:
+        """The typical values, but for those that `constants` names."""
+        values, names = self.answer.solution.unknowns, self.answer.names(self.layout.variables)
+        if not isinstance(constants, Mapping | pd.Series | None):
+            raise ValueError(f"constants must be a dict from names to numbers, not {constants!r}.")
+        for name, value in () if constants is None else constants.items():
+            if name not in names:
+                raise ValueError(f"constants has {name!r}, which is not among the model's {names}.")
+            if not isinstance(value, Real) or not np.isfinite(float(value)):
+                raise ValueError(f"constants[{name!r}] must be a finite number, not {value!r}.")
+            values[names.index(name)] = value
+        return values
+
+    def _start(self, unknowns: Array) -> Array:
+        if (population := self.answer.population) is None:
+            known = self.layout.known_starts
+            return np.array([known[i] if np.isnan(x) else x for i, x in enumerate(self.start)])
+        inputs = self.inputs.at(self.times.to_numpy(float)[:1])[0]
+        return typical_start(self.answer.model, population, unknowns, self.start, inputs)
+
+    def run(
+        self, unknowns: Array, sizes: Array, rough: bool = False, shift: Array | float = 0.0
+    ) -> tuple[Array, str | None]:
         """The states, and a warning if they end early. A `rough` run is one of many."""
         times, (rtol, effort) = self.times.to_numpy(), (1e-6, 0.1) if rough else (1e-9, 1.0)
-        states, status = integrate(system, self.start, times, sizes, rtol, effort, self.inputs)
+        system, start = self.answer.with_unknowns(unknowns).system, self._start(unknowns) + shift
+        states, status = integrate(system, start, times, sizes, rtol, effort, self.inputs)
         if status == FINISHED:
             return states, None
-        last = int(np.isfinite(states[:, 0]).sum()) - 1
+        last = min(int(np.isfinite(states[:, 0]).sum()), len(times) - 1) - 1
         cause = "diverges or leaves the equations' domain" if status == DIVERGED else "needs too many steps"
         return (
             states,
             f"The solution {cause} between times {times[last]:g} and {times[last + 1]:g}; later rows are NaN.",
         )
 
+    def new_runs(self, rows: Array, sizes: Array, noise: Noise) -> Array:
+        """What further runs might measure, for these `rows` of typical values: `(draws, times, states)`."""
+        rng, population, paths = np.random.default_rng(0), self.answer.population, []
+        for row in np.resize(rows, (512, rows.shape[1])) if population else rows:
+            shift = np.zeros(len(self.start))
+            if population:
+                effects = population.spreads * rng.standard_normal(len(population.spreads))
+                row = self.answer.with_unknowns(row).own_values(effects[None])[0]
+                shift = np.isnan(self.start) * population.scatter * rng.standard_normal(len(shift))
+            paths.append(self.run(row, sizes, True, shift)[0])
+        m, errors = len(noise.additive), measurement_errors(self.answer.findings.spare)
+        drawn = np.array(paths)[np.arange(len(errors)) % len(paths)]
+        drawn[..., :m] += errors[:, None, None] * np.sqrt(noise.variance(drawn[..., :m]))
+        return np.asarray(drawn)
+
     def frame(self, states: Array) -> pd.DataFrame:
-        return pd.DataFrame(states, self.times, self.names)
+        return pd.DataFrame(states, self.times, self.layout.integrated)

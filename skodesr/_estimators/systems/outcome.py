@@ -36,6 +36,7 @@ _WELL_FIXED = 30  # points of a run, from which on its start hardly depends on h
 class Outcome(NamedTuple):
     """In the user's units."""
 
+    layout: Layout
     answers: list[Answer]
     sizes: Array  # of each variable
     noise: Noise  # around the best answer
@@ -71,9 +72,11 @@ class Reporter:
         path, sizes = shooting.path(best.fit), self.scale.sizes[:n]
         whole = shooting.process_noise == WHOLE_RUNS and np.array_equal(path.bounds, self.data.bounds)
         if whole and len(answers) == 1 and np.diff(path.bounds).min() >= _WELL_FIXED:
-            answers = [
-                _scored(answers[0], [(self.data.measured[p], path.measured[p] * sizes) for p in path.parts])
+            states = path.x * self.scale.sizes[: path.n_states]
+            followed = [
+                (self.data.numbers[r], self.data.measured[p], states[p]) for r, p in enumerate(path.parts)
             ]
+            answers = [self._followed(answers[0], followed)]
         else:
             stiff = shooting.steps.implicit or any(
                 candidate.shooting.steps.implicit for _, candidate in given
@@ -89,6 +92,7 @@ class Reporter:
         remarks = list(self._remarks(best, answers[0]))
         alarms = [text for text, alarming in remarks if alarming]
         return Outcome(
+            self.layout,
             answers,
             self.scale.sizes,
             Noise(noise.additive[:n] * sizes**2, noise.relative[:n]),
@@ -151,7 +155,7 @@ class Reporter:
         """
         data, entries = (
             self.data,
-            [(answer, answer.system, list[tuple[Array, Array]]()) for answer in answers],
+            [(answer, answer.system, list[tuple[int, Array, Array]]()) for answer in answers],
         )
         if not self.budget.allows(Clock.REFIT_PER_VALUE * np.diff(data.bounds).max()):
             data = thinned(data)
@@ -162,9 +166,16 @@ class Reporter:
             predictor = Predictor(data.with_runs([run]), self.scale.sizes, self.layout.known_starts, stiff)
             for rank, (answer, system, pairs) in enumerate(entries):
                 if done or not rank or answer.source == "given" or self.budget.allows(-Clock.GRACE):
-                    pairs.append((predictor.x, predictor.trajectory(system)[:, : data.n_measured]))
+                    path = predictor.trajectory(system)
+                    pairs.append((data.numbers[run], predictor.x, path))
             entries = [entry for entry in entries if entry[2]]
-        return [_scored(answer, pairs) for answer, _, pairs in entries]
+        return [self._followed(answer, pairs) for answer, _, pairs in entries]
+
+    def _followed(self, answer: Answer, runs: list[tuple[int, Array, Array]]) -> Answer:
+        """`runs` hold the number of a run, its measured states, and the predicted ones."""
+        starts = np.full((self.data.numbers.max() + 1, self.data.n_states), np.nan)
+        starts[[number for number, _, _ in runs]] = [path[0] for _, _, path in runs]
+        return scored(answer._replace(runs=starts), [(x, path[:, : x.shape[1]]) for _, x, path in runs])
 
     def _remarks(self, best: Candidate, answer: Answer) -> Iterator[tuple[str, bool]]:
         """Reasons not to trust the best answer, and whether each deserves a warning."""
@@ -178,12 +189,8 @@ class Reporter:
             yield f"{fact}, so other forms fit as well. If that is a law, pass conserve={totals}.", False
         if shooting.process_noise > SHORT_STRETCHES:
             yield "The model cannot follow whole runs, so its constants come from short stretches.", False
-        if answer.score < Verdicts.POOR_FIT and answer.findings.fraction < Verdicts.WHITE:
-            order = " (try order=2)" if layout.order == 1 else ""
-            text = (
-                "The fit is poor: the residuals follow a pattern, so the model misses something. That may be a "
-                f"missing state{order}, an input, or a difference between the runs."
-            )
+        order = " (try order=2)" if layout.order == 1 else ""
+        for text in poor_fit(answer, f"a missing state{order}, an input, or a difference between the runs"):
             yield text, not self.budget.cut_short
         holes = zip(shooting.model.holes, self.knowledge.model.holes, best.fit.fillings, strict=False)
         for hole, given, filling in holes:
@@ -195,7 +202,13 @@ class Reporter:
                 )
 
 
-def _scored(answer: Answer, runs: list[tuple[Array, Array]]) -> Answer:
+def poor_fit(answer: Answer, cause: str) -> list[str]:
+    poor = answer.score < Verdicts.POOR_FIT and answer.findings.fraction < Verdicts.WHITE
+    text = "The fit is poor: the residuals follow a pattern, so the model misses something."
+    return [f"{text} That may be {cause}."] * poor
+
+
+def scored(answer: Answer, runs: list[tuple[Array, Array]]) -> Answer:
     """`runs` hold the measured states and their prediction. One that has diverged explains nothing."""
     x, predicted = (np.vstack(parts) for parts in zip(*runs, strict=True))
     squares, variance = (x - predicted) ** 2, np.ma.masked_invalid(x).var(axis=0).filled(0.0)

@@ -1,18 +1,59 @@
-"""What runs show before any fit: counts, totals, and inputs that leap."""
+"""What is known before any fit: what the user says, and the counts, totals and leaps that runs show."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from skodesr._compiled import Array
+from skodesr._data.arguments import listed, some_of
 from skodesr._data.dataset import Dataset
+from skodesr._data.layout import Layout
+from skodesr._expressions.tree import variable
 from skodesr._fitting.noise import smooth_state
+from skodesr._model.knowledge import Knowledge, impossible, read_likelihoods
 from skodesr._model.likelihood import Likelihood
 
 _SMALL_COUNT = 3  # counts that never come near zero are as good as Gaussian
 _DISPERSIONS = (0.4, 4.0)  # within which counts scatter as Poisson's do
 _ABRUPT = 5.0  # times the changes beside it
 _LEAST_PIECE = 6  # points, on average, of the pieces into which abrupt inputs may cut the runs
+
+
+def read_knowledge(
+    settings: Mapping[str, Any],
+    layout: Layout,
+    data: Dataset,
+    operators: Collection[str],
+    labels: Sequence[Any],
+    count: int,
+) -> tuple[Layout, Knowledge]:
+    """From an estimator's `settings`, with `count` found states."""
+    likelihoods = read_likelihoods(settings["noise"], layout.sigma, layout.states, data.measured, "states")
+    for name, likelihood, values, sigma in zip(
+        layout.states, likelihoods, data.x.T, data.sigma.T, strict=False
+    ):
+        wrong, cause = impossible(likelihood, values, sigma, data.t == 0)
+        if wrong.any():
+            runs = data.run_of_point[wrong]
+            places = zip(data.numbers[runs], data.t[wrong] + data.origins[runs], strict=True)
+            raise ValueError(
+                f"{name!r} {cause}: {some_of([f'run {labels[k]} at time {t:g}' for k, t in places])}."
+            )
+    layout = layout.with_found(count, [*listed(settings["constants"]), *listed(settings["functions"])])
+    m, n = data.n_measured, len(layout.integrated)
+    return layout, Knowledge.read(
+        settings,
+        layout.variables,
+        layout.outputs,
+        likelihoods,
+        operators,
+        tuple(map(variable, range(m, m * layout.order))),
+        starts=layout.known_starts,
+        doses=[n + k for k in data.doses],
+        found=layout.hidden[len(layout.hidden) - count :],
+    )
 
 
 def noticed_counts(data: Dataset, likelihoods: tuple[Likelihood, ...]) -> list[int]:

@@ -13,10 +13,10 @@ def in_canonical_order(data: Dataset) -> Dataset:
     return data.with_runs(sorted(range(len(data)), key=keys.__getitem__))
 
 
-def thinned(data: Dataset) -> Dataset:
+def thinned(data: Dataset, most_runs: int = Systems.RUNS) -> Dataset:
     """Few enough runs and points to search quickly, evenly spread. Every state keeps some of its values."""
     lengths = np.diff(data.bounds)
-    count = max(4, min(Systems.RUNS, Systems.POINTS // min(lengths.max(), 100)))
+    count = max(4, min(most_runs, Systems.POINTS // min(lengths.max(), 100)))
     sample = data
     if count < len(data):
         runs = np.argsort(-lengths, kind="stable")[:count].tolist()
@@ -28,7 +28,7 @@ def thinned(data: Dataset) -> Dataset:
         return sample
     kept = np.zeros(len(sample.t), bool)
     kept[sample.bounds[:-1]] = kept[sample.bounds[1:] - 1] = True
-    if 4 * sample.jumps.sum() < Systems.POINTS:
+    if data.doses or 4 * sample.jumps.sum() < Systems.POINTS:
         kept |= sample.jumps | np.roll(sample.jumps, -1)
     for part in sample.parts:
         for column in np.hstack(

@@ -1,0 +1,133 @@
+"""The three kinds of input, in a fit and in a simulation.
+
+A *linear* input runs straight between rows. A *held* one keeps its value until the next row, so it gets a second row
+wherever it steps. A *dose* is an impulse: three rows at one time, on which it is 0, its amount, and 0 again.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skodesr._compiled import Array
+from skodesr._data.arguments import listed
+from skodesr._data.cells import as_numbers
+from skodesr._data.dataset import Dataset
+from skodesr._data.schedule import Schedule
+from skodesr._data.trajectories import read_runs
+
+KINDS = ("linear", "hold", "dose")
+_SAMPLES, _MOST_SAMPLES = 2049, 50_000  # of a function of time, at first and after refining
+_BEND = 1e-5  # of its range: how far such a function may stray from the line between two samples
+
+
+def checked_kinds(inputs: Any) -> dict[str, str]:
+    """The kind of each input, by name."""
+    if not isinstance(inputs, Mapping):
+        return dict.fromkeys(map(str, listed(inputs)), "linear")
+    for name, kind in inputs.items():
+        if not isinstance(kind, str) or kind not in KINDS:
+            raise ValueError(f"inputs[{name!r}] must be one of {list(KINDS)}, not {kind!r}.")
+    return {str(name): kind for name, kind in inputs.items()}
+
+
+def across_blanks(kind: str, t: Array, values: Array, run: Array) -> Array:
+    """An input on every row. It is constant beyond a run's values, and NaN in a run with none, unless it is a dose."""
+    if kind == "dose":
+        return np.nan_to_num(values)
+    rows, seen = np.arange(len(t)), np.isfinite(values)
+    before = np.maximum.accumulate(np.where(seen, rows, 0))
+    after = np.minimum.accumulate(np.where(seen, rows, len(t) - 1)[::-1])[::-1]
+    has_before, has_after = (seen[other] & (run[other] == run) for other in (before, after))
+    before, after = np.where(has_before, before, after), np.where(has_after, after, before)
+    span = (t[after] - t[before]) * (kind == "linear")
+    share = (t - t[before]) / np.where(span > 0, span, np.inf)
+    return np.where(has_before | has_after, values[before] + share * (values[after] - values[before]), np.nan)
+
+
+def with_events(data: Dataset, held: Sequence[int], doses: Sequence[int]) -> Dataset:
+    """With blank rows for the steps of the `held` inputs and for the `doses`. A row's measurements follow both."""
+    held, doses = list(held), list(doses)
+    previous = np.roll(data.u[:, held], 1, axis=0)
+    steps = (previous != data.u[:, held]).any(axis=1) & (data.gaps > 0)
+    dosed = data.u[:, doses].any(axis=1)
+    counts = 1 + steps + 2 * dosed
+    ends = np.cumsum(counts)
+    t, u = np.repeat(data.t, counts), np.repeat(data.u, counts, axis=0)
+    x, sigma = (np.full((len(t), part.shape[1]), np.nan) for part in (data.x, data.sigma))
+    x[ends - 1], sigma[ends - 1], u[:, doses] = data.x, data.sigma, 0.0
+    u[np.ix_((ends - counts)[steps], held)] = previous[steps]
+    u[np.ix_(ends[dosed] - 2, doses)] = data.u[np.ix_(dosed, doses)]
+    bounds = np.append(0, ends)[data.bounds]
+    return replace(data, t=t, x=x, u=u, sigma=sigma, bounds=bounds, doses=(*data.doses, *doses))
+
+
+def course(inputs: Any, name: str, kind: str, t: Array, time_name: str) -> Schedule:
+    """One input of a simulation over the times `t`."""
+    given = inputs[name]
+    if isinstance(inputs, pd.DataFrame) and (clocks := [c for c in (time_name, "t", "time") if c in inputs]):
+        given = (inputs[clocks[0]], given)
+    elif isinstance(given, pd.Series) and (given.index.name or not isinstance(given.index, pd.RangeIndex)):
+        given = (given.index, given)
+    elif callable(given):
+        if kind == "dose":
+            raise ValueError(f"The input {name!r} is a dose, not a function. Give a Series indexed by time.")
+        return _sampled(given, name, t)
+    elif not isinstance(given, tuple) or np.ndim(given[0]) == 0:
+        if np.ndim(given) > 1 or np.size(given) not in (1, len(t)):
+            raise ValueError(
+                f"The input {name!r} has shape {np.shape(given)} and no times. Give one number, one for each "
+                f"of the {len(t)} times, a function of time, or a Series indexed by time."
+            )
+        rows = (
+            slice(1)
+            if kind == "dose" and np.size(given) == 1
+            else slice(None, None, -1 if t[-1] < t[0] else 1)
+        )
+        given = (t[rows], np.broadcast_to(given, len(t))[rows])
+    values = as_numbers(pd.Series(given[1]), f"the input {name!r}")
+    times = read_runs((given[0], values), None, None)[0][0].t
+    known = np.flatnonzero(np.isfinite(values))
+    known = known[np.argsort(times[known], kind="stable")]
+    times, values = times[known], values[known]
+    if kind == "dose":
+        return Schedule(t[:1], np.zeros((1, 1)), np.column_stack([times, values])[values != 0])
+    if not len(times):
+        raise ValueError(f"The input {name!r} is blank in every row.")
+    slack = 1e-9 * np.ptp(t)
+    if t.min() < times[0] - slack or (kind == "linear" and t.max() > times[-1] + slack):
+        raise ValueError(
+            f"The input {name!r} is known from time {times[0]:g} to {times[-1]:g}, but t runs beyond that "
+            f"range, from {t.min():g} to {t.max():g}."
+        )
+    if kind == "hold":
+        times, values = np.repeat(times, 2)[1:], np.repeat(values, 2)[:-1]
+    return Schedule(times, values[:, None])
+
+
+def _sampled(function: Callable[[float], Any], name: str, t: Array) -> Schedule:
+    """Densely, and then by halving each interval on which it bends or steps."""
+
+    def at(times: Array) -> Array:
+        values = as_numbers(pd.Series([function(time) for time in times.tolist()]), f"the input {name!r}")
+        if not np.isfinite(values).all():
+            raise ValueError(f"The input {name!r} has no value at time {times[~np.isfinite(values)][0]:g}.")
+        return values
+
+    times = np.union1d(t, np.linspace(t.min(), t.max(), _SAMPLES))
+    values, rough = at(times), np.arange(len(times) - 1)
+    for _ in range(24):
+        middles = 0.5 * (times[rough] + times[rough + 1])
+        if not len(rough) or len(times) + len(rough) > _MOST_SAMPLES + 2 * len(t):
+            break
+        found = at(middles)
+        bent = np.abs(found - 0.5 * (values[rough] + values[rough + 1])) > _BEND * np.ptp(values)
+        rough = rough[bent] + 1
+        times, values = np.insert(times, rough, middles[bent]), np.insert(values, rough, found[bent])
+        rough = (rough[:, None] + np.arange(len(rough))[:, None] + [-1, 0]).ravel()
+    if (times[rough + 1] - times[rough]).sum() > 1e-6 * np.ptp(t):
+        warnings.warn(f"The input {name!r} changes too fast to follow, so it is only sampled.", stacklevel=6)
+    return Schedule(times, values[:, None])

@@ -1,0 +1,146 @@
+"""How runs differ: in their starts, and in some constants. This is a nonlinear mixed-effects model.
+
+Run r draws its *effects* η ~ N(0, spreads²). Its own value of a constant c is c·exp(Σ loading·η), which is
+log-normal, and stays within any bounds of c. An additive effect adds loading·η, for a constant of either sign.
+
+Each state starts at its *onset*, an expression of constants and inputs, plus a draw from N(centre, scatter²).
+
+For the kernels, an effect is one more unmeasured state, whose rate is zero. An onset is a dose at the first time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skodesr._compiled import Array
+from skodesr._expressions.operators import ADD, CONSTANT, EXP, MUL, PARAMETER, POW, VARIABLE
+from skodesr._expressions.program import evaluate
+from skodesr._expressions.tree import ZERO, Expr, System, constant, number, variable
+from skodesr._model.model import Model, Solution
+
+# Before its onset, a state waits at this value rather than at 0, so that its roots and logarithms are defined.
+LIFT = 2.0
+
+
+class Population(NamedTuple):
+    centres: Array  # (states,)
+    scatter: Array  # (states,), and 0 for a known start
+    onsets: (
+        System  # (states,), besides the model's. Their constants are further unknowns, after the solution's.
+    )
+    loadings: Array  # (unknowns, effects)
+    spreads: Array  # (effects,)
+    additive: Array  # (effects,)
+
+    @classmethod
+    def alike(cls, model: Model, n_unknowns: int) -> Population:
+        """With no effects, and starts that may be anywhere unless they are known."""
+        n = len(model.equations)
+        centres, scatter = np.zeros(n), np.ones(n)
+        centres[list(model.starts)], scatter[list(model.starts)] = list(model.starts.values()), 0.0
+        return cls(centres, scatter, (ZERO,) * n, np.zeros((n_unknowns, 0)), np.zeros(0), np.zeros(0, bool))
+
+    def with_effect(self, loading: Array, spread: float, additive: bool = False) -> Population:
+        return self._replace(
+            loadings=np.column_stack([self.loadings, loading]),
+            spreads=np.append(self.spreads, spread),
+            additive=np.append(self.additive, additive),
+        )
+
+    def with_effects(self, kept: Array) -> Population:
+        return self._replace(
+            loadings=self.loadings[:, kept], spreads=self.spreads[kept], additive=self.additive[kept]
+        )
+
+    def own(self, model: Model, unknown: int, leaf: Expr, first: int) -> Expr:
+        """One run's value of an unknown, which `leaf` stands for, once. Effects are the variables from `first` on."""
+        if unknown >= len(self.loadings) or not (loadings := self.loadings[unknown]).any():
+            return leaf
+
+        def total(chosen: Array, sign: int = 1) -> Expr:
+            effects = [(sign * loadings[j], variable(first + j)) for j in np.flatnonzero(chosen).tolist()]
+            return _sum(*[effect if w == 1 else Expr(MUL, (number(w), effect)) for w, effect in effects])
+
+        if (chosen := (loadings != 0) & ~self.additive).any():
+            named = model.constants[unknown] if unknown < len(model.constants) else None
+            low, high = (named.low, named.high) if named else (-inf, inf)
+            if -inf < low and high < inf:  # logit-normal
+                odds = _sum(Expr(MUL, (number(high - low), _inverse(_sum(leaf, number(-low))))), number(-1))
+                share = _inverse(_sum(number(1), Expr(MUL, (odds, Expr(EXP, (total(chosen, -1),))))))
+                leaf = _sum(Expr(MUL, (number(high - low), share)), number(low))
+            else:
+                bound = low if low > 0 else high if high < 0 else 0.0
+                leaf = _sum(
+                    Expr(MUL, (_sum(leaf, number(-bound)), Expr(EXP, (total(chosen),)))), number(bound)
+                )
+        return _sum(leaf, total((loadings != 0) & self.additive))
+
+    def own_values(self, model: Model, unknowns: Array, effects: Array) -> Array:
+        """`(runs, unknowns)`, for the `effects` `(runs, effects)`."""
+        if not len(unknowns) or not effects.size:
+            return np.tile(unknowns, (len(effects), 1))
+        return evaluate([self.own(model, k, number(c), 0) for k, c in enumerate(unknowns)], effects.T).T
+
+    def lifts(self, model: Model) -> Array:
+        """Where each state waits before the first time, besides its draw."""
+        unknown = (i for i in range(len(model.likelihoods), len(model.equations)) if i not in model.starts)
+        lifts = np.zeros(len(model.equations))
+        lifts[[*model.onsets, *unknown]] = LIFT
+        return lifts
+
+    def flow(
+        self, model: Model, solution: Solution, n_inputs: int, bare: bool = False, fixed: bool = False
+    ) -> tuple[System, Array]:
+        """The equations for kernels, and which unknown each of their constants is.
+
+        The variables are the states, the effects, and the inputs, of which the last is the pulse at the first time.
+        A `bare` flow has no effects and no lifts. In a `fixed` one, the constants are numbers.
+        """
+        system, uses = model.assembled(solution)
+        n, shift, slots = len(system), 0 if bare else len(self.spreads), list[int]()
+        fresh = count(len(solution.constants) + sum(filling.n_constants for filling in solution.fillings))
+
+        def visit(node: Expr, unknowns: Iterator[int]) -> Expr:
+            if node.args:
+                return Expr(node.op, tuple([visit(arg, unknowns) for arg in node.args]))
+            if node.op == VARIABLE:
+                return variable(int(node.value) + shift) if node.value >= n and shift else node
+            if node.op == PARAMETER:
+                unknown, node = int(node.value), constant(solution.constants[int(node.value)])
+            elif node.op == CONSTANT:
+                unknown = next(unknowns)
+            else:
+                return node
+            slots.extend([] if fixed else [unknown])
+            node = number(node.value) if fixed else node
+            return self.own(model, unknown, node, n) if shift else node
+
+        rates, places, pulse = [], iter(uses.tolist()), variable(n + shift + n_inputs - 1)
+        for i, (equation, lift) in enumerate(zip(system, self.lifts(model) * (not bare), strict=True)):
+            rate = visit(equation, places)
+            onset = _sum(visit(model.onsets.get(i, ZERO), fresh), visit(self.onsets[i], fresh), number(-lift))
+            rates.append(rate if onset.form == "0" else _sum(rate, Expr(MUL, (onset, pulse))))
+        return (*rates, *[ZERO] * shift), np.array(slots, np.int64)
+
+    def stored(self) -> dict[str, Any]:
+        """Its own onsets must have gone into the model."""
+        return {name: value for name, value in self._asdict().items() if name != "onsets"}
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> Population:
+        return cls(onsets=(ZERO,) * len(stored["centres"]), **stored)
+
+
+def _sum(*parts: Expr) -> Expr:
+    """In the order given, so that constants keep theirs."""
+    kept: Sequence[Expr] = [part for part in parts if part.form != "0"]
+    return Expr(ADD, tuple(kept)) if len(kept) > 1 else kept[0] if kept else ZERO
+
+
+def _inverse(expr: Expr) -> Expr:
+    return Expr(POW, (expr, number(-1)))

@@ -1,0 +1,1 @@
+"""The search for systems with hidden states, doses, or constants that differ by run."""
