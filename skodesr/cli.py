@@ -6,6 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ import pandas as pd
 import skodesr
 from skodesr._data.cells import spreadsheet_safe
 from skodesr._data.files import write_atomically, write_figure
+from skodesr._data.inputs import KINDS
 from skodesr._data.trajectories import MOST_POINTS
 
 __all__ = ["main"]
@@ -24,7 +26,7 @@ _FITTING = ("proposals", "weights", "operators", "parsimony", "effort", "max_tim
 _MODEL = ("known", "constants", "functions", "guesses", "noise", "sigma")
 # Messages name the library's parameters, which here are flags.
 _PARAMETER = re.compile(
-    r"\b(time|run|variable|value|columns|names|sheet|decimal|order|inputs|conserve|known|noise|sigma)="
+    r"\b(time|run|variable|value|columns|names|sheet|decimal|order|inputs|conserve|known|noise|sigma|hidden|starts)="
 )
 
 
@@ -111,7 +113,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--run", nargs="+", metavar="NAME", help="the columns that label the runs (default: run)")
     add("--variable", metavar="NAME", help="long format: the column that names each row's variable")
     add("--value", metavar="NAME", help="long format: the column of values")
-    add("--inputs", nargs="+", metavar="NAME", help="columns that drive the system")
+    add(
+        "--inputs",
+        nargs="+",
+        metavar="NAME[=KIND]",
+        help="columns that drive the system: linear, hold or dose",
+    )
+    add("--hidden", nargs="+", metavar="NAME", help="states that are never measured: names, a count, or auto")
+    add("--per-run", nargs="+", metavar="NAME", help="constants that differ by run: names, or auto")
     add("--autonomous", action=argparse.BooleanOptionalAction, help="--no-autonomous lets time appear, as t")
     add("--order", type=int, choices=[1, 2])
     for flag, example in (
@@ -125,7 +134,7 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         type=_assignment,
         metavar="STATE=VALUE",
-        help="known in every run",
+        help="known in every run: a number, or text such as Dose/V",
     )
     add("--conserve", action="append", metavar="SUM", help="as in 'S + I + R'")
     _add_common(add)
@@ -149,6 +158,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE_OR_NAME=VALUE",
         help="a file of inputs over time, or constant ones",
     )
+    add(
+        "--constants",
+        nargs="+",
+        type=_assignment,
+        metavar="NAME=VALUE",
+        help="in place of the typical values",
+    )
+    add("--noise", action="store_true", help="let the band cover a new measurement")
     add("--level", type=float, help="add the bounds of a band, as in 0.95")
     add("--out", type=Path, metavar="FORECAST.csv", help="default: standard output")
     return parser
@@ -227,18 +244,38 @@ def _check_outputs(outputs: Sequence[Path | None], sources: Sequence[Path]) -> N
         taken.append(path.resolve())
 
 
+def _names_or_choice(texts: list[str] | None) -> list[str] | str | int | None:
+    if texts is None or len(texts) > 1:
+        return texts
+    return "auto" if texts == ["auto"] else int(texts[0]) if texts[0].isdecimal() else texts
+
+
 def _ode(args: argparse.Namespace) -> tuple[Any, tuple[Any, ...], tuple[str, ...]]:
-    args.starts = args.starts and _numbers("--starts", args.starts)
+    args.starts = args.starts and {
+        k: _number_or_name(v) for k, v in (_single("--starts", args.starts) or {}).items()
+    }
+    args.hidden, args.per_run = _names_or_choice(args.hidden), _names_or_choice(args.per_run)
+    pairs = [
+        re.fullmatch(f"(.*)=({'|'.join(KINDS)})", text) or (text, text, "linear")
+        for text in args.inputs or ()
+    ]
+    inputs = {pair[1]: pair[2] for pair in pairs}
+    args.inputs = inputs if {*inputs.values()} - {"linear"} else args.inputs and list(inputs)
     args.require, args.forbid = _grouped(args.require), _grouped(args.forbid)
-    args.columns = args.columns and [*args.columns, *(args.inputs or ()), *_sigma_columns(args.sigma)]
-    runs = skodesr.read_trajectories(
-        args.files, **_given(args, "time", "run", "variable", "value", *_READING)
+    args.columns = args.columns and list(dict.fromkeys([*args.columns, *inputs, *_sigma_columns(args.sigma)]))
+    read = partial(
+        skodesr.read_trajectories, args.files, **_given(args, "time", "run", "variable", "value", *_READING)
     )
-    own = ("inputs", "autonomous", "order", "require", "forbid", "conserve", "starts")
+    runs = read()
+    if args.variable and (
+        beside := [name for name in (*inputs, *_sigma_columns(args.sigma)) if name not in runs[0]]
+    ):
+        runs = read(columns=beside)
+    own = ("inputs", "autonomous", "order", "require", "forbid", "conserve", "starts", "hidden", "per_run")
     return (
         skodesr.MIORegressor(**_given(args, *own, *_MODEL, *_FITTING)),
         (runs,),
-        ("fit", "residuals", "phase", "front"),
+        ("fit", "residuals", "observed", "phase", "front"),
     )
 
 
@@ -322,9 +359,11 @@ def _simulate(args: argparse.Namespace) -> None:
             raise ValueError(f"{file} holds {len(others) + 1} runs, and a forecast takes the inputs of one.")
         inputs |= dict(run.items())
     question = (_numbers("--start", args.start) if args.start else start, t, inputs or None)
-    forecast = model.simulate(*question)
+    forecast = model.simulate(*question, constants=_numbers("--constants", args.constants or []))
+    if args.level is not None and args.constants:
+        raise ValueError("--level gives a band around the fitted constants, so it takes no --constants.")
     if args.level is not None:
-        lower, upper = model.bands(*question, level=args.level)
+        lower, upper = model.bands(*question, level=args.level, noise=args.noise)
         forecast = pd.concat([forecast, lower.add_suffix("_lower"), upper.add_suffix("_upper")], axis=1)
     text = forecast.reset_index().rename(columns=spreadsheet_safe).to_csv(index=False, lineterminator="\n")
     if args.out:

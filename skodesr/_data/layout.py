@@ -21,7 +21,7 @@ TIME = "t"
 
 
 class Layout(NamedTuple):
-    """Variables are the states, their velocities at order 2, hidden states, the inputs, and time unless `autonomous`."""
+    """Variables are the states, any velocities, hidden states, the inputs, and time unless `autonomous`."""
 
     columns: list[str]
     inputs: list[str]
@@ -163,9 +163,8 @@ class Layout(NamedTuple):
         for k, name in enumerate(self.inputs):
             u[:, k] = across_blanks(self.kinds.get(name, "linear"), t, columns[name][rows], run)
             if (blank := np.isnan(u[:, k])).any():
-                raise ValueError(
-                    f"Run {run_name(trajectories, run[blank.argmax()])}: the input {name!r} is blank in every row."
-                )
+                label = run_name(trajectories, run[blank.argmax()])
+                raise ValueError(f"Run {label}: the input {name!r} is blank in every row.")
         u[:, len(self.inputs) :] = t[:, None]
         apart = (np.diff(t) != 0) | (np.diff(run) != 0) | (np.diff(u, axis=0) != 0).any(axis=1)
         if not apart.all():

@@ -291,6 +291,9 @@ def usable_runs(
         t, run = data.t[rows], data.run_of_point[rows]
         return np.bincount(run[1:][(np.diff(t) > 0) & (np.diff(run) == 0)], minlength=len(data))
 
+    def named(runs: list[int]) -> str:
+        return some_of([run_name(trajectories, k) for k in runs])
+
     usable = np.flatnonzero(changes(np.asarray(seen.any(axis=1))))
     skipped = np.setdiff1d(np.arange(len(trajectories)), data.numbers[usable]).tolist()
     for k in skipped:
@@ -304,20 +307,17 @@ def usable_runs(
             counts = np.bincount(data.numbers[data.run_of_point[column]], minlength=1)
             raise ValueError(
                 f"Too few points: state {name!r} needs {LEAST_POINTS} distinct times in one run, or as many steps "
-                f"over several, or 2 beside a state that has those. Run {counts.argmax()}, the fullest, has {counts.max()} sample(s)."
+                f"over several, or 2 beside a state that has those. "
+                f"Run {run_name(trajectories, int(counts.argmax()))}, the fullest, has {counts.max()} sample(s)."
             )
     notes, sizes = [], [len(run.t) for run in trajectories]
     if skipped:
-        notes.append(
-            f"Runs with values at fewer than two times were skipped: {some_of([run_name(trajectories, k) for k in skipped])}."
-        )
+        notes.append(f"Runs with values at fewer than two times were skipped: {named(skipped)}.")
     if not data.doses and (blanks := sum(sizes) * len(names) - int(seen.sum())):
         notes.append(f"{blanks} blank cell(s) were left out of the fit.")
     run, t = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([run.t for run in trajectories])
     if unsorted := np.unique(run[1:][(np.diff(t) < 0) & (np.diff(run) == 0)]).tolist():
-        notes.append(
-            f"Time steps backwards in run {some_of([run_name(trajectories, k) for k in unsorted])}, so rows were sorted by time."
-        )
+        notes.append(f"Time steps backwards in run {named(unsorted)}, so rows were sorted by time.")
     if trajectories[0].dated:
         notes.append("Times were dates or durations, so rates are per day.")
     return data.with_runs(usable), notes

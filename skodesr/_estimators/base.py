@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from skodesr._compiled import Array
 from skodesr._data.arguments import check_number
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.schema import restore, state_of

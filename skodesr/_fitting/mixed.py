@@ -187,8 +187,9 @@ class MixedShooting:
         targets[:, :m], weights[:, :m], links[:m], links[n:] = base.targets, base.weights, base.links, _STEADY
         if n > m:  # their process noise is as large, beside their size, as that of the measured states
             squares = trial.states[-1, m:n] ** 2
+            spreads = 0.3 * population.scatter[m:, None] ** 2 + 1e-8
             level = self.base.noise.variance(np.ones(1)).mean() + RESOLUTION**2
-            variance = level * (squares + 0.3 * squares.mean(axis=1, keepdims=True) + 1e-10)
+            variance = level * (squares + 0.3 * squares.mean(axis=1, keepdims=True) + spreads)
             share = base.sizes.sum(axis=0) / self.data.durations[self.grid.run_of_segment] + 1e-3
             links[m:n] = 1 / (self.base.process_noise * np.sqrt(variance * share))
         links[:, self.grid.firsts[1:] - 1] = 0.0

@@ -12,7 +12,7 @@ from skodesr._data.times import TIME_NAMES, default_time
 from skodesr._data.trajectories import check_run_count
 from skodesr._reading.columns import Cells, Source
 from skodesr._reading.messages import warn
-from skodesr._reading.splitting import measurements, split_runs
+from skodesr._reading.splitting import measurements, split_runs, without_events
 
 
 def read_table(
@@ -76,11 +76,13 @@ def read_trajectories(
     variable, value : name or position, default=None
         For the long format: the column that names each row's variable, and the one with its value.
     columns : list of names or positions, default=None
-        The states and inputs. By default all other columns.
+        The states and inputs. By default all other columns. In the long format, it names variables, and any
+        columns to keep beside them, such as doses.
     where, names, sheet, decimal, dayfirst
         As for `read_table`.
     """
     runs: list[pd.DataFrame] = []
+    kept: list[Hashable] = []  # beside the long format
     sources = [source] if isinstance(source, str | os.PathLike | pd.DataFrame) else listed(source)
     if not sources:
         raise ValueError("source is empty. Pass a path, a DataFrame, or a list of them.")
@@ -104,14 +106,37 @@ def read_trajectories(
                 measured = [name for name in measured if name not in (where or ())]
             marks = cells.labels(labels)
             check_run_count(len(runs) + (len(marks.drop_duplicates()) if labels else 0))
-            table = measurements(cells.typed([*listed(clock), *measured], dayfirst), clock)
-            runs += split_runs(table, marks, cells.labels(kinds).iloc[:, 0] if kinds else None, len(runs))
+            variables = cells.labels(kinds).iloc[:, 0] if kinds else None
+            beside = (
+                []
+                if variables is None
+                else _beside(cells, listed(columns), variables, [clock, *labels, value])
+            )
+            table = cells.typed(list(dict.fromkeys([*listed(clock), *measured, *beside])), dayfirst)
+            flags = [name for name in cells.names if name in ("MDV", "EVID") and name not in table]
+            if flags and "DV" in table:
+                table = without_events(table, cells.frame[flags], "DV")
+            table, kept = measurements(table, clock), [*kept, *beside]
+            runs += split_runs(table, marks, variables, [name for name in beside if name in table], len(runs))
     if variable is not None:  # a variable may be absent from a run
         every = list(dict.fromkeys(name for frame in runs for name in frame))
-        if unknown := [name for name in listed(columns) if name not in every]:
-            raise ValueError(f"columns has {unknown}, which are not among the variables.")
-        runs = [frame.reindex(columns=listed(columns) or every) for frame in runs]
+        chosen = [name if name in every else str(name) for name in listed(columns)]
+        if unknown := [name for name in chosen if name not in every]:
+            raise ValueError(
+                f"columns has {unknown}, which are not among the variables or the columns of numbers."
+            )
+        runs = [frame.reindex(columns=every if {*chosen} <= {*kept} else chosen) for frame in runs]
     return runs
+
+
+def _beside(cells: Cells, columns: list[Any], variables: pd.Series, taken: list[Any]) -> list[Hashable]:
+    """Those of the `columns` that name no variable of the long format, but a column of the file."""
+    named = set(variables.astype(str).unique())
+    return [
+        name
+        for name in dict.fromkeys(columns)
+        if name in cells.names and name not in taken and str(name) not in named
+    ]
 
 
 @contextmanager

@@ -57,9 +57,16 @@ def _only_dates(table: pd.DataFrame) -> Hashable:
 
 
 def split_runs(
-    table: pd.DataFrame, labels: pd.DataFrame, variables: pd.Series | None, earlier: int
+    table: pd.DataFrame,
+    labels: pd.DataFrame,
+    variables: pd.Series | None,
+    beside: list[Hashable],
+    earlier: int,
 ) -> list[pd.DataFrame]:
-    """By the labels; or, without any, where time starts again. `earlier` runs count toward the limit."""
+    """By the labels; or, without any, where time starts again. `earlier` runs count toward the limit.
+
+    In the long format, the columns `beside` the values stay as they are.
+    """
     clock, labels = table.columns[0], labels.loc[table.index] if len(labels) > len(table) else labels
     if labels.shape[1]:
         numbers, names = _by_labels(labels)
@@ -77,7 +84,9 @@ def split_runs(
     runs = []
     for label, (first, end) in zip(names, pairwise(bounds), strict=True):
         rows = table.iloc[first:end]
-        runs.append(run := rows.copy() if variables is None else _widened(rows, variables.loc[rows.index]))
+        runs.append(
+            run := rows.copy() if variables is None else _widened(rows, variables.loc[rows.index], beside)
+        )
         run.attrs = {"time": clock, "run": label}
     return runs
 
@@ -108,13 +117,31 @@ def _by_restarts(table: pd.DataFrame, earlier: int) -> tuple[Array, list[Any]]:
     return numbers, list(range(len(starts) + 1))
 
 
-def _widened(rows: pd.DataFrame, variables: pd.Series) -> pd.DataFrame:
-    """The long format with a column for each variable."""
+def _widened(rows: pd.DataFrame, variables: pd.Series, beside: list[Hashable]) -> pd.DataFrame:
+    """The long format with a column for each variable. Rows at one time merge, unless they differ `beside`."""
+    rows, inputs = rows.drop(columns=beside), rows[beside]
     if rows.shape[1] != 2:
         raise ValueError(f"each of the columns {list(rows.columns[1:])} could hold the values. Pass value=.")
-    times, kinds = rows.iloc[:, 0], variables.astype(object).fillna("").astype(str)
-    if (kinds == "").any():
-        raise ValueError(f"line {(kinds == '').idxmax()} names no variable.")
-    replicate = rows.groupby([times, kinds]).cumcount()
-    wide = rows.iloc[:, 1].set_axis(pd.MultiIndex.from_arrays([times, replicate, kinds])).unstack()
-    return wide.droplevel(1)[list(kinds.unique())].rename_axis(columns=None)
+    times, values, kinds = rows.iloc[:, 0], rows.iloc[:, 1], variables.astype(object).fillna("").astype(str)
+    if (unnamed := (kinds == "") & (values.notna() | (not beside))).any():
+        raise ValueError(f"line {unnamed.idxmax()} names no variable.")
+    before = inputs.groupby(times).shift()
+    changed = ((inputs != before) & (inputs.notna() | before.notna())).any(axis=1)
+    stretch = changed.groupby(times).cumsum()
+    keys = [times, stretch, rows.groupby([times, stretch, kinds]).cumcount()]
+    wide = values.set_axis(pd.MultiIndex.from_arrays([*keys, kinds])).unstack()
+    wide = wide[[kind for kind in kinds.unique() if kind]].rename_axis(columns=None)
+    return (wide.join(inputs.groupby(keys).first().set_axis(wide.index)) if beside else wide).droplevel(
+        [1, 2]
+    )
+
+
+def without_events(table: pd.DataFrame, flags: pd.DataFrame, value: Hashable) -> pd.DataFrame:
+    """NONMEM's layout marks the rows that hold no measurement, and often writes 0 for their value."""
+    marked = flags.apply(pd.to_numeric, errors="coerce").fillna(0).ne(0).any(axis=1) & table[value].notna()
+    if marked.any():
+        warn(
+            f"{' or '.join(map(str, flags))} marks {marked.sum()} value(s) of {value!r} as no measurement, so they "
+            f"were left out. The first is in line {marked.idxmax()}."
+        )
+    return table.assign(**{str(value): table[value].mask(marked)})

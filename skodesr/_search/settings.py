@@ -136,8 +136,10 @@ class Experiments:
 
     RUNS = 60  # that it sees
     MOST_VARIABLES = 12  # with one more hidden state
-    # Prices: of a hidden state; of an effect, and of each constant that it scales; and of a term of an onset.
-    HIDDEN, EFFECT, FURTHER_LOADING, ONSET = 2.0, 2.0, 0.4, 2.5
+    # Prices: of a hidden state; of an effect, and of each constant that it scales.
+    HIDDEN, EFFECT, FURTHER_LOADING = 5.0, 2.0, 0.4
+    ONSET, ONSET_VARIABLE = 1.5, 3.0  # a term of a hidden start, and more if it follows a variable
+    BENT = 1.5  # a power or a function of a hidden state
     NEGATIVE = 3.0  # a hidden state that turns negative, where no measured one does
     UNFOUNDED = 12.0  # a drug that arises without a dose, or a dose that goes nowhere
     SLOW_HIDDEN = 1.0  # two rates in a chain can trade places, and by convention the hidden one is the faster
@@ -169,6 +171,7 @@ class Experiments:
         10.0,
         5.0,
     )  # above its parent a fit is abandoned; from a much better parent it is tried again
+    ELABORATE = 26.0  # a filling above this price may stand in for a hidden state
     RENEWED, REFITTED = 8, 2  # leaders that go on to a new footing, and to more data
     HORIZON = 2.0  # lengths of a run, over which rivals with hidden states are compared
     LEAST_COUNT = 60  # points that count, however they hang together

@@ -14,11 +14,12 @@ from skodesr._estimators.systems.outcome import Outcome, poor_fit, scored
 from skodesr._estimators.verdicts import with_distances
 from skodesr._expressions.operators import PRICES
 from skodesr._expressions.symbolic import quoted, to_sympy, to_text
-from skodesr._expressions.tree import ZERO
+from skodesr._expressions.tree import ZERO, forms_of
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.trials import Trial
 from skodesr._search.budget import Budget
+from skodesr._search.experiments.costs import bends
 from skodesr._search.experiments.models import Models
 from skodesr._search.experiments.pool import Entry, Pool
 from skodesr._search.experiments.seeds import first_rows
@@ -43,7 +44,11 @@ class PopulationReporter:
             for rank, entry in enumerate(self.pool.leaders(Systems.REPORTED))
             if rank < 2 or self.budget.allows(-Clock.GRACE / 2)
         ]
-        reports = [self._answer(entry) for entry in entries]
+        # Those that differ in a hidden start alone would look the same.
+        distinct = {
+            entry.trial.key[::2] + forms_of(entry.trial.solution.fillings): entry for entry in entries[::-1]
+        }
+        reports = [self._answer(entry) for entry in sorted(distinct.values(), key=lambda entry: entry.cost)]
         given = self._given(guesses, reports[0][0], best)
         answers = with_guesses([answer for answer, _ in reports], [answer for answer, _, _ in given])
         best, sizes = next(
@@ -57,6 +62,10 @@ class PopulationReporter:
         if self.runner_up < Verdicts.RIVALRY:
             answers[0] = answers[0].found(
                 doubt="a model with another number of hidden states fits about as well"
+            )
+        elif self.found and any(bends(best.model, filling) for filling in best.solution.fillings):
+            answers[0] = answers[0].found(
+                doubt="a curve in a hidden state can be traded for others by a change of variable"
             )
         noise = Noise(*(best.level * part for part in shooting.base.noise))
         alarms = poor_fit(answers[0], "a missing input, or a term that the search does not know")

@@ -321,7 +321,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
 
         They take the form as right, and leave out the noise of a new measurement.
         """
-        lower, upper = _bands(self._draws(level), self._checked(X), level)
+        lower, upper = _bands(self._answer, self._draws(level), self._checked(X), level)
         return (lower[:, 0], upper[:, 0]) if self._flat else (lower, upper)
 
     def plot(self, X: Any = None, y: Any = None, *, kind: str = "fit") -> Figure:
@@ -346,7 +346,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
 
         def curve(grid: Array) -> tuple[Array, ...]:
             rows = np.repeat(grid[:, None], inputs.shape[1], axis=1)
-            return evaluate(self._system, rows.T).T, *_bands(self._draws(0.95), rows, 0.95)
+            return evaluate(self._system, rows.T).T, *_bands(self._answer, self._draws(0.95), rows, 0.95)
 
         return plot_curves(inputs[:, used[0]], targets, self._variables[used[0]], self._outputs, curve)
 
@@ -372,9 +372,10 @@ def _predictions(system: System, inputs: Array, means: Array) -> tuple[Array, Ar
     return np.where(np.isfinite(values), values, means), np.asarray(~np.isfinite(values).all(axis=1))
 
 
-def _bands(systems: list[System], inputs: Array, level: float) -> Array:
+def _bands(answer: Answer, draws: Array, inputs: Array, level: float) -> Array:
     """`(2, rows, targets)`. Rows go in blocks, since each is held once for every system."""
     with numerics():
+        systems = [answer.with_unknowns(row).system for row in draws]
         blocks = np.array_split(inputs, -(-len(inputs) // 20_000))
         return np.hstack(
             [interval(np.array([evaluate(s, rows.T).T for s in systems]), level) for rows in blocks]

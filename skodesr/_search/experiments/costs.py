@@ -5,26 +5,39 @@ import math
 import numpy as np
 
 from skodesr._expressions.program import evaluate
-from skodesr._expressions.tree import System, terms_of, variables_of
+from skodesr._expressions.tree import Expr, System, factors_of, split, terms_of, variables_of
 from skodesr._fitting.mixed import FIRST_ROW, MixedShooting
 from skodesr._fitting.trials import Trial
+from skodesr._model.model import Model
 from skodesr._search.evidence import digits_price
 from skodesr._search.experiments.terms import Roles
 from skodesr._search.prior import ModelPrior
 from skodesr._search.settings import Experiments, Prices
 
 
+def onset_price(body: Expr) -> float:
+    return Experiments.ONSET + Experiments.ONSET_VARIABLE * len(variables_of(body))
+
+
+def bends(model: Model, filling: Expr) -> int:
+    """How many different functions and powers of hidden states it holds. A change of variable can buy any of them."""
+    hidden = {*range(len(model.likelihoods), len(model.equations))} - {*model.velocities}
+    factors = (factor for term in terms_of(filling) for factor in factors_of(term) if hidden and factor.args)
+    return len({factor.form for factor in factors if variables_of(factor) & hidden})
+
+
 def price_of(shooting: MixedShooting, trial: Trial, prior: ModelPrior, parsimony: float) -> float:
     """Of the form alone. A constant that only fixes a scale is free."""
     model, population = trial.model, trial.population
-    constants = sum(onset.n_constants for onset in population.onsets) - shooting.symmetries(trial).count
+    terms = [term for onset in population.onsets for term in terms_of(onset)]
     fillings = prior.price(model, trial.solution.fillings) if model.holes else 0.0
     choices = (
         Experiments.HIDDEN * (len(model.equations) - len(model.likelihoods))
         + Experiments.EFFECT * len(population.spreads)
         + Experiments.FURTHER_LOADING * (np.count_nonzero(population.loadings) + population.additive.sum())
-        + Prices.VARIABLE * sum(len(variables_of(part)) for part in population.onsets)
-        + 0.5 * math.log(max(shooting.count, Prices.LEAST_OBSERVATIONS)) * constants
+        + sum(onset_price(split(term)[1]) for term in terms)
+        + Experiments.BENT * sum(bends(model, filling) for filling in trial.solution.fillings)
+        - 0.5 * math.log(max(shooting.count, Prices.LEAST_OBSERVATIONS)) * shooting.symmetries(trial).count
     )
     return float(fillings + parsimony * choices)
 
@@ -32,7 +45,7 @@ def price_of(shooting: MixedShooting, trial: Trial, prior: ModelPrior, parsimony
 def evidence_of(shooting: MixedShooting, trial: Trial, fraction: float) -> float:
     assert trial.deviances is not None
     logs = np.log(np.maximum(trial.deviances, 1e-300) / shooting.base.spreads).clip(max=0)
-    spent = len(trial.unknowns) - shooting.symmetries(trial).count
+    spent = len(trial.solution.unknowns) - shooting.symmetries(trial).count
     unexplained = math.exp(logs @ shooting.base.counts / shooting.count)
     return fraction * trial.misfit + digits_price(spent, fraction * shooting.count, unexplained)
 
@@ -59,6 +72,9 @@ def implausibility(shooting: MixedShooting, trial: Trial, roles: Roles) -> float
     losses = ((empty - usual) * points[:n]).sum(axis=1) / ((points[:n] ** 2).sum(axis=1) + 1e-300)
     total = Experiments.SLOW_HIDDEN * sum(
         0 < losses[i] < losses[roles.measured].max(initial=0) for i in hidden
+    )
+    total += Experiments.EFFECT * np.sum(
+        trial.population.scatter[m:] > 0.02 * np.abs(points[m:n]).mean(axis=1)
     )
     if not model.holes:
         return float(total)

@@ -28,9 +28,10 @@ from skodesr._fitting.mixed import FIRST_ROW, MixedShooting
 from skodesr._fitting.screening import arguments_of
 from skodesr._fitting.trials import Place, Trial
 from skodesr._fitting.variation import LEAST_SPREAD, Estimates
+from skodesr._search.experiments.costs import bends, onset_price
 from skodesr._search.experiments.terms import Roles, covariate_factors, onset_bodies, rate_bodies
 from skodesr._search.prior import ModelPrior
-from skodesr._search.settings import Experiments, Prices
+from skodesr._search.settings import Experiments
 
 
 class Option(NamedTuple):
@@ -88,9 +89,9 @@ class TermMoves:
     def _price(self, part: int, body: Expr) -> float:
         fillings = self.trial.solution.fillings
         if part >= len(fillings):
-            return Experiments.ONSET + Prices.VARIABLE * len(variables_of(body))
+            return onset_price(body)
         context = self.prior.context(part, (*fillings[:part], number(0), *fillings[part + 1 :]))
-        return self.prior.of_hole[part].price(
+        return Experiments.BENT * bends(self.trial.model, body) + self.prior.of_hole[part].price(
             mul(constant(), body), context._replace(rule=type(context.rule)())
         )
 

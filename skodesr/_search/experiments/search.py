@@ -17,7 +17,7 @@ from skodesr._model.model import Model, Solution
 from skodesr._search.edits import loosen
 from skodesr._search.experiments import seeds
 from skodesr._search.experiments.pool import Pool, Task, bodies_of
-from skodesr._search.settings import Experiments, Systems
+from skodesr._search.settings import Experiments, Ranking, Systems
 from skodesr._search.systems.pool import cannot_integrate
 
 _LOOSEST, _LOOSE, _CLOSE = Experiments.PROCESS_NOISES
@@ -57,19 +57,23 @@ class ExperimentSearch:
         return pools[-1]
 
     def _needs_no_more(self, pool: Pool, settled: bool, count: int) -> bool:
-        """Few points may leave no pattern, even under a wrong model."""
+        """Few points may leave no pattern even under a wrong model, and an elaborate one can hide it."""
         shooting, best = pool.shooting, pool.best.trial
         if len(best.model.equations) + shooting.data.u.shape[1] > Experiments.MOST_VARIABLES:
             return True
-        if settled and not len(best.population.spreads) and shooting.count > Experiments.MANY:
+        if not self._is_short(best) or (count == 1 and shooting.count <= Experiments.MANY):
+            return False
+        if settled and not len(best.population.spreads):
             return True
         looser = shooting.with_process_noise(_LOOSE).fit(best)
-        white = shooting.independence(best) > Experiments.WHITE and best.misfit - looser.misfit < 3
         return (
-            white
-            and (count > 1 or shooting.count > Experiments.MANY)
-            and len(best.unknowns) <= 3 * len(best.model.equations)
+            shooting.independence(best) > Ranking.WHITE and best.misfit - looser.misfit < Ranking.JOSTLED_GAIN
         )
+
+    def _is_short(self, trial: Trial) -> bool:
+        prior, fillings = self.task.models.prior(trial.model), trial.solution.fillings
+        prices = (prior.of_hole[k].price(filling, prior.context(k, ())) for k, filling in enumerate(fillings))
+        return max(prices, default=0.0) < Experiments.ELABORATE
 
     def _first_stage(self, settled: bool, guesses: list[Trial]) -> Pool:
         model = self.model
@@ -179,7 +183,12 @@ class ExperimentSearch:
             [trial for base in bases for trial in seeds.couplings(base, state, roles, self.rng)]
         )
         if count == 1:
-            trials = [*self._structures(model), *trials[: len(trials) // 2]]
+            afresh = seeds.couplings(bases[0], state, roles, self.rng, True)
+            trials = [
+                *self._some([t for one in afresh for t in seeds.driven(one, roles)]),
+                *trials[: len(trials) // 3],
+            ]
+            trials += self._structures(model)[: len(trials) // 3] if len(roles.measured) > 1 else []
         return self._fitted(trials, shooting, needed=False)
 
     def _stage(self, pool: Pool) -> Pool:

@@ -118,8 +118,13 @@ def widened(shooting: MixedShooting, trial: Trial, model: Model) -> Trial:
     return _with_named_effects(shooting, wide)
 
 
-def couplings(trial: Trial, state: int, roles: Roles, rng: np.random.Generator) -> Iterator[Trial]:
-    """The hidden `state` acts on another as h or h·x. Its own rate has one or two of h, x, h·x, 1 and the inputs."""
+def couplings(
+    trial: Trial, state: int, roles: Roles, rng: np.random.Generator, afresh: bool = False
+) -> Iterator[Trial]:
+    """The hidden `state` acts on another as h or h·x. Its own rate has one or two of h, x, h·x, 1 and the inputs.
+
+    The rate that it acts on may begin `afresh`, as the plainest.
+    """
     model, h = trial.model, variable(state)
     wholes = {hole.equation: k for k, hole in enumerate(model.holes)}
     others = [i for i in roles.states if i != state and (i < state or i not in wholes)]
@@ -130,7 +135,10 @@ def couplings(trial: Trial, state: int, roles: Roles, rng: np.random.Generator) 
     drives = [variable(k) for k in (*roles.inputs, *roles.doses)]
     speed = lambda: 10 ** rng.uniform(0, 1.1)  # noqa: E731
     for target, source in product(targets or [None], others):
-        x = variable(source)
+        x, base = variable(source), trial
+        if afresh and target is not None:
+            k = wholes[target]
+            base = trial.with_parts((*trial.parts[:k], plainest(model, roles)[k], *trial.parts[k + 1 :]))
         own = [[h], [mul(h, x)], [x], *map(list, combinations([h, x, mul(h, x), ONE], 2)), [h, mul(h, h)]]
         own = [[*bodies, *drives] for bodies in own[:5] if drives] + own * (
             not roles.doses or len(others) > 1
@@ -145,7 +153,7 @@ def couplings(trial: Trial, state: int, roles: Roles, rng: np.random.Generator) 
                         ((-1 if d else rng.choice([1, 1, -1])) * speed(), b)
                         for d, b in zip(decays, bodies, strict=True)
                     ]
-                yield _with_terms(trial, terms)
+                yield _with_terms(base, terms)
 
 
 def _with_terms(trial: Trial, terms: dict[int, list[tuple[float, Expr]]]) -> Trial:
