@@ -37,6 +37,7 @@ TIGHT = 0.01  # the process noise of whole runs
 FIRST_ROW = 2  # of each run, after the two of the pulse
 _CERTAIN, _STEADY = 1e6, 1e5  # the weights of a known start, and of a change in an effect
 _WIDEST_EFFECT = 1.5
+NEARLY_EMPTY = 1e-3  # the scatter of a drug before its first dose, if that was not measured
 _SETTLED = 0.2  # nats that new spreads must promise
 
 
@@ -45,6 +46,13 @@ def anchored(data: Dataset) -> Dataset:
     pulse = np.zeros((len(data.t), 1))
     pulse[data.bounds[:-1]] = 1.0
     return with_events(replace(data, x=data.measured, u=np.hstack([data.u, pulse])), [], [data.u.shape[1]])
+
+
+def drugs_in(data: Dataset) -> Array:
+    """Which measured states are empty before a dose: they are small then, or else not yet measured and small later."""
+    first, sizes = np.fmax.reduce(np.abs(data.x[data.t == 0])), np.fmax.reduce(np.abs(data.x))
+    lowest = np.where(np.isnan(first), np.fmin.reduce(np.abs(data.x)), first)
+    return np.asarray((lowest < 0.1 * sizes) & (len(data.doses) > 1))
 
 
 def rough_path(data: Dataset) -> tuple[Dataset, Noise]:
@@ -100,6 +108,7 @@ class MixedShooting:
         self.base = Shooting(Model((), likelihoods), data, guess, noise, process_noise, steps)
         self.data, self.grid, self.likelihoods = data, self.base.grid, likelihoods
         self.firsts, self.count = self.grid.firsts[:-1], int(self.base.counts.sum())
+        self.unseen_drugs = drugs_in(data) & np.isnan(data.x[data.t == 0]).all(axis=0)
         self._symmetries: dict[tuple[object, ...], Symmetries] = {}
 
     def with_process_noise(self, process_noise: float) -> MixedShooting:
@@ -285,14 +294,13 @@ class MixedShooting:
         free[:m] &= len(self.data) > 2
         if not free.any() or not np.isfinite(values[free]).all():
             return trial, 0.0
-        # Before a dose, a state that is not yet measured is taken to be about empty.
-        begun = np.isfinite(self.data.x[self.data.t == 0]).any(axis=0) | (len(self.data.doses) == 1)
         centred = np.ones(width, bool)
         centred[:n] = [onset.form != "0" for onset in population.onsets]
-        centred[:m], effects = begun, np.arange(width) >= n
+        centred[:m], effects = ~self.unseen_drugs, np.arange(width) >= n
         estimates = Estimates(values[free], precisions[free] / trial.level, centred[free], effects[free])
-        widest = np.where(effects, _WIDEST_EFFECT, 10.0)[free]
-        moves, present[free], gains = estimates.likeliest(present[free], widest)
+        widest = np.where(effects, _WIDEST_EFFECT, 10.0)
+        widest[:m][self.unseen_drugs] = NEARLY_EMPTY
+        moves, present[free], gains = estimates.likeliest(present[free], widest[free])
         centres = population.centres.copy()
         centres[:m][free[:m]] += moves[: free[:m].sum()]
         shifts = 0.5 * len(self.data) * ((centres - population.centres) / (present[:n] + 1e-9)) ** 2

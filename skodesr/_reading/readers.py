@@ -1,6 +1,7 @@
 """The public readers."""
 
 import os
+import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -112,6 +113,8 @@ def read_trajectories(
                 if variables is None
                 else _beside(cells, listed(columns), variables, [clock, *labels, value])
             )
+            if clock is None and columns is not None and not kinds:
+                measured += _date_columns(cells, [*labels, *measured], dayfirst)
             table = cells.typed(list(dict.fromkeys([*listed(clock), *measured, *beside])), dayfirst)
             flags = [name for name in cells.names if name in ("MDV", "EVID") and name not in table]
             if flags and "DV" in table:
@@ -127,6 +130,20 @@ def read_trajectories(
             )
         runs = [frame.reindex(columns=every if {*chosen} <= {*kept} else chosen) for frame in runs]
     return runs
+
+
+def _date_columns(cells: Cells, taken: list[Hashable], dayfirst: bool | None) -> list[Hashable]:
+    """Those besides the `taken` ones, unless these hold the dates."""
+    with warnings.catch_warnings(action="ignore"):
+        dated = [name for name in cells.names if _holds_dates(cells, name, dayfirst)]
+    return [] if {*dated} & {*taken} else dated
+
+
+def _holds_dates(cells: Cells, name: Hashable, dayfirst: bool | None) -> bool:
+    try:
+        return cells.typed([name], dayfirst)[name].dtype.kind in "mM"
+    except ValueError:  # a column that was not asked for need not be readable
+        return False
 
 
 def _beside(cells: Cells, columns: list[Any], variables: pd.Series, taken: list[Any]) -> list[Hashable]:

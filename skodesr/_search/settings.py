@@ -141,25 +141,17 @@ class Experiments:
     ONSET, ONSET_VARIABLE = 1.5, 3.0  # a term of a hidden start, and more if it follows a variable
     BENT = 1.5  # a power or a function of a hidden state
     NEGATIVE = 3.0  # a hidden state that turns negative, where no measured one does
-    UNFOUNDED = 12.0  # a drug that arises without a dose, or a dose that goes nowhere
+    # A drug that arises without a dose, a dose that goes nowhere, a wave of an amount, or growth that slows
+    # itself and yet never stops.
+    UNFOUNDED, UNFOUNDED_PER_POINT = 12.0, 0.3
+    NO_COMPARTMENTS = 8.0  # amounts with anything but first-order flows, which are a scientist's first choice
+    LEAST_EFFECT = 0.005  # a chosen effect with a smaller spread is dropped
+    QUIET = 0.1  # above this noise, a model that leaves no pattern may still hide differences between runs
     SLOW_HIDDEN = 1.0  # two rates in a chain can trade places, and by convention the hidden one is the faster
-    EXPONENTS = (
-        -2.0,
-        -1.0,
-        -0.75,
-        -0.5,
-        -0.25,
-        0.25,
-        0.5,
-        0.75,
-        1.0,
-        2.0,
-    )  # of a covariate on a named constant
-    PROCESS_NOISES = (
-        30.0,
-        4.0,
-        0.5,
-    )  # of a seed's first fit, of the first descents, and on the way to whole runs
+    # Of a covariate on a named constant.
+    EXPONENTS = -2.0, -1.0, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1.0, 2.0
+    # Of a seed's first fit, of the first descents, and on the way to whole runs.
+    PROCESS_NOISES = 30.0, 4.0, 0.5
     SEEDS = 48  # × effort: ways for a hidden state to act
     DRAWS, LEAST_DRAWS = 48, 12  # × effort: starts for named constants
     FIRST_ITERATIONS, ITERATIONS, NEAR_ITERATIONS = 10, 25, 15
@@ -167,10 +159,8 @@ class Experiments:
     ROUNDS, PATIENCE, EXPANSIONS = 3, 4, 20  # on whole runs; the last two × effort
     MOVES, LOOKALIKES, NEW_EFFECTS = 4, 3, 3  # neighbours of each kind that are fitted
     PROMISE, EFFECT_PROMISE = 3.0, 1.0  # the most that a move may be expected to lose, and the least to gain
-    MARGIN, RETRY = (
-        10.0,
-        5.0,
-    )  # above its parent a fit is abandoned; from a much better parent it is tried again
+    # Above its parent a fit is abandoned; from a much better parent it is tried again.
+    MARGIN, RETRY = 10.0, 5.0
     ELABORATE = 26.0  # a filling above this price may stand in for a hidden state
     RENEWED, REFITTED = 8, 2  # leaders that go on to a new footing, and to more data
     HORIZON = 2.0  # lengths of a run, over which rivals with hidden states are compared
@@ -185,6 +175,7 @@ class Verdicts:
     FOLLOWS = 0.5  # the least R² of a model that follows the data
     POOR_FIT = 0.9  # below this R², a pattern earns a warning
     WHITE = 0.6  # residuals leave a pattern if a smaller fraction of them counts as independent
+    HINT = 0.85  # below this fraction, the summary names `hidden` and `per_run`
     RIVALRY = 4.0  # a candidate that costs less than this more is about one fiftieth as likely, or likelier
     PROBES, DRAWS = 200, 8  # points near the data, and draws of the constants
     REACH = 1.2  # the spread of those points, as a share of the data's range

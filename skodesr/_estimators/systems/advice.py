@@ -11,10 +11,12 @@ from scipy.stats import qmc
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset, Scale
 from skodesr._data.schedule import Schedule
+from skodesr._estimators.answers import Answer
 from skodesr._expressions.symbolic import to_text
 from skodesr._expressions.tree import System
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._search.settings import Verdicts
 
 _STARTS = 64
 _LOOSEST_TOTAL = 0.1  # of a state's deviation: a larger residual may be the model's fault, and no noise
@@ -124,3 +126,15 @@ class Experiment(NamedTuple):
         starts = self.low + (self.high - self.low) * qmc.Sobol(len(self.low), seed=0).random(_STARTS)
         chosen = np.append(max(starts, key=merit)[: len(self.low) - len(model.hidden)], model.hidden)
         return np.array([float(f"{value:.3g}") for value in chosen])
+
+
+def options_to_try(answer: Answer, hidden: object, per_run: object, n_runs: int) -> list[str]:
+    """A note that names what is switched off, if the residuals hang together."""
+    options = []
+    if per_run is None and n_runs > 1:
+        options.append('per_run="auto", for constants that differ by run')
+    if hidden is None:
+        options.append('hidden="auto", for a state that was not measured')
+    if options and answer.findings.fraction < Verdicts.HINT:
+        return [f"The residuals hang together within runs. Try {', or '.join(options)}."]
+    return []

@@ -137,7 +137,7 @@ def _conventions(
         options.append((rank + 4 * trial.population.loadings[k].any() + 0.1 * len(body.form), basis[k], text))
         for j, other, q in terms:
             if other.form == body.form != "1" and values[k] < 0 < values[q] and i in variables_of(body):
-                text = f"what {to_text(to_sympy(body, names))} takes from {quoted(names[i])} enters {quoted(names[j])}"
+                text = f"the flow that leaves {quoted(names[i])} enters {quoted(names[j])} whole"
                 options.append((1.0, basis[k] - basis[q], text))
     options.sort(key=lambda option: option[0])
     rules, remarks = np.zeros((symmetries.count, len(values))), []

@@ -46,10 +46,16 @@ class Pooled(NamedTuple):
 
     @property
     def is_settled(self) -> bool:
-        """Whether the best is short, and leaves only noise on whole runs."""
+        """Whether the best leaves only low noise on whole runs."""
         _, fit, _, shooting = self.candidates[0]
         white = independent_share(shooting.data, shooting.path(fit), shooting.noise) > Experiments.WHITE
-        return white and shooting.process_noise == WHOLE_RUNS and shooting.counts.sum() > Experiments.MANY
+        quiet = np.nanmean((shooting.data.x - shooting.path(fit).x) ** 2) < Experiments.QUIET**2
+        return (
+            white
+            and bool(quiet)
+            and shooting.process_noise == WHOLE_RUNS
+            and shooting.counts.sum() > Experiments.MANY
+        )
 
 
 @dataclass

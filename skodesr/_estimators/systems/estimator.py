@@ -20,7 +20,7 @@ from skodesr._data.layout import Layout, check_width
 from skodesr._data.trajectories import Trajectory, read_runs, run_name, usable_runs, with_same_columns
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
-from skodesr._estimators.systems.advice import Experiment, Rival
+from skodesr._estimators.systems.advice import Experiment, Rival, options_to_try
 from skodesr._estimators.systems.discovery import Discovery, Proposer
 from skodesr._estimators.systems.experiments import ExperimentDiscovery
 from skodesr._estimators.systems.forecast import Forecast
@@ -291,6 +291,7 @@ class MIORegressor(EquationEstimator):
         with numerics():
             found = budget.essential(partial(discover, data))
         layout = found.layout
+        notes += options_to_try(found.answers[0], self.hidden, self.per_run, len(data))
         for alarm in found.alarms:
             warnings.warn(alarm, stacklevel=2)
 
@@ -499,12 +500,14 @@ class MIORegressor(EquationEstimator):
         return sides
 
     def _advice(self) -> list[str]:
-        if len(self._answers) < 2 or self._layout.starts or self._layout.of_kind("dose"):
+        if (
+            len(self._answers) < 2
+            or self._layout.starts
+            or self._layout.hidden
+            or self._layout.of_kind("dose")
+        ):
             return []
-        start = ", ".join(
-            f"{quoted(str(name))} = {value:g}"
-            for name, value in self.suggest_start().drop(self._layout.hidden).items()
-        )
+        start = ", ".join(f"{quoted(str(name))} = {value:g}" for name, value in self.suggest_start().items())
         return [f"Next run: a start from {start} would best tell the rival models apart."]
 
     def _describe_data(self) -> list[str]:

@@ -105,7 +105,7 @@ class ExperimentDiscovery:
         best = pool.best.trial
         if not len(best.population.spreads) and len(best.model.equations) == len(search.model.equations):
             return False
-        if any(named.per_run for named in best.model.constants):
+        if any(named.per_run for named in best.model.constants) or pool.shooting.count < Experiments.MANY / 2:
             return True
         costs = []
         for trial in (best, seeds.first_trial(pool.shooting, search.model, pooled)):

@@ -29,23 +29,44 @@ def plot_runs(runs: Sequence[Followed], layout: Layout, time: str, noise: Noise)
         for k in range(len(layout.inputs))
         if any(np.ptp(run.inputs.values[:, k]) or run.inputs.doses[:, 1 + k].any() for run in shown)
     ]
-    names = [*layout.states, *(f"{name} (hidden)" for name in layout.hidden), *(layout.inputs[k] for k in inputs)]
+    names = [
+        *layout.states,
+        *(f"{name} (hidden)" for name in layout.hidden),
+        *(layout.inputs[k] for k in inputs),
+    ]
     apart = len(runs) > _FEW_RUNS
     columns = min(-(-len(shown) // 2), 6) if apart else 1
     blocks, heights = -(-len(shown) // columns) if apart else 1, [1.0] * m + [0.5] * (len(names) - m)
-    size = (1 + 2.2 * columns, 0.8 + blocks * (0.4 + 1.6 * sum(heights))) if apart else (7, 1 + 1.9 * sum(heights))
+    size = (
+        (1 + 2.2 * columns, 0.8 + blocks * (0.4 + 1.6 * sum(heights)))
+        if apart
+        else (7, 1 + 1.9 * sum(heights))
+    )
     figure, axes = panels(blocks * len(names), columns, size, sharex=True, height_ratios=heights * blocks)
-    grid = np.reshape(np.array(axes, object), (blocks, len(names), columns)).transpose(0, 2, 1).reshape(-1, len(names))
+    grid = (
+        np.reshape(np.array(axes, object), (blocks, len(names), columns))
+        .transpose(0, 2, 1)
+        .reshape(-1, len(names))
+    )
     for k, run in enumerate(shown):
         own, colour = grid[k * apart], "C0" if apart else f"C{k}"
         t = np.union1d(np.linspace(run.t[0], run.t[-1], 500), run.t if len(run.t) < 500 else [])
         path = run.at(t)
         reach = 1.96 * np.sqrt(noise.variance(path[:, :m]))
         for i, panel in zip([*range(m), *hidden], own, strict=False):
-            panel.plot(t, path[:, i], "-" if i < m else "--", color=colour, linewidth=1.3, label=f"run {run.label}")
+            panel.plot(
+                t, path[:, i], "-" if i < m else "--", color=colour, linewidth=1.3, label=f"run {run.label}"
+            )
             if i < m:
                 panel.plot(run.t, run.x[:, i], color="black" if apart else colour, **DOTS)
-                panel.fill_between(t, path[:, i] - reach[:, i], path[:, i] + reach[:, i], color=colour, alpha=0.15, linewidth=0)
+                panel.fill_between(
+                    t,
+                    path[:, i] - reach[:, i],
+                    path[:, i] + reach[:, i],
+                    color=colour,
+                    alpha=0.15,
+                    linewidth=0,
+                )
         for j, panel in zip(inputs, own[m + len(hidden) :], strict=True):
             if j in layout.of_kind("dose"):
                 panel.vlines(run.inputs.doses[:, 0], 0, run.inputs.doses[:, 1 + j], color=colour)
@@ -68,7 +89,9 @@ def plot_runs(runs: Sequence[Followed], layout: Layout, time: str, noise: Noise)
     for panel in grid[len(used) :].ravel():
         panel.set_visible(False)
     some = f" (the first {len(shown)} of {len(runs)} runs)" * (len(shown) < len(runs))
-    (figure.suptitle if apart else axes[0].set_title)(f"Measurements, model, and its 95% band for noise{some}")
+    (figure.suptitle if apart else axes[0].set_title)(
+        f"Measurements, model, and its 95% band for noise{some}"
+    )
     return figure if apart else _with_legend(figure, axes[0])
 
 

@@ -28,7 +28,7 @@ from skodesr._fitting.mixed import FIRST_ROW, MixedShooting
 from skodesr._fitting.screening import arguments_of
 from skodesr._fitting.trials import Place, Trial
 from skodesr._fitting.variation import LEAST_SPREAD, Estimates
-from skodesr._search.experiments.costs import bends, onset_price
+from skodesr._search.experiments.costs import bends, losses_of, onset_price, path_points, slow_links
 from skodesr._search.experiments.terms import Roles, covariate_factors, onset_bodies, rate_bodies
 from skodesr._search.prior import ModelPrior
 from skodesr._search.settings import Experiments
@@ -114,7 +114,7 @@ class TermMoves:
         else:
             hole = model.holes[part]
             if hole.equation is None:
-                roles = Roles(list(range(len(points))), [], [], [], [])
+                roles = Roles(list(range(len(points))), [], [], [], [], [])
             elif hole.equation not in roles.states:
                 return
             bodies = [*rate_bodies(roles, hole.equation or 0, points, hole.scales), *offers[part]]
@@ -126,6 +126,9 @@ class TermMoves:
                 if None not in (hole.equation, other.equation)
             )
             bodies = [body for body in (*shared, *bodies) if not hole.rule.bans(body)]
+            if hole.equation in roles.drugs:
+                sources = {*roles.drugs, *roles.unmeasured, *roles.doses}
+                bodies = [body for body in bodies if variables_of(body) & sources]
         forms = {body.form for body in present}
         bodies = list({repr(body): body for body in bodies if body.form not in forms}.values())
         for body, values in zip(bodies, evaluate(bodies, points) if bodies else (), strict=True):
@@ -300,3 +303,31 @@ def other_effects(trial: Trial, tied: bool, chosen: bool) -> Iterator[Trial]:
             for other in possible_loadings(trial, tied):
                 if (other * loading).any():
                     yield without.with_effect(other, population.spreads[j])
+
+
+def flipped(shooting: MixedShooting, trial: Trial, roles: Roles, chosen: bool) -> Iterator[Trial]:
+    """With the rates of a slow hidden state and of the one that it feeds exchanged, which gives the same curves.
+
+    Effects that were `chosen` change places too.
+    """
+    if not roles.unmeasured:
+        return
+    points, unknowns = path_points(shooting, trial), trial.unknowns
+    for pair in map(list, slow_links(trial, points, roles)[:2]):
+        losses, nudged = losses_of(trial, points)[pair], unknowns * (1 + 0.01 * np.eye(len(unknowns)))
+        slopes = np.reshape(
+            [losses_of(trial.with_unknowns(row), points)[pair] / losses - 1 for row in nudged], (-1, 2)
+        )
+        if not len(slopes) or len({*(places := slopes.argmax(axis=0))}) < 2:
+            continue
+        values, loadings = unknowns.copy(), trial.population.loadings.copy()
+        values[places] *= losses[::-1] / losses
+        if any(not c.low <= value <= c.high for c, value in zip(trial.model.constants, values, strict=False)):
+            continue
+        if chosen and not trial.population.additive.any():
+            loadings[places] = loadings[places[::-1]]
+        other = trial.with_unknowns(values)
+        other = other._replace(population=other.population._replace(loadings=loadings))
+        for process_noise in Experiments.PROCESS_NOISES:
+            other = shooting.with_process_noise(process_noise).fit(other._replace(level=1.0), tolerance=1.0)
+        yield other._replace(misfit=np.inf)

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from skodesr._expressions.rewriting import tidy
 from skodesr._expressions.tree import Expr, split, terms_of
-from skodesr._fitting.mixed import MixedShooting
+from skodesr._fitting.mixed import TIGHT, MixedShooting
 from skodesr._fitting.trials import Trial
 from skodesr._search.budget import Budget
-from skodesr._search.experiments.costs import evidence_of, implausibility, price_of
+from skodesr._search.experiments.costs import evidence_of, implausibility, is_linear, price_of
 from skodesr._search.experiments.models import Models
-from skodesr._search.experiments.moves import TermMoves, new_effects, other_effects
+from skodesr._search.experiments.moves import TermMoves, flipped, new_effects, other_effects
 from skodesr._search.experiments.seeds import first_rows
 from skodesr._search.experiments.terms import Roles
 from skodesr._search.prior import front
@@ -53,6 +54,7 @@ class Pool:
         self.entries: dict[object, Entry] = {}
         self._tried: dict[object, float] = {}  # the cost of the parent from which each was last fitted
         self._expanded: dict[object, float] = {}
+        self._flipped: set[object] = set()
 
     @property
     def best(self) -> Entry:
@@ -62,7 +64,15 @@ class Pool:
         """The best few, and those that no `smaller` one beats."""
         ranked = sorted(self.entries.values(), key=lambda entry: entry.cost)
         sizes = [len(trial.unknowns) + len(trial.population.spreads) for _, trial in ranked]
-        return front(ranked, sizes, close) if smaller else ranked[:close]
+        if not smaller:
+            return ranked[:close]
+        chosen = front(ranked, sizes, close)
+        return chosen + [entry for entry in self.linear(2) if all(entry is not other for other in chosen)]
+
+    def linear(self, count: int) -> list[Entry]:
+        """The best with first-order terms alone."""
+        ranked = sorted(self.entries.values(), key=lambda entry: entry.cost)
+        return list(islice((e for e in ranked if e.trial.model.holes and is_linear(e.trial)), count))
 
     def _price(self, trial: Trial) -> float:
         models = self.task.models
@@ -86,6 +96,8 @@ class Pool:
         if not math.isfinite(trial.misfit):
             return None
         trial = self._normalised(trial)
+        if self.task.choose_effects and (idle := trial.population.spreads < Experiments.LEAST_EFFECT).any():
+            return self.enter(trial.with_effects(~idle), None, 1, tolerance)
         cost = evidence_of(self.shooting, trial, self.fraction) + price
         if parent and cost > parent.cost + 3 * Experiments.MARGIN:
             return None
@@ -148,6 +160,10 @@ class Pool:
         """The best of an entry and its neighbours."""
         self._expanded[entry.trial.key] = entry.cost
         found = [self.enter(trial, entry) for trial in self._neighbours(entry.trial, terms)]
+        roles, chosen = self.task.roles(entry.trial), self.task.choose_effects
+        if entry.trial.key not in self._flipped and self.shooting.base.process_noise == TIGHT:
+            self._flipped.add(entry.trial.key)
+            found += map(self.enter, flipped(self.shooting, entry.trial, roles, chosen))
         return min([entry, *filter(None, found)], key=lambda one: one.cost)
 
     def _is_fresh(self, entry: Entry) -> bool:

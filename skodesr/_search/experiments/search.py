@@ -16,6 +16,7 @@ from skodesr._fitting.trials import Trial
 from skodesr._model.model import Model, Solution
 from skodesr._search.edits import loosen
 from skodesr._search.experiments import seeds
+from skodesr._search.experiments.costs import path_points
 from skodesr._search.experiments.pool import Pool, Task, bodies_of
 from skodesr._search.settings import Experiments, Ranking, Systems
 from skodesr._search.systems.pool import cannot_integrate
@@ -61,7 +62,9 @@ class ExperimentSearch:
         shooting, best = pool.shooting, pool.best.trial
         if len(best.model.equations) + shooting.data.u.shape[1] > Experiments.MOST_VARIABLES:
             return True
-        if not self._is_short(best) or (count == 1 and shooting.count <= Experiments.MANY):
+        if not self._is_short(best) or (
+            count == 1 and (shooting.count <= Experiments.MANY or len(shooting.data.doses) > 1)
+        ):
             return False
         if settled and not len(best.population.spreads):
             return True
@@ -112,7 +115,8 @@ class ExperimentSearch:
                     other for trial in trials for other in seeds.couplings(trial, state, roles, self.rng)
                 ] or trials
                 trials = self._some(trials)
-        return [other for trial in trials for other in seeds.driven(trial, roles)]
+        trials = [other for trial in trials for other in seeds.driven(trial, roles)]
+        return [*trials, *seeds.two_terms(trials[0], roles, path_points(self.rough, trials[0]))]
 
     def _some(self, trials: list[Trial]) -> list[Trial]:
         return [trials[k] for k in self.rng.permutation(len(trials))[: self.budget.scaled(Experiments.SEEDS)]]
@@ -187,6 +191,7 @@ class ExperimentSearch:
             trials = [
                 *self._some([t for one in afresh for t in seeds.driven(one, roles)]),
                 *trials[: len(trials) // 3],
+                *self._some(list(seeds.compartments(bases[0], state, roles))),
             ]
             trials += self._structures(model)[: len(trials) // 3] if len(roles.measured) > 1 else []
         return self._fitted(trials, shooting, needed=False)
@@ -198,6 +203,9 @@ class ExperimentSearch:
                     pool.descend(entry)
         pool = self._tightened(pool, Experiments.RENEWED)
         with self.budget.stoppable():
+            for entry in pool.linear(2):
+                if entry.cost < pool.best.cost + 0.5 * pool.shooting.count:
+                    pool.descend(entry, terms=False)
             for _ in range(Experiments.ROUNDS):
                 before = pool.best
                 pool.explore(

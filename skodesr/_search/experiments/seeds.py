@@ -15,16 +15,17 @@ from skodesr._expressions.tree import (
     add,
     constant,
     mul,
+    power,
     substitute,
     variable,
     variables_of,
 )
 from skodesr._fitting.guessing import Guesses
-from skodesr._fitting.mixed import FIRST_ROW, MixedShooting
+from skodesr._fitting.mixed import FIRST_ROW, NEARLY_EMPTY, MixedShooting
 from skodesr._fitting.trials import Trial
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
-from skodesr._search.experiments.terms import Roles
+from skodesr._search.experiments.terms import Roles, rate_bodies
 
 _FIRST_SPREAD = 0.3
 
@@ -37,9 +38,11 @@ def first_trial(shooting: MixedShooting, model: Model, solution: Solution) -> Tr
     states[:, :m] = grid.guess
     for k, (i, factor) in model.velocities.items():
         states[:, k] = (grid.guess[-1, i] - grid.guess[0, i]) / (factor * grid.sizes.sum(axis=0) + 1e-6)
-    begun = np.isfinite(data.x[data.t == 0]).any(axis=0) | (len(data.doses) == 1)
     free = population.scatter > 0
-    population.centres[:m] += free[:m] * begun * grid.guess[0][:, shooting.firsts].mean(axis=1)
+    population.centres[:m] += (
+        free[:m] * ~shooting.unseen_drugs * grid.guess[0][:, shooting.firsts].mean(axis=1)
+    )
+    population.scatter[:m][shooting.unseen_drugs] *= NEARLY_EMPTY
     onsets = [constant(1.0) if i >= m and free[i] and _has_level(model, data, i) else ZERO for i in range(n)]
     for i in np.flatnonzero(~free | (np.arange(n) >= m)):
         states[0, i, shooting.firsts] = population.centres[i] + population.lifts(model)[i]
@@ -91,10 +94,33 @@ def driven(trial: Trial, roles: Roles) -> Iterator[Trial]:
     used = {k for rate in trial.model.assembled(trial.solution)[0] for k in variables_of(rate)}
     unused = [variable(k) for k in (*roles.inputs, *roles.doses) if k not in used]
     holes = [k for k, hole in enumerate(trial.model.holes) if hole.equation in roles.states]
-    for k in holes if unused else ():
-        yield _with_terms(trial, {k: [(0.5, body) for body in unused]})
+    doses = any(k not in used for k in roles.doses)
+    volumes = [ONE, *(power(variable(w), -1) for w in roles.covariates[:3] if doses)]
+    for k, volume in product(holes if unused else (), volumes):
+        yield _with_terms(
+            trial, {k: [(0.5, mul(x, volume) if x.value in roles.doses else x) for x in unused]}
+        )
     if not (unused and holes):
         yield trial
+
+
+def two_terms(trial: Trial, roles: Roles, points: Array) -> Iterator[Trial]:
+    """A lone state's plainest rate, with each further term."""
+    if len(roles.states) == len(trial.model.holes) == 1 and trial.model.holes[0].equation in roles.states:
+        for body in rate_bodies(roles, roles.states[0], points, trial.model.holes[0].scales):
+            if variables_of(body) <= {*roles.states}:
+                yield _with_terms(trial, {0: [(-0.1, body)]})
+
+
+def compartments(trial: Trial, state: int, roles: Roles) -> Iterator[Trial]:
+    """All rates begin afresh, and the hidden `state` empties into another: fast, slowly, or with a flow back."""
+    model, h = trial.model, variable(state)
+    wholes = {hole.equation: k for k, hole in enumerate(model.holes)}
+    plain = trial.with_parts((*plainest(model, roles), *trial.population.onsets))
+    for i in (i for i in roles.measured if i in wholes and state in wholes):
+        for own, other, back in ((15.0, 0.0, []), (1.0, 8.0, []), (2.0, 8.0, [(2.0, variable(i))])):
+            terms = {wholes[state]: [(-own, h), *back], wholes[i]: [(own, h), (-other, variable(i))]}
+            yield from driven(_with_terms(plain, terms), roles)
 
 
 def widened(shooting: MixedShooting, trial: Trial, model: Model) -> Trial:

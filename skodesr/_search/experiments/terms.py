@@ -10,6 +10,7 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.operators import LOG, SIN
 from skodesr._expressions.tree import ONE, Expr, add, call, constant, mul, number, power, variable
+from skodesr._fitting.mixed import drugs_in
 from skodesr._model.model import Model
 
 
@@ -21,6 +22,7 @@ class Roles(NamedTuple):
     inputs: list[int]  # that change within a run
     covariates: list[int]  # states and inputs that differ between runs only
     doses: list[int]
+    drugs: list[int]  # measured states that are empty before a dose
 
     @classmethod
     def of(cls, model: Model, data: Dataset) -> "Roles":
@@ -31,7 +33,8 @@ class Roles(NamedTuple):
         counts = np.add.reduceat(np.isfinite(columns), data.bounds[:-1], dtype=int)
         steady = ~(lowest < highest).any(axis=0) & (counts > 1).any(axis=0)
         differs = np.nanmin(lowest, axis=0) < np.nanmax(highest, axis=0)
-        roles = cls([], list(range(m, n)), [], [], [n + k for k in data.doses[:-1]])
+        drugs = [i for i, empty in enumerate(drugs_in(data)) if empty]
+        roles = cls([], list(range(m, n)), [], [], [n + k for k in data.doses[:-1]], drugs)
         for k in range(columns.shape[1]):
             if (index := k if k < m else k + n - m) in roles.doses:
                 continue
