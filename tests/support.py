@@ -1,6 +1,7 @@
 """Data and comparisons that use SciPy and SymPy alone, so that they are independent of the package."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
 from scipy.integrate import solve_ivp
@@ -39,3 +40,24 @@ def values_of(equation, X):
 
 def size_of(equation):
     return sum(1 for _ in sympy.preorder_traversal(sympy.sympify(equation)))
+
+
+ORAL = {
+    "known": {"gut": "amount - ka*gut", "conc": "ka*gut/V - ke*conc"},
+    "constants": ["ka", "ke", "V"],
+    "hidden": ["gut"],
+    "per_run": ["ka", "V"],
+    "inputs": {"amount": "dose"},
+    "starts": {"gut": 0, "conc": 0},
+}
+
+
+def oral_study(count, seed=0):
+    """Subjects who swallow 300 mg, and the ka and V of each."""
+    rng, t = np.random.default_rng(seed), np.array([0, 0.25, 0.5, 1, 2, 3.5, 5, 8, 12, 24])
+    own = pd.DataFrame([1.2, 30] * np.exp(rng.normal(0, [0.35, 0.2], (count, 2))), columns=["ka", "V"])
+    curves = [300 / V * ka / (ka - 0.1) * (np.exp(-0.1 * t) - np.exp(-ka * t)) for ka, V in own.to_numpy()]
+    amount = np.where(t == 0, 300, np.nan)
+    return [
+        pd.DataFrame({"t": t, "amount": amount, "conc": x * rng.normal(1, 0.04, len(t))}) for x in curves
+    ], own

@@ -7,7 +7,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["docs/tutorial-odes.md", "docs/tutorial-tables.md", "README.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/tutorial-odes.md", "docs/tutorial-tables.md", "docs/tutorial-drugs.md", "README.md"]
+)
 def test_examples_run_as_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = doctest.testfile(str(ROOT / page), False, optionflags=doctest.ELLIPSIS, encoding="utf-8")

@@ -300,6 +300,10 @@ class MixedShooting:
         estimates = Estimates(values[free], precisions[free] / trial.level, centred[free], effects[free])
         widest = np.where(effects, _WIDEST_EFFECT, 10.0)
         widest[:m][self.unseen_drugs] = NEARLY_EMPTY
+        if len(self.data.doses) > 1:  # a hidden state with no level of its own waits for a dose
+            widest[[i for i in range(m, n) if not centred[i] and i not in trial.model.velocities]] = (
+                NEARLY_EMPTY
+            )
         moves, present[free], gains = estimates.likeliest(present[free], widest[free])
         centres = population.centres.copy()
         centres[:m][free[:m]] += moves[: free[:m].sum()]

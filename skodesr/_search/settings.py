@@ -48,6 +48,8 @@ class Evidence:
     WILD_PRICE, WILDEST = 6.0, 40.0
     # Each state's smooth discrepancy costs the first, and the second per e-fold beyond the third share of its variance.
     DISCREPANCY_PRICE, LARGE_DISCREPANCY_PRICE, SMALL_DISCREPANCY = 5.0, 4.0, 0.01
+    # Beyond so many times that share it is the signal itself, and each e-fold costs this much more.
+    GROSS_DISCREPANCY, GROSS_PRICE = 10.0, 40.0
     PROBES = 400  # points between the rows
 
 
@@ -122,11 +124,13 @@ class Ranking:
     ELABORATE = 22.0  # a filling above this price may be a discrepancy in disguise
     # Times a leader's squared error, beyond which the fit of its simplification is abandoned.
     MOST_DISCREPANCY = 30.0
+    LINEAR = 6  # up to so many variables, a linear model is tried where there is a discrepancy
     SIMPLIFIED = 12  # leaders whose simplifications are fitted
     PROCESS_NOISES, PROCESS_NOISE_PRICE = (10.0, 4.0, 1.0), 1.0  # besides whole runs
     # Of the verdict stays with whole runs, or dense data would pick step-by-step predictors.
     WHOLE_SHARE = 0.2
     FOLLOWS = 0.2  # constants come from whole runs if those leave less than this share of the variance
+    ASTRAY_PRICE = 5.0  # for leaving twice that share, which in chaos all do alike
     RUNAWAY_PRICE, HORIZON = 8.0, 30.0  # for leaving the data far behind within so many lengths of a run
     GOOD, PLAINEST = 8.0, 8  # equations of candidates within the first of the best form so many plain systems
 
@@ -145,6 +149,7 @@ class Experiments:
     # itself and yet never stops.
     UNFOUNDED, UNFOUNDED_PER_POINT = 12.0, 0.3
     NO_COMPARTMENTS = 8.0  # amounts with anything but first-order flows, which are a scientist's first choice
+    STEERED = 3.0  # a run in one piece may have this many times the squared error that it has in segments
     LEAST_EFFECT = 0.005  # a chosen effect with a smaller spread is dropped
     QUIET = 0.1  # above this noise, a model that leaves no pattern may still hide differences between runs
     SLOW_HIDDEN = 1.0  # two rates in a chain can trade places, and by convention the hidden one is the faster

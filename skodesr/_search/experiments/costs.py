@@ -1,6 +1,7 @@
 """The cost of a fitted trial, as in evidence.py. Effects and starts are integrated out within its misfit."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -9,6 +10,7 @@ from skodesr._compiled import Array
 from skodesr._expressions.operators import COS, SIN
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import Expr, System, factors_of, split, terms_of, variables_of, walk
+from skodesr._fitting.integrator import integrate
 from skodesr._fitting.mixed import FIRST_ROW, MixedShooting
 from skodesr._fitting.trials import Trial
 from skodesr._model.model import Model
@@ -51,6 +53,23 @@ def evidence_of(shooting: MixedShooting, trial: Trial, fraction: float) -> float
     spent = len(trial.solution.unknowns) - shooting.symmetries(trial).count
     unexplained = math.exp(logs @ shooting.base.counts / shooting.count)
     return fraction * trial.misfit + digits_price(spent, fraction * shooting.count, unexplained)
+
+
+def instability(shooting: MixedShooting, trial: Trial, fraction: float) -> float:
+    """What the longest run's misfit grows by if it is integrated in one piece, as `predict` will.
+
+    However little process noise there is, an unstable model can be steered along any data by it.
+    """
+    data, path = shooting.data, shooting.path(trial)
+    part, m = data.parts[run := int(data.durations.argmax())], data.n_measured
+    flow = trial.population.flow(trial.model, trial.solution, data.u.shape[1], fixed=True)[0]
+    inputs = replace(data, origins=np.zeros(len(data))).schedule(run)
+    inputs.doses[:, -1] = 0.0  # the first row is past the onsets
+    whole = integrate(flow, path.x[part][FIRST_ROW], data.t[part], np.ones(len(flow)), 1e-4, 0.02, inputs)[0]
+    seen = np.isfinite(data.measured[part]) & (data.t[part] > 0)[:, None]
+    pieces, one = (((x[:, :m] - data.measured[part])[seen] ** 2).sum() for x in (path.x[part], whole))
+    growth = np.nan_to_num(one / (Experiments.STEERED * pieces + 1e-3 * seen.sum() + 1e-300), nan=1e3)
+    return 0.5 * fraction * shooting.count * math.log(np.clip(growth, 1, 1e3))
 
 
 def is_linear(trial: Trial) -> bool:

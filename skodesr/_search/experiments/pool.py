@@ -13,7 +13,7 @@ from skodesr._expressions.tree import Expr, split, terms_of
 from skodesr._fitting.mixed import TIGHT, MixedShooting
 from skodesr._fitting.trials import Trial
 from skodesr._search.budget import Budget
-from skodesr._search.experiments.costs import evidence_of, implausibility, is_linear, price_of
+from skodesr._search.experiments.costs import evidence_of, implausibility, instability, is_linear, price_of
 from skodesr._search.experiments.models import Models
 from skodesr._search.experiments.moves import TermMoves, flipped, new_effects, other_effects
 from skodesr._search.experiments.seeds import first_rows
@@ -102,6 +102,8 @@ class Pool:
         if parent and cost > parent.cost + 3 * Experiments.MARGIN:
             return None
         cost += self.task.models.parsimony * implausibility(self.shooting, trial, self.task.roles(trial))
+        if trial.model.holes and self.shooting.base.process_noise == TIGHT and cost < math.inf:
+            cost += instability(self.shooting, trial, self.fraction)
         if cost < (known.cost if (known := self.entries.get(trial.key)) else math.inf):
             self.entries[trial.key] = Entry(cost, trial)
         return self.entries.get(trial.key)

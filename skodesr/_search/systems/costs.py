@@ -80,6 +80,7 @@ def weighed_misfit(shooting: Shooting, fit: Fit, weighing: Weighing) -> float:
         return weighing.fraction * misfit
     shares = np.maximum(shooting.deviances(fit) / shooting.spreads / Evidence.SMALL_DISCREPANCY, 1.0)
     prices = Evidence.DISCREPANCY_PRICE + Evidence.LARGE_DISCREPANCY_PRICE * np.log(shares)
+    prices += Evidence.GROSS_PRICE * np.log(np.maximum(shares / Evidence.GROSS_DISCREPANCY, 1.0))
     return weighing.fraction * (misfit - float(np.maximum(shooting.smoothness(fit) - prices, 0.0).sum()))
 
 

@@ -59,7 +59,7 @@ def _on_whole_runs(pool: Pool, history: Iterable[Candidate], budget: Budget, edi
         return final
     tried: set[tuple[str, ...]] = set()
     with budget.stoppable():
-        for candidate in chain(history, _plainest(candidates, pool.prior)):
+        for candidate in chain(history, _plainest(candidates, pool.prior), _linear(pool) if edit else ()):
             budget.count()
             if forms_of(candidate.fit.fillings) not in final.candidates:
                 final.enter(candidate.fit.solution, candidate.sources, tolerance=0.01)
@@ -74,6 +74,22 @@ def _on_whole_runs(pool: Pool, history: Iterable[Candidate], budget: Budget, edi
                     if forms_of(simpler.fillings) not in final.candidates:
                         final.enter(simpler, leader.sources, leader.fit, 0.01)
     return final
+
+
+def _linear(pool: Pool) -> Iterator[Candidate]:
+    """The approximation that an engineer tries first, which a search for small residuals passes by."""
+    best, shooting = pool.best, pool.shooting
+    if pool.fraction < Ranking.WHITE and max(len(hole.scales) for hole in pool.model.holes) <= Ranking.LINEAR:
+        loose = Shooting(pool.model, shooting.data, pool.path, shooting.noise, _LADDER[0], shooting.steps)
+        fillings = tuple(
+            hole.rule.completed(
+                add(
+                    *[mul(constant(-0.1), b) for b in monomials(len(hole.scales), 1) if not hole.rule.bans(b)]
+                )
+            )
+            for hole in pool.model.holes
+        )
+        yield best._replace(fit=loose.fit(best.fit.solution._replace(fillings=fillings)))
 
 
 def _simpler(filling: Expr, prior: Prior, solution: Solution, k: int) -> Iterator[Solution]:
@@ -137,9 +153,10 @@ def _judged(candidate: Candidate, budget: Budget) -> _Judged | None:
     # Users simulate whole runs, so constants come from those wherever the model can follow them.
     shooting, fit = stages[-1] if stages[-1][0].unexplained(stages[-1][1]) < Ranking.FOLLOWS else suited
     whole = misfits[-1] + shooting.counts.sum() * (stages[-1][0].process_noise > WHOLE_RUNS)
+    astray = stages[-1][0].unexplained(stages[-1][1]) > 2 * Ranking.FOLLOWS
     return _Judged(
         min(misfits) + Ranking.WHOLE_SHARE * (whole - min(misfits)),
-        Ranking.RUNAWAY_PRICE * _runs_away(fit.system, shooting, fit),
+        Ranking.RUNAWAY_PRICE * _runs_away(fit.system, shooting, fit) + Ranking.ASTRAY_PRICE * astray,
         suited,
         Candidate(0.0, fit, candidate.sources, shooting),
     )
