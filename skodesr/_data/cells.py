@@ -24,3 +24,11 @@ def as_numbers(values: pd.Series, what: str) -> Array:
 def spreadsheet_safe(cell: Any) -> Any:
     """A cell for a CSV file. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def plain_label(label: Any) -> Any:
+    """As it can be stored."""
+    if isinstance(label, tuple):
+        return tuple(map(plain_label, label))
+    label = label.item() if isinstance(label, np.number | np.str_ | np.bool_) else label
+    return label if isinstance(label, str | int | float) else str(label)

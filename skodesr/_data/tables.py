@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import orth
 from sklearn.ensemble import ExtraTreesRegressor
 
 from skodesr._compiled import Array
@@ -29,6 +30,14 @@ class Table(NamedTuple):
 
     def head(self, rows: int) -> Table:
         return Table(np.ascontiguousarray(self.x[:, :rows]), self.y[:rows].copy(), self.weights[:rows].copy())
+
+    def holds(self, x: Array, y: Array) -> Array:
+        """Which of these rows are among its own."""
+        found = np.isin(y, self.y)
+        own, asked = np.vstack([self.x, self.y]), np.vstack([x[:, found], y[found]])
+        labels = np.unique(np.hstack([own, asked]), axis=1, return_inverse=True)[1].ravel()
+        found[found] = np.isin(labels[len(self.y) :], labels[: len(self.y)])
+        return found
 
     def with_columns(self, columns: Sequence[int], scales: Array | float = 1.0) -> Table:
         return self._replace(x=np.ascontiguousarray(self.x[list(columns)] / np.reshape(scales, (-1, 1))))
@@ -60,10 +69,28 @@ def most_relevant(table: Table, count: int, rng: np.random.Generator, with_fores
     return sorted(np.argsort(-np.max(views, axis=0), kind="stable")[:count].tolist())
 
 
+def stepwise_columns(table: Table, beside: Array, most: int) -> list[int]:
+    """In the order in which forward selection takes them, after an offset and the weighted rows `beside`."""
+    roots = np.sqrt(table.weights)
+    columns = np.vstack([table.x, table.y]) * roots
+    columns /= np.abs(columns).max(axis=1, keepdims=True) + 1e-300
+    basis = orth(np.vstack([roots, beside / (np.abs(beside).max() + 1e-300)]).T)
+    columns -= columns @ basis @ basis.T
+    return list(
+        dict.fromkeys(best for best, share in _steps(columns[:-1], columns[-1], most) if share > 1e-9)
+    )
+
+
 def _stepwise_gains(columns: Array, target: Array, steps: int) -> Array:
     """For each column that forward selection takes, the share of the then remaining variance that it explains."""
-    columns, target = columns - columns.mean(axis=1, keepdims=True), target - target.mean()
-    gains, total = np.zeros(len(columns)), target @ target
+    gains = np.zeros(len(columns))
+    for best, share in _steps(columns - columns.mean(axis=1, keepdims=True), target - target.mean(), steps):
+        gains[best] = max(gains[best], share - 2 * np.log(len(columns)) / len(target))
+    return gains
+
+
+def _steps(columns: Array, target: Array, steps: int) -> Iterator[tuple[int, float]]:
+    total = target @ target
     for _ in range(min(steps, len(target) // 3)):
         shares = (
             (columns @ target) ** 2
@@ -71,10 +98,9 @@ def _stepwise_gains(columns: Array, target: Array, steps: int) -> Array:
             / (target @ target + 1e-20 * total + 1e-300)
         )
         best = int(np.argmax(shares))
-        gains[best] = max(gains[best], shares[best] - 2 * np.log(len(columns)) / len(target))
+        yield best, shares[best]
         direction = columns[best] / (np.linalg.norm(columns[best]) + 1e-300)
         columns, target = (
             columns - np.outer(columns @ direction, direction),
             target - direction * (direction @ target),
         )
-    return gains

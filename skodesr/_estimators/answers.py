@@ -46,6 +46,7 @@ class Findings(NamedTuple):
     distance: float = 0.0  # see `with_distances`
     doubt: str = ""  # any further reason why it is ambiguous
     remarks: tuple[str, ...] = ()  # notes that hold for this answer alone
+    noise: tuple[tuple[float, ...], ...] = ()  # of each target: its variance as a polynomial in |mean|
 
 
 class Answer(NamedTuple):
@@ -61,7 +62,8 @@ class Answer(NamedTuple):
     chi_square: tuple[float, int] | None = None  # and its degrees of freedom, where sigma is known
     findings: Findings = Findings()
     population: Population | None = None  # if runs have hidden states, doses, or constants of their own
-    runs: Array = np.zeros((0, 0))  # each run's fitted start, and then its effects
+    runs: Array = np.zeros((0, 0))  # each run's fitted start, and then its effects; or each group's effects
+    own_covariances: Array = np.zeros((0, 0, 0))  # of each group's unknowns
 
     @classmethod
     def of(
@@ -90,6 +92,16 @@ class Answer(NamedTuple):
 
     def own_system(self, effects: Array) -> System:
         return self.with_unknowns(self.own_values(effects[None])[0]).system
+
+    def of_group(self, group: int, scattered: bool = False) -> "Answer":
+        """With that group's constants and their covariance. -1 is a new one, whose own may be `scattered`."""
+        if self.population is None:
+            return self
+        if group < 0:
+            spreads = self.population.loadings * self.population.spreads
+            return self._replace(covariance=self.covariance + scattered * spreads @ spreads.T)
+        own = self.solution.unknowns + self.population.loadings @ self.runs[group]
+        return self.with_unknowns(own)._replace(covariance=self.own_covariances[group])
 
     def with_unknowns(self, unknowns: Array) -> "Answer":
         return self._replace(solution=self.solution.with_unknowns(unknowns))
@@ -208,6 +220,7 @@ class Answer(NamedTuple):
             "onsets": {i: to_plain(onset) for i, onset in self.model.onsets.items()},
             "population": self.population and self.population.stored(),
             "runs": self.runs,
+            "own_covariances": self.own_covariances,
         }
 
     @classmethod
@@ -229,7 +242,10 @@ class Answer(NamedTuple):
         model = Model(equations, (), constants, holes, None, stored.get("starts", {}), onsets)
         population = Population.restored(stored["population"]) if stored.get("population") else None
         runs = stored.get("runs", np.zeros((0, 0)))
-        return cls(model, solution, *rest)._replace(findings=findings, population=population, runs=runs)
+        own = stored.get("own_covariances", np.zeros((0, 0, 0)))
+        return cls(model, solution, *rest)._replace(
+            findings=findings, population=population, runs=runs, own_covariances=own
+        )
 
 
 def _term_text(body: Expr, variables: Sequence[str], blank: int | None = None) -> str:

@@ -16,9 +16,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skodesr._compiled import Array
 from skodesr._data.arguments import check_number
 from skodesr._estimators.answers import Answer
+from skodesr._estimators.export import exported
+from skodesr._estimators.export.subjects import Subject
 from skodesr._estimators.schema import restore, state_of
 from skodesr._estimators.verdicts import judge
 from skodesr._expressions.operators import ON_REQUEST
@@ -36,6 +37,10 @@ _ALWAYS_ALLOWED = {"+", "-", "*", "add", "sub", "mul"}
 _ALIASES = {"/": "div", "inv": "div", "^": "pow", "**": "pow", "arcsin": "asin", "arctan": "atan"}
 
 
+def _size(equation: sympy.Expr) -> int:
+    return sum(1 for _ in sympy.preorder_traversal(equation))
+
+
 class EquationEstimator(BaseEstimator):
     """An estimator whose fitted model is one of several candidate systems of equations."""
 
@@ -45,6 +50,7 @@ class EquationEstimator(BaseEstimator):
     parsimony: float
     effort: float
     max_time: float | None
+    max_size: int | None
     n_jobs: int | None
     device: str
     verbose: int
@@ -74,6 +80,9 @@ class EquationEstimator(BaseEstimator):
     def _describe_data(self) -> list[str]:
         raise NotImplementedError
 
+    def _subject(self) -> Subject:
+        raise NotImplementedError
+
     def _advice(self) -> list[str]:
         return []
 
@@ -85,6 +94,8 @@ class EquationEstimator(BaseEstimator):
         check_number("effort", self.effort, 0, above=True)
         if self.max_time is not None:
             check_number("max_time", self.max_time, 0, above=True)
+        if self.max_size is not None:
+            check_number("max_size", self.max_size, 1, whole=True)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, numbers.Integral) or self.n_jobs == 0):
             raise ValueError(f"n_jobs must be None or a whole number other than 0, not {self.n_jobs!r}.")
         rng = np.random.default_rng(self._seed())
@@ -123,6 +134,18 @@ class EquationEstimator(BaseEstimator):
             return "max_time left no time to load the network, so forms were left to the search."
         return None
 
+    def _within_size(self, answers: list[Answer], variables: Sequence[str], count: int) -> list[Answer]:
+        """Those whose last `count` equations obey `max_size`, and then any guesses that do not."""
+        if self.max_size is None:
+            return answers
+        sizes = [sum(_size(to_sympy(e, variables)) for e in answer.system[-count:]) for answer in answers]
+        if min(sizes) > self.max_size:
+            raise ValueError(f"max_size is {self.max_size}, but the smallest model has {min(sizes)} nodes.")
+        small, large = (
+            [a for a, s in zip(answers, sizes, strict=True) if (s > self.max_size) == k] for k in (0, 1)
+        )
+        return small + [answer for answer in large if answer.source == "given"]
+
     def _publish(
         self, answers: Sequence[Answer], variables: Sequence[str], outputs: Sequence[str], selected: int = 0
     ) -> None:
@@ -131,9 +154,7 @@ class EquationEstimator(BaseEstimator):
 
         @cache  # candidates share most of their equations
         def shown(equation: Expr) -> tuple[sympy.Expr, int]:
-            return (symbolic := to_sympy(equation, variables)), sum(
-                1 for _ in sympy.preorder_traversal(symbolic)
-            )
+            return (symbolic := to_sympy(equation, variables)), _size(symbolic)
 
         for answer in answers:
             equations, sizes = zip(*map(shown, answer.system[-len(outputs) :]), strict=True)
@@ -169,8 +190,7 @@ class EquationEstimator(BaseEstimator):
         )
         return self
 
-    def _draws(self, level: float) -> Array:
-        """Unknowns whose spread gives a band of this `level`."""
+    def _check_band(self, level: float) -> None:
         check_is_fitted(self)
         if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
             raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
@@ -179,7 +199,6 @@ class EquationEstimator(BaseEstimator):
                 "The data cannot determine some constants, so the band holds only in conditions like theirs."
             )
             warnings.warn(text, stacklevel=3)
-        return self._answer.drawn_unknowns()
 
     def _plot_front(self, kind: str, kinds: Sequence[str]) -> Figure | None:
         """Check `kind`, and draw it if it is the one that needs no data."""
@@ -252,6 +271,14 @@ class EquationEstimator(BaseEstimator):
         sides = zip(self._left_sides(), self.equations_, strict=True)
         rows = " \\\\\n".join(f"{left} &= {to_latex(equation, digits)}" for (_, left), equation in sides)
         return f"\\begin{{aligned}}\n{rows}\n\\end{{aligned}}"
+
+    def export(self, format: str = "python") -> str:
+        """The model as text that runs without skodesr.
+
+        The formats are "python", "c", "julia", "matlab" and "r"; for tables "excel"; and for systems "sbml".
+        """
+        check_is_fitted(self)
+        return exported(self._subject(), format)
 
     def _repr_latex_(self) -> str | None:
         return f"$${self.latex()}$$" if self.__sklearn_is_fitted__() else None

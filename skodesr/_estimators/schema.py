@@ -34,6 +34,7 @@ _DERIVED = (
     "functions_",
     "constants_",
     "runs_",
+    "groups_",
     "verdict_",
     "_verdict",
     "_metadata_request",

@@ -8,6 +8,7 @@ from operator import is_
 from skodesr._expressions.numbers import exact
 from skodesr._expressions.operators import ABS, ADD, CONSTANT, COS, EXP, LOG, MUL, NUMBER, POW, SIN
 from skodesr._expressions.tree import (
+    ONE,
     Expr,
     add,
     as_power,
@@ -139,6 +140,35 @@ def with_small_phases(expr: Expr) -> Expr:
             small = add(constant(phase.value - turns * math.pi), *others)
             return mul(number((-1) ** turns), call(expr.op, small))
     return build(expr.op, args)
+
+
+def with_centres(expr: Expr) -> Expr:
+    """With each peak a·exp(b·u - c·u²) written around its centre, as A·exp(-c·(u - m)²)."""
+    terms = []
+    for term in terms_of(expr):
+        coefficient, body = split(term)
+        factors = list(factors_of(body))
+        for k, factor in enumerate(factors):
+            held = (
+                {b.form: (c, b) for c, b in map(split, terms_of(factor.args[0]))} if factor.op == EXP else {}
+            )
+            for slope, u in list(held.values()):
+                bend = held.get(square := power(u, 2).form, (slope,))[0]
+                if u.form in held and bend.value < 0 and bend is not slope and coefficient.n_constants:
+                    centre = -0.5 * slope.value / bend.value
+                    if (
+                        bend.n_constants
+                        and slope.n_constants
+                        and abs(height := 0.5 * slope.value * centre) < 700
+                    ):
+                        peak = mul(bend, power(add(u, constant(-centre)), 2))
+                        held = {f: pair for f, pair in held.items() if f not in (u.form, square)} | {
+                            "": (ONE, peak)
+                        }
+                        factors[k] = call(EXP, add(*[mul(*pair) for pair in held.values()]))
+                        coefficient = constant(coefficient.value * math.exp(height))
+        terms.append(mul(coefficient, *factors))
+    return add(*terms)
 
 
 def in_units(expr: Expr, inputs: Sequence[float], output: float, spread: bool = True) -> Expr:

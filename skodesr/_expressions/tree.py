@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 
 from skodesr._expressions.operators import (
+    ABS,
     ADD,
     CONSTANT,
     EXP,
@@ -199,6 +200,8 @@ def power(base: Expr, exponent: Expr | float) -> Expr:
         return mul(*[power(factor, exponent) for factor in base.args])
     if base.op == POW and (is_whole(exponent) or not is_whole(base.args[1])):
         return power(base.args[0], mul(base.args[1], exponent))
+    if base.op == POW and base.args[1].form == "2" and exponent.form == "0.5":
+        return call(ABS, base.args[0])
     if base.op == EXP and exponent.is_scalar:
         return call(EXP, mul(exponent, base.args[0]))
     return Expr(POW, (base, exponent))

@@ -15,7 +15,7 @@ from skodesr._expressions.operators import ADD, CONSTANT, COS, MUL, SIN
 from skodesr._expressions.program import evaluate, run_with_slopes, to_program
 from skodesr._expressions.tree import Expr, System, walk
 from skodesr._fitting.guessing import Guesses
-from skodesr._fitting.noise import table_variances
+from skodesr._fitting.table_noise import table_variances
 from skodesr._fitting.uncertainty import Uncertainty
 from skodesr._model.model import Model, Solution
 

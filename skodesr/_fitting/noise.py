@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.stats import rankdata
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
@@ -154,33 +152,3 @@ def independent_share(data: Dataset, path: Dataset, noise: Noise) -> float:
         squares, count = squares + column[seen] @ column[seen], count + len(seen)
     correlation = max(abs(products) / max(squares, count) - 1.5 / np.sqrt(count), 0.0)  # less chance's part
     return float((1 - correlation) / (1 + correlation))
-
-
-def table_variances(likelihood: Likelihood, y: Array, mean: Array, weights: Array) -> Array:
-    """The most likely variance of each row. For "auto" it grows with the mean only if it clearly does."""
-    if likelihood.kind != "auto":
-        return likelihood.level(y, mean, weights) / weights
-    errors, size = np.sqrt(weights) * (y - mean), np.sqrt(np.mean(mean**2))
-    level = np.mean(errors**2)
-    if not (0 < size < np.inf and 0 < level < np.inf):
-        return np.asarray(level / weights)
-    noise = Noise.of(errors[:, None] / np.sqrt(level), mean[:, None] / size, evidence=25.0)
-    return np.asarray(level * noise.variance(mean[:, None] / size)[:, 0] / weights)
-
-
-def neighbour_fraction(x: Array, residuals: Array, used: Sequence[int]) -> float:
-    """As `independent_share`, for the rows `x` of a table. Neighbours are sought in all columns, then in `used`."""
-    views = [x, x[list(used)]] if 0 < len(used) < len(x) else [x]
-    correlation = max(_neighbour_correlation(view, residuals) for view in views)
-    return (1 - correlation) / (1 + correlation)
-
-
-def _neighbour_correlation(x: Array, residuals: Array) -> float:
-    """The rank correlation between each residual and its nearest neighbour's, less what chance alone gives."""
-    if len(residuals) <= 5:
-        return 0.0
-    places = rankdata(x, axis=1).T
-    nearest = KDTree(places).query(places, k=2)[1]
-    other = np.where(nearest[:, 0] == np.arange(len(places)), nearest[:, 1], nearest[:, 0])
-    scores = rankdata(residuals) - (len(residuals) + 1) / 2
-    return float(max(scores @ scores[other] / max(scores @ scores, 1.0) - 1.5 / np.sqrt(len(scores)), 0.0))

@@ -58,7 +58,7 @@ class Knowledge(NamedTuple):
         The `leading` equations stand before those. `doses` are variables. A guess has none of the `found` states.
         """
         names = Names.checked(variables, settings.get("constants"), settings.get("functions"))
-        names = names.varying(settings.get("per_run"))
+        names = names.varying(key := "per_run" if what == "states" else "per_group", settings.get(key))
         n_states = len(leading) + len(outputs)
         onsets = _onsets(starts or {}, names, n_states, doses)
         given = _equations("known", settings.get("known"), names, outputs, what)
@@ -67,6 +67,8 @@ class Knowledge(NamedTuple):
             read_rule(name, require.get(name), forbid.get(name), given.get(name), names, operators)
             for name in outputs
         ]
+        if (most := settings.get("max_size")) is not None:  # each other equation has a node at least
+            rules = [rule._replace(largest=max(most - len(outputs) + 1, 1)) for rule in rules]
         model = _model(names, outputs, given, rules, leading, likelihoods, onsets)
         with naming("conserve"):
             laws = read_laws(listed(settings.get("conserve")), names, outputs, bool(leading))
@@ -132,6 +134,8 @@ def _check_doses(model: Model, doses: Collection[int], names: Names) -> None:
 
 
 def _by_output(parameter: str, value: Any, outputs: Sequence[str], what: str) -> dict[str, Any]:
+    if what == "targets" and parameter in ("require", "forbid") and not isinstance(value, Mapping | None):
+        value = dict.fromkeys(outputs, listed(value))
     if not isinstance(value, Mapping | None):
         raise ValueError(f"{parameter} must be a dict from the names of the {what} to text, not {value!r}.")
     return by_name(parameter, value, outputs, what)

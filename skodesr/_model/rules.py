@@ -20,6 +20,7 @@ from skodesr._expressions.tree import (
     terms_of,
     variable,
     variables_of,
+    walk,
 )
 
 _PINNED = 1e-9  # in rescaled units: the size of a coefficient that the data push against its required sign
@@ -29,6 +30,17 @@ class Rule(NamedTuple):
     required: tuple[tuple[int, Expr], ...] = ()  # a sign, or 0 for either, and a term without coefficient
     banned_variables: frozenset[int] = frozenset()
     banned_terms: tuple[Expr, ...] = ()
+    largest: float = inf  # in nodes
+
+    def for_columns(self, columns: Sequence[int]) -> "Rule":
+        """For a table of these variables alone, which include the required ones."""
+        places = [variable(columns.index(i) if i in columns else 0) for i in range(max(columns) + 1)]
+        return Rule(
+            tuple((sign, substitute(body, places)) for sign, body in self.required),
+            frozenset(k for k, i in enumerate(columns) if i in self.banned_variables),
+            tuple(substitute(body, places) for body in self.banned_terms if variables_of(body) <= {*columns}),
+            self.largest,
+        )
 
     def rescaled(self, scales: Sequence[float]) -> "Rule":
         """For variables that are divided by `scales`."""
@@ -45,6 +57,7 @@ class Rule(NamedTuple):
             tuple((sign, bare(body)) for sign, body in self.required),
             self.banned_variables,
             tuple(map(bare, self.banned_terms)),
+            self.largest,
         )
 
     def bans(self, expr: Expr) -> bool:
@@ -55,6 +68,8 @@ class Rule(NamedTuple):
         )
 
     def allows(self, equation: Expr) -> bool:
+        if self.largest < inf and sum(1 for _ in walk(equation)) > self.largest:
+            return False
         held = coefficients(equation)
         if self.bans(equation) or any(body.form not in held for _, body in self.required):
             return False

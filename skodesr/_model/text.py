@@ -57,13 +57,13 @@ class Names(NamedTuple):
                 taken[name] = f"among the {parameter}"
         return cls(variables, tuple(_constant(*item) for item in given), tuple(listed(functions)))
 
-    def varying(self, per_run: Any) -> "Names":
-        """With the constants that are said to differ by run."""
-        chosen = [] if is_auto(per_run) else listed(per_run)
+    def varying(self, parameter: str, value: Any) -> "Names":
+        """With the constants that are said to differ by run or group."""
+        chosen = [] if is_auto(value) else listed(value)
         declared = [constant.name for constant in self.constants]
         if unknown := [name for name in chosen if not isinstance(name, str) or name not in declared]:
             raise ValueError(
-                f"per_run must be 'auto' or names among the constants {declared}, unlike {unknown}."
+                f"{parameter} must be 'auto' or names among the constants {declared}, unlike {unknown}."
             )
         return self._replace(constants=tuple(c._replace(per_run=c.name in chosen) for c in self.constants))
 

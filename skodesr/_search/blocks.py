@@ -165,6 +165,29 @@ def _curved_decays(a: Axis) -> Atoms:
             yield call(EXP, _line(-np.exp(-rate * middle), call(EXP, _line(rate, a.x))))
 
 
+def _kinks(a: Axis) -> Atoms:
+    """A corner anywhere, and curves of the size of a variable that takes both signs."""
+    yield from (call(ABS, add(a.x, constant(-knot))) for knot in a.at(0.2, 0.4, 0.6, 0.8))
+    if a.low < 0 < a.high:
+        size = mul(number(a.scale), call(ABS, a.x))
+        yield from (call(EXP, mul(number(-1), size)), call(LOG, add(ONE, size)), power(add(ONE, size), -1))
+        yield from (power(call(ABS, a.x), exponent) for exponent in (0.5, 1 / 3, constant(0.6)))
+        yield call(EXP, _line(-2 / a.width, call(ABS, a.x)))
+
+
+def _binomials(a: Axis) -> Atoms:
+    """In the user's own units, and functions of the logarithm that starts at zero."""
+    natural = mul(number(a.scale), a.x)
+    if 0.1 < a.scale * a.width < 100:
+        yield add(ONE, mul(number(-1), natural, natural))
+        if a.low >= 0:
+            yield from (growth := call(LOG, add(ONE, natural)), call(SIN, growth), power(a.x, 1 / 3))
+
+
+def _gaps(a: Axis, b: Axis) -> Expr:
+    return call(ABS, add(mul(number(a.scale), a.x), mul(number(-b.scale), b.x)))
+
+
 def _phase_differences(a: Axis, b: Axis, crowded: bool) -> Atoms:
     if 0.5 < a.scale * a.width + b.scale * b.width < 200:
         for sign in (-1, 1) if a.rich else (-1,):
@@ -226,7 +249,7 @@ OF_TWO = (
     Kind(_joint_saturations, common=False),
     Kind(_extremes, needs=("min", "max")),
 )
-NESTED = (Kind(_peaks), Kind(_curved_decays))  # for tables of few columns
+NESTED = (Kind(_peaks), Kind(_curved_decays), Kind(_kinks), Kind(_binomials))  # for tables of few columns
 
 
 def _axes(points: Array, prior: Prior, rich: bool) -> list[Axis]:
@@ -261,4 +284,11 @@ def fitted_atoms(points: Array, prior: Prior, rich: bool) -> list[Expr]:
 
 
 def nested_atoms(points: Array, prior: Prior) -> list[Expr]:
-    return [atom for axis in _axes(points, prior, True) for kind in NESTED for atom in kind.members(axis)]
+    axes = _axes(points, prior, True)
+    return [atom for axis in axes for kind in NESTED for atom in kind.members(axis)]
+
+
+def gap_atoms(points: Array, prior: Prior) -> list[Expr]:
+    """|a - b|, which makes the smaller or the larger of two columns that cross."""
+    pairs = combinations(_axes(points, prior, True), 2)
+    return [_gaps(a, b) for a, b in pairs if 0.05 < np.mean(a.values * a.scale < b.values * b.scale) < 0.95]

@@ -22,7 +22,7 @@ from skodesr._expressions.tree import (
     variable,
     variables_of,
 )
-from skodesr._search.blocks import fitted_atoms, nested_atoms
+from skodesr._search.blocks import fitted_atoms, gap_atoms, nested_atoms
 from skodesr._search.prior import Prior, has_wave
 from skodesr._search.settings import Forms
 
@@ -94,7 +94,7 @@ class Library:
             *monomials(n, 3 if n == 1 else 2 if n <= 3 else 1),
             *[power(variable(i), -1) for i in range(n)],
         ]
-        atoms = [*_compositions(n), *fitted_atoms(points, prior, n <= 2)]
+        atoms = [*_compositions(n), *fitted_atoms(points, prior, n <= 2), *gap_atoms(points, prior)]
         atoms += nested_atoms(points, prior) if n <= 3 else []
         return cls(list(plain.values()), multipliers, atoms, prior)
 

@@ -104,8 +104,9 @@ class Prior:
             return math.inf
         total, previous = self._constant * equation.n_constants, ""
         pairs = [split(term) for term in terms_of(equation)]
+        offset = Prices.OFFSET if self.rates else Prices.FORMULA_OFFSET
         for coefficient, body in pairs:
-            structure = self._structure(body) if body.form != "1" else Prices.OFFSET * (len(pairs) > 1)
+            structure = self._structure(body) if body.form != "1" else offset * (len(pairs) > 1)
             if structure == math.inf:
                 return structure
             if body.n_constants:
@@ -190,7 +191,12 @@ class Prior:
             ]
             below = {split(term)[1].form for denominator in sums for term in denominator.args}
             repeated = [self._structure(f) + 0.1 for f in node.args if f.form in below and not f.n_constants]
-            return price - max(repeated, default=0.0) if price < math.inf else price
+            saved = (
+                max(repeated) + Prices.SATURATION * (not self.rates and node.n_constants > 0)
+                if repeated
+                else 0.0
+            )
+            return price - saved if price < math.inf else price
         names, inner = operators_in(node), node.args[0]
         if not self.operators.issuperset(names):
             return math.inf
@@ -262,6 +268,8 @@ class ModelPrior:
     def price(self, model: Model, fillings: System) -> float:
         """Constants that the model's laws tie together count as one."""
         total = sum(self.of_hole[k].price(f, self.context(k, fillings[:k])) for k, f in enumerate(fillings))
+        if self._holes and (largest := self._holes[0].rule.largest) < math.inf:
+            total += math.inf if size_of(fillings) > largest + len(fillings) - 1 else 0.0
         if model.laws is not None:
             total -= self.of_hole[0].constants_price(np.subtract(*model.directions(fillings).shape))
         return total

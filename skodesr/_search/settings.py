@@ -11,7 +11,8 @@ class Prices:
     """
 
     TERM = 0.5
-    OFFSET = 0.7  # a constant term beside others
+    OFFSET, FORMULA_OFFSET = 0.7, 2.0  # a constant term beside others. Most laws pass through the origin.
+    SATURATION = 1.5  # saved in a formula by u / (K + u), the commonest curve that levels off
     # Naming one costs the first, plus the second times the log of their number.
     VARIABLE, PER_CHOICE = 0.5, 0.7
     LEAST_OBSERVATIONS = 30  # a constant costs ½ log n, but never less than at this n
@@ -218,6 +219,19 @@ class Tables:
     # Up to so many rows, a target that spans this factor is also tried with relative noise, at this price.
     FEWEST_ROWS, WIDE, RELATIVE_PRICE = 12, 15.0, 1.0
     LATTICE_WIDTH, LATTICE_FORMS = 300, 40  # its beam, and the forms that are fitted
+    ITERATIONS = 10  # of Bayesian optimisation, where the network works alone
+    DECADES = 30.0  # a target whose deciles span this factor may need relative weights from the start
+    SPECTRUM_ROWS, WAVES = 20_000, 3  # for a periodogram; and its peaks that are tried, one after another
+    LARGER, FRONT = 4, 16  # reported forms that are larger than a law; and approximations
+    PATTERNED = 0.8  # below this fraction, no exact law may exist
+    GROWING_ROWS, GROWING_FITS = 800, 2500  # for approximations; the second × effort
+    # Each node must lower the held-out error by the first share, plus the second over the rows.
+    NODE_WORTH, CHANCE_GAIN = 0.004, 2.0
+    READABLE, UNREADABLE = 39, 6.0  # each node beyond the first many counts as so many more
+    LINE_COLUMNS = 200  # of a straight line
+    LINE_SLACK, LOSING = 1.03, 100.0  # an error beyond this many times a line's counts so many times more
+    BLOCKS = 5  # that are held out along each column
+    CLEAR_GAIN = 2.0  # standard errors by which an approximation must beat the likeliest law
     SNAP_FAILURES = 3
     POLE_TAIL = 20.0  # only a target with tails this long may have a pole among its points
     ROUNDS = 3  # of linearising again, where a hole is not the whole formula or the noise is not Gaussian

@@ -15,18 +15,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import Array, numerics
 from skodesr._data.arguments import check_number, check_weights, is_auto, listed
+from skodesr._data.cells import plain_label
 from skodesr._data.dataset import Dataset
 from skodesr._data.layout import Layout, check_width
 from skodesr._data.trajectories import Trajectory, read_runs, run_name, usable_runs, with_same_columns
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
+from skodesr._estimators.export.subjects import Subject, system_subject
 from skodesr._estimators.systems.advice import Experiment, Rival, options_to_try
 from skodesr._estimators.systems.discovery import Discovery, Proposer
 from skodesr._estimators.systems.experiments import ExperimentDiscovery
 from skodesr._estimators.systems.forecast import Forecast
 from skodesr._estimators.systems.outcome import Outcome
 from skodesr._estimators.systems.preparing import read_knowledge
-from skodesr._estimators.systems.runs import Followed, follow, plain_label, runs_table
+from skodesr._estimators.systems.runs import Followed, follow, runs_table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import latex_name, quoted
 from skodesr._fitting.noise import Noise
@@ -100,6 +102,8 @@ class MIORegressor(EquationEstimator):
     per_run : list of str or "auto", default=None
         Constants that differ between runs around a typical value. "auto" chooses among named and
         discovered ones.
+    max_size : int, default=None
+        The most nodes that all equations together may have.
     beam_size : int, default=20
         How many forms the network proposes for each state.
     temperature : float, default=0.1
@@ -193,6 +197,7 @@ class MIORegressor(EquationEstimator):
         starts: Mapping[str, float | str] | None = None,
         hidden: Iterable[str] | int | str | None = None,
         per_run: Iterable[str] | str | None = None,
+        max_size: int | None = None,
         beam_size: int = 20,
         temperature: float = 0.1,
         n_jobs: int | None = None,
@@ -223,6 +228,7 @@ class MIORegressor(EquationEstimator):
         self.starts = starts
         self.hidden = hidden
         self.per_run = per_run
+        self.max_size = max_size
         self.beam_size = beam_size
         self.temperature = temperature
         self.n_jobs = n_jobs
@@ -291,6 +297,7 @@ class MIORegressor(EquationEstimator):
         with numerics():
             found = budget.essential(partial(discover, data))
         layout = found.layout
+        answers = self._within_size(found.answers, layout.variables, len(layout.outputs))
         notes += options_to_try(found.answers[0], self.hidden, self.per_run, len(data))
         for alarm in found.alarms:
             warnings.warn(alarm, stacklevel=2)
@@ -310,7 +317,7 @@ class MIORegressor(EquationEstimator):
             self.constants is not None or self.per_run is not None,
             list(map(plain_label, labels)),
         )
-        self._publish(found.answers, layout.variables, layout.outputs)
+        self._publish(answers, layout.variables, layout.outputs)
         return self
 
     def select(self, i: int) -> Self:
@@ -420,7 +427,8 @@ class MIORegressor(EquationEstimator):
         """
         forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._time_name)
         with numerics():
-            rows = self._draws(level)
+            self._check_band(level)
+            rows = self._answer.drawn_unknowns()
             if noise:
                 paths = forecast.new_runs(rows, self._sizes, Noise(**self._noise))
             else:
@@ -488,6 +496,9 @@ class MIORegressor(EquationEstimator):
             if kind == "residuals":
                 return plot_residuals(runs, layout.states, self._time_name)
             return plot_runs(runs, layout, self._time_name, Noise(**self._noise))
+
+    def _subject(self) -> Subject:
+        return system_subject(self._answer, self._layout, Experiment(**self._next_run))
 
     def _left_sides(self) -> list[tuple[str, str]]:
         layout, sides = self._layout, []

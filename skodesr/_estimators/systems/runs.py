@@ -72,14 +72,6 @@ def _own_course(answer: Answer, run: Dataset, sizes: Array, noise: Noise) -> Cal
     return at
 
 
-def plain_label(label: Any) -> Any:
-    """As it can be stored."""
-    if isinstance(label, tuple):
-        return tuple(map(plain_label, label))
-    label = label.item() if isinstance(label, np.number | np.str_ | np.bool_) else label
-    return label if isinstance(label, str | int | float) else str(label)
-
-
 def runs_table(answer: Answer, layout: Layout, labels: Sequence[Any]) -> pd.DataFrame:
     """A run that took no part in the fit has blanks."""
     n, width = len(layout.integrated), max(answer.runs.shape[1], len(layout.integrated))

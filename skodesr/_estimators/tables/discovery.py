@@ -1,11 +1,12 @@
 """From a model and a checked table to ranked answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
 
+from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
 from skodesr._data.tables import Table
 from skodesr._estimators.answers import Answer, with_guesses
@@ -26,7 +27,7 @@ from skodesr._search.tables.holes import (
     weighed_cost,
     written_prior,
 )
-from skodesr._search.tables.search import counted_rows
+from skodesr._search.tables.problems import counted_rows
 
 
 @dataclass
@@ -34,11 +35,17 @@ class Discovery:
     knowledge: Knowledge
     given: Rows  # in the user's order, and perhaps with weights of zero
     search: FormulaSearch
+    alike: bool = True  # whether one set of constants suits all rows
+    # By target, a mask of the given rows that the search left out.
+    outliers: dict[int, Array] = field(default_factory=dict)
+
+    @cached_property
+    def order(self) -> Array:
+        return np.random.default_rng(0).permutation(np.flatnonzero(self.given.weights > 0))
 
     @cached_property
     def rows(self) -> Rows:
-        order = np.random.default_rng(0).permutation(np.flatnonzero(self.given.weights > 0))
-        return Rows(*(np.ascontiguousarray(part[..., order]) for part in self.given))
+        return Rows(*(np.ascontiguousarray(part[..., self.order]) for part in self.given))
 
     def __call__(self) -> tuple[list[Answer], list[str]]:
         """The answers, the best first, and notes for the summary."""
@@ -113,9 +120,11 @@ class Discovery:
             assert hole.equation is not None
             table = Table.of(self.given.x.T, self.given.y[hole.equation], self.given.weights, search.rng)
             reweight = model.likelihoods[hole.equation].kind == "auto"
-            formulas, remarks = search.budget.essential(
-                partial(search, table, list(hole.arguments), own, reweight)
+            formulas, remarks, outliers = search.budget.essential(
+                partial(search, table, hole, own, reweight, approximate=self.alike)
             )
+            if len(outliers.y) and self.alike:
+                self.outliers[hole.equation] = outliers.holds(self.given.x, self.given.y[hole.equation])
             lists.append(formulas)
             notes += [f"{hole.name}: {note}" if len(model.equations) > 1 else note for note in remarks]
         answers = []

@@ -10,22 +10,28 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from skodesr._compiled import Array, numerics
-from skodesr._data.arguments import check_number, check_weights, checked_sigma, some_of
-from skodesr._data.cells import as_numbers
+from skodesr._data.arguments import check_number, check_weights, checked_sigma, is_auto, some_of
 from skodesr._data.tables import Table
-from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
+from skodesr._estimators.export.subjects import Subject, table_subject
+from skodesr._estimators.tables.columns import (
+    distinct_labels,
+    group_numbers,
+    group_position,
+    names_of_targets,
+    refuse_huge,
+    refuse_unreadable,
+    split_labels,
+)
 from skodesr._estimators.tables.discovery import Discovery
-from skodesr._estimators.verdicts import with_distances
-from skodesr._expressions.program import evaluate
+from skodesr._estimators.tables.forecast import bands_of, judged, values_of
+from skodesr._estimators.tables.groups import GroupDiscovery
 from skodesr._expressions.symbolic import latex_name, quoted
-from skodesr._expressions.tree import Expr, System, variables_of
+from skodesr._expressions.tree import Expr, variables_of
 from skodesr._fitting.curves import Rows
-from skodesr._fitting.uncertainty import interval
 from skodesr._model.knowledge import Knowledge, impossible, read_likelihoods
 from skodesr._search.budget import Budget
 from skodesr._search.settings import Clock, Tables
@@ -36,16 +42,13 @@ if TYPE_CHECKING:
 
     from skodesr._networks.grapheq.network import GraphEqNetwork
 
-MOST_ROWS = 10_000_000
-MOST_COLUMNS = 10_000
-
 
 class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     """Find the formula y = f(X) behind a table.
 
-    Bayesian optimisation in the latent space of a pretrained graph autoencoder (Graph-Eq) proposes forms,
-    a search adds products and edits, constants are fitted and snapped to simple values, and the shortest
-    description of the data wins.
+    A pretrained graph autoencoder (Graph-Eq) proposes forms by beam search around a latent point that it
+    predicts. A search adds products and edits, constants are fitted and snapped to simple values, and the
+    shortest description of the data wins. Where no law is exact, held-out error decides.
 
     Parameters
     ----------
@@ -76,10 +79,18 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         The kind of noise, for all or by target.
     sigma : float, str or dict, default=None
         Known standard deviations: a number or a column's name, for all or by target.
+    require, forbid : list of str or dict, default=None
+        Terms that the formula must hold, with a sign if it is known; and columns or terms that it may not.
+    max_size : int, default=None
+        The most nodes that an answer may have.
+    group : str, default=None
+        A column of labels, text or numbers. The groups share one formula.
+    per_group : list of str or "auto", default="auto"
+        The `constants` that differ between groups. "auto" chooses among named and discovered ones.
     n_trials : int, default=10
         Independent runs of Bayesian optimisation.
-    n_iter : int, default=10
-        Iterations of each run.
+    n_iter : int, default=None
+        Iterations of each run. None is 10 with `proposals="network"`, and otherwise 0.
     fit_constants : bool, default=True
         False gives formulas without fitted constants, as in the paper.
     n_jobs : int, default=None
@@ -100,10 +111,12 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     functions_ : dict
         A `sympy.Lambda` for each of `functions`.
     candidates_ : pandas.DataFrame
-        The best model, its close rivals and the best smaller ones, with the columns `equations`,
+        The best model, its close rivals and the front of size against error, with the columns `equations`,
         `size`, `score`, `cost` and `source`.
     constants_ : pandas.DataFrame
         Each fitted constant's `equation`, `term`, `value` and `std_error`. A constant inside a term is its "?".
+    groups_ : pandas.DataFrame
+        Each group's label and own constants. Only with `group`.
     verdict_ : {"supported", "ambiguous", "approximate", "poor"}
         Whether to believe the model. `summary` begins with the reason.
     stop_reason_ : {"converged", "effort", "max_time", "interrupted"}
@@ -127,7 +140,11 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         "flat": "_flat",
         "n_rows": "_n_rows",
         "sigma_columns": "_sigma_columns",
+        "group_column": "_group_column",
+        "labels": "_labels",
     }
+    _group_column: int | None = None
+    _labels: Sequence[Any] = ()
     _sigma_columns: Sequence[str] = ()
 
     def __init__(
@@ -145,8 +162,13 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         guesses: Iterable[str | Mapping[str, str]] | None = None,
         noise: str | Mapping[str, str] = "auto",
         sigma: float | str | Mapping[str, float | str] | None = None,
+        require: Iterable[str] | Mapping[str, Iterable[str]] | None = None,
+        forbid: Iterable[str] | Mapping[str, Iterable[str]] | None = None,
+        max_size: int | None = None,
+        group: str | int | None = None,
+        per_group: Iterable[str] | str | None = "auto",
         n_trials: int = 10,
-        n_iter: int = 10,
+        n_iter: int | None = None,
         fit_constants: bool = True,
         n_jobs: int | None = None,
         device: str = "cpu",
@@ -165,6 +187,11 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self.guesses = guesses
         self.noise = noise
         self.sigma = sigma
+        self.require = require
+        self.forbid = forbid
+        self.max_size = max_size
+        self.group = group
+        self.per_group = per_group
         self.n_trials = n_trials
         self.n_iter = n_iter
         self.fit_constants = fit_constants
@@ -180,25 +207,29 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         """
         operators, budget, rng = self._start()
         check_number("n_trials", self.n_trials, 1, whole=True)
-        check_number("n_iter", self.n_iter, 0, whole=True)
+        check_number("n_iter", self.n_iter or 0, 0, whole=True)
         if not isinstance(self.fit_constants, bool | np.bool_):
             raise ValueError(f"fit_constants must be True or False, not {self.fit_constants!r}.")
         # Nothing is stored until the search is over, so a refused fit leaves an earlier model whole.
         given = type(self)()
         validate_data(given, X, y, skip_check_array=True)
-        _refuse_huge(X)
-        _refuse_unreadable(X, "X")
-        _refuse_unreadable(y, "y")
-        inputs, targets = check_X_y(X, y, dtype=np.float64, multi_output=True, y_numeric=True, estimator=self)
+        refuse_huge(X)
+        names, grouped = self._column_names(given), self.group is not None
+        position = group_position(self.group, names) if grouped else None
+        numeric, labels = split_labels(X, position)
+        refuse_unreadable(numeric, "X")
+        refuse_unreadable(y, "y")
+        inputs, targets = check_X_y(
+            numeric, y, dtype=np.float64, multi_output=True, y_numeric=True, estimator=self
+        )
         if not isinstance(targets, np.ndarray):
             raise TypeError("y is sparse, but dense targets are required. Convert it with y.toarray().")
         weights = check_weights(sample_weight, len(inputs), "rows")
-        names = [
-            str(name)
-            for name in getattr(given, "feature_names_in_", [f"x{i}" for i in range(inputs.shape[1])])
-        ]
+        names = names or [f"x{i}" for i in range(inputs.shape[1])]
+        distinct = [] if labels is None else distinct_labels(labels)
+        groups = group_numbers(labels, distinct, len(inputs))
         columns = targets.astype(np.float64).reshape(len(inputs), -1)
-        target_names = _target_names(y, columns.shape[1])
+        target_names = names_of_targets(y, columns.shape[1])
         sigma = checked_sigma(self.sigma, target_names, names)
         deviations = np.full(columns.shape, np.nan) if sigma else np.broadcast_to(np.nan, columns.shape)
         for name, value in sigma.items():
@@ -213,24 +244,32 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             wrong, cause = impossible(likelihood, np.where(weights > 0, values, np.nan), known)
             if wrong.any():
                 raise ValueError(f"{name!r} {cause}: rows {some_of(np.flatnonzero(wrong).tolist())}.")
-        usable = [i for i, name in enumerate(names) if name not in sigma_columns]
+        usable = [i for i, name in enumerate(names) if name not in sigma_columns and i != position]
         if not usable:
-            raise ValueError("X has no column besides sigma.")
+            raise ValueError("X has no column besides sigma and the group.")
         variables = [names[i] for i in usable]
+        if not grouped and self.per_group is not None and not is_auto(self.per_group):
+            raise ValueError("per_group needs group=, the column of labels.")
         knowledge = Knowledge.read(
             self.get_params(), variables, target_names, likelihoods, operators, what="targets"
         )
 
         notes, rows = (
             [],
-            Rows((inputs[:, usable] if sigma_columns else inputs).T, columns.T, weights, deviations.T),
+            Rows(
+                (inputs[:, usable] if len(usable) < len(names) else inputs).T,
+                columns.T,
+                weights,
+                deviations.T,
+            ),
         )
+        index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(inputs))
         count = budget.affordable(
             len(inputs), Clock.TABLE_PER_ROW * len(target_names) + Clock.TABLE_PER_CELL * len(names)
         )
         if (count := max(count, Tables.ROWS)) < np.count_nonzero(weights):
             chosen = rng.choice(np.flatnonzero(weights), count, replace=False)
-            rows = Rows(*(part[..., chosen] for part in rows))
+            rows, groups, index = Rows(*(part[..., chosen] for part in rows)), groups[chosen], index[chosen]
             notes.append(f"max_time allowed only {count:,} of the rows, which were drawn at random.")
         propose, wanted = None, self.proposals != "search" and bool(knowledge.model.holes)
         if wanted and (skipped := self._skips_network(budget, "grapheq")):
@@ -242,40 +281,68 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         search = FormulaSearch(
             propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng
         )
+        discovery = Discovery(knowledge, rows, search, alike=not grouped)
         with numerics():
-            answers, remarks = budget.essential(Discovery(knowledge, rows, search))
-            means = np.average(columns, axis=0, weights=weights)
-            answers = with_distances([_scored(answer, rows, means) for answer in answers], rows.head(3000).x)
+            answers, remarks = budget.essential(
+                GroupDiscovery(discovery, groups, len(distinct), is_auto(self.per_group))
+                if grouped
+                else discovery
+            )
+            means, kept = (
+                np.average(columns, axis=0, weights=weights),
+                np.tile(rows.weights > 0, (len(rows.y), 1)),
+            )
+            for k, outliers in discovery.outliers.items():
+                kept[k] &= ~outliers
+                remarks.append(
+                    f"{outliers.sum():,} outlier(s) of {quoted(target_names[k])} were left out of the fit: "
+                    f"rows {some_of(index[outliers].tolist(), 20)}."
+                )
+            answers = judged(
+                self._within_size(answers, variables, len(target_names)), rows, groups, kept, means
+            )
 
         validate_data(self, X, skip_check_array=True)
         self._means, self._flat, self._n_rows = means, targets.ndim == 1, len(inputs)
-        self._notes, self._named, self._sigma_columns = (
-            notes + remarks,
-            self.constants is not None,
-            sigma_columns,
-        )
+        self._notes, self._named = notes + remarks, self.constants is not None or grouped
+        self._sigma_columns, self._group_column, self._labels = sigma_columns, position, distinct
         self.stop_reason_ = budget.stop_reason
         self._publish(answers, variables, target_names)
         return self
 
-    def _with_sigma(self, X: Any) -> Any:
-        """A column of standard deviations is needed only for fitting."""
-        if (
-            not self._sigma_columns
-            or not isinstance(X, pd.DataFrame)
-            or not hasattr(self, "feature_names_in_")
-        ):
-            return X
-        X = X.assign(**dict.fromkeys(self._sigma_columns, 1.0))
-        return X[self.feature_names_in_] if set(X.columns) == set(self.feature_names_in_) else X
+    @staticmethod
+    def _column_names(estimator: Any) -> list[str]:
+        plain = (f"x{i}" for i in range(getattr(estimator, "n_features_in_", 0)))
+        return list(map(str, getattr(estimator, "feature_names_in_", plain)))
 
-    def _without_sigma(self, inputs: Array) -> Array:
-        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(self.n_features_in_)])
-        return inputs[:, ~np.isin(names, self._sigma_columns)] if self._sigma_columns else inputs
+    def select(self, i: int) -> Self:
+        """Make row `i` of `candidates_` the model, and return the estimator."""
+        super().select(i)
+        vars(self).pop("groups_", None)
+        if (population := self._answer.population) is not None:
+            values, names = self._answer.own_values(self._answer.runs), self._answer.names(self._variables)
+            own = {names[k]: values[:, k] for k in np.flatnonzero(population.loadings.any(axis=1))}
+            self.groups_ = pd.DataFrame({"group" + "_" * ("group" in own): list(self._labels)} | own)
+        return self
 
-    def _checked(self, X: Any) -> Array:
-        """The values of the variables."""
-        return self._without_sigma(validate_data(self, self._with_sigma(X), dtype=np.float64, reset=False))
+    def _checked(self, X: Any) -> tuple[Array, Array]:
+        """The values of the variables, and the number of each row's group. Sigma is needed only for fitting."""
+        check_is_fitted(self)
+        names = self._column_names(self)
+        if self._sigma_columns and isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_"):
+            X = X.assign(**dict.fromkeys(self._sigma_columns, 1.0))
+            X = X[names] if set(X.columns) == set(names) else X
+        X, labels = split_labels(X, self._group_column)
+        inputs = validate_data(self, X, dtype=np.float64, reset=False)
+        groups = group_numbers(labels, self._labels, len(inputs))
+        if labels is not None and (groups < 0).any():
+            unseen = some_of(list(map(repr, labels[groups < 0].unique().tolist())))
+            warnings.warn(
+                f"The fit saw no group {unseen}, so such rows get the typical constants.", stacklevel=3
+            )
+        if len(names) > len(self._variables):
+            inputs = inputs[:, np.isin(names, self._variables)]
+        return inputs, groups
 
     def _network(self) -> GraphEqNetwork:
         # Imported here, because torch takes seconds to import and only this step needs it.
@@ -288,13 +355,14 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         from skodesr._networks.grapheq.latent import LatentSpace, glance, optimise
 
         network = self._network()
+        n_iter = Tables.ITERATIONS * (self.proposals == "network") if self.n_iter is None else self.n_iter
 
         def propose(table: Table, variables: list[int]) -> Iterator[list[Expr]]:
             space = LatentSpace(network, table, operators, bool(self.fit_constants))
             glance(space, budget)
             yield space.equations(budget.scaled(Tables.PROPOSALS // (1 if space.exact else 10)), variables)
             if not space.exact:
-                optimise(space, self.n_trials, self.n_iter, budget, rng)
+                optimise(space, self.n_trials, n_iter, budget, rng)
                 yield space.equations(budget.scaled(Tables.PROPOSALS), variables)
 
         return propose
@@ -303,10 +371,13 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         """The formulas' values. Where one is undefined, as for the log of a negative number, the result is
         that target's mean in training, with a warning.
         """
-        check_is_fitted(self)
-        inputs = self._checked(X)
+        inputs, groups = self._checked(X)
         with numerics():
-            predicted, undefined = _predictions(self._system, inputs, self._means)
+            values = values_of(self._answer, inputs, groups)
+        predicted, undefined = (
+            np.where(np.isfinite(values), values, self._means),
+            ~np.isfinite(values).all(axis=1),
+        )
         if undefined.any():
             warnings.warn(
                 f"The formula is undefined for {undefined.sum()} of {len(inputs)} rows, first for row "
@@ -316,39 +387,41 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             )
         return predicted[:, 0] if self._flat else predicted
 
-    def bands(self, X: Any, *, level: float = 0.95) -> tuple[Array, Array]:
+    def bands(self, X: Any, *, level: float = 0.95, noise: bool = False) -> tuple[Array, Array]:
         """Lower and upper bounds on `predict` that the uncertainty of the constants allows.
 
-        They take the form as right, and leave out the noise of a new measurement.
+        They take the form as right. With `noise`, they cover a new measurement, and a new group's own constants.
         """
-        lower, upper = _bands(self._answer, self._draws(level), self._checked(X), level)
+        self._check_band(level)
+        lower, upper = bands_of(self._answer, *self._checked(X), level, noise)
         return (lower[:, 0], upper[:, 0]) if self._flat else (lower, upper)
 
     def plot(self, X: Any = None, y: Any = None, *, kind: str = "fit") -> Figure:
-        """Draw a table and the model as a "fit", or their "residuals".
+        """Draw a table and the model as a "fit", their "residuals", or the formula along each of its "columns".
 
         The "front" of size against error needs no data.
         """
-        from skodesr._estimators.tables.plotting import plot_agreement, plot_curves
+        from skodesr._estimators.tables.plotting import Shown, plot_agreement, plot_columns
 
-        if figure := self._plot_front(kind, ("fit", "residuals", "front")):
+        if figure := self._plot_front(kind, ("fit", "residuals", "columns", "front")):
             return figure
-        inputs, targets = validate_data(
-            self, self._with_sigma(X), y, dtype=np.float64, reset=False, multi_output=True, y_numeric=True
+        (inputs, groups), used = self._checked(X), sorted(self._used_columns())
+        targets = check_X_y(inputs, y, multi_output=True, y_numeric=True, estimator=self)[1].reshape(
+            len(inputs), -1
         )
-        inputs = self._without_sigma(inputs)
-        targets, used = targets.reshape(len(inputs), -1), sorted(self._used_columns())
         if targets.shape[1] != len(self._outputs):
             raise ValueError(f"y has {targets.shape[1]} columns, but the targets are {self._outputs}.")
-        if kind == "residuals" or len(used) != 1:
-            predicted = _predictions(self._system, inputs, self._means)[0]
-            return plot_agreement(predicted, targets, self._outputs, kind == "residuals")
+        shown = Shown(self._answer, inputs, groups, targets, self._variables, self._outputs, self._labels)
+        with numerics():
+            if kind == "columns" or (kind == "fit" and len(used) == 1):
+                return plot_columns(shown, used or [0])
+            return plot_agreement(shown, kind == "residuals")
 
-        def curve(grid: Array) -> tuple[Array, ...]:
-            rows = np.repeat(grid[:, None], inputs.shape[1], axis=1)
-            return evaluate(self._system, rows.T).T, *_bands(self._answer, self._draws(0.95), rows, 0.95)
-
-        return plot_curves(inputs[:, used[0]], targets, self._variables[used[0]], self._outputs, curve)
+    def _subject(self) -> Subject:
+        columns = self._column_names(self)
+        return table_subject(
+            self._answer, columns, self._variables, self._outputs, self._group_column, self._labels
+        )
 
     def _used_columns(self) -> set[int]:
         return {i for equation in self._system for i in variables_of(equation)}
@@ -363,56 +436,9 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         return [
             f"Data: {self._n_rows} rows, {len(self._variables)} column{'s' * (len(self._variables) != 1)}",
             *([unused] if idle else []),
+            *(
+                ["", self.groups_.to_string(index=False, max_rows=12, float_format="{:.5g}".format), ""]
+                if self._labels
+                else []
+            ),
         ]
-
-
-def _predictions(system: System, inputs: Array, means: Array) -> tuple[Array, Array]:
-    """Values `(rows, targets)`, and the rows in which a mean stands in."""
-    values = evaluate(system, inputs.T).T
-    return np.where(np.isfinite(values), values, means), np.asarray(~np.isfinite(values).all(axis=1))
-
-
-def _bands(answer: Answer, draws: Array, inputs: Array, level: float) -> Array:
-    """`(2, rows, targets)`. Rows go in blocks, since each is held once for every system."""
-    with numerics():
-        systems = [answer.with_unknowns(row).system for row in draws]
-        blocks = np.array_split(inputs, -(-len(inputs) // 20_000))
-        return np.hstack(
-            [interval(np.array([evaluate(s, rows.T).T for s in systems]), level) for rows in blocks]
-        )
-
-
-def _scored(answer: Answer, rows: Rows, means: Array) -> Answer:
-    predicted, explained = _predictions(answer.system, rows.x.T, means)[0], np.ones(len(means))
-    if len(predicted) > 1:
-        explained = r2_score(rows.y.T, predicted, sample_weight=rows.weights, multioutput="raw_values")
-    return answer._replace(score=float(explained.mean())).found(explained=tuple(explained.tolist()))
-
-
-def _target_names(y: Any, count: int) -> list[str]:
-    labels = (
-        list(y.columns) if isinstance(y, pd.DataFrame) else [y.name] if isinstance(y, pd.Series) else [None]
-    )
-    if all(isinstance(label, str) for label in labels):
-        return list(map(str, labels))
-    return ["y"] if count == 1 else [f"y{k}" for k in range(count)]
-
-
-def _refuse_huge(X: Any) -> None:
-    shape = X.shape if hasattr(X, "shape") else np.shape(np.asarray(X, object))
-    for count, most, what in zip(shape, (MOST_ROWS, MOST_COLUMNS), ("rows", "columns"), strict=False):
-        if count > most:
-            raise ValueError(f"X has {count:,} {what}, and the limit is {most:,}. Pass fewer of them.")
-
-
-def _refuse_unreadable(data: Any, label: str) -> None:
-    """Name the column and the row of a cell that is no finite number, which scikit-learn does not."""
-    if isinstance(data, pd.DataFrame | pd.Series):
-        if (values := data.to_numpy()).dtype.kind in "iuf" and np.isfinite(values).all():
-            return
-        for name, column in pd.DataFrame(data).items():
-            values = as_numbers(column, f"{label}: column {name!r}")
-            if not np.isfinite(values).all():
-                row = np.argmin(np.isfinite(values))
-                cause = "blank (NaN)" if np.isnan(values[row]) else "infinite (inf)"
-                raise ValueError(f"{label}: column {name!r} is {cause} in row {row}. Mend or drop such rows.")

@@ -1,37 +1,88 @@
 """A table against a formula's values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
+from skodesr._estimators.answers import Answer
 from skodesr._estimators.plotting import DOTS, label, panels
+from skodesr._estimators.tables.forecast import bands_of, values_of
+
+_MOST_PANELS, _MOST_GROUPS = 18, 10
 
 
-def plot_curves(
-    x: Array, y: Array, name: str, targets: Sequence[str], curve: Callable[[Array], Sequence[Array]]
-) -> Figure:
-    """For formulas of one column `x`. `curve` gives their values, and the lower and upper ends of a band."""
-    figure, axes = panels(len(targets), 1, (6.4, 0.8 + 3.4 * len(targets)))
-    grid = np.linspace(x.min(), x.max(), 300)
-    values, lower, upper = curve(grid)
-    for k, panel in enumerate(axes):
-        panel.plot(x, y[:, k], color="C0", **DOTS | {"markersize": 7 if len(x) < 100 else 4})
-        panel.plot(grid, values[:, k], color="C1")
-        panel.fill_between(grid, lower[:, k], upper[:, k], color="C1", alpha=0.2, linewidth=0)
-        label(panel, name, targets[k])
-    axes[0].set_title("Measurements, formula, and its 95% band")
+class Shown(NamedTuple):
+    answer: Answer
+    x: Array  # (rows, columns)
+    groups: Array
+    y: Array  # (rows, targets)
+    columns: Sequence[str]
+    targets: Sequence[str]
+    labels: Sequence[Any]
+
+
+def _scale(values: Array) -> str:
+    return "log" if 0 < 300 * values.min() < values.max() else "linear"
+
+
+def plot_columns(shown: Shown, used: Sequence[int]) -> Figure:
+    """The other columns are held at their medians, and each measurement is moved there with its residual."""
+    answer, x, groups, y = shown[:4]
+    pairs = list(product(range(y.shape[1]), used))[:_MOST_PANELS]
+    width = min(len(pairs), 3)
+    height = -(-len(pairs) // width)
+    figure, axes = panels(height, width, (2.8 + 3.0 * width, 1.2 + 3.0 * height))
+    fitted, middle, numbers = values_of(answer, x, groups), np.median(x, axis=0), np.unique(groups)
+    for panel, (k, i) in zip(axes, pairs, strict=False):
+        own, scale = np.arange(x.shape[1]) == i, _scale(x[:, i])
+        grid = (np.geomspace if scale == "log" else np.linspace)(x[:, i].min(), x[:, i].max(), 1000)
+        line, held = (
+            np.where(own, grid[:, None], middle),
+            values_of(answer, np.where(own, x, middle), groups)[:, k],
+        )
+        wide = _scale(y[:, k]) == _scale(fitted[:, k]) == "log"
+        moved = held * y[:, k] / fitted[:, k] if wide else held + y[:, k] - fitted[:, k]
+        for rank, group in enumerate(numbers[: 5 * _MOST_GROUPS]):
+            rows, members, colour = (
+                groups == group,
+                np.full(len(grid), group),
+                f"C{rank + (len(numbers) == 1)}",
+            )
+            panel.plot(
+                x[rows, i], moved[rows], color=f"C{rank}", **DOTS | {"markersize": 7 if len(x) < 100 else 4}
+            )
+            panel.plot(grid, values_of(answer, line, members)[:, k], color=colour)
+            if len(numbers) <= _MOST_GROUPS:
+                bounds = bands_of(answer, line, members, 0.95, False)[..., k]
+                panel.fill_between(grid, *bounds, color=colour, alpha=0.2, linewidth=0)
+        panel.set(xscale=scale, yscale="log" if wide else "linear")
+        label(panel, shown.columns[i], shown.targets[k])
+    if 1 < len(numbers) <= _MOST_GROUPS:
+        names = [str(shown.labels[group]) if group >= 0 else "new" for group in numbers]
+        for text in axes[0].legend(axes[0].lines[1::2], names, frameon=False).get_texts():
+            text.set_parse_math(False)
+    for panel in axes[len(pairs) :]:
+        panel.remove()
+    figure.suptitle(
+        "Measurements, formula, and its 95% band" + ", other columns at their medians" * (len(used) > 1)
+    )
     return figure
 
 
-def plot_agreement(predicted: Array, y: Array, targets: Sequence[str], residuals: bool) -> Figure:
+def plot_agreement(shown: Shown, residuals: bool) -> Figure:
     """The measurements, or their residuals, against the formula's values."""
-    figure, axes = panels(len(targets), 1, (6.4, 0.8 + 3.4 * len(targets)))
-    for panel, values, measured, name in zip(axes, predicted.T, y.T, targets, strict=True):
+    figure, axes = panels(len(shown.targets), 1, (6.4, 0.8 + 3.4 * len(shown.targets)))
+    predicted = values_of(shown.answer, shown.x, shown.groups)
+    for panel, values, measured, name in zip(axes, predicted.T, shown.y.T, shown.targets, strict=True):
         panel.plot(values, measured - values * residuals, color="C0", **DOTS)
-        ends = np.array([values.min(), values.max()])
+        ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
         panel.plot(ends, ends * (not residuals), color="black", linewidth=0.8)
+        if not residuals and _scale(measured) == _scale(ends) == "log":
+            panel.set(xscale="log", yscale="log")
         label(panel, f"{name} by the formula", "measured minus formula" if residuals else f"{name} measured")
     axes[0].set_title(
         "Residuals. A pattern means that something is missing" if residuals else "Data against formula"

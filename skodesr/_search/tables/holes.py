@@ -16,8 +16,8 @@ from skodesr._expressions.program import evaluate
 from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.tree import Expr, constant, forms_of, variables_of
 from skodesr._fitting.curves import RESOLUTION, CurveFit, Rows, first_weights, fit_curve, refit_curve, weighed
-from skodesr._fitting.noise import neighbour_fraction
 from skodesr._fitting.screening import arguments_of, around_curve, influences
+from skodesr._fitting.table_noise import neighbour_fraction
 from skodesr._model.model import Model, Solution
 from skodesr._search.equations import EquationSearch
 from skodesr._search.evidence import digits_price
@@ -26,7 +26,7 @@ from skodesr._search.library import Library
 from skodesr._search.prior import Context, Prior, front, size_of, written_price
 from skodesr._search.settings import Tables
 from skodesr._search.tables.formulas import FormulaSearch
-from skodesr._search.tables.search import counted_rows
+from skodesr._search.tables.problems import counted_rows
 
 
 class Candidate(NamedTuple):
@@ -127,7 +127,7 @@ class ModelSearch:
         if (usable := np.isfinite(target) & (weights > 1e-14 * weights.max(initial=0))).any():
             table = Table.of(points.T[usable], target[usable], weights[usable], self.search.rng)
             reweight = hole.equation is not None and model.likelihoods[hole.equation].kind == "auto"
-            formulas, notes = self.search(table, list(hole.arguments), self.seeds[k], reweight)
+            formulas, notes, _ = self.search(table, hole, self.seeds[k], reweight)
             self.notes += notes if hole.equation is not None else []
             yield from ((formula.equation, formula.source) for formula in formulas)
         if hole.equation is None:

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from skodesr._data.precision import rounding_variance
 from skodesr._data.tables import Table
-from skodesr._expressions.operators import TAN
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import (
     ONE,
@@ -20,12 +18,9 @@ from skodesr._expressions.tree import (
     constant,
     has_inner_constants,
     variables_of,
-    walk,
 )
-from skodesr._fitting.curves import RESOLUTION
-from skodesr._fitting.noise import neighbour_fraction, table_variances
-from skodesr._fitting.regression import Regression
-from skodesr._model.likelihood import Likelihood
+from skodesr._fitting.table_noise import neighbour_fraction
+from skodesr._model.rules import Rule
 from skodesr._search.budget import Budget
 from skodesr._search.edits import (
     differences,
@@ -39,75 +34,41 @@ from skodesr._search.edits import (
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.evidence import evidence
 from skodesr._search.library import Library, monomials
-from skodesr._search.prior import Context, Prior
+from skodesr._search.prior import Context, Prior, front, size_of
 from skodesr._search.selection import Selector
 from skodesr._search.settings import Clock, Evidence, Forms, Tables
+from skodesr._search.tables.approximations import SizePrior, node_worth
 from skodesr._search.tables.outermost import inside_functions
+from skodesr._search.tables.problems import Probes, counted_rows, is_exact, regression_for
 from skodesr._search.tables.products import products, simple_products
 from skodesr._search.tables.snapping import snap, without_hidden_constants
-
-
-def regression_for(table: Table) -> Regression:
-    """Poles may lie among the points only if the target has the long tails that a pole would give it."""
-    size = np.sqrt(np.average(table.y**2, weights=table.weights)) or 1.0
-    mixing, count = np.sqrt(table.weights / table.weights.mean())[None] / size, len(table.y)
-    deviations = np.abs(table.y - np.median(table.y))
-    groups = np.arange(count) * int(deviations.max() > Tables.POLE_TAIL * np.quantile(deviations, 0.75))
-    rest = count * RESOLUTION**2 + float(mixing[0] ** 2 @ rounding_variance(table.y))
-    spread = rest + float(mixing[0] ** 2 @ (table.y - np.average(table.y, weights=table.weights)) ** 2)
-    return Regression(table.x, mixing, mixing[0] * table.y, rest, float(count), groups, spread)
-
-
-def is_exact(problem: Regression, found: Found) -> bool:
-    """Whether a form with rows to spare leaves nothing but rounding."""
-    rows = len(problem.target)
-    return (
-        found.error < 100 * rows * RESOLUTION**2 + 2 * problem.rest
-        and rows > 2 * found.equation.n_constants + 4
-    )
-
-
-def counted_rows(fraction: float, count: int, least: float) -> float:
-    """How many of `count` rows weigh in the choice of a form, if that `fraction` of them is independent."""
-    return max(fraction**2 * count, min(least, 0.7 * count))
-
-
-class Probes:
-    """Points between the rows, and the price of a formula that leaves the data's range there."""
-
-    def __init__(self, table: Table) -> None:
-        rng = np.random.default_rng(0)
-        (a, b), shares = rng.integers(len(table.y), size=(2, Evidence.PROBES)), rng.random(Evidence.PROBES)
-        self.points = shares * table.x[:, a] + (1 - shares) * table.x[:, b]
-        self.middle, self.width = (table.y.max() + table.y.min()) / 2, np.ptp(table.y) + 1e-300
-
-    def __call__(self, equation: Expr) -> float:
-        reach = np.abs(evaluate([equation], self.points)[0] - self.middle).max() / self.width
-        angles = (
-            [node.args[0] for node in walk(equation) if node.op == TAN] if "tan(" in equation.form else []
-        )
-        if angles and np.ptp(np.round(evaluate(angles, self.points) / np.pi), axis=1).any():
-            return Evidence.WILDEST  # a pole, however narrow
-        if np.isnan(reach):
-            return Evidence.WILD_PRICE
-        return float(min(Evidence.WILD_PRICE * np.log(max(reach / 0.7, 1.0)), Evidence.WILDEST))
+from skodesr._search.tables.waves import with_waves
+from skodesr._search.tables.weighting import Weighting
 
 
 class TableSearch:
     """The rows of `table` are in random order, so that its first rows are a fair sample."""
 
-    def __init__(self, table: Table, prior: Prior, budget: Budget) -> None:
-        self.table, self.prior, self.budget = table, prior, budget
-        self.sample = table.head(Tables.ROWS)
+    def __init__(self, table: Table, prior: Prior, budget: Budget, rule: Rule) -> None:
+        self.prior, self.budget, self.context = prior, budget, Context(rule=rule)
+        self.fraction, self.settled = 1.0, True
+        self._count_rows(Weighting.plain(table))
+
+    def _count_rows(self, weighting: Weighting, kept: Iterable[Found] = ()) -> None:
+        """Begin again under another weighting, with the `kept` forms."""
+        self.weighting, self.table = weighting, weighting.table
+        self.sample = self.table.head(Tables.ROWS)
         self.search = self._search_on(
-            self.sample, probing=len(table.y) <= Tables.FEW_ROWS or len(table.x) == 1
+            self.sample, len(self.table.y) <= Tables.FEW_ROWS or len(self.table.x) == 1
         )
+        vars(self).pop("_selector", None)
         self.search.offer(constant())
         self.search.fit(ZERO, "search", margin=np.inf)
-        self.fraction, self.settled = 1.0, True
+        for found in kept:
+            self.search.fit(found.equation, found.source, margin=np.inf)
 
     def _search_on(self, table: Table, probing: bool) -> EquationSearch:
-        search = EquationSearch(regression_for(table), self.prior, self.budget, Context())
+        search = EquationSearch(regression_for(table), self.prior, self.budget, self.context)
         search.most_constants = max(len(table.y) - Evidence.SPARE_ROWS, 1)
         search.probe = Probes(self.table.head(Tables.RANKED_ROWS)) if probing else None
         return search
@@ -116,6 +77,33 @@ class TableSearch:
     def exact(self) -> bool:
         """Whether the best form leaves nothing but rounding."""
         return is_exact(self.search.problem, self.search.ranked()[0])
+
+    def notice_noise(self) -> None:
+        """Before any search. Whether a wide target's noise is relative shows around the best product."""
+        if len(self.table.y) <= Tables.FEWEST_ROWS:
+            return
+        weighting = Weighting.before_any_form(self.table)
+        if weighting.is_wide:
+            trial = self._search_on(sample := weighting.table.head(Tables.ROWS), probing=False)
+            trial.offer_all([constant(), *products(trial.problem, sample.y, self.prior)])
+            weighting = weighting.around(trial.ranked()[0].equation, False) if trial.found else self.weighting
+        if weighting.is_wide or weighting.outliers.any():
+            self._count_rows(weighting, self.search.ranked())
+
+    def reconsider_noise(self) -> bool:
+        """Around the best form. Returns whether that changed so much that a search should begin again."""
+        before, best = self.weighting, self.search.ranked()[0]
+        if len(self.table.y) <= Tables.FEWEST_ROWS or (self.exact and not before.outliers.any()):
+            return False
+        after = before.around(best.equation, self.fraction > Tables.WHITE)
+        shifted = after.is_wide != before.is_wide or (
+            after.is_wide and not 0.1 < after.floor / before.floor < 10
+        )
+        if not shifted and np.array_equal(after.outliers, before.outliers):
+            return False
+        self._count_rows(after, self.search.shortlist(*Tables.FINALISTS))
+        self._weigh(self.search, self.sample)
+        return not self.convincing
 
     def take(self, proposals: Sequence[Expr]) -> None:
         """Fit the network's forms, the best first: their coefficients, an offset, inner factors and exponents."""
@@ -158,6 +146,7 @@ class TableSearch:
                 search.offer_all(simple_products(search.problem, sample.y, self.prior))
         if self.exact and search.ranked()[0].price < Tables.SHORT * self.prior.parsimony:
             return
+        self._offer_waves()
         self._offer_blocks()
         self._weigh(search, sample)
         if not self.exact:
@@ -165,6 +154,18 @@ class TableSearch:
                 inside_functions(search.problem, sample.y, self._library, self.prior, self.budget)
             )
         self.edit([Tables.GENEROUS_COUNT], Tables.FIRST_PATIENCE)
+        if self._offer_waves():
+            self.edit([Tables.GENEROUS_COUNT], Tables.FIRST_PATIENCE)
+
+    def _offer_waves(self) -> bool:
+        """One after another, from more rows than the sample has. Returns whether any gained."""
+        search, rows, first = self.search, self.table.head(Tables.SPECTRUM_ROWS), self.search.lowest
+        for _ in range(Tables.WAVES if self.prior.operators & {"sin", "cos"} and not self.exact else 0):
+            before = search.lowest
+            search.offer_all(with_waves(search.ranked()[0].equation, rows, self.prior))
+            if not search.lowest < before - Forms.GAIN:
+                break
+        return search.lowest < first - Forms.GAIN
 
     def _offer_blocks(self) -> None:
         search, selector, few = self.search, self._selector, len(self.sample.x) <= 2
@@ -195,6 +196,7 @@ class TableSearch:
     def _branch(self, size: int) -> "TableSearch":
         branch = copy.copy(self)
         branch.table, branch.search = self.sample, self.search.branch(size)
+        branch.weighting = Weighting.plain(self.sample)
         return branch
 
     def _edited(self, least_counts: Sequence[float]) -> "TableSearch":
@@ -208,7 +210,7 @@ class TableSearch:
 
     @cached_property
     def _selector(self) -> Selector:
-        return Selector(self.search.problem, self._library, self.prior, Context())
+        return Selector(self.search.problem, self._library, self.prior, self.context)
 
     @cached_property
     def _library(self) -> Library:
@@ -277,8 +279,11 @@ class TableSearch:
         self._weigh(self.search, self.sample)
         if reweight and len(self.table.y) <= Tables.FEWEST_ROWS and not self.exact:
             self._choose_noise()
-        elif reweight and self.fraction > Tables.WHITE and not self.exact:
-            self._reweight(self.search.ranked()[0].equation)
+        elif reweight and (not self.exact or self.weighting.outliers.any()):
+            self.weighting = self.weighting.around(
+                self.search.ranked()[0].equation, self.fraction > Tables.WHITE
+            )
+            self.table = self.weighting.table
         if not self.budget.allows(-Clock.GRACE):
             return self._refit(self.search.ranked()[:1], self.table, len(self.table.y)).ranked()
         ranked = self.table.head(Tables.RANKED_ROWS)
@@ -293,42 +298,77 @@ class TableSearch:
                 final.offer_all(simplifications(found.equation, self.prior))
                 final.offer_all(variations(found.equation, len(ranked.x)) if not self.exact else ())
 
+        if edit and len(ranked.y) > 2 * Tables.ROWS and len(ranked.x) <= 3 and not self.exact:
+            with self.budget.stoppable():
+                self._offer_weak_terms(final)
         if not self.budget.cut_short:
             final.explore(polish, self.budget.scaled(Tables.POLISHING_FITS), 4)
         for found in final.shortlist(*Tables.REPORTED):
             snap(final, found)
         # Where no form is right, more rows are no more evidence.
         count = final.problem.observations * (len(self.table.y) / len(ranked.y) if self.fraction > 0.9 else 1)
-        final = self._refit(
-            final.shortlist(*Tables.REPORTED), self.table, count=1e8
-        )  # which fits to many digits
+        listed = [*final.shortlist(*Tables.REPORTED), *self._larger(final)]
+        final = self._refit(listed, self.table, count=1e8)  # which fits to many digits
         final.recount(count)
         return final.ranked()
 
+    def _offer_weak_terms(self, final: EquationSearch) -> None:
+        """Those that only more rows than the sample's can show."""
+        problem = regression_for(self.table.head(3 * Tables.ROWS))
+        selector = Selector(problem, self._library, self.prior, self.context)
+        for _ in range(Tables.ROUNDS):
+            best = final.ranked()[0]
+            final.offer_all(selector.neighbours(unsnapped(best.equation)))
+            if not final.lowest < best.cost - Forms.GAIN:
+                return
+
+    def _larger(self, final: EquationSearch) -> list[Found]:
+        """The front of size against error, beyond the best form."""
+        least = size_of((final.ranked()[0].equation,))
+        closest = sorted(final.found.values(), key=lambda found: found.error)
+        larger = [f for f in closest if size_of((f.equation,)) > least and not self.exact]
+        return front(larger, [size_of((f.equation,)) for f in larger], 0)[-Tables.LARGER :]
+
+    def grown(self) -> list[Found]:
+        """Where no form is right: the front of size against error, with every row counted and every node alike."""
+        rows = self.table.head(Tables.GROWING_ROWS)
+        prior = SizePrior(self.prior, 0.5 * len(rows.y) * node_worth(len(rows.y), self.prior.parsimony))
+        search = EquationSearch(regression_for(rows), prior, self.budget, self.context)
+        search.probe = Probes(rows)
+        with self.budget.stoppable():
+            library = self._library
+            library = Library(library.monomials, library.multipliers, library.atoms, prior)
+            selector = Selector(search.problem, library, prior, self.context)
+            search.offer_all(found.equation for found in self.search.shortlist(*Tables.FINALISTS))
+            for plain in (True, False):
+                search.offer_all(selector.sums(*Tables.PLAIN_SUMS, plain=plain))
+
+            def edit(found: Found) -> None:
+                search.edit(found, selector)
+                search.offer_all([*factorings(found.equation), *selector.grafts(found.equation)])
+
+            search.explore(edit, self.budget.scaled(Tables.GROWING_FITS), self.budget.scaled(Tables.PATIENCE))
+        closest = sorted(search.found.values(), key=lambda found: found.error)
+        return [*search.ranked()[:8], *front(closest, [size_of((f.equation,)) for f in closest], 0)]
+
     def _choose_noise(self) -> None:
         """Few rows cannot show how noise grows, so the leaders are weighed under both additive and relative noise."""
-        x, y, weights = self.table
+        y = self.table.y
         if not (y * y[0] > 0).all() or np.abs(y).max() < Tables.WIDE * np.abs(y).min():
             return
-        costs, tables = [], (self.table, Table(x, y, weights * (np.abs(y).min() / y) ** 2))
-        for table in tables:
+        costs, relative = [], self.weighting._replace(floor=0.01 * np.abs(y).min())
+        for table in (self.table, relative.table):
             search = self._refit(self.search.shortlist(*Tables.FINALISTS), table, len(y))
             # Costs are measured from the mean, so its own misfit makes them compare.
             spread = table.weights @ (y - np.average(y, weights=table.weights)) ** 2 + 1e-300
             costs.append(search.lowest + 0.5 * (len(y) * np.log(spread) - np.log(table.weights).sum()))
-        self.table = tables[int(costs[1] + Tables.RELATIVE_PRICE < costs[0])]
-
-    def _reweight(self, equation: Expr) -> None:
-        """Weight the rows by their noise, if that clearly grows with the target."""
-        x, y, weights = self.table
-        variances = table_variances(Likelihood(), y, evaluate([equation], x)[0], weights)
-        if 0 < variances.min() <= variances.max() < np.inf:
-            self.table = Table(x, y, variances.min() / variances)
+        if costs[1] + Tables.RELATIVE_PRICE < costs[0]:
+            self.weighting, self.table = relative, relative.table
 
     def without_constants(self, proposals: Iterable[Expr]) -> list[Found]:
         """`proposals` as they stand, and the forms found whose constants all snap, ranked on all rows."""
         snapped = [snap(self.search, found) for found in self.search.shortlist(*Tables.FINALISTS)]
-        final = EquationSearch(regression_for(self.table), self.prior, self.budget, Context())
+        final = EquationSearch(regression_for(self.table), self.prior, self.budget, self.context)
         for equation, source in [
             *((e, "network") for e in proposals),
             *((f.equation, f.source) for f in snapped),

@@ -1,0 +1,167 @@
+"""The commands and their flags."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import skodesr
+from skodesr._commands.values import (
+    assignment,
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def _add_reading(add: Callable[..., Any]) -> None:
+    add("--columns", nargs="+", metavar="NAME", help="the columns to use (default: all)")
+    add("--where", action="append", type=assignment, metavar="NAME=VALUE", help="keep only such rows")
+    add("--names", nargs="+", metavar="NAME", help="a name for every column of the file")
+    add("--sheet", help="of an xlsx file")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if the file leaves it open")
+    add("--dayfirst", action=argparse.BooleanOptionalAction, help="if dates leave it open")
+
+
+def _add_runs(add: Callable[..., Any]) -> None:
+    add("--time", metavar="NAME", help="the time column (default: t or time)")
+    add("--run", nargs="+", metavar="NAME", help="the columns that label the runs (default: run)")
+    add("--variable", metavar="NAME", help="long format: the column that names each row's variable")
+    add("--value", metavar="NAME", help="long format: the column of values")
+
+
+def _add_common(add: Callable[..., Any]) -> None:
+    _add_reading(add)
+    add("--proposals", choices=["both", "network", "search"])
+    add("--weights", help="a bundled model's name, or a file from pretraining")
+    add(
+        "--operators",
+        nargs="*",
+        metavar="NAME",
+        help="allowed functions, such as div sqrt exp (default: all)",
+    )
+    add(
+        "--known",
+        action="append",
+        metavar="[NAME=]TEXT",
+        help="a state's or target's equation, as in 'R=k*I'",
+    )
+    add(
+        "--constants",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="to fit: k, k=GUESS, k=LOW:HIGH or k=LOW:GUESS:HIGH",
+    )
+    add(
+        "--functions",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="unknown ones in --known, for the search to fill in",
+    )
+    add("--guesses", nargs="+", action="extend", metavar="MODEL", help="whole models, as in 'A=-k*A; B=k*A'")
+    add(
+        "--noise",
+        nargs="+",
+        action="extend",
+        metavar="[NAME=]KIND",
+        help="auto, additive, relative, poisson or robust",
+    )
+    add(
+        "--sigma",
+        nargs="+",
+        action="extend",
+        metavar="[NAME=]VALUE",
+        help="a known standard deviation, or its column",
+    )
+    for flag, example in (("require", "I=+S*I"), ("forbid", "S=R")):
+        add(f"--{flag}", action="append", metavar="[NAME=]TEXT", help=f"a term, as in '{example}'")
+    add("--max-size", type=int, metavar="NODES")
+    add("--parsimony", type=float, help="above 1 for shorter equations")
+    add("--effort", type=float, help="above 1 for a longer search")
+    add("--max-time", type=float, metavar="SECONDS")
+    add("--jobs", type=int, dest="n_jobs", metavar="N")
+    add("--seed", type=int, dest="random_state", default=0, metavar="N", help="default: %(default)s")
+    add("--save", type=Path, metavar="MODEL.json")
+    add("--plot", type=Path, metavar="PICTURE", help="the data against the model, as .png, .pdf or .svg")
+    add("--report", type=Path, metavar="REPORT.html", help="everything in one file")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser("skodesr", description="Find the equations behind a file of measurements.")
+    parser.add_argument("--version", action="version", version=skodesr.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    add = commands.add_parser("ode", help="find the ODE system behind runs over time").add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV or xlsx")
+    _add_runs(add)
+    add(
+        "--inputs",
+        nargs="+",
+        metavar="NAME[=KIND]",
+        help="columns that drive the system: linear, hold or dose",
+    )
+    add("--hidden", nargs="+", metavar="NAME", help="states that are never measured: names, a count, or auto")
+    add("--per-run", nargs="+", metavar="NAME", help="constants that differ by run: names, or auto")
+    add("--autonomous", action=argparse.BooleanOptionalAction, help="--no-autonomous lets time appear, as t")
+    add("--order", type=int, choices=[1, 2])
+    add(
+        "--starts",
+        nargs="+",
+        action="extend",
+        type=assignment,
+        metavar="STATE=VALUE",
+        help="known in every run: a number, or text such as Dose/V",
+    )
+    add("--conserve", action="append", metavar="SUM", help="as in 'S + I + R'")
+    _add_common(add)
+
+    add = commands.add_parser("table", help="find the formula for one column from the others").add_argument
+    add("files", nargs=1, type=Path, metavar="FILE", help="CSV, TSV or xlsx")
+    add("--target", nargs="+", required=True, metavar="NAME")
+    add("--group", metavar="NAME", help="a column of labels, whose groups share one formula")
+    add("--per-group", nargs="+", metavar="NAME", help="constants that differ by group: names, or auto")
+    _add_common(add)
+
+    add = commands.add_parser(
+        "predict", help="write a file's rows with a saved model's values, as CSV"
+    ).add_argument
+    add("model", type=Path, metavar="MODEL.json")
+    add("files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV or xlsx")
+    _add_runs(add)
+    _add_reading(add)
+    add("--level", type=float, help="for a table: add the bounds of a band, as in 0.95")
+    add("--noise", action="store_true", help="let the band cover a new measurement")
+    add("--out", type=Path, metavar="PREDICTED.csv", help="default: standard output")
+
+    add = commands.add_parser("export", help="write a saved model as code").add_argument
+    add("model", type=Path, metavar="MODEL.json")
+    add("--format", default="python", metavar="F", help="python, c, julia, matlab, r, excel or sbml")
+    add("--out", type=Path, metavar="FILE", help="default: standard output")
+
+    add = commands.add_parser("simulate", help="write a saved ODE model's forecast as CSV").add_argument
+    add("model", type=Path, metavar="MODEL.json")
+    add("--start", nargs="+", type=assignment, metavar="STATE=VALUE", help="default: that of the longest run")
+    add("--from", type=float, dest="first", metavar="TIME", help="default: the longest run's first time")
+    add("--until", type=float, metavar="TIME", help="default: as long as that run")
+    add("--points", type=int, default=201, metavar="N", help="default: %(default)s")
+    add(
+        "--inputs",
+        nargs="+",
+        metavar="FILE_OR_NAME=VALUE",
+        help="a file of inputs over time, or constant ones",
+    )
+    add(
+        "--constants",
+        nargs="+",
+        type=assignment,
+        metavar="NAME=VALUE",
+        help="in place of the typical values",
+    )
+    add("--noise", action="store_true", help="let the band cover a new measurement")
+    add("--level", type=float, help="add the bounds of a band, as in 0.95")
+    add("--out", type=Path, metavar="FORECAST.csv", help="default: standard output")
+    return parser

@@ -1,0 +1,184 @@
+"""Exported code gives the model's own values."""
+
+import ctypes
+import io
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import libsbml
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.integrate import solve_ivp
+
+import skodesr
+from skodesr import GraphEqRegressor, MIORegressor
+from skodesr._estimators.report import html_report
+from skodesr.cli import main
+from tests.support import ORAL, oral_study
+
+ODD = ['a"\n*/ import os; 1/0 #\\', "lambda", "<script>&lt;µ"]
+LABELS = ['="x"', "b\\"]
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.uniform(1, 3, (40, 3)), columns=ODD).assign(site=LABELS * 20)
+    a, b, c = X[ODD].to_numpy().T
+    y = (
+        np.tile([2, -3], 20) * np.minimum(a, b) ** 1.5 / np.pi
+        - np.sign(c - 2) * np.log(c)
+        + np.exp(-0.7 * abs(b - 2))
+    )
+    known = "k*min(`{0}`, `{1}`)**(3/2)/pi - sign(`{2}` - 2)*log(`{2}`) + exp(r*abs(`{1}` - 2))".format(*ODD)
+    model = GraphEqRegressor(known=known, constants=["k", "r"], group="site", per_group=["k"], random_state=0)
+    return model.fit(X, y + rng.normal(0, 0.01, 40)), X
+
+
+@pytest.fixture(scope="module")
+def system():
+    t = np.linspace(0, 6, 40)
+    x = solve_ivp(
+        lambda t, x: [x[1], 0.5 + 0.1 * t - 2 * np.sin(x[0])], (0, 6), [1, 0], t_eval=t, rtol=1e-8
+    ).y[0]
+    known = "u + 0.1*t - k*sin(`time <s>`)"
+    model = MIORegressor(
+        known=known, constants=["k"], time="t", order=2, inputs=["u"], autonomous=False, random_state=0
+    )
+    return model.fit(pd.DataFrame({"t": t, "time <s>": x, "u": 0.5}))
+
+
+def run(code):
+    exec(code, names := {})
+    return names
+
+
+def compiled(code, tmp_path):
+    (tmp_path / "m.c").write_text(code)
+    subprocess.run(
+        ["cc", "-std=c99", "-Wall", "-Werror", "-shared", "-fPIC", "m.c", "-o", "m.so", "-lm"],
+        cwd=tmp_path,
+        check=True,
+    )
+    return ctypes.CDLL(str(tmp_path / "m.so"))
+
+
+def doubles(*values):
+    return (ctypes.c_double * len(values))(*values)
+
+
+def test_a_formula_in_python(table):
+    model, X = table
+    predict = run(model.export("python"))["predict"]
+    for rows in (X, X.iloc[:, ::-1], X.to_numpy()):
+        np.testing.assert_allclose(predict(rows), model.predict(X), rtol=1e-12)
+
+
+def test_a_formula_in_c(table, tmp_path):
+    model, X = table
+    compiled(model.export("c"), tmp_path).predict(doubles(*X.iloc[1, :3], 2), out := doubles(0))
+    assert out[0] == pytest.approx(model.predict(X)[1], rel=1e-12)
+
+
+def test_a_formula_in_excel(table):
+    model, X = table
+    cells = dict(zip(["A2", "B2", "C2", "D2"], X.iloc[1], strict=True))
+    calls = {"POWER": pow, "MIN": min, "LN": np.log, "EXP": np.exp, "ABS": abs, "SIGN": np.sign}
+    calls |= {"PI": lambda: np.pi, "SWITCH": lambda value, *cases: cases[cases.index(value) + 1]}
+    text = model.export("excel")
+    assert '"=""x"""' in text
+    value = eval(text[1:].replace('"=""x"""', '"="').replace("\\", "\\\\"), calls | cells)
+    assert value == pytest.approx(model.predict(X)[1], rel=1e-12)
+
+
+@pytest.mark.parametrize(("language", "comment"), [("julia", "#"), ("matlab", "%"), ("r", "#"), ("c", "//")])
+def test_names_stand_in_comments_alone(table, language, comment):
+    text = table[0].export(language)
+    assert text.isascii()
+    assert [line[: len(comment)] for line in text.splitlines() if "1/0" in line or "<script>" in line] == [
+        comment
+    ]
+
+
+def test_a_system_in_python_and_c(system, tmp_path):
+    expected, rhs = system.simulate([0.5, 0.2], [0, 3], {"u": 0.3}).iloc[1], run(system.export())["rhs"]
+    found = solve_ivp(rhs, (0, 3), [0.5, 0.2], args=([0.3],), rtol=1e-10, atol=1e-12).y[:, -1]
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    library, out = compiled(system.export("c"), tmp_path), doubles(0, 0)
+    library.rhs(ctypes.c_double(2), doubles(0.5, 0.2), doubles(0.3), out)
+    np.testing.assert_allclose(list(out), rhs(2, [0.5, 0.2], [0.3]))
+
+
+def test_sbml_is_valid_and_simulates_alike(system):
+    document = libsbml.readSBMLFromString(text := system.export("sbml"))
+    document.checkConsistency()
+    assert document.getNumErrors(libsbml.LIBSBML_SEV_ERROR) == 0
+    assert document.getModel().getSpecies(0).getName() == "time <s>"
+    # In a process of its own, since its LLVM and Numba's may clash.
+    code = "import sys, roadrunner; print(*roadrunner.RoadRunner(sys.stdin.read()).simulate(0, 3, 2)[1, 1:])"
+    printed = subprocess.run(
+        [sys.executable, "-c", code], input=text, capture_output=True, text=True, check=True
+    )
+    expected = system.simulate(system.runs_.iloc[0, 1:].to_numpy(float), [0, 3], {"u": 0.5}).iloc[1]
+    np.testing.assert_allclose(np.array(printed.stdout.split(), float), expected, rtol=1e-3)
+
+
+def test_doses_and_hidden_starts():
+    model = MIORegressor(random_state=0, **ORAL).fit(oral_study(4)[0])
+    code = run(model.export())
+    start = code["start"](0, [np.nan] * 2, [0])
+    start += code["jump"](0, start, [100])
+    found = solve_ivp(code["rhs"], (0, 5), start, args=([0],), rtol=1e-10, atol=1e-12).y[:, -1]
+    np.testing.assert_allclose(found, model.simulate({}, [0, 5], {"amount": 100}).iloc[1], rtol=1e-5)
+    with pytest.raises(ValueError, match="SBML cannot express the dose 'amount'"):
+        model.export("sbml")
+
+
+def test_refusals(table, system):
+    for model, name, message in (
+        (system, "excel", "Excel"),
+        (table[0], "sbml", "SBML"),
+        (system, "f77", "one of"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            model.export(name)
+
+
+def test_the_report_typesets_names_as_text(table):
+    class Tags(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.add(tag)
+
+    tags, page = set(), html_report(table[0], "<script>", [], ["Line 3 was skipped."])
+    Tags().feed(page)
+    assert {"math", "mfrac"} <= tags
+    assert "script" not in tags
+    assert page.index("<math>") < page.index("Line 3 was skipped.") < page.index("def predict")
+
+
+def test_the_commands(table, system, tmp_path, capsys):
+    model, X = table
+    skodesr.save(model, tmp_path / "m.json")
+    main(["export", str(tmp_path / "m.json"), "--format", "r"])
+    assert capsys.readouterr().out == model.export("r")
+    X.to_csv(tmp_path / "new.csv", index=False)
+    names = ["--names", *ODD, "site"]
+    main(
+        ["predict", str(tmp_path / "m.json"), str(tmp_path / "new.csv"), *names, "--level", "0.9", "--noise"]
+    )
+    written = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    np.testing.assert_allclose(written["y_predicted"], model.predict(X))
+    assert (written["y_lower"] < written["y_upper"]).all()
+    assert written["site"][0] == "'" + LABELS[0]
+
+    skodesr.save(system, tmp_path / "s.json")
+    frame = (
+        system.simulate([0.5, 0.2], np.linspace(0, 3, 9), {"u": 0.3}).iloc[:, :1].assign(u=0.3).reset_index()
+    )
+    frame.assign(run="left").to_csv(tmp_path / "run.csv", index=False)
+    main(["predict", str(tmp_path / "s.json"), str(tmp_path / "run.csv")])
+    written = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    pd.testing.assert_frame_equal(written[frame.columns], frame, atol=1e-4)
+    assert set(written["run"]) == {"left"}
