@@ -9,6 +9,8 @@ from typing import Any
 from sklearn.base import clone
 
 from benchmarks import catalogue
+from benchmarks.experiments import Study, written
+from benchmarks.measures import size
 from benchmarks.methods import METHODS
 from benchmarks.problems import is_system, noisy_table, observe
 from benchmarks.process import serve
@@ -19,13 +21,21 @@ def fit(job: dict[str, Any]) -> dict[str, Any]:
     model = clone(method.build(*job["options"]))
     model.set_params(**{key: seed for key in model.get_params() if key.endswith("random_state")})
     data: tuple[Any, ...]
-    if is_system(problem):
+    if job["task"] == "experiments":
+        study = Study(problem, job["runs"], job["noise"], seed)
+        data = (study.training,)
+        model.set_params(inputs=["u"] * ("input" in problem))
+    elif is_system(problem):
         data = (observe(problem, job["runs"], job["noise"], job["drop"], seed),)
     else:
         data = noisy_table(problem, job["rows"], job["noise"], seed)
     began = time.perf_counter()
     model.fit(*data)
     seconds = time.perf_counter() - began
+    if job["task"] == "experiments":  # only the fitted model can forecast, so it is judged here
+        miss, equations = study.miss(model), list(map(str, model.equations_))
+        judged = {"forecast": miss < problem.get("tolerance", 0.1), "miss": miss, "equations": equations}
+        return {"seconds": seconds, "size": size(model.equations_)} | judged
     answers = model.per_run_ if method.hindsight else [model.equations_]
     return {"seconds": seconds, "answers": [list(map(str, answer)) for answer in answers]}
 
@@ -34,7 +44,7 @@ def fit(job: dict[str, Any]) -> dict[str, Any]:
 def warm_up(text: str) -> None:
     """Pay for imports and compilation on an example, outside every measured time."""
     task, method, options = json.loads(text)
-    problem = (catalogue.systems() if task == "systems" else catalogue.laws())[0]
+    problem = {"systems": catalogue.systems, "tables": catalogue.laws, "experiments": written}[task]()[0]
     settings = {"runs": 1, "rows": 100, "noise": 0.01, "drop": 0, "seed": 0}
     fit({"task": task, "method": method, "options": options, "problem": problem, **settings})
 

@@ -43,8 +43,9 @@ def numerical(problem: Problem, answer: list[sympy.Expr], runs: int, noise: floa
 def _table_measures(problem: Problem, formula: sympy.Expr, noise: float) -> dict[str, float]:
     rng = generator(problem, _JUDGING_SEED)
     (X, y), (wide_X, wide_y) = (clean_table(problem, 2000, rng, wider) for wider in (1, 2))
+    typical = (np.median if "log" in problem else np.mean)(np.abs(wide_y))
     with np.errstate(all="ignore"):
-        errors = np.abs(values(formula, wide_X) - wide_y) / (np.abs(wide_y) + np.abs(wide_y).mean() / 1000)
+        errors = np.abs(values(formula, wide_X) - wide_y) / (np.abs(wide_y) + typical / 1000)
         extrapolates = np.quantile(np.nan_to_num(errors, nan=1e9), 0.9) < max(noise, 1e-4)
     short = size([formula]) <= 4 + 1.5 * size(truth(problem))
     return {"solved": bool(extrapolates and short), "accurate": r2(y, values(formula, X)) > 0.999}

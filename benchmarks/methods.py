@@ -1,6 +1,7 @@
 """The rows of a comparison: how to build each method, and what it needs."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -61,6 +62,10 @@ METHODS = {
         "odeformer-max-hindsight": _ODEFORMER._replace(hindsight=max),
         "odeformer-min-hindsight": _ODEFORMER._replace(hindsight=min),
     },
+    "experiments": {
+        "skodesr-both": _ours(MIORegressor)["skodesr-both"],
+        "skodesr-auto": _ours(partial(MIORegressor, hidden="auto", per_run="auto"))["skodesr-both"],
+    },
     "tables": _ours(GraphEqRegressor)
     | {
         "ffx": Method(FFX, package="ffx"),
@@ -68,6 +73,11 @@ METHODS = {
         "pysr": Method(lambda s, python: PySR(s, python=python), ("peer_seconds", "pysr_python"), "pysr"),
     },
 }
+
+
+def missing_extra() -> str | None:
+    """The harness itself needs one package of the extra."""
+    return None if find_spec("psutil") else f"The harness needs the benchmarks extra: {_EXTRA}"
 
 
 def why_not(method: Method, options: Options) -> str | None:

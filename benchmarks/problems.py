@@ -2,6 +2,7 @@
 
 A system has `name`, `rhs`, `times` (first, last, count), `train` (starts) and `test` (one start).
 A table has `name`, `formula`, `low` and `high`. Variables are x0, x1, ...
+`points` replaces the count of times in training. For experiments, see experiments.py.
 """
 
 import warnings
@@ -23,6 +24,10 @@ Run = tuple[Array, Array]
 
 def is_system(problem: Problem) -> bool:
     return "rhs" in problem
+
+
+def task_of(problem: Problem) -> str:
+    return "experiments" if "measured" in problem else "systems" if is_system(problem) else "tables"
 
 
 def width(problem: Problem) -> int:
@@ -75,7 +80,7 @@ class Flow:
 def observe(problem: Problem, runs: int, noise: float, drop: float, seed: int) -> list[Run]:
     """Training runs, each value times N(1, noise²), with a share `drop` of the later points left out."""
     flow, t, rng = Flow(truth(problem)), np.linspace(*problem["times"]), generator(problem, seed)
-    observed = []
+    t, observed = np.linspace(t[0], t[-1], problem.get("points") or len(t)), []
     for start in problem["train"][:runs]:
         x = flow(start, t) * rng.normal(1, noise, (len(t), len(start)))
         kept = (rng.random(len(t)) >= drop) | (np.arange(len(t)) == 0)
@@ -94,13 +99,15 @@ def values(equation: sympy.Expr, X: Array) -> Array:
 def clean_table(problem: Problem, rows: int, rng: np.random.Generator, times_as_wide: float = 1) -> Run:
     low, high = np.array(problem["low"]), np.array(problem["high"])
     X = rng.uniform(low, high + (times_as_wide - 1) * (high - low), (rows, len(low)))
+    for k in np.flatnonzero(problem.get("log", [])):  # such a column spans decades
+        X[:, k] = np.exp(rng.uniform(*np.log([low[k] / times_as_wide, high[k] * times_as_wide]), rows))
     y = values(truth(problem)[0], X)
     defined = np.isfinite(y)
     return X[defined], y[defined]
 
 
 def noisy_table(problem: Problem, rows: int, noise: float, seed: int) -> Run:
-    """With Gaussian noise of `noise` times the target's standard deviation."""
+    """With Gaussian noise of `noise` times the target's standard deviation, or times each value if it has `log`."""
     rng = generator(problem, seed)
     X, y = clean_table(problem, rows, rng)
-    return X, y + rng.normal(0, noise * y.std(), len(y))
+    return X, y + rng.normal(0, noise * (np.abs(y) if "log" in problem else y.std()), len(y))

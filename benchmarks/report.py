@@ -13,8 +13,13 @@ from skodesr._data.files import write_atomically
 RATES = {
     "systems": ["generalization", "reconstruction", "form", "symbolic"],
     "tables": ["solved", "accurate", "form", "symbolic"],
+    "experiments": ["forecast"],
 }
-SETTINGS = {"systems": ["suite", "noise", "runs", "drop"], "tables": ["suite", "noise", "rows"]}
+SETTINGS = {
+    "systems": ["suite", "noise", "runs", "drop", "points"],
+    "tables": ["suite", "noise", "rows"],
+    "experiments": ["suite", "noise", "points"],
+}
 
 
 def wilson(share: float, n: int) -> tuple[float, float]:
@@ -45,7 +50,8 @@ def markdown(results: pd.DataFrame) -> str:
     for task, rows in results.groupby("task", sort=False):
         rates, settings = RATES[task], SETTINGS[task]
         for values, table in summarise(rows, [*settings, "method"]).groupby(settings, sort=False):
-            title = [values[0], *(f"{name} {v:g}" for name, v in zip(settings[1:], values[1:], strict=True))]
+            named = zip(settings[1:], values[1:], strict=True)
+            title = [values[0], *(f"{name} {v:g}" for name, v in named if v or name != "points")]
             cells = [["method", "problems", *rates, "size", "seconds", "failed"]]
             for row in table.to_dict("records"):
                 shares = [f"{row[r]:.0f} ({abs(row[r + '_low']):.0f}–{row[r + '_high']:.0f})" for r in rates]

@@ -15,8 +15,8 @@ from typing import Any
 import pandas as pd
 
 from benchmarks import plots, report, suites
-from benchmarks.methods import METHODS, why_not
-from benchmarks.problems import Problem, is_system
+from benchmarks.methods import METHODS, missing_extra, why_not
+from benchmarks.problems import Problem, task_of
 from benchmarks.sweep import Job, sweep
 from skodesr._data.files import write_atomically
 
@@ -58,9 +58,15 @@ def _parser() -> argparse.ArgumentParser:
     add, count = parser.add_argument, _number(int, 1)
     add("--full", action="store_true", help=f"change the defaults from {_QUICK} to {_FULL}")
     add("--suite", nargs="+", help=f"{', '.join(suites.NAMES)}, or the path of a JSON file")
-    add("--methods", nargs="+", choices=list(METHODS["systems"] | METHODS["tables"]), help="default: all")
+    add(
+        "--methods",
+        nargs="+",
+        choices=list(METHODS["systems"] | METHODS["tables"] | METHODS["experiments"]),
+        help="default: all",
+    )
     add("--noise", nargs="+", type=_number(float, 0))
     add("--runs", nargs="+", type=count, help="training runs per system")
+    add("--points", nargs="+", type=_number(int, 4), help="per training run (default: the problem's own)")
     add("--states", nargs="+", type=count, help="numbers of states, or of columns")
     add("--drop", nargs="+", type=_number(float, 0, 1), default=[0.0], help="shares of points left out")
     add("--seeds", nargs="+", type=_number(int, 0), default=[0], help="for the noise and the methods")
@@ -81,18 +87,20 @@ def _parser() -> argparse.ArgumentParser:
 def _jobs(args: argparse.Namespace) -> tuple[list[Job], dict[str, str]]:
     """Method by method, so that workers stay warm; and why each other method is not run."""
     options = vars(args) | {"set": dict(args.set)}
-    problems: dict[str, list[tuple[str, Problem]]] = {"systems": [], "tables": []}
+    problems: dict[str, list[tuple[str, Problem]]] = {task: [] for task in METHODS}
     for suite in args.suite:
         for problem in suites.load(suite, args.states, args.count)[:: args.every]:
-            if is_system(problem) and max(args.runs) > len(problem["train"]):
+            if (task := task_of(problem)) == "systems" and max(args.runs) > len(problem["train"]):
                 raise ValueError(f"{problem['name']} has only {len(problem['train'])} training starts.")
             label = suite if suite in suites.NAMES else Path(suite).name
-            problems["systems" if is_system(problem) else "tables"].append((label, problem))
+            counts = args.points if args.points and task != "tables" else [None]
+            problems[task] += [(label, problem | {"points": count} if count else problem) for count in counts]
     jobs, absent = [], {}
     for task, chosen in problems.items():
         shapes = (
             [(None, None, args.rows)] if task == "tables" else itertools.product(args.runs, args.drop, [None])
         )
+        shapes = [(max(args.runs), 0.0, None)] if task == "experiments" else shapes
         settings = list(itertools.product(chosen, map(float, args.noise), shapes, args.seeds))
         for name, method in METHODS[task].items():
             if not chosen or (args.methods and name not in args.methods):
@@ -118,6 +126,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = _parser()
     parser.set_defaults(**(_FULL if parser.parse_args(argv).full else _QUICK))
     args = parser.parse_args(argv)
+    if reason := missing_extra():
+        parser.exit(1, f"error: {reason}\n")
     try:
         for path in filter(None, (args.pysr_python, args.odeformer_weights)):
             os.stat(path)

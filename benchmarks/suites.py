@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import catalogue, fields
-from benchmarks.problems import Flow, Problem, clean_table, is_system, truth, width
+from benchmarks import catalogue, experiments, fields
+from benchmarks.problems import Flow, Problem, clean_table, is_system, task_of, truth, width
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._networks.grapheq.graphs import OUTPUT, to_equation
 from skodesr._networks.grapheq.synthetic import draw_graph
@@ -20,6 +20,7 @@ _WRITTEN: dict[str, Callable[[], list[Problem]]] = {
     "mechanisms": partial(catalogue.systems, fields.MECHANISMS),
     "laws": catalogue.laws,
     "responses": partial(catalogue.laws, fields.RESPONSES),
+    "experiments": experiments.written,
 }
 NAMES = (*_WRITTEN, "polynomial", "trees", "dags")
 HELD_OUT = 2  # pretraining draws from the streams 0 and 1
@@ -87,6 +88,11 @@ def _file(path: str) -> list[Problem]:
 
 
 def _check(problem: Problem) -> None:
+    if task_of(problem) == "experiments":
+        if missing := [key for key in experiments.KEYS if key not in problem]:
+            raise ValueError(f"it lacks {missing}.")
+        experiments.rates_of(problem)
+        return
     keys = (
         ("name", "rhs", "times", "train", "test")
         if is_system(problem)

@@ -59,7 +59,7 @@ def attempt(job: Job) -> Row:
     """Fit and judge. A time-out, a crash and an error are misses, and `status` says which."""
     settings = {key: value for key, value in job._asdict().items() if key not in ("options", "time_limit")}
     row = {"key": job.key, **settings, "problem": job.problem["name"], "width": width(job.problem)}
-    row |= {"status": "ok", **dict.fromkeys(RATES[job.task], False)}
+    row |= {"points": job.problem.get("points", 0), "status": "ok", **dict.fromkeys(RATES[job.task], False)}
     try:
         fitter = _worker("benchmarks.fitter", METHODS[job.task][job.method].package or "skodesr")
         fitter.ask([job.task, job.method, job.options], _WARM_UP_SECONDS)
@@ -68,6 +68,8 @@ def attempt(job: Job) -> Row:
         return row | {"status": "timeout", "detail": str(error), "seconds": job.time_limit}
     except (Crashed, Failed) as error:
         return row | {"status": "crash" if isinstance(error, Crashed) else "error", "detail": str(error)}
+    if "answers" not in fitted:
+        return row | fitted
     judged = [row | _judged(job, answer) for answer in fitted["answers"]]
     pick = METHODS[job.task][job.method].hindsight or max
     chosen = pick(judged, key=lambda one: [one[rate] for rate in RATES[job.task]])
@@ -126,4 +128,4 @@ def sweep(jobs: list[Job], path: Path, n_jobs: int = 1, scheduler: str | None = 
         for row in tqdm(results, total=len(unique), initial=len(unique) - len(waiting), unit="fit"):
             print(json.dumps(row), file=file, flush=True)
             rows[row["key"]] = row
-    return [rows[key] for key in unique]
+    return [{"points": 0} | rows[key] for key in unique]

@@ -6,7 +6,7 @@ import numpy as np
 import sympy
 
 from benchmarks.peers.base import TablePeer
-from benchmarks.problems import Array, read
+from benchmarks.problems import Array, read, values
 
 
 class Operon(TablePeer):
@@ -20,7 +20,7 @@ class Operon(TablePeer):
 
         with warnings.catch_warnings(action="ignore"):
             model = SymbolicRegressor(
-                allowed_symbols="add,sub,mul,div,sqrt,square,exp,log,sin,cos,constant,variable",
+                allowed_symbols="add,sub,mul,div,sqrt,square,exp,log,sin,cos,asin,constant,variable",
                 objectives=["r2", "length"],
                 optimizer_iterations=5,
                 max_length=self.max_length,
@@ -34,4 +34,7 @@ class Operon(TablePeer):
                 key=lambda entry: np.nan_to_num(entry["bayesian_information_criterion"], nan=np.inf),
             )
             text = model.get_model_string(best["tree"], 12, [f"x{i}" for i in range(X.shape[1])])
-        return read(text, X.shape[1])
+        formula = read(text, X.shape[1])
+        # pyoperon always adds an intercept, which no true form could match. One below the noise is dropped.
+        intercept, rest = formula.as_coeff_Add()
+        return rest if abs(float(intercept)) < np.nanstd(y - values(formula, X)) + 1e-6 * y.std() else formula

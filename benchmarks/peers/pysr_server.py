@@ -4,17 +4,20 @@ from typing import Any
 
 from benchmarks.process import serve
 
+_DEFINED = {"inv": "inv(x) = 1/x", "asin": "arcsine(x::T) where {T} = abs(x) <= 1 ? asin(x) : T(NaN)"}
+
 
 def fit(request: dict[str, Any]) -> str:
     import numpy as np
     import pysr
+    import sympy
 
     old = pysr.__version__.startswith("0.")
     serial = {"procs": 0, "multithreading": False, "update": False} if old else {"parallelism": "serial"}
     model = pysr.PySRRegressor(
         binary_operators=request["binary"],
-        unary_operators=["inv(x) = 1/x" if name == "inv" else name for name in request["unary"]],
-        extra_sympy_mappings={"inv": lambda x: 1 / x},
+        unary_operators=[_DEFINED.get(name, name) for name in request["unary"]],
+        extra_sympy_mappings={"inv": lambda x: 1 / x, "arcsine": sympy.asin},
         maxsize=30,
         niterations=10**6,
         timeout_in_seconds=request["seconds"],

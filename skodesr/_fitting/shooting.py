@@ -40,6 +40,7 @@ SHORT_STRETCHES = 0.5  # above this process noise, a fit says little about whole
 _LEAST_FRACTION = 0.02  # residuals that hang together widen standard errors by at most its inverse root
 _LEAST_COUNT = 0.2  # a smaller mean gets no more weight
 _CERTAIN = 1e12  # the precision of a known start
+_IMPLICIT_WORK = 4  # explicit steps that take as long as an implicit one
 _NEWTON_TOLERANCE = 1e-5  # one more iteration follows, which squares it
 
 
@@ -159,6 +160,14 @@ class Shooting:
             values = unknowns
         solution = solution.with_unknowns(values)
         return Fit(solution, self.model.assembled(solution)[0], states, errors, sharpness)
+
+    def work(self, solution: Solution) -> float:
+        """Of one iteration: steps times sensitivities."""
+        n, steps = (
+            self.data.n_states,
+            self.segments.sizes.size * (_IMPLICIT_WORK if self.steps.implicit else 1),
+        )
+        return float(steps * n * (n + len(solution.unknowns)))
 
     def _freedom(self, solution: Solution, slots: Array) -> Freedom:
         if self.model.is_unconstrained or not len(slots):

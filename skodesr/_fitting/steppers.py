@@ -136,12 +136,14 @@ def _implicit(
         np.empty((n, unknowns, lanes)),
     )
     known, changes = np.empty((n, 1 + unknowns, lanes)), np.empty((len(_STAGES), n, 1 + unknowns, lanes))
-    equations = np.empty((n, n + 1 + unknowns))
+    right, h = np.empty((n, 1 + unknowns, lanes)), np.empty(lanes)
     for i in range(n):
         copy(starts[i], x[i])
         copy(starts[i], states[0, i])
         slopes[0, i, i].fill(1.0)
     for step in range(len(sizes)):
+        for j in range(lanes):
+            h[j] = _DIAGONAL * sizes[step, j]
         for stage in range(len(_STAGES)):
             share = _NODES[stage]
             for k in range(inputs.shape[1]):
@@ -151,53 +153,62 @@ def _implicit(
                 for q in range(1 + unknowns):
                     copy(slopes[step, i, q - 1] if q else states[step, i], known[i, q])
                     for earlier in range(stage):
+                        weight, total, change = _STAGES[stage, earlier], known[i, q], changes[earlier, i, q]
                         for j in range(lanes):
-                            known[i, q, j] += _STAGES[stage, earlier] * changes[earlier, i, q, j]
+                            total[j] += weight * change[j]
             error = np.inf
             for iteration in range(_NEWTON_STEPS + 1):
                 last = error < tolerance or iteration == _NEWTON_STEPS
                 error, columns = 0.0, 1 + unknowns if last else 1
                 _linearise(program, owner, x, registers, adjoints, jacobian, rate)
-                for j in range(lanes):
-                    h = _DIAGONAL * sizes[step, j]
-                    for i in range(n):
-                        for k in range(n):
-                            equations[i, k] = (i == k) - h * jacobian[i, k, j]
-                        equations[i, n] = known[i, 0, j] + h * registers[program.outputs[i], j] - x[i, j]
-                        for q in range(1, columns):
-                            equations[i, n + q] = known[i, q, j] + h * rate[i, q - 1, j]
-                    _eliminate(equations, n + columns)
-                    for i in range(n):
-                        x[i, j] += equations[i, n]
-                        error += abs(equations[i, n]) / (abs(x[i, j]) + tolerance)
-                        changes[stage, i, 0, j] = (x[i, j] - known[i, 0, j]) / _DIAGONAL
-                        for q in range(1, columns):
-                            slopes[step + 1, i, q - 1, j] = equations[i, n + q]
-                            changes[stage, i, q, j] = (equations[i, n + q] - known[i, q, j]) / _DIAGONAL
+                for i in range(n):
+                    value = registers[program.outputs[i]]
+                    for k in range(n):
+                        for j in range(lanes):
+                            jacobian[i, k, j] = (i == k) - h[j] * jacobian[i, k, j]
+                    for j in range(lanes):
+                        right[i, 0, j] = known[i, 0, j] + h[j] * value[j] - x[i, j]
+                    for q in range(1, columns):
+                        for j in range(lanes):
+                            right[i, q, j] = known[i, q, j] + h[j] * rate[i, q - 1, j]
+                _eliminate(jacobian, right, columns)
+                for i in range(n):
+                    for j in range(lanes):
+                        x[i, j] += right[i, 0, j]
+                        error += abs(right[i, 0, j]) / (abs(x[i, j]) + tolerance)
+                        right[i, 0, j] = x[i, j]
+                    for q in range(columns if last else 0):
+                        for j in range(lanes):
+                            changes[stage, i, q, j] = (right[i, q, j] - known[i, q, j]) * (1 / _DIAGONAL)
                 if not error < (1.0 if last else np.inf):
                     return states, slopes
                 if last:
                     break
         for i in range(n):
             copy(x[i], states[step + 1, i])
+            for q in range(unknowns):
+                copy(right[i, 1 + q], slopes[step + 1, i, q])
     return states, slopes
 
 
 @kernel
-def _eliminate(equations: Array, width: int) -> None:
-    """Gauss-Jordan with pivoting. The columns between the square part and `width` become the solutions."""
-    n = len(equations)
+def _eliminate(matrix: Array, right: Array, columns: int) -> None:
+    """Gauss-Jordan in all lanes at once, which leaves the solutions in the first `columns` of `right`.
+
+    Lanes cannot pivot apart. None needs to where the fast modes decay, since the diagonal then grows with them.
+    """
+    n, factor = len(matrix), np.empty(matrix.shape[2])
     for k in range(n):
-        pivot = k
-        for i in range(k + 1, n):
-            if abs(equations[i, k]) > abs(equations[pivot, k]):
-                pivot = i
-        factor = 1 / equations[pivot, k]
-        for q in range(k, width):
-            entry = factor * equations[pivot, q]
-            equations[pivot, q] = equations[k, q]
-            equations[k, q] = entry
-        for i in range(n):
-            factor = equations[i, k]
-            for q in range(k, width if i != k else k):
-                equations[i, q] -= factor * equations[k, q]
+        for i in range(k, k + n):  # the pivot's own row first
+            row, largest = i % n, 0.0
+            for j in range(len(factor)):
+                factor[j] = matrix[row, k, j] if row != k else 1 / matrix[k, k, j]
+                largest += abs(factor[j])
+            for q in range(k + 1, n + columns if largest else 0):
+                own, pivot = (matrix[row, q], matrix[k, q]) if q < n else (right[row, q - n], right[k, q - n])
+                if row == k:
+                    for j in range(len(factor)):
+                        own[j] *= factor[j]
+                else:
+                    for j in range(len(factor)):
+                        own[j] -= factor[j] * pivot[j]

@@ -1,13 +1,24 @@
-"""Pre-norm transformer layers, with a key/value cache for decoding."""
+"""Transformer layers, with a key/value cache for decoding."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 KeysValues = tuple[Tensor, Tensor]  # each (batch, heads, length, width / heads)
+
+
+class Style(NamedTuple):
+    """ODEFormer's, and so the MIO paper's, is `Style(True, 4)`. Normalising first trains faster."""
+
+    post_norm: bool = False  # whether a layer normalises after each block, rather than before
+    expansion: int = 3  # of the width, inside the feed-forward block
+
+
+USUAL = Style()
 
 
 def feed_forward(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -54,29 +65,38 @@ class Attention(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, style: Style) -> None:
         super().__init__()
-        self.attention, self.mix = Attention(width, heads), feed_forward(width, 3 * width, width)
+        self.attention, self.mix = (
+            Attention(width, heads),
+            feed_forward(width, style.expansion * width, width),
+        )
         self.before_attention, self.before_mix = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.post_norm = style.post_norm
+
+    def _residual(self, x: Tensor, block: Callable[[Tensor], Tensor], norm: nn.Module) -> Tensor:
+        return norm(x + block(x)) if self.post_norm else x + block(norm(x))
 
     def forward(self, x: Tensor, visible: Tensor | None = None) -> Tensor:
-        normed = self.before_attention(x)
-        x = x + self.attention(normed, self.attention.remember(normed), visible)
-        return x + self.mix(self.before_mix(x))
+        x = self._residual(
+            x, lambda y: self.attention(y, self.attention.remember(y), visible), self.before_attention
+        )
+        return self._residual(x, self.mix, self.before_mix)
 
 
 class Encoder(nn.Module):
-    def __init__(self, width: int, heads: int, depth: int) -> None:
+    def __init__(self, width: int, heads: int, depth: int, style: Style = USUAL) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(EncoderLayer(width, heads) for _ in range(depth))
-        self.norm = nn.LayerNorm(width)
+        self.layers = nn.ModuleList(EncoderLayer(width, heads, style) for _ in range(depth))
+        self.norm, self.post_norm = nn.LayerNorm(width), style.post_norm
 
     def forward(self, x: Tensor, present: Tensor | None = None) -> Tensor:
         """`x` is (batch, length, width); `present` (batch, length) is False at padding."""
         visible = None if present is None else present[:, None, None]
+        x = self.norm(x) if self.post_norm else x
         for layer in self.layers:
             x = layer(x, visible)
-        return self.norm(x)
+        return x if self.post_norm else self.norm(x)
 
 
 @dataclass
@@ -93,35 +113,47 @@ class LayerCache:
 
 
 class DecoderLayer(EncoderLayer):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__(width, heads)
+    def __init__(self, width: int, heads: int, style: Style) -> None:
+        super().__init__(width, heads, style)
         self.cross, self.before_cross = Attention(width, heads), nn.LayerNorm(width)
 
     def extend(self, x: Tensor, cache: LayerCache) -> Tensor:
         """Process the tokens `x` that follow those in `cache`, and add them to it."""
-        normed = self.before_attention(x)
-        keys, values = self.attention.remember(normed)
-        if cache.past is not None:
-            keys, values = torch.cat([cache.past[0], keys], dim=2), torch.cat([cache.past[1], values], dim=2)
-        cache.past = keys, values
-        new, total = x.shape[1], keys.shape[2]
-        causal = torch.ones(new, total, dtype=torch.bool, device=x.device).tril(total - new)
-        x = x + self.attention(normed, cache.past, causal)
-        x = x + self.cross(self.before_cross(x), cache.memory)
-        return x + self.mix(self.before_mix(x))
+
+        def attend(y: Tensor) -> Tensor:
+            keys, values = self.attention.remember(y)
+            if cache.past is not None:
+                keys, values = (
+                    torch.cat([cache.past[0], keys], dim=2),
+                    torch.cat([cache.past[1], values], dim=2),
+                )
+            cache.past, new, total = (keys, values), y.shape[1], keys.shape[2]
+            causal = (
+                torch.ones(new, total, dtype=torch.bool, device=y.device).tril(total - new)
+                if new > 1
+                else None
+            )
+            return self.attention(y, cache.past, causal)
+
+        x = self._residual(x, attend, self.before_attention)
+        x = self._residual(x, lambda y: self.cross(y, cache.memory), self.before_cross)
+        return self._residual(x, self.mix, self.before_mix)
 
 
 class Decoder(nn.ModuleList):
-    def __init__(self, width: int, heads: int, depth: int) -> None:
-        super().__init__(DecoderLayer(width, heads) for _ in range(depth))
+    def __init__(self, width: int, heads: int, depth: int, style: Style = USUAL) -> None:
+        super().__init__(DecoderLayer(width, heads, style) for _ in range(depth))
 
     def begin(self, memory: Tensor) -> list[LayerCache]:
         return [LayerCache(cast(DecoderLayer, layer).cross.remember(memory)) for layer in self]
 
-    def forward(self, x: Tensor, positions: Tensor, caches: list[LayerCache]) -> Tensor:
+    def forward(
+        self, x: Tensor, positions: Tensor, caches: list[LayerCache], first: nn.Module | None = None
+    ) -> Tensor:
         """`x` (rows, length, width) continues what `caches` hold. `positions` has a vector for every place."""
         done = 0 if caches[0].past is None else caches[0].past[0].shape[2]
         x = x + positions[:, done : done + x.shape[1]]
+        x = first(x) if first else x
         for layer, cache in zip(self, caches, strict=True):
             x = cast(DecoderLayer, layer).extend(x, cache)
         return x

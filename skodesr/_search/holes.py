@@ -24,7 +24,7 @@ class HoleSearch(NamedTuple):
     search: EquationSearch
     offers: list[Offer]
     library: Library | None  # None if no edits are allowed
-    share: float  # of the usual work
+    share: float  # of the usual work; with none, only plain sums join the offers
     seed: int
 
     def run(self) -> tuple[list[Found], list[Found]]:
@@ -34,8 +34,11 @@ class HoleSearch(NamedTuple):
             search.offer(filling, source, rng if guessed else None)
         if self.library is not None:
             library = self.library.without(search.rule.banned_variables, search.prior)
+            if not self.share:
+                library = Library(library.monomials, library.multipliers, [], search.prior)
             selector = Selector(search.problem, library, search.prior, search.context)
             search.offer_all(selector.sums(*Holes.PLAIN_SUMS, plain=True))
+        if self.library is not None and self.share:
             search.offer_all(selector.sums(*Holes.BLOCK_SUMS, plain=False))
             if search.context.state is None:
                 besides = [[], [ONE], [variable(0)]]

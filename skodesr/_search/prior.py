@@ -110,7 +110,7 @@ class Prior:
             if structure == math.inf:
                 return structure
             if body.n_constants:
-                total += _value_price(body)
+                total += _value_price(body) - Prices.SATURATION * (not self.rates and _saturates(body))
             if body.form in context.shared:
                 structure = self._shared_price(body, context.shared[body.form], structure)
             elif body.form == previous and not has_wave(body):  # as in a sum of exponentials
@@ -191,12 +191,7 @@ class Prior:
             ]
             below = {split(term)[1].form for denominator in sums for term in denominator.args}
             repeated = [self._structure(f) + 0.1 for f in node.args if f.form in below and not f.n_constants]
-            saved = (
-                max(repeated) + Prices.SATURATION * (not self.rates and node.n_constants > 0)
-                if repeated
-                else 0.0
-            )
-            return price - saved if price < math.inf else price
+            return price - max(repeated, default=0.0) if price < math.inf else price
         names, inner = operators_in(node), node.args[0]
         if not self.operators.issuperset(names):
             return math.inf
@@ -289,6 +284,13 @@ def written_price(model: Model, solution: Solution, prior: Prior, first: int = 0
         total, chosen = total + price, [*chosen, form]
     repeated = sum(form.n_constants for form in chosen) - model.directions(solution.fillings).shape[1]
     return total - prior.constants_price(max(repeated, 0))
+
+
+def _saturates(body: Expr) -> bool:
+    """Whether it holds u / (K + u), however that is scaled."""
+    forms = {factor.form for factor in factors_of(body)}
+    sums = (f"add(#,{u}) add(1,mul(#,{u}))".split() for u in forms if u[0] == "x")
+    return any(f"pow({total},-1)" in forms for pair in sums for total in pair)
 
 
 def has_wave(expr: Expr) -> bool:

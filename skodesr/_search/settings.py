@@ -97,6 +97,13 @@ class Systems:
     RESTART_ROUND, ELABORATE = 3, 6  # in this round, an equation as dear as so many terms is begun afresh
     MARGIN = 12.0  # above the best, a fit is abandoned
     ITERATIONS, NEAR_ITERATIONS = 30, 15  # of a fit from the guess, and from another fit
+    # × effort: the work of one stage's fits, and of one attempt. It is counted in steps times sensitivities, of
+    # which a million take about 50 ms. Screening a hole is worth the third.
+    STAGE_WORK, WORK, SCREENING_WORK = 1.2e7, 2e8, 3e6
+    RETRIED = 0.5  # an attempt that took more than this share of its work is the only one
+    CALM_SHARE = 0.25  # of the screening, for a filling that has not changed since the last
+    # If so many points count as independent around the network's forms, screening gets this share of its work.
+    SETTLED, SHORT_SHARE = 0.7, 0.5
     # Close rivals that go on to a new rung, to the last, and to the user.
     RENEWED, FINALISTS, REPORTED = 5, 10, 8
     # A model whose squared errors are within this factor of the smoother's needs no more attempts.

@@ -49,7 +49,7 @@ _RECIPES = {
     "mio-paper-1": _Recipe(
         "the MIO paper's first experiment, exactly",
         PaperNetwork,
-        PaperConfig(),
+        PaperConfig(post_norm=True, expansion=4),
         _paper,
         _paper.FIRST_MIX,
         (55, 55),
@@ -59,7 +59,7 @@ _RECIPES = {
     "mio-paper-2": _Recipe(
         "the MIO paper's second experiment, exactly",
         PaperNetwork,
-        PaperConfig(decoder_depth=16),
+        PaperConfig(decoder_depth=16, post_norm=True, expansion=4),
         _paper,
         _paper.SECOND_MIX,
         (100, 100),
@@ -134,6 +134,12 @@ def _add_examples(add: Callable[..., Any], recipe: _Recipe) -> None:
             "--states", nargs="+", type=_positive(int, MAX_STATES), help=f"default: {list(recipe.mix.states)}"
         )
         add("--runs", nargs="+", type=_positive(int), default=list(recipe.mix.runs), help=_DEFAULT)
+        add(
+            "--hard-share",
+            type=_positive(float, 1),
+            default=0.0,
+            help="of the examples: with few points, runs that differ, or a state that is not seen",
+        )
 
 
 def _add_layers(add: Callable[..., Any], recipe: _Recipe) -> None:
@@ -176,7 +182,10 @@ def task_from(args: argparse.Namespace) -> Task:
             return partial(recipe.examples.draw_batch, family=family)
         generators = evenly(args.generators) if args.generators else mix.generators
         states = evenly(args.states) if args.states else mix.states
-        return partial(recipe.examples.draw_batch, mix=Mix(generators, states, args.runs, mix.noise, family))
+        return partial(
+            recipe.examples.draw_batch,
+            mix=Mix(generators, states, args.runs, mix.noise, family, args.hard_share),
+        )
 
     if not args.family:
         return Task(network, drawing(None), recipe.examples.loss)

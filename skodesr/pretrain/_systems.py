@@ -7,22 +7,25 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
-from skodesr._expressions.tree import System, substitute, variable
-from skodesr._networks.mio.synthetic import TIMES, draw_system
+from skodesr._expressions.tree import System, constant, constants_of, substitute, variable, with_constants
+from skodesr._fitting.integrator import integrate
+from skodesr._networks.mio.synthetic import AMPLITUDE_LIMIT, TIMES, draw_system
 from skodesr.pretrain._families import Family
 
 Option = TypeVar("Option")
 Sequences = list[list[int]]
+_HARDSHIPS = {"few points": 0.8, "runs differ": 0.1, "unseen state": 0.1}
 
 
 class Mix(NamedTuple):
-    """The defaults are those of the bundled weights."""
+    """A share of the examples may be `hard`: where the sparse regressions that the network reads are weak."""
 
     generators: Mapping[str, float] = {"polynomial": 0.2, "trees": 0.4, "processes": 0.4}
     states: Mapping[int, float] = {1: 0.17, 2: 0.38, 3: 0.3, 4: 0.15}
     runs: Sequence[int] = (1, 1, 2, 3, 4, 4, 6)
     noise: float | None = None  # a level gives the paper's times, and its multiplicative noise
     family: Family | None = None
+    hard: float = 0.0
 
     @classmethod
     def even(
@@ -37,12 +40,22 @@ class Mix(NamedTuple):
         generator, n_states = _pick(self.generators, rng), _pick(self.states, rng)
         n_runs, t = int(rng.choice(self.runs)), self._times(rng)
         member = self.family and self.family.pick(rng)
+        hardship = _pick(_HARDSHIPS, rng) if self.hard and not member and rng.random() < self.hard else None
+        if hardship == "few points":
+            t = np.linspace(0, t[-1] * rng.uniform(0.6, 1.5), rng.integers(9, 15))
         while True:
             if member:
                 t = t / t[-1] * member.duration
                 system, states = member.draw_system(n_runs, t, rng)
             else:
-                system, states = draw_system(generator, n_states, n_runs, t, rng)
+                system, states = draw_system(
+                    generator, n_states + (hardship == "unseen state"), n_runs, t, rng
+                )
+            if hardship == "unseen state":  # its terms are written as if it were constant
+                seen = [*map(variable, range(n_states)), constant()]
+                system, states = tuple(substitute(e, seen) for e in system[:-1]), states[..., :-1]
+            elif hardship == "runs differ":
+                states = _with_own_constants(system, states, t, rng)
             order = rng.permutation(len(system))
             renamed = [variable(int(i)) for i in np.argsort(order)]
             sequences = write(tuple(substitute(system[i], renamed) for i in order))
@@ -72,6 +85,21 @@ class Mix(NamedTuple):
             kept[[0, 2, 4, 6, 8]] = True
             pairs.append((t[kept], x[kept]))
         return Dataset.join(pairs)
+
+
+def _with_own_constants(system: System, states: Array, t: Array, rng: np.random.Generator) -> Array:
+    """The runs again, each with about a third of the constants moved. One that then diverges stays as it was."""
+    values = np.array([value for equation in system for value in constants_of(equation)])
+    spreads = rng.uniform(0.05, 0.3) * (rng.random(len(values)) < 0.35)
+    for run in states:
+        own = iter((values * rng.lognormal(0, spreads)).tolist())
+        moved = tuple(with_constants(equation, own) for equation in system)
+        if (
+            np.abs(path := integrate(moved, run[0], t, np.ones(len(system)), 1e-4, 0.002)[0]).max()
+            < AMPLITUDE_LIMIT
+        ):
+            run[:] = path
+    return states
 
 
 def evenly(options: Sequence[Option]) -> dict[Option, float]:

@@ -62,6 +62,11 @@ class Reporter:
         for candidate in candidates:
             if len(distinct) < 2 or self.budget.allows(-Clock.GRACE / 2):
                 answer = self._answer(self.knowledge.model, candidate)
+                # Following a run afresh takes about as long as a fit, so a rival's own path may stand in.
+                if (distinct or len(candidates) + len(guesses) == 1) and (
+                    followed := self._own_paths(candidate)
+                ):
+                    answer = self._followed(answer, followed)
                 distinct.setdefault(forms_of(answer.solution.fillings), answer)
         answers = list(distinct.values())
         given = self._given(candidates[0], answers[0], guesses, weighing)
@@ -70,18 +75,9 @@ class Reporter:
 
         shooting, n = best.shooting, self.data.n_measured
         path, sizes = shooting.path(best.fit), self.scale.sizes[:n]
-        whole = shooting.process_noise == WHOLE_RUNS and np.array_equal(path.bounds, self.data.bounds)
-        if whole and len(answers) == 1 and np.diff(path.bounds).min() >= _WELL_FIXED:
-            states = path.x * self.scale.sizes[: path.n_states]
-            followed = [
-                (self.data.numbers[r], self.data.measured[p], states[p]) for r, p in enumerate(path.parts)
-            ]
-            answers = [self._followed(answers[0], followed)]
-        else:
-            stiff = shooting.steps.implicit or any(
-                candidate.shooting.steps.implicit for _, candidate in given
-            )
-            answers = self._predicted(answers, stiff, notes)
+        stiff = shooting.steps.implicit or any(candidate.shooting.steps.implicit for _, candidate in given)
+        waiting = self._predicted([a for a in answers if np.isnan(a.score)], stiff, notes)
+        answers = sorted([*waiting, *(a for a in answers if not np.isnan(a.score))], key=lambda a: a.cost)
         answers = with_distances(answers, path.variables * self.scale.sizes[:, None])
         experiment = Experiment.like(path, self.scale, shooting.data.never_negative)
         if len(answers[0].errors) and not experiment.can_forecast(
@@ -100,6 +96,15 @@ class Reporter:
             notes + [text for text, alarming in remarks if not alarming] + alarms,
             alarms,
         )
+
+    def _own_paths(self, candidate: Candidate) -> list[tuple[int, Array, Array]]:
+        """As `_followed` takes them. There are none unless `predict` would give nearly the same."""
+        path, data = candidate.shooting.path(candidate.fit), self.data
+        whole = candidate.shooting.process_noise == WHOLE_RUNS and np.array_equal(path.bounds, data.bounds)
+        if not whole or np.diff(path.bounds).min() < _WELL_FIXED:
+            return []
+        states = path.x * self.scale.sizes[: path.n_states]
+        return [(data.numbers[r], data.measured[p], states[p]) for r, p in enumerate(path.parts)]
 
     def _answer(self, model: Model, candidate: Candidate) -> Answer:
         cost, fit, sources, shooting = candidate
@@ -157,6 +162,8 @@ class Reporter:
             self.data,
             [(answer, answer.system, list[tuple[int, Array, Array]]()) for answer in answers],
         )
+        if not entries:
+            return []
         if not self.budget.allows(Clock.REFIT_PER_VALUE * np.diff(data.bounds).max()):
             data = thinned(data)
         for done, run in enumerate(np.random.default_rng(0).permutation(len(data))):

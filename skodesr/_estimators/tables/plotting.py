@@ -60,6 +60,8 @@ def plot_columns(shown: Shown, used: Sequence[int]) -> Figure:
                 bounds = bands_of(answer, line, members, 0.95, False)[..., k]
                 panel.fill_between(grid, *bounds, color=colour, alpha=0.2, linewidth=0)
         panel.set(xscale=scale, yscale="log" if wide else "linear")
+        if not wide and (ends := moved[np.isfinite(moved)]).size and np.ptp(ends):  # a band may be far wider
+            panel.set_ylim(ends.min() - 0.2 * np.ptp(ends), ends.max() + 0.2 * np.ptp(ends))
         label(panel, shown.columns[i], shown.targets[k])
     if 1 < len(numbers) <= _MOST_GROUPS:
         names = [str(shown.labels[group]) if group >= 0 else "new" for group in numbers]

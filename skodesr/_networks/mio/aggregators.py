@@ -7,7 +7,7 @@ present to (systems, positions, width), whatever the order of the runs.
 import torch
 from torch import Tensor, nn
 
-from skodesr._networks.layers import Attention, Encoder, learned
+from skodesr._networks.layers import USUAL, Attention, Encoder, Style, learned
 
 
 def by_system(encoded: Tensor, present: Tensor) -> Tensor:
@@ -18,7 +18,7 @@ def by_system(encoded: Tensor, present: Tensor) -> Tensor:
 
 
 class Mean(nn.Module):
-    def __init__(self, width: int, heads: int, depth: int) -> None:
+    def __init__(self, width: int, heads: int, depth: int, style: Style = USUAL) -> None:
         super().__init__()
 
     def forward(self, latents: Tensor, present: Tensor) -> Tensor:
@@ -28,9 +28,9 @@ class Mean(nn.Module):
 class Attentive(nn.Module):
     """A weighted mean, whose weights are a softmax over summaries of the runs."""
 
-    def __init__(self, width: int, heads: int, depth: int) -> None:
+    def __init__(self, width: int, heads: int, depth: int, style: Style = USUAL) -> None:
         super().__init__()
-        self.condense, self.relevance = _OverTime(width, heads, depth), nn.Linear(width, 1, bias=False)
+        self.condense, self.relevance = _OverTime(width, heads, depth, style), nn.Linear(width, 1, bias=False)
 
     def forward(self, latents: Tensor, present: Tensor) -> Tensor:
         relevance = self.relevance(self.condense(latents)).squeeze(-1)  # (systems, runs)
@@ -40,7 +40,7 @@ class Attentive(nn.Module):
 class TimeAgnostic(nn.Module):
     """At each position, one learned query attends to the runs."""
 
-    def __init__(self, width: int, heads: int, depth: int) -> None:
+    def __init__(self, width: int, heads: int, depth: int, style: Style = USUAL) -> None:
         super().__init__()
         self.query, self.attention = learned(1, width), Attention(width, heads)
 
@@ -53,10 +53,10 @@ class TimeAgnostic(nn.Module):
 class TimeAware(nn.Module):
     """At each position, an encoder reads a class token, the runs, and a summary of each whole run."""
 
-    def __init__(self, width: int, heads: int, depth: int) -> None:
+    def __init__(self, width: int, heads: int, depth: int, style: Style = USUAL) -> None:
         super().__init__()
-        self.condense = _OverTime(width, heads, depth)
-        self.token, self.encoder = learned(1, width), Encoder(width, heads, depth)
+        self.condense = _OverTime(width, heads, depth, style)
+        self.token, self.encoder = learned(1, width), Encoder(width, heads, depth, style)
 
     def forward(self, latents: Tensor, present: Tensor) -> Tensor:
         summaries = self.condense(latents)[:, :, None].expand_as(latents)
@@ -69,9 +69,9 @@ class TimeAware(nn.Module):
 class _OverTime(nn.Module):
     """Condense each run to the output of a class token: (systems, runs, width)."""
 
-    def __init__(self, width: int, heads: int, depth: int) -> None:
+    def __init__(self, width: int, heads: int, depth: int, style: Style = USUAL) -> None:
         super().__init__()
-        self.token, self.encoder = learned(1, width), Encoder(width, heads, depth)
+        self.token, self.encoder = learned(1, width), Encoder(width, heads, depth, style)
 
     def forward(self, latents: Tensor) -> Tensor:
         runs = latents.flatten(0, 1)

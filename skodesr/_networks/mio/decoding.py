@@ -1,4 +1,4 @@
-"""Beam sampling: the network's proposals for each state's equation."""
+"""The network's proposals for each state's equation."""
 
 from collections.abc import Callable, Collection
 from functools import partial
@@ -32,10 +32,12 @@ class Beam(NamedTuple):
         logits_after: Callable[..., Tensor],
         caches: list[LayerCache],
         allowed_after: Callable[[Array], Array],
+        independent: bool = False,
     ) -> list[list[int]]:
         """Grow a beam by drawing continuations without replacement, in proportion to probability^(1/temperature).
 
         At temperature 0 this is beam search. Finished sequences stay in the beam and compete with the rest.
+        `independent` sequences each draw their own next token instead, as in ODEFormer and the paper.
         """
         device = caches[0].memory[0].device
         sequences, scores, previous = np.zeros((1, 0), np.int64), np.zeros(1), np.array([PAD])
@@ -46,6 +48,12 @@ class Beam(NamedTuple):
             options = np.flatnonzero(np.isfinite(totals))
             keys = totals[options] + self.temperature * self.rng.gumbel(size=len(options))
             drawn = options[np.argsort(-keys, kind="stable")[: self.size]]
+            if independent and self.temperature:
+                rows = np.resize(np.arange(len(scores)), self.size)
+                own = totals.reshape(allowed.shape)[rows]
+                drawn = rows * own.shape[1] + (
+                    own + self.temperature * self.rng.gumbel(size=own.shape)
+                ).argmax(1)
             parents, previous = np.divmod(drawn, allowed.shape[1])
             sequences, scores = np.column_stack([sequences[parents], previous]), totals[drawn]
             for cache in caches:
@@ -92,7 +100,9 @@ def _whole_systems(
     sizes[sizes < 0.05] = 1.0  # a state that starts empty keeps its size over the whole runs
     memory = network.encode(Points.of([[(TIMES[0] + stretch * t, x / sizes) for t, x in runs]]))
     grammar = floats.PrefixGrammar(runs.n_states, operators)
-    systems = map(floats.decode, beam.sample(network.decode, network.decoder.begin(memory), grammar.allowed))
+    systems = map(
+        floats.decode, beam.sample(network.decode, network.decoder.begin(memory), grammar.allowed, True)
+    )
     shown = [mul(number(1 / size), variable(i)) for i, size in enumerate(sizes)]
     return [
         [mul(number(stretch * size), substitute(equation, shown)) for equation in equations]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from skodesr._data.dataset import Pairs
-from skodesr._networks.layers import Decoder, Encoder, LayerCache, feed_forward, learned
+from skodesr._networks.layers import Decoder, Encoder, LayerCache, Style, feed_forward, learned
 from skodesr._networks.mio.aggregators import AGGREGATORS, by_system
 from skodesr._networks.mio.floats import MAX_LENGTH, N_FLOAT_TOKENS, N_TOKENS, encode_floats
 from skodesr._networks.mio.synthetic import TIMES
@@ -21,6 +21,8 @@ _TOKENS_PER_POINT = 3 * (1 + MAX_STATES)
 
 @dataclass(frozen=True)
 class PaperConfig:
+    """A weight file that lacks an option has its default, so those of `Style` are not the paper's."""
+
     encoder_width: int = 256
     encoder_depth: int = 4
     decoder_width: int = 512
@@ -29,6 +31,8 @@ class PaperConfig:
     aggregator: str = "mean"
     aggregator_depth: int = 4
     aggregator_heads: int = 8
+    post_norm: bool = False
+    expansion: int = 3
 
 
 class Points(NamedTuple):
@@ -56,15 +60,16 @@ class PaperNetwork(Network):
     def __init__(self, config: PaperConfig) -> None:
         super().__init__(config)
         narrow, wide = config.encoder_width, config.decoder_width
+        style = Style(config.post_norm, config.expansion)
         self.number = nn.Embedding(N_FLOAT_TOKENS, narrow, padding_idx=PAD)
         self.embedder = feed_forward(_TOKENS_PER_POINT * narrow, _TOKENS_PER_POINT * narrow, narrow)
-        self.encoder = Encoder(narrow, config.heads, config.encoder_depth)
+        self.encoder = Encoder(narrow, config.heads, config.encoder_depth, style)
         self.aggregator = AGGREGATORS[config.aggregator](
-            narrow, config.aggregator_heads, config.aggregator_depth
+            narrow, config.aggregator_heads, config.aggregator_depth, style
         )
         self.widen = nn.Linear(narrow, wide)
         self.token, self.token_position = learned(N_TOKENS, wide), learned(MAX_LENGTH, wide)
-        self.decoder = Decoder(wide, config.heads, config.decoder_depth)
+        self.decoder = Decoder(wide, config.heads, config.decoder_depth, style)
         self.head = nn.Sequential(nn.LayerNorm(wide), nn.Linear(wide, N_TOKENS))
 
     def encode(self, points: Points) -> Tensor:
@@ -75,4 +80,8 @@ class PaperNetwork(Network):
 
     def decode(self, previous: Tensor, caches: list[LayerCache]) -> Tensor:
         """Logits (rows, length, vocabulary) of the token after each of `previous`. PAD starts a sequence."""
+        if self.config.post_norm:  # the last layer has normalised, so the head's norm serves the embedding
+            return self.head[1](
+                self.decoder(self.token[0, previous], self.token_position, caches, self.head[0])
+            )
         return self.head(self.decoder(self.token[0, previous], self.token_position, caches))

@@ -109,17 +109,21 @@ class Pool:
         for _, fit, sources, _ in self.leaders(4, budget):
             pool.enter_completed(fit.solution, sources)
         with budget.stoppable():
-            pool.prune(budget.count)
+            pool.prune(budget)
         return pool
 
-    def prune(self, count: Callable[[], None]) -> None:
-        """Try the best solution without each of its terms, for as long as that gains. `count` is called each time."""
+    def affordable(self, budget: Budget) -> int:
+        """How many fits like the best one a stage of the search may make."""
+        return max(budget.scaled(Systems.STAGE_WORK / self.shooting.work(self.best.fit.solution)), 3)
+
+    def prune(self, budget: Budget) -> None:
+        """Try the best solution without each of its terms, for as long as that gains."""
         before = math.inf
         while (best := self.best).cost < before:
             before = best.cost
             for i, terms in enumerate(map(terms_of, best.fit.fillings)):
                 for k in range(len(terms)):
-                    count()
+                    budget.count()
                     shorter = best.fit.solution.with_filling(i, add(*terms[:k], *terms[k + 1 :]))
                     self.enter(shorter, best.sources, best.fit, 1e-3)
 
@@ -131,10 +135,10 @@ class Pool:
         return pool
 
     def leaders(self, close: int, budget: Budget | None = None) -> Iterable[Candidate]:
-        """The `close` best candidates, and those that no smaller one beats. Once time is up, no more than two."""
+        """The `close` best candidates, and those that no smaller one beats. Under a budget, perhaps only two."""
         ranked = sorted(self.candidates.values(), key=lambda candidate: candidate.cost)
         for rank, candidate in enumerate(front(ranked, [size_of(c.fit.fillings) for c in ranked], close)):
-            if rank > 1 and budget and budget.cut_short:
+            if rank > 1 and budget and (budget.cut_short or 2 * rank > self.affordable(budget)):
                 return
             yield candidate
 

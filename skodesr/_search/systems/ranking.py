@@ -58,10 +58,16 @@ def _on_whole_runs(pool: Pool, history: Iterable[Candidate], budget: Budget, edi
     if dearest < Ranking.ELABORATE and pool.fraction > Ranking.WHITE:
         return final
     tried: set[tuple[str, ...]] = set()
+    allowance = iter(range(2 * pool.affordable(budget)))
+
+    def is_worth_a_fit(fillings: System) -> bool:
+        budget.count()
+        return forms_of(fillings) not in final.candidates and next(allowance, None) is not None
+
     with budget.stoppable():
-        for candidate in chain(history, _plainest(candidates, pool.prior), _linear(pool) if edit else ()):
-            budget.count()
-            if forms_of(candidate.fit.fillings) not in final.candidates:
+        earlier = chain(_plainest(candidates, pool.prior), _linear(pool) if edit else (), list(history)[::-1])
+        for candidate in islice(earlier, pool.affordable(budget)):
+            if is_worth_a_fit(candidate.fit.fillings):
                 final.enter(candidate.fit.solution, candidate.sources, tolerance=0.01)
         for _ in range(Ranking.SIMPLIFIED * edit):
             waiting = (c for c in islice(final.leaders(2), 2) if forms_of(c.fit.fillings) not in tried)
@@ -70,8 +76,7 @@ def _on_whole_runs(pool: Pool, history: Iterable[Candidate], budget: Budget, edi
             tried.add(forms_of(leader.fit.fillings))
             for k, filling in enumerate(leader.fit.fillings):
                 for simpler in _simpler(filling, pool.prior.of_hole[k], leader.fit.solution, k):
-                    budget.count()
-                    if forms_of(simpler.fillings) not in final.candidates:
+                    if is_worth_a_fit(simpler.fillings):
                         final.enter(simpler, leader.sources, leader.fit, 0.01)
     return final
 
@@ -118,6 +123,10 @@ def _with_process_noise(pool: Pool, history: Iterable[Candidate], budget: Budget
 
     def judge(candidates: Iterable[Candidate]) -> list[_Judged]:
         new = {key: c for c in candidates if (key := forms_of(c.fit.fillings)) not in judged}
+        kept = {forms_of(c.fit.fillings) for c in pool.leaders(2, budget)} | {
+            *list(new)[-pool.affordable(budget) // 5 :]
+        }
+        new = {key: c for key, c in new.items() if key in kept}  # each takes five fits
         judged.update(zip(new, budget.each([partial(_judged, c, budget) for c in new.values()]), strict=True))
         return [entry for entry in judged.values() if entry]
 

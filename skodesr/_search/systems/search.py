@@ -72,6 +72,8 @@ class SystemSearch:
         self.pool = self._first_pool(self.smoothed, self.noise, _LADDER[1], Steps.least(data), 1.0)
         self.history: dict[tuple[str, ...], Candidate] = {}
         self.remembered: list[list[Found]] = [[] for _ in model.holes]
+        self._spent, self._share = 0.0, 1.0  # work so far; and of the usual screening
+        self._screened: dict[int, str] = {}  # by hole, the form around which it last was
 
     def run(self) -> Pool:
         """The finalists, fitted to whole runs where that is possible."""
@@ -92,10 +94,14 @@ class SystemSearch:
         seeds = self.rng.integers(2**63, size=len(plans))
         further = [partial(self._fresh(seed)._follow, plan) for plan, seed in zip(plans, seeds, strict=True)]
         with self.budget.stoppable():
-            self._attempt(self.smoothed, self.noise, 1, self.prior)
+            if not self._follows_network():
+                self._attempt(self.smoothed, self.noise, 1, self.prior)
         pools = [self.budget.essential(self._final)]
         quiet = self.noise.variance(np.ones(1)).max() < Systems.QUIET**2
         if self.budget.cut_short or (quiet and self._adequate()):
+            return pools[0]
+        if self._spent > Systems.RETRIED * self.budget.effort * Systems.WORK:
+            self.budget.exhausted = True
             return pools[0]
         with self.budget.stoppable():
             for pool, history, exhausted in self.budget.each(further):
@@ -106,6 +112,20 @@ class SystemSearch:
         return min(
             pools, key=lambda pool: cost_of(pool.shooting, pool.best.fit, self.prior, Weighing(fraction))
         )
+
+    def _follows_network(self) -> bool:
+        """If its forms and plain sums already leave only noise, a short search around them is enough."""
+        if not self.edit or not any(offer.source == "network" for own in self.offers for offer in own):
+            return False
+        self._use(self.smoothed, self.prior)
+        self._share = 0.0
+        self._begin(self.smoothed, self.noise, _LADDER[1])
+        settled = self._tighten(_LADDER[-1]) and self._adequate() and self.pool.fraction > Systems.SETTLED
+        if settled:
+            self._share = Systems.SHORT_SHARE
+            self._descend(len(_LADDER) - 1)
+        self._share = 1.0
+        return settled
 
     def _fresh(self, seed: int) -> "SystemSearch":
         """A copy that shares nothing that an attempt changes."""
@@ -151,6 +171,7 @@ class SystemSearch:
 
     def _attempt(self, path: Dataset, noise: Noise, rung: int, prior: ModelPrior) -> None:
         self._use(path, prior)
+        self._screened = {}
         self._begin(path, noise, _LADDER[rung])
         self._descend(rung)
 
@@ -159,6 +180,8 @@ class SystemSearch:
         last, restarted = len(_LADDER) - 1, False
         for turn in range(Systems.ROUNDS + self.budget.scaled(Systems.ROUNDS)):
             self.budget.count()
+            if self._spent > self.budget.effort * Systems.WORK:
+                break
             if self._adequate():
                 rung = last if rung else 1
             if not self._tighten(_LADDER[rung]):
@@ -287,11 +310,16 @@ class SystemSearch:
             counted = problem._replace(observations=fraction * problem.observations)
             offers = [] if best is None else [Offer(best.fit.fillings[k], best.sources[k])]
             offers += [Offer(found.equation, found.source) for found in self.remembered[k]]
+            share = self._share * min(1.0, Forms.FEW_VARIABLES / len(hole.scales))
+            if best is not None:  # a filling that a screening has left alone is seldom beaten in the next
+                share *= Systems.CALM_SHARE if self._screened.get(k) == best.fit.fillings[k].form else 1.0
+                self._screened = self._screened | {k: best.fit.fillings[k].form}
+            self._spent += Systems.SCREENING_WORK * self.budget.effort * (0.3 + share)
             tasks[k] = HoleSearch(
                 EquationSearch(counted, self.prior.of_hole[k], self.budget, self.prior.context(k, fillings)),
                 [*offers, *self.offers[k]],
                 self.libraries[k] if self.edit or hole.equation is None else None,
-                min(1.0, Forms.FEW_VARIABLES / len(hole.scales)),
+                share,
                 int(self.rng.integers(2**63)),
             )
         lists = {}
@@ -300,11 +328,15 @@ class SystemSearch:
         return lists
 
     def _swap(self, lists: Lists) -> None:
-        """Try each listed form in the best solution so far, one hole at a time."""
+        """Try each listed form in the best solution so far, one hole at a time.
+
+        Where a fit is dear, only the first few are.
+        """
         for k, options in lists.items():
             _, fit, sources, _ = self.pool.best
-            for found in options:
+            for found in options[: max(self.pool.affordable(self.budget) // len(lists), 2)]:
                 self.budget.count()
+                self._spent += self.pool.shooting.work(fit.solution)
                 solution = fit.solution.with_filling(k, found.equation)
                 self.pool.enter(solution, (*sources[:k], found.source, *sources[k + 1 :]), fit)
 
@@ -314,6 +346,7 @@ class SystemSearch:
         That is the fate of a nearly right model of a chaotic system, which is still the better answer.
         """
         self._note(self.pool, 2)
+        self._spent += 2 * close * self.pool.shooting.work(self.pool.best.fit.solution)
         renewed = self.pool.renewed(process_noise, self.budget, close, precise=precise)
         before, after = (pool.shooting.unexplained(pool.best.fit) for pool in (self.pool, renewed))
         lost = after > Systems.LOST[0] + Systems.LOST[1] * before
@@ -332,7 +365,7 @@ class SystemSearch:
         self._tighten(WHOLE_RUNS, Systems.FINALISTS, precise=not self.budget.cut_short)
         with self.budget.stoppable():
             if self.edit:  # some terms may only have made up for coarser steps
-                self.pool.prune(self.budget.count)
+                self.pool.prune(self.budget)
         return self.pool
 
     def _adequate(self) -> bool:

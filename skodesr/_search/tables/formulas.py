@@ -23,7 +23,7 @@ from skodesr._search.equations import Found
 from skodesr._search.prior import Prior, front, size_of
 from skodesr._search.settings import Clock, Forms, Tables, Verdicts
 from skodesr._search.tables.approximations import approximation_costs, blocks_of, held_out_errors, with_lines
-from skodesr._search.tables.problems import regression_for
+from skodesr._search.tables.problems import Probes, regression_for
 from skodesr._search.tables.search import TableSearch
 
 # Given a table of few columns and the number that each has in the answer, the network's forms: a few, then more.
@@ -173,6 +173,7 @@ class FormulaSearch:
         totals = errors.sum(axis=1)
         line = totals[len(totals) - len(lines) :].min(initial=np.inf)
         costs = approximation_costs(totals, sizes, len(rows.y), self.parsimony, line)
+        costs += [*map(Probes(rows), equations)]
         gains = errors[0] - errors[best := int(costs.argmin())]
         if not gains.mean() > Tables.CLEAR_GAIN * gains.std() / np.sqrt(len(gains)) or best < 1:
             return []
