@@ -8,7 +8,7 @@ demo: $(VENV)/package
 	$(BIN)/python -m skodesr.demo
 
 test: $(VENV)/tools
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/tools
 	$(BIN)/ruff check .

@@ -81,3 +81,8 @@ def cache_for(function: Callable[..., Any]) -> Any:
         return _Cache(function)
     except (RuntimeError, OSError):  # no folder can be written, or there are no sources
         return NO_CACHE
+
+
+def is_cached(kernel: Any) -> bool | None:
+    """None if it cannot be."""
+    return None if kernel._cache is NO_CACHE else bool(kernel._cache._cache_file._load_index())

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from skodesr._caching import NO_CACHE, cache_for
+from skodesr._helper import after_helper, stop_waiting
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -31,10 +32,12 @@ def kernel(
     they are how a kernel reports that a form is undefined on the data.
     """
     fastmath = {"contract", "reassoc"} if reorder else {"contract"}
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, inline=inline)(function)
+    compiled: Any = numba.njit(
+        nogil=True, error_model="numpy", fastmath=fastmath, inline=inline, no_cfunc_wrapper=True
+    )(function)
     if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
         compiled._cache = cache_for(function)
-        compiled.compile = partial(_away_from_signals, compiled.compile)
+        compiled.compile = partial(_away_from_signals, partial(after_helper, compiled, compiled.compile))
     return cast(Function, compiled)
 
 
@@ -74,6 +77,7 @@ def _away_from_signals(compile: Callable[[Any], Any], signature: Any) -> Any:
                 wait([outcome], timeout=0.2)
         except KeyboardInterrupt:
             abandon.wanted = True
+            stop_waiting()
             if outcome.exception() is None:
                 raise
             raise KeyboardInterrupt(COMPILING) from None

@@ -1,5 +1,6 @@
 """Least squares for one equation: linear coefficients solved directly, inner constants by iteration."""
 
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -113,7 +114,7 @@ def mix(values: Array, mixing: Array) -> Array:
 
 
 @kernel
-def _columns(program: Program, values: Array, problem: Regression, with_slopes: bool | np.bool_) -> Array:
+def _columns(program: Program, values: Array, problem: Regression, with_slopes: bool) -> Array:
     """The mixed outputs, then their derivatives by each constant. All NaN if a pole splits a group."""
     code, n_outputs, n_points = program.code, len(program.outputs), problem.points.shape[1]
     registers = np.empty((len(code), n_points))
@@ -158,28 +159,22 @@ def solve_linear(columns: Array, n_outputs: int, n_linear: int, target: Array) -
     return coefficients, residual, gram
 
 
-@kernel
 def _fit(
     program: Program, n_linear: int, problem: Regression, starts: Array, iterations: int, hopeless: float
 ) -> tuple[Array, Array, float]:
-    """Descend from the two best of `starts`."""
-    values, errors = program.values.copy(), np.zeros(len(starts))
-    for s in range(len(starts) if len(starts) > 1 else 0):
-        for k, register in enumerate(program.free):
-            values[register] = starts[s, k]
-        columns = _columns(program, values, problem, np.bool_(False))  # a literal would be compiled apart
+    """Descend from the two best of `starts`. It is no kernel, since that would compile the descent twice."""
+
+    def error_at(start: Array) -> float:
+        values = program.values.copy()
+        values[program.free] = start
+        columns = _columns(program, values, problem, False)
         residual = solve_linear(columns, len(program.outputs), n_linear, problem.target)[1]
-        error = inner(residual, residual)
-        errors[s] = error if np.isfinite(error) else np.inf
-    best = (starts[0].copy(), np.zeros(n_linear), np.inf)
-    for _ in range(min(2, len(starts))):
-        s = int(errors.argmin())
-        if errors[s] < np.inf:
-            errors[s] = np.inf
-            found = _descend(program, n_linear, problem, starts[s].copy(), iterations, hopeless)
-            if found[2] < best[2]:
-                best = found
-    return best
+        return error if (error := float(residual @ residual)) < np.inf else np.inf
+
+    chosen = sorted(starts, key=error_at)[:2] if len(starts) > 1 else starts
+    return min(
+        (_descend(program, n_linear, problem, s, iterations, hopeless) for s in chosen), key=itemgetter(2)
+    )
 
 
 @kernel

@@ -12,7 +12,7 @@ from skodesr._compiled import Array, kernel
 from skodesr._expressions.program import Program
 from skodesr._fitting.bending import couplings, stepped
 from skodesr._fitting.linalg import FIRST_DAMPING, damped_solve, inner, next_damping
-from skodesr._fitting.steppers import sweep
+from skodesr._fitting.steppers import explicit_sweep, implicit_sweep, sweep
 
 
 class Segments(NamedTuple):
@@ -220,7 +220,10 @@ def descend(
     for iteration in range(iterations):
         for k in range(n_free):
             program.values[program.free[k]] = trial[k]
-        states, slopes = sweep(program, segments.sizes, trial_starts, segments.inputs, newton)
+        if newton is None:  # Numba compiles only the branch that is taken
+            states, slopes = explicit_sweep(program, segments.sizes, trial_starts, segments.inputs)
+        else:
+            states, slopes = implicit_sweep(program, segments.sizes, trial_starts, segments.inputs, newton)
         errors, new_band, new_border, new_corner = _normal_equations(segments, states, slopes)
         _eliminate_starts(new_band, new_border, new_corner)
         total, closed = errors.sum(), max(new_corner[-1, -1], 0.0)

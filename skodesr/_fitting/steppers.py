@@ -26,19 +26,17 @@ _NODES = _STAGES.sum(axis=1) + _DIAGONAL
 _NEWTON_STEPS = 30  # from a start far off the slow manifold, each may only halve the error
 
 
-@kernel
 def sweep(
     program: Program, sizes: Array, starts: Array, inputs: Array, newton: float | None
 ) -> tuple[Array, Array]:
     """Steps of `sizes` from `starts` `(states, segments)`: explicit, or implicit to the tolerance `newton`.
 
     Returns the states `(steps + 1, states, segments)`, and their slopes by the starts and then by the
-    constants, `(steps + 1, states, unknowns, segments)`. Numba compiles only the branch that is taken.
+    constants, `(steps + 1, states, unknowns, segments)`.
     """
     if newton is None:
-        return _explicit(program, sizes, starts, inputs)
-    else:
-        return _implicit(program, sizes, starts, inputs, newton)
+        return explicit_sweep(program, sizes, starts, inputs)
+    return implicit_sweep(program, sizes, starts, inputs, newton)
 
 
 @kernel
@@ -61,7 +59,7 @@ def _linearise(
 
 
 @kernel
-def _explicit(program: Program, sizes: Array, starts: Array, inputs: Array) -> tuple[Array, Array]:
+def explicit_sweep(program: Program, sizes: Array, starts: Array, inputs: Array) -> tuple[Array, Array]:
     """The classical method of order 4."""
     code, owner = program.code, owners(program)
     (n, lanes), unknowns = starts.shape, len(starts) + len(program.free)
@@ -119,7 +117,7 @@ def _advance(stage: int, h: Array, rate: Array, before: Array, total: Array, poi
 
 
 @kernel
-def _implicit(
+def implicit_sweep(
     program: Program, sizes: Array, starts: Array, inputs: Array, tolerance: float
 ) -> tuple[Array, Array]:
     """Each stage solves X = known + γ h f(X) by Newton's method, and then (I - γ h ∂f/∂x) Z = known + γ h ∂f/∂c.

@@ -221,6 +221,18 @@ def _extremes(a: Axis, b: Axis, crowded: bool) -> Atoms:
         yield from (build(op, (a.x, _line(ratio, b.x))) for ratio in (0.5, 1.5))
 
 
+def _crowdings(axes: list[Axis]) -> Atoms:
+    """Amounts of one kind compete as their total."""
+    sizes = [a.scale * a.high for a in axes]
+    if (
+        1 < len(axes) <= Forms.FEW_VARIABLES
+        and min(a.low for a in axes) >= 0
+        and max(sizes) < 30 * min(sizes)
+    ):
+        total = add(*[mul(number(a.scale), a.x) for a in axes])
+        yield from (power(_line(ratio / sum(sizes), total, ONE), -1) for ratio in (1.0, 5.0))
+
+
 class Kind(NamedTuple):
     members: Callable[..., Atoms]
     common: bool = True  # whether it is tried among many variables too
@@ -278,7 +290,7 @@ def fitted_atoms(points: Array, prior: Prior, rich: bool) -> list[Expr]:
         for kinds in (OF_ONE, OF_TWO)
     )
     atoms = [atom for axis in axes for kind in singles for atom in kind.members(axis)]
-    return atoms + [
+    return [*atoms, *_crowdings(axes)] + [
         atom for a, b in combinations(axes, 2) for kind in pairs for atom in kind.members(a, b, crowded)
     ]
 

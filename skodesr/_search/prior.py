@@ -65,7 +65,8 @@ _ALONE = Context()
 class Prior:
     """For one list of arguments. `scales[i]` times argument `i` is in the user's units, which may be natural ones.
 
-    `rates` says whether the forms are rates of change, rather than formulas.
+    `rates` says whether the forms are rates of change, rather than formulas; and `amounts` whether the arguments
+    are several states that are never negative.
     """
 
     def __init__(
@@ -75,7 +76,9 @@ class Prior:
         parsimony: float,
         operators: Collection[str],
         rates: bool = False,
+        amounts: bool = False,
     ) -> None:
+        self.amounts = amounts
         self.scales, self.operators, self.parsimony, self.rates = (
             scales,
             frozenset(operators),
@@ -204,6 +207,7 @@ class Prior:
             and any(split(t)[1].op in (MUL, POW) for t in terms_of(inner))
         ):
             price += Prices.BENT_WAVE
+        price += Prices.WAVE_OF_AMOUNT * (self.amounts and node.op in (SIN, COS))
         if not names and inner.op == ADD:
             price += 2 * Prices.BRACKET
         if nested := [below for below in walk(inner) if names and operators_in(below)]:
@@ -235,13 +239,23 @@ class ModelPrior:
     """The prices of a rescaled model's fillings. Whole equations share their terms, with given ones too."""
 
     def __init__(
-        self, model: Model, n_observations: float, parsimony: float, operators: Collection[str]
+        self,
+        model: Model,
+        n_observations: float,
+        parsimony: float,
+        operators: Collection[str],
+        amounts: bool = False,
     ) -> None:
         self._holes = model.holes
         self.of_hole: list[Prior] = []
         for k, hole in enumerate(model.holes):
             own = Prior(
-                np.array(hole.scales), n_observations, parsimony, operators, hole.equation is not None
+                np.array(hole.scales),
+                n_observations,
+                parsimony,
+                operators,
+                hole.equation is not None,
+                amounts,
             )
             self.of_hole.append(self.of_hole[0] if k and own.rates else own)
         given = Model(tuple(e for e in model.equations if not holes_of(e)), ())

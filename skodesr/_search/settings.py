@@ -28,6 +28,7 @@ class Prices:
     POLE = 1.5  # a denominator that can vanish: a fitted sum of both signs, or a bare state
     ROUGH = 2.0  # in a rate, a fractional power of a bare state: most rates are smooth as a state runs out
     BENT_WAVE = 3.0  # in a rate, a wave of a square or a product, which can imitate any small wiggle
+    WAVE_OF_AMOUNT = 4.0  # among three or more states that are never negative, hardly one is an angle
     BENT_SUM = 2.0  # a fitted sum to a fractional or high power, which can imitate many curves
     DEGREE = 0.8  # each degree of a fixed power above the first
     # Times the price of a simple number, where that is an exponent but no whole or half one.
@@ -99,8 +100,9 @@ class Systems:
     ITERATIONS, NEAR_ITERATIONS = 30, 15  # of a fit from the guess, and from another fit
     # × effort: the work of one stage's fits, and of one attempt. It is counted in steps times sensitivities, of
     # which a million take about 50 ms. Screening a hole is worth the third.
-    STAGE_WORK, WORK, SCREENING_WORK = 1.2e7, 2e8, 3e6
+    STAGE_WORK, WORK, SCREENING_WORK = 1.2e7, 1.5e8, 3e6
     RETRIED = 0.5  # an attempt that took more than this share of its work is the only one
+    NEEDED = 8.0  # standard errors from zero, beyond which a term is not tried away
     CALM_SHARE = 0.25  # of the screening, for a filling that has not changed since the last
     # If so many points count as independent around the network's forms, screening gets this share of its work.
     SETTLED, SHORT_SHARE = 0.7, 0.5
@@ -126,8 +128,8 @@ class Ranking:
     # Of the variance: if a model leaves less on whole runs, none may plead process noise.
     FOLLOWS_CLOSELY = 0.03
     # A spectrum misses part of how residuals hang together, so they are also discounted: by this power of the
-    # independent share, which an elaborate leader flatters, and at most to this.
-    TEMPERING, LEAST_FRACTION = 4, 0.33
+    # independent share, which an elaborate leader flatters, and at most to this, or to so many points.
+    TEMPERING, LEAST_FRACTION, FEWEST = 4, 0.33, 32
     LEAST_COUNT = 40  # points that count under process noise, however they hang together
     ELABORATE = 22.0  # a filling above this price may be a discrepancy in disguise
     # Times a leader's squared error, beyond which the fit of its simplification is abandoned.

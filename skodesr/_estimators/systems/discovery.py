@@ -199,7 +199,8 @@ class Discovery:
         reprieved: Callable[[Fitted], Dataset | None],
     ) -> tuple[list[Candidate], Weighing]:
         """The leaders, and how their misfits count. Totals are conserved last."""
-        prior = ModelPrior(model, np.isfinite(sample.x).sum(), self.parsimony, self.operators)
+        amounts = sample.n_measured > 2 and bool(sample.never_negative.all()) and not sample.u.size
+        prior = ModelPrior(model, np.isfinite(sample.x).sum(), self.parsimony, self.operators, amounts)
         offers = self._offers(model, sample, guesses)
         pool = SystemSearch(
             replace(model, laws=None), sample, prior, self.budget, self.rng, offers, self.edit

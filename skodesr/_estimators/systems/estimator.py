@@ -31,9 +31,11 @@ from skodesr._estimators.systems.preparing import read_knowledge
 from skodesr._estimators.systems.runs import Followed, follow, runs_table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import latex_name, quoted
+from skodesr._fitting import ahead
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.prediction import run_score
 from skodesr._fitting.uncertainty import interval
+from skodesr._helper import compiling_ahead
 from skodesr._networks.mio.tokens import MAX_STATES
 
 if TYPE_CHECKING:
@@ -284,18 +286,21 @@ class MIORegressor(EquationEstimator):
             if self.proposals == "network":
                 warnings.warn(skipped, stacklevel=2)
 
-        propose = None
-        with budget.stoppable():
-            propose = self._proposer(operators, rng) if wanted and not skipped else None
-        edit = self.proposals != "network" or propose is None
-        discover: Callable[[Dataset], Outcome]
-        discover = plain = Discovery(
-            layout, knowledge, propose, edit, operators, self.parsimony, budget, rng, labels
-        )
-        if not alike or is_auto(self.hidden) or listed(self.per_run):
-            discover = ExperimentDiscovery(plain, read, self.hidden, self.per_run)
-        with numerics():
-            found = budget.essential(partial(discover, data))
+        with compiling_ahead(ahead.__name__, ahead.KERNELS, self.n_jobs != 1) as helped:
+            propose = None
+            with budget.stoppable():
+                propose = self._proposer(operators, rng) if wanted and not skipped else None
+            edit = self.proposals != "network" or propose is None
+            discover: Callable[[Dataset], Outcome]
+            discover = plain = Discovery(
+                layout, knowledge, propose, edit, operators, self.parsimony, budget, rng, labels
+            )
+            if not alike or is_auto(self.hidden) or listed(self.per_run):
+                discover = ExperimentDiscovery(plain, read, self.hidden, self.per_run)
+            with numerics():
+                if helped and knowledge.model.holes:
+                    ahead.compile_regression()
+                found = budget.essential(partial(discover, data))
         layout = found.layout
         answers = self._within_size(found.answers, layout.variables, len(layout.outputs))
         notes += options_to_try(found.answers[0], self.hidden, self.per_run, len(data))

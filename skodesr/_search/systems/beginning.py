@@ -1,12 +1,24 @@
 """Where a search begins, if the integral form will not do."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.operators import HOLE
-from skodesr._expressions.tree import ONE, ZERO, Expr, add, constant, mul, parameter, variable
+from skodesr._expressions.tree import (
+    ONE,
+    ZERO,
+    Expr,
+    add,
+    constant,
+    mul,
+    parameter,
+    split,
+    terms_of,
+    variable,
+)
 from skodesr._fitting.flows import first_fits
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.regression import fit_equation
@@ -16,7 +28,7 @@ from skodesr._fitting.stepping import FEW_GAPS, Steps
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.model import Constant, Model, Solution
 from skodesr._search.budget import Budget
-from skodesr._search.holes import flexible
+from skodesr._search.holes import Offer, flexible
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import ModelPrior
 from skodesr._search.settings import Systems
@@ -80,8 +92,14 @@ def is_sparse(model: Model, data: Dataset) -> bool:
     return plain and np.median(np.diff(data.bounds)) <= Systems.SPARSE and data.steps.sum() <= 2 * FEW_GAPS
 
 
-def scattered(shooting: Shooting, prior: ModelPrior, budget: Budget, rng: np.random.Generator) -> Pool:
-    """Polynomial systems, fitted from random constants that are up to as fast as the points can show."""
+def scattered(
+    shooting: Shooting,
+    prior: ModelPrior,
+    offers: Sequence[Sequence[Offer]],
+    budget: Budget,
+    rng: np.random.Generator,
+) -> Pool:
+    """Polynomial systems and offered ones, fitted from random constants up to as fast as the points can show."""
     model, data = shooting.model, shooting.data
     n, width = data.n_states, len(model.holes[0].arguments)
     linear, pool = monomials(width, 1), Pool(shooting, prior, (), Weighing(Systems.FIRST_FRACTION))
@@ -92,9 +110,17 @@ def scattered(shooting: Shooting, prior: ModelPrior, budget: Budget, rng: np.ran
     ]
     families += [[monomials(width, 3)] * n] if width <= 2 else []
     fits: dict[int, tuple[float, Solution]] = {}
-    for trial in range(budget.scaled(Systems.SCATTERED)):
+    kinds = [trial % len(families) for trial in range(budget.scaled(Systems.SCATTERED))]
+    for _ in range(budget.scaled(Systems.SCATTERED) if all(offers) else 0):
+        # Each state gets the terms of two offers, and mostly of likely ones.
+        drawn = [[own[int(len(own) * rng.random() ** 2)].filling for _ in range(2)] for own in offers]
+        families.append(
+            [list({b.form: b for f in two for _, b in map(split, terms_of(f))}.values()) for two in drawn]
+        )
+        kinds.append(len(families) - 1)
+    for k in kinds:
         budget.count()
-        speed, bodies = (2.5 / data.step) ** rng.uniform(0.4, 1), families[k := trial % len(families)]
+        speed, bodies = (2.5 / data.step) ** rng.uniform(0.4, 1), families[k]
         sizes = [
             [speed * rng.normal() * (1 if k == 1 or j <= width else 0.1) for j in range(len(own))]
             for own in bodies
@@ -106,9 +132,9 @@ def scattered(shooting: Shooting, prior: ModelPrior, budget: Budget, rng: np.ran
             for hole, row, own in zip(model.holes, sizes, bodies, strict=True)
         )
         fit = shooting.fit(Solution(fillings), iterations=Systems.ITERATIONS)
-        if (misfit := shooting.misfit(fit)) < fits.get(k, (np.inf,))[0]:
+        if (misfit := shooting.misfit(fit) + 1.5 * len(fit.solution.unknowns)) < fits.get(k, (np.inf,))[0]:
             fits[k] = misfit, fit.solution
-    for _, solution in fits.values():
+    for _, solution in sorted(fits.values(), key=lambda pair: pair[0])[:8]:
         pool.enter(solution, ("search",) * n)
     # A full polynomial is dear, but its path is what the search needs.
     closest = min(

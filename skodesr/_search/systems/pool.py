@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
-from skodesr._expressions.tree import ZERO, System, add, forms_of, has_inner_constants, terms_of
+from skodesr._expressions.tree import ZERO, System, add, forms_of, has_inner_constants, split, terms_of
 from skodesr._fitting.noise import denoise, independent_share, noise_around
 from skodesr._fitting.shooting import Fit, Shooting
 from skodesr._fitting.stepping import Steps
@@ -117,15 +119,27 @@ class Pool:
         return max(budget.scaled(Systems.STAGE_WORK / self.shooting.work(self.best.fit.solution)), 3)
 
     def prune(self, budget: Budget) -> None:
-        """Try the best solution without each of its terms, for as long as that gains."""
+        """Try the best solution without each of its weaker terms, for as long as that gains."""
         before = math.inf
         while (best := self.best).cost < before:
             before = best.cost
+            unknowns, first, options = best.fit.solution.unknowns, len(best.fit.solution.constants), []
+            sizes = (
+                np.abs(unknowns) / best.shooting.uncertainty(best.fit).errors if len(unknowns) else unknowns
+            )
             for i, terms in enumerate(map(terms_of, best.fit.fillings)):
-                for k in range(len(terms)):
-                    budget.count()
-                    shorter = best.fit.solution.with_filling(i, add(*terms[:k], *terms[k + 1 :]))
-                    self.enter(shorter, best.sources, best.fit, 1e-3)
+                for k, term in enumerate(terms):
+                    size = (
+                        sizes[first]
+                        if term.n_constants == split(term)[0].n_constants == 1
+                        else 0.5 * Systems.NEEDED
+                    )
+                    options += [(size, i, k, terms)] * (not size >= Systems.NEEDED)
+                    first += term.n_constants
+            for _, i, k, terms in sorted(options)[: self.affordable(budget)]:
+                budget.count()
+                shorter = best.fit.solution.with_filling(i, add(*terms[:k], *terms[k + 1 :]))
+                self.enter(shorter, best.sources, best.fit, 1e-3)
 
     def replaced(self, candidates: list[Candidate], weighing: Weighing) -> "Pool":
         """With candidates that were ranked elsewhere, on the footing of the best of them."""

@@ -46,7 +46,8 @@ def _on_whole_runs(pool: Pool, history: Iterable[Candidate], budget: Budget, edi
     """The search took residuals for noise, and may have bought terms with a discrepancy. So where there is one, or the
     best form is elaborate, earlier and simpler forms are fitted too.
     """
-    weighing = Weighing(max(pool.fraction**Ranking.TEMPERING, Ranking.LEAST_FRACTION), smooth=True)
+    least = min(max(Ranking.LEAST_FRACTION, Ranking.FEWEST / pool.shooting.counts.sum()), 1.0)
+    weighing = Weighing(max(pool.fraction**Ranking.TEMPERING, least), smooth=True)
     candidates = [
         c._replace(cost=cost_of(c.shooting, c.fit, pool.prior, weighing)) for c in pool.candidates.values()
     ]

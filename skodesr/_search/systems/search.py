@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._data.dataset import Dataset
+from skodesr._expressions.rewriting import tidy
 from skodesr._expressions.tree import ZERO, combination, forms_of
 from skodesr._fitting.noise import Noise, denoise, noise_around
 from skodesr._fitting.regression import fit_equation
@@ -16,6 +17,7 @@ from skodesr._fitting.shooting import WHOLE_RUNS, Fit, Shooting
 from skodesr._fitting.stepping import Steps
 from skodesr._model.model import Model
 from skodesr._search.budget import Budget
+from skodesr._search.edits import loosen
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.holes import HoleSearch, Offer
 from skodesr._search.library import Library, monomials
@@ -94,8 +96,12 @@ class SystemSearch:
         seeds = self.rng.integers(2**63, size=len(plans))
         further = [partial(self._fresh(seed)._follow, plan) for plan, seed in zip(plans, seeds, strict=True)]
         with self.budget.stoppable():
-            if not self._follows_network():
+            if self.data.n_states > Forms.FEW_VARIABLES and self._may_be_polynomial():
+                self._polynomial_first(self.smoothed, self.noise, 1)
+            elif not self._follows_network():
                 self._attempt(self.smoothed, self.noise, 1, self.prior)
+            if self.edit and is_sparse(self.model, self.data):
+                self._shoot_offers()
         pools = [self.budget.essential(self._final)]
         quiet = self.noise.variance(np.ones(1)).max() < Systems.QUIET**2
         if self.budget.cut_short or (quiet and self._adequate()):
@@ -127,6 +133,21 @@ class SystemSearch:
         self._share = 1.0
         return settled
 
+    def _shoot_offers(self) -> None:
+        """With few points, screening is rough and a real fit is quick, so each gets one."""
+        for k in (k for k, offers in enumerate(self.offers) if offers):
+            _, fit, sources, _ = self.pool.best
+            problem = self._around(self.pool.shooting, fit)(k)
+            for filling, source, guessed in self.offers[k]:
+                self.budget.count()
+                filling, error = fit_equation(
+                    problem, tidy(loosen(filling)), rng=self.rng if guessed else None
+                )
+                if error < np.inf:
+                    self.pool.enter(
+                        fit.solution.with_filling(k, filling), (*sources[:k], source, *sources[k + 1 :])
+                    )
+
     def _fresh(self, seed: int) -> "SystemSearch":
         """A copy that shares nothing that an attempt changes."""
         fresh = copy.copy(self)
@@ -145,18 +166,31 @@ class SystemSearch:
             if plan.scattered:
                 self._use(path, prior)
                 shooting = self._shooting(path, noise, _LADDER[0], Steps.least(self.data))
-                self.pool = scattered(shooting, prior, self.budget, self.rng)
+                self.pool = scattered(shooting, prior, self.offers, self.budget, self.rng)
                 self._use(self.pool.path, prior)
+                self._shoot_offers()
                 self._improve()
                 self._descend(1)
-            elif plan.polynomial and not any(hole.rule.required for hole in self.model.holes):
-                self._attempt(path, noise, plan.rung, prior.restricted(()))
-                self._use(path, prior)
-                self.pool = self.pool.renewed(self.pool.shooting.process_noise, self.budget, prior=prior)
-                self._improve()
+            elif plan.polynomial and self._may_be_polynomial():
+                self._polynomial_first(path, noise, plan.rung)
             else:
                 self._attempt(path, noise, plan.rung, prior)
         return self.budget.essential(self._final), self.history, self.budget.exhausted
+
+    def _may_be_polynomial(self) -> bool:
+        return not any(hole.rule.required for hole in self.model.holes)
+
+    def _polynomial_first(self, path: Dataset, noise: Noise, rung: int) -> None:
+        """Among many states, some curve always fits by chance, and hides the plain term that belongs there."""
+        prior = self.prior
+        self._attempt(path, noise, rung, prior.restricted(()))
+        self._use(path, prior)
+        self._screened = {}
+        self.pool = self.pool.renewed(self.pool.shooting.process_noise, self.budget, prior=prior)
+        for _ in range(Systems.ROUNDS):
+            if self._improve() < Systems.FAST or self._spent > self.budget.effort * Systems.WORK:
+                return
+            self._tighten(self.pool.shooting.process_noise)
 
     def _use(self, path: Dataset, prior: ModelPrior) -> None:
         """Whole equations share one library."""

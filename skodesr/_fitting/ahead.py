@@ -1,0 +1,25 @@
+"""The kernels of shooting, which a helper process compiles by running this module."""
+
+import numpy as np
+
+from skodesr._expressions.program import to_program
+from skodesr._expressions.tree import constant
+from skodesr._fitting.integrator import dormand_prince, integrate
+from skodesr._fitting.regression import Regression, fit_equation
+from skodesr._fitting.segments import FREE, Segments, descend
+from skodesr._fitting.steppers import explicit_sweep
+
+KERNELS = (explicit_sweep, descend, dormand_prince)
+
+
+def compile_regression() -> None:
+    """A search needs this before shooting, so it is the caller's share."""
+    row = np.ones(2)
+    fit_equation(Regression(row[None], row[None], row, 1.0, 2.0, np.arange(2), 1.0), constant())
+
+
+if __name__ == "__main__":
+    program, starts, nodes = to_program([constant()]), np.ones((1, 1)), np.ones((2, 1, 1))
+    explicit_sweep(program, starts, starts, nodes)
+    descend(program, Segments(starts, nodes, nodes, starts, nodes), starts, FREE, 1, np.inf, 0.1, None)
+    integrate((constant(),), np.ones(1), np.arange(2.0), np.ones(1))
