@@ -51,7 +51,8 @@ def clean_runs(problem: Problem, count: int, rng: np.random.Generator) -> list[p
         own = [
             value * rng.lognormal(0, problem["vary"].get(k, 0)) for k, value in problem["constants"].items()
         ]
-        u = rng.uniform(*problem.get("input", (0, 0)), _LEVELS)[np.arange(len(t)) * _LEVELS // len(t)]
+        low, high = problem.get("input", (0, 0))
+        u = rng.uniform(low, high, _LEVELS)[np.arange(len(t)) * _LEVELS // len(t)]
         x = solve_ivp(
             lambda now, x, own, u: rates(x, own, np.interp(now, t, u)),
             t[[0, -1]],

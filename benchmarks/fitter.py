@@ -44,7 +44,7 @@ def fit(job: dict[str, Any]) -> dict[str, Any]:
 def warm_up(text: str) -> None:
     """Pay for imports and compilation on an example, outside every measured time."""
     task, method, options = json.loads(text)
-    problem = {"systems": catalogue.systems, "tables": catalogue.laws, "experiments": written}[task]()[0]
+    problem = {"systems": catalogue.systems(), "tables": catalogue.laws(), "experiments": written()}[task][0]
     settings = {"runs": 1, "rows": 100, "noise": 0.01, "drop": 0, "seed": 0}
     fit({"task": task, "method": method, "options": options, "problem": problem, **settings})
 

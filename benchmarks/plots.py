@@ -10,7 +10,7 @@ from benchmarks.methods import METHODS
 from benchmarks.report import RATES, SETTINGS, summarise
 from skodesr._data.files import write_figure
 
-_ORDER = list(METHODS["systems"] | METHODS["tables"])
+_ORDER = list(METHODS["systems"] | METHODS["tables"] | METHODS["experiments"])
 
 
 def _draw(panel: Any, rows: pd.DataFrame, x: str, rate: str, nudge: float = 0) -> None:

@@ -100,7 +100,7 @@ def clean_table(problem: Problem, rows: int, rng: np.random.Generator, times_as_
     low, high = np.array(problem["low"]), np.array(problem["high"])
     X = rng.uniform(low, high + (times_as_wide - 1) * (high - low), (rows, len(low)))
     for k in np.flatnonzero(problem.get("log", [])):  # such a column spans decades
-        X[:, k] = np.exp(rng.uniform(*np.log([low[k] / times_as_wide, high[k] * times_as_wide]), rows))
+        X[:, k] = np.exp(rng.uniform(np.log(low[k] / times_as_wide), np.log(high[k] * times_as_wide), rows))
     y = values(truth(problem)[0], X)
     defined = np.isfinite(y)
     return X[defined], y[defined]

@@ -8,7 +8,7 @@ import ast
 import itertools
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +97,7 @@ def _jobs(args: argparse.Namespace) -> tuple[list[Job], dict[str, str]]:
             problems[task] += [(label, problem | {"points": count} if count else problem) for count in counts]
     jobs, absent = [], {}
     for task, chosen in problems.items():
-        shapes = (
+        shapes: Iterable[tuple[int | None, float | None, int | None]] = (
             [(None, None, args.rows)] if task == "tables" else itertools.product(args.runs, args.drop, [None])
         )
         shapes = [(max(args.runs), 0.0, None)] if task == "experiments" else shapes

@@ -32,9 +32,8 @@ def kernel(
     they are how a kernel reports that a form is undefined on the data.
     """
     fastmath = {"contract", "reassoc"} if reorder else {"contract"}
-    compiled: Any = numba.njit(
-        nogil=True, error_model="numpy", fastmath=fastmath, inline=inline, no_cfunc_wrapper=True
-    )(function)
+    options: Any = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "no_cfunc_wrapper": True}
+    compiled: Any = numba.njit(inline=inline, **options)(function)
     if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
         compiled._cache = cache_for(function)
         compiled.compile = partial(_away_from_signals, partial(after_helper, compiled, compiled.compile))

@@ -35,7 +35,7 @@ def test_from_a_file_to_a_report_and_a_forecast(folder, capsys):
     assert model.require == {"prey": ["+prey"]}
     assert (folder / "p.png").read_bytes().startswith(b"\x89PNG")
     report = (folder / "r.html").read_text(encoding="utf-8")
-    assert report.count('src="data:image/png') == report.count("src=") == 4
+    assert report.count('src="data:image/png') == report.count("src=") == 5
     assert "&lt;b&gt;" in report
     assert "<b>" not in report
 

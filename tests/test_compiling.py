@@ -24,7 +24,7 @@ CALL = "from skodesr.outer import outer; print(outer(1), sum(outer.stats.cache_h
 @pytest.fixture
 def package(tmp_path):
     (folder := tmp_path / "skodesr").mkdir()
-    for name in ("_compiled.py", "_caching.py"):
+    for name in ("_compiled.py", "_caching.py", "_helper.py"):
         shutil.copy(Path(skodesr.__file__).with_name(name), folder)
     for name, text in (("__init__", ""), ("inner", INNER), ("outer", OUTER)):
         (folder / f"{name}.py").write_text(text)

@@ -60,7 +60,7 @@ def with_events(data: Dataset, held: Sequence[int], doses: Sequence[int]) -> Dat
     x, sigma = (np.full((len(t), part.shape[1]), np.nan) for part in (data.x, data.sigma))
     x[ends - 1], sigma[ends - 1], u[:, doses] = data.x, data.sigma, 0.0
     u[np.ix_((ends - counts)[steps], held)] = previous[steps]
-    u[np.ix_(ends[dosed] - 2, doses)] = data.u[np.ix_(dosed, doses)]
+    u[np.ix_(ends[dosed] - 2, doses)] = data.u[dosed][:, doses]
     bounds = np.append(0, ends)[data.bounds]
     return replace(data, t=t, x=x, u=u, sigma=sigma, bounds=bounds, doses=(*data.doses, *doses))
 

@@ -143,7 +143,7 @@ class GroupedCurve:
                 break
         solved = self._solved(curve, self._grams(curve, effects), ratios)
         # What a further step promises was out of reach.
-        lost = 0.5 * solved.step @ solved.information @ solved.step / solved.level
+        lost = 0.5 * float(solved.step @ solved.information @ solved.step) / solved.level
         return GroupFit(
             curve, effects, solved._replace(misfit=solved.misfit + min(lost, 0.5 * curve.means.size))
         )

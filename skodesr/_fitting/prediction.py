@@ -38,6 +38,7 @@ class Predictor:
         self.scale = Scale(float(head.t[-1]), sizes)
         self._data = head.rescaled(self.scale) if self.scale.time > 0 and len(starts) < run.n_states else None
         self._smoothed: Dataset | None = None
+        self._shootings: dict[tuple[bytes, bool], Shooting] = {}
 
     def trajectory(self, system: System, t: Array | None = None) -> Array:
         """The states at sorted times `t`, by default the run's own, from the start that fits the run best."""
@@ -88,7 +89,9 @@ class Predictor:
         sizes = np.resize(self.scale.sizes[: data.n_measured], data.n_states)
         noise = Noise(1e-4 * np.minimum(sizes.max() / sizes, 1e3) ** 2, np.zeros(data.n_states))
         steps = Steps.enough([model.equations], path, noise, self._stiff).times(2)
-        shooting, fit = Shooting(model, data, path, noise, 1.0, steps), None
+        if (key := (steps.counts.tobytes(), steps.implicit)) not in self._shootings:
+            self._shootings[key] = Shooting(model, data, path, noise, 1.0, steps)
+        shooting, fit = self._shootings[key].with_model(model), None
         for process_noise in (3.0, 0.2, 0.01):
             closer = shooting.with_process_noise(process_noise).fit(Solution(), fit, tolerance=1e-4)
             fit = closer if np.isfinite(closer.errors).all() else fit

@@ -30,7 +30,7 @@ class Symmetries(NamedTuple):
     def of(cls, model: Model, flow: System, slots: Array, n_unknowns: int) -> "Symmetries":
         """`flow` and `slots` are the bare ones of a `Population`."""
         n, basis = len(flow), np.eye(n_unknowns + len(flow))
-        weighed = np.zeros(n) if model.laws is None else model.laws.any(axis=0)
+        weighed = np.zeros(n) if model.laws is None else np.abs(model.laws).sum(axis=0)
         fixed = [i for i in range(n) if i < len(model.likelihoods) or model.starts.get(i) or weighed[i]]
         rows, none = [basis[n_unknowns + i] for i in fixed], np.zeros(len(basis))
 

@@ -106,6 +106,7 @@ class Systems:
     CALM_SHARE = 0.25  # of the screening, for a filling that has not changed since the last
     # If so many points count as independent around the network's forms, screening gets this share of its work.
     SETTLED, SHORT_SHARE = 0.7, 0.5
+    SHORT = 20.0  # but a filling above this price may only mimic the right one, and gets it all
     # Close rivals that go on to a new rung, to the last, and to the user.
     RENEWED, FINALISTS, REPORTED = 5, 10, 8
     # A model whose squared errors are within this factor of the smoother's needs no more attempts.
@@ -238,7 +239,9 @@ class Tables:
     NODE_WORTH, CHANCE_GAIN = 0.004, 2.0
     READABLE, UNREADABLE = 39, 6.0  # each node beyond the first many counts as so many more
     LINE_COLUMNS = 200  # of a straight line
-    LINE_SLACK, LOSING = 1.03, 100.0  # an error beyond this many times a line's counts so many times more
+    # Times the best line's error: what another line may have, and a curve, which was chosen on the same rows.
+    LINE_SLACK = 1.02, 0.88
+    LOSING = 100.0  # times as much counts any error beyond that
     BLOCKS = 5  # that are held out along each column
     CLEAR_GAIN = 2.0  # standard errors by which an approximation must beat the likeliest law
     SNAP_FAILURES = 3

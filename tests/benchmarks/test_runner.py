@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from distributed import LocalCluster
 
-from benchmarks import methods, run, sweep
+from benchmarks import experiments, fitter, methods, run, sweep
 from benchmarks.process import Child, Crashed, Failed
 
 DECAY = {"name": "=decay", "rhs": ["-0.5*x0"], "times": [0, 5, 60], "train": [[1], [3]], "test": [2]}
@@ -113,3 +113,30 @@ def test_on_a_dask_cluster(harness, monkeypatch):
     with LocalCluster(**options) as cluster:
         results = harness(f"--methods sindy --runs 2 --noise 0 --scheduler {cluster.scheduler_address}")
     assert results["generalization"].tolist() == [True, False]
+
+
+def test_points_are_swept(harness):
+    results = harness("--methods sindy --points 5 60 --runs 2 --noise 0")
+    assert sorted(results["points"]) == [5, 5, 60, 60]
+    assert len(set(results.loc[results["problem"] == "'=decay", "equations"])) == 2
+
+
+def test_an_experiment_is_forecast():
+    job = {
+        "task": "experiments",
+        "problem": experiments.written()[3],
+        "options": [{}],
+        "runs": 4,
+        "noise": 0.02,
+    }
+    misses = [
+        fitter.fit(job | {"method": name, "seed": 0})["miss"] for name in ("skodesr-auto", "skodesr-both")
+    ]
+    assert misses[0] < misses[1]
+
+
+def test_a_missing_extra_is_named_at_once(harness, monkeypatch, capsys):
+    monkeypatch.setattr(methods, "find_spec", lambda name: None)
+    with pytest.raises(SystemExit):
+        harness("")
+    assert "[benchmarks]" in capsys.readouterr().err

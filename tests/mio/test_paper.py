@@ -17,7 +17,7 @@ from skodesr._networks.mio.paper import PaperConfig, PaperNetwork, Points
 from skodesr._networks.mio.synthetic import FAMILIES, TIMES, draw_system
 from skodesr._networks.weights import load_network
 from skodesr.pretrain import _paper
-from skodesr.pretrain.__main__ import _parser, settings_from
+from skodesr.pretrain.__main__ import _parser, settings_from, task_from
 from skodesr.pretrain._loop import Settings, Task, train
 from skodesr.pretrain._schedules import cosine, noam
 from tests.support import assert_same_terms, solve
@@ -129,3 +129,22 @@ def test_a_small_copy_learns_systems_by_heart_with_their_constants(learned, text
 def test_its_weights_serve_the_estimator(learned):
     model = MIORegressor(weights=learned, proposals="network", beam_size=1, random_state=0)
     assert_same_terms(model.fit(runs_of(*BY_HEART[2])).equations_, BY_HEART[2][0], rel=1e-3)
+
+
+def test_the_presets_have_the_papers_layers_and_sampling():
+    sizes = "--encoder-width 16 --decoder-width 16 --encoder-depth 1 --decoder-depth 1 --heads 2"
+    network = task_from(_parser().parse_args(["mio-paper-1", "--minutes", "1", *sizes.split()])).network
+    (layer,) = network.encoder.layers
+    assert layer.mix[0].out_features == 4 * 16
+    np.testing.assert_allclose(layer(5 * torch.randn(1, 3, 16)).detach().std(-1, correction=0), 1, rtol=1e-3)
+
+    def allowed(sequences):  # one token that is three times as likely as another, and then the end
+        return np.tile([sequences.shape[1] > 0] + [sequences.shape[1] == 0] * 2, (len(sequences), 1))
+
+    drawn = Beam(400, 1.0, np.random.default_rng(0)).sample(
+        lambda previous, caches: torch.tensor([1.0, 3, 1]).log().expand(len(previous), 1, 3),
+        network.decoder.begin(torch.zeros(1, 1, 16)),
+        allowed,
+        independent=True,
+    )
+    assert drawn.count([1]) == pytest.approx(300, abs=30)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from skodesr.pretrain._batches import Stream, supply, without_waiting
+from skodesr.pretrain._systems import Mix
 
 
 def draw(size, rng):
@@ -47,3 +48,10 @@ def test_reuse_leaves_the_fresh_batches_as_they_are():
     fresh = list(itertools.islice((batch for batch, reused in supply(stream, 1, 30) if not reused), 5))
     torch.testing.assert_close(fresh, plain)
     assert not any(batch.is_shared() for batch in fresh)
+
+
+def test_hard_examples_mostly_have_few_points():
+    rng, mix = np.random.default_rng(0), Mix(hard=1.0)
+    runs = [mix.draw(rng, lambda system: [[0]] * len(system), 1) for _ in range(40)]
+    assert all(len(equations) == data.n_states and np.isfinite(data.x).all() for equations, data in runs)
+    assert 24 < sum(np.diff(data.bounds).max() < 15 for _, data in runs) < 40

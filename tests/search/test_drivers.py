@@ -13,6 +13,7 @@ from skodesr._expressions.tree import constant, mul, variable
 from skodesr._fitting.curves import Rows
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.likelihood import Likelihood
+from skodesr._model.model import Hole
 from skodesr._search.budget import Budget
 from skodesr._search.holes import Offer
 from skodesr._search.prior import ModelPrior
@@ -93,7 +94,7 @@ def test_the_table_drivers_find_a_whole_formula_and_a_part_of_one():
     x = rng.uniform(1, 3, (2, 100))
     y = 1.37 * x[0] ** 2 / x[1] + 0.58 * x[1]
     search = FormulaSearch(None, True, True, OPERATORS, 1.0, Budget(), rng)
-    formulas, notes = search(Table(x, y, np.ones(100)), NAMES, [], True)
+    formulas, notes, _ = search(Table(x, y, np.ones(100)), Hole("y", tuple(NAMES)), [], True)
     assert_same_terms(shown([formulas[0].equation]), ["1.37*x0**2/x1 + 0.58*x1"], rel=1e-6)
     assert notes == []
     model = model_of(["y"], known="f(x0)/x1 + a*x1", constants=["a"], functions=["f"])

@@ -73,7 +73,7 @@ def system_subject(answer: Answer, layout: Layout, run: Experiment) -> Subject:
     n, count = len(layout.integrated), len(layout.integrated) + len(layout.inputs)
     labels = [*layout.variables[:count], *answer.names(layout.variables)]
     values = [*run.start, *run.inputs[0, : len(layout.inputs)], *answer.solution.unknowns]
-    named = [Named(*parts, (float(v),)) for *parts, v in zip(labels, _symbols(labels), values, strict=True)]
+    named = list(map(Named, labels, _symbols(labels), [(float(value),) for value in values]))
     x, u, constants = named[:n], named[n:count], named[count:]
     names = [*(one.symbol.name for one in named[:count]), TIME.name], [c.symbol.name for c in constants]
     rates = [to_sympy(equation, *names) for equation in answer.parametrised.equations]

@@ -73,7 +73,7 @@ def stated(
         solution=solution._replace(fillings=solution.fillings[:count]),
         population=population,
     )
-    uncertainty, sizes, remarks, ones = uncertainty.mapped(jacobian), sizes.copy(), [], []
+    uncertainty, sizes, remarks, ones = uncertainty.mapped(jacobian), sizes.copy(), list[str](), list[int]()
     symmetries = Symmetries.of(
         given, *population.flow(given, trial.solution, len(sizes) - n + 1, bare=True), len(new)
     )

@@ -25,7 +25,7 @@ from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model
 from skodesr._search.budget import Budget
 from skodesr._search.prior import Prior, written_price
-from skodesr._search.settings import Clock, Verdicts
+from skodesr._search.settings import Clock, Forms, Verdicts
 from skodesr._search.systems.costs import Weighing, digits_of, weighed_misfit
 from skodesr._search.systems.pool import Candidate
 from skodesr._search.systems.sampling import thinned
@@ -62,8 +62,9 @@ class Reporter:
         for candidate in candidates:
             if len(distinct) < 2 or self.budget.allows(-Clock.GRACE / 2):
                 answer = self._answer(self.knowledge.model, candidate)
-                # Following a run afresh takes about as long as a fit, so a rival's own path may stand in.
-                if (distinct or len(candidates) + len(guesses) == 1) and (
+                # Following each run afresh is dear for many states, so there a rival's own path stands in.
+                alone = len(candidates) + len(guesses) == 1
+                if (self.data.n_states > Forms.FEW_VARIABLES if distinct else alone) and (
                     followed := self._own_paths(candidate)
                 ):
                     answer = self._followed(answer, followed)

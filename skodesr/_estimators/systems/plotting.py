@@ -54,9 +54,6 @@ def plot_runs(runs: Sequence[Followed], layout: Layout, time: str, noise: Noise)
         path = run.at(t)
         reach = 1.96 * np.sqrt(noise.variance(path[:, :m]))
         for i, panel in zip([*range(m), *hidden], own, strict=False):
-            panel.plot(
-                t, path[:, i], "-" if i < m else "--", color=colour, linewidth=1.3, label=f"run {run.label}"
-            )
             if i < m:
                 panel.plot(run.t, run.x[:, i], color="black" if apart else colour, **DOTS)
                 panel.fill_between(
@@ -67,6 +64,9 @@ def plot_runs(runs: Sequence[Followed], layout: Layout, time: str, noise: Noise)
                     alpha=0.15,
                     linewidth=0,
                 )
+            panel.plot(
+                t, path[:, i], "-" if i < m else "--", color=colour, linewidth=1.3, label=f"run {run.label}"
+            )
         for j, panel in zip(inputs, own[m + len(hidden) :], strict=True):
             if j in layout.of_kind("dose"):
                 panel.vlines(run.inputs.doses[:, 0], 0, run.inputs.doses[:, 1 + j], color=colour)

@@ -318,7 +318,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     def select(self, i: int) -> Self:
         """Make row `i` of `candidates_` the model, and return the estimator."""
         super().select(i)
-        vars(self).pop("groups_", None)
+        self.__dict__.pop("groups_", None)
         if (population := self._answer.population) is not None:
             values, names = self._answer.own_values(self._answer.runs), self._answer.names(self._variables)
             own = {names[k]: values[:, k] for k in np.flatnonzero(population.loadings.any(axis=1))}

@@ -133,7 +133,7 @@ def implausibility(shooting: MixedShooting, trial: Trial, roles: Roles) -> float
     total += Experiments.NEGATIVE * sum(
         amounts[i] and points[i].min() < -0.1 * points[i].max() for i in hidden
     )
-    alone = [variables_of(rate) & {*roles.states} == {i} for i, rate in enumerate(system)]
+    alone = np.array([variables_of(rate) & {*roles.states} == {i} for i, rate in enumerate(system)])
     endless = (
         alone
         & ((more < usual) & (usual > 0)).any(axis=1)

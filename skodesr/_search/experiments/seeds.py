@@ -44,7 +44,7 @@ def first_trial(shooting: MixedShooting, model: Model, solution: Solution) -> Tr
     )
     population.scatter[:m][shooting.unseen_drugs] *= NEARLY_EMPTY
     onsets = [constant(1.0) if i >= m and free[i] and _has_level(model, data, i) else ZERO for i in range(n)]
-    for i in np.flatnonzero(~free | (np.arange(n) >= m)):
+    for i in np.flatnonzero(~free | (np.arange(n) >= m)).tolist():
         states[0, i, shooting.firsts] = population.centres[i] + population.lifts(model)[i]
     trial = Trial(model, solution, population._replace(onsets=tuple(onsets)), states, grid.rows)
     trial = trial._replace(population=trial.population._replace(loadings=np.zeros((len(trial.unknowns), 0))))
@@ -157,7 +157,7 @@ def couplings(
     acts = any(
         state in variables_of(e) for i, e in enumerate(model.equations) if i != state and i not in wholes
     )
-    targets = [i for i in others if i in wholes and not acts]
+    targets: list[int | None] = [i for i in others if i in wholes and not acts]
     drives = [variable(k) for k in (*roles.inputs, *roles.doses)]
     speed = lambda: 10 ** rng.uniform(0, 1.1)  # noqa: E731
     for target, source in product(targets or [None], others):

@@ -31,7 +31,7 @@ class Roles(NamedTuple):
         columns = np.hstack([data.x, data.u[:, :-1]])
         lowest, highest = (f.reduceat(columns, data.bounds[:-1]) for f in (np.fmin, np.fmax))
         counts = np.add.reduceat(np.isfinite(columns), data.bounds[:-1], dtype=int)
-        steady = ~(lowest < highest).any(axis=0) & (counts > 1).any(axis=0)
+        steady = np.asarray(~(lowest < highest).any(axis=0) & (counts > 1).any(axis=0))
         differs = np.nanmin(lowest, axis=0) < np.nanmax(highest, axis=0)
         drugs = [i for i, empty in enumerate(drugs_in(data)) if empty]
         roles = cls([], list(range(m, n)), [], [], [n + k for k in data.doses[:-1]], drugs)

@@ -120,18 +120,25 @@ class SystemSearch:
         )
 
     def _follows_network(self) -> bool:
-        """If its forms and plain sums already leave only noise, a short search around them is enough."""
+        """If its forms and plain sums are short and leave only noise, a brief search around them is enough."""
         if not self.edit or not any(offer.source == "network" for own in self.offers for offer in own):
             return False
         self._use(self.smoothed, self.prior)
         self._share = 0.0
         self._begin(self.smoothed, self.noise, _LADDER[1])
         settled = self._tighten(_LADDER[-1]) and self._adequate() and self.pool.fraction > Systems.SETTLED
-        if settled:
+        if settled := settled and self._is_short(*range(len(self.model.holes))):
             self._share = Systems.SHORT_SHARE
             self._descend(len(_LADDER) - 1)
+        else:
+            self._note(self.pool, 2)
+            self.remembered = [[] for _ in self.remembered]
         self._share = 1.0
         return settled
+
+    def _is_short(self, *holes: int) -> bool:
+        fillings, prior = self.pool.best.fit.fillings, self.prior
+        return all(prior.of_hole[k].price(fillings[k], prior.context(k, ())) < Systems.SHORT for k in holes)
 
     def _shoot_offers(self) -> None:
         """With few points, screening is rough and a real fit is quick, so each gets one."""
@@ -346,7 +353,10 @@ class SystemSearch:
             offers += [Offer(found.equation, found.source) for found in self.remembered[k]]
             share = self._share * min(1.0, Forms.FEW_VARIABLES / len(hole.scales))
             if best is not None:  # a filling that a screening has left alone is seldom beaten in the next
-                share *= Systems.CALM_SHARE if self._screened.get(k) == best.fit.fillings[k].form else 1.0
+                if self._screened.get(k) == best.fit.fillings[k].form and (
+                    share < self._share or self._is_short(k)
+                ):
+                    share *= Systems.CALM_SHARE
                 self._screened = self._screened | {k: best.fit.fillings[k].form}
             self._spent += Systems.SCREENING_WORK * self.budget.effort * (0.3 + share)
             tasks[k] = HoleSearch(

@@ -89,11 +89,12 @@ def held_out_errors(equations: Sequence[Expr], table: Table, blocks: Array) -> A
 
 
 def approximation_costs(
-    errors: Array, sizes: Sequence[int], rows: int, parsimony: float, line: float
+    errors: Array, sizes: Sequence[int], rows: int, parsimony: float, lines: int
 ) -> Array:
-    """In nats. No size is an excuse for losing to the straight `line`, whose error that is."""
-    logs = np.log(errors + 1e-300)
-    losing = Tables.LOSING * np.maximum(logs - math.log(Tables.LINE_SLACK * line + 1e-300), 0.0)
+    """In nats. The last few are straight `lines`, and no size is an excuse for losing to the best of those."""
+    logs, straight = np.log(errors + 1e-300), np.arange(len(errors)) >= len(errors) - lines
+    slack = np.where(straight, *Tables.LINE_SLACK)
+    losing = Tables.LOSING * np.maximum(logs - logs[straight].min(initial=np.inf) - np.log(slack), 0.0)
     return np.asarray(
         0.5 * rows * (logs + losing + node_worth(rows, parsimony) * np.array([*map(burden, sizes)]))
     )

@@ -171,8 +171,7 @@ class FormulaSearch:
         equations = [*(formula.equation for formula in formulas), *others, *lines]
         sizes, errors = [size_of((e,)) for e in equations], held_out_errors(equations, rows, blocks)
         totals = errors.sum(axis=1)
-        line = totals[len(totals) - len(lines) :].min(initial=np.inf)
-        costs = approximation_costs(totals, sizes, len(rows.y), self.parsimony, line)
+        costs = approximation_costs(totals, sizes, len(rows.y), self.parsimony, len(lines))
         costs += [*map(Probes(rows), equations)]
         gains = errors[0] - errors[best := int(costs.argmin())]
         if not gains.mean() > Tables.CLEAR_GAIN * gains.std() / np.sqrt(len(gains)) or best < 1:
