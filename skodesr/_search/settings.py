@@ -101,7 +101,6 @@ class Systems:
     # × effort: the work of one stage's fits, and of one attempt. It is counted in steps times sensitivities, of
     # which a million take about 50 ms. Screening a hole is worth the third.
     STAGE_WORK, WORK, SCREENING_WORK = 1.2e7, 1.5e8, 3e6
-    RETRIED = 0.5  # an attempt that took more than this share of its work is the only one
     NEEDED = 8.0  # standard errors from zero, beyond which a term is not tried away
     CALM_SHARE = 0.25  # of the screening, for a filling that has not changed since the last
     # If so many points count as independent around the network's forms, screening gets this share of its work.
@@ -234,7 +233,7 @@ class Tables:
     SPECTRUM_ROWS, WAVES = 20_000, 3  # for a periodogram; and its peaks that are tried, one after another
     LARGER, FRONT = 4, 16  # reported forms that are larger than a law; and approximations
     PATTERNED = 0.8  # below this fraction, no exact law may exist
-    GROWING_ROWS, GROWING_FITS = 800, 2500  # for approximations; the second × effort
+    GROWING_ROWS, GROWING_FITS = 800, 1800  # for approximations; the second × effort
     # Each node must lower the held-out error by the first share, plus the second over the rows.
     NODE_WORTH, CHANCE_GAIN = 0.004, 2.0
     READABLE, UNREADABLE = 39, 6.0  # each node beyond the first many counts as so many more

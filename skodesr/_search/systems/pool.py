@@ -10,13 +10,14 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
-from skodesr._expressions.tree import ZERO, System, add, forms_of, has_inner_constants, split, terms_of
+from skodesr._expressions.rewriting import tidy
+from skodesr._expressions.tree import ZERO, System, add, forms_of, has_inner_constants, terms_of
 from skodesr._fitting.noise import denoise, independent_share, noise_around
 from skodesr._fitting.shooting import Fit, Shooting
 from skodesr._fitting.stepping import Steps
 from skodesr._model.model import Solution
 from skodesr._search.budget import Budget
-from skodesr._search.edits import loosen
+from skodesr._search.edits import loosen, simplifications
 from skodesr._search.prior import ModelPrior, front, size_of
 from skodesr._search.settings import Ranking, Systems
 from skodesr._search.systems.costs import Weighing, cost_of, digits_of
@@ -119,7 +120,7 @@ class Pool:
         return max(budget.scaled(Systems.STAGE_WORK / self.shooting.work(self.best.fit.solution)), 3)
 
     def prune(self, budget: Budget) -> None:
-        """Try the best solution without each of its weaker terms, for as long as that gains."""
+        """Try the best solution without each weak term, and with each curve made simpler, for as long as that gains."""
         before = math.inf
         while (best := self.best).cost < before:
             before = best.cost
@@ -129,17 +130,18 @@ class Pool:
             )
             for i, terms in enumerate(map(terms_of, best.fit.fillings)):
                 for k, term in enumerate(terms):
-                    size = (
-                        sizes[first]
-                        if term.n_constants == split(term)[0].n_constants == 1
-                        else 0.5 * Systems.NEEDED
+                    own, first = sizes[first : first + term.n_constants], first + term.n_constants
+                    smaller = (
+                        simplifications(term, self.prior.of_hole[i]) if has_inner_constants(term) else [ZERO]
                     )
-                    options += [(size, i, k, terms)] * (not size >= Systems.NEEDED)
-                    first += term.n_constants
-            for _, i, k, terms in sorted(options)[: self.affordable(budget)]:
+                    weakest = min(
+                        np.nan_to_num(own).min(initial=np.inf), Systems.NEEDED if len(own) > 1 else np.inf
+                    )
+                    if weakest <= Systems.NEEDED or term.is_scalar:
+                        options += [(weakest, i, tidy(add(*terms[:k], s, *terms[k + 1 :]))) for s in smaller]
+            for _, i, filling in sorted(options, key=lambda option: option[0])[: self.affordable(budget)]:
                 budget.count()
-                shorter = best.fit.solution.with_filling(i, add(*terms[:k], *terms[k + 1 :]))
-                self.enter(shorter, best.sources, best.fit, 1e-3)
+                self.enter(best.fit.solution.with_filling(i, filling), best.sources, best.fit, 1e-3)
 
     def replaced(self, candidates: list[Candidate], weighing: Weighing) -> "Pool":
         """With candidates that were ranked elsewhere, on the footing of the best of them."""
@@ -181,15 +183,24 @@ class Pool:
     def on(self, data: Dataset, count: Callable[[], None]) -> "Pool":
         """The leaders, refitted on more data than the search saw. `count` is called before each long step."""
         count()
-        path, noise = denoise(data, self.model.velocities)
-        if any(likelihood.kind != "auto" for likelihood in self.model.likelihoods):
-            noise = self.shooting.noise
-        steps = Steps.enough([self.best.fit.system], path, noise, stiff=True)
-        shooting = Shooting(self.model, data, path, noise, self.shooting.process_noise, steps)
+        noise, process_noise, same = self.shooting.noise, self.shooting.process_noise, self.shooting.data.t
+        if np.array_equal(data.t, same):
+            path, steps = data.with_states(self.path.x), self.shooting.steps
+        else:
+            path = denoise(data, self.model.velocities)[0]
+            steps = Steps.enough([self.best.fit.system], path, noise, stiff=True)
+        shooting = Shooting(self.model, data, path, noise, process_noise, steps)
         larger = Pool(shooting, self.prior, self.best.fit.solution.constants, self.weighing)
-        for _, fit, sources, _ in self.leaders(4):
+        for _, (solution, *_), sources, _ in self.leaders(4):
+            near = None
+            for looser in (
+                q for q in Systems.LADDER[1::2] if q > process_noise
+            ):  # or a chaotic fit would be lost
+                count()
+                fit = shooting.with_process_noise(looser).fit(solution, near)
+                solution, near = (fit.solution, fit) if np.isfinite(fit.errors).all() else (solution, near)
             count()
-            larger.enter(fit.solution, sources)
+            larger.enter(solution, sources, near)
         return larger
 
 

@@ -106,7 +106,7 @@ class SystemSearch:
         quiet = self.noise.variance(np.ones(1)).max() < Systems.QUIET**2
         if self.budget.cut_short or (quiet and self._adequate()):
             return pools[0]
-        if self._spent > Systems.RETRIED * self.budget.effort * Systems.WORK:
+        if self._spent > self.budget.effort * Systems.WORK:  # then it is the only attempt
             self.budget.exhausted = True
             return pools[0]
         with self.budget.stoppable():
