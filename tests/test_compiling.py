@@ -84,3 +84,19 @@ except KeyboardInterrupt:
     print("interrupted", outer(1))
 """
     assert run(package, code) == "interrupted 20"
+
+
+def test_a_helper_compiles_ahead_and_does_not_outlive_its_use(package):
+    (package / "ahead.py").write_text(
+        "import time\nfrom skodesr.outer import outer\nouter(1)\ntime.sleep(600)\n"
+    )
+    code = """
+import psutil
+from skodesr import _helper
+from skodesr.outer import outer
+_helper.cpu_count = lambda: 2
+with _helper.compiling_ahead("skodesr.ahead", [outer], True) as helped:
+    print(helped, outer(1), sum(outer.stats.cache_hits.values()), end=" ")
+print(len(psutil.Process().children()))
+"""
+    assert run(package, code) == "True 20 1 0"

@@ -167,3 +167,17 @@ def test_damaged_weights_are_refused(source, tail, message, tmp_path):
     (tmp_path / "w").write_bytes(source.read_bytes()[:-2] + tail)
     with pytest.raises(ValueError, match=f"is damaged.*{message}"):
         load_network(MIONetwork, tmp_path / "w")
+
+
+@pytest.mark.parametrize("suffix", ["json", "pickle"])
+def test_populations_of_format_2(suffix):
+    study, groups = opened(f"study-v2.{suffix}"), opened(f"groups-v2.{suffix}")
+    expected = json.loads((STORED / "expected-populations-v2.json").read_text())
+    np.testing.assert_allclose(
+        study.simulate({}, [0, 5], {"amount": 100}).iloc[1], expected["forecast"], rtol=1e-6
+    )
+    np.testing.assert_allclose(study.runs_["ka"], expected["ka"])
+    X = pd.DataFrame({"s": [2.0, 2.0], "site": ["north", "south"]})
+    np.testing.assert_allclose(
+        [groups.predict(X), *groups.bands(X, noise=True)], expected["bands"], rtol=0.01
+    )

@@ -1,6 +1,6 @@
 """Building blocks: each is a monomial times one *atom*, a nonlinear factor with plausible constants."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import combinations, combinations_with_replacement, product
 from math import comb
@@ -77,14 +77,16 @@ class Library:
     """The `monomials`, followed by each of the `atoms` times each of the `multipliers`. Both lists begin with 1."""
 
     @classmethod
-    def for_states(cls, points: Array, prior: Prior) -> "Library":
+    def for_states(cls, points: Array, prior: Prior, further: Sequence[Expr] = ()) -> "Library":
         """Blocks for rates of change, suited to the range of `points` `(variables, points)`."""
         n = len(points)
         plain, multipliers = (
             monomials(n, 5 if n == 1 else 4 if n == 2 else 3),
             monomials(n, 2 if n <= Forms.FEW_VARIABLES else 1),
         )
-        return cls(plain, multipliers, fitted_atoms(points, prior, n <= Forms.FEW_VARIABLES), prior)
+        return cls(
+            plain, multipliers, [*fitted_atoms(points, prior, n <= Forms.FEW_VARIABLES), *further], prior
+        )
 
     @classmethod
     def for_table(cls, points: Array, prior: Prior) -> "Library":

@@ -237,7 +237,7 @@ class Tables:
     # Each node must lower the held-out error by the first share, plus the second over the rows.
     NODE_WORTH, CHANCE_GAIN = 0.004, 2.0
     READABLE, UNREADABLE = 39, 6.0  # each node beyond the first many counts as so many more
-    LINE_COLUMNS = 200  # of a straight line
+    LINE_COLUMNS, LINE_WORK = 200, 10**9  # of a straight line; and at most, times the cells
     # Times the best line's error: what another line may have, and a curve, which was chosen on the same rows.
     LINE_SLACK = 1.02, 0.88
     LOSING = 100.0  # times as much counts any error beyond that
@@ -256,4 +256,5 @@ class Clock:
     REFIT_PER_VALUE = 3e-5  # laying out all runs, and one fit to them
     TABLE_PER_ROW, TABLE_PER_CELL = 2e-5, 1e-6  # sorting a table, and refitting the finalists to it
     FOREST_PER_CELL = 5e-6  # ranking the columns of a wide table
+    LINE_PER_CELL = 3e-6  # choosing the columns of straight lines
     GRACE = 0.3  # past the deadline, for scoring

@@ -147,6 +147,11 @@ def test_a_state_that_dies_away_buys_no_spurious_term():
     assert_same_terms(fit(runs).equations_, equations)
 
 
+def test_ten_points_of_an_s_curve_are_no_straight_line():
+    runs = observe(["0.4*x0*(1 - 0.01*x0) - 0.3"], [14, 24, 23, 16], points=10, noise=0.05)
+    assert fit(runs).simulate([30], [0, 40]).iloc[1, 0] == pytest.approx(99, rel=0.1)
+
+
 def test_one_process_that_feeds_two_equations():
     equations = ["1 - 0.1*x0 - 4*x0**2*x1/(9 + x0**2)", "2*x0**2*x1/(9 + x0**2) - 0.5*x1"]
     runs = observe(equations, [(8, 0.3), (1, 2), (5, 1), (0.5, 0.2)], end=20, noise=0.03)

@@ -103,6 +103,15 @@ def test_time_as_a_variable():
     )
 
 
+def test_a_fast_drive_is_found_by_its_frequency():
+    t = np.linspace(0, 10, 400)
+    runs = [(t, noisy(forced(lambda s: 8 * np.sin(23.3 * s + 1), start, t), start)) for start in (1, 3)]
+    (equation,) = fit(runs, autonomous=False, proposals="search").equations_
+    (wave,) = equation.atoms(sympy.sin, sympy.cos)
+    assert abs(float(wave.args[0].diff("t"))) == pytest.approx(23.3, rel=1e-3)
+    assert float(equation.diff("x0")) == pytest.approx(-0.5, rel=0.05)
+
+
 def test_second_order_from_position_alone():
     oscillator = ["x1", "-4*x0 - 0.3*x1"]
     runs = [(t, x[:, 0]) for t, x in observe(oscillator, [(1, 0), (-0.5, 2)], noise=0.01)]

@@ -25,6 +25,7 @@ from skodesr._search.prior import ModelPrior
 from skodesr._search.settings import Forms, Systems
 from skodesr._search.systems.beginning import first_solution, is_sparse, scattered
 from skodesr._search.systems.costs import Weighing, cost_of
+from skodesr._search.systems.forcing import forcing_waves
 from skodesr._search.systems.pool import Candidate, Pool
 from skodesr._search.systems.processes import exchanges
 from skodesr._search.systems.ranking import ranked
@@ -208,7 +209,8 @@ class SystemSearch:
                 self.libraries.append(self.libraries[0])
             else:
                 points = arguments_of(self.model, self.start, k, path.variables)
-                self.libraries.append(Library.for_states(np.nan_to_num(points), prior.of_hole[k]))
+                waves = [] if hole.equation is None else forcing_waves(self.data, path, prior.of_hole[k])
+                self.libraries.append(Library.for_states(np.nan_to_num(points), prior.of_hole[k], waves))
 
     def _attempt(self, path: Dataset, noise: Noise, rung: int, prior: ModelPrior) -> None:
         self._use(path, prior)

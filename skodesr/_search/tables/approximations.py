@@ -55,7 +55,9 @@ def with_lines(base: Expr, table: Table) -> Iterator[Expr]:
     """`base` and an offset, plus ever more columns as they are, fitted. The last has all that the rows can bear."""
     problem, equation = regression_for(table), add(base, constant(0.0))
     slopes = np.sqrt(table.weights) * evaluate([base], table.x)
-    order = stepwise_columns(table, np.nan_to_num(slopes), Tables.LINE_COLUMNS)
+    order = stepwise_columns(
+        table, np.nan_to_num(slopes), min(Tables.LINE_COLUMNS, Tables.LINE_WORK // table.x.size)
+    )
     counts = np.unique(np.geomspace(1, len(order), 14).round()) if order else ()
     for count, column in enumerate(order, 1):
         equation = add(equation, mul(constant(0.0), variable(column)))
