@@ -107,13 +107,14 @@ class Prior:
             return math.inf
         total, previous = self._constant * equation.n_constants, ""
         pairs = [split(term) for term in terms_of(equation)]
-        offset = Prices.OFFSET if self.rates else Prices.FORMULA_OFFSET
         for coefficient, body in pairs:
-            structure = self._structure(body) if body.form != "1" else offset * (len(pairs) > 1)
+            structure = self._structure(body) if body.form != "1" else Prices.OFFSET * (len(pairs) > 1)
             if structure == math.inf:
                 return structure
             if body.n_constants:
-                total += _value_price(body) - Prices.SATURATION * (not self.rates and _saturates(body))
+                total += _value_price(body) - Prices.SATURATION * (
+                    len(pairs) == 1 and not self.rates and _saturates(body)
+                )
             if body.form in context.shared:
                 structure = self._shared_price(body, context.shared[body.form], structure)
             elif body.form == previous and not has_wave(body):  # as in a sum of exponentials

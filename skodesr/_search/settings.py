@@ -11,8 +11,8 @@ class Prices:
     """
 
     TERM = 0.5
-    OFFSET, FORMULA_OFFSET = 0.7, 2.0  # a constant term beside others. Most laws pass through the origin.
-    SATURATION = 1.5  # saved in a formula by u / (K + u), the commonest curve that levels off
+    OFFSET = 0.7  # a constant term beside others
+    SATURATION = 1.5  # saved by a formula that is just u / (K + u), the commonest curve that levels off
     # Naming one costs the first, plus the second times the log of their number.
     VARIABLE, PER_CHOICE = 0.5, 0.7
     LEAST_OBSERVATIONS = 30  # a constant costs ½ log n, but never less than at this n

@@ -1,6 +1,5 @@
 """The choice between the likeliest law and approximations. See approximations.py."""
 
-
 import numpy as np
 
 from skodesr._data.tables import Table
