@@ -184,7 +184,8 @@ class EquationEstimator(BaseEstimator):
         self.forms_ = self._answer.forms(self._variables)[-len(self._outputs) :]
         self.functions_ = self._answer.functions()
         self.constants_ = self._answer.constants(self._variables, self._outputs, self._named)
-        stopped = self.stop_reason_ in ("max_time", "interrupted")
+        # A table's search often spends its effort on rivals of a formula that it has long found.
+        stopped = self.stop_reason_ not in (("converged",) if self._is_system else ("converged", "effort"))
         self.verdict_, self._verdict = judge(
             self._answers, self._selected, self._outputs, stopped, self._is_system
         )

@@ -101,7 +101,7 @@ def judge(
     elif not answers[0].findings.distance < Verdicts.LOOSE * tolerance:
         reason = "the constants are too loose to forecast well beyond the data"
     elif stopped and answer.model.holes:
-        reason, more = "the search was cut short, so a better form may exist", "give it more time"
+        reason, more = "the search was cut short, so a better form may exist", "give it more effort or time"
     if reason:
         return Verdict("ambiguous", f"Ambiguous: {reason}; {more}.")
     if not answer.model.holes and len(answers) == 1:

@@ -121,8 +121,8 @@ class Pool:
 
     def prune(self, budget: Budget) -> None:
         """Try the best solution without each weak term, and with each curve made simpler, for as long as that gains."""
-        before = math.inf
-        while (best := self.best).cost < before:
+        before, left = math.inf, 2 * self.affordable(budget)
+        while left > 0 and (best := self.best).cost < before - 0.1:
             before = best.cost
             unknowns, first, options = best.fit.solution.unknowns, len(best.fit.solution.constants), []
             sizes = (
@@ -139,8 +139,9 @@ class Pool:
                     )
                     if weakest <= Systems.NEEDED or term.is_scalar:
                         options += [(weakest, i, tidy(add(*terms[:k], s, *terms[k + 1 :]))) for s in smaller]
-            for _, i, filling in sorted(options, key=lambda option: option[0])[: self.affordable(budget)]:
+            for _, i, filling in sorted(options, key=lambda option: option[0])[: (left + 1) // 2]:
                 budget.count()
+                left -= 1
                 self.enter(best.fit.solution.with_filling(i, filling), best.sources, best.fit, 1e-3)
 
     def replaced(self, candidates: list[Candidate], weighing: Weighing) -> "Pool":
