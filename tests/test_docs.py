@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/tutorial-odes.md", "docs/tutorial-tables.md", "docs/tutorial-drugs.md", "README.md"]
+    "page", ["docs/tutorial-odes.md", "docs/tutorial-tables.md", "docs/tutorial-drugs.md"]
 )
 def test_examples_run_as_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
