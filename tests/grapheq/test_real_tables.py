@@ -105,6 +105,12 @@ def test_relative_noise_over_decades():
     assert "relative noise" in model.summary()
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1e160])
+def test_a_target_whose_square_no_float_holds_is_refused(unit):
+    with pytest.raises(ValueError, match="other units"):
+        fit([[1.0], [2.0], [3.0]], unit * np.array([1, 4, 9]))
+
+
 def test_a_band_covers_new_measurements():
     model, (X, y) = (
         fit(*sample("2.3*x0**2", [0], [3], noise=0.1)),

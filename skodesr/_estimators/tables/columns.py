@@ -83,3 +83,12 @@ def refuse_unreadable(data: Any, label: str) -> None:
                 row = np.argmin(np.isfinite(values))
                 cause = "blank (NaN)" if np.isnan(values[row]) else "infinite (inf)"
                 raise ValueError(f"{label}: column {name!r} is {cause} in row {row}. Mend or drop such rows.")
+
+
+def refuse_extreme(targets: Array, names: Sequence[str]) -> None:
+    """Their squares would leave the range of floats."""
+    for name, size in zip(names, np.abs(targets).max(axis=0), strict=True):
+        if size and not 1e-150 <= size <= 1e150:
+            raise ValueError(
+                f"{name!r} is as large as {size:.1g}, outside 1e-150 to 1e150. Give it in other units."
+            )

@@ -22,6 +22,7 @@ from skodesr._estimators.tables.columns import (
     group_numbers,
     group_position,
     names_of_targets,
+    refuse_extreme,
     refuse_huge,
     refuse_unreadable,
     split_labels,
@@ -230,6 +231,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         groups = group_numbers(labels, distinct, len(inputs))
         columns = targets.astype(np.float64).reshape(len(inputs), -1)
         target_names = names_of_targets(y, columns.shape[1])
+        refuse_extreme(columns, target_names)
         sigma = checked_sigma(self.sigma, target_names, names)
         deviations = np.full(columns.shape, np.nan) if sigma else np.broadcast_to(np.nan, columns.shape)
         for name, value in sigma.items():
