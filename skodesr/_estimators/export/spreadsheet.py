@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from openpyxl.utils import get_column_letter
-
 from skodesr._estimators.export.subjects import CallPrinter, Subject
 
 _NAMES = {"Pow": "POWER", "log": "LN", "Pi": "PI"} | {
@@ -25,6 +23,8 @@ def _literal(label: Any) -> str:
 
 def spreadsheet(subject: Subject) -> str:
     """One line for each target."""
+    from openpyxl.utils import get_column_letter
+
     if subject.is_system:
         raise ValueError("Excel cannot express a differential equation. Export it as 'python' or 'sbml'.")
     cells = {column.symbol: f"{get_column_letter(k + 1)}2" for k, column in enumerate(subject.x)}
