@@ -10,11 +10,11 @@ import torch
 from skodesr import GraphEqRegressor, MIORegressor, _compiled, demo
 
 
-def test_importing_and_searching_need_no_torch():
+def test_importing_and_searching_need_neither_torch_nor_openpyxl():
     code = (
         "import sys, skodesr;"
         "skodesr.MIORegressor(proposals='search', effort=0.1).fit(skodesr.datasets.make_predator_prey());"
-        "print('torch' in sys.modules)"
+        "print('torch' in sys.modules or 'openpyxl' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
 

@@ -140,6 +140,23 @@ class Dataset:
         vars(other).pop("never_negative", None)
         return other
 
+    def with_curved_inputs(self) -> Dataset:
+        """With inputs whose straight lines enclose the area that a smooth curve through their rows would.
+
+        A chord over a gap h lies h² u''/12 above the curve on average. Rows at a step or at a run's end stay.
+        """
+        before, after = self.gaps[1:-1], self.gaps[2:]
+        rows = np.flatnonzero((before > 0) & (after > 0))
+        before, after, rises, u = (
+            before[rows, None],
+            after[rows, None],
+            np.diff(self.u, axis=0),
+            self.u.copy(),
+        )
+        curvature = 2 * (rises[rows + 1] / after - rises[rows] / before) / (before + after)
+        u[rows + 1] -= before * after * curvature / 12
+        return replace(self, u=u)
+
     def with_runs(self, runs: Sequence[int] | Array) -> Dataset:
         runs = np.asarray(runs, np.int64)
         sizes = self.bounds[runs + 1] - self.bounds[runs]

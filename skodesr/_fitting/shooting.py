@@ -135,6 +135,21 @@ class Shooting:
         other.steps, other.newton = self.steps._replace(implicit=True), _NEWTON_TOLERANCE
         return other
 
+    def with_input_error(self, fit: Fit) -> "Shooting":
+        """With a floor raised by how far the fit would move if its inputs were curved between their rows.
+
+        Nobody knows whether they were, so an error of that size is no evidence for another term.
+        """
+        data = self.data.with_curved_inputs()
+        curved = Shooting(self.model, data, self.path(fit), self.noise, self.process_noise, self.steps)
+        if not np.isfinite((moved := curved.fit(fit.solution, fit)).errors).all():
+            return self
+        shifts = (self._precision * (moved.states - fit.states)[self._where] ** 2).sum(axis=0)
+        unstated = [likelihood.kind == "auto" for likelihood in self.model.likelihoods]
+        other = copy.copy(self)
+        other.floor = self.floor + shifts * np.resize(unstated, len(shifts))
+        return other
+
     def at_guess(self, solution: Solution) -> Fit:
         """Not fitted, but taken to follow the guess."""
         return Fit(solution, self.model.assembled(solution)[0], self.guess, np.zeros(self.data.n_states))

@@ -135,6 +135,7 @@ class Ranking:
     # Times a leader's squared error, beyond which the fit of its simplification is abandoned.
     MOST_DISCREPANCY = 30.0
     LINEAR = 6  # up to so many variables, a linear model is tried where there is a discrepancy
+    OVERTURNED = 50.0  # the search chased a discrepancy if its leader loses to one that fits so much worse
     SIMPLIFIED = 12  # leaders whose simplifications are fitted
     PROCESS_NOISES, PROCESS_NOISE_PRICE = (10.0, 4.0, 1.0), 1.0  # besides whole runs
     # Of the verdict stays with whole runs, or dense data would pick step-by-step predictors.

@@ -4,12 +4,14 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
+from scipy.integrate import solve_ivp
 
 from skodesr import MIORegressor
 from skodesr._search.budget import Budget
-from tests.support import PREDATOR_PREY, STARTS, assert_same_terms, observe, size_of, values_of
+from tests.support import PREDATOR_PREY, STARTS, assert_same_terms, observe, size_of, solve, values_of
 
 
 def fit(runs, **parameters):
@@ -167,3 +169,23 @@ def test_further_attempts_in_other_processes_give_the_same_candidates():
     with pytest.warns(UserWarning, match="poor"):
         alone, shared = (fit(runs, effort=0.2, n_jobs=n_jobs).candidates_ for n_jobs in (1, 2))
     assert alone.equals(shared)
+
+
+def test_a_solver_at_its_default_tolerance_leaves_a_saturation_plain():
+    t = np.linspace(0, 6, 600)
+    run = solve_ivp(
+        lambda _, x: [3 / (1 + x[1]) - 0.8 * x[0], 1.5 / (1 + x[0]) - 1.1 * x[1]], (0, 6), [9, 14], t_eval=t
+    )
+    expected = ["3/(1 + x1) - 0.8*x0", "1.5/(1 + x0) - 1.1*x1"]
+    near_zero = np.random.default_rng(0).uniform(0, 0.5, (20, 2))
+    for found, truth in zip(fit((t, run.y.T)).equations_, expected, strict=True):
+        np.testing.assert_allclose(values_of(found, near_zero), values_of(truth, near_zero), rtol=0.005)
+
+
+def test_the_chords_of_a_smooth_input_buy_no_term():
+    runs = []
+    for frequency, end in [(1, 3), (2.2, 5), (3.5, 10)]:
+        t = np.arange(0, end, 0.1)
+        x = solve(["-0.6*x0 + 1.5*x1", f"{frequency}*x2", f"-{frequency}*x1"], [1, 0, 1], t)
+        runs.append(pd.DataFrame({"t": t, "x": x[:, 0], "u": x[:, 1]}))
+    assert_same_terms(fit(runs, inputs=["u"]).equations_, ["-0.6*x + 1.5*u"])

@@ -7,13 +7,27 @@ Process noise also lets a rate of zero wander after any data, so it counts only 
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain, islice, product
+from itertools import chain, combinations, islice, product
 from typing import NamedTuple
 
 import numpy as np
 
 from skodesr._expressions.rewriting import tidy
-from skodesr._expressions.tree import ZERO, Expr, System, add, constant, forms_of, mul, split, terms_of
+from skodesr._expressions.tree import (
+    ONE,
+    ZERO,
+    Expr,
+    System,
+    add,
+    constant,
+    forms_of,
+    mul,
+    number,
+    power,
+    split,
+    terms_of,
+    variable,
+)
 from skodesr._fitting.integrator import FINISHED, integrate
 from skodesr._fitting.noise import independent_share, noise_around
 from skodesr._fitting.shooting import WHOLE_RUNS, Fit, Shooting
@@ -23,7 +37,7 @@ from skodesr._search.budget import Budget
 from skodesr._search.edits import simplifications
 from skodesr._search.library import monomials
 from skodesr._search.prior import ModelPrior, Prior
-from skodesr._search.settings import Ranking, Systems
+from skodesr._search.settings import Forms, Ranking, Systems
 from skodesr._search.systems.costs import Weighing, cost_of
 from skodesr._search.systems.pool import Candidate, Pool
 
@@ -48,15 +62,21 @@ def _on_whole_runs(pool: Pool, history: Iterable[Candidate], budget: Budget, edi
     """
     least = min(max(Ranking.LEAST_FRACTION, Ranking.FEWEST / pool.shooting.counts.sum()), 1.0)
     weighing = Weighing(max(pool.fraction**Ranking.TEMPERING, least), smooth=True)
+    shooting = pool.shooting.with_input_error(pool.best.fit) if pool.shooting.data.u.size else pool.shooting
     candidates = [
-        c._replace(cost=cost_of(c.shooting, c.fit, pool.prior, weighing)) for c in pool.candidates.values()
+        c._replace(cost=cost_of(shooting, c.fit, pool.prior, weighing), shooting=shooting)
+        for c in pool.candidates.values()
     ]
     final = pool.replaced(candidates, weighing)
     best = final.best.fit
     dearest = max(
         pool.prior.of_hole[k].price(f, pool.prior.context(k, ())) for k, f in enumerate(best.fillings)
     )
-    if dearest < Ranking.ELABORATE and pool.fraction > Ranking.WHITE:
+
+    def is_overturned() -> bool:
+        return shooting.misfit(final.best.fit) > shooting.misfit(pool.best.fit) + Ranking.OVERTURNED
+
+    if dearest < Ranking.ELABORATE and pool.fraction > Ranking.WHITE and not is_overturned():
         return final
     tried: set[tuple[str, ...]] = set()
     allowance = iter(range(2 * pool.affordable(budget)))
@@ -79,6 +99,13 @@ def _on_whole_runs(pool: Pool, history: Iterable[Candidate], budget: Budget, edi
                 for simpler in _simpler(filling, pool.prior.of_hole[k], leader.fit.solution, k):
                     if is_worth_a_fit(simpler.fillings):
                         final.enter(simpler, leader.sources, leader.fit, 0.01)
+        if edit and is_overturned():
+            allowance = iter(range(pool.affordable(budget)))
+            for k in range(len(best.fillings)):
+                _, fit, sources, _ = final.best
+                for solution in _saturating(fit, k, pool.prior.of_hole[k]):
+                    if is_worth_a_fit(solution.fillings):
+                        final.enter(solution, (*sources[:k], "search", *sources[k + 1 :]), fit, 0.01)
     return final
 
 
@@ -107,6 +134,22 @@ def _simpler(filling: Expr, prior: Prior, solution: Solution, k: int) -> Iterato
         lines = [mul(constant(0.0), body) for body in monomials(len(prior.scales), 1)]
         forms += [add(*plain, line, offset) for line in lines for offset in (ZERO, lines[0])]
     return (solution.with_filling(k, form) for form in forms)
+
+
+def _saturating(fit: Fit, k: int, prior: Prior) -> Iterator[Solution]:
+    """With one or two terms given way to 1/(1 + x) or x/(1 + x), in the user's units or in fitted ones.
+
+    Over a short range a few plain terms imitate such a curve, and a search that chased a discrepancy may never have
+    tried it alone.
+    """
+    terms = terms_of(fit.fillings[k])
+    if not terms or len(prior.scales) > Forms.FEW_VARIABLES:
+        return
+    kept = [*combinations(terms, len(terms) - 1), *combinations(terms, max(len(terms) - 2, 1))]
+    for others, (i, scale) in product(kept, enumerate(prior.scales)):
+        for slope, top in product((number(scale), constant(1.0)), (ONE, variable(i))):
+            curve = mul(constant(0.0), top, power(add(ONE, mul(slope, variable(i))), -1))
+            yield fit.solution.with_filling(k, add(*others, curve))
 
 
 class _Judged(NamedTuple):
