@@ -55,7 +55,7 @@ class Grid:
         header = find_header(sample, wanted)
         self._rows = rows[rows >= header.first]
         if not (data := [row.cells for row in sample if row.place >= header.first]):
-            raise ValueError("it holds no rows of numbers in two or more columns.")
+            raise ValueError("it holds no rows of numbers.")
 
         above = [k for k in comments if k < header.first]
         if header.names is None and above:  # numpy.savetxt writes the header as a comment
@@ -145,7 +145,7 @@ class Grid:
                 for k in np.flatnonzero(frame[column].astype(str).str.strip() == repeated[column]).tolist():
                     skipped[k] |= file.cells(rows[k]) == repeated
         if skipped.all():
-            raise ValueError("it holds no rows of numbers in two or more columns.")
+            raise ValueError("it holds no rows of numbers.")
         filled = np.asarray(~(empty | skipped).all(axis=1))
         names = header.names or [f"x{k}" for k in range(np.flatnonzero(filled)[-1] + 1)]
         if filled[len(names) :].any():

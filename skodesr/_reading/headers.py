@@ -65,14 +65,15 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Header:
     numeric = [
         k for k in range(width) if sum(is_value(c[k]) - is_text(c[k]) for c in later if k < len(c)) > 0
     ]
-    if not numeric or width < 2:
-        raise ValueError("it holds no rows of numbers in two or more columns.")
-    plain = Header(None, None, None, next(row.place for row in rows if len(row.cells) > 1), numeric)
+    if not numeric:
+        raise ValueError("it holds no rows of numbers.")
+    fewest = min(width, 2)  # a lone cell is a title, unless the table has one column
+    plain = Header(None, None, None, next(row.place for row in rows if len(row.cells) >= fewest), numeric)
     best, most, streak, rival = None, 1, 0, None
     for position, (_, _, cells) in enumerate(rows):
-        texts, wide = sum(is_text(cells[k]) for k in numeric if k < len(cells)), len(cells) > 1
+        texts, wide = sum(is_text(cells[k]) for k in numeric if k < len(cells)), len(cells) >= fewest
         streak = streak + 1 if wide and not texts and plain.fits(cells) else 0
-        if streak >= 2:
+        if streak >= fewest:
             break
         beneath = best == position - 1
         if wide and texts >= most and not (beneath and _are_units(cells, rows[position - 1].cells, wanted)):

@@ -63,7 +63,9 @@ class TextFile:
         texts = (self.text(k)[:_LONGEST_SAMPLED_LINE] for k in range(len(self.lines)))
         rows = (line for line in texts if line.strip() and (not is_comment(line) or LIKE_LABEL.match(line)))
         sample = list(islice(rows, SAMPLE))
-        self.separator = max(_SEPARATORS, key=lambda separator: _plausibility(sample, separator))
+        self.separator = max(
+            _SEPARATORS, key=lambda s: (_plausibility(sample, s), all(s in line for line in sample))
+        )
         if b'"' in self._data and sample:
             self._join_quoted(int(np.median([self._separators_in(line) for line in sample])))
 

@@ -178,3 +178,24 @@ def test_numbers_survive_exactly(tmp_path_factory, rows, marks):
     frame, path = pd.DataFrame(rows, columns=["a", "b", "c"]), tmp_path_factory.getbasetemp() / "numbers.csv"
     frame.to_csv(path, sep=marks[0], decimal=marks[1], index=False)
     pd.testing.assert_frame_equal(read_table(path, decimal=marks[1]), frame, check_exact=True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Dose (mg)\n1\n2\n3\n", {"Dose (mg)": [1, 2, 3]}),
+        ("0.5\n1.5\n", {"x0": [0.5, 1.5]}),
+        ('dose\n"0,5"\n"1,5"\n', {"dose": [0.5, 1.5]}),
+        ("dose,rate\n5,\n10,\n", {"dose": [5, 10], "rate": [np.nan, np.nan]}),
+    ],
+)
+def test_one_column_of_numbers(tmp_path, text, expected):
+    (path := tmp_path / "new.csv").write_text(text)
+    np.testing.assert_equal(read_table(path).to_dict("list"), expected)
+
+
+def test_a_word_in_a_single_column_is_no_header(tmp_path):
+    (path := tmp_path / "new.csv").write_text("dose\n1\nspilt\n2\n3\n")
+    with pytest.raises(ValueError, match="line 3: column 'dose' holds 'spilt'"):
+        read_table(path)
