@@ -139,3 +139,19 @@ def test_a_mistake_gets_one_line(folder, capsys, command, message):
     out, error = capsys.readouterr()
     assert (stop.value.code > 0, out, error.count("\n")) == (True, "", 1)
     assert message in error
+
+
+def test_a_closed_pipe_loses_no_model_and_one_column_is_enough_to_predict(folder, monkeypatch, capsys):
+    class Closed(io.StringIO):
+        def write(self, _):
+            raise BrokenPipeError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", Closed())
+        with pytest.raises(SystemExit):
+            main(["table", "table.csv", "--target", "y", "--columns", "x", "y", "--save", "m.json"])
+    (folder / "new.csv").write_text("x\n2\n2.5\n")
+    main(["predict", "m.json", "new.csv"])
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out))["y_predicted"].tolist() == pytest.approx(
+        [12, 18.75]
+    )

@@ -109,7 +109,15 @@ def discover(args: argparse.Namespace) -> None:
     model, data, kinds = (_ode if args.command == "ode" else _table)(args)
     remarks = list(args.warned)  # those of reading
     model.set_params(verbose=int(sys.stderr.isatty())).fit(*data)
-    print(model.summary(), flush=True)
+    try:
+        print(model.summary(), flush=True)
+    finally:  # a reader such as `head` may close the pipe, and the fit must not be lost
+        _write_outputs(args, model, data, kinds, remarks)
+
+
+def _write_outputs(
+    args: argparse.Namespace, model: Any, data: tuple[Any, ...], kinds: tuple[str, ...], remarks: list[str]
+) -> None:
     if args.save:
         skodesr.save(model, args.save)
     if args.plot or args.report:
