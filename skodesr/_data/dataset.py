@@ -147,12 +147,8 @@ class Dataset:
         """
         before, after = self.gaps[1:-1], self.gaps[2:]
         rows = np.flatnonzero((before > 0) & (after > 0))
-        before, after, rises, u = (
-            before[rows, None],
-            after[rows, None],
-            np.diff(self.u, axis=0),
-            self.u.copy(),
-        )
+        before, after = before[rows, None], after[rows, None]
+        rises, u = np.diff(self.u, axis=0), self.u.copy()
         curvature = 2 * (rises[rows + 1] / after - rises[rows] / before) / (before + after)
         u[rows + 1] -= before * after * curvature / 12
         return replace(self, u=u)

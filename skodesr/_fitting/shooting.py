@@ -141,6 +141,8 @@ class Shooting:
         Nobody knows whether they were, so an error of that size is no evidence for another term.
         """
         data = self.data.with_curved_inputs()
+        if np.array_equal(data.u, self.data.u):  # no inputs, or only steps and doses
+            return self
         curved = Shooting(self.model, data, self.path(fit), self.noise, self.process_noise, self.steps)
         if not np.isfinite((moved := curved.fit(fit.solution, fit)).errors).all():
             return self

@@ -228,3 +228,15 @@ def factorings(equation: Expr) -> Iterator[Expr]:
             if common.form != "1":
                 factored = mul(common, add(*[mul(term, power(common, -1)) for term in node.args]))
                 yield replace(equation, path, factored)
+
+
+def in_users_units(equation: Expr, prior: Prior) -> Iterator[Expr]:
+    """Forms in which a linear argument has only ±1 for its constants, in the user's units."""
+    for path, node, inside in sites(equation):
+        pairs = [split(term) for term in terms_of(node)]
+        if inside and node.n_constants and all(b.op == VARIABLE or b.is_scalar for _, b in pairs):
+            units = [prior.scales[int(b.value)] if b.op == VARIABLE else 1.0 for _, b in pairs]
+            terms = [
+                scaled(number(math.copysign(u, c.value)), b) for u, (c, b) in zip(units, pairs, strict=True)
+            ]
+            yield replace(equation, path, add(*terms))

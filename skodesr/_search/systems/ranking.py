@@ -13,28 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._expressions.rewriting import tidy
-from skodesr._expressions.tree import (
-    ONE,
-    ZERO,
-    Expr,
-    System,
-    add,
-    constant,
-    forms_of,
-    mul,
-    number,
-    power,
-    split,
-    terms_of,
-    variable,
-)
+from skodesr._expressions.tree import ZERO, Expr, System, add, constant, forms_of, mul, split, terms_of
 from skodesr._fitting.integrator import FINISHED, integrate
 from skodesr._fitting.noise import independent_share, noise_around
+from skodesr._fitting.screening import arguments_of
 from skodesr._fitting.shooting import WHOLE_RUNS, Fit, Shooting
 from skodesr._fitting.stepping import Steps
 from skodesr._model.model import Solution
+from skodesr._search.blocks import fitted_atoms
 from skodesr._search.budget import Budget
-from skodesr._search.edits import simplifications
+from skodesr._search.edits import in_users_units, simplifications
 from skodesr._search.library import monomials
 from skodesr._search.prior import ModelPrior, Prior
 from skodesr._search.settings import Forms, Ranking, Systems
@@ -62,7 +50,7 @@ def _on_whole_runs(pool: Pool, history: Iterable[Candidate], budget: Budget, edi
     """
     least = min(max(Ranking.LEAST_FRACTION, Ranking.FEWEST / pool.shooting.counts.sum()), 1.0)
     weighing = Weighing(max(pool.fraction**Ranking.TEMPERING, least), smooth=True)
-    shooting = pool.shooting.with_input_error(pool.best.fit) if pool.shooting.data.u.size else pool.shooting
+    shooting = pool.shooting.with_input_error(pool.best.fit)
     candidates = [
         c._replace(cost=cost_of(shooting, c.fit, pool.prior, weighing), shooting=shooting)
         for c in pool.candidates.values()
@@ -100,12 +88,8 @@ def _on_whole_runs(pool: Pool, history: Iterable[Candidate], budget: Budget, edi
                     if is_worth_a_fit(simpler.fillings):
                         final.enter(simpler, leader.sources, leader.fit, 0.01)
         if edit and is_overturned():
-            allowance = iter(range(pool.affordable(budget)))
             for k in range(len(best.fillings)):
-                _, fit, sources, _ = final.best
-                for solution in _saturating(fit, k, pool.prior.of_hole[k]):
-                    if is_worth_a_fit(solution.fillings):
-                        final.enter(solution, (*sources[:k], "search", *sources[k + 1 :]), fit, 0.01)
+                _try_blocks(final, k, budget)
     return final
 
 
@@ -136,20 +120,27 @@ def _simpler(filling: Expr, prior: Prior, solution: Solution, k: int) -> Iterato
     return (solution.with_filling(k, form) for form in forms)
 
 
-def _saturating(fit: Fit, k: int, prior: Prior) -> Iterator[Solution]:
-    """With one or two terms given way to 1/(1 + x) or x/(1 + x), in the user's units or in fitted ones.
+def _try_blocks(pool: Pool, k: int, budget: Budget) -> None:
+    """Let one or two terms of the best filling `k` give way to one of the library's curves, the cheapest forms first.
 
-    Over a short range a few plain terms imitate such a curve, and a search that chased a discrepancy may never have
+    Over a short range a few plain terms imitate any curve, and a search that chased a discrepancy may never have
     tried it alone.
     """
+    (_, fit, sources, _), prior = pool.best, pool.prior.of_hole[k]
     terms = terms_of(fit.fillings[k])
     if not terms or len(prior.scales) > Forms.FEW_VARIABLES:
         return
+    points = np.nan_to_num(arguments_of(pool.model, fit.solution, k, pool.path.variables))
+    atoms = [
+        a for atom in fitted_atoms(points, prior, rich=False) for a in (atom, *in_users_units(atom, prior))
+    ]
+    blocks = [mul(constant(0.0), factor, atom) for factor, atom in product(monomials(len(points), 1), atoms)]
     kept = [*combinations(terms, len(terms) - 1), *combinations(terms, max(len(terms) - 2, 1))]
-    for others, (i, scale) in product(kept, enumerate(prior.scales)):
-        for slope, top in product((number(scale), constant(1.0)), (ONE, variable(i))):
-            curve = mul(constant(0.0), top, power(add(ONE, mul(slope, variable(i))), -1))
-            yield fit.solution.with_filling(k, add(*others, curve))
+    forms = {(form := add(*others, block)).form: form for others, block in product(kept, blocks)}
+    sources = (*sources[:k], "search", *sources[k + 1 :])
+    for form in sorted(forms.values(), key=prior.price)[: pool.affordable(budget)]:
+        budget.count()
+        pool.enter(fit.solution.with_filling(k, form), sources, fit, 0.01)
 
 
 class _Judged(NamedTuple):
