@@ -2,13 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint wheel-check
+.PHONY: demo test test-oldest lint wheel-check
 
 demo: $(VENV)/package
 	$(BIN)/python -m skodesr.demo
 
 test: $(VENV)/tools
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+# The benchmarks' peers need newer libraries than the package does.
+test-oldest:
+	$(PYTHON) -m venv $(VENV)-oldest
+	$(PYTHON) .ci/oldest.py > $(VENV)-oldest/oldest.txt
+	$(VENV)-oldest/bin/python -m pip install --quiet --constraint $(VENV)-oldest/oldest.txt --editable '.[test]'
+	$(VENV)-oldest/bin/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/benchmarks
 
 lint: $(VENV)/tools
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from skodesr._data.cells import spreadsheet_safe
+from skodesr._commands.outputs import spreadsheet_safe
 from skodesr._data.files import write_atomically
 
 RATES = {

@@ -2,6 +2,9 @@
 
 Numba keys a kernel on its own file alone, although its machine code holds that of every kernel that it
 calls, and the constants that it reads. Here the key covers all the package's sources that its module imports.
+
+Numba has no public way to do that. If a release of it changes the private classes that this builds on, kernels
+are compiled in every process, and nothing else is lost.
 """
 
 import hashlib
@@ -13,9 +16,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
-
-NO_CACHE = NullCache()
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^from skodesr\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
@@ -43,46 +43,59 @@ def fingerprint(path: Path) -> str:
     return hashlib.sha256(b"".join(sorted(_source(file)[0] for file in seen))).hexdigest()
 
 
-class _Files(IndexDataCacheFile):
-    """Machine code is checked before it is run. What is damaged, or belongs to another key, counts as absent."""
+@cache
+def _cache_class() -> type:
+    from numba.core.caching import FunctionCache, IndexDataCacheFile
 
-    def _load_index(self) -> Any:
-        with suppress(Exception):  # a damaged pickle can raise anything
-            return dict(super()._load_index())
-        return {}
+    class Files(IndexDataCacheFile):
+        """Machine code is checked before it is run. What is damaged, or belongs to another key, counts as absent."""
 
-    def save(self, key: Any, data: Any) -> None:
-        content = self._dump((self._source_stamp, key, data))
-        super().save(key, (hashlib.sha256(content).digest(), content))
+        def _load_index(self) -> Any:
+            with suppress(Exception):  # a damaged pickle can raise anything
+                return dict(super()._load_index())
+            return {}
 
-    def load(self, key: Any) -> Any:
-        with suppress(Exception):
+        def save(self, key: Any, data: Any) -> None:
+            content = self._dump((self._source_stamp, key, data))
+            super().save(key, (hashlib.sha256(content).digest(), content))
+
+        def load(self, key: Any) -> Any:
             digest, content = super().load(key)
-            if hashlib.sha256(content).digest() == digest:
-                *owner, data = pickle.loads(content)
-                return data if owner == [self._source_stamp, key] else None
-        return None
+            if hashlib.sha256(content).digest() != digest:
+                return None
+            *owner, data = pickle.loads(content)
+            return data if owner == [self._source_stamp, key] else None
+
+    class Cache(FunctionCache):
+        def __init__(self, function: Callable[..., Any]) -> None:
+            super().__init__(function)
+            stamp = fingerprint(Path(function.__code__.co_filename))
+            if not isinstance(self._cache_file, IndexDataCacheFile):
+                raise TypeError("Numba would use a key of its own, which can be stale.")
+            self._cache_file = Files(self._cache_path, self._impl.filename_base, stamp)
+
+        def load_overload(self, sig: Any, target_context: Any) -> Any:
+            with suppress(Exception):
+                return super().load_overload(sig, target_context)
+            return None
+
+        def save_overload(self, sig: Any, data: Any) -> None:
+            with suppress(Exception):  # such as a full disk, which costs only time
+                super().save_overload(sig, data)
+
+        def is_filled(self) -> bool:
+            return bool(self._cache_file._load_index())
+
+    return Cache
 
 
-class _Cache(FunctionCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        stamp = fingerprint(Path(function.__code__.co_filename))
-        self._cache_file = _Files(self._cache_path, self._impl.filename_base, stamp)
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):  # a full disk costs only time
-            super().save_overload(sig, data)
-
-
-def cache_for(function: Callable[..., Any]) -> Any:
+def keep_on_disk(kernel: Any) -> None:
     """Call it on import, so that the key is that of the sources that this process runs."""
-    try:
-        return _Cache(function)
-    except (RuntimeError, OSError):  # no folder can be written, or there are no sources
-        return NO_CACHE
+    with suppress(Exception):  # no folder can be written, there are no sources, or Numba has changed
+        kernel._cache = _cache_class()(kernel.py_func)
 
 
 def is_cached(kernel: Any) -> bool | None:
     """None if it cannot be."""
-    return None if kernel._cache is NO_CACHE else bool(kernel._cache._cache_file._load_index())
+    is_filled = getattr(getattr(kernel, "_cache", None), "is_filled", None)
+    return None if is_filled is None else bool(is_filled())

@@ -11,11 +11,11 @@ from typing import Any, Literal, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import event  # its documented Event API
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from skodesr._caching import NO_CACHE, cache_for
+from skodesr._caching import is_cached, keep_on_disk
 from skodesr._helper import after_helper, stop_waiting
 
 Array = NDArray[Any]
@@ -35,7 +35,7 @@ def kernel(
     options: Any = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "no_cfunc_wrapper": True}
     compiled: Any = numba.njit(inline=inline, **options)(function)
     if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
-        compiled._cache = cache_for(function)
+        keep_on_disk(compiled)
         compiled.compile = partial(_away_from_signals, partial(after_helper, compiled, compiled.compile))
     return cast(Function, compiled)
 
@@ -100,7 +100,7 @@ class _Notice(event.Listener):
         if not self.given and event.data["dispatcher"].py_func.__module__.startswith("skodesr."):
             self.given = True
             often = "once per installation"
-            if event.data["dispatcher"]._cache is NO_CACHE:
+            if is_cached(event.data["dispatcher"]) is None:
                 often = "in every process until NUMBA_CACHE_DIR names a folder that can be written"
             logging.getLogger("skodesr").warning(
                 "skodesr is compiling its numerical kernels. This can take a minute, and happens %s.", often

@@ -8,13 +8,15 @@ from typing import Any
 
 from skodesr._commands.discovering import discover
 from skodesr._commands.flags import make_parser
-from skodesr._commands.using import export, predict, simulate
+from skodesr._commands.predicting import predict
+from skodesr._commands.using import export, simulate
 
 __all__ = ["main"]
 
 # Messages name the library's parameters, which here are flags.
 _PARAMETER = re.compile(
-    r"\b(time|run|variable|value|columns|names|sheet|decimal|order|inputs|conserve|known|noise|sigma|hidden|starts|group)="
+    r"\b(time|run|variable|value|columns|where|names|sheet|decimal|encoding"
+    r"|order|inputs|conserve|known|noise|sigma|hidden|starts|group)="
 )
 
 

@@ -100,3 +100,15 @@ with _helper.compiling_ahead("skodesr.ahead", [outer], True) as helped:
 print(len(psutil.Process().children()))
 """
     assert run(package, code) == "True 20 1 0"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "del caching.IndexDataCacheFile",
+        "caching.FunctionCache.__init__ = lambda self: None",
+        "caching.IndexDataCacheFile.load = caching.IndexDataCacheFile.save = None",
+    ],
+)
+def test_a_change_to_numbas_private_cache_costs_only_time(package, change):
+    assert run(package, f"import numba; from numba.core import caching; {change}; {CALL}") == "20 0"

@@ -42,7 +42,7 @@ def test_compilation_is_announced_once(caplog, monkeypatch):
     with caplog.at_level(logging.WARNING), _compiled.announcing_compilation():
         compiled = numba.njit(double)
         assert (compiled(1), compiled(1.5)) == (2, 3.0)
-    assert caplog.text.count("once per installation") == 1
+    assert caplog.text.count("compiling its numerical kernels") == 1
 
 
 def test_demo(tmp_path, capsys):

@@ -1,5 +1,6 @@
 """Saving and loading, and files that releases have written. Never regenerate a file in stored/."""
 
+import io
 import json
 import os
 import pickle
@@ -18,6 +19,7 @@ from skodesr._networks.grapheq.network import GraphEqNetwork
 from skodesr._networks.mio.network import MIONetwork
 from skodesr._networks.mio.paper import PaperNetwork
 from skodesr._networks.weights import find_weights, load_network
+from skodesr.cli import main
 from skodesr.pretrain import _grapheq, _mio, _paper
 from skodesr.pretrain._loop import Settings, Task, train
 
@@ -180,4 +182,21 @@ def test_populations_of_format_2(suffix):
     X = pd.DataFrame({"s": [2.0, 2.0], "site": ["north", "south"]})
     np.testing.assert_allclose(
         [groups.predict(X), *groups.bands(X, noise=True)], expected["bands"], rtol=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "origin"), [("durations-v2.json", 6), ("durations-v3.json", 0), ("durations-v3.pickle", 0)]
+)
+def test_durations_count_as_they_did_in_the_fit(name, origin):
+    hours = np.arange(6, 54, 4)
+    run = pd.DataFrame({"time": pd.to_timedelta(hours, "h"), "A": 1 + 3 * ((hours - origin) / 24) ** 2})
+    np.testing.assert_allclose(opened(name).predict(run)["A"], run["A"], rtol=1e-4)
+
+
+def test_format_3_remembers_how_its_file_was_read(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("flask,elapsed,A\n007,0 h,1\n7,0 h,2\n007,24 h,\n7,24 h,\n")
+    main(["predict", str(STORED / "durations-v3.json"), str(tmp_path / "a.csv")])
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out))["A"].tolist() == pytest.approx(
+        [1, 2, 4, 5], rel=1e-4
     )

@@ -3,14 +3,13 @@
 import argparse
 import re
 import sys
-import warnings
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import skodesr
+from skodesr._commands.files import format_of, remembered
 from skodesr._commands.outputs import check_outputs
+from skodesr._commands.tables import fit_rows, read_rows, sigma_columns
 from skodesr._commands.values import (
-    READING,
     bounded_constant,
     given,
     grouped,
@@ -22,6 +21,7 @@ from skodesr._commands.values import (
 )
 from skodesr._data.files import write_atomically, write_figure
 from skodesr._data.inputs import KINDS
+from skodesr._reading.runs import Roles, read_sources
 
 _FITTING = ("proposals", "weights", "operators", "parsimony", "effort", "max_time", "n_jobs", "random_state")
 _MODEL = ("require", "forbid", "max_size", "known", "constants", "functions", "guesses", "noise", "sigma")
@@ -38,13 +38,18 @@ def _read_model(args: argparse.Namespace) -> None:
     ]
 
 
-def _sigma_columns(sigma: Any) -> list[str]:
-    return [
-        value for value in (sigma.values() if isinstance(sigma, dict) else [sigma]) if isinstance(value, str)
-    ]
+class _Fitted(NamedTuple):
+    model: Any
+    data: tuple[Any, ...]
+    plots: tuple[str, ...]  # the kinds that a report shows
+    remarks: list[str]  # on what was left out of the file
 
 
-def _ode(args: argparse.Namespace) -> tuple[Any, tuple[Any, ...], tuple[str, ...]]:
+def _parameters(args: argparse.Namespace, *own: str) -> dict[str, Any]:
+    return given(args, *own, *_MODEL, *_FITTING) | {"verbose": int(sys.stderr.isatty())}
+
+
+def _ode(args: argparse.Namespace) -> _Fitted:
     args.starts = args.starts and {
         k: number_or_name(v) for k, v in (single("--starts", args.starts) or {}).items()
     }
@@ -55,49 +60,27 @@ def _ode(args: argparse.Namespace) -> tuple[Any, tuple[Any, ...], tuple[str, ...
     ]
     inputs = {pair[1]: pair[2] for pair in pairs}
     args.inputs = inputs if {*inputs.values()} - {"linear"} else args.inputs and list(inputs)
-    args.columns = args.columns and list(dict.fromkeys([*args.columns, *inputs, *_sigma_columns(args.sigma)]))
-    read = partial(
-        skodesr.read_trajectories, args.files, **given(args, "time", "run", "variable", "value", *READING)
+    beside = [*inputs, *sigma_columns(args.sigma)]
+    roles = Roles(
+        args.time, args.run, args.variable, args.value, args.columns and [*args.columns, *beside], beside
     )
-    runs = read()
-    if args.variable and (
-        beside := [name for name in (*inputs, *_sigma_columns(args.sigma)) if name not in runs[0]]
-    ):
-        runs = read(columns=beside)
+    runs, cells = read_sources(args.files, format_of(args), args.where, roles)
+    remarks = list(args.warned)
     own = ("inputs", "autonomous", "order", "conserve", "starts", "hidden", "per_run")
-    return (
-        skodesr.MIORegressor(**given(args, *own, *_MODEL, *_FITTING)),
-        (runs,),
-        ("fit", "residuals", "observed", "phase", "front"),
-    )
+    model = skodesr.MIORegressor(**_parameters(args, *own)).fit(runs)
+    model._reading = remembered(cells, args.where, **given(args, "time", "run", "variable", "value"))
+    return _Fitted(model, (runs,), ("fit", "residuals", "observed", "phase", "front"), remarks)
 
 
-def _table(args: argparse.Namespace) -> tuple[Any, tuple[Any, ...], tuple[str, ...]]:
-    beside = [*args.target, *_sigma_columns(args.sigma), *filter(None, [args.group])]
-    args.columns = args.columns and list(dict.fromkeys([*args.columns, *beside]))
+def _table(args: argparse.Namespace) -> _Fitted:
     args.per_group = "auto" if args.per_group == ["auto"] else args.per_group
-    table = skodesr.read_table(args.files[0], **given(args, *READING))
-    if unknown := [name for name in args.target if name not in table]:
-        raise ValueError(f"--target {unknown[0]!r} is not among the columns {list(table.columns)}.")
-    X = table.drop(columns=args.target).dropna(axis=1, how="all")
-    texts = [name for name in X if X[name].dtype.kind not in "iuf" and name != args.group]
-    X = X.drop(columns=[name for name in texts if X[name].nunique() == 1])
-    if texts := [name for name in texts if name in X]:
-        raise ValueError(
-            f"The columns {texts} do not hold numbers. Name one as --group, or pick with --where or --columns."
-        )
-    whole = table[[*X, *args.target]].notna().all(axis=1)
-    if not whole.all():
-        warnings.warn(
-            f"{(~whole).sum()} of {len(whole)} rows have a blank cell, and were left out.", stacklevel=1
-        )
-    model = skodesr.GraphEqRegressor(**given(args, "group", "per_group", *_MODEL, *_FITTING))
-    kinds = (
-        ("fit", "columns", "residuals", "front")
-        if X.shape[1] > 1 + bool(args.group)
-        else ("fit", "residuals", "front")
-    )
-    return model, (X[whole], table.loc[whole, args.target]), kinds
+    X, y, reading = read_rows(args)
+    remarks = list(args.warned)
+    model = skodesr.GraphEqRegressor(**_parameters(args, "group", "per_group"))
+    X, y, on_rows = fit_rows(model, X, y)
+    model._reading = reading
+    several = ("columns",) if X.shape[1] > 1 + bool(args.group) else ()
+    return _Fitted(model, (X, y), ("fit", *several, "residuals", "front"), remarks + on_rows)
 
 
 def discover(args: argparse.Namespace) -> None:
@@ -106,18 +89,15 @@ def discover(args: argparse.Namespace) -> None:
         raise ValueError(f"--plot must end in .png, .pdf, .svg, .jpg or .eps, unlike {args.plot}.")
     args.where = grouped(args.where)
     _read_model(args)
-    model, data, kinds = (_ode if args.command == "ode" else _table)(args)
-    remarks = list(args.warned)  # those of reading
-    model.set_params(verbose=int(sys.stderr.isatty())).fit(*data)
+    fitted = (_ode if args.command == "ode" else _table)(args)
     try:
-        print(model.summary(), flush=True)
+        print(fitted.model.summary(), flush=True)
     finally:  # a reader such as `head` may close the pipe, and the fit must not be lost
-        _write_outputs(args, model, data, kinds, remarks)
+        _write_outputs(args, fitted)
 
 
-def _write_outputs(
-    args: argparse.Namespace, model: Any, data: tuple[Any, ...], kinds: tuple[str, ...], remarks: list[str]
-) -> None:
+def _write_outputs(args: argparse.Namespace, fitted: _Fitted) -> None:
+    model, data, kinds, remarks = fitted
     if args.save:
         skodesr.save(model, args.save)
     if args.plot or args.report:

@@ -19,15 +19,20 @@ class _Parser(argparse.ArgumentParser):
 def _add_reading(add: Callable[..., Any]) -> None:
     add("--columns", nargs="+", metavar="NAME", help="the columns to use (default: all)")
     add("--where", action="append", type=assignment, metavar="NAME=VALUE", help="keep only such rows")
+    _add_format(add)
+
+
+def _add_format(add: Callable[..., Any]) -> None:
     add("--names", nargs="+", metavar="NAME", help="a name for every column of the file")
     add("--sheet", help="of an xlsx file")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if the file leaves it open")
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="if dates leave it open")
+    add("--encoding", metavar="NAME", help="a code page such as cp850, unless it is UTF-8 or Windows-1252")
 
 
 def _add_runs(add: Callable[..., Any]) -> None:
     add("--time", metavar="NAME", help="the time column (default: t or time)")
-    add("--run", nargs="+", metavar="NAME", help="the columns that label the runs (default: run)")
+    add("--run", nargs="*", metavar="NAME", help="the columns that label the runs (default: run)")
     add("--variable", metavar="NAME", help="long format: the column that names each row's variable")
     add("--value", metavar="NAME", help="long format: the column of values")
 
@@ -163,5 +168,6 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--noise", action="store_true", help="let the band cover a new measurement")
     add("--level", type=float, help="add the bounds of a band, as in 0.95")
+    _add_format(add)
     add("--out", type=Path, metavar="FORECAST.csv", help="default: standard output")
     return parser

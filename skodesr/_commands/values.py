@@ -8,8 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-READING = ("columns", "where", "names", "sheet", "decimal", "dayfirst")
-
 
 def assignment(text: str) -> tuple[str, str]:
     """Split at the last equals sign outside backticks."""

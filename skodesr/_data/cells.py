@@ -1,4 +1,4 @@
-"""Cells of a table, on their way in and out."""
+"""Cells and frames on their way in."""
 
 from typing import Any
 
@@ -21,14 +21,18 @@ def as_numbers(values: pd.Series, what: str) -> Array:
     return np.asarray(numbers.to_numpy(np.float64, na_value=np.nan))
 
 
-def spreadsheet_safe(cell: Any) -> Any:
-    """A cell for a CSV file. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+def is_polars(data: Any) -> bool:
+    return type(data).__module__.partition(".")[0] == "polars"
 
 
-def plain_label(label: Any) -> Any:
-    """As it can be stored."""
-    if isinstance(label, tuple):
-        return tuple(map(plain_label, label))
-    label = label.item() if isinstance(label, np.number | np.str_ | np.bool_) else label
-    return label if isinstance(label, str | int | float) else str(label)
+def as_pandas(data: Any) -> Any:
+    """A polars frame or series as that of pandas, and anything else as it is. `to_pandas` would need pyarrow."""
+    if not is_polars(data):
+        return data
+    if hasattr(data, "collect"):
+        raise TypeError("A LazyFrame holds no data yet. Call its collect() first.")
+    if hasattr(data, "columns"):
+        return pd.DataFrame({column.name: as_pandas(column) for column in data.get_columns()})
+    # NumPy's dates have no zone, so a label would lose it.
+    zoned = getattr(data.dtype, "time_zone", None)
+    return pd.Series(data.to_list() if zoned else data.to_numpy(), name=data.name or None)

@@ -14,10 +14,11 @@ import pandas as pd
 
 from skodesr._compiled import Array
 from skodesr._data.arguments import listed
-from skodesr._data.cells import as_numbers
+from skodesr._data.cells import as_numbers, as_pandas
 from skodesr._data.dataset import Dataset
+from skodesr._data.labels import name_key
 from skodesr._data.schedule import Schedule
-from skodesr._data.trajectories import read_runs
+from skodesr._data.times import DATES, NUMBERS, TIME_NAMES, Timescale, counted, restarts, typed_times
 
 KINDS = ("linear", "hold", "dose")
 _SAMPLES, _MOST_SAMPLES = 2049, 50_000  # of a function of time, at first and after refining
@@ -65,22 +66,59 @@ def with_events(data: Dataset, held: Sequence[int], doses: Sequence[int]) -> Dat
     return replace(data, t=t, x=x, u=u, sigma=sigma, bounds=bounds, doses=(*data.doses, *doses))
 
 
-def course(inputs: Any, name: str, kind: str, t: Array, time_name: str) -> Schedule:
-    """One input of a simulation over the times `t`."""
-    given = inputs[name]
-    if isinstance(inputs, pd.DataFrame) and (clocks := [c for c in (time_name, "t", "time") if c in inputs]):
-        given = (inputs[clocks[0]], given)
-    elif isinstance(given, pd.Series) and (given.index.name or not isinstance(given.index, pd.RangeIndex)):
-        given = (given.index, given)
-    elif callable(given):
+def with_times(inputs: Any, kinds: Mapping[str, str], t: pd.Series, scale: Timescale) -> dict[str, Any]:
+    """Each input of a simulation over `t`. One that has times of its own becomes a pair of numbers and values."""
+    given = {name: _paired(inputs, name, kinds, t, scale.name) for name in kinds}
+    timed = {name: typed_times(pair[0]) for name, pair in given.items() if _is_pair(pair)}
+    for name, (_, kind) in timed.items():
+        if kind != NUMBERS or t.dtype.kind == "M":
+            scale.check(kind, f"the input {name!r}")
+    firsts = {name: times.min() for name, (times, kind) in timed.items() if kind == DATES}
+    if t.dtype.kind != "M" and firsts:
+        # The rows of a run begin at its day 0, but a list of doses need not.
+        only_doses = not isinstance(inputs, pd.DataFrame) and all(kinds[name] == "dose" for name in firsts)
+        if only_doses or len(set(firsts.values())) > 1:
+            raise ValueError(
+                f"The input {next(iter(firsts))!r} has dates, and t does not say which of them is day 0. "
+                "Give t as dates too, or the input's times as durations."
+            )
+    origin = t.min() if t.dtype.kind == "M" else None
+    return given | {name: (counted(times, origin), given[name][1]) for name, (times, _) in timed.items()}
+
+
+def _is_pair(given: Any) -> bool:
+    return isinstance(given, tuple) and np.ndim(given[0]) > 0
+
+
+def _paired(inputs: Any, name: str, kinds: Mapping[str, str], t: pd.Series, time_name: str) -> Any:
+    """An input as it was given, or as a pair if its frame or its index has times."""
+    given = as_pandas(inputs[name])
+    if isinstance(inputs, pd.DataFrame):
+        for clock in (name_key(time_name), *TIME_NAMES):
+            if found := [c for c in inputs if name_key(c) == clock and c not in kinds]:
+                return inputs[found[0]], given
+    if not isinstance(given, pd.Series):
+        return given
+    index = given.index
+    # An index without a name numbers the rows, if it is that of t, or a plain count.
+    counts = (
+        isinstance(index, pd.RangeIndex) and index.step == 1 and (index.start == 0 or len(index) == len(t))
+    )
+    shared = index.dtype.kind == "i" and index.equals(t.index)
+    return given if index.name is None and (counts or shared) else (index, given)
+
+
+def course(given: Any, name: str, kind: str, t: Array) -> Schedule:
+    """One input of a simulation over the times `t`, as `with_times` gives it."""
+    if callable(given):
         if kind == "dose":
             raise ValueError(f"The input {name!r} is a dose, not a function. Give a Series indexed by time.")
         return _sampled(given, name, t)
-    elif not isinstance(given, tuple) or np.ndim(given[0]) == 0:
+    if not _is_pair(given):
         if np.ndim(given) > 1 or np.size(given) not in (1, len(t)):
             raise ValueError(
                 f"The input {name!r} has shape {np.shape(given)} and no times. Give one number, one for each "
-                f"of the {len(t)} times, a function of time, or a Series indexed by time."
+                f"of the {len(t)} times, a function of time, or a Series whose index is named for time."
             )
         rows = (
             slice(1)
@@ -88,8 +126,13 @@ def course(inputs: Any, name: str, kind: str, t: Array, time_name: str) -> Sched
             else slice(None, None, -1 if t[-1] < t[0] else 1)
         )
         given = (t[rows], np.broadcast_to(given, len(t))[rows])
-    values = as_numbers(pd.Series(given[1]), f"the input {name!r}")
-    times = read_runs((given[0], values), None, None)[0][0].t
+    times, values = given[0], as_numbers(pd.Series(as_pandas(given[1])), f"the input {name!r}")
+    if len(times) != len(values) or np.isinf(values).any():
+        raise ValueError(f"The input {name!r} must have one finite value or blank for each of its times.")
+    if (again := restarts(times).rows).size and kind != "dose":
+        raise ValueError(
+            f"The times of the input {name!r} start again in row {again[0]}. Give those of one run."
+        )
     known = np.flatnonzero(np.isfinite(values))
     known = known[np.argsort(times[known], kind="stable")]
     times, values = times[known], values[known]

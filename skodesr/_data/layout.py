@@ -10,9 +10,12 @@ from sklearn.utils import check_array
 
 from skodesr._compiled import Array
 from skodesr._data.arguments import by_name, checked_sigma, is_auto, listed
+from skodesr._data.cells import as_pandas
 from skodesr._data.dataset import Dataset
-from skodesr._data.inputs import across_blanks, checked_kinds, course, with_events
+from skodesr._data.events import check_states
+from skodesr._data.inputs import across_blanks, checked_kinds, course, with_events, with_times
 from skodesr._data.schedule import Schedule
+from skodesr._data.times import Timescale, counted
 from skodesr._data.trajectories import Trajectory, run_name
 
 MOST_VARIABLES = 12
@@ -60,6 +63,7 @@ class Layout(NamedTuple):
         layout = layout._replace(sigma=checked_sigma(sigma, [c for c in columns if c not in apart], columns))
         if not layout.states:
             raise ValueError("Every column is an input, so no state is left to find an equation for.")
+        check_states(layout.states, "dose" in kinds.values())
         layout = layout._with_given(hidden)
         if len(variables := layout.variables) > MOST_VARIABLES:
             raise _too_many(len(variables))
@@ -207,6 +211,7 @@ class Layout(NamedTuple):
 
         The `optional` ones are NaN if they are left out.
         """
+        x = as_pandas(x)
         labelled = isinstance(x, pd.DataFrame | pd.Series) and any(isinstance(key, str) for key in x.keys())  # noqa: SIM118
         if isinstance(x, Mapping) or labelled:
             given = dict.fromkeys(optional, np.nan) | {str(key): value for key, value in x.items()}
@@ -225,8 +230,9 @@ class Layout(NamedTuple):
         check_width(points, names, label)
         return np.asarray(points)
 
-    def drive(self, inputs: Any, t: Array, time_name: str) -> Schedule:
-        """The inputs of a simulation over the times `t`, and time itself, at every corner of any of them."""
+    def drive(self, inputs: Any, times: pd.Series, scale: Timescale) -> Schedule:
+        """The inputs of a simulation over those `times`, and time itself, at every corner of any of them."""
+        inputs, t = as_pandas(inputs), counted(times)
         if not self.inputs and inputs is not None:
             raise ValueError("inputs were given, but the model was fitted without any.")
         if self.inputs and not isinstance(inputs, Mapping | pd.DataFrame):
@@ -235,7 +241,9 @@ class Layout(NamedTuple):
             )
         if self.inputs and (missing := [name for name in self.inputs if name not in inputs]):
             raise ValueError(f"inputs lacks {missing}; it has {list(inputs)}.")
-        courses = [course(inputs, name, self.kinds.get(name, "linear"), t, time_name) for name in self.inputs]
+        kinds = {name: self.kinds.get(name, "linear") for name in self.inputs}
+        given = with_times(inputs, kinds, times, scale)
+        courses = [course(given[name], name, kind, t) for name, kind in kinds.items()]
         span = np.array([t.min(), t.max()])
         return Schedule.merged(
             courses if self.autonomous else [*courses, Schedule(span, span[:, None])], span

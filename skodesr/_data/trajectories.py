@@ -1,10 +1,8 @@
 """Every form in which users pass trajectories, as checked arrays and back again."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +11,11 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from skodesr._compiled import Array
-from skodesr._data.arguments import some_of
-from skodesr._data.cells import as_numbers
+from skodesr._data.arguments import listed, some_of
+from skodesr._data.cells import as_numbers, as_pandas, is_polars
 from skodesr._data.dataset import Dataset
-from skodesr._data.times import TIME_NAMES, as_times, default_time
+from skodesr._data.labels import name_key
+from skodesr._data.times import DATES, DURATIONS, NUMBERS, ROWS, TIME_NAMES, Timescale, as_times, default_time
 
 LEAST_POINTS = 4
 MOST_POINTS = 2_000_000
@@ -32,7 +31,7 @@ class Trajectory:
     names: tuple[str, ...] | None
     time_name: str | None  # None if no times were given
     wrap: Callable[[Array], Any]  # puts other states into a container like the caller's
-    dated: bool = False  # whether `t` was converted to days
+    time_kind: str  # as in times.py
     label: Any = None  # as in a frame's attrs["run"]
 
     def observed(self) -> tuple[Array, Array]:
@@ -65,9 +64,12 @@ class Trajectory:
 
 
 def read_runs(
-    X: Any, time: Hashable | None, dt: float | None
+    X: Any, time: Hashable | None, dt: float | None, usual: str | None = None
 ) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
-    """The trajectories in `X`, and a function that collects one result for each like `X`."""
+    """The trajectories in `X`, and a function that collects one result for each like `X`.
+
+    Unless `time` names another, a frame's column of time is the `usual` one, if it has that.
+    """
     if X is None:
         raise ValueError("X is None. Pass a list of (t, x) pairs, of DataFrames, or of arrays with dt=.")
     if isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
@@ -85,7 +87,8 @@ def read_runs(
     trajectories = []
     for k, item in enumerate(items):
         try:
-            trajectories.append(_read_one(item, time, dt))
+            named = time is None and usual is not None and usual in getattr(item, "columns", ())
+            trajectories.append(_read_one(item, usual if named else time, dt))
         except (ValueError, TypeError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"Run {k}: {error}") from error
@@ -108,7 +111,7 @@ def _depth(item: Any) -> int:
     """The number of axes, read along first elements so that ragged lists have one too."""
     if isinstance(item, list | tuple):
         return 1 + (_depth(item[0]) if len(item) else 0)
-    return int(item.ndim) if hasattr(item, "ndim") else int(np.ndim(item))
+    return len(item.shape) if hasattr(item, "shape") else int(np.ndim(item))
 
 
 def _is_pair(item: Any) -> bool:
@@ -138,6 +141,8 @@ def _items(X: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
 
 
 def _read_one(item: Any, time: Hashable | None, dt: float | None) -> Trajectory:
+    if is_polars(item):
+        return _from_polars(item, _read_one(as_pandas(item), time, dt))
     if isinstance(item, pd.Series):
         run = _read_frame(item.to_frame("x0" if item.name is None else item.name), time, dt)
         return replace(run, wrap=lambda x: pd.Series(x[:, 0], item.index, name=item.name))
@@ -145,17 +150,35 @@ def _read_one(item: Any, time: Hashable | None, dt: float | None) -> Trajectory:
         return _read_frame(item, time, dt)
     if _is_pair(item):
         return _read_pair(*item)
+    if hasattr(item, "columns"):
+        raise TypeError(f"a {type(item).__name__} is not a pandas or polars DataFrame. Convert it to one.")
+    if time is not None and dt is None:
+        raise ValueError(f"time={time!r} names a column, but an array has no names. Pass a (t, x) pair.")
     x = _states(item)
-    return Trajectory(np.arange(len(x)) * (dt or 1.0), x, None, None, lambda x: x)
+    return Trajectory(np.arange(len(x)) * (dt or 1.0), x, None, None, lambda x: x, NUMBERS if dt else ROWS)
+
+
+def _from_polars(item: Any, run: Trajectory) -> Trajectory:
+    return replace(run, wrap=lambda x: _like_polars(item, run.wrap(x), run.names or ()))
+
+
+def _like_polars(item: Any, result: Any, names: Sequence[str]) -> Any:
+    """A polars frame or series like `item`, with those columns of a pandas `result`."""
+    if not hasattr(item, "columns"):
+        return type(item)(item.name, np.asarray(result))
+    return item.with_columns(type(item)({name: result[name].to_numpy() for name in names}))
 
 
 def _read_pair(times: Any, states: Any) -> Trajectory:
+    if is_polars(states):
+        run = _read_pair(times, as_pandas(states))
+        return replace(run, wrap=lambda x: (times, _like_polars(states, run.wrap(x)[1], run.names or ())))
     flat, frame = (
         _depth(states) == 1,
         pd.DataFrame(states) if isinstance(states, pd.DataFrame | pd.Series) else None,
     )
     x = _states(frame if frame is not None else np.asanyarray(states).reshape(-1, 1) if flat else states)
-    t, dated = as_times(times)
+    t, kind = as_times(times)
     if len(t) != len(x):
         hint = " Transpose x." if len(t) == x.shape[1] else ""
         raise ValueError(
@@ -169,7 +192,7 @@ def _read_pair(times: Any, states: Any) -> Trajectory:
             return times, pd.DataFrame(values, frame.index, frame.columns)
         return times, values[:, 0] if flat else values
 
-    return Trajectory(t, x, None if frame is None else _names(frame.columns), "t", wrap, dated)
+    return Trajectory(t, x, None if frame is None else _names(frame.columns), "t", wrap, kind)
 
 
 def _read_frame(frame: pd.DataFrame, time: Hashable | None, dt: float | None) -> Trajectory:
@@ -187,7 +210,10 @@ def _read_frame(frame: pd.DataFrame, time: Hashable | None, dt: float | None) ->
         times = frame.index if place is None else values[:, place]
     else:
         x, times = _states(frame[columns]), frame.index if place is None else frame[label]
-    t, dated = (np.arange(len(x)) * (dt or 1.0), False) if label is None else as_times(times)
+    if label is None:
+        t, kind = np.arange(len(x)) * (dt or 1.0), NUMBERS if dt else ROWS
+    else:
+        t, kind = as_times(times)
     run = frame.attrs.get("run")
 
     def wrap(values: Array) -> pd.DataFrame:
@@ -196,7 +222,7 @@ def _read_frame(frame: pd.DataFrame, time: Hashable | None, dt: float | None) ->
             result[column] = series
         return result
 
-    return Trajectory(t, x, _names(columns), None if label is None else str(label), wrap, dated, run)
+    return Trajectory(t, x, _names(columns), None if label is None else str(label), wrap, kind, run)
 
 
 def _find_time(
@@ -210,14 +236,15 @@ def _find_time(
         )
     if time is None and index.name is not None and frame.attrs.get("time") == index.name:
         time = index.name  # as read_trajectories chose it
-    if time is None and any(str(column).strip().lower() in TIME_NAMES for column in columns):
-        named = [] if index.name is None or index.name in columns else [index.name]
-        time = default_time([*columns, *named], partial(warnings.warn, stacklevel=7))
+    dated = isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex)
+    if time is None and any(name_key(column) in TIME_NAMES for column in columns):
+        named = [] if index.name in columns else [index.name or "time"] if dated else listed(index.name)
+        time = default_time([*columns, *named], lambda name: frame[name] if name in columns else index)
     if time is not None and time in columns:
         return time, columns.index(time)
     if time is not None and index.name != time:
         raise ValueError(f"time={time!r} is not among the columns {columns}.")
-    if index.name is not None or isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
+    if index.name is not None or dated:
         return index.name or "t", None
     # Reading a column such as "Year" as one more state would be a silent mistake.
     if dt is None and _names(frame.columns) is not None:
@@ -267,6 +294,51 @@ def with_same_columns(trajectories: Sequence[Trajectory], names: Sequence[str]) 
     return [run.aligned(names, f"Run {k}") for k, run in enumerate(trajectories)]
 
 
+def fitted_timescale(trajectories: Sequence[Trajectory], dt: float | None) -> Timescale:
+    """That of the runs of a fit, which must agree with each other, and with `dt`."""
+    scale = Timescale(trajectories[0].time_name or "t", trajectories[0].time_kind)
+    for k, run in enumerate(trajectories):
+        if run.time_kind != scale.kind:
+            raise ValueError(
+                f"Run {k} and run 0 differ in their times: one has {run.time_kind}, and the other {scale.kind}."
+            )
+        _check_name(run, scale, k)
+    if all(run.time_name for run in trajectories):
+        for k, run in enumerate(trajectories):
+            _check_step(run, dt, k)
+    return scale
+
+
+def on_timescale(run: Trajectory, k: int, scale: Timescale, dt: float | None, autonomous: bool) -> Trajectory:
+    """Run `k` of a prediction, with its times counted as those of the fit were."""
+    counts_rows = run.time_kind == NUMBERS and run.time_name and (np.diff(run.t) == 1).all()
+    if not (scale.kind == ROWS and counts_rows):
+        scale.check(run.time_kind, f"run {k}")
+    if run.time_name and name_key(run.time_name) not in (*TIME_NAMES, name_key(scale.name)):
+        _check_name(run, scale, k)
+        _check_step(run, dt, k)
+    if (scale.kind, run.time_kind) == (DURATIONS, DATES) and not autonomous:
+        raise ValueError(f"Run {k} has dates, which do not say when t is 0. Give durations, as in the fit.")
+    return replace(run, t=run.t - run.t.min()) if scale.kind == DATES else run
+
+
+def _check_name(run: Trajectory, scale: Timescale, k: int) -> None:
+    """Numbers called "minute" are not those called "hour"."""
+    names = {name_key(run.time_name or "t"), name_key(scale.name)}
+    if len(names - {*TIME_NAMES}) > 1 and not scale.dated:
+        raise ValueError(
+            f"Run {k} calls its time {run.time_name!r}, where {scale.name!r} is expected. If the two have the "
+            "same unit, give them the same name."
+        )
+
+
+def _check_step(run: Trajectory, dt: float | None, k: int) -> None:
+    if dt is not None and not np.allclose(np.diff(run.t), dt, rtol=1e-3, atol=0):
+        raise ValueError(
+            f"Run {k} has times in {run.time_name!r} whose step is not dt={dt:g}. Leave out dt, or else those times."
+        )
+
+
 def run_name(trajectories: Sequence[Trajectory], k: int) -> Any:
     """Its label, or else its position."""
     return int(k) if trajectories[k].label is None else trajectories[k].label
@@ -279,10 +351,6 @@ def usable_runs(
 
     If runs are `anchored` by a known start or a dose, their first time counts as one with a value.
     """
-    if differing := [k for k, run in enumerate(trajectories) if run.dated != trajectories[0].dated]:
-        raise ValueError(
-            f"Run {differing[0]} and run 0 differ in their times: one has dates, and the other numbers."
-        )
     seen = np.isfinite(data.measured)
 
     def changes(rows: Array) -> Array:
@@ -318,6 +386,6 @@ def usable_runs(
     run, t = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([run.t for run in trajectories])
     if unsorted := np.unique(run[1:][(np.diff(t) < 0) & (np.diff(run) == 0)]).tolist():
         notes.append(f"Time steps backwards in run {named(unsorted)}, so rows were sorted by time.")
-    if trajectories[0].dated:
+    if trajectories[0].time_kind in (DATES, DURATIONS):
         notes.append("Times were dates or durations, so rates are per day.")
     return data.with_runs(usable), notes

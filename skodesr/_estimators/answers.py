@@ -158,7 +158,7 @@ class Answer(NamedTuple):
             if one.equation is None
         }
 
-    def constants(self, variables: Sequence[str], outputs: Sequence[str], named: bool) -> pd.DataFrame:
+    def constants(self, variables: Sequence[str], outputs: Sequence[str]) -> pd.DataFrame:
         """`outputs` name the last equations."""
         rows = [
             (*self._place(k, variables, outputs), value) for k, value in enumerate(self.solution.constants)
@@ -173,8 +173,7 @@ class Answer(NamedTuple):
                     for k, v in enumerate(constants_of(body))
                 ]
         table = pd.DataFrame(rows, columns=["equation", "term", "value"]).astype({"value": float})
-        table = table.assign(std_error=self.errors)
-        return table.assign(name=self.names(variables), spread=self.spreads) if named else table
+        return table.assign(std_error=self.errors, name=self.names(variables), spread=self.spreads)
 
     def _place(self, index: int, variables: Sequence[str], outputs: Sequence[str]) -> tuple[str, str]:
         """The first equation and term in which a named constant stands."""

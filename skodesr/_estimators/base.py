@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -58,7 +58,7 @@ class EquationEstimator(BaseEstimator):
 
     _known_operators: tuple[str, ...]
     _stored: ClassVar[dict[str, str]]  # its own fields of the stored form, and the attributes that hold them
-    _named = False  # whether `constants_` has the columns for named constants
+    _reading: Mapping[str, Any] = {}  # how a command read the file of the fit
     _answers: list[Answer]
     _variables: list[str]
     _outputs: list[str]  # the state or target of each equation
@@ -183,7 +183,7 @@ class EquationEstimator(BaseEstimator):
         self.equations_ = [to_sympy(equation, self._variables) for equation in self._system]
         self.forms_ = self._answer.forms(self._variables)[-len(self._outputs) :]
         self.functions_ = self._answer.functions()
-        self.constants_ = self._answer.constants(self._variables, self._outputs, self._named)
+        self.constants_ = self._answer.constants(self._variables, self._outputs)
         # A table's search often spends its effort on rivals of a formula that it has long found.
         stopped = self.stop_reason_ not in (("converged",) if self._is_system else ("converged", "effort"))
         self.verdict_, self._verdict = judge(
@@ -224,9 +224,11 @@ class EquationEstimator(BaseEstimator):
             shown = table[["equation", "term"]].assign(
                 value=table["value"].map("{:.5g}".format), std_error=table["std_error"].map("{:.2g}".format)
             )
-            if self._named and table["spread"].any():
+            if table["spread"].any():
                 shown["spread"] = table["spread"].map("{:.2g}".format)
-            lines += ["", pd.concat([table.filter(["name"]), shown], axis=1).to_string(index=False)]
+            if answer.model.constants or table["spread"].any():
+                shown.insert(0, "name", table["name"])
+            lines += ["", shown.to_string(index=False)]
         lines += ["", *self._describe_data()]
         lines.append(f"R² on these data: {answer.score:.4f}")
         if len(explained := answer.findings.explained) > 1:

@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from skodesr._data.times import DATES, NUMBERS, ROWS
 from skodesr._estimators.answers import Answer
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 # Each field's name, and the attribute that holds it.
 COMMON = {
     "variables": "_variables",
     "outputs": "_outputs",
     "selected": "_selected",
     "notes": "_notes",
-    "named": "_named",
+    "reading": "_reading",
     "stop_reason": "stop_reason_",
     "n_features": "n_features_in_",
     "feature_names": "feature_names_in_",
@@ -49,7 +50,6 @@ _ATTRIBUTES_OF_VERSION_1 = COMMON | {
     "next_run": "_next_run",
     "time_name": "_time_name",
     "counts": "_counts",
-    "means": "_means",
     "flat": "_flat",
     "n_rows": "_n_rows",
 }
@@ -78,7 +78,10 @@ def restore(estimator: Any, state: dict[str, Any]) -> None:
         raise ValueError(
             f"This model has format {version}, and this release reads up to {STATE_VERSION}. Upgrade skodesr."
         )
-    state = _from_version_1(state) if version == 1 else state
+    if version == 1:
+        state = _from_version_1(state)
+    if version <= 2:
+        state = _from_version_2(state)
     vars(estimator).update(vars(type(estimator)()) | state["parameters"] | state["extra"])
     if state["requests"]:
         request = estimator._metadata_request = estimator._get_metadata_request()
@@ -93,6 +96,15 @@ def restore(estimator: Any, state: dict[str, Any]) -> None:
         estimator._publish(answers, fit["variables"], fit["outputs"], fit["selected"])
 
 
+def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:
+    """It told the kind of its times only in a note. Its durations counted from a run's first, as dates do."""
+    if not (fit := state["fit"]):
+        return state
+    kinds = {"Times were dates": DATES, "No times were given": ROWS}
+    noted = (kind for text, kind in kinds.items() if any(note.startswith(text) for note in fit["notes"]))
+    return state | {"fit": fit | {"time_kind": next(noted, NUMBERS)}}
+
+
 def _from_version_1(attributes: dict[str, Any]) -> dict[str, Any]:
     """It held the estimator's attributes. An answer was a tuple, with each equation whole, and none for velocities."""
     attributes, fit = {name: value for name, value in attributes.items() if name != "_state_version"}, None
@@ -100,6 +112,7 @@ def _from_version_1(attributes: dict[str, Any]) -> dict[str, Any]:
         fit = {
             name: attributes.pop(old) for name, old in _ATTRIBUTES_OF_VERSION_1.items() if old in attributes
         }
+        attributes.pop("_means", None)  # nothing uses the targets' means
         n = len(fit["outputs"])
         moving = [["variable", n + i] for i in range(n)] if fit.get("layout", {}).get("order") == 2 else []
         fit["answers"] = [

@@ -49,6 +49,11 @@ def parse(
     return expr
 
 
+def names_in(text: str) -> set[str]:
+    """All that `text` could be naming, whether or not it can be read. A column's whole name needs no backticks."""
+    return {text, *(token.strip("`") for token in _TOKEN.findall(text))}
+
+
 class _Parser:
     """Recursive descent, with Python's precedence. `^` is a power too."""
 

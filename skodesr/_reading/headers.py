@@ -1,10 +1,15 @@
 """Where the header of a table is, and the limits on a table's size."""
 
+import math
+import operator
 import re
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
+from skodesr._data.labels import name_key
 from skodesr._reading.messages import lines_text, warn
 from skodesr._reading.values import is_text, is_value
 
@@ -54,10 +59,11 @@ def is_comment(text: str) -> bool:
     return bool(_COMMENT.match(text))
 
 
-def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Header:
+def find_header(rows: Sequence[Row], wanted: Collection[str], named: bool) -> Header:
     """The row with the most text over the columns of numbers. Titles stand above it, and units below.
 
-    `wanted` are names in lower case that the caller expects in it.
+    `wanted` are names in lower case that the caller expects in it. If the caller has `named` the columns, a doubt
+    about which line names them does not matter, and a first row of numbers is data.
     """
     later = [row.cells for row in rows[len(rows) // 2 :]]
     width = max(map(len, later), default=0)
@@ -76,17 +82,27 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Header:
         if streak >= fewest:
             break
         beneath = best == position - 1
+        if (
+            best is not None and not beneath and cells == rows[best].cells
+        ):  # a short block, and its header again
+            break
         if wide and texts >= most and not (beneath and _are_units(cells, rows[position - 1].cells, wanted)):
-            rival = rows[position - 1] if beneath and texts == most else None
+            rival = rows[position - 1] if beneath and texts == most and _heads(rows, position - 1) else None
             best, most = position, texts
     if best is None:
-        _warn_of_numbers_as_names([row for row in rows if row.place >= plain.first], numeric)
+        data = [row for row in rows if row.place >= plain.first]
+        if not named and _may_be_names(data[0].cells, [row.cells for row in data[1:]], numeric):
+            raise ValueError(
+                f"line {data[0].line} could be data or a header of numbers. If it is data, name the columns with "
+                "names=. If it is a header, give the columns names with letters; or if time runs across the "
+                "columns, transpose the table."
+            )
         return plain
     names, below = rows[best], rows[best + 1 : best + 2]
-    if rival and len(rival.cells) == len(names.cells) and not _names_any(names.cells, wanted):
-        warn(
-            f"line {names.line} was taken for the header, but line {rival.line} above it may be. If so, put the "
-            "units in brackets, or pass names=."
+    if rival and not named and not _names_any(names.cells, wanted):
+        raise ValueError(
+            f"line {rival.line} and line {names.line} could each be the header. Put any units in brackets, or "
+            "name the columns with names=."
         )
     if not below or not _are_units(below[0].cells, names.cells, wanted):
         return Header(names.cells, names.place, None, names.place + 1, numeric)
@@ -95,8 +111,16 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Header:
     return Header(names.cells, names.place, below[0].cells, below[0].place + 1, numeric)
 
 
+def _heads(rows: Sequence[Row], position: int) -> bool:
+    """Whether a row could be a header over the next, rather than the last of some remarks such as "Operator:,Ada"."""
+    row, below = rows[position], rows[position + 1]
+    listed = position > 0 and rows[position - 1].line == row.line - 1 and len(rows[position - 1].cells) > 1
+    remark = listed or row.cells[0].endswith((":", "=")) or below.line > row.line + 1
+    return len(row.cells) == len(below.cells) and not remark
+
+
 def _names_any(cells: list[str], wanted: Collection[str]) -> bool:
-    return any(cell.lower() in wanted for cell in cells)
+    return any(name_key(cell) in wanted for cell in cells)
 
 
 def _are_units(cells: list[str], above: list[str], wanted: Collection[str]) -> bool:
@@ -112,25 +136,28 @@ def _are_units(cells: list[str], above: list[str], wanted: Collection[str]) -> b
     return not like_names and all(map(_UNITS.fullmatch, own))
 
 
-def _warn_of_numbers_as_names(rows: Sequence[Row], numeric: list[int]) -> None:
-    """Columns may be headed by times, doses or positions, which no test tells from data for certain."""
-    first, others = rows[0].cells, [row.cells for row in rows[1:]]
-    try:
-        values = [float(first[k].replace(",", ".")) for k in numeric if k < len(first) and first[k]]
-    except ValueError:
-        return
-    if len(values) < 2 or not others or not all(a < b for a, b in pairwise(values)):
-        return
+def _may_be_names(first: list[str], others: list[list[str]], numeric: list[int]) -> bool:
+    """Columns may be headed by their positions, or by times or doses. Such a row is unlike those below it."""
+    own = {k: _number(first, k) for k in numeric if not math.isnan(_number(first, k))}
+    if len(own) < 2 or not others:
+        return False
+    values = list(own.values())
+    rising, falling = (all(order(a, b) for a, b in pairwise(values)) for order in (operator.lt, operator.gt))
+    cornered = not is_value(first[0]) and all(cells[0] not in ("", first[0]) for cells in others if cells)
+    if values == list(range(len(values))) or (cornered and (not first[0] or (rising and len(values) > 3))):
+        return True
     whole = all(cell.isdigit() for cell in first if is_value(cell))
     fractions = any(re.search(r"[.,]\d*[1-9]", cell) for cells in others for cell in cells)
-    cornered = not is_value(first[0]) and all(cells[0] not in ("", first[0]) for cells in others if cells)
-    counts = values == list(range(len(values)))
-    if (
-        counts
-        or (whole and fractions and len(values) > 2)
-        or (cornered and (len(values) > 3 or not first[0]))
-    ):
-        warn(
-            f"{lines_text([rows[0].line], ' '.join(first))} read as data, but may be a header. If so, give the "
-            "columns names with letters. If time runs across the columns, transpose the table."
-        )
+    if rising and whole and fractions and len(values) > 2:
+        return True
+    below = np.array([[_number(cells, k) for k in own] for cells in others])
+    low, high = np.fmin.reduce(below), np.fmax.reduce(below)
+    apart = np.maximum(low - values, values - high) > 2 * (high - low)
+    return (rising or falling) and len(others) > 2 and apart.sum() > max(1, len(values) / 2)
+
+
+def _number(cells: list[str], k: int) -> float:
+    try:
+        return float(cells[k].replace(",", "."))
+    except (ValueError, IndexError):
+        return math.nan

@@ -1,19 +1,14 @@
 """The public readers."""
 
-import os
-import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from skodesr._data.arguments import listed
-from skodesr._data.times import TIME_NAMES, default_time
-from skodesr._data.trajectories import check_run_count
-from skodesr._reading.columns import Cells, Source
-from skodesr._reading.messages import warn
-from skodesr._reading.splitting import measurements, split_runs, without_events
+from skodesr._reading.columns import Cells, Source, is_source, naming
+from skodesr._reading.grids import Format
+from skodesr._reading.runs import Roles, read_sources
 
 
 def read_table(
@@ -25,6 +20,7 @@ def read_table(
     sheet: str | int | None = None,
     decimal: str | None = None,
     dayfirst: bool | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """Read a CSV, TSV or xlsx file as people keep it: numbers become floats, and blanks NaN.
 
@@ -36,18 +32,21 @@ def read_table(
     where : dict, default=None
         Keeps the rows in which each named column has the given value, or one of a list of them.
     names : list of str, default=None
-        A name for every column. Without a header they are otherwise "x0", "x1", ...
+        A name for every column. Without a header they are otherwise "x0", "x1", ... They also say that a
+        first row of numbers is data.
     sheet : str or int, default=None
         Needed if several sheets of a workbook hold data.
     decimal : {".", ","}, default=None
         Needed only if the file leaves it open, as with "1,234".
     dayfirst : bool, default=None
         Needed only if the file leaves it open, as with "01/02/2024".
+    encoding : str, default=None
+        A code page such as "cp850". UTF-8, UTF-16 with a byte-order mark and Windows-1252 need none.
     """
-    with _naming(source):
-        cells = Cells.read(source, names, sheet, decimal, wanted=listed(columns), labels=list(where or ()))
-        cells = cells.where(where)
-        return cells.typed(cells.chosen(columns), dayfirst).reset_index(drop=True)
+    columns = None if columns is None else listed(columns)
+    with naming(source):
+        cells = Cells.read(source, Format(names, sheet, decimal, dayfirst, encoding), where, columns or ())
+        return cells.typed(cells.chosen(columns)).reset_index(drop=True)
 
 
 def read_trajectories(
@@ -63,6 +62,7 @@ def read_trajectories(
     sheet: str | int | None = None,
     decimal: str | None = None,
     dayfirst: bool | None = None,
+    encoding: str | None = None,
 ) -> list[pd.DataFrame]:
     """Read runs for `MIORegressor`: one DataFrame each, indexed by time, with its label in `attrs["run"]`.
 
@@ -76,91 +76,16 @@ def read_trajectories(
         What labels the runs. By default the column called "run", if there is one.
     variable, value : name or position, default=None
         For the long format: the column that names each row's variable, and the one with its value.
+        In an event table, `value` alone names the column that `EVID` and `MDV` speak of.
     columns : list of names or positions, default=None
         The states and inputs. By default all other columns. In the long format, it names variables, and any
         columns to keep beside them, such as doses.
-    where, names, sheet, decimal, dayfirst
+    where, names, sheet, decimal, dayfirst, encoding
         As for `read_table`.
     """
-    runs: list[pd.DataFrame] = []
-    kept: list[Hashable] = []  # beside the long format
-    sources = [source] if isinstance(source, str | os.PathLike | pd.DataFrame) else listed(source)
+    sources = [source] if is_source(source) else listed(source)
     if not sources:
         raise ValueError("source is empty. Pass a path, a DataFrame, or a list of them.")
-    for one in sources:
-        with _naming(one):
-            labelling = [*(["run"] if run is None else listed(run)), *listed(variable), *(where or ())]
-            cells = Cells.read(one, names, sheet, decimal, wanted=[time, *TIME_NAMES], labels=labelling)
-            cells = cells.where(where)
-            default = [name for name in cells.names if str(name).lower() == "run"]
-            labels = [cells.name(name, "run") for name in (default if run is None else listed(run))]
-            kinds = [cells.name(name, "variable") for name in listed(variable)]
-            if value is not None and not kinds:
-                raise ValueError("value= belongs to the long format, which needs variable= too.")
-            if time is None:
-                clock = default_time([name for name in cells.names if name not in (*labels, *kinds)], warn)
-            else:
-                clock = cells.name(time, "time")
-            measured = cells.chosen((None if value is None else [value]) if kinds else columns, clock)
-            measured = [name for name in measured if name not in (*labels, *kinds, clock)]
-            if columns is None or kinds:
-                measured = [name for name in measured if name not in (where or ())]
-            marks = cells.labels(labels)
-            check_run_count(len(runs) + (len(marks.drop_duplicates()) if labels else 0))
-            variables = cells.labels(kinds).iloc[:, 0] if kinds else None
-            beside = (
-                []
-                if variables is None
-                else _beside(cells, listed(columns), variables, [clock, *labels, value])
-            )
-            if clock is None and columns is not None and not kinds:
-                measured += _date_columns(cells, [*labels, *measured], dayfirst)
-            table = cells.typed(list(dict.fromkeys([*listed(clock), *measured, *beside])), dayfirst)
-            flags = [name for name in cells.names if name in ("MDV", "EVID") and name not in table]
-            if flags and "DV" in table:
-                table = without_events(table, cells.frame[flags], "DV")
-            table, kept = measurements(table, clock), [*kept, *beside]
-            runs += split_runs(table, marks, variables, [name for name in beside if name in table], len(runs))
-    if variable is not None:  # a variable may be absent from a run
-        every = list(dict.fromkeys(name for frame in runs for name in frame))
-        chosen = [name if name in every else str(name) for name in listed(columns)]
-        if unknown := [name for name in chosen if name not in every]:
-            raise ValueError(
-                f"columns has {unknown}, which are not among the variables or the columns of numbers."
-            )
-        runs = [frame.reindex(columns=every if {*chosen} <= {*kept} else chosen) for frame in runs]
-    return runs
-
-
-def _date_columns(cells: Cells, taken: list[Hashable], dayfirst: bool | None) -> list[Hashable]:
-    """Those besides the `taken` ones, unless these hold the dates."""
-    with warnings.catch_warnings(action="ignore"):
-        dated = [name for name in cells.names if _holds_dates(cells, name, dayfirst)]
-    return [] if {*dated} & {*taken} else dated
-
-
-def _holds_dates(cells: Cells, name: Hashable, dayfirst: bool | None) -> bool:
-    try:
-        return cells.typed([name], dayfirst)[name].dtype.kind in "mM"
-    except ValueError:  # a column that was not asked for need not be readable
-        return False
-
-
-def _beside(cells: Cells, columns: list[Any], variables: pd.Series, taken: list[Any]) -> list[Hashable]:
-    """Those of the `columns` that name no variable of the long format, but a column of the file."""
-    named = set(variables.astype(str).unique())
-    return [
-        name
-        for name in dict.fromkeys(columns)
-        if name in cells.names and name not in taken and str(name) not in named
-    ]
-
-
-@contextmanager
-def _naming(source: Any) -> Iterator[None]:
-    if not isinstance(source, str | os.PathLike | pd.DataFrame):
-        raise TypeError(f"source must be a path or a DataFrame, not {type(source).__name__}.")
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{'The frame' if isinstance(source, pd.DataFrame) else source}: {error}") from error
+    format = Format(names, sheet, decimal, dayfirst, encoding)
+    roles = Roles(time, run, variable, value, None if columns is None else listed(columns))
+    return read_sources(sources, format, where, roles)[0]

@@ -1,12 +1,13 @@
 """A text file as rows of cells. Lines are found with NumPy and the table is parsed by pandas, so neither loops."""
 
+import codecs
 import csv
 import io
 import re
 import warnings
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,15 @@ from skodesr._compiled import Array
 from skodesr._reading.dates import DATE
 from skodesr._reading.headers import LIKE_LABEL, SAMPLE, Header, check_cells, is_comment
 from skodesr._reading.messages import lines_text, warn
-from skodesr._reading.values import BLANKS, is_value, proven_mark
+from skodesr._reading.values import (
+    BLANKS,
+    UNGROUPED,
+    could_be_grouped,
+    is_inexact,
+    is_text,
+    is_value,
+    proven_mark,
+)
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _BLANK_SPELLINGS = sorted({"NaN", *(f(blank) for blank in BLANKS for f in (str.lower, str.upper, str.title))})
@@ -44,15 +53,52 @@ def _plausibility(lines: list[str], separator: str) -> int:
     return sum(len(cell) + 1 for cells in rows if len(cells) > 1 for cell in cells if is_value(cell))
 
 
+def _separator(lines: list[str]) -> str:
+    """The one that makes most into values. Spaces, which also stand in "100 mg", yield to one that fits the header."""
+
+    def even(separator: str) -> bool:
+        counts = {len(line.split(None if separator == " " else separator)) for line in lines}
+        return len(counts) == 1 and min(counts) > 1
+
+    worth = {separator: _plausibility(lines, separator) for separator in _SEPARATORS}
+    if not even(" ") and any(even(separator) and worth[separator] for separator in _SEPARATORS):
+        del worth[" "]
+    return max(worth, key=lambda separator: (worth[separator], all(separator in line for line in lines)))
+
+
+def _decoded(content: bytes, encoding: str | None) -> str:
+    """In the encoding that a byte-order mark names, else the given one, else UTF-8 or Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    try:
+        allowed = [codecs.lookup(encoding).name] if encoding else ["utf-8", "windows-1252"]
+    except (LookupError, TypeError):
+        raise ValueError(f"encoding={encoding!r} is not the name of an encoding, as 'cp850' is.") from None
+    if not content.strip(b"\0\xef\xbb\xbf\xfe\xff"):
+        return ""
+    # Latin-1 takes any bytes, so the library never comes to guess with another package, or to replace a character.
+    result = UnicodeDammit(content, user_encodings=[*allowed, "latin-1"])
+    if marked := result.detector.sniffed_encoding:
+        allowed = [marked]
+    if "\0" in (text := result.unicode_markup or ""):
+        raise ValueError(
+            "it is not a text or xlsx file. Save it as CSV, or name its encoding with encoding=."
+        )
+    if result.original_encoding not in allowed:
+        raise ValueError(
+            f"it is not written in {' or '.join(allowed)}. Name its code page with encoding=, or save it as UTF-8."
+        )
+    return text
+
+
 class TextFile:
-    """Row `k` is a line, or several that a quoted cell spans. It begins in line `lines[k]`."""
+    """Row `k` is a line, or several that a quoted cell spans. It begins in line `lines[k]`.
 
-    def __init__(self, content: bytes) -> None:
-        from bs4 import UnicodeDammit
+    `decimal_commas` says whether lines such as 1,5 are one number, if the caller knows.
+    """
 
-        text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-        if "\0" in text:
-            raise ValueError("it is not a text or xlsx file. Save it as CSV.")
+    def __init__(self, content: bytes, encoding: str | None, decimal_commas: bool | None) -> None:
+        text = _decoded(content, encoding)
         data = io.IncrementalNewlineDecoder(None, True).decode(text.removesuffix("\x1a"), True).encode()
         self._data = data if data.endswith(b"\n") else data + b"\n"
         self._bytes = np.frombuffer(self._data, np.uint8)
@@ -63,11 +109,28 @@ class TextFile:
         texts = (self.text(k)[:_LONGEST_SAMPLED_LINE] for k in range(len(self.lines)))
         rows = (line for line in texts if line.strip() and (not is_comment(line) or LIKE_LABEL.match(line)))
         sample = list(islice(rows, SAMPLE))
-        self.separator = max(
-            _SEPARATORS, key=lambda s: (_plausibility(sample, s), all(s in line for line in sample))
-        )
+        self.separator = _separator(sample)
+        if self.separator == "," and self._is_one_column(sample, decimal_commas):
+            self.separator = "\t"
         if b'"' in self._data and sample:
             self._join_quoted(int(np.median([self._separators_in(line) for line in sample])))
+
+    def _is_one_column(self, sample: list[str], decimal_commas: bool | None) -> bool:
+        """Whether every line is one number with a comma, below a header without one."""
+        lines = [line.strip() for line in sample]
+        titles = list(takewhile(lambda line: "," not in line and is_text(line), lines))
+        numbers = lines[len(titles) :]
+        if any(map(is_text, numbers)) or not any("," in line for line in numbers):
+            return False
+        if decimal_commas is not None:
+            return decimal_commas
+        if titles and all("," in line for line in numbers):
+            line = next(self.lines[k] for k in range(len(self.lines)) if self.text(k).strip() == numbers[0])
+            raise ValueError(
+                f"line {line}: {numbers[0]!r} could be one number or two. Say which mark is the decimal one, "
+                "with decimal='.' or decimal=','."
+            )
+        return bool(titles)
 
     def text(self, row: int) -> str:
         return self._data[self._starts[row] : self._ends[row] - 1].decode()
@@ -134,37 +197,46 @@ class TextFile:
         return np.asarray(self._counts(filled[:-1] & ~filled[1:]))
 
     def table(
-        self, rows: Array, header: Header, verbatim: Collection[int], decimal: str | None
+        self, rows: Array, header: Header, labels: Collection[int], verbatim: bool, decimal: str | None
     ) -> tuple[pd.DataFrame, str | None]:
         """The cells of `rows`, by line and position; and the decimal mark, if the first rows prove it.
 
-        A column of plain numbers comes as floats unless it is wanted `verbatim`. All else stays text.
+        A column of plain numbers comes as floats, unless it holds `labels` or all is wanted `verbatim`.
         """
         widths = self.widths[rows]
         width = max(int(widths.max()), len(header.names or ()))
         check_cells(len(rows), width)
         body = self._joined(rows, self._realigned(rows, widths, header))
         sample = [self.cells(row) for row in rows[: max(3, 2 * SAMPLE // width)]]
-        mark = decimal or proven_mark(cells[k] for cells in sample for k in header.numeric if k < len(cells))
+        numeric = [k for k in header.numeric if k not in labels]
+        mark = decimal or proven_mark(cells[k] for cells in sample for k in numeric if k < len(cells))
         # pandas would take a point for a decimal mark even beside decimal commas.
         plain_mark = mark if mark == "." or b"." not in body else None
-        others = {
-            *verbatim,
-            *(
-                k
-                for k, cell in enumerate(sample[int(np.argmax([len(cells) for cells in sample]))])
-                if DATE.fullmatch(cell)
-            ),
-        }
-        plain = [k for k in header.numeric if k not in others]
+        fullest = max(sample, key=len)
+        dated = [k for k, cell in enumerate(fullest) if DATE.fullmatch(cell)]
+        plain = [] if verbatim else [k for k in numeric if k not in dated]
         frame = self._parsed(body, width, plain, plain_mark or ".")
         if len(frame) != len(rows):
             raise ValueError("a quote is opened and not closed in its row. Remove or close it.")
-        if again := [k for k in plain if frame[k].dtype.kind not in ("iuf" if plain_mark else "iu")]:
+        again = [k for k in plain if frame[k].dtype.kind not in ("iuf" if plain_mark else "iu")]
+        again += [k for k in plain if k not in again and self._needs_text(frame[k], rows, sample, k)]
+        if again:
             frame[again] = self._parsed(body, width, [], ".", again)
         frame = frame.astype({k: float for k in plain if k not in again}).set_axis(self.lines[rows])
-        self._warn_of_short(frame, rows, widths, header)
+        self._check_short(frame, rows, widths, header)
         return frame, mark
+
+    def _needs_text(self, column: pd.Series, rows: Array, sample: list[list[str]], k: int) -> bool:
+        """Whether column `k` may have more digits than floats, or hold 1.200 beside 850."""
+        written = [cells[k] for cells in sample if k < len(cells)]
+        if any(len(cell) > 15 and cell.isdigit() for cell in written) and is_inexact(column):
+            return True
+        if column.dtype.kind != "f" or not all(map(could_be_grouped, written)):
+            return False
+        values = column.to_numpy()
+        whole = values == np.rint(values)
+        firsts = column[whole & (values != 0) & (np.abs(values) < 1e4)].drop_duplicates().index
+        return any(UNGROUPED.fullmatch(self.cells(rows[place])[k]) for place in firsts)
 
     def _joined(self, rows: Array, changed: dict[int, str]) -> bytes:
         """Stretches of neighbouring rows are copied whole."""
@@ -235,11 +307,29 @@ class TextFile:
                 )
         return changed
 
-    def _warn_of_short(self, frame: pd.DataFrame, rows: Array, widths: Array, header: Header) -> None:
-        """A row that lacks a separator may have lost any of its cells."""
-        narrow = np.flatnonzero(widths <= max(header.numeric))
-        if short := [k for k in narrow.tolist() if any(map(is_value, self.cells(rows[k])))]:
-            place = lines_text(frame.index[short].tolist(), self.text(rows[short[0]]))
-            warn(
-                f"{place} short of cells, so the last columns were left blank. Check that no value has moved."
-            )
+    def _check_short(self, frame: pd.DataFrame, rows: Array, widths: Array, header: Header) -> None:
+        """A row that lacks a separator may have lost any of its cells.
+
+        It is read with blanks at its end only if its last value is more like its own column than like a later one.
+        """
+        narrow = widths <= max(header.numeric)
+        short = {
+            k: cells
+            for k in np.flatnonzero(narrow).tolist()
+            if any(map(is_value, cells := self.cells(rows[k])))
+        }
+        if not short:
+            return
+        numbers = frame.apply(lambda c: pd.to_numeric(c.astype(str).str.replace(",", "."), errors="coerce"))
+        low, high = numbers[~narrow].min().to_numpy(float), numbers[~narrow].max().to_numpy(float)
+        for k, cells in short.items():
+            last = len(cells) - 1
+            value = numbers.iat[k, last]
+            distance = np.maximum(np.maximum(low - value, value - high), 0)
+            if last and (distance[last + 1 : last + 1 + frame.shape[1] - widths[k]] <= distance[last]).any():
+                raise ValueError(
+                    f"line {frame.index[k]} has {widths[k]} cells for {frame.shape[1]} columns, and does not show "
+                    "which is blank. Write NA there."
+                )
+        place = lines_text(frame.index[list(short)].tolist(), self.text(rows[next(iter(short))]))
+        warn(f"{place} short of cells, so the last columns were left blank.")

@@ -5,12 +5,13 @@ import numbers
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
-from skodesr._reading.dates import DATE, as_dates
-from skodesr._reading.messages import unreadable, warn
+from skodesr._reading.dates import DATE, WITH_UNITS, as_dates
+from skodesr._reading.messages import unreadable
 
 BLANKS = frozenset(
     ["", "na", "n/a", "nan", "null", "none", "nd", "n.d.", "#n/a", "-", "--", "–", "—", ".", "?"]
@@ -18,6 +19,7 @@ BLANKS = frozenset(
 _SPACE = "[ '’\u00a0\u202f]"  # what groups thousands under either decimal mark
 _KINDS = {"a number": numbers.Number, "a date": datetime.date, "a duration": datetime.timedelta}
 _SAMPLE = 300
+_EXACT_WHOLE = 2**53  # beyond which floats skip whole numbers
 _LONGEST_BLANK = max(map(len, BLANKS))
 
 
@@ -29,6 +31,11 @@ def _number(mark: str, group: str) -> re.Pattern[str]:
 
 
 _NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}
+
+
+# What could be either thousands or three decimals; and what could be a number too small to be grouped.
+LIKE_GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+UNGROUPED = re.compile(r"[-+−]?[0-9]{1,4}")
 
 
 def is_blank(cell: str) -> bool:
@@ -43,6 +50,20 @@ def marks_of(cell: str) -> list[str]:
 def is_value(cell: str) -> bool:
     """Whether a cell is a number under either decimal mark, or a date."""
     return bool(_NUMBERS["."].fullmatch(cell) or _NUMBERS[","].fullmatch(cell) or DATE.fullmatch(cell))
+
+
+def exact_number(text: str) -> Decimal | None:
+    """With all its digits, as a barcode needs."""
+    if re.fullmatch(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?", text):
+        return Decimal(text.replace(",", "."))
+    return None
+
+
+def says_nothing(column: pd.Series) -> bool:
+    """Whether a typed column holds one text or date alone. An amount such as "100 mg" or "<0.1" is data."""
+    if column.nunique() != 1 or column.dtype.kind in "biufm":
+        return False
+    return column.dtype.kind == "M" or not _like_numbers(column.dropna().head(1).astype(str)).any()
 
 
 def is_text(cell: str) -> bool:
@@ -62,27 +83,58 @@ def _texts(cells: pd.Series) -> pd.Series:
     return pd.Series([cell.strip() for cell in cells.tolist()], cells.index, object, cells.name)
 
 
-def decimal_mark(columns: Sequence[pd.Series], separator: str) -> str:
-    """The mark under which more of the text cells are numbers. Columns are indexed by line."""
+def decimal_mark(columns: Sequence[pd.Series], separator: str, expected: str | None) -> tuple[str, bool]:
+    """The mark under which more of the text cells are numbers, and whether there is one. Columns are indexed by line.
+
+    Otherwise it is the mark that such a file has as a rule. If another is `expected`, the file is refused.
+    """
     columns = [column for column in columns if re.search("[.,]", "".join(map(str, column.tolist())))]
     columns = [_texts(column.drop_duplicates()) for column in columns]
     marked = [column[column.str.contains("[.,]").astype(bool)] for column in columns]
     counts = {mark: sum(c.str.fullmatch(pattern).sum() for c in marked) for mark, pattern in _NUMBERS.items()}
     if counts["."] != counts[","]:
-        return max(counts, key=lambda mark: counts[mark])
-    has_commas = False
-    for column, cells in zip(columns, marked, strict=True):  # every one looks like 1,234 or 1.234
+        return max(counts, key=lambda mark: counts[mark]), True
+    mark = "."
+    for cells in marked:  # every number looks like 1,234 or 1.234
         if (cells := cells[cells.str.fullmatch(_NUMBERS["."]).astype(bool)]).empty:
             continue
-        commas, beside_whole = cells.str.contains(",").any(), column.str.fullmatch("-?[0-9]{2,3}").any()
-        doubt = f"line {cells.index[0]}: {cells.iloc[0]!r} could have decimals or grouped thousands"
-        remedy = "Say which mark is the decimal one, with decimal='.' or decimal=','."
-        if (commas and separator != ";") or (beside_whole and separator == ";"):
-            raise ValueError(f"{doubt}. {remedy}")
-        if beside_whole:
-            warn(f"{doubt}, and was read with decimals. {remedy}")
-        has_commas |= commas
-    return "," if has_commas else "."
+        own = "," if cells.str.contains(",").any() else "."
+        if (own == "," and separator != ";") or expected not in (None, own):
+            raise _two_readings(cells)
+        mark = "," if own == "," else mark
+    return mark, False
+
+
+def check_grouping(column: pd.Series, mark: str, proven: bool) -> None:
+    """Refuse 1.200 beside 850.
+
+    Where other columns have `proven` the mark, that is only if the column runs more smoothly with thousands.
+    """
+    if not all(map(could_be_grouped, map(str, column.head(_SAMPLE).tolist()))):
+        return
+    cells = pd.Series([str(cell).strip() for cell in column.tolist()], column.index, object)
+    marked = cells.str.contains(mark, regex=False).astype(bool) & cells.index.isin(_texts(column).index)
+    marked &= cells.str.contains("[0-9]").astype(bool)
+    if not marked.any() or not cells[marked].str.fullmatch(LIKE_GROUPED).all():
+        return
+    counted = marked | cells.str.fullmatch(UNGROUPED).astype(bool)
+    sizes = cells[counted].str.replace(",", ".").str.lstrip("-+−").astype(float)
+    logs, grouped = np.log10(sizes[sizes > 0].to_numpy()), marked[counted][sizes > 0].to_numpy()
+    smoother = np.abs(np.diff(logs + 3 * grouped)).sum() < np.abs(np.diff(logs)).sum() - 1e-9
+    if smoother or (not proven and ((logs >= 1) & (logs < 3) & ~grouped).any()):
+        raise _two_readings(cells[marked])
+
+
+def could_be_grouped(cell: str) -> bool:
+    """Whether a cell could stand in a column of whole numbers whose thousands are grouped."""
+    return bool(LIKE_GROUPED.fullmatch(cell := cell.strip()) or UNGROUPED.fullmatch(cell) or is_blank(cell))
+
+
+def _two_readings(cells: pd.Series) -> ValueError:
+    return ValueError(
+        f"line {cells.index[0]}: {cells.iloc[0]!r} could have decimals or grouped thousands. "
+        "Say which mark is the decimal one, with decimal='.' or decimal=','."
+    )
 
 
 def converted(cells: pd.Series, decimal: str, dayfirst: bool | None) -> pd.Series:
@@ -123,21 +175,35 @@ def _kind(cell: object) -> str:
 
 
 def _like_numbers(cells: pd.Series) -> pd.Series:
-    return cells.str.match(r"[-+−<>≤≥$€£]? ?[.,]?[0-9]").astype(bool)
+    return cells.str.match(r"[-+−<>≤≥~≈$€£]?=? ?[.,]?[0-9]").astype(bool)
 
 
 def _from_text(cells: pd.Series, decimal: str, dayfirst: bool | None) -> pd.Series:
     filled = cells[
         np.array([len(cell) > _LONGEST_BLANK or not is_blank(cell) for cell in cells.tolist()], bool)
     ]
-    if filled.head(_SAMPLE).str.fullmatch(DATE).mean() > 0.5:
+    dated = filled.head(_SAMPLE).str.fullmatch(DATE).astype(bool)
+    # Labels such as "24h" and "control" are text, but a 0 among durations needs no unit.
+    with_units = filled.head(_SAMPLE).str.fullmatch(WITH_UNITS).astype(bool)
+    if with_units.any() and (filled.str.fullmatch(DATE).astype(bool) | (filled == "0")).all():
+        return as_dates(filled.replace("0", "0s"), dayfirst).reindex(cells.index)
+    if (dated & ~with_units).mean() > 0.5:
         return as_dates(filled, dayfirst).reindex(cells.index)
     try:
-        return _as_numbers(filled, decimal).reindex(cells.index)
+        numbers = _as_numbers(filled, decimal)
+        if not (is_inexact(numbers) and filled.str.isdigit().all()):
+            return numbers.reindex(cells.index)
+        if len(filled) == len(cells) and numbers.max() < 2.0**63:
+            return filled.map(int).astype(np.int64)
     except ValueError:
         if _like_numbers(filled).mean() >= 0.5 and filled.str.fullmatch(_NUMBERS[decimal]).any():
             raise
     return cells.astype(str).where(cells != "")
+
+
+def is_inexact(numbers: pd.Series) -> bool:
+    """Whether floats cannot hold these whole numbers, as with barcodes."""
+    return bool(numbers.abs().max() >= _EXACT_WHOLE)
 
 
 def _as_numbers(cells: pd.Series, decimal: str) -> pd.Series:

@@ -127,7 +127,7 @@ class Sheet:
         return [row for row, cells in enumerate(self._rows) if is_comment(str(cells[min(cells)]))]
 
     def table(
-        self, rows: Array, header: Header, verbatim: Collection[int], decimal: str | None
+        self, rows: Array, header: Header, labels: Collection[int], verbatim: bool, decimal: str | None
     ) -> tuple[pd.DataFrame, None]:
         """The cells of `rows`, by line and position. An empty one is ""."""
         width = max(int(self.widths[rows].max()), len(header.names or ()))

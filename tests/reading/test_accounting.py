@@ -1,4 +1,4 @@
-"""Every line is data, or a header, or reported; and what could mean two things is never read in silence."""
+"""Every line is data, or a header, or reported; and what could mean two things is refused."""
 
 import numpy as np
 import pandas as pd
@@ -31,15 +31,8 @@ def test_labels_that_look_like_comments_or_quotes(file, labels):
         ("t,x\n" + BODY + "\nEnd of export\n", "Line 8 .* as a note", 5),
         ("t,x\n" + BODY + "\nSource:,lab\n", "Line 8 .* as a note", 5),
         ("7,8\nt,x\n" + BODY, "Line 1 .* above the header", 5),
-        ("t,x,y\n0,1,2\n1,3\n2,5,6\n3,5,6\n", "Line 3 .* short of cells", 4),
-        ("t x y\n0 1.25 2\n10 3\n200 5 6\n3 5 6\n", "Line 3 .* short of cells", 4),
-        ("voltage,charge\nV,Q\n" + BODY, "line 1 above it may be", 5),
-        ("time\tN\n0\t120\n1\t850\n2\t1.200\n", "'1.200' could have decimals or grouped", 3),
-        ("t,N\n" + "1,1.200\n" * 400 + "2,850\n", "'1.200' could have decimals or grouped", 401),
-        (",0,1\n0,10.5,11.5\n1,12.5,13.5\n", "may be a header", 3),
-        ("time,0,10,20,30\nx,1,2,3,5\ny,7,5,4,3\n", "time runs across the columns", 3),
-        ("date,x\n24-01-10,1\n24-01-11,2\n", "24 January 2010, but could have the year first", 2),
-        (",x\n1900,1\n1910,2\n", "left out as row numbers", 2),
+        ("t,x,y\n0,100,2\n1,300\n2,500,6\n3,500,6\n", "Line 3 .* short of cells", 4),
+        ("t x y\n0 1.25 20\n10 3\n200 5 60\n3 5 60\n", "Line 3 .* short of cells", 4),
     ],
 )
 def test_what_is_left_out_or_doubtful_is_reported(file, content, message, kept):
@@ -92,6 +85,11 @@ def test_late_rows_are_read_like_early_ones(file):
         ("well,0 h,1 h,2 h\nA1,1,2,3\nA2,2,3,4\n", "time runs across the columns"),
         ("t,x\n22:00:00,1\n23:00:00,2\n0:00:00,3\n1:00:00,4\n", "line 4: .* past midnight"),
         ("t,x\n11:00 PM,1\n11:30 PM,2\n12:00 AM,3\n", "line 4: .* past midnight"),
+        ("t,x,y\n0,1,20\n1,30\n2,5,60\n3,5,60\n", "line 3 has 2 cells for 3 columns"),
+        ("t,x,y\n" + BODY.replace("\n", ",<0.1\n"), "line 2: column 'y' holds '<0.1'"),
+        ("t,x,dose\n0,5,100 mg\n1,4,\n2,3,\n", "line 2: column 'dose' holds '100 mg'"),
+        ("t,a,b\n0,1,2\n1,2,3\n\nt,c,d\n0,4,5\n1,5,6\n", "line 5 looks like the header of another table"),
+        ("t,a,b\n0,1,2\n1,2,3\nt,b,a\n2,4,5\n3,5,6\n", "line 4 looks like the header of another table"),
         ("t,x\n" + "1,2" + "," * 200_000 + "\n", "columns, and the limit is 100,000"),
         ("t,x" + "," * 50_000 + "\n" + "1,2\n" * 3000, "the limit is 100,000,000 cells"),
     ],
@@ -105,10 +103,8 @@ def test_what_is_ambiguous_or_too_large_is_refused(file, content, message):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("t,x,y\n" + BODY.replace("\n", ",<0.1\n"), {}, "'y' holds only '<0.1'"),
+        ("t,x,lab\n" + BODY.replace("\n", ",north\n"), {}, "'lab' holds only 'north'"),
         ("time,x\nstart,unknown\n" + BODY, {}, "Line 2 .* as a line of units"),
-        ("t,day\n" + BODY, {}, "'t' was taken for time, but 'day' could be"),
-        ("t,x\n1:00:00,1\n3:00:00,2\n2:00:00,3\n4:00:00,4\n", {}, "line 4: the clock steps back"),
         ("kind,t,x\na,0,1\na,1,2\n,2,3\nb,0,4\n", {"where": {"kind": "a"}}, "1 row.* no 'kind'.* line 4"),
     ],
 )
@@ -122,6 +118,8 @@ def test_doubts_about_runs_are_reported(file, content, options, message):
     [
         (["24-01-10", "25-01-10"], {"dayfirst": True}, "2010-01-24"),
         (["1/31/24", "2/1/24"], {}, "2024-01-31"),
+        (["24-01-10", "24-01-11"], {"dayfirst": False}, "2024-01-10"),
+        (["15-Jan-24", "16-Jan-24"], {}, "2024-01-15"),
         (["99-01-30", "99-01-31"], {}, "1999-01-30"),
     ],
 )

@@ -1,167 +1,136 @@
-"""A model as functions in a programming language. Names appear only as JSON strings, which are plain ASCII."""
+"""The syntax of each programming language. All texts are templates.
 
-import json
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+Where a language would give a complex number, raise an error or pass over a NaN, a helper gives NaN instead.
+"""
 
-import sympy
-from sympy.printing.numpy import NumPyPrinter
-
-from skodesr._estimators.export.subjects import Subject
-
-_PURPOSES = {
-    "predict": "The targets.",
-    "rhs": "The rate of each state. The doses in u do not count here.",
-    "jump": "What the doses in u add to each state, at their time.",
-    "start": "x, with the typical start of each known or hidden state.",
-}
+from collections.abc import Mapping
+from typing import NamedTuple
 
 
 class Language(NamedTuple):
-    """The texts are templates."""
-
     comment: str
     first: int  # index
-    printer: Callable[[sympy.Expr], str]
+    calls: Mapping[str, str]  # as a `Printer` takes them
     assignment: str
     item: str  # of a vector
     column: str  # of a table
-    by_group: str  # the typical value and each group's, at the place that a column holds
-    system: tuple[str, str]  # what a function begins and ends with
+    by_group: str  # the typical value and each group's, at the number that a column holds
+    system: tuple[str, str]  # what a function of the states begins and ends with
     table: tuple[str, str]
+    helpers: Mapping[str, str] = {}  # by name; each is written if it is called
     preamble: str = ""
     result: str = "{value}, "
+    operators: tuple[str, str] = ("*", "/")
 
 
-_PYTHON_TABLE = """def predict(X):
-    X = X[COLUMNS] if set(getattr(X, "columns", ())) & set(COLUMNS) else X
-    x = numpy.atleast_2d(numpy.asarray(X, object)).T"""
-LANGUAGES = {
-    "python": Language(
-        "#",
-        0,
-        lambda expr: str(NumPyPrinter().doprint(expr)),
-        "{name} = {value}",
-        "{vector}[{k}]",
-        "x[{k}].astype(float)",
-        "numpy.array([{values}])[[GROUPS.get(label, 0) for label in x[{k}]]]",
-        (
-            "def {name}(t, x, u=()):\n    u = u(t) if callable(u) else u",
-            "    return numpy.array([{results}])",
-        ),
-        (
-            _PYTHON_TABLE,
-            "    y = numpy.column_stack([numpy.broadcast_to(y, x.shape[1]) for y in [{results}]])\n"
-            "    return y[:, 0] if y.shape[1] == 1 else y",
-        ),
-        "import numpy\n",
-    ),
-    "c": Language(
-        "//",
-        0,
-        sympy.ccode,
-        "const double {name} = {value};",
-        "{vector}[{k}]",
-        "x[{k}]",
-        "(const double[]){{{values}}}[(int) x[{k}]]",
-        ("void {name}(double t, const double *x, const double *u, double *out) {{", "    {results}\n}}"),
-        ("void predict(const double *x, double *out) {{", "    {results}\n}}"),
-        "#include <math.h>\n",
-        "out[{k}] = {value};\n    ",
-    ),
-    "julia": Language(
-        "#",
-        1,
-        sympy.julia_code,
-        "{name} = {value}",
-        "{vector}[{k}]",
-        "x[{k}]",
-        "[{values}][Int(x[{k}]) + 1]",
-        ("function {name}(x, u, t)", "    return [{results}]\nend"),
-        ("function predict(x)", "    return [{results}]\nend"),
-    ),
-    "matlab": Language(
-        "%",
-        1,
-        sympy.octave_code,
-        "{name} = {value};",
-        "{vector}({k})",
-        "X(:, {k})",
-        "interp1(0:{count}, [{values}], X(:, {k}), 'nearest')",
-        ("function out = {name}(t, x, u)", "    out = vertcat({results});\nend"),
-        ("function out = predict(X)", "    out = zeros(size(X, 1), 1) + horzcat({results});\nend"),
-    ),
-    "r": Language(
-        "#",
-        1,
-        partial(sympy.rcode, user_functions={"Min": "pmin", "Max": "pmax"}),
-        "{name} <- {value}",
-        "{vector}[[{k}]]",
-        "X[, {k}]",
-        "c({values})[X[, {k}] + 1]",
-        ("{name} <- function(t, x, u) {{", "    list(c({results}))\n}}"),
-        (
-            "predict <- function(X) {{",
-            "    drop(matrix(cbind(numeric(nrow(X)), {results})[, -1], nrow(X)))\n}}",
-        ),
-    ),
-}
-
-
-def _listed(labels: Any) -> str:
-    return json.dumps(list(labels))
-
-
-def _header(subject: Subject, name: str) -> list[str]:
-    comment, labels = LANGUAGES[name].comment, [one.label for one in subject.x]
-    lines = ["Written by skodesr.", "", f"{'x' if subject.is_system else 'columns'}: {_listed(labels)}"]
-    lines += [f"u: {_listed(one.label for one in subject.u)}"] if subject.u else []
-    lines += [] if subject.is_system else [f"targets: {_listed(subject.outputs)}"]
-    if subject.labels and name != "python":
-        lines.append(f"The group is 0 for a typical one, or counts from 1 in {_listed(subject.labels)}")
-    lines = [f"{comment} {line}".rstrip() for line in lines] + [LANGUAGES[name].preamble]
-    if name == "python" and not subject.is_system:
-        numbers = {label: k for k, label in enumerate(subject.labels, 1)}
-        lines += [f"COLUMNS = {labels!a}", *[f"GROUPS = {numbers!a}"] * bool(numbers), ""]
-    return lines
-
-
-def program(subject: Subject, name: str) -> str:
-    language, lines = LANGUAGES[name], _header(subject, name)
-    states = {one.symbol for one in subject.x}
-    if any(jump.free_symbols & states for jump in subject.functions.get("jump", ())):
-        raise ValueError(
-            f"{name!r} cannot express the dose {subject.doses[0]!r}, since its effect depends on a state."
-        )
-    sources = {
-        one.symbol: (language.item if subject.is_system else language.column).format(vector=vector, k=k)
-        for vector, named in (("x", subject.x), ("u", subject.u))
-        for k, one in enumerate(named, language.first)
+_NUMPY = {name: f"numpy.{name}({{}})" for name in "exp log sqrt sin cos tan tanh abs sign".split()}  # noqa: SIM905
+PYTHON = Language(
+    "#",
+    0,
+    _NUMPY
+    | {
+        "asin": "numpy.arcsin({})",
+        "atan": "numpy.arctan({})",
+        "whole": "{}**{}",
+        "pow": "numpy.power({}, {})",
     }
-    for _, symbol, values in subject.constants:
-        sources[symbol] = texts = ", ".join(map(repr, values))
-        if len(values) > 1 and subject.group is not None:
-            k = subject.group + language.first
-            sources[symbol] = language.by_group.format(values=texts, k=k, count=len(subject.labels))
-    begin, end = language.system if subject.is_system else language.table
-    for function, formulas in subject.functions.items():
-        formulas = [sympy.sympify(f).xreplace({c: c.n(17) for c in (sympy.pi, sympy.E)}) for f in formulas]
-        used = set().union(*(formula.free_symbols for formula in formulas))
-        results = "".join(
-            language.result.format(k=k, value=language.printer(f)) for k, f in enumerate(formulas)
-        )
-        purpose = (
-            _PURPOSES[function]
-            if subject.doses or function != "rhs"
-            else _PURPOSES[function].split(". ")[0] + "."
-        )
-        lines += [f"{language.comment} {purpose}", begin.format(name=function)]
-        lines += [
-            f"    {language.assignment.format(name=s, value=v)}" for s, v in sources.items() if s in used
-        ]
-        lines += [end.format(results=results.rstrip(", \n")), ""]
-    text = "\n".join(lines)
-    return text.replace(
-        "import numpy\n", "import functools\n\nimport numpy\n", int("functools.reduce(" in text)
-    )
+    | {"min": "numpy.minimum({}, {})", "max": "numpy.maximum({}, {})"},
+    "{name} = {value}",
+    "numpy.float64({vector}[{k}])",
+    "numpy.asarray(column({k}), float)",
+    "numpy.array([{values}])[[find_group(label) + 1 for label in column({k})]]",
+    (
+        "def {name}(t, x, u=()):\n    u = u(t) if callable(u) else u",
+        "    return numpy.array([{results}])",
+    ),
+    (
+        """def predict(X):
+    named = set(getattr(X, "columns", ())) & set(COLUMNS)
+    X = X if named else numpy.atleast_2d(numpy.asarray(X, object))
+
+    def column(k):
+        return X[COLUMNS[k]] if named else X[:, k]
+""",
+        "    y = numpy.column_stack([numpy.broadcast_to(y, len(X)) for y in [{results}]])\n"
+        "    return y[:, 0] if y.shape[1] == 1 else y",
+    ),
+    preamble="import numpy\n",
+)
+
+C = Language(
+    "//",
+    0,
+    {"abs": "fabs({})", "sign": "signum({})", "min": "smaller({}, {})", "max": "larger({}, {})"},
+    "const double {name} = {value};",
+    "{vector}[{k}]",
+    "x[{k}]",
+    "x[{k}] >= 0 && x[{k}] <= {count} ? (const double[]){{{values}}}[(int) x[{k}]] : NAN",
+    ("void {name}(double t, const double *x, const double *u, double *out) {{", "    {results}\n}}"),
+    ("void predict(const double *x, double *out) {{", "    {results}\n}}"),
+    {
+        "signum": "static double signum(double a) { return isnan(a) ? a : (a > 0) - (a < 0); }",
+        "smaller": "static double smaller(double a, double b) { return isnan(a) || a < b ? a : b; }",
+        "larger": "static double larger(double a, double b) { return isnan(a) || a > b ? a : b; }",
+    },
+    "#include <math.h>\n",
+    "out[{k}] = {value};\n    ",
+)
+
+JULIA = Language(
+    "#",
+    1,
+    {name: f"real{name}({{}})" for name in ("log", "sqrt", "asin", "sin", "cos", "tan")}
+    | {"whole": "{}^{}", "pow": "realpow({}, {})"},
+    "{name} = {value}",
+    "float({vector}[{k}])",
+    "float(x[{k}])",
+    "[{values}][Int(x[{k}]) + 1]",
+    ("function {name}(x, u, t)", "    return [{results}]\nend"),
+    ("function predict(x)", "    return [{results}]\nend"),
+    {f"real{name}": f"real{name}(a) = a < 0 ? NaN : {name}(a)" for name in ("log", "sqrt")}
+    | {f"real{name}": f"real{name}(a) = isinf(a) ? NaN : {name}(a)" for name in ("sin", "cos", "tan")}
+    | {
+        "realasin": "realasin(a) = abs(a) > 1 ? NaN : asin(a)",
+        "realpow": "realpow(a, b) = a < 0 && !isinteger(b) ? NaN : a^b",
+    },
+)
+
+MATLAB = Language(
+    "%",
+    1,
+    {name: f"defined({name}({{}}))" for name in ("log", "sqrt", "asin")}
+    | {"whole": "{}.^{}", "pow": "defined(power({}, {}))"}
+    | {name: f"both(@{name}, {{}}, {{}})" for name in ("min", "max")},
+    "{name} = {value};",
+    "{vector}({k})",
+    "X(:, {k})",
+    "interp1(0:{count}, [{values}], X(:, {k}), 'nearest')",
+    ("function out = {name}(t, x, u)", "    out = vertcat({results});\nend"),
+    (
+        "function out = predict(X)\n    column = @(value) value + zeros(size(X, 1), 1);",
+        "    out = cell2mat(cellfun(column, {{{results}}}, 'UniformOutput', false));\nend",
+    ),
+    {
+        "defined": "function a = defined(a)\n    a(imag(a) ~= 0) = NaN;\n    a = real(a);\nend",
+        "both": "function out = both(f, a, b)\n    out = f(a, b);\n    out(isnan(a) | isnan(b)) = NaN;\nend",
+    },
+    result="({value}), ",
+    operators=(".*", "./"),
+)
+
+R = Language(
+    "#",
+    1,
+    {"whole": "{}^{}", "pow": "(({})^({}))", "min": "pmin({}, {})", "max": "pmax({}, {})"},
+    "{name} <- {value}",
+    "{vector}[[{k}]]",
+    "as.numeric(X[, {k}, drop = TRUE])",
+    "c({values})[X[, {k}, drop = TRUE] + 1]",
+    ("{name} <- function(t, x, u) {{", "    c({results})\n}}"),
+    (
+        "predict <- function(X) {{",
+        "    unname(cbind(numeric(nrow(X)), {results})[, -1])\n}}",
+    ),
+)
+
+LANGUAGES = {"python": PYTHON, "c": C, "julia": JULIA, "matlab": MATLAB, "r": R}

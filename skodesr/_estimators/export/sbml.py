@@ -2,17 +2,10 @@
 
 from typing import Any
 
-from skodesr._estimators.export.subjects import TIME, CallPrinter, Named, Subject
+from skodesr._estimators.export.formulas import Printer
+from skodesr._estimators.export.subjects import Named, Subject
 
-_TEMPLATES = {
-    "Pow": "pow({})",
-    "log": "ln({})",
-    "Abs": "abs({})",
-    "Min": "min({})",
-    "Max": "max({})",
-    "Exp1": "exponentiale",
-    "sign": "piecewise(1, {0} > 0, -1, {0} < 0, 0)",
-}
+_CALLS = {"log": "ln({})", "sign": "piecewise(1, {0} > 0, -1, {0} < 0, 0 * ({0}))"}
 
 
 def sbml(subject: Subject) -> str:
@@ -37,20 +30,24 @@ def sbml(subject: Subject) -> str:
     compartment.setSize(1.0)
 
     def named(element: Any, one: Named) -> Any:
-        element.setId(one.symbol.name)
+        element.setId(one.symbol)
         element.setName("".join(char if char.isprintable() else " " for char in one.label))
         return element
 
-    symbols = {one.symbol: one.symbol.name for one in (*subject.x, *subject.u, *subject.constants)}
-    printer = CallPrinter(_TEMPLATES, symbols | {TIME: "time"})
+    variables = [*(one.symbol for one in (*subject.x, *subject.u)), "time"]
+    printer = Printer(_CALLS, variables, [one.symbol for one in subject.constants])
     for state, rate in zip(subject.x, subject.functions["rhs"], strict=True):
         species = named(model.createSpecies(), state)
         species.initDefaults()
         species.setCompartment("vessel")
         species.setInitialConcentration(state.values[0])
         rule = model.createRateRule()
-        rule.setVariable(state.symbol.name)
-        rule.setMath(libsbml.parseL3Formula(printer.doprint(rate)))
+        rule.setVariable(state.symbol)
+        rule.setMath(libsbml.parseL3Formula(printer.text(rate)))
+    for i in subject.given_starts:
+        assignment = model.createInitialAssignment()
+        assignment.setSymbol(subject.x[i].symbol)
+        assignment.setMath(libsbml.parseL3Formula(printer.text(subject.functions["start"][i])))
     for one in (*subject.u, *subject.constants):
         parameter = named(model.createParameter(), one)
         parameter.setValue(one.values[0])

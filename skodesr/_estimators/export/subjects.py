@@ -1,40 +1,39 @@
 """What every format is written from. A user's name stands in it only as a label, beside a safe symbol."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-import sympy
-from sympy.printing.str import StrPrinter
 
 from skodesr._data.layout import Layout
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.systems.advice import Experiment
-from skodesr._expressions.symbolic import to_sympy
-from skodesr._expressions.tree import ZERO
+from skodesr._expressions.tree import ZERO, Expr, add, number, substitute, terms_of, variable, variables_of
 
-TIME = sympy.Symbol("t")
+TIME = "t"
 
 
 class Named(NamedTuple):
     label: str
-    symbol: sympy.Symbol
+    symbol: str
     values: tuple[float, ...] = ()  # a usual one; for a constant that differs, then each group's
 
 
 class Subject(NamedTuple):
+    """Formulas number their variables with `x` first, then `u`, and then time. Their parameters are the `constants`."""
+
     is_system: bool
     x: list[Named]  # the states, or the columns
     u: list[Named]  # the inputs
     constants: list[Named]
     outputs: list[str]
-    functions: dict[str, list[sympy.Expr]]  # "predict"; or "rhs", and perhaps "jump" and "start"
+    functions: dict[str, list[Expr]]  # "predict"; or "rhs", and perhaps "jump" and "start"
     doses: Sequence[str] = ()
     group: int | None = None  # the column
     labels: Sequence[Any] = ()
+    given_starts: Sequence[int] = ()  # the states whose start is a formula
 
 
-def _symbols(labels: Sequence[str]) -> list[sympy.Symbol]:
+def _symbols(labels: Sequence[str]) -> list[str]:
     """ASCII identifiers. A final underscore keeps them apart from the words of any language."""
     names: dict[str, None] = {}
     for k, label in enumerate(labels):
@@ -43,7 +42,7 @@ def _symbols(labels: Sequence[str]) -> list[sympy.Symbol]:
         while f"{name}_" in names:
             name += f"_{k}"
         names[f"{name}_"] = None
-    return list(map(sympy.Symbol, names))
+    return list(names)
 
 
 def table_subject(
@@ -56,14 +55,13 @@ def table_subject(
 ) -> Subject:
     labelled = [*columns, *answer.names(columns)]
     symbols = _symbols(labelled)
-    safe = {label: symbol.name for label, symbol in zip(columns, symbols, strict=False)}
     constants = []
     own = answer.own_values(answer.runs).T if answer.population else None
     for k, value in enumerate(answer.solution.unknowns.tolist()):
         values = own[k].tolist() if own is not None and answer.spreads[k] else []
         constants.append(Named(labelled[len(columns) + k], symbols[len(columns) + k], (value, *values)))
-    names = [safe[name] for name in variables], [constant.symbol.name for constant in constants]
-    formulas = [to_sympy(equation, *names) for equation in answer.parametrised.equations]
+    places = [variable(list(columns).index(name)) for name in variables]
+    formulas = [substitute(equation, places) for equation in answer.parametrised.equations]
     x = list(map(Named, columns, symbols))
     return Subject(False, x, [], constants, list(targets), {"predict": formulas}, (), group, labels)
 
@@ -75,35 +73,22 @@ def system_subject(answer: Answer, layout: Layout, run: Experiment) -> Subject:
     values = [*run.start, *run.inputs[0, : len(layout.inputs)], *answer.solution.unknowns]
     named = list(map(Named, labels, _symbols(labels), [(float(value),) for value in values]))
     x, u, constants = named[:n], named[n:count], named[count:]
-    names = [*(one.symbol.name for one in named[:count]), TIME.name], [c.symbol.name for c in constants]
-    rates = [to_sympy(equation, *names) for equation in answer.parametrised.equations]
-    doses = [u[k] for k in layout.of_kind("dose")]
-    functions = {"rhs": [rate.subs({dose.symbol: 0 for dose in doses}) for rate in rates]}
+    doses, rates = {n + k for k in layout.of_kind("dose")}, answer.parametrised.equations
+
+    def part(rate: Expr, dosed: bool) -> Expr:
+        return add(*(term for term in terms_of(rate) if bool(variables_of(term) & doses) == dosed))
+
+    functions = {"rhs": [part(rate, dosed=False) for rate in rates]}
     if doses:
-        functions["jump"] = [sympy.Add(*(rate.diff(d.symbol) * d.symbol for d in doses)) for rate in rates]
+        functions["jump"] = [part(rate, dosed=True) for rate in rates]
     if layout.starts or layout.hidden:
         centres = answer.population.centres if answer.population else layout.known_starts
         functions["start"] = [
-            to_sympy(answer.model.onsets.get(i, ZERO), *names) + centres[i]
+            add(answer.model.onsets.get(i, ZERO), number(centres[i]))
             if one.label in (*layout.starts, *layout.hidden)
-            else one.symbol
+            else variable(i)
             for i, one in enumerate(x)
         ]
-    return Subject(True, x, u, constants, layout.integrated, functions, [dose.label for dose in doses])
-
-
-class CallPrinter(StrPrinter):
-    """Infix arithmetic, and all else by a template: a power too, since its precedence differs between formats."""
-
-    def __init__(self, templates: Mapping[str, str], symbols: Mapping[sympy.Symbol, str]) -> None:
-        super().__init__()
-        self.templates, self.symbols = templates, symbols
-
-    def _print(self, expr: sympy.Expr, **options: Any) -> str:
-        if expr.is_Symbol:
-            return self.symbols[expr]
-        if expr.is_Float:
-            return repr(float(expr))
-        if template := self.templates.get(type(expr).__name__):
-            return template.format(", ".join(map(self._print, expr.args)))
-        return str(super()._print(expr, **options))
+    dosed = [named[k].label for k in sorted(doses)]
+    given = [i for i, onset in answer.model.onsets.items() if onset.form != "0"]
+    return Subject(True, x, u, constants, layout.integrated, functions, dosed, given_starts=given)

@@ -15,10 +15,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import Array, numerics
 from skodesr._data.arguments import check_number, check_weights, is_auto, listed
-from skodesr._data.cells import plain_label
 from skodesr._data.dataset import Dataset
+from skodesr._data.labels import plain_label
 from skodesr._data.layout import Layout, check_width
-from skodesr._data.trajectories import Trajectory, read_runs, run_name, usable_runs, with_same_columns
+from skodesr._data.times import ROWS, Timescale
+from skodesr._data.trajectories import (
+    Trajectory,
+    fitted_timescale,
+    on_timescale,
+    read_runs,
+    run_name,
+    usable_runs,
+    with_same_columns,
+)
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.export.subjects import Subject, system_subject
@@ -68,7 +77,7 @@ class MIORegressor(EquationEstimator):
     time : column label, default=None
         The time column of DataFrames. By default it is the one called "t" or "time", else a named index.
     dt : float, default=None
-        The time between rows, for data without times.
+        The time between rows, for data without times. Times of another step beside it are refused.
     inputs : list of str or dict, default=()
         Columns that drive the system, or hold a known parameter of each run. They get no equation. A dict
         gives each a kind: "linear" between rows, "hold" until the next row, or "dose", an amount at that time.
@@ -132,7 +141,8 @@ class MIORegressor(EquationEstimator):
         The best system, its close rivals and the best smaller ones, with the columns `equations`,
         `size`, `score`, `cost` and `source`.
     constants_ : pandas.DataFrame
-        Each fitted constant's `equation`, `term`, `value` and `std_error`. A constant inside a term is its "?".
+        Each fitted constant's `equation`, `term`, `value`, `std_error`, `name` and `spread`. A constant inside
+        a term is its "?".
     state_names_ : list of str
         The column names, else "x0", "x1", ..., and then any hidden states.
     runs_ : pandas.DataFrame
@@ -169,6 +179,7 @@ class MIORegressor(EquationEstimator):
         "noise": "_noise",
         "next_run": "_next_run",
         "time_name": "_time_name",
+        "time_kind": "_time_kind",
         "counts": "_counts",
         "labels": "_labels",
     }
@@ -255,6 +266,7 @@ class MIORegressor(EquationEstimator):
         check_number("beam_size", self.beam_size, 1, whole=True)
         check_number("temperature", self.temperature, 0)
         trajectories, _ = self._read(X)
+        timescale = fitted_timescale(trajectories, self.dt)
         given_names = next((run.names for run in trajectories if run.names), None)
         names = list(given_names or (f"x{i}" for i in range(trajectories[0].x.shape[1])))
         layout = Layout.checked(
@@ -267,7 +279,7 @@ class MIORegressor(EquationEstimator):
         read = cache(partial(read_knowledge, self.get_params(), layout, data, operators, labels))
         knowledge = read(0)[1]
         alike = not (layout.hidden or data.doses or knowledge.model.onsets)
-        if self.dt is None and any(run.time_name is None for run in trajectories):
+        if timescale.kind == ROWS:
             notes.append("No times were given, so rates are per sample. Pass dt= for other units.")
             warnings.warn(notes[-1], stacklevel=2)
         width = len(layout.variables)
@@ -316,12 +328,9 @@ class MIORegressor(EquationEstimator):
         self._roles, self._noise, self._next_run = (
             part._asdict() for part in (layout, found.noise, found.experiment)
         )
-        self._time_name = trajectories[0].time_name or "t"
+        self._time_name, self._time_kind = timescale
         self._counts = len(data), int(np.isfinite(data.measured).any(axis=1).sum())
-        self._named, self._labels = (
-            self.constants is not None or self.per_run is not None,
-            list(map(plain_label, labels)),
-        )
+        self._labels, self._reading = list(map(plain_label, labels)), {}
         self._publish(answers, layout.variables, layout.outputs)
         return self
 
@@ -337,6 +346,10 @@ class MIORegressor(EquationEstimator):
         check_is_fitted(self)
         return Layout(**self._roles)
 
+    @property
+    def _timescale(self) -> Timescale:
+        return Timescale(self._time_name, self._time_kind)
+
     def _proposer(self, operators: Collection[str], rng: np.random.Generator) -> Proposer:
         # Imported here, because torch takes seconds to import and only this step needs it.
         from skodesr._networks.mio.decoding import Beam, propose
@@ -349,15 +362,17 @@ class MIORegressor(EquationEstimator):
             propose, network, operators=operators, beam=Beam(self.beam_size, self.temperature, rng)
         )
 
-    def _read(self, X: Any) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
+    def _read(self, X: Any, usual: str | None = None) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
         if self.dt is not None:
             check_number("dt", self.dt, 0, above=True)
-        return read_runs(X, self.time, self.dt)
+        return read_runs(X, self.time, self.dt, usual)
 
     def _followed(self, X: Any) -> tuple[list[Trajectory], list[Followed], Callable[[list[Any]], Any]]:
         layout = self._layout
-        trajectories, collect = self._read(X)
+        usual = None if self._time_name in layout.columns else self._time_name
+        trajectories, collect = self._read(X, usual)
         for k, run in enumerate(trajectories):
+            run = trajectories[k] = on_timescale(run, k, self._timescale, self.dt, layout.autonomous)
             if hasattr(self, "feature_names_in_") or set(run.names or ()) == set(layout.columns):
                 run = trajectories[k] = run.with_blank(layout.sigma_columns).aligned(
                     layout.columns, f"Run {k}"
@@ -409,13 +424,15 @@ class MIORegressor(EquationEstimator):
     ) -> pd.DataFrame:
         """Integrate from exactly `x0` at the first of the times `t`, which may rise or fall.
 
+        If the fit had dates or durations, so may `t` and the inputs, and plain numbers are days.
+
         `x0` is a sequence in the order of `state_names_`, or a mapping by name; at order 2 the velocities
         follow the measured states. It may leave out known starts and hidden states, which get their typical
         ones. `inputs` is a DataFrame with times, or maps each input to a number, one value per time, a
         function of time, or a Series indexed by time. `constants` replaces typical values, by name. A
         solution that diverges keeps its valid part, is NaN after it, and warns with the time.
         """
-        forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._time_name)
+        forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._timescale)
         with numerics():
             states, trouble = forecast.run(forecast.unknowns(constants), self._sizes)
         if trouble:
@@ -430,7 +447,7 @@ class MIORegressor(EquationEstimator):
         They take the form as right. With `noise`, they cover a new measurement, and a new run's own constants
         and hidden starts. A bound is infinite where too many plausible solutions diverge.
         """
-        forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._time_name)
+        forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._timescale)
         with numerics():
             self._check_band(level)
             rows = self._answer.drawn_unknowns()

@@ -10,6 +10,7 @@ import pandas as pd
 from skodesr._compiled import Array
 from skodesr._data.layout import Layout
 from skodesr._data.schedule import Schedule
+from skodesr._data.times import DATES, DURATIONS, NUMBERS, Timescale, counted, typed_times
 from skodesr._estimators.answers import Answer
 from skodesr._fitting.individuals import typical_start
 from skodesr._fitting.integrator import DIVERGED, FINISHED, integrate
@@ -17,29 +18,45 @@ from skodesr._fitting.noise import Noise
 from skodesr._fitting.uncertainty import measurement_errors
 
 
+def _checked_times(t: Any) -> tuple[pd.Series, str]:
+    """A Series keeps its index, by which inputs from the same frame are recognised."""
+    sequence = list(t) if isinstance(t, Iterable) and not hasattr(t, "shape") else t
+    if np.ndim(sequence) == 1 and len(sequence):
+        times, kind = typed_times(sequence)
+        if times.dtype.kind in "iufmM" and times.notna().all() and not times.isin([np.inf, -np.inf]).any():
+            return times.set_axis(t.index) if isinstance(t, pd.Series) else times, kind
+    raise ValueError(
+        "t must be a sequence of finite numbers, such as numpy.linspace(0, 10, 101), or of dates or durations."
+    )
+
+
 class Forecast(NamedTuple):
     layout: Layout
     answer: Answer
     start: Array  # NaN where it is left to the model
-    times: pd.Index
+    times: Array  # as the model counts them
+    index: pd.Index  # as they were given
     inputs: Schedule
 
     @classmethod
     def checked(
-        cls, layout: Layout, answer: Answer, x0: Any, t: Iterable[float], inputs: Any, time_name: str
+        cls, layout: Layout, answer: Answer, x0: Any, t: Iterable[float], inputs: Any, scale: Timescale
     ) -> "Forecast":
         optional = [*layout.hidden, *layout.starts]
-        starts = layout.points({} if x0 is None else x0, layout.integrated, "x0", time_name, optional)
+        starts = layout.points({} if x0 is None else x0, layout.integrated, "x0", scale.name, optional)
         if len(starts) != 1 or np.isnan(starts[0, ~np.isin(layout.integrated, optional)]).any():
             raise ValueError(f"x0 must be one number for each of the states {layout.integrated}, not {x0!r}.")
-        times = np.asarray(t if isinstance(t, np.ndarray) or not isinstance(t, Iterable) else list(t))
-        if times.ndim != 1 or not len(times) or times.dtype.kind not in "iuf" or not np.isfinite(times).all():
-            raise ValueError("t must be a sequence of finite numbers, such as numpy.linspace(0, 10, 101).")
-        steps = np.diff(times.astype(float))
+        given, kind = _checked_times(t)
+        if kind != NUMBERS:  # numbers are in the model's unit, which for dates is days
+            scale.check(kind, "t")
+        times = counted(given)
+        steps = np.diff(times)
         if (steps > 0).any() and (steps < 0).any():
             raise ValueError("t must be sorted, since x0 is the state at its first entry.")
-        driven = layout.drive(inputs, times.astype(float), time_name)
-        return cls(layout, answer, starts[0], pd.Index(times, name=time_name), driven)
+        if kind == DATES and scale.kind == DURATIONS and not layout.autonomous:
+            raise ValueError("t has dates, which do not say when time is 0. Give durations, as in the fit.")
+        driven = layout.drive(inputs, given, scale)
+        return cls(layout, answer, starts[0], times, pd.Index(given, name=scale.name), driven)
 
     def unknowns(self, constants: Any) -> Array:
         """The typical values, but for those that `constants` names."""
@@ -58,14 +75,14 @@ class Forecast(NamedTuple):
         if (population := self.answer.population) is None:
             known = self.layout.known_starts
             return np.array([known[i] if np.isnan(x) else x for i, x in enumerate(self.start)])
-        inputs = self.inputs.at(self.times.to_numpy(float)[:1])[0]
+        inputs = self.inputs.at(self.times[:1])[0]
         return typical_start(self.answer.model, population, unknowns, self.start, inputs)
 
     def run(
         self, unknowns: Array, sizes: Array, rough: bool = False, shift: Array | float = 0.0
     ) -> tuple[Array, str | None]:
         """The states, and a warning if they end early. A `rough` run is one of many."""
-        times, (rtol, effort) = self.times.to_numpy(), (1e-6, 0.1) if rough else (1e-9, 1.0)
+        times, (rtol, effort) = self.times, (1e-6, 0.1) if rough else (1e-9, 1.0)
         system, start = self.answer.with_unknowns(unknowns).system, self._start(unknowns) + shift
         states, status = integrate(system, start, times, sizes, rtol, effort, self.inputs)
         if status == FINISHED:
@@ -93,4 +110,4 @@ class Forecast(NamedTuple):
         return np.asarray(drawn)
 
     def frame(self, states: Array) -> pd.DataFrame:
-        return pd.DataFrame(states, self.times, self.layout.integrated)
+        return pd.DataFrame(states, self.index, self.layout.integrated)

@@ -9,7 +9,8 @@ import pandas as pd
 
 from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
-from skodesr._data.cells import as_numbers, plain_label
+from skodesr._data.cells import as_numbers
+from skodesr._data.labels import label_finder, label_text, plain_label
 
 MOST_ROWS, MOST_COLUMNS, MOST_GROUPS = 10_000_000, 10_000, 5_000
 
@@ -41,10 +42,13 @@ def split_labels(X: Any, position: int | None) -> tuple[Any, pd.Series | None]:
 
 
 def distinct_labels(labels: pd.Series) -> list[Any]:
-    """In the order in which they first appear."""
+    """In the order in which they first appear, and as they were first written."""
     if len(distinct := labels.unique()) > MOST_GROUPS:
         raise ValueError(f"There are {len(distinct):,} groups, and the limit is {MOST_GROUPS:,}.")
-    return list(dict.fromkeys(map(plain_label, distinct)))
+    spellings: dict[str, Any] = {}
+    for label in distinct:
+        spellings.setdefault(label_text(label), plain_label(label))
+    return list(spellings.values())
 
 
 def group_numbers(labels: pd.Series | None, known: Sequence[Any], rows: int) -> Array:
@@ -52,8 +56,9 @@ def group_numbers(labels: pd.Series | None, known: Sequence[Any], rows: int) -> 
     if labels is None:
         return np.full(rows, -1)
     codes, distinct = pd.factorize(labels)
-    numbers = {label: k for k, label in enumerate(known)}
-    return np.array([numbers.get(plain_label(label), -1) for label in distinct])[codes]
+    return np.array(
+        list(map(label_finder(known), distinct.to_numpy() if distinct.dtype.kind == "f" else distinct))
+    )[codes]
 
 
 def names_of_targets(y: Any, count: int) -> list[str]:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from skodesr._compiled import Array, numerics
 from skodesr._data.arguments import check_number, check_weights, checked_sigma, is_auto, some_of
+from skodesr._data.cells import as_pandas
 from skodesr._data.tables import Table
 from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.export.subjects import Subject, table_subject
@@ -115,7 +117,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         The best model, its close rivals and the front of size against error, with the columns `equations`,
         `size`, `score`, `cost` and `source`.
     constants_ : pandas.DataFrame
-        Each fitted constant's `equation`, `term`, `value` and `std_error`. A constant inside a term is its "?".
+        Each fitted constant's `equation`, `term`, `value`, `std_error`, `name` and `spread`. A constant inside
+        a term is its "?".
     groups_ : pandas.DataFrame
         Each group's label and own constants. Only with `group`.
     verdict_ : {"supported", "ambiguous", "approximate", "poor"}
@@ -137,7 +140,6 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "tan", "asin", "abs")
     _is_system = False
     _stored: ClassVar = {
-        "means": "_means",
         "flat": "_flat",
         "n_rows": "_n_rows",
         "sigma_columns": "_sigma_columns",
@@ -212,7 +214,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         if not isinstance(self.fit_constants, bool | np.bool_):
             raise ValueError(f"fit_constants must be True or False, not {self.fit_constants!r}.")
         # Nothing is stored until the search is over, so a refused fit leaves an earlier model whole.
-        given = type(self)()
+        given, X, y = type(self)(), as_pandas(X), as_pandas(y)
         validate_data(given, X, y, skip_check_array=True)
         refuse_huge(X)
         names, grouped = self._column_names(given), self.group is not None
@@ -290,23 +292,18 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
                 if grouped
                 else discovery
             )
-            means, kept = (
-                np.average(columns, axis=0, weights=weights),
-                np.tile(rows.weights > 0, (len(rows.y), 1)),
-            )
+            kept = np.tile(rows.weights > 0, (len(rows.y), 1))
             for k, outliers in discovery.outliers.items():
                 kept[k] &= ~outliers
                 remarks.append(
                     f"{outliers.sum():,} outlier(s) of {quoted(target_names[k])} were left out of the fit: "
                     f"rows {some_of(index[outliers].tolist(), 20)}."
                 )
-            answers = judged(
-                self._within_size(answers, variables, len(target_names)), rows, groups, kept, means
-            )
+            answers = judged(self._within_size(answers, variables, len(target_names)), rows, groups, kept)
 
         validate_data(self, X, skip_check_array=True)
-        self._means, self._flat, self._n_rows = means, targets.ndim == 1, len(inputs)
-        self._notes, self._named = notes + remarks, self.constants is not None or grouped
+        self._flat, self._n_rows = targets.ndim == 1, len(inputs)
+        self._notes, self._reading = notes + remarks, {}
         self._sigma_columns, self._group_column, self._labels = sigma_columns, position, distinct
         self.stop_reason_ = budget.stop_reason
         self._publish(answers, variables, target_names)
@@ -330,7 +327,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     def _checked(self, X: Any) -> tuple[Array, Array]:
         """The values of the variables, and the number of each row's group. Sigma is needed only for fitting."""
         check_is_fitted(self)
-        names = self._column_names(self)
+        names, X = self._column_names(self), as_pandas(X)
         if self._sigma_columns and isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_"):
             X = X.assign(**dict.fromkeys(self._sigma_columns, 1.0))
             X = X[names] if set(X.columns) == set(names) else X
@@ -370,24 +367,29 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         return propose
 
     def predict(self, X: Any) -> Array:
-        """The formulas' values. Where one is undefined, as for the log of a negative number, the result is
-        that target's mean in training, with a warning.
+        """The formulas' values: NaN where one is undefined, as for the log of a negative number, and infinite
+        where it overflows.
         """
         inputs, groups = self._checked(X)
         with numerics():
             values = values_of(self._answer, inputs, groups)
-        predicted, undefined = (
-            np.where(np.isfinite(values), values, self._means),
-            ~np.isfinite(values).all(axis=1),
-        )
-        if undefined.any():
+        if (undefined := ~np.isfinite(values).all(axis=1)).any():
             warnings.warn(
-                f"The formula is undefined for {undefined.sum()} of {len(inputs)} rows, first for row "
-                f"{undefined.argmax()}. They get the mean of the training targets.",
+                f"The formula is undefined or infinite for {undefined.sum()} of {len(inputs)} rows, first for "
+                f"row {undefined.argmax()}.",
                 RuntimeWarning,
                 stacklevel=2,
             )
-        return predicted[:, 0] if self._flat else predicted
+        return values[:, 0] if self._flat else values
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of `predict`, as a mean over the targets. It is minus infinity if a row that counts has no value."""
+        predicted = self.predict(X)
+        finite = np.isfinite(predicted)
+        counts = check_weights(sample_weight, len(predicted), "rows") > 0
+        with np.errstate(over="ignore"):
+            score = r2_score(y, np.where(finite, predicted, 0.0), sample_weight=sample_weight)
+        return float(score) if finite[counts].all() else -np.inf
 
     def bands(self, X: Any, *, level: float = 0.95, noise: bool = False) -> tuple[Array, Array]:
         """Lower and upper bounds on `predict` that the uncertainty of the constants allows.

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.metrics import r2_score
 
 from skodesr._compiled import Array, numerics
+from skodesr._data.arguments import some_of
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.verdicts import with_distances
 from skodesr._expressions.program import evaluate
@@ -50,7 +51,7 @@ def bands_of(answer: Answer, inputs: Array, groups: Array, level: float, noise: 
                     variances = level_part + counted * np.abs(drawn) + relative * drawn**2
                     drawn += errors[:, None, None] * np.sqrt(variances)
                 bands[:, block] = interval(drawn, level)
-    return bands
+        return np.where(np.isnan(values_of(answer, inputs, groups)), np.nan, bands)
 
 
 def _noise_of(likelihood: Likelihood, y: Array, mean: Array, used: float) -> tuple[float, ...]:
@@ -63,12 +64,17 @@ def _noise_of(likelihood: Likelihood, y: Array, mean: Array, used: float) -> tup
     return tuple(float(level * part) for part in shape)
 
 
-def judged(answers: Sequence[Answer], rows: Rows, groups: Array, kept: Array, means: Array) -> list[Answer]:
-    """With their scores and noise on the `kept` values `(targets, rows)`, and their distances."""
+def judged(answers: Sequence[Answer], rows: Rows, groups: Array, kept: Array) -> list[Answer]:
+    """With their scores and noise on the `kept` values `(targets, rows)`, and their distances.
+
+    The search sees only some rows of a long table. An answer that has no value on one of the others is dropped.
+    """
     scored = []
     for answer in answers:
         values = values_of(answer, rows.x.T, groups)
-        values, explained, noise = np.where(np.isfinite(values), values, means), [], []
+        if (undefined := (kept & ~np.isfinite(values.T)).any(axis=0)).any():
+            continue
+        explained, noise = [], []
         used = max(1 - answer.findings.spare / kept.sum(), 0.0) if len(kept) == 1 else 0.0
         for likelihood, y, mean, own in zip(answer.model.likelihoods, rows.y, values.T, kept, strict=True):
             y, mean = y[own], mean[own]
@@ -80,6 +86,8 @@ def judged(answers: Sequence[Answer], rows: Rows, groups: Array, kept: Array, me
                 explained=tuple(explained), noise=tuple(noise)
             )
         )
+    if not scored:
+        raise ValueError(f"The formula is undefined in rows {some_of(np.flatnonzero(undefined).tolist())}.")
     largest = int(np.bincount(groups + 1).argmax()) - 1
     apart = with_distances([answer.of_group(largest) for answer in scored], rows.head(3000).x)
     return [a.found(distance=other.findings.distance) for a, other in zip(scored, apart, strict=True)]

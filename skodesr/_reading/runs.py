@@ -1,0 +1,148 @@
+"""From the cells of one source to its runs."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from skodesr._data.arguments import listed
+from skodesr._data.labels import name_key
+from skodesr._data.times import TIME_NAMES
+from skodesr._data.trajectories import check_run_count
+from skodesr._reading.clocks import find_clock, read_times
+from skodesr._reading.columns import Cells, Source, naming
+from skodesr._reading.events import Events
+from skodesr._reading.grids import Format
+from skodesr._reading.splitting import Run, measurements, run_numbers, split_runs
+from skodesr._reading.widening import widened
+
+
+class Roles(NamedTuple):
+    """The columns as `read_trajectories` takes them."""
+
+    time: Hashable | None = None
+    run: Hashable | Sequence[Hashable] | None = None
+    variable: Hashable | None = None
+    value: Hashable | None = None
+    columns: Sequence[Hashable] | None = None
+    also: Sequence[Hashable] = ()  # to keep beside the long format, if they are columns
+
+    @property
+    def labels(self) -> list[Any]:
+        return [*(["run"] if self.run is None else listed(self.run)), *listed(self.variable)]
+
+    @property
+    def wanted(self) -> list[Any]:
+        """The names that mark the header."""
+        return [*listed(self.time), *TIME_NAMES, *listed(self.value), *listed(self.columns)]
+
+    def run_columns(self, cells: Cells) -> list[Hashable]:
+        if self.run is None:
+            return [name for name in cells.names if name_key(name) == "run"]
+        return [cells.name(name, "run") for name in listed(self.run)]
+
+
+def read_sources(
+    sources: Sequence[Source], format: Format, where: Mapping[Hashable, Any] | None, roles: Roles
+) -> tuple[list[pd.DataFrame], Cells]:
+    """The runs of all, and the cells of the last."""
+    frames: list[pd.DataFrame] = []
+    beside: list[Hashable] = []
+    for source in sources:
+        with naming(source):
+            cells = Cells.read(source, format, where, roles.wanted, roles.labels, listed(roles.variable))
+            runs, own = runs_of(cells, roles, len(frames))
+        frames += [run.frame for run in runs]
+        beside += own
+    if roles.variable is not None:
+        frames = _with_variables(frames, listed(roles.columns), beside)
+    return frames, cells
+
+
+def runs_of(cells: Cells, roles: Roles, earlier: int = 0) -> tuple[list[Run], list[Hashable]]:
+    """The runs, and the columns that stand beside the variables of the long format.
+
+    `earlier` runs count toward the limit.
+    """
+    labels = roles.run_columns(cells)
+    kinds = [cells.name(name, "variable") for name in listed(roles.variable)]
+    marks = cells.labels(labels)
+    numbers = run_numbers(marks) if labels else None
+    check_run_count(earlier + (0 if numbers is None else int(numbers.max()) + 1))
+    variables = cells.labels(kinds).iloc[:, 0] if kinds else None
+    value = None if roles.value is None else cells.name(roles.value, "value")
+    events = Events.of(cells, [*labels, *kinds])
+    if value is not None and not kinds and events is None:
+        raise ValueError("value= belongs to the long format, which needs variable= too.")
+
+    others = [name for name in cells.names if name not in (*labels, *kinds)]
+    named = None if kinds or roles.columns is None else cells.chosen(roles.columns)
+    if roles.time is None:
+        clock = find_clock(
+            cells, [name for name in others if not cells.counts_rows(name)], named or (), numbers
+        )
+    else:
+        clock = cells.name(roles.time, "time")
+    series = [one for one in (numbers, variables) if one is not None]
+    times, dates = read_times(cells, clock, others, series)
+
+    beside = (
+        []
+        if variables is None
+        else _beside(cells, [*listed(roles.columns), *roles.also], variables, [clock, *labels, value])
+    )
+    if kinds and value is not None:
+        named = [value]
+    if named is None:
+        unused = (*cells.filtered, *beside, *(events.flags() if events else ()))
+        named = [name for name in cells.chosen(None, clock) if name not in unused]
+    measured = [name for name in named if name in others and name not in (clock, *dates)]
+    table = pd.concat([times, cells.typed(list(dict.fromkeys([*measured, *beside])))], axis=1)
+    one_run = pd.Series(0, table.index)
+    if events:
+        table = events.applied(cells, table, one_run if numbers is None else numbers, value, bool(kinds))
+    table = measurements(table)
+
+    if variables is not None and numbers is None:
+        runs = [Run(table.set_index(clock), table.index.to_numpy(), None)]
+    else:
+        runs = split_runs(table, marks, numbers, earlier)
+    if variables is not None:
+        runs = [widened(run, variables, [name for name in beside if name in table]) for run in runs]
+    if events:
+        runs = [Run(*events.with_further_doses(run.frame, run.lines), run.label) for run in runs]
+    for run in runs:
+        run.frame.attrs = {"time": clock, "run": run.label}
+    return runs, beside
+
+
+def _beside(cells: Cells, columns: list[Any], variables: pd.Series, taken: list[Any]) -> list[Hashable]:
+    """Those of the `columns` that name no variable of the long format, but a column of the file."""
+    named = set(variables.astype(str).unique())
+    found = [cells.name(name, "columns") for name in columns if str(name) not in named and cells.has(name)]
+    return [name for name in dict.fromkeys(found) if name not in taken]
+
+
+def _with_variables(
+    frames: list[pd.DataFrame], columns: list[Any], beside: list[Hashable]
+) -> list[pd.DataFrame]:
+    """Runs of the long format with the same columns, since a variable may be absent from one."""
+    spellings: dict[str, list[Hashable]] = {}
+    for name in dict.fromkeys(name for frame in frames for name in frame):
+        spellings.setdefault(name_key(name), []).append(name)
+    for alike in spellings.values():
+        if len(alike) > 1 and not any({*alike} <= {*frame} for frame in frames):
+            raise ValueError(f"The variables {alike} differ only in how they are written. Write them alike.")
+    every = list(dict.fromkeys(name for frame in frames for name in frame))
+    chosen: list[Hashable] = []
+    for name in columns:
+        alike = [own for own in (name, str(name)) if own in every][:1] or spellings.get(name_key(name), [])
+        if len(alike) != 1:
+            raise ValueError(
+                f"columns has {name!r}, which is not among the variables or the columns of numbers."
+            )
+        chosen += alike
+    return [
+        frame.reindex(columns=every if {*chosen} <= {*beside} else list(dict.fromkeys(chosen)))
+        for frame in frames
+    ]
