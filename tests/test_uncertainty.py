@@ -49,6 +49,6 @@ def test_forecast_bands_hold_the_truth_and_widen(fitted):
     assert ((lower <= truth) & (truth <= upper)).to_numpy().mean() > 0.95
     width = (upper - lower)["prey"]
     assert width.iloc[0] == 0
-    assert 2 * width[:10].mean() < width[30:].mean() < 1
+    assert 2 * width.loc[:10].mean() < width.loc[30:].mean() < 1
     narrow = fitted.bands([3, 1], t, level=0.5)
     assert ((lower <= narrow[0]) & (narrow[1] <= upper)).all(axis=None)

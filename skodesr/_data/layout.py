@@ -147,9 +147,9 @@ class Layout(NamedTuple):
     def variables(self) -> list[str]:
         return self.integrated + self.driven
 
-    def dataset(self, trajectories: Sequence[Trajectory], first_times: bool = False) -> Dataset:
+    def dataset(self, trajectories: Sequence[Trajectory], first_times: bool = False, ends: bool = False) -> Dataset:
         """The rows that hold a value, sorted by time. A run with none is left out. Where starts are known or
-        hidden, each run's first time stays.
+        hidden, or with `first_times`, each run's first time stays. With `ends` so does its last, if time is a variable.
 
         Rows at one time keep their order if an input differs between them. Otherwise it does not matter.
         """
@@ -159,6 +159,8 @@ class Layout(NamedTuple):
         kept = np.any([np.isfinite(columns[name]) for name in self.states + self.inputs], axis=0)
         if self.starts or self.hidden or first_times:
             kept |= t == np.minimum.reduceat(t, np.searchsorted(run, np.arange(len(trajectories))))[run]
+        if ends and not self.autonomous:
+            kept |= t == np.maximum.reduceat(t, np.searchsorted(run, np.arange(len(trajectories))))[run]
         rows = np.flatnonzero(kept)
         if ((np.diff(t[rows]) < 0) & (np.diff(run[rows]) == 0)).any():
             rows = rows[np.lexsort((t[rows], run[rows]))]

@@ -170,11 +170,11 @@ def test_every_candidate_scores_as_listed_and_a_seed_fixes_them():
     )
 
 
-def test_outside_the_domain_the_mean_stands_in():
+def test_outside_the_domain_there_is_no_value():
     y = np.log(X[:, 0])
     model = fit(X[:, :1], y)
-    with pytest.warns(RuntimeWarning, match="undefined for 1 of 2 rows, first for row 1"):
-        np.testing.assert_allclose(model.predict([[np.e], [-1.0]]), [1, y.mean()])
+    with pytest.warns(RuntimeWarning, match="undefined or infinite for 1 of 2 rows, first for row 1"):
+        np.testing.assert_allclose(model.predict([[np.e], [-1.0]]), [1, np.nan])
 
 
 def test_limits():

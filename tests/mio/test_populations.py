@@ -66,7 +66,7 @@ def test_repeated_doses_add_up(oral):
 def test_a_band_for_a_new_subject_covers_new_subjects(oral):
     runs = oral_study(40, seed=3)[0]
     lower, upper = (
-        b["conc"][1:].to_numpy() for b in oral.bands({}, runs[0]["t"], {"amount": 300}, noise=True)
+        b["conc"].to_numpy()[1:] for b in oral.bands({}, runs[0]["t"], {"amount": 300}, noise=True)
     )
     measured = np.array([run["conc"][1:] for run in runs])
     assert 0.8 < np.mean((lower < measured) & (measured < upper)) <= 0.995
