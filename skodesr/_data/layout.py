@@ -147,7 +147,9 @@ class Layout(NamedTuple):
     def variables(self) -> list[str]:
         return self.integrated + self.driven
 
-    def dataset(self, trajectories: Sequence[Trajectory], first_times: bool = False, ends: bool = False) -> Dataset:
+    def dataset(
+        self, trajectories: Sequence[Trajectory], first_times: bool = False, ends: bool = False
+    ) -> Dataset:
         """The rows that hold a value, sorted by time. A run with none is left out. Where starts are known or
         hidden, or with `first_times`, each run's first time stays. With `ends` so does its last, if time is a variable.
 

@@ -130,7 +130,9 @@ def test_bad_weights_get_a_clear_error(tmp_path):
         MIORegressor(weights=weights, dt=1, **parameters).fit(np.arange(9.0)[:, None])
 
     (tmp_path / "cut").write_bytes(find_weights("mio").read_bytes()[:100_000])
-    save_file({"w": torch.zeros(1)}, tmp_path / "newer", {"skodesr": json.dumps({"format": 99, "kind": "mio"})})
+    save_file(
+        {"w": torch.zeros(1)}, tmp_path / "newer", {"skodesr": json.dumps({"format": 99, "kind": "mio"})}
+    )
     with pytest.raises(
         FileNotFoundError, match=r"neither a file nor a bundled model \(grapheq, mio, mio-attentive, "
     ):

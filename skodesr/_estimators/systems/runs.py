@@ -38,7 +38,10 @@ def follow(
             raise ValueError(
                 f"Run {run_name(trajectories, k)} holds no value, so its start cannot be estimated."
             )
-    data, runs = layout.dataset(trajectories, answer.population is not None or not layout.autonomous, ends=True), []
+    data, runs = (
+        layout.dataset(trajectories, answer.population is not None or not layout.autonomous, ends=True),
+        [],
+    )
     for k in range(len(data)):
         run, inputs = data.with_runs([k]), data.schedule(k)
         t = inputs.times
