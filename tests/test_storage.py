@@ -200,3 +200,22 @@ def test_format_3_remembers_how_its_file_was_read(tmp_path, capsys):
     assert pd.read_csv(io.StringIO(capsys.readouterr().out))["A"].tolist() == pytest.approx(
         [1, 2, 4, 5], rel=1e-4
     )
+
+
+def test_the_stored_names_do_not_follow_a_renamed_field():
+    """These come from named tuples. A change needs a new version, and a migration."""
+    fit = (
+        skodesr.MIORegressor(known="-k*x0", constants=["k"])
+        .fit(([0, 1, 2, 3], [8, 4.1, 2, 1]))
+        .__getstate__()["fit"]
+    )
+    assert " ".join(fit["layout"]) == "columns inputs autonomous order sigma starts kinds hidden"
+    assert " ".join(fit["next_run"]) == "start low high t inputs doses"
+    assert " ".join(fit["noise"]) == "additive relative"
+    findings = "explained residuals fraction spare known_noise too_large distance doubt remarks noise likelihoods bent"
+    assert " ".join(fit["answers"][0]["findings"]) == findings
+
+
+def test_format_3_keeps_the_kind_of_noise_for_its_bands():
+    lower, upper = (band["x0"].iloc[-1] for band in opened("counts-v3.json").bands([100], [0, 6], noise=True))
+    assert (lower, upper) == (0, 2)

@@ -34,6 +34,7 @@ class Dataset:
     origins: Array  # (runs,): the first time of each, on the user's clock
     numbers: Array  # (runs,): the place of each among those that the user passed
     doses: tuple[int, ...] = ()  # the inputs that are impulses, laid out as in inputs.py
+    aside: Array | None = None  # like `sigma`: the values that are left out of `x` as outliers, else NaN
 
     @classmethod
     def join(cls, pairs: Pairs, n_inputs: int = 0, n_unmeasured: int = 0) -> Dataset:
@@ -167,14 +168,38 @@ class Dataset:
             self.origins[runs],
             self.numbers[runs],
             self.doses,
+            None if self.aside is None else self.aside[rows],
         )
 
     def with_points(self, kept: Array) -> Dataset:
         """The mask must keep each run's first point."""
         bounds = np.append(0, np.cumsum(kept))[self.bounds]
+        aside = None if self.aside is None else self.aside[kept]
         return replace(
-            self, t=self.t[kept], x=self.x[kept], bounds=bounds, u=self.u[kept], sigma=self.sigma[kept]
+            self,
+            t=self.t[kept],
+            x=self.x[kept],
+            bounds=bounds,
+            u=self.u[kept],
+            sigma=self.sigma[kept],
+            aside=aside,
         )
+
+    @property
+    def outliers(self) -> Array:
+        """A mask like `measured`."""
+        return np.zeros(self.sigma.shape, bool) if self.aside is None else np.isfinite(self.aside)
+
+    @property
+    def recorded(self) -> Array:
+        """The measured values, with the outliers."""
+        return self.measured if self.aside is None else np.where(self.outliers, self.aside, self.measured)
+
+    def with_outliers(self, outliers: Array) -> Dataset:
+        """With these values set aside, and no others."""
+        x, recorded = self.x.copy(), self.recorded
+        x[:, : self.n_measured] = np.where(outliers, np.nan, recorded)
+        return replace(self, x=x, aside=np.where(outliers, recorded, np.nan) if outliers.any() else None)
 
     def rescaled(self, scale: Scale) -> Dataset:
         states, inputs = np.split(scale.sizes, [self.n_states])
@@ -185,6 +210,7 @@ class Dataset:
             x=self.x / states,
             u=self.u / inputs,
             sigma=self.sigma / states[: self.n_measured],
+            aside=None if self.aside is None else self.aside / states[: self.n_measured],
         )
 
 

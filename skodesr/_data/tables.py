@@ -31,14 +31,6 @@ class Table(NamedTuple):
     def head(self, rows: int) -> Table:
         return Table(np.ascontiguousarray(self.x[:, :rows]), self.y[:rows].copy(), self.weights[:rows].copy())
 
-    def holds(self, x: Array, y: Array) -> Array:
-        """Which of these rows are among its own."""
-        found = np.isin(y, self.y)
-        own, asked = np.vstack([self.x, self.y]), np.vstack([x[:, found], y[found]])
-        labels = np.unique(np.hstack([own, asked]), axis=1, return_inverse=True)[1].ravel()
-        found[found] = np.isin(labels[len(self.y) :], labels[: len(self.y)])
-        return found
-
     def with_columns(self, columns: Sequence[int], scales: Array | float = 1.0) -> Table:
         return self._replace(x=np.ascontiguousarray(self.x[list(columns)] / np.reshape(scales, (-1, 1))))
 

@@ -46,7 +46,11 @@ class Findings(NamedTuple):
     distance: float = 0.0  # see `with_distances`
     doubt: str = ""  # any further reason why it is ambiguous
     remarks: tuple[str, ...] = ()  # notes that hold for this answer alone
-    noise: tuple[tuple[float, ...], ...] = ()  # of each target: its variance as a polynomial in |mean|
+    noise: tuple[
+        tuple[float, ...], ...
+    ] = ()  # of each measured column: its variance as a polynomial in |mean|
+    likelihoods: tuple[str, ...] = ()  # and the name of its kind
+    bent: bool = False  # whether a table's bands are linearised; see bands.py
 
 
 class Answer(NamedTuple):
@@ -127,14 +131,14 @@ class Answer(NamedTuple):
     def draws(self, count: int | None = None) -> list[System]:
         return [self.with_unknowns(row).system for row in self.drawn_unknowns()[:count]]
 
-    def drawn_unknowns(self) -> Array:
-        """Rows from their distribution, within the bounds of the named ones."""
+    def drawn_unknowns(self, bounded: bool = True) -> Array:
+        """Rows from their distribution, within the bounds of the named ones if `bounded`."""
         rows = draws(
             self.solution.unknowns,
             self.covariance,
             np.inf if self.findings.known_noise else self.findings.spare,
         )
-        for k, named in enumerate(self.model.constants):
+        for k, named in enumerate(self.model.constants if bounded else ()):
             rows[:, k] = np.clip(rows[:, k], named.low, named.high)
         return rows
 

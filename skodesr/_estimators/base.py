@@ -26,7 +26,7 @@ from skodesr._expressions.operators import ON_REQUEST
 from skodesr._expressions.symbolic import quoted, to_latex, to_sympy, to_text
 from skodesr._expressions.tree import Expr, System
 from skodesr._search.budget import Budget
-from skodesr._search.settings import Clock
+from skodesr._search.settings import Clock, Settings
 
 if TYPE_CHECKING:
     import os
@@ -58,6 +58,7 @@ class EquationEstimator(BaseEstimator):
 
     _known_operators: tuple[str, ...]
     _stored: ClassVar[dict[str, str]]  # its own fields of the stored form, and the attributes that hold them
+    _settings = Settings()  # a subclass may pass others, to measure what each is worth
     _reading: Mapping[str, Any] = {}  # how a command read the file of the fit
     _answers: list[Answer]
     _variables: list[str]
@@ -101,7 +102,7 @@ class EquationEstimator(BaseEstimator):
         rng = np.random.default_rng(self._seed())
         return (
             self._allowed_operators(),
-            Budget(self.effort, self.max_time, bool(self.verbose), self.n_jobs),
+            Budget(self.effort, self.max_time, bool(self.verbose), self.n_jobs, self._settings),
             rng,
         )
 
@@ -264,7 +265,8 @@ class EquationEstimator(BaseEstimator):
         if (loose := ~unknown & ~(2 * errors <= np.abs(values))).any():
             yield f"The data hardly determine {', '.join(labels[loose])}."
         for one, value, error in zip(named, values, errors, strict=False):
-            if error < np.inf and min(value - one.low, one.high - value) <= 0.01 * error:
+            near = min(0.01 * error, 1e-3 * (one.high - one.low), 1e-3 * (abs(value) + 1e-3 * error))
+            if error < np.inf and min(value - one.low, one.high - value) <= near:
                 yield f"{quoted(one.name)} is at its bound, so its standard error is only a guide."
 
     def latex(self, digits: int = 4) -> str:

@@ -8,10 +8,12 @@
 A field that an older file lacks has its default, so only a change of meaning needs a new version.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from skodesr._data.layout import Layout
 from skodesr._data.times import DATES, NUMBERS, ROWS
 from skodesr._estimators.answers import Answer
 
@@ -93,7 +95,20 @@ def restore(estimator: Any, state: dict[str, Any]) -> None:
         answers = [Answer.restored(stored, fit["variables"]) for stored in fit["answers"]]
         if "findings" not in fit["answers"][0] and any("pattern" in note for note in fit["notes"]):
             answers = [answer.found(fraction=0.0) for answer in answers]
+        if "layout" in fit:
+            answers = [_with_starts_and_noise(answer, fit) for answer in answers]
         estimator._publish(answers, fit["variables"], fit["outputs"], fit["selected"])
+
+
+def _with_starts_and_noise(answer: Answer, fit: dict[str, Any]) -> Answer:
+    """Older systems held those for all their answers alike."""
+    terms = tuple(
+        (a, 0.0, b) for a, b in zip(fit["noise"]["additive"], fit["noise"]["relative"], strict=True)
+    )
+    starts = answer.model.starts or Layout(**fit["layout"]).known_starts
+    return answer._replace(model=replace(answer.model, starts=starts)).found(
+        noise=answer.findings.noise or terms
+    )
 
 
 def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:

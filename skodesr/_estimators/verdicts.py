@@ -73,8 +73,8 @@ def judge(
     patterned = findings.fraction < Verdicts.WHITE or findings.too_large
     if findings.spare < Verdicts.LEAST_SPARE:
         return Verdict("poor", "Poor: the data are too few to test a form; measure more points.")
-    # The R² of one subject's two or three points says little.
-    score = max(answer.score, share) if answer.population else answer.score
+    # The R² of a flat run, or of a subject's two or three points, says little.
+    score = max(answer.score, share)
     if score < Verdicts.FOLLOWS or (patterned and share < Verdicts.FOLLOWS):
         explained = max(min(share, 1.0) if patterned else score, 0.0)
         return Verdict(

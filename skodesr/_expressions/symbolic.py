@@ -8,10 +8,11 @@ from sympy.core.function import AppliedUndef
 from sympy.printing.str import StrPrinter
 
 from skodesr._expressions.numbers import as_simple
-from skodesr._expressions.operators import FUNCTIONS, HOLE, NUMBER, OPERATORS, PARAMETER, VARIABLE
-from skodesr._expressions.tree import Expr, build, hole, number, parameter, variable
+from skodesr._expressions.operators import EXP, FUNCTIONS, HOLE, NUMBER, OPERATORS, PARAMETER, VARIABLE
+from skodesr._expressions.tree import Expr, build, factors_of, hole, number, parameter, terms_of, variable
 
 BLANK = "?"  # the name that stands for one constant of a term
+_LARGEST_SHIFT = 20.0  # in an exponent, which may become a factor
 _OPS = {operator.symbolic: op for op, operator in OPERATORS.items()}
 _LATEX_ESCAPES = str.maketrans(
     {char: "\\" + char for char in "#$%&_{}"}
@@ -35,7 +36,23 @@ def to_sympy(
     if expr.is_scalar:
         return sympy.Float(expr.value)
     function = sympy.Function(functions[expr.op - HOLE]) if expr.op >= HOLE else OPERATORS[expr.op].symbolic
-    return function(*[to_sympy(arg, names, constants, functions) for arg in expr.args])
+    args = [to_sympy(arg, names, constants, functions) for arg in expr.args]
+    if expr.op == EXP and args[0].is_Add and abs(args[0].as_coeff_Add()[0]) > _LARGEST_SHIFT:
+        # SymPy would turn exp(k*(t - 2005)) into a factor beyond the range of floats, times exp(k*t).
+        terms = [
+            [to_sympy(f, names, constants, functions) for f in factors_of(t)] for t in terms_of(expr.args[0])
+        ]
+        return sympy.exp(sympy.Add(*[sympy.Mul(*term, evaluate=False) for term in terms]), evaluate=False)
+    if "exp(" in expr.form and any(map(_is_held, args)):
+        return function(*args, evaluate=False)
+    return function(*args)
+
+
+def _is_held(expr: sympy.Expr) -> bool:
+    return any(
+        abs(sympy.expand_mul(e.args[0], deep=False).as_coeff_Add()[0]) > _LARGEST_SHIFT
+        for e in expr.atoms(sympy.exp)
+    )
 
 
 def from_sympy(
@@ -90,9 +107,10 @@ def to_text(equation: sympy.Expr, digits: int = 4) -> str:
 
 
 def to_latex(equation: sympy.Expr, digits: int = 4) -> str:
-    rounded = equation.xreplace(
-        {f: sympy.Float(f"{float(f):.{digits}g}") for f in equation.atoms(sympy.Float)}
-    )
+    with sympy.evaluate(not _is_held(equation)):
+        rounded = equation.xreplace(
+            {f: sympy.Float(f"{float(f):.{digits}g}") for f in equation.atoms(sympy.Float)}
+        )
     names = {symbol: latex_name(symbol.name) for symbol in equation.free_symbols}
     return str(sympy.latex(rounded, symbol_names=names, mul_symbol=r"\,", min=-4, max=6)).replace(
         r"\,10^", r" \cdot 10^"

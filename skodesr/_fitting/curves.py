@@ -1,309 +1,362 @@
-"""Fitting a given formula to a table, with or without a first guess.
+"""Fitting formulas to the rows of a table. Where they fall into groups, groups.py adds the effects."""
 
-Levenberg-Marquardt runs from many starts at once. Unknowns in which the model is linear are solved for after
-each step (variable projection; Golub and Pereyra 1973), so only the others need a start.
-"""
+from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import copy
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import ADD, CONSTANT, COS, MUL, SIN
-from skodesr._expressions.program import evaluate, run_with_slopes, to_program
-from skodesr._expressions.tree import Expr, System, walk
+from skodesr._data.precision import rounding_variance
+from skodesr._expressions.program import evaluate
+from skodesr._expressions.tree import variables_of
+from skodesr._fitting.fit import Fit
+from skodesr._fitting.groups import Groups
 from skodesr._fitting.guessing import Guesses
-from skodesr._fitting.table_noise import table_variances
+from skodesr._fitting.problem import Problem
+from skodesr._fitting.regression import Regression, fit_equation
+from skodesr._fitting.squares import RESOLUTION, Squares, lowest
+from skodesr._fitting.table_noise import Weighting, neighbour_fraction
 from skodesr._fitting.uncertainty import Uncertainty
+from skodesr._model.likelihood import Likelihood, Student, Terms
 from skodesr._model.model import Model, Solution
+from skodesr._model.population import Population
 
-RESOLUTION = 1e-9  # of a target's root mean square: no fit is rewarded for a smaller error
 _SAMPLED_ROWS = 300  # on which starts compete
-_STARTS = 48  # in a round
-_MOST_ROUNDS, _PATIENCE = 14, 3  # rounds without gain; twice as many for waves, which have many optima
+_JUDGED_ROWS = 1000  # in which residuals are compared with their neighbours'
+_NEIGHBOURING_COLUMNS = 10
+_BLOCK = 50_000  # rows whose slopes are held at once
 _MOST_REWEIGHTINGS = 40
-_SAME = 0.01  # nats
+_WHITE = 0.7  # a formula whose residuals are less independent than this is no judge of outliers
 
 
 class Rows(NamedTuple):
-    """A table with all its targets. The rows are in random order."""
+    """A table with all its targets."""
 
     x: Array  # (columns, rows)
     y: Array  # (targets, rows)
     weights: Array  # (rows,), all positive
     sigma: Array  # like y: known standard deviations, else NaN
+    groups: Array  # (rows,): the number of each one's, from 0; or -1 in a table without any
 
-    def head(self, count: int) -> "Rows":
-        return Rows(*(np.ascontiguousarray(part[..., :count]) for part in self))
+    def taken(self, rows: Array | slice) -> Rows:
+        return Rows(*(np.ascontiguousarray(part[..., rows]) for part in self))
+
+    def shuffled(self, rng: np.random.Generator, merged: bool) -> tuple[Rows, Array]:
+        """Those with a weight, in random order; and where each row went, or -1.
+
+        If `merged`, the given order has no say, and equal rows become one with their summed weight.
+        """
+        places, kept = np.full(len(self.weights), -1), np.flatnonzero(self.weights > 0)
+        firsts = inverse = np.arange(len(kept))
+        if merged:
+            _, firsts, inverse = np.unique(np.vstack([self.x, self.y]).T[kept], True, True, axis=0)
+        order = rng.permutation(len(firsts))
+        places[kept] = np.argsort(order)[inverse.ravel()]
+        weights = np.bincount(places[kept], self.weights[kept])
+        return self.taken(kept[firsts[order]])._replace(weights=weights), places
 
 
-class CurveFit(NamedTuple):
-    solution: Solution
-    means: Array  # (targets, rows)
-    targets: Array  # the working ones
+class Working(NamedTuple):
+    """The likelihoods as least squares. Each is `(targets, rows)`, and an outlier has no precision."""
+
+    targets: Array
     precision: Array
-    misfit: float  # in nats, up to a constant
-    deviances: Array  # (targets,)
+    variances: Array
 
 
-class _Squares:
-    """The working sum of squares of one model, as a function of rows of unknowns."""
+class Curves(Problem):
+    """The `rows` are in random order, so that the first are a fair sample."""
 
-    def __init__(self, model: Model, solution: Solution, x: Array, targets: Array, precision: Array) -> None:
-        self.system, self.slots = model.assembled(solution)
-        self.program, self.x, self.targets, self.roots = (
-            to_program(self.system),
-            x,
-            targets,
-            np.sqrt(precision),
-        )
-        self.low, self.high = model.limits(solution.fillings).T
-        self.linear = _linear_unknowns(self.system, self.slots, len(self.low))
-        self.floor = float(RESOLUTION**2 * ((self.roots * targets) ** 2).sum()) + 1e-300
+    def __init__(self, likelihoods: tuple[Likelihood, ...], rows: Rows, n_groups: int = 0) -> None:
+        self.likelihoods, self.rows, self.n_groups = likelihoods, rows, n_groups
+        self.weightings = [Weighting.plain(y) for y in rows.y]
+        self.counts = np.full(len(rows.y), len(rows.weights))
 
-    def values(self, unknowns: Array) -> tuple[Array, Array]:
-        return run_with_slopes(self.program, self.x, self.slots, np.array(unknowns, order="C"))
+    def with_weightings(self, weightings: list[Weighting]) -> Curves:
+        other = copy.copy(self)
+        other.weightings = weightings
+        other.counts = np.array([np.count_nonzero(~one.outliers) for one in weightings])
+        return other
 
-    def linearised(self, unknowns: Array) -> tuple[Array, Array]:
-        """Residuals `(starts, points)`, and the slopes of the values `(starts, unknowns, points)`."""
-        values, slopes = self.values(unknowns)
-        residuals = ((self.targets - values) * self.roots).reshape(len(values), -1)
-        slopes *= self.roots
-        slopes[~np.isfinite(slopes)] = 0.0
-        return residuals, slopes.reshape(*unknowns.shape, residuals.shape[1])
+    def head(self, count: int) -> Curves:
+        if count >= len(self.rows.weights):
+            return self
+        other = Curves(self.likelihoods, self.rows.taken(slice(count)), self.n_groups)
+        return other.with_weightings([one.head(count) for one in self.weightings])
 
-    def _stepped(self, unknowns: Array, residuals: Array, slopes: Array, dampings: Array) -> Array:
-        """One with an infinite damping stays, and so does one that the step would push past its bound."""
-        gram, right = slopes @ slopes.transpose(0, 2, 1), (slopes @ residuals[..., None])[..., 0]
-        sizes = np.sqrt(np.einsum("sii->si", gram))
-        held = np.isinf(dampings) | ~(sizes > 1e-150) | ~np.isfinite(sizes + right.sum(axis=1, keepdims=True))
-        held |= ((unknowns <= self.low) & (right < 0)) | ((unknowns >= self.high) & (right > 0))
-        sizes[held] = np.inf
-        gram = np.nan_to_num(gram / sizes[:, None] / sizes[..., None])
-        np.einsum("sii->si", gram)[:] = 1 + 1e-13 + np.where(held, 0.0, dampings)
-        step = np.linalg.solve(gram, np.nan_to_num(right / sizes)[..., None])[..., 0] / sizes
-        return np.asarray(np.clip(unknowns + step, self.low, self.high))
+    @cached_property
+    def _rounding(self) -> Array:
+        return np.array([rounding_variance(y) for y in self.rows.y])
 
-    def _projected(self, unknowns: Array) -> tuple[Array, Array, Array, Array]:
-        """With the linear unknowns at their best; and the residuals, slopes and errors there."""
-        if self.linear.any():
-            cleared = np.where(
-                self.linear, np.clip(0.0, self.low, self.high), unknowns
-            )  # or digits would cancel
-            dampings = np.where(self.linear, 0.0, np.full_like(unknowns, np.inf))
-            unknowns = self._stepped(cleared, *self.linearised(cleared), dampings)
-        residuals, slopes = self.linearised(unknowns)
-        return (
-            unknowns,
-            residuals,
-            slopes,
-            np.nan_to_num((residuals**2).sum(axis=1), nan=np.inf, posinf=np.inf),
-        )
+    def start(self, model: Model, solution: Solution) -> Fit:
+        population = Population.alike(model, solution, timed=False)
+        return Fit(model, solution, population, np.zeros((1, 0, self.n_groups)))
 
-    def descend(self, starts: Array, iterations: int, tolerance: float) -> tuple[Array, Array]:
-        """Each start's optimum and its error. One ends once a step gains less than `tolerance` nats."""
-        state = list(self._projected(starts))
-        unknowns, errors = state[0], state[3]
-        dampings, active = np.full(len(starts), 1e-2), np.flatnonzero(np.isfinite(errors))
-        for _ in range(
-            iterations if not self.linear.all() or np.isfinite([self.low, self.high]).any() else 0
+    def means(self, fit: Fit) -> Array:
+        """Of each row, with its group's own constants."""
+        if len(fit.population.spreads):
+            return Groups(self, fit).values(fit)[0]
+        return evaluate(fit.system, self.rows.x)
+
+    def revived(self, fit: Fit) -> Fit:
+        """With its means on these rows. A long table's fits are kept without them."""
+        return fit if fit.means.shape == self.rows.y.shape else fit._replace(means=self.means(fit))
+
+    def working(self, means: Array | None) -> Working:
+        """Around the `means`. Before any fit, those meet the values; or if some may be gross, they are level."""
+        rows = self.rows
+        targets, precision, variances = np.empty((3, *rows.y.shape))
+        for k, (likelihood, y, weighting) in enumerate(
+            zip(self.likelihoods, rows.y, self.weightings, strict=True)
         ):
-            if not active.size:
+            kept, shape = ~weighting.outliers, weighting.shape / rows.weights
+            level = np.full(len(y), np.median(y))
+            if means is not None:
+                mean = means[k]
+            else:
+                mean = level if isinstance(likelihood, Student) else np.maximum(y, likelihood.least_mean)
+            if likelihood.absolute:
+                variances[k] = rows.sigma[k] ** 2 / rows.weights
+            else:
+                own = likelihood.level(y[kept], (level if means is None else mean)[kept], 1 / shape[kept])
+                least = likelihood.level(y[kept], (1 + RESOLUTION) * y[kept], 1 / shape[kept])
+                variances[k] = ((own + least) or 1.0) * shape
+            targets[k], precision[k] = likelihood.working(y, mean, variances[k], rows.weights)
+            precision[k][~kept] = 0.0
+        return Working(targets, precision, variances)
+
+    def _deviances(self, means: Array, working: Working) -> Array:
+        deviances = np.empty(len(means))
+        for k, (likelihood, weighting) in enumerate(zip(self.likelihoods, self.weightings, strict=True)):
+            parts = (self.rows.y[k], means[k], working.variances[k], self.rows.weights)
+            deviances[k] = likelihood.deviance(*(part[~weighting.outliers] for part in parts))
+        return deviances
+
+    def scored(
+        self, fit: Fit, means: Array, penalty: float = 0.0, integrated: float = 0.0
+    ) -> tuple[Fit, Working]:
+        """The targets share the `penalty` on any effects, and `integrated` is the nats for integrating those out."""
+        if not np.abs(means).max() < 1e150:
+            return fit._replace(misfit=np.inf, means=means), self.working(None)
+        targets, precision, variances = working = self.working(means)
+        deviances = self._deviances(means, working) + penalty * self.counts / self.count
+        centres = (precision * targets).sum(axis=1, keepdims=True) / precision.sum(axis=1, keepdims=True)
+        spreads = (precision * (targets - centres) ** 2).sum(axis=1)
+        # No error counts as less than that of the data's rounding.
+        floors = (precision * (self._rounding + RESOLUTION**2 * self.rows.y**2)).sum(axis=1) + 1e-300
+        floors *= [likelihood.has_level for likelihood in self.likelihoods]
+        misfit = integrated
+        for k, (likelihood, weighting) in enumerate(zip(self.likelihoods, self.weightings, strict=True)):
+            kept = ~weighting.outliers
+            misfit += likelihood.misfit(deviances[k] + floors[k], self.counts[k])
+            misfit -= likelihood.log_weights(self.rows.y[k][kept], variances[k][kept])
+        unexplained = (deviances + floors) / (spreads + floors + 1e-300)
+        misfit = float(misfit) if misfit == misfit else np.inf
+        return fit._replace(misfit=misfit, means=means, deviances=deviances, unexplained=unexplained), working
+
+    def fit(
+        self,
+        start: Fit,
+        iterations: int = 20,
+        rounds: int = 1,
+        hopeless: float = np.inf,
+        tolerance: float = 0.1,
+    ) -> Fit:
+        if len(start.population.spreads):
+            return Groups(self, start).fit(start)
+        (fit, working), precise = self.scored(start, self.means(start)), tolerance < 1e-4
+        for _ in range(_MOST_REWEIGHTINGS if len(start.unknowns) else 0):
+            before, earlier, goal = fit, working, self._descended(fit, working, precise)
+            fit, working = self.scored(goal, self.means(goal))
+            gaussian = all(likelihood.is_gaussian for likelihood in self.likelihoods)
+            for share in () if gaussian else 0.5 ** np.arange(1, 8):  # the working squares may overshoot
+                if not fit.misfit > before.misfit:
+                    break
+                nearer = goal.with_unknowns(before.unknowns + share * (goal.unknowns - before.unknowns))
+                fit, working = self.scored(nearer, self.means(nearer))
+            if fit.misfit == np.inf or fit.misfit > before.misfit + 1e-9:
+                return before
+            kept = earlier.precision > 0
+            ratios = working.precision[kept] / earlier.precision[kept]
+            if (gaussian and np.ptp(ratios) < 1e-6 * ratios.mean()) or before.misfit - fit.misfit < (
+                1e-8 if precise else 0.01
+            ):
                 break
-            bounded = np.isfinite(self.low) | np.isfinite(self.high)
-            damped = dampings[active, None] * (~self.linear | bounded)
-            trial = self._projected(
-                self._stepped(state[0][active], state[1][active], state[2][active], damped)
-            )
-            gain = 0.5 * self.targets.size * np.log((errors[active] + self.floor) / (trial[3] + self.floor))
-            better = gain > 0
-            for part, new in zip(state, trial, strict=True):
-                part[active[better]] = new[better]
-            settled = (np.abs(gain) < tolerance) & (dampings[active] < 1e-3) | (dampings[active] > 1e6)
-            dampings[active] = np.where(better, dampings[active] / 6, np.maximum(dampings[active] * 8, 1e-7))
-            active = active[~settled]
-        return unknowns, errors
+        return fit
 
-    def polished(self, unknowns: Array) -> Array:
-        """To the last digit. SciPy works on the slopes themselves, which keeps what normal equations lose."""
-        before = (self.linearised(unknowns[None])[0] ** 2).sum()
-        result = least_squares(
-            lambda values: -self.linearised(values[None])[0][0],
-            unknowns,
-            lambda values: self.linearised(values[None])[1][0].T,
-            (self.low, self.high),
-            x_scale="jac",
-            ftol=1e-14,
-            xtol=1e-15,
-            gtol=None,
-            max_nfev=max(5, min(300, 10**7 // self.targets.size)),
-        )
-        return np.asarray(result.x if 2 * result.cost < before else unknowns)
-
-
-def _linear_unknowns(system: System, slots: Array, count: int) -> Array:
-    """A large set of unknowns in which the system is jointly linear."""
-
-    def degree(node: Expr, chosen: Iterator[bool]) -> int:
-        degrees = [degree(arg, chosen) for arg in node.args]
-        if node.op == CONSTANT:
-            return int(next(chosen))
-        return sum(degrees) if node.op == MUL else max(degrees) if node.op == ADD else 2 * sum(degrees)
-
-    linear = np.zeros(count, bool)
-    for k in range(count):
-        linear[k] = True
-        chosen = iter(linear[slots].tolist())
-        linear[k] = all(degree(equation, chosen) <= 1 for equation in system)
-    return linear
-
-
-def weighed(model: Model, rows: Rows, solution: Solution, means: Array | None) -> CurveFit:
-    """The likelihoods around `means`. Without any, they are taken around the values themselves."""
-    targets, precision, deviances, misfit = np.empty(rows.y.shape), np.empty(rows.y.shape), [], 0.0
-    for k, (likelihood, y) in enumerate(zip(model.likelihoods, rows.y, strict=True)):
-        size = 1.0 if likelihood.kind == "relative" else float(np.mean(y**2)) or 1.0
-        mean = y + 0.5 * (likelihood.kind == "poisson") if means is None else means[k]
-        if likelihood.absolute:
-            variance = rows.sigma[k] ** 2 / rows.weights
-        elif means is None:
-            variance = (1.0 if likelihood.kind == "relative" else np.var(y) or size) / rows.weights
-        else:
-            variance = table_variances(likelihood, y, mean, rows.weights) + RESOLUTION**2 * size
-        targets[k], precision[k] = likelihood.working(y, mean, variance, rows.weights)
-        deviances.append(likelihood.deviance(y, mean, variance, rows.weights))
-        unresolved = 0.0 if likelihood.absolute or likelihood.kind == "poisson" else RESOLUTION**2 * size
-        misfit += likelihood.misfit(deviances[-1] + (unresolved / variance).sum(), len(y))
-        misfit -= likelihood.log_weights(y, variance)
-    return CurveFit(
-        solution, rows.y if means is None else means, targets, precision, misfit, np.array(deviances)
-    )
-
-
-def refit_curve(
-    model: Model, rows: Rows, solution: Solution, near: CurveFit | None = None, precise: bool = False
-) -> CurveFit | None:
-    """The nearest maximum of the likelihood, from the weights of `near`. None if the model is undefined."""
-    fit, unknowns = (
-        near or _around(model, rows, solution) or first_weights(model, rows, solution),
-        solution.unknowns,
-    )
-    for turn in range(_MOST_REWEIGHTINGS):
-        squares, before = _Squares(model, solution, rows.x, fit.targets, fit.precision), fit
-        if len(unknowns):
+    def _descended(self, fit: Fit, working: Working, precise: bool) -> Fit:
+        """Where the targets share nothing and nothing is bounded, the compiled regression is far quicker."""
+        model, x = fit.model, self.rows.x
+        if not model.is_unconstrained:
+            squares = Squares(model, fit.solution, x, working.targets, working.precision)
             (unknowns,), (error,) = squares.descend(
-                unknowns[None], 200 if precise else 30, 1e-7 if precise else 1e-3
+                fit.unknowns[None], 200 if precise else 30, 1e-7 if precise else 1e-3
             )
-            unknowns = squares.polished(unknowns) if precise and error < np.inf else unknowns
-        if not np.isfinite(means := squares.values(unknowns[None])[0][0]).all():
-            return None
-        fit = weighed(model, rows, solution.with_unknowns(unknowns), means)
-        ratios = fit.precision / before.precision
-        if np.ptp(ratios) < 1e-6 * ratios.mean() and np.array_equal(fit.targets, before.targets):
-            break
-        if turn and abs(fit.misfit - before.misfit) < (1e-6 if precise else _SAME):
-            break
-    return fit
+            return fit.with_unknowns(squares.polished(unknowns) if precise and error < np.inf else unknowns)
+        if x.shape[1] > _BLOCK:
+            return self._stepped_in_blocks(fit, working)
+        fillings = []
+        for hole, filling in zip(model.holes, fit.fillings, strict=True):
+            roots, target = np.sqrt(working.precision[hole.equation]), working.targets[hole.equation]
+            rest = RESOLUTION**2 * float(((roots * target) ** 2).sum())
+            problem = Regression(x, roots[None], roots * target, rest, 1e8, np.arange(len(roots)), np.inf)
+            fitted = fit_equation(problem, filling)[0]
+            fillings.append(fitted if fitted.form == filling.form else filling)
+        return fit.with_fillings(tuple(fillings))
 
+    def optima(
+        self, start: Fit, rng: np.random.Generator, effort: float, stop: Callable[[], bool]
+    ) -> list[tuple[Curves, Fit]]:
+        """Heavy tails weigh the rows by a fit, so there a second search follows with the weights of the first."""
+        sample, model, found = self.head(_SAMPLED_ROWS), start.model, []
+        guesses = Guesses.of(model, sample.rows.x, np.sqrt((sample.rows.y**2).mean(axis=1)))
+        start = start._replace(solution=start.solution._replace(constants=tuple(guesses.first.tolist())))
+        means = None
+        for _ in range(1 + any(isinstance(likelihood, Student) for likelihood in self.likelihoods)):
+            squares = Squares(model, start.solution, sample.rows.x, *sample.working(means)[:2])
+            unknowns = (
+                lowest(squares, start.unknowns, guesses, rng, effort, stop)
+                if model.constants
+                else start.unknowns
+            )
+            if unknowns is None or (fit := self.fit(start.with_unknowns(unknowns))).misfit == np.inf:
+                break
+            found.append((self, fit))
+            means = fit.means[:, :_SAMPLED_ROWS]
+        return found
 
-def first_weights(model: Model, rows: Rows, solution: Solution) -> CurveFit:
-    """Before any fit, the model is taken to meet the values; or, if some may be gross, their median."""
-    if not any(likelihood.kind == "robust" for likelihood in model.likelihoods):
-        return weighed(model, rows, solution, None)
-    return weighed(model, rows, solution, np.median(rows.y, axis=1, keepdims=True) + np.zeros_like(rows.y))
-
-
-def fit_curve(
-    model: Model,
-    rows: Rows,
-    fillings: System,
-    rng: np.random.Generator,
-    effort: float,
-    stop: Callable[[], bool],
-) -> CurveFit | None:
-    """The highest maximum of the likelihood over the named constants. Of equal ones, that nearest to the guesses."""
-    sample = rows.head(_SAMPLED_ROWS)
-    guesses = Guesses.of(model, sample.x, np.sqrt((sample.y**2).mean(axis=1)))
-    solution = Solution(fillings, tuple(guesses.first.tolist()))
-    working, best = first_weights(model, sample, solution), None
-    # Heavy tails weigh the rows by a fit, so a second search follows with the weights of the first.
-    for _ in range(1 + any(likelihood.kind == "robust" for likelihood in model.likelihoods)):
-        found = (
-            _lowest(model, sample, solution, working, guesses, rng, effort, stop)
-            if model.constants
-            else solution
+    def around(self, fit: Fit) -> Curves:
+        """With noise that grows with the fit's values, if it is left to the data and clearly does."""
+        rows = self.rows
+        return self.with_weightings(
+            [
+                weighting if likelihood.stated else weighting.around(y, mean, rows.weights)
+                for likelihood, weighting, y, mean in zip(
+                    self.likelihoods, self.weightings, rows.y, fit.means, strict=True
+                )
+            ]
         )
-        fit = found and refit_curve(model, rows, found, precise=True)
-        if not fit:
-            break
-        best = fit if best is None or fit.misfit < best.misfit - _SAME else best
-        working = weighed(model, sample, solution, fit.means[:, :_SAMPLED_ROWS])
-    return best
 
+    def settled(self, fit: Fit) -> tuple[Curves, Fit]:
+        problem = copy.copy(self)
+        problem.likelihoods = tuple(likelihood.exact for likelihood in self.likelihoods)
+        for _ in range(_MOST_REWEIGHTINGS // 4):
+            other = problem.around(fit)
+            if (refit := other.fit(fit, tolerance=1e-7)).misfit == np.inf:
+                break
+            plain = all(one.floor == np.inf for one in (*problem.weightings, *other.weightings))
+            problem, fit, change = other, refit, abs(refit.misfit - fit.misfit)
+            if plain or change < 1e-4:
+                break
+        return problem, fit
 
-def _around(model: Model, rows: Rows, solution: Solution) -> CurveFit | None:
-    means = evaluate(model.assembled(solution)[0], rows.x)
-    return weighed(model, rows, solution, means) if np.isfinite(means).all() else None
+    def with_suspects(self, fit: Fit, suspecting: bool = True) -> Curves:
+        """Without the rows that stand out from a fit and from their neighbours. Unless `suspecting`, no new ones."""
+        rows, weightings = self.rows, list(self.weightings)
+        for k, (likelihood, weighting) in enumerate(zip(self.likelihoods, self.weightings, strict=True)):
+            if not likelihood.stated:
+                gross = weighting.gross(self._places(rows.x), rows.y[k], fit.means[k], rows.weights)
+                weightings[k] = weighting._replace(outliers=gross & (suspecting | weighting.outliers))
+        return self.with_weightings(weightings)
 
+    def with_outliers_judged(
+        self, fit: Fit, suspecting: bool, refit: Callable[[Curves], Fit] | None = None
+    ) -> Curves | None:
+        """New ones count only if a `refit` without them leaves noise."""
+        other = self.with_suspects(fit, suspecting)
+        pairs = list(zip(self.weightings, other.weightings, strict=True))
+        if all(np.array_equal(old.outliers, new.outliers) for old, new in pairs):
+            return None
+        if any((new.outliers & ~old.outliers).any() for old, new in pairs):
+            cleared = refit(other) if refit else other.fit(fit)
+            if cleared.misfit == np.inf or other.independence(cleared) < _WHITE:
+                return self.with_outliers_judged(fit, suspecting=False)
+        return other
 
-def _lowest(
-    model: Model,
-    sample: Rows,
-    solution: Solution,
-    working: CurveFit,
-    guesses: Guesses,
-    rng: np.random.Generator,
-    effort: float,
-    stop: Callable[[], bool],
-) -> Solution | None:
-    """Of the `working` sum of squares. After a first round of random starts, they vary the best optima."""
-    n, start = len(model.constants), solution.unknowns
-    squares = _Squares(model, solution, sample.x, working.targets, working.precision)
-    waves = any(node.op in (SIN, COS) and node.n_constants for e in squares.system for node in walk(e))
-    searched = np.flatnonzero(~squares.linear[:n])
+    def amended(self) -> list[int]:
+        return [k for k, weighting in enumerate(self.weightings) if weighting.floor < np.inf]
 
-    def nats(errors: Array) -> Array:
-        return np.asarray(0.5 * sample.y.size * np.log(errors + squares.floor))
+    def _places(self, x: Array) -> Array:
+        """Columns in which neighbours are those of one group."""
+        if not self.n_groups:
+            return x
+        return np.asarray(
+            self.rows.groups[: x.shape[1]] + np.argsort(np.argsort(x, axis=1), axis=1) / x.shape[1]
+        )
 
-    optima, errors = squares.descend(start[None], 200, 1e-6)
-    idle = 0
-    for turn in range(round(_MOST_ROUNDS * (1 + waves) * effort) + 1 if len(searched) else 0):
-        if stop() and errors.min() < np.inf:
-            break
-        starts = np.tile(start, (_STARTS, 1))
-        starts[:, :n] = guesses.draw(rng, _STARTS)
-        if turn:  # most starts change only a few constants of a good optimum
-            leaders = np.unique(nats(errors).round(1), return_index=True)[1][:3]
-            parents = optima[rng.choice(leaders, _STARTS)]
-            kept = rng.random(starts.shape) > rng.choice([1.0, 1.5, 2.5, 99], (_STARTS, 1)) / len(searched)
-            kept[np.arange(_STARTS), rng.choice(searched, _STARTS)] = False
-            starts = np.where(kept, parents, starts)
-        found, new = squares.descend(starts, 50, 1e-4)
-        idle = 0 if nats(new).min() < nats(errors).min() - 0.1 else idle + 1
-        optima, errors = np.vstack([optima, found]), np.append(errors, new)
-        unanimous = np.mean(nats(new) < nats(errors).min() + 0.1) > 0.5 and not waves
-        if idle >= _PATIENCE * (1 + 2 * waves) * max(effort, 1) or (unanimous and not turn):
-            break
-    if errors.min() == np.inf:
-        return None
-    # A constant that only stands squared may as well be positive.
-    best = optima[np.argsort(errors)[:12]]
-    flipped = np.vstack(
-        [best[:1] * np.where(np.arange(len(start)) == k, np.sign(best[:1]), 1) for k in range(n)]
-    )
-    rivals = np.clip(np.vstack([optima[:1], best, flipped, np.abs(best[:1])]), squares.low, squares.high)
-    optima, errors = squares.descend(rivals, 100, 1e-7)
-    equal = optima[nats(errors) < nats(errors).min() + _SAME]
-    return solution.with_unknowns(equal[guesses.oddness(equal[:, :n]).argmin()])
+    def independence(self, fit: Fit) -> float:
+        """Neighbours are sought in the columns that a formula uses, and in a search also in the others."""
+        head = self.head(_JUDGED_ROWS)
+        means = fit.means[:, :_JUDGED_ROWS]
+        targets, precision, _ = head.working(means)
+        shares = []
+        for k, equation in enumerate(fit.system):
+            kept, errors = precision[k] > 0, precision[k] * (targets[k] - means[k]) ** 2
+            floor = precision[k] @ (
+                2 * self._rounding[k, :_JUDGED_ROWS] + 100 * RESOLUTION**2 * targets[k] ** 2
+            )
+            if errors.sum() <= floor:
+                shares.append(1.0)
+                continue
+            used, columns = sorted(variables_of(equation)), list(range(len(head.rows.x)))
+            if not fit.model.holes or len(columns) > _NEIGHBOURING_COLUMNS:
+                columns, used = used or columns[:_NEIGHBOURING_COLUMNS], []
+            places = head._places(head.rows.x[columns])[:, kept]
+            residuals = (np.sqrt(precision[k]) * (targets[k] - means[k]))[kept]
+            shares.append(neighbour_fraction(places, residuals, used))
+        return min(shares)
 
+    def degrees_of_freedom(self, fit: Fit) -> int:
+        return max(
+            self.count - len(fit.unknowns) - max(self.n_groups - 1, 0) * len(fit.population.spreads), 1
+        )
 
-def curve_uncertainty(model: Model, rows: Rows, fit: CurveFit, fraction: float = 1.0) -> Uncertainty:
-    """Of the unknowns, if that `fraction` of the rows counts."""
-    unknowns, count = fit.solution.unknowns, rows.y.shape[1]
-    left = max(count - len(unknowns) / len(rows.y), 1)
-    columns = zip(model.likelihoods, fit.deviances, strict=True)
-    levels = np.array([p.dispersion(deviance + 1e-250, left) * p.inefficiency for p, deviance in columns])
-    squares = _Squares(model, fit.solution, rows.x, fit.targets, fraction * fit.precision / levels[:, None])
-    return Uncertainty.of_slopes(squares.linearised(unknowns[None])[1][0])
+    def noise_terms(self, fit: Fit) -> list[Terms]:
+        """At the rows' mean variance, as far as `sample_weight` or `sigma` make them differ."""
+        working, terms = self.working(fit.means), []
+        spent = min(self.count - self.degrees_of_freedom(fit), self.count / 2)
+        levels = self._levels(self._deviances(fit.means, working), spent)
+        for likelihood, weighting, level, variances in zip(
+            self.likelihoods, self.weightings, levels, working.variances, strict=True
+        ):
+            level *= np.mean(variances / weighting.shape) / likelihood.inefficiency
+            additive, linear, relative = likelihood.terms(float(level))
+            terms.append((additive, linear, relative + additive / weighting.floor**2))
+        return terms
+
+    def _uncertainty(self, fit: Fit, widening: float) -> Uncertainty:
+        if len(fit.population.spreads):
+            solved = Groups(self, fit).solved(fit)
+            return Uncertainty.of(solved.information / solved.level / widening)
+        targets, precision, _ = self.working(fit.means)
+        levels = widening * self._levels(fit.deviances, len(fit.unknowns))
+        return Uncertainty.of_slopes(self._factor(fit, targets, precision / levels[:, None])[:, :-1].T)
+
+    def _factor(self, fit: Fit, targets: Array, precision: Array) -> Array:
+        """Few rows with the inner products of the slopes and the residuals, which are the last column."""
+        factors = []
+        for first in range(0, targets.shape[1], _BLOCK):
+            parts = (
+                np.ascontiguousarray(a[:, first : first + _BLOCK]) for a in (self.rows.x, targets, precision)
+            )
+            (residuals,), (slopes,) = Squares(fit.model, fit.solution, *parts).linearised(fit.unknowns[None])
+            factors.append(np.linalg.qr(np.vstack([slopes, residuals]).T, "r"))
+        return np.vstack(factors)
+
+    def _stepped_in_blocks(self, fit: Fit, working: Working) -> Fit:
+        """Gauss-Newton steps from a fit to the first rows of a long table, for as long as they gain."""
+        best, least = fit, np.inf
+        for _ in range(8):
+            slopes, residuals = np.hsplit(self._factor(fit, *working[:2]), [-1])
+            if not (error := float((residuals**2).sum())) < least:
+                break
+            best, least, sizes = fit, error, np.linalg.norm(slopes, axis=0) + 1e-300
+            step = np.linalg.lstsq(slopes / sizes, residuals[:, 0], 1e-9)[0] / sizes
+            if self.count * ((slopes @ step) ** 2).sum() < 1e-3 * error:
+                break
+            fit = fit.with_unknowns(fit.unknowns + step)
+        return best

@@ -10,6 +10,8 @@ from skodesr._data.dataset import Dataset
 from skodesr._data.schedule import IMPULSE, Schedule
 
 STEPS = 8  # per segment
+# At time 0 no rounding limits how short a pulse can be. The rates must not act during it, or a tiny start is lost.
+_FIRST_IMPULSE = 1e-30
 
 
 class Grid(NamedTuple):
@@ -23,31 +25,37 @@ class Grid(NamedTuple):
     rows: Array  # (steps + 1, segments): each node as a fractional row number, by which grids compare
 
     @classmethod
-    def of(cls, data: Dataset, guess: Array, counts: Array) -> "Grid":
-        """`guess` holds the states at the points, and `counts` the steps that lead to each."""
+    def of(cls, data: Dataset, guess: Array, counts: Array, whole: bool = False) -> "Grid":
+        """`guess` holds the states at the points, and `counts` the steps that lead to each.
+
+        With `whole`, each run is one segment.
+        """
         run, last = data.run_of_point, data.bounds[1:] - 1
         taken = np.cumsum(counts)
         taken -= taken[data.bounds[:-1]][run]
-        firsts = np.append(0, np.cumsum(-(-taken[last] // STEPS)))
-        segment = np.maximum(taken - 1, 0) // STEPS
-        where = (taken - STEPS * segment, slice(None), firsts[run] + segment)
+        length = int(taken.max()) if whole else STEPS
+        firsts = np.append(0, np.cumsum(-(-taken[last] // length)))
+        segment = np.maximum(taken - 1, 0) // length
+        where = (taken - length * segment, slice(None), firsts[run] + segment)
 
         # On one axis that counts steps, the runs lie apart, and so do the two sides of an input's step.
-        places, owner = taken + STEPS * firsts[run] + run, np.repeat(np.arange(len(data)), np.diff(firsts))
-        nodes = np.arange(STEPS + 1)[:, None] + STEPS * np.arange(firsts[-1]) + owner
+        places, owner = taken + length * firsts[run] + run, np.repeat(np.arange(len(data)), np.diff(firsts))
+        nodes = np.arange(length + 1)[:, None] + length * np.arange(firsts[-1]) + owner
         nodes = np.minimum(nodes, places[last][owner])
         distinct = np.append(True, np.diff(places) > 0)
         new = np.append(True, (np.diff(data.t) != 0) | (np.diff(run) != 0))
         pulses = np.cumsum(np.diff(data.u[:, data.doses], axis=0, prepend=0).any(axis=1))
         columns = np.column_stack([data.t, np.cumsum(new) - 1.0, pulses, np.arange(len(new)), data.u])
-        columns[:, [4 + k for k in data.doses]] /= IMPULSE
+        columns[:, [4 + k for k in data.doses]] /= np.where(data.t == 0, _FIRST_IMPULSE, IMPULSE)[:, None]
         laid = Schedule(places[distinct], columns[distinct]).at(nodes.ravel())
         even = bool((data.pace == data.step).all())
         states = _spline(data.t[new], guess[new], run[new], laid[:, 1], even)
         laid, states = (
             np.ascontiguousarray(part.reshape(*nodes.shape, -1).transpose(0, 2, 1)) for part in (laid, states)
         )
-        sizes = np.diff(laid[:, 0], axis=0) + IMPULSE * np.diff(laid[:, 2], axis=0) * bool(data.doses)
+        sizes = np.diff(laid[:, 0], axis=0)
+        if data.doses:
+            sizes += np.where(laid[1:, 0] == 0, _FIRST_IMPULSE, IMPULSE) * np.diff(laid[:, 2], axis=0)
         return cls(where, firsts, sizes, laid[:, 4:].copy(), states, laid[:, 3])
 
     @property

@@ -9,24 +9,33 @@ S holds the normal equations of δθ and the error E that they leave. The misfit
 Each spread is updated by MacKay's rule: the squared effects, over how many of them the data determine.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy.linalg import qr
 
 from skodesr._compiled import Array
 from skodesr._expressions.operators import ADD, CONSTANT
 from skodesr._expressions.program import run_with_slopes, to_program
 from skodesr._expressions.tree import Expr, variable
-from skodesr._fitting.curves import RESOLUTION, CurveFit, Rows, weighed
-from skodesr._fitting.uncertainty import Uncertainty
-from skodesr._model.model import Model, Solution
+from skodesr._fitting.fit import Fit
+from skodesr._fitting.squares import RESOLUTION
+
+if TYPE_CHECKING:
+    from skodesr._fitting.curves import Curves, Working
 
 _ITERATIONS, _UPDATES, _HALVINGS = 25, 8, 8
+_PROBED = 1000  # rows
 
 
-class _Solved(NamedTuple):
+class Solved(NamedTuple):
+    """The optimum of the linearised model."""
+
     misfit: float
+    log_determinant: float  # Σ log det A
     level: float  # σ²
     ratios: Array  # Λ
     step: Array
@@ -35,142 +44,154 @@ class _Solved(NamedTuple):
     own: Array  # (groups, unknowns, unknowns): the covariance of θ + η, likewise
 
 
-class GroupFit(NamedTuple):
-    curve: CurveFit  # with the typical constants, and each group's own means
-    effects: Array
-    solved: _Solved
+class Groups:
+    """For fits of one form. Here every unknown has an effect, whose spread is 0 unless it differs by group."""
 
-    @property
-    def spreads(self) -> Array:
-        return np.asarray(self.solved.ratios * np.sqrt(self.solved.level))
-
-    @property
-    def uncertainty(self) -> Uncertainty:
-        return Uncertainty.of(self.solved.information / self.solved.level)
-
-
-class GroupedCurve:
-    """`groups` numbers the group of each row, from 0 to `count` - 1."""
-
-    def __init__(self, model: Model, solution: Solution, rows: Rows, groups: Array, count: int) -> None:
-        self.model, self.solution, self.rows, self.groups = model, solution, rows, groups
-        system, self.slots = model.assembled(solution)
+    def __init__(self, problem: Curves, fit: Fit) -> None:
+        self.problem, self.groups = problem, problem.rows.groups
+        system, self.slots = fit.model.assembled(fit.solution)
 
         def shifted(node: Expr, slots: Iterator[int]) -> Expr:
             if node.op == CONSTANT:
-                return Expr(ADD, (node, variable(len(rows.x) + next(slots))))
+                return Expr(ADD, (node, variable(len(problem.rows.x) + next(slots))))
             return (
                 Expr(node.op, tuple(shifted(arg, slots) for arg in node.args)) if node.n_constants else node
             )
 
         slots = iter(self.slots.tolist())
         self.program = to_program([shifted(equation, slots) for equation in system])
-        self.parts = np.split(np.argsort(groups), np.cumsum(np.bincount(groups, minlength=count))[:-1])
-        self.low, self.high = model.limits(solution.fillings).T
-        self.absolute = all(likelihood.absolute for likelihood in model.likelihoods)
+        sizes = np.bincount(self.groups, minlength=problem.n_groups)
+        self.parts = np.split(np.argsort(self.groups), np.cumsum(sizes)[:-1])
+        self.low, self.high = fit.model.limits(fit.fillings).T
+        # Of constants that only act together, some are held. Or one would grow, to shrink the effects of another.
+        slopes = self.values(fit._replace(states=0 * fit.states))[1][..., :_PROBED].reshape(len(self.low), -1)
+        factor, order = qr(slopes.T / (np.linalg.norm(slopes, axis=1) + 1e-300), mode="r", pivoting=True)
+        self.moving = np.isin(np.arange(len(order)), order[: np.count_nonzero(abs(factor.diagonal()) > 1e-9)])
 
-    def _at(self, unknowns: Array, effects: Array) -> tuple[Array, Array]:
-        points = np.ascontiguousarray(np.vstack([self.rows.x, effects[self.groups].T]))
-        values, slopes = run_with_slopes(self.program, points, self.slots, unknowns[None].copy())
+    @staticmethod
+    def _effects(fit: Fit) -> Array:
+        return np.asarray((fit.population.loadings @ fit.states[0]).T)
+
+    @staticmethod
+    def _ratios(fit: Fit) -> Array:
+        return np.asarray(fit.population.loadings @ fit.population.spreads / np.sqrt(fit.level))
+
+    @staticmethod
+    def _with(fit: Fit, effects: Array, ratios: Array, level: float) -> Fit:
+        free = ratios > 0
+        population = fit.population._replace(
+            loadings=np.eye(len(free))[:, free], spreads=ratios[free] * np.sqrt(level), additive=free[free]
+        )
+        return fit._replace(population=population, states=effects.T[None, free], level=level)
+
+    def values(self, fit: Fit) -> tuple[Array, Array]:
+        """The means, and their slopes by the unknowns."""
+        points = np.ascontiguousarray(np.vstack([self.problem.rows.x, self._effects(fit)[self.groups].T]))
+        values, slopes = run_with_slopes(self.program, points, self.slots, fit.unknowns[None].copy())
         return values[0], np.nan_to_num(slopes[0], posinf=0, neginf=0)
 
-    def _grams(self, curve: CurveFit, effects: Array) -> Array:
+    def _grams(self, fit: Fit, working: Working) -> Array:
         """[J z]ᵀ [J z] of each group."""
-        slopes = self._at(curve.solution.unknowns, effects)[1]
-        working = curve.targets - curve.means + np.einsum("ktr,rk->tr", slopes, effects[self.groups])
-        columns = np.concatenate([slopes, working[None]]) * np.sqrt(curve.precision)
+        means, slopes = self.values(fit)
+        residuals = working.targets - means + np.einsum("ktr,rk->tr", slopes, self._effects(fit)[self.groups])
+        columns = np.concatenate([slopes, residuals[None]]) * np.sqrt(working.precision)
         flat = (columns[..., part].reshape(len(columns), -1) for part in self.parts)
         return np.array([block @ block.T for block in flat])
 
-    def _solved(self, curve: CurveFit, grams: Array, ratios: Array) -> _Solved:
-        k, n = len(ratios), curve.targets.size
-        gram, floor = grams[:, :k, :k], RESOLUTION**2 * (curve.precision * curve.targets**2).sum() + 1e-300
+    def solved(self, fit: Fit) -> Solved:
+        working = self.problem.working(fit.means)
+        return self._solved(working, self._grams(fit, working), self._ratios(fit), updates=0)
+
+    def _solved(self, working: Working, grams: Array, ratios: Array, updates: int = _UPDATES) -> Solved:
+        k, n, precision = len(ratios), self.problem.count, working.precision
+        absolute = all(likelihood.absolute for likelihood in self.problem.likelihoods)
+        gram, floor = grams[:, :k, :k], RESOLUTION**2 * (precision * working.targets**2).sum() + 1e-300
         sizes = np.sqrt(np.einsum("gii->i", gram)) + 1e-150
-        for update in range(_UPDATES + 1):
+        free_to = np.diag(1 / sizes)[:, self.moving]
+        for update in range(updates + 1):
             inner = np.eye(k) + ratios[:, None] * gram * ratios
             shrunk = ratios[:, None] * np.linalg.inv(inner) * ratios
             gains = shrunk @ grams[:, :k]
             total = (grams - grams[:, :, :k] @ gains).sum(axis=0)
-            covariance = (
-                np.linalg.pinv(total[:k, :k] / sizes / sizes[:, None], 1e-13) / sizes / sizes[:, None]
-            )
+            covariance = free_to @ np.linalg.pinv(free_to.T @ total[:k, :k] @ free_to, 1e-13) @ free_to.T
             step = covariance @ total[:k, k]
             error = max(total[k, k] - total[k, :k] @ step, 0.0) + floor
-            level = 1.0 if self.absolute else error / max(n - k, 1)
+            level = 1.0 if absolute else error / max(n - k, 1)
             effects, taken = gains[:, :, k] - gains[:, :, :k] @ step, gains[:, :, :k]
-            if update < _UPDATES and (free := ratios > 0).any():
+            if update < updates and (free := ratios > 0).any():
                 unknown = np.einsum("gii->i", shrunk + taken @ covariance @ taken.transpose(0, 2, 1))[free]
                 determined = np.maximum(len(grams) - unknown / ratios[free] ** 2, 1e-9)
                 ratios = ratios.copy()
                 wanted = np.sqrt((effects[:, free] ** 2).sum(axis=0) / determined / level)
                 ratios[free] = np.clip(wanted, 1e-3 / sizes[free], 1e6 / sizes[free])
-        left = np.eye(k) - taken
-        misfit = error if self.absolute else n * (np.log(error / n) + 1)
-        misfit += np.linalg.slogdet(inner)[1].sum() - np.log(curve.precision).sum()
+        left, log_determinant = np.eye(k) - taken, float(np.linalg.slogdet(inner)[1].sum())
+        misfit = 0.5 * ((error if absolute else n * np.log(error / n)) + log_determinant)
         own = shrunk + left @ covariance @ left.transpose(0, 2, 1)
-        return _Solved(0.5 * float(misfit), level, ratios, step, effects, total[:k, :k], own)
-
-    def _weighed(self, unknowns: Array, effects: Array) -> CurveFit | None:
-        means = self._at(unknowns, effects)[0]
-        if not np.abs(means).max() < 1e150:
-            return None
-        return weighed(self.model, self.rows, self.solution.with_unknowns(unknowns), means)
-
-    def _settled(self, curve: CurveFit, effects: Array, ratios: Array) -> GroupFit:
-        """Gauss-Newton steps, halved until the penalised error falls."""
-        for _ in range(_ITERATIONS):
-            solved = self._solved(curve, self._grams(curve, effects), ratios)
-            ratios, free = solved.ratios, solved.ratios > 0
-
-            def penalised(
-                means: Array, effects: Array, curve: CurveFit = curve, ratios: Array = ratios
-            ) -> float:
-                prior = (effects / np.where(ratios > 0, ratios, np.inf)) ** 2
-                return float((curve.precision * (curve.targets - means) ** 2).sum() + prior.sum())
-
-            before = penalised(curve.means, effects)
-            for share in 0.5 ** np.arange(_HALVINGS):
-                unknowns = np.clip(curve.solution.unknowns + share * solved.step, self.low, self.high)
-                moved = unknowns + effects + share * (solved.effects - effects)
-                moved = (np.clip(moved, self.low, self.high) - unknowns) * free
-                if (after := penalised(self._at(unknowns, moved)[0], moved)) < before:
-                    break
-            if not after < before or (other := self._weighed(unknowns, moved)) is None:
-                break
-            ratios = ratios * np.sqrt(curve.precision.mean() / other.precision.mean())
-            curve, effects = other, moved
-            if before - after < 1e-3 * solved.level:
-                break
-        solved = self._solved(curve, self._grams(curve, effects), ratios)
-        # What a further step promises was out of reach.
-        lost = 0.5 * float(solved.step @ solved.information @ solved.step) / solved.level
-        return GroupFit(
-            curve, effects, solved._replace(misfit=solved.misfit + min(lost, 0.5 * curve.means.size))
+        return Solved(
+            misfit,
+            log_determinant,
+            level,
+            ratios,
+            step,
+            effects,
+            total[:k, :k] * np.outer(self.moving, self.moving),
+            own,
         )
 
-    def fit(self, varying: Array, chosen: bool, price: float) -> GroupFit | None:
-        """With effects on the `varying` unknowns, or on those that are `chosen` for gaining more than a `price`."""
-        unknowns = self.solution.unknowns
-        if (curve := self._weighed(unknowns, effects := np.zeros((len(self.parts), len(unknowns))))) is None:
-            return None
-        best = self._settled(curve, effects, np.zeros(len(unknowns)))
-        for _ in range(2 * len(unknowns) if chosen else int(varying.any())):
-            grams, ratios = self._grams(best.curve, best.effects), best.solved.ratios
+    def _penalised(self, fit: Fit, working: Working, ratios: Array) -> tuple[float, float]:
+        """The error of the rows, and that of the effects."""
+        prior = (self._effects(fit) / np.where(ratios > 0, ratios, np.inf)) ** 2
+        return float((working.precision * (working.targets - self.values(fit)[0]) ** 2).sum()), float(
+            prior.sum()
+        )
+
+    def fit(self, start: Fit) -> Fit:
+        """Gauss-Newton steps, halved until the penalised error falls."""
+        fit, working = self.problem.scored(start, self.values(start)[0])
+        if fit.misfit == np.inf:
+            return fit
+        for _ in range(_ITERATIONS):
+            solved = self._solved(working, self._grams(fit, working), self._ratios(fit))
+            ratios, effects = solved.ratios, self._effects(fit)
+            fit = self._with(fit, effects, ratios, solved.level)
+            before = sum(self._penalised(fit, working, ratios))
+            for share in 0.5 ** np.arange(_HALVINGS):
+                unknowns = np.clip(fit.unknowns + share * solved.step, self.low, self.high)
+                own = np.clip(unknowns + effects + share * (solved.effects - effects), self.low, self.high)
+                moved = self._with(fit.with_unknowns(unknowns), own - unknowns, ratios, solved.level)
+                if (after := sum(self._penalised(moved, working, ratios))) < before:
+                    break
+            if not after < before:
+                break
+            earlier = working.precision.mean()
+            fit, working = self.problem.scored(moved, self.values(moved)[0])
+            fit = fit._replace(level=solved.level * working.precision.mean() / earlier)
+            if before - after < 1e-3 * solved.level:
+                break
+        solved = self.solved(fit)
+        penalty = self._penalised(fit, working, solved.ratios)[1]
+        return self.problem.scored(fit, fit.means, penalty, 0.5 * solved.log_determinant)[0]
+
+    def with_effects(self, fit: Fit, varying: Array | None, price: float) -> Fit:
+        """From a `fit` without effects: with them on the `varying` unknowns, or on those that gain over a `price`."""
+
+        def cost(misfit: float, spreads: Array) -> float:
+            return misfit + price * np.count_nonzero(spreads)
+
+        for _ in range(2 * len(fit.unknowns)):
+            working, ratios = self.problem.working(fit.means), self._ratios(fit)
+            grams = self._grams(fit, working)
             wide = 3 / np.sqrt(np.einsum("gii->i", grams)[:-1] / len(grams) + 1e-300)
-            if not chosen:
-                return self._settled(best.curve, best.effects, wide * varying)
+            if varying is not None:
+                return self.fit(self._with(fit, self._effects(fit), wide * varying, fit.level))
             options = [
-                np.where(flip, wide * (ratios == 0), ratios) for flip in np.eye(len(unknowns), dtype=bool)
+                np.where(flip, wide * (ratios == 0), ratios) for flip in np.eye(len(ratios), dtype=bool)
             ]
-
-            def cost(solved: _Solved) -> float:
-                return solved.misfit + price * np.count_nonzero(solved.ratios)
-
-            ratios = min((self._solved(best.curve, grams, option) for option in options), key=cost).ratios
-            effects = best.effects * (ratios > 0)
-            if (curve := self._weighed(best.curve.solution.unknowns, effects)) is None:
+            solved = min(
+                (self._solved(working, grams, o) for o in options), key=lambda s: cost(s.misfit, s.ratios)
+            )
+            other = self.problem.fit(self._with(fit, self._effects(fit), solved.ratios, solved.level))
+            if not cost(other.misfit, other.population.spreads) < cost(fit.misfit, fit.population.spreads):
                 break
-            if not cost((other := self._settled(curve, effects, ratios)).solved) < cost(best.solved):
-                break
-            best = other
-        return best
+            fit = other
+        return fit

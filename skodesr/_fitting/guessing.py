@@ -35,9 +35,8 @@ class Guesses(NamedTuple):
     sizes: Array  # (constants,): the logarithm of each natural size
     speed: Array  # its derivative by the logarithm of the equations' sizes
     exponents: Array  # which stand in an exponent
-    places: (
-        Array  # (constants, 2): for one that is subtracted from a variable, that variable's range; else NaN
-    )
+    # (constants, 2): for one that is subtracted from a variable, that variable's range; else NaN.
+    places: Array
     limits: Array  # (constants, 2)
     given: Array  # the user's guesses, else NaN
 
@@ -60,8 +59,9 @@ class Guesses(NamedTuple):
                 return np.sum(inner, axis=0)
             if node.op in (ADD, MIN, MAX):
                 rows.extend(np.diff(inner, axis=0))
-                _note_places(node, points, places)
-                return np.mean(inner, axis=0)
+                # A distance from a place is as large as the data are wide, however far from zero they lie.
+                width = _note_places(node, points, places)
+                return np.log(width) * basis[-1] if width and node.op == ADD else np.mean(inner, axis=0)
             if node.op == POW and node.args[1].op == NUMBER:
                 return node.args[1].value * inner[0]
             if node.op != SIGN:
@@ -115,8 +115,8 @@ class Guesses(NamedTuple):
         return np.asarray((np.minimum(distances, 20) + 10 * (values * first < 0)).sum(axis=-1))
 
 
-def _note_places(node: Expr, points: Array, places: Array) -> None:
-    """In x - c, the constant is likely a place within the range of x."""
+def _note_places(node: Expr, points: Array, places: Array) -> float:
+    """In x - c, the constant is likely a place within the range of x. Returns the size of that difference, or 0."""
     pairs = [split(term) for term in node.args]
     if len(pairs) == 2 and {body.op for _, body in pairs} == {PARAMETER, VARIABLE}:
         (a, named), (b, x) = sorted(pairs, key=lambda pair: pair[1].op == VARIABLE)
@@ -126,3 +126,5 @@ def _note_places(node: Expr, points: Array, places: Array) -> None:
                 factor * points[int(x.value)].min(),
                 factor * points[int(x.value)].max(),
             )
+            return float(abs(b.value) * points[int(x.value)].std())
+    return 0.0

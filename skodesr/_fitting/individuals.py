@@ -8,17 +8,18 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset, Scale
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ZERO, number
+from skodesr._fitting.effects import anchored, rough_path
+from skodesr._fitting.fit import Fit
 from skodesr._fitting.integrator import integrate
-from skodesr._fitting.mixed import FIRST_ROW, TIGHT, MixedShooting, anchored, least_steps, rough_path
 from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.shooting import Shooting
 from skodesr._fitting.stepping import Steps
-from skodesr._fitting.trials import Trial
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 
 _UNUSUAL = 3.0  # nats by which a start far from all of the population's must fit better
-_LADDER = (30.0, 3.0, 0.3, TIGHT)
+_LADDER = (30.0, 3.0, 0.3, 0.01)
 
 
 def typical_start(model: Model, population: Population, values: Array, known: Array, inputs: Array) -> Array:
@@ -30,9 +31,18 @@ def typical_start(model: Model, population: Population, values: Array, known: Ar
 
 
 def individual(
-    model: Model, unknowns: Array, population: Population, run: Dataset, sizes: Array, noise: Noise
+    model: Model,
+    unknowns: Array,
+    population: Population,
+    run: Dataset,
+    sizes: Array,
+    noise: Noise,
+    whole: bool,
 ) -> tuple[Array, Array]:
-    """The start and the effects. All is in the user's units, and every unknown is a named constant of `model`."""
+    """The start and the effects. All is in the user's units, and every unknown is a named constant of `model`.
+
+    If `whole`, the last fit is of the run in one piece, as it is then predicted.
+    """
     n, m, seen = len(model.equations), run.n_measured, np.flatnonzero(np.isfinite(run.measured).any(axis=1))
     blank = np.full(n, np.nan)
     if not len(seen):
@@ -50,7 +60,7 @@ def individual(
         return typical_start(model, population, unknowns, blank, run.u[0]), np.zeros(len(population.spreads))
     scale = Scale(float(head.t[-1]), sizes)
     data = anchored(head.rescaled(scale))
-    known_noise = (Likelihood("additive", absolute=True),) * m
+    known_noise = (Likelihood(absolute=True),) * m
     model = replace(model, likelihoods=known_noise).rescaled(sizes.tolist(), scale.time)
     population = population._replace(
         centres=population.centres / sizes[:n], scatter=population.scatter / sizes[:n]
@@ -69,14 +79,14 @@ def individual(
         [np.where(np.isfinite(data.x).any(axis=0), rough_path(data)[0].x, usual[:, :m]), usual[:, m:]]
     )
 
-    def laid(path: Array) -> MixedShooting:
+    def laid(path: Array, process_noise: float = _LADDER[-1]) -> Shooting:
         sigma = np.sqrt(noise.variance(path[:, :m]) + RESOLUTION**2)
         steps = Steps.enough(
             [flow], data.with_states(path), Noise(*np.outer([1e-6, 0], np.ones(len(first)))), stiff=True
         )
-        steps = steps._replace(counts=np.maximum(steps.counts, least_steps(data).counts))
-        return MixedShooting(
-            known_noise, replace(data, sigma=sigma), data.with_states(path[:, :m]), noise, TIGHT, steps
+        steps = steps._replace(counts=np.maximum(steps.counts, Steps.for_hidden(data).counts))
+        return Shooting(
+            model, replace(data, sigma=sigma), data.with_states(path[:, :m]), noise, process_noise, steps
         )
 
     shooting, found = laid(rough), []
@@ -86,18 +96,18 @@ def individual(
     for path, prior, ladder in ((usual, population, _LADDER[-1:]), (rough, wide, _LADDER)):
         states = np.stack([np.interp(shooting.grid.rows, np.arange(len(path)), x) for x in path.T], axis=1)
         states[0, :, 0] = first
-        trial = Trial(model, solution, prior, states, shooting.grid.rows)
+        fit = Fit(model, solution, prior, states, shooting.grid.rows)
         for process_noise in ladder:
             fitted = shooting.with_process_noise(process_noise).fit(
-                trial._replace(level=1.0), 40, tolerance=1e-3, fixed=True
+                fit._replace(level=1.0), 40, tolerance=1e-3, fixed=True
             )
-            trial = fitted if np.isfinite(fitted.misfit) else trial
+            fit = fitted if np.isfinite(fitted.misfit) else fit
         found.append(fitted._replace(misfit=fitted.misfit + _UNUSUAL * (prior is wide)))
     found.append(shooting.fit(found[-1]._replace(population=population), 40, tolerance=1e-3, fixed=True))
-    best = min(found, key=lambda trial: trial.misfit)
+    best = min(found, key=lambda fit: fit.misfit)
     if np.isfinite(best.misfit):  # with the noise around the fit
-        closer = laid(shooting.path(best).x)
+        closer = laid(shooting.path(best).x, 0.0 if whole else _LADDER[-1])
         if np.isfinite((refit := closer.fit(best, 20, tolerance=1e-4, fixed=True)).misfit):
             shooting, best = closer, refit
-    row = shooting.path(best).x[FIRST_ROW]
+    row = shooting.first_rows(best)[0]
     return row[:n] * sizes[:n], row[n:]

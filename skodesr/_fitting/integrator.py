@@ -7,12 +7,14 @@ from scipy.integrate import RK45, Radau
 
 from skodesr._compiled import Array, kernel
 from skodesr._data.schedule import IMPULSE, Schedule
+from skodesr._expressions.operators import SIGN
 from skodesr._expressions.program import Program, at_point, to_program
 from skodesr._expressions.tree import System
 
 FINISHED, DIVERGED, OUT_OF_STEPS = range(3)
 _EXPLICIT_STEPS = 500_000
 _IMPLICIT_STEPS = 3_000
+_SLIDING = 2e-5  # of the whole time
 
 # Dormand and Prince's pair of orders 5 and 4. The last stage of a step is the first of the next.
 _STAGES, _NODES = np.vstack([np.pad(RK45.A[1:], ((0, 0), (0, 1))), RK45.B]), np.append(RK45.C[1:], 1.0)
@@ -129,6 +131,8 @@ def dormand_prince(
     states, registers, rates = np.full((len(t), n), np.nan), program.values.copy(), np.zeros((7, n))
     x, trial = start.copy(), np.empty(n + u.shape[1])
     now, size = t[0], 1e-2 * abs(t[-1] - t[0])
+    # Where a sign holds a state at a jump, as friction does, no step meets the tolerance. Short ones slide along it.
+    shortest = _SLIDING * abs(t[-1] - t[0]) if (code[:, 0] == SIGN).any() else 0.0
     for _ in range(max_steps):
         while row < len(t) and t[row] == now:
             for i in range(n):
@@ -163,7 +167,7 @@ def dormand_prince(
             for k in range(7):
                 change += _ERROR[k] * rates[k, i]
             error += (h * change / (atol[i] + rtol * max(abs(x[i]), abs(trial[i])))) ** 2 / n
-        if error <= 1:
+        if error <= 1 or (size <= shortest and error < np.inf):
             after = goal if lands else now + h
             while (after - t[row]) * h > 0:  # times within the step are interpolated
                 s = (t[row] - now) / h
@@ -184,6 +188,7 @@ def dormand_prince(
                 size *= min(5.0, 0.9 * error**-0.1)
         else:
             size = abs(h) * (max(0.2, 0.9 * error**-0.1) if np.isfinite(error) else 0.2)
+        size = max(size, shortest) if np.isfinite(error) else size
         if size <= 1e-15 * abs(now - t[0]) + 1e-300:
             return states, DIVERGED
     return states, OUT_OF_STEPS

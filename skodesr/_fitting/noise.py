@@ -52,7 +52,7 @@ def noise_around(data: Dataset, path: Dataset, likelihoods: Sequence[Likelihood]
     noise = Noise.of(errors, path.measured)
     for i, (error, x) in enumerate(zip(errors.T, path.measured.T, strict=True)):
         seen = np.isfinite(error)
-        if likelihoods and likelihoods[i].kind != "auto":
+        if likelihoods and likelihoods[i].stated:
             noise.additive[i], noise.relative[i] = _stated(
                 likelihoods[i], data.x[seen, i], x[seen], data.sigma[seen, i]
             )
@@ -62,17 +62,18 @@ def noise_around(data: Dataset, path: Dataset, likelihoods: Sequence[Likelihood]
             )
     # A few points can be met almost exactly at the expense of the other states, so their level leans on those.
     counts, pooled = np.isfinite(errors).sum(axis=0), np.nanmean(errors**2)
-    auto = np.array([not likelihoods or likelihoods[i].kind == "auto" for i in range(len(counts))])
+    auto = np.array([not likelihoods or not likelihoods[i].stated for i in range(len(counts))])
     noise.additive[:] += np.where(auto & (counts < _FEW_POINTS) & (len(counts) > 1), pooled / counts, 0.0)
     return _with_unmeasured(noise, data)
 
 
 def _stated(likelihood: Likelihood, y: Array, mean: Array, sigma: Array) -> tuple[float, float]:
-    if likelihood.kind == "poisson":  # a + b x² touches the variance x at the mean
-        typical = y.mean() + likelihood.unit
-        return 0.5 * likelihood.unit * typical, 0.5 * likelihood.unit / typical
     level = float(np.mean(sigma**2)) if likelihood.absolute else likelihood.level(y, mean) + 1e-14
-    return (level * likelihood.unit**2, level) if likelihood.kind == "relative" else (level, 0.0)
+    additive, linear, relative = likelihood.terms(level)
+    if not linear:
+        return additive, relative
+    typical = y.mean() + likelihood.unit  # a + b x² touches a variance that is linear in x at the mean
+    return additive + 0.5 * linear * typical, relative + 0.5 * linear / typical
 
 
 def _dying_away(errors: Array, x: Array, additive: float, relative: float) -> tuple[float, float]:

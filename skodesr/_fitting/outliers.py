@@ -1,4 +1,4 @@
-"""Isolated values that their neighbours in time rule out."""
+"""Isolated values in runs that their neighbours in time rule out, and those that a model does."""
 
 from collections.abc import Iterable
 
@@ -6,16 +6,16 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
-from skodesr._fitting.noise import RESOLUTION, Noise, smooth_state
+from skodesr._fitting.noise import smooth_state
 
-_SUSPECT, _OUTLIER = 3.5, 5.5  # standard deviations
+_SUSPECT, _OUTLIER, _GROSS = 3.5, 5.5, 8.0  # standard deviations
 _MOST = 0.1  # of a state's values; any more are a feature of the system or of its noise
 _LEAST_VALUES = 20
 
 
 def find_outliers(data: Dataset, states: Iterable[int]) -> Array:
-    """A mask like `data.x`, which is rescaled. It holds suspects: a model may yet explain them."""
-    found = np.zeros(data.x.shape, bool)
+    """A mask like `data.measured`, which is rescaled. It holds suspects: a model may yet explain them."""
+    found = np.zeros(data.measured.shape, bool)
     for i in states:
         seen = np.flatnonzero(np.isfinite(y := data.x[:, i]))
         if len(seen) < _LEAST_VALUES:
@@ -50,6 +50,24 @@ def _isolated(data: Dataset, y: Array, seen: Array, ends: Array) -> Array:
     return np.asarray(chosen & alone & (sizes > _OUTLIER) & (np.abs(errors[seen]) > 0.05 * values.std()))
 
 
-def explained_by(data: Dataset, path: Dataset, noise: Noise) -> Array:
-    """The values that are no outliers around a model's path."""
-    return np.asarray((data.x - path.x) ** 2 < _OUTLIER**2 * (noise.variance(path.x) + RESOLUTION**2))
+def judged_by_model(data: Dataset, path: Array, deviations: Array, suspecting: Array, left: float) -> Array:
+    """The outliers of `data` around a model's `path`, where the noise has those standard `deviations`.
+
+    One that the model explains is none. New ones are sought in the states that are marked as `suspecting`. `left`
+    is the share of the noise that a fit leaves in its residuals.
+    """
+    errors = np.abs(data.recorded - path)
+    sizes = errors / deviations
+    outliers = data.outliers & (sizes > _OUTLIER)
+    for i in np.flatnonzero(suspecting):
+        seen = np.flatnonzero(np.isfinite(data.measured[:, i]))
+        if len(seen) < _LEAST_VALUES / 2:
+            continue
+        own = np.pad(sizes[seen, i], 1)
+        usual = np.quantile(own[1:-1], 0.8) / 1.28 / np.sqrt(left)
+        # A gross value pulls the fit toward itself, and so away from its neighbours.
+        alone = own[1:-1] > 2 * np.maximum(own[:-2], own[2:])
+        gross = alone & (own[1:-1] > _GROSS * usual) & (errors[seen, i] > 0.05 * np.ptp(path[:, i]))
+        if gross.mean() <= _MOST:
+            outliers[seen[gross], i] = True
+    return outliers

@@ -218,5 +218,5 @@ def _descend(
         for k in range(n_free):
             dampings[n_linear + k] = damping
         step = damped_solve(normal, gradient, dampings)
-        trial = stepped(best, step[n_linear:], coupled, normal, n_linear)
+        trial = stepped(best, step[n_linear:], coupled, np.arange(n_free), normal, n_linear)
     return best, best_coefficients, lowest

@@ -16,7 +16,7 @@ Every function of interest is, nearly, fixed by its values at a few *anchors* of
 a Cholesky factorisation (Harbrecht, Peters and Schneider 2012), so screening a form does not slow with more data.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +26,23 @@ from scipy.sparse.linalg import splu
 from skodesr._compiled import Array
 from skodesr._expressions.operators import ADD
 from skodesr._expressions.program import Program, evaluate, run_with_slopes, to_program
-from skodesr._expressions.tree import ZERO, Expr, System, add, constant, parameter, split, terms_of
-from skodesr._fitting.curves import CurveFit
+from skodesr._expressions.tree import (
+    ZERO,
+    Expr,
+    System,
+    add,
+    constant,
+    parameter,
+    split,
+    terms_of,
+    variables_of,
+)
+from skodesr._fitting.curves import Working
+from skodesr._fitting.effects import FIRST_ROW
+from skodesr._fitting.fit import Fit
 from skodesr._fitting.regression import Regression
 from skodesr._fitting.segments import Segments
-from skodesr._fitting.shooting import Fit, Shooting
+from skodesr._fitting.shooting import Shooting
 from skodesr._fitting.steppers import sweep
 from skodesr._model.model import Model, Solution
 
@@ -61,17 +73,30 @@ def influences(model: Model, solution: Solution, hole: int, points: Array) -> Ar
     return np.nan_to_num(slopes[n : n + len(calls)], posinf=0, neginf=0)
 
 
-def _adapting(slopes: Array, solution: Solution, hole: int) -> Array:
-    """A basis of the `slopes` `(rows, unknowns)` of all but one hole's own unknowns.
+def parted(filling: Expr, doses: Collection[int]) -> tuple[Expr, Expr]:
+    """The rate, and the terms of the `doses`. Those act in an instant, so screening leaves their forms alone."""
+    if not doses:
+        return filling, ZERO
+    dosed = [term for term in terms_of(filling) if variables_of(term) & {*doses}]
+    return add(*(term for term in terms_of(filling) if term not in dosed)), add(*dosed)
+
+
+def _adapting(slopes: Array, solution: Solution, hole: int, doses: Collection[int] = ()) -> Array:
+    """A basis of the `slopes` `(rows, unknowns)` of all but the unknowns of one hole's rate.
 
     A constant that can rescale the whole filling is left out, or no filling could be told from zero.
     """
-    sizes = [len(solution.constants), *(filling.n_constants for filling in solution.fillings)]
-    own = np.repeat(np.arange(len(sizes)), sizes) == hole + 1
+    slopes = np.nan_to_num(slopes, posinf=0, neginf=0).clip(-1e150, 1e150)
+    own, scaling = np.zeros(slopes.shape[1], bool), []
+    first = len(solution.constants) + sum(filling.n_constants for filling in solution.fillings[:hole])
+    for term in terms_of(solution.fillings[hole]):
+        if not doses or not variables_of(term) & {*doses}:
+            coefficient, body = split(term)
+            own[first : first + term.n_constants] = True
+            scaling += [coefficient.value] * coefficient.n_constants + [0.0] * body.n_constants
+        first += term.n_constants
     others = slopes[:, ~own] / (np.linalg.norm(slopes[:, ~own], axis=0) + 1e-300)
     if others.size and len(solution.constants):
-        pairs = map(split, terms_of(solution.fillings[hole]))
-        scaling = [v for c, body in pairs for v in [c.value] * c.n_constants + [0.0] * body.n_constants]
         whole = slopes[:, own] @ np.array(scaling)
         shares = np.linalg.lstsq(others, whole, rcond=1e-9)[0]
         if np.linalg.norm(whole - others @ shares) < 1e-5 * np.linalg.norm(whole):
@@ -79,9 +104,10 @@ def _adapting(slopes: Array, solution: Solution, hole: int) -> Array:
     return np.asarray(linalg.orth(others, rcond=1e-6) if others.size else others)
 
 
-def around_curve(model: Model, x: Array, fit: CurveFit, hole: int, sizes: Array) -> Regression:
+def around_curve(fit: Fit, x: Array, working: Working, hole: int, sizes: Array) -> Regression:
     """For replacing one filling in a fit to the rows `x`. The points are its arguments divided by `sizes`."""
-    solution, roots = fit.solution, np.sqrt(fit.precision)
+    model, solution, roots = fit.model, fit.solution, np.sqrt(working.precision)
+    targets, precision = working.targets, working.precision
     system, slots = model.assembled(solution)
     slopes = run_with_slopes(to_program(system), x, slots, solution.unknowns[None])[1][0] * roots
     basis = _adapting(
@@ -89,12 +115,12 @@ def around_curve(model: Model, x: Array, fit: CurveFit, hole: int, sizes: Array)
     )
     points, weights = arguments_of(model, solution, hole, x), influences(model, solution, hole, x) * roots
     mixing = np.block([[np.diag(column) for column in call] for call in weights])
-    target = (roots * (fit.targets - fit.means)).ravel() + evaluate([solution.fillings[hole]], points)[
-        0
-    ] @ mixing
+    target = (roots * (targets - fit.means[:, : x.shape[1]])).ravel() + evaluate(
+        [solution.fillings[hole]], points
+    )[0] @ mixing
     mixing, target = (part - part @ basis @ basis.T for part in (mixing, target))
-    means = np.average(fit.targets, axis=1, weights=fit.precision)[:, None]
-    spread = float((fit.precision * (fit.targets - means) ** 2).sum())
+    means = np.average(targets, axis=1, weights=precision)[:, None]
+    spread = float((precision * (targets - means) ** 2).sum())
     groups = np.zeros(points.shape[1], np.int64)
     return Regression(
         points / sizes[:, None], mixing, target, 1e-18 * float(target @ target), roots.size, groups, spread
@@ -126,23 +152,30 @@ class _Anchors(NamedTuple):
         chosen = np.array(pivots)[order]
         weights = np.ascontiguousarray(weights.reshape(len(chosen), -1, lanes, nodes).transpose(1, 3, 2, 0))
         return cls(
-            np.ascontiguousarray(points[:, chosen]), shooting.run_of_segment[chosen // nodes % lanes], weights
+            np.ascontiguousarray(points[:, chosen]),
+            shooting.grid.run_of_segment[chosen // nodes % lanes],
+            weights,
         )
 
 
 def _nodes(shooting: Shooting, states: Array) -> Array:
-    """The variables at every node, `(variables, segments × nodes)`."""
-    states = np.concatenate([states, shooting.segments.inputs], axis=1)
+    """The variables at every node, `(variables, segments × nodes)`, with no dose."""
+    data, inputs = shooting.data, shooting.segments.inputs
+    if shooting.anchored:
+        inputs = (inputs * ~np.isin(np.arange(inputs.shape[1]), data.doses)[:, None])[:, :-1]
+        states = states.copy()
+        states[:FIRST_ROW, :, shooting.firsts] = states[FIRST_ROW][:, shooting.firsts]  # past the onsets
+    states = np.concatenate([states, inputs], axis=1)
     return np.ascontiguousarray(states.transpose(1, 2, 0).reshape(states.shape[1], -1))
 
 
-def integral_form(shooting: Shooting, span: Span) -> Regressions:
+def integral_form(shooting: Shooting, model: Model, span: Span) -> Regressions:
     """Along the guess, for holes that are a measured state's whole equation. They need nothing of each other."""
     anchors = _Anchors.of(shooting, _nodes(shooting, shooting.guess), span)
     sizes, targets, weights, links, inputs = shooting.segments
 
     def of_hole(hole: int) -> Regression:
-        i = shooting.model.holes[hole].equation
+        i = model.holes[hole].equation
         assert i is not None
         alone = Segments(sizes, targets[:, [i]], weights[:, [i]], links[[i]], inputs)
         at_rest = _Linearised(alone, (ZERO,), np.zeros_like(alone.targets[0]), None)
@@ -157,12 +190,15 @@ def integral_form(shooting: Shooting, span: Span) -> Regressions:
 
 def around(shooting: Shooting, fit: Fit, spans: Callable[[int], Span]) -> Regressions:
     """Each hole's regression for replacing its filling in `fit` while the other unknowns adapt."""
-    model, solution, variables = shooting.model, fit.solution, _nodes(shooting, fit.states)
-    linearised = _Linearised(shooting.segments, fit.system, fit.states[0].copy(), shooting.newton)
+    fit = shooting.on_grid(fit)
+    model, solution, n = fit.model, fit.solution, len(fit.model.equations)
+    variables, (flow, slots) = _nodes(shooting, fit.states[:, :n]), shooting.flow(fit)
+    linearised = _Linearised(shooting.laid_out(fit)[0], flow, fit.states[0].copy(), shooting.newton)
     slopes = linearised.by_constant
-    if not model.is_separable:
-        slopes = slopes @ np.eye(len(solution.unknowns))[model.assembled(solution)[1]]
-    count, floor = float(shooting.counts.sum()), float(shooting.floor.sum())
+    if shooting.anchored or not model.is_separable:
+        slopes = slopes @ np.eye(len(fit.unknowns))[slots]
+    count, floor = float(shooting.count), float(shooting.floor.sum())
+    logs = np.log(shooting.spreads / shooting.counts)
     shared: dict[Span, _Anchors] = {}  # holes with the same arguments have the same span
 
     def of_hole(hole: int) -> Regression:
@@ -178,12 +214,12 @@ def around(shooting: Shooting, fit: Fit, spans: Callable[[int], Span]) -> Regres
                 i: (w[..., None] * anchors.weights).sum(axis=0) for i, w in enumerate(weights) if w.any()
             }
         forcing = forcing or {0: np.zeros_like(anchors.weights[0])}
-        mixing, target, rest = linearised.regression(forcing, _adapting(slopes, solution, hole))
-        present = evaluate([fit.fillings[hole]], anchors.points)[0]
+        doses = [] if state is None else [n + k for k in shooting.data.doses]
+        mixing, target, rest = linearised.regression(forcing, _adapting(slopes, solution, hole, doses))
+        present = evaluate([parted(fit.fillings[hole], doses)[0]], anchors.points)[0]
         target = target + np.nan_to_num(present, posinf=0, neginf=0) @ mixing
-        spread = count * np.exp(
-            shooting.of_holes(np.log(shooting.spreads / shooting.counts[: len(shooting.spreads)]))[hole]
-        )
+        shown = model.shown_in(state)
+        spread = count * np.exp(logs.mean() if shown is None else logs[shown])
         return Regression(anchors.points, mixing, target, rest + floor, count, anchors.groups, spread)
 
     return of_hole
@@ -261,6 +297,7 @@ class _Linearised:
         rows = np.column_stack([self._without_starts(self._weighted(self._response(forcing))), self.residual])
         shared = adapting.T @ rows
         gram = rows.T @ rows - shared.T @ shared
+        gram = np.nan_to_num(gram, posinf=0, neginf=0)
         strengths, directions = np.linalg.eigh(gram[:-1, :-1])
         strengths = np.maximum(strengths, 1e-300)
         kept = strengths > 1e-13 * strengths[-1]

@@ -12,7 +12,7 @@ from skodesr._compiled import Array, kernel
 from skodesr._expressions.program import Program
 from skodesr._fitting.bending import couplings, stepped
 from skodesr._fitting.linalg import FIRST_DAMPING, damped_solve, inner, next_damping
-from skodesr._fitting.steppers import explicit_sweep, implicit_sweep, sweep
+from skodesr._fitting.steppers import explicit_sweep, implicit_sweep
 
 
 class Segments(NamedTuple):
@@ -28,21 +28,25 @@ class Freedom(NamedTuple):
 
     ties: Array  # (constants, directions): the only directions
     limits: Array  # (constants, 2)
-    straight: Array  # (constants,): whether one is tied or bounded, so that its steps may not bend
+    unknowns: Array  # (constants,): which one each is
+    coupled: Array  # as `couplings` gives it
 
     @classmethod
-    def of(cls, ties: Array, limits: Array) -> "Freedom":
-        moved = (ties != 0).astype(int)
-        alone = (moved.sum(axis=1) == 1) & (moved @ moved.sum(axis=0) == 1)
-        return cls(
-            np.array(ties, order="C"), np.array(limits, order="C"), ~alone | np.isfinite(limits).any(axis=1)
-        )
+    def of(cls, program: Program, slots: Array, directions: Array, limits: Array, seeds: Array) -> "Freedom":
+        """Constant k is the unknown `slots[k]`. The `directions`, `limits` and `seeds` are those of the unknowns.
+
+        A seed is a start from which a state may grow exponentially, so it is coupled to all the others.
+        """
+        uses = np.eye(len(directions))[slots]
+        coupled = (uses.T @ couplings(program) @ uses > 0) | seeds[:, None]
+        moved = (directions != 0).astype(int)
+        coupled[moved @ moved.sum(axis=0) != 1] = False  # or a step that bends would break a tie
+        return cls(directions[slots].copy(), limits[slots].copy(), slots, coupled[np.ix_(slots, slots)])
 
 
-FREE = Freedom(np.zeros((0, 0)), np.zeros((0, 2)), np.zeros(0, bool))
-_TOWARD_ZERO = (
-    0.9  # of the way to a bound of zero, at which a constant would silence those that it multiplies
-)
+FREE = Freedom(np.zeros((0, 0)), np.zeros((0, 2)), np.zeros(0, np.int64), np.zeros((0, 0), bool))
+# Of the way to a bound of zero, at which a constant would silence those that it multiplies.
+_TOWARD_ZERO = 0.9
 
 
 @kernel
@@ -135,11 +139,6 @@ def eliminated(segments: Segments, states: Array, slopes: Array) -> tuple[Array,
     return band, np.tril(corner) + np.tril(corner, -1).T
 
 
-def information(program: Program, segments: Segments, starts: Array, newton: float | None) -> Array:
-    """The precision matrix of the constants, with the starts left free."""
-    return eliminated(segments, *sweep(program, segments.sizes, starts, segments.inputs, newton))[1][:-1, :-1]
-
-
 @kernel
 def _step(corner: Array, freedom: Freedom, constants: Array, damping: float) -> Array:
     """The damped step of the constants. A direction that would pass a bound stops there, and the others adapt."""
@@ -203,7 +202,7 @@ def descend(
     newton: float | None,
 ) -> tuple[Array, Array, Array, float]:
     """Levenberg-Marquardt. Returns the constants, the states, the squared error of each state, and the
-    log of how sharply the starts are determined.
+    half log determinant of the starts' precision.
 
     It ends when less than `tolerance` is left to gain, or when an error below `hopeless` is out of reach.
     """
@@ -212,10 +211,9 @@ def descend(
     constants = program.values[program.free]
     best = (constants, np.zeros((0, 0, 0)), np.full(len(starts), np.inf), 0.0)
     band = border = corner = np.zeros((0, 0))
-    coupled = couplings(program)
-    for k in range(len(freedom.straight)):
-        if freedom.straight[k]:
-            coupled[k].fill(False)
+    coupled, unknowns = freedom.coupled, freedom.unknowns
+    if not len(unknowns):
+        coupled, unknowns = couplings(program), np.arange(n_free)
     trial, trial_starts, merit, damping, share = constants, starts, np.inf, FIRST_DAMPING, 1.0
     for iteration in range(iterations):
         for k in range(n_free):
@@ -227,9 +225,9 @@ def descend(
         errors, new_band, new_border, new_corner = _normal_equations(segments, states, slopes)
         _eliminate_starts(new_band, new_border, new_corner)
         total, closed = errors.sum(), max(new_corner[-1, -1], 0.0)
-        sharpness = -np.log(new_band[:, 0]).sum()
-        if total < best[2].sum() and np.isfinite(sharpness):
-            best = (trial, states, errors, sharpness)
+        log_determinant = -np.log(new_band[:, 0]).sum()
+        if total < best[2].sum() and np.isfinite(log_determinant):
+            best = (trial, states, errors, log_determinant)
         # A good step opens small gaps, which the next step closes. Judging steps mostly by the error that
         # remains once they are closed keeps the fit from crawling.
         new_merit = 0.97 * closed + 0.03 * total if np.isfinite(new_corner.sum()) else np.inf
@@ -248,6 +246,9 @@ def descend(
             share *= 0.6
         damping = next_damping(damping, accepted)
         step = _step(corner, freedom, constants, damping)
-        trial = stepped(constants, share * step, coupled, corner, 0)
+        trial = stepped(constants, share * step, coupled, unknowns, corner, 0)
+        for k in range(len(freedom.limits)):
+            if not freedom.limits[k, 0] <= trial[k] <= freedom.limits[k, 1]:  # as a bent step may be
+                trial[k] = constants[k] + share * step[k]
         trial_starts = _moved_starts(band, border, step, starts, share)
     return best

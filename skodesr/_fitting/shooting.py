@@ -8,16 +8,21 @@ the constants c, the fit minimises
 where w is a point's precision, σ² the noise variance and τ_j the segment's share of its run. This is Bock's
 method (Bock and Plitt 1984; Peifer and Timmer 2007, IET Syst. Biol. 1), with the gaps as residuals rather than as
 constraints. So q is *process noise*: how far a run may drift from the model over its length, in standard
-deviations of the noise. With much of it, even a poor or chaotic model converges. With little, whole runs count.
+deviations of the noise. With much of it, even a poor or chaotic model converges. With none, a run is one segment.
 
 The *misfit* is minus the log likelihood, with the starts integrated out by Laplace's approximation:
 
     Σ_states ½ n log(E / n) + ½ log det(∂²E / 2 ∂s²) - Σ log(weights)
 
-Without the determinant, a model could gain by amplifying the process noise.
+Without the determinant, a model could gain by amplifying the process noise. Where the data are `anchored`, hidden
+states and effects add further rows to all this, as effects.py says.
 """
 
+from __future__ import annotations
+
 import copy
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,253 +30,455 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
-from skodesr._expressions.program import to_program
-from skodesr._expressions.tree import System
+from skodesr._expressions.program import Program, to_program
+from skodesr._expressions.tree import System, forms_of, has_inner_constants, parameters_of
+from skodesr._fitting import effects, multistart
 from skodesr._fitting.discrepancy import smoothness_gain
+from skodesr._fitting.effects import FIRST_ROW
+from skodesr._fitting.fit import Fit
 from skodesr._fitting.grid import Grid
-from skodesr._fitting.noise import RESOLUTION, Noise, independent_share
-from skodesr._fitting.segments import FREE, Freedom, Segments, descend, information
-from skodesr._fitting.stepping import Steps
+from skodesr._fitting.integrator import integrate
+from skodesr._fitting.noise import RESOLUTION, Noise, denoise, independent_share, noise_around
+from skodesr._fitting.outliers import judged_by_model
+from skodesr._fitting.problem import Problem
+from skodesr._fitting.segments import FREE, Freedom, Segments, descend, eliminated
+from skodesr._fitting.steppers import sweep
+from skodesr._fitting.stepping import Steps, hides_growth
 from skodesr._fitting.uncertainty import Uncertainty
+from skodesr._model.likelihood import Automatic, Terms
 from skodesr._model.model import Model, Solution
+from skodesr._model.population import Population
+from skodesr._model.symmetries import Symmetries
 
-WHOLE_RUNS = 0.02  # a process noise so small that each run is one piece
 SHORT_STRETCHES = 0.5  # above this process noise, a fit says little about whole runs
-_LEAST_FRACTION = 0.02  # residuals that hang together widen standard errors by at most its inverse root
-_LEAST_COUNT = 0.2  # a smaller mean gets no more weight
-_CERTAIN = 1e12  # the precision of a known start
 _IMPLICIT_WORK = 4  # explicit steps that take as long as an implicit one
 _NEWTON_TOLERANCE = 1e-5  # one more iteration follows, which squares it
+_WHITE = 0.6  # a model whose residuals are less independent than this is no judge of outliers
 
 
-class Fit(NamedTuple):
-    solution: Solution
-    system: System  # as `Model.assembled` gives it
-    states: Array  # (steps + 1, states, segments)
-    errors: Array  # (states,): weighted squares, infinite if the system cannot be integrated
-    sharpness: float = 0.0  # half the log determinant of the starts' precision
+class Linearised(NamedTuple):
+    segments: Segments
+    states: Array
+    slopes: Array
+    ties: Array  # (constants of the flow, unknowns)
 
-    @property
-    def fillings(self) -> System:
-        return self.solution.fillings
+    def normal(self, lanes: slice = slice(None)) -> Array:
+        """The equations of the unknowns, from some whole runs. The right-hand side is the last column."""
+        segments = Segments(*(np.ascontiguousarray(part[..., lanes]) for part in self.segments))
+        parts = (np.ascontiguousarray(part[..., lanes]) for part in (self.states, self.slopes))
+        ties = np.pad(self.ties, ((0, 1), (0, 1)))
+        ties[-1, -1] = 1.0
+        return np.asarray(ties.T @ np.nan_to_num(eliminated(segments, *parts)[1], posinf=0, neginf=0) @ ties)
 
 
-class Shooting:
-    """A model's data, laid out as segments. `guess` holds an estimate of the true state at each point."""
+class Shooting(Problem):
+    """Rescaled runs, laid out as segments. `guess` holds an estimate of the true state at each point.
+
+    Of the `model`, only the likelihoods and the known starts count, so it serves any other with those.
+    """
 
     def __init__(
         self, model: Model, data: Dataset, guess: Dataset, noise: Noise, process_noise: float, steps: Steps
     ) -> None:
-        self.model, self.data, self.noise, self.process_noise, self.steps = (
-            model,
-            data,
-            noise,
-            process_noise,
-            steps,
-        )
-        self.newton = _NEWTON_TOLERANCE if steps.implicit else None
-        self.grid = grid = Grid.of(data, guess.x, steps.counts)
-        self._where, self.guess, self.run_of_segment = grid.where, grid.guess, grid.run_of_segment
-        targets, precision = self._observe(guess, grid.firsts[:-1])
+        self.likelihoods, self.data, self.noise = model.likelihoods, data, noise
+        self.process_noise, self.steps = process_noise, steps
+        self.anchored = bool(data.doses)  # by the pulse of effects.py, without which there are no doses
+        self.grid = grid = Grid.of(data, guess.x, steps.counts, whole=not process_noise)
+        self.guess, self.firsts = grid.guess, grid.firsts[:-1]
+        # The weight of a known start. Process noise would swamp any more.
+        self.certainty = 1e6 if process_noise else 1e20
+        targets, precision = self._observe(guess, {} if self.anchored else dict(model.starts))
         variance = noise.variance(self.guess.transpose(0, 2, 1)).mean(axis=0).T + RESOLUTION**2
-        share = grid.sizes.sum(axis=0) / data.durations[self.run_of_segment] + 1e-6
-        links = np.ascontiguousarray(1 / (process_noise * np.sqrt(variance * share)))
+        share = grid.sizes.sum(axis=0) / data.durations[grid.run_of_segment] + 1e-6
+        links = np.ascontiguousarray(1 / ((process_noise or 1.0) * np.sqrt(variance * share)))
         links[:, grid.firsts[1:] - 1] = 0.0
         self.segments = Segments(grid.sizes, targets, np.sqrt(precision), links, grid.inputs)
         self._log_weights += np.log(links[links > 0]).sum()
+        self._symmetries: dict[tuple[object, ...], Symmetries] = {}
 
-    def _observe(self, guess: Dataset, firsts: Array) -> tuple[Array, Array]:
+    @classmethod
+    def rough(cls, model: Model, data: Dataset, process_noise: float) -> Shooting:
+        """Before any fit: around a smoothed path, and by plain least squares."""
+        if data.doses:
+            (path, noise), steps = effects.rough_path(data), Steps.for_hidden(data)
+        else:
+            path, smoothed = denoise(data, model.velocities, rounds=1)
+            noise = Noise(np.clip(smoothed.variance(np.ones(1)), 1e-4, 0.1), np.zeros(data.n_states))
+            steps = Steps.least(data).times(2)
+        plain = replace(model, likelihoods=(Automatic(),) * data.n_measured)
+        return cls(plain, data, path, noise, process_noise, steps)
+
+    def _observe(self, guess: Dataset, starts: dict[int, float]) -> tuple[Array, Array]:
         """The working target and precision at each node. Replicates become their mean, and their scatter a constant.
 
         A known start is one more target, of a precision that outweighs all others.
         """
-        data, self._log_weights = self.data, 0.0
-        self._seen, self._variances = np.isfinite(data.x), self.noise.variance(guess.x) + RESOLUTION**2
+        data, where, m = self.data, self.grid.where, self.data.n_measured
+        self._log_weights = 0.0
+        self._seen = np.isfinite(data.x)
+        self._variances = self.noise.variance(guess.x) + RESOLUTION**2
         self._working, self._precision = np.zeros((2, *data.x.shape))
         unresolved = np.zeros(data.x.shape)
-        for i, likelihood in enumerate(self.model.likelihoods):
+        for i, likelihood in enumerate(self.likelihoods):
             seen, variances = self._seen[:, i], self._variances[:, i]
             if likelihood.absolute:
                 variances[:] = data.sigma[:, i] ** 2
-            elif likelihood.kind == "relative":
-                variances[:] = self.noise.relative[i] + RESOLUTION**2
-            y, mean = data.x[seen, i], guess.x[seen, i]
-            if likelihood.kind == "poisson":  # or a path that dies out would force every other model to
-                mean = np.maximum(mean, _LEAST_COUNT * likelihood.unit)
+            else:
+                own = likelihood.variance(self.noise.additive[i], self.noise.relative[i], guess.x[:, i])
+                variances[:] = own + RESOLUTION**2
+            y, mean = data.x[seen, i], np.maximum(guess.x[seen, i], likelihood.least_mean)
             self._working[seen, i], self._precision[seen, i] = likelihood.working(y, mean, variances[seen])
             self._log_weights += likelihood.log_weights(y, variances[seen])
-            if not likelihood.absolute and likelihood.kind != "poisson":
+            if likelihood.has_level:
                 unresolved[seen, i] = RESOLUTION**2 / variances[seen]
         total, targets = np.zeros_like(self.guess), np.zeros_like(self.guess)
-        np.add.at(total, self._where, self._precision)
-        np.add.at(targets, self._where, self._precision * self._working)
+        np.add.at(total, where, self._precision)
+        np.add.at(targets, where, self._precision * self._working)
         targets /= np.maximum(total, 1e-300)
-        for i, start in self.model.starts.items():
-            self.guess[0, i, firsts], targets[0, i, firsts], total[0, i, firsts] = start, start, _CERTAIN
-            self._log_weights += 0.5 * np.log(_CERTAIN) * len(firsts)
-        self.counts, n = self._seen.sum(axis=0), data.n_measured
-        weights, values = self._precision[:, :n], self._working[:, :n]
+        for i, start in starts.items():
+            self.guess[0, i, self.firsts] = targets[0, i, self.firsts] = start
+            total[0, i, self.firsts] = self.certainty**2
+            self._log_weights += np.log(self.certainty) * len(data)
+        self.counts = self._seen.sum(axis=0)[:m]
+        weights, values = self._precision[:, :m], self._working[:, :m]
         means = (weights * values).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-300)
         self.spreads = (weights * (values - means) ** 2).sum(
             axis=0
         ) + 1e-300  # the errors that those would leave
-        self.floor = (self._precision * (self._working - targets[self._where]) ** 2 + unresolved).sum(axis=0)
+        self.floor = (self._precision * (self._working - targets[where]) ** 2 + unresolved).sum(axis=0)
         return targets, total
 
-    def with_process_noise(self, process_noise: float) -> "Shooting":
+    @property
+    def newton(self) -> float | None:
+        return _NEWTON_TOLERANCE if self.steps.implicit else None
+
+    @property
+    def whole_runs(self) -> float:
+        """A process noise so small that each run is as good as one piece."""
+        return 0.01 if self.anchored else 0.02
+
+    def with_process_noise(self, process_noise: float) -> Shooting:
         other, links, ratio = copy.copy(self), self.segments.links, self.process_noise / process_noise
-        other.process_noise, other.segments = process_noise, self.segments._replace(links=links * ratio)
+        other.process_noise = process_noise
+        other.segments = self.segments._replace(links=links * ratio)
         other._log_weights += np.count_nonzero(links) * np.log(ratio)
         return other
 
-    def with_model(self, model: Model) -> "Shooting":
-        """For another model of the same states and likelihoods."""
+    def with_implicit_steps(self) -> Shooting:
         other = copy.copy(self)
-        other.model = model
+        other.steps = self.steps._replace(implicit=True)
         return other
 
-    def with_implicit_steps(self) -> "Shooting":
-        other = copy.copy(self)
-        other.steps, other.newton = self.steps._replace(implicit=True), _NEWTON_TOLERANCE
+    def around(
+        self,
+        fit: Fit,
+        process_noise: float,
+        precise: bool = False,
+        also: Iterable[System] = (),
+        data: Dataset | None = None,
+        stiff: bool = True,
+    ) -> Shooting:
+        """With the path and the noise of a fit, and steps that suit it and the systems `also`.
+
+        Other `data` must have the same points. Unless it may be `stiff`, the steps are explicit.
+        """
+        data, wide = data or self.data, self.path(fit)
+        path = data.with_states(wide.x[:, : data.n_states])
+        noise = noise_around(data, path, fit.model.likelihoods)
+        padded = Noise(*(np.resize(part, wide.n_states) for part in noise))
+        steps = Steps.enough([flow := self.flow(fit)[0]], wide, padded, stiff)
+        if also and not steps.implicit:
+            steps = Steps.enough([flow, *also], wide, padded)
+        steps = steps.times(1 + precise)
+        if self.anchored:
+            least = Steps.for_hidden(data).times(1 + precise).counts
+            steps = steps._replace(counts=np.where(data.jumps, 1, np.maximum(steps.counts, least)))
+        model = fit.model
+        if precise and not model.holes:
+            model = replace(model, likelihoods=tuple(likelihood.exact for likelihood in model.likelihoods))
+        other = Shooting(model, data, path, noise, process_noise, steps)
+        other._symmetries = self._symmetries
         return other
 
-    def with_input_error(self, fit: Fit) -> "Shooting":
+    def with_input_error(self, fit: Fit) -> Shooting:
         """With a floor raised by how far the fit would move if its inputs were curved between their rows.
 
         Nobody knows whether they were, so an error of that size is no evidence for another term.
         """
-        data = self.data.with_curved_inputs()
+        data, n = self.data.with_curved_inputs(), self.data.n_states
         if np.array_equal(data.u, self.data.u):  # no inputs, or only steps and doses
             return self
-        curved = Shooting(self.model, data, self.path(fit), self.noise, self.process_noise, self.steps)
-        if not np.isfinite((moved := curved.fit(fit.solution, fit)).errors).all():
+        path = data.with_states(self.path(fit).x[:, :n])
+        curved = Shooting(fit.model, data, path, self.noise, self.process_noise, self.steps)
+        if (moved := curved.fit(fit._replace(rows=curved.grid.rows))).misfit == np.inf:
             return self
-        shifts = (self._precision * (moved.states - fit.states)[self._where] ** 2).sum(axis=0)
-        unstated = [likelihood.kind == "auto" for likelihood in self.model.likelihoods]
+        shifts = (self._precision * (moved.states - fit.states)[self.grid.where][:, :n] ** 2).sum(axis=0)
         other = copy.copy(self)
-        other.floor = self.floor + shifts * np.resize(unstated, len(shifts))
+        other.floor = self.floor + shifts * np.resize([not p.stated for p in self.likelihoods], n)
         return other
 
-    def at_guess(self, solution: Solution) -> Fit:
-        """Not fitted, but taken to follow the guess."""
-        return Fit(solution, self.model.assembled(solution)[0], self.guess, np.zeros(self.data.n_states))
+    def with_outliers_judged(self, fit: Fit, suspecting: bool) -> Shooting | None:
+        data, path, m = self.data, self.path(fit).measured, self.data.n_measured
+        deviations = np.sqrt(
+            fit.level * self.noise.variance(path[:, np.arange(data.n_states) % m])[:, :m] + RESOLUTION**2
+        )
+        judged = np.array([suspecting and not likelihood.stated for likelihood in self.likelihoods])
+        outliers = judged_by_model(data, path, deviations, judged, self.degrees_of_freedom(fit) / self.count)
+        if np.array_equal(outliers, data.outliers):
+            return None
+        other = self.around(fit, self.process_noise, data=data.with_outliers(outliers))
+        if (outliers & ~data.outliers).any() and other.independence(other.fit(fit.unfitted())) < _WHITE:
+            return self.with_outliers_judged(fit, suspecting=False)
+        return other
+
+    def start(self, model: Model, solution: Solution) -> Fit:
+        if self.anchored:
+            return effects.first_fit(self, model, solution)
+        return Fit(model, solution, Population.alike(model, solution))
+
+    def optima(
+        self, start: Fit, rng: np.random.Generator, effort: float, stop: Callable[[], bool]
+    ) -> list[tuple[Shooting, Fit]]:
+        return multistart.optima(self, start, rng, effort, stop)
+
+    def settled(self, fit: Fit) -> tuple[Shooting, Fit]:
+        return multistart.settled(self, fit)
+
+    def flow(self, fit: Fit, bare: bool = False, fixed: bool = False) -> tuple[System, Array]:
+        """The equations for kernels, and which unknown each of their constants is."""
+        if self.anchored:
+            return fit.population.flow(fit.model, fit.solution, self.data.u.shape[1], bare, fixed)
+        return fit.model.assembled(fit.solution)
+
+    def on_grid(self, fit: Fit) -> Fit:
+        """With its states at the nodes of this grid, which lays out the same points."""
+        if not fit.states.size or (fit.rows is not self.grid.rows and not self.anchored):
+            return fit._replace(states=self.guess, rows=self.grid.rows)
+        if fit.rows is self.grid.rows:
+            return fit
+        old = fit.rows.T.ravel()
+        states = [np.interp(self.grid.rows, old, state.T.ravel()) for state in fit.states.transpose(1, 0, 2)]
+        return fit._replace(states=np.stack(states, axis=1), rows=self.grid.rows)
+
+    def path(self, fit: Fit) -> Dataset:
+        """The states and the effects at the points of the data. Before a run's onset, those just after it."""
+        x, firsts = self.on_grid(fit).states[self.grid.where], self.data.bounds[:-1]
+        for row in range(FIRST_ROW if self.anchored else 0):
+            x[firsts + row] = x[firsts + FIRST_ROW]
+        return self.data.with_states(x)
+
+    def first_rows(self, fit: Fit) -> Array:
+        """Each run's start and effects, `(runs, states + effects)`."""
+        return np.asarray(self.path(fit).x[self.data.bounds[:-1]])
 
     def fit(
         self,
-        solution: Solution,
-        near: Fit | None = None,
+        start: Fit,
         iterations: int = 20,
+        rounds: int = 1,
         hopeless: float = np.inf,
         tolerance: float = 0.1,
+        fixed: bool = False,
     ) -> Fit:
-        """Fit from the solution's present values, and from the starts of `near` or of the guess."""
-        system, slots = self.model.assembled(solution)
-        starts = (self.guess if near is None else near.states)[0].copy()
-        freedom = self._freedom(solution, slots)
-        values, states, errors, sharpness = descend(
-            to_program(system), self.segments, starts, freedom, iterations, hopeless, tolerance, self.newton
+        """A `fixed` fit keeps all constants."""
+        fit = self.on_grid(start)
+        flow, slots = self.flow(fit, fixed=fixed)
+        program = to_program(flow)
+        freedom, reach = self._freedom(fit, program, slots), np.inf
+        if np.isfinite(fit.misfit):
+            reach = fit.deviances.sum() * np.exp(min(2 * (hopeless - fit.misfit) / self.count, 50))
+        best, unknowns = fit._replace(misfit=np.inf), fit.unknowns
+        for turn in range(rounds if self.anchored else 1):
+            segments, starts, log_weights = self.laid_out(fit)
+            values, states, errors, log_determinant = descend(
+                program,
+                segments,
+                starts,
+                freedom,
+                iterations,
+                np.inf if turn else reach,
+                tolerance,
+                self.newton,
+            )
+            if not np.isfinite(errors).all():
+                break
+            unknowns[slots] = program.values[program.free] = values
+            fit = self._scored(fit.with_unknowns(unknowns), states, errors, log_determinant - log_weights)
+            worse, best = fit.misfit > best.misfit + 1, min(fit, best, key=lambda one: one.misfit)
+            if turn + 1 == rounds or not self.anchored or fit.misfit > hopeless + 2 * len(self.data):
+                break
+            if worse:  # spreads that compete for the same differences may overshoot together
+                fit = effects.halfway(best, fit)
+                continue
+            best, swept = fit, sweep(program, segments.sizes, states[0].copy(), segments.inputs, self.newton)
+            fit, gain = effects.with_new_spreads(self, fit, eliminated(segments, *swept)[0], segments)
+            if gain < min(0.2, 2 * tolerance):
+                break
+        if (
+            self.newton
+            and best.misfit < np.inf
+            and hides_growth(self.flow(best)[0], self.path(best), self.steps.counts)
+        ):
+            return best._replace(misfit=np.inf)
+        return (
+            effects.normalised(self, best) if self.anchored and not fixed and best.misfit < np.inf else best
         )
-        if freedom is not FREE:
-            unknowns = solution.unknowns
-            unknowns[slots] = values
-            values = unknowns
-        solution = solution.with_unknowns(values)
-        return Fit(solution, self.model.assembled(solution)[0], states, errors, sharpness)
 
-    def work(self, solution: Solution) -> float:
-        """Of one iteration: steps times sensitivities."""
-        n, steps = (
-            self.data.n_states,
-            self.segments.sizes.size * (_IMPLICIT_WORK if self.steps.implicit else 1),
-        )
-        return float(steps * n * (n + len(solution.unknowns)))
+    def laid_out(self, fit: Fit) -> tuple[Segments, Array, float]:
+        """The segments of a fit on this grid, their starts, and the logarithm of the weights that it adds."""
+        if self.anchored:
+            return effects.with_priors(self, fit)
+        return self.segments, fit.states[0].copy(), 0.0
 
-    def _freedom(self, solution: Solution, slots: Array) -> Freedom:
-        if self.model.is_unconstrained or not len(slots):
+    def _freedom(self, fit: Fit, program: Program, slots: Array) -> Freedom:
+        if not len(slots) or (fit.model.is_unconstrained and not self.anchored):
             return FREE
-        return Freedom.of(
-            self.model.directions(solution.fillings)[slots], self.model.limits(solution.fillings)[slots]
-        )
+        limits = np.full((len(fit.unknowns), 2), (-np.inf, np.inf))
+        bounds = fit.model.limits(fit.fillings)
+        limits[: len(bounds)] = bounds
+        seeds = np.zeros(len(limits), bool)
+        if not self.process_noise:
+            seeds[[k for onset in fit.model.onsets.values() for k in parameters_of(onset)]] = True
+        return Freedom.of(program, slots, self.directions(fit), limits, seeds)
 
-    def deviances(self, fit: Fit) -> Array:
-        """Of each measured state. An unmeasured one has only gaps, which count for the state that it is the rate of."""
-        deviances = (fit.errors + self.floor).reshape(-1, self.data.n_measured).sum(axis=0)
-        for i, likelihood in enumerate(self.model.likelihoods):
-            if not likelihood.is_gaussian and np.isfinite(deviances[i]):
+    def _scored(self, fit: Fit, states: Array, errors: Array, integrated: float) -> Fit:
+        """A velocity's gaps count for its state. All share those of hidden states, and the priors' errors."""
+        n, m, counts = self.data.n_states, self.data.n_measured, self.counts
+        deviances = (errors[:n] + self.floor).reshape(-1, m).sum(axis=0) + errors[
+            n:
+        ].sum() * counts / self.count
+        misfit, level = integrated - self._log_weights, 0.0
+        for i, (likelihood, count) in enumerate(zip(self.likelihoods, counts.tolist(), strict=True)):
+            if not likelihood.is_gaussian:
                 seen = self._seen[:, i]
-                mean = fit.states[self._where][seen, i]
+                mean = states[self.grid.where][seen, i]
                 deviances[i] -= self._precision[seen, i] @ (self._working[seen, i] - mean) ** 2
                 deviances[i] += likelihood.deviance(self.data.x[seen, i], mean, self._variances[seen, i])
-        return np.asarray(deviances)
-
-    def misfit(self, fit: Fit) -> float:
-        """In nats, up to a constant."""
-        columns = zip(
-            self.model.likelihoods, self.deviances(fit).tolist(), self.counts.tolist(), strict=False
+            misfit += likelihood.misfit(deviances[i], count)
+            level += likelihood.dispersion(deviances[i], max(count, 1)) * count / self.count
+        return fit._replace(
+            states=states,
+            deviances=deviances,
+            unexplained=deviances / self.spreads,
+            level=max(float(level), 1e-12),
+            misfit=float(misfit) if misfit == misfit else np.inf,
         )
-        total = sum(likelihood.misfit(deviance, count) for likelihood, deviance, count in columns)
-        return float(total + fit.sharpness - self._log_weights)
+
+    def symmetries(self, fit: Fit) -> Symmetries:
+        if (key := (fit.model.key, forms_of(fit.parts))) not in self._symmetries:
+            self._symmetries[key] = Symmetries.of(fit.model, *self.flow(fit, bare=True), len(fit.unknowns))
+        return self._symmetries[key]
+
+    def directions(self, fit: Fit) -> Array:
+        tied = fit.model.directions(fit.fillings)
+        if not self.anchored:
+            return tied
+        onsets = np.eye(len(fit.unknowns))[:, len(tied) :]
+        directions = np.hstack([np.pad(tied, ((0, onsets.shape[1]), (0, 0))), onsets])
+        return np.asarray(directions[:, ~directions[effects.held(self, fit)].any(axis=0)])
+
+    def has_one_optimum(self, fit: Fit) -> bool:
+        return (
+            not self.anchored and fit.model.is_separable and not any(map(has_inner_constants, fit.fillings))
+        )
+
+    def work(self, fit: Fit) -> float:
+        """Steps times sensitivities."""
+        n = len(fit.model.equations) + len(fit.population.spreads)
+        steps = self.segments.sizes.size * (_IMPLICIT_WORK if self.steps.implicit else 1)
+        return float(steps * n * (n + len(fit.population.loadings)))
+
+    def is_stable(self, fit: Fit) -> bool:
+        return self.steps.are_stable(self.flow(fit)[0], self.path(fit))
+
+    def linearised(self, fit: Fit) -> Linearised:
+        fit = self.on_grid(fit)
+        (flow, slots), segments = self.flow(fit), self.laid_out(fit)[0]
+        swept = sweep(to_program(flow), segments.sizes, fit.states[0].copy(), segments.inputs, self.newton)
+        return Linearised(segments, *swept, np.eye(len(fit.unknowns))[slots])
 
     @cached_property
     def moving(self) -> Array:
         """Whether each measured state changes within its runs by far more than its noise."""
-        data, path = self.data, self.guess[:, : self.data.n_measured]
-        firsts = np.searchsorted(self.run_of_segment, np.arange(len(data)))
-        ranges = np.maximum.reduceat(path.max(axis=0), firsts, 1) - np.minimum.reduceat(
-            path.min(axis=0), firsts, 1
-        )
-        steps = [np.diff(column[np.isfinite(column)]) for column in data.measured.T]
+        path = self.guess[:, : self.data.n_measured]
+        highest = np.maximum.reduceat(path.max(axis=0), self.firsts, 1)
+        ranges = highest - np.minimum.reduceat(path.min(axis=0), self.firsts, 1)
+        steps = [np.diff(column[np.isfinite(column)]) for column in self.data.measured.T]
         rises = np.array([abs(np.sign(s).mean()) * np.sqrt(len(s)) for s in steps])
-        return np.asarray(
-            (rises > 1.7) | (ranges.max(axis=1) > 6 * np.sqrt(self._variances.mean(axis=0))[: len(rises)])
-        )
+        deviations = np.sqrt(self._variances.mean(axis=0))[: len(rises)]
+        return np.asarray((rises > 1.7) | (ranges.max(axis=1) > 6 * deviations))
 
-    def of_holes(self, values: Array) -> list[float]:
-        """For each hole, the value of the measured state that it drives; for a function, their mean."""
-        return [
-            values.mean() if h.equation is None else values[h.equation % len(values)]
-            for h in self.model.holes
-        ]
+    def smoothness(self, fit: Fit) -> Array:
+        path = fit.states[self.grid.where][:, : self.data.n_states]
+        residuals, gains = np.sqrt(self._precision) * (self._working - path), []
+        for i, seen in enumerate(self._seen.T[: self.data.n_measured]):
+            runs = [residuals[part, i][seen[part]] for part in self.data.parts]
+            gains.append(smoothness_gain(runs, RESOLUTION**2 * np.mean(1 / self._variances[seen, i])))
+        return np.array(gains)
 
-    def path(self, fit: Fit) -> Dataset:
-        """The fitted states at the points of the data."""
-        return self.data.with_states(fit.states[self._where])
-
-    def smoothness(self, fit: Fit) -> list[float]:
-        """For each measured state, what its residuals gain as a smooth discrepancy."""
-        residuals, gains = np.sqrt(self._precision) * (self._working - fit.states[self._where]), []
-        for i in range(self.data.n_measured):
-            runs = [residuals[part, i][self._seen[part, i]] for part in self.data.parts]
-            gains.append(
-                smoothness_gain(runs, RESOLUTION**2 * np.mean(1 / self._variances[self._seen[:, i], i]))
-            )
-        return gains
-
-    def unexplained(self, fit: Fit) -> float:
+    def variance_left(self, fit: Fit) -> float:
         """The share of a state's variance that the fit leaves, on average."""
         x, path = self.data.measured, self.path(fit).measured
         return float(np.mean(np.nanmean((x - path) ** 2, axis=0) / (np.nanvar(x, axis=0) + 1e-6)))
 
-    def spare(self, fit: Fit) -> int:
-        """The degrees of freedom that the constants and the starts leave."""
-        spent = self.model.directions(fit.fillings).shape[1] + len(self.data) * (
-            self.data.n_states - len(self.model.starts)
-        )
-        return max(int(self.counts.sum()) - spent, 1)
+    def departure(self, fit: Fit) -> float:
+        """The longest run's squared error if it is integrated in one piece, as by `predict`, over that of the fit.
 
-    def uncertainty(self, fit: Fit) -> Uncertainty:
-        """Of the unknowns, at the noise level that `fit` leaves.
-
-        Residuals that hang together widen it, unless the user has said what the noise is.
+        However little process noise there is, an unstable model can be steered along any data by it.
         """
-        likelihoods, directions = self.model.likelihoods, self.model.directions(fit.fillings)
-        ties = directions[self.model.assembled(fit.solution)[1]]
-        precision = information(to_program(fit.system), self.segments, fit.states[0].copy(), self.newton)
-        left, counts = self.spare(fit) / self.counts.sum(), self.counts[: len(likelihoods)]
-        columns = zip(likelihoods, self.deviances(fit), counts, strict=True)
-        level = np.average(
-            [p.dispersion(d, left * n) * p.inefficiency for p, d, n in columns], weights=counts
+        data, path = self.data, self.path(fit)
+        part, m = data.parts[run := int(data.durations.argmax())], data.n_measured
+        flow, inputs = self.flow(fit, fixed=True)[0], replace(data, origins=np.zeros(len(data))).schedule(run)
+        if self.anchored:
+            inputs.doses[:, -1] = 0.0  # the path begins past the onsets
+        whole = integrate(flow, path.x[part][0], data.t[part], np.ones(len(flow)), 1e-5, 0.02, inputs)[0]
+        # At the time of a dose the integrator gives only the state after it.
+        seen = np.isfinite(data.measured[part]) & ~np.roll(data.jumps[part], -1)[:, None]
+        pieces, one = (((x[:, :m] - data.measured[part])[seen] ** 2).sum() for x in (path.x[part], whole))
+        return float(np.nan_to_num(one / (pieces + seen.sum() * (10 * RESOLUTION) ** 2 + 1e-300), nan=np.inf))
+
+    def independence(self, fit: Fit) -> float:
+        path = self.data.with_states(self.path(fit).x[:, : self.data.n_states])
+        return independent_share(self.data, path, Noise(*(fit.level * part for part in self.noise)))
+
+    def degrees_of_freedom(self, fit: Fit) -> int:
+        """A start or an effect that varies freely takes up to one in each run."""
+        varying = (np.append(fit.population.scatter, fit.population.spreads) > 0.02).sum()
+        left = self.count - self.directions(fit).shape[1]
+        least = min(left, len(self.data) - 1) if self.anchored else 1  # a prior pools what the runs leave
+        return int(max(left - varying * len(self.data), least, 1))
+
+    def _fitted_levels(self, fit: Fit) -> Array:
+        """The priors' errors are among the deviances, so only starts without a prior are spent."""
+        free = len(self.data) * np.isinf(fit.population.scatter).sum()
+        return self._levels(fit.deviances, self.directions(fit).shape[1] + free)
+
+    def noise_terms(self, fit: Fit) -> list[Terms]:
+        terms = []
+        for i, (likelihood, level) in enumerate(zip(self.likelihoods, self._fitted_levels(fit), strict=True)):
+            level /= likelihood.inefficiency
+            counted = likelihood.terms(level)
+            terms.append(
+                counted
+                if counted[1]
+                else (level * self.noise.additive[i], 0.0, level * self.noise.relative[i])
+            )
+        return terms
+
+    def amended(self) -> list[int]:
+        additive, relative = self.noise
+        return [
+            i
+            for i, likelihood in enumerate(self.likelihoods)
+            if not likelihood.stated and relative[i] > 0.4 * additive[i]
+        ]
+
+    def _uncertainty(self, fit: Fit, widening: float) -> Uncertainty:
+        """Of the typical values, with the arbitrary scales held."""
+        level = widening * np.average(self._fitted_levels(fit), weights=self.counts)
+        wide, kept = (
+            effects.with_free_centres(self, fit) if self.anchored else (fit, np.eye(len(fit.unknowns)))
         )
-        if all(likelihood.kind == "auto" for likelihood in likelihoods):
-            level /= max(independent_share(self.data, self.path(fit), self.noise), _LEAST_FRACTION)
-        return Uncertainty.of(ties.T @ precision @ ties / level).mapped(directions)
+        directions = np.hstack([kept.T @ self.directions(fit), np.eye(kept.shape[1])[:, ~kept.any(axis=0)]])
+        information = directions.T @ self.linearised(wide).normal()[:-1, :-1] @ directions
+        return Uncertainty.of(information / level).mapped(kept @ directions)

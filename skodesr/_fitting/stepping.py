@@ -19,20 +19,26 @@ _IMPLICIT_SUBSTEPS = 3  # times the least: such steps need to follow only what t
 
 
 class Steps(NamedTuple):
-    counts: (
-        Array  # (points,): from each point's predecessor to it. A step of an input takes one, of no length.
-    )
+    # (points,): from each point's predecessor to it. A step of an input takes one, of no length.
+    counts: Array
     implicit: bool = False
 
     @classmethod
     def least(cls, data: Dataset) -> "Steps":
         """None longer than is typical. Where points are few, each gap is a segment of its own."""
         if data.steps.sum() <= FEW_GAPS:
-            return cls(
-                np.asarray(STEPS * np.maximum(data.steps.round(), data.steps > 0) + data.jumps, np.int64)
-            )
-        counts = np.ceil(0.75 * data.steps * max(1.0, 80 / data.steps.sum()))
+            counts = STEPS * np.maximum(data.steps.round(), data.steps > 0)
+        else:
+            counts = np.ceil(0.75 * data.steps * max(1.0, 80 / data.steps.sum()))
         return cls(np.asarray(counts + data.jumps, np.int64))
+
+    @classmethod
+    def for_hidden(cls, data: Dataset) -> "Steps":
+        """A hidden state may be faster than what the points show."""
+        counts = cls.least(data).counts
+        return cls(
+            np.where(data.jumps | (data.steps.sum() <= FEW_GAPS) | (len(data.t) > 1500), counts, 2 * counts)
+        )
 
     @classmethod
     def enough(cls, systems: Iterable[System], path: Dataset, noise: Noise, stiff: bool = False) -> "Steps":
@@ -61,13 +67,25 @@ class Steps(NamedTuple):
         return self.implicit or bool((fastest_rates(system, path) * path.gaps <= _STABLE * self.counts).all())
 
 
+def _jacobians(system: System, points: Array) -> Array:
+    """`(states, states, points)`, transposed."""
+    program, nudge = to_program(system), 1e-6
+    rates = run(program, points)
+    nudged = [run(program, points + nudge * unit[:, None]) for unit in np.eye(len(system), len(points))]
+    return np.nan_to_num(np.clip((np.array(nudged) - rates) / nudge, -1e12, 1e12))
+
+
+def hides_growth(system: System, path: Dataset, counts: Array) -> bool:
+    """Whether implicit steps damp a mode that in truth explodes, as they do one that grows too fast for them."""
+    rows = np.flatnonzero(path.gaps > 0)
+    rows = rows[:: len(rows) // 30 + 1]
+    growth = np.linalg.eigvals(_jacobians(system, path.variables[:, rows].copy()).T).real.max(axis=1)
+    return bool((growth * path.gaps[rows] > 2 * _STABLE * counts[rows]).mean() > 0.1)
+
+
 def fastest_rates(system: System, path: Dataset) -> Array:
     """About the largest eigenvalue of the Jacobian, on the way to each point."""
-    program, points, nudge = to_program(system), path.variables, 1e-6
-    rates = run(program, points)
-    nudged = [run(program, points + nudge * unit[:, None]) for unit in np.eye(path.n_states, len(points))]
-    jacobian = np.clip((np.array(nudged) - rates) / nudge, -1e12, 1e12)
-    jacobian[np.isnan(jacobian)] = 0.0
+    jacobian = _jacobians(system, path.variables)
     # The norm of a power of the Jacobian is close to its fastest rate, and cheaper than eigenvalues.
     for _ in range(2):
         jacobian = np.einsum("ijp,jkp->ikp", jacobian, jacobian)

@@ -5,13 +5,14 @@ nearly uniform in asinh(y / u), so that is where floors compare and where outlie
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.stats import rankdata
 
 from skodesr._compiled import Array
-from skodesr._model.likelihood import Likelihood
+from skodesr._model.likelihood import Student
 
 _CLEARLY = 12.0  # nats by which a floor must beat additive noise
 _JUDGED = 3000  # rows
@@ -19,12 +20,39 @@ _GROSS, _VISIBLE = 8.0, 0.05  # an outlier is so many deviations off, and that s
 _NEIGHBOURS, _LEAST_ROWS, _MOST = 10, 20, 0.1
 
 
+class Weighting(NamedTuple):
+    """How one target's rows count: less where its noise grows with it, and not at all if they are gross."""
+
+    floor: float
+    sizes: Array  # of the target, as far as they are known
+    outliers: Array
+
+    @classmethod
+    def plain(cls, y: Array) -> "Weighting":
+        return cls(np.inf, y, np.zeros(len(y), bool))
+
+    def head(self, count: int) -> "Weighting":
+        return Weighting(self.floor, self.sizes[:count], self.outliers[:count])
+
+    @property
+    def shape(self) -> Array:
+        """The variance, up to a factor."""
+        return np.minimum(shape_of(self.sizes, self.floor), 1e250)
+
+    def around(self, y: Array, mean: Array, weights: Array) -> "Weighting":
+        kept = ~self.outliers
+        return Weighting(relative_floor(y[kept], mean[kept], weights[kept]), mean, self.outliers)
+
+    def gross(self, x: Array, y: Array, mean: Array, weights: Array) -> Array:
+        level = levelled(y, self.floor)
+        return gross(x, level, np.sqrt(weights) * (level - levelled(mean, self.floor)))
+
+
 def levelled(y: Array, floor: float) -> Array:
     return y if floor == np.inf else np.asarray(np.arcsinh(y / floor))
 
 
 def shape_of(mean: Array, floor: float) -> Array:
-    """The variance, up to a factor."""
     return np.asarray(1 + (mean / floor) ** 2)
 
 
@@ -33,7 +61,7 @@ def relative_floor(y: Array, mean: Array, weights: Array) -> float:
     y, mean, weights = y[:_JUDGED], mean[:_JUDGED], weights[:_JUDGED]
     if not np.isfinite(mean).all() or not y.any() or np.array_equal(y, mean):
         return np.inf
-    robust, (low, high) = Likelihood("robust"), np.quantile(np.abs(y[y != 0]), [0.02, 0.9])
+    robust, (low, high) = Student(), np.quantile(np.abs(y[y != 0]), [0.02, 0.9])
 
     def misfit(floor: float) -> float:
         errors = (levelled(y, floor) - levelled(mean, floor)) * (floor if floor < np.inf else 1.0) / high
@@ -42,12 +70,6 @@ def relative_floor(y: Array, mean: Array, weights: Array) -> float:
         return 0.5 * (robust.deviance(errors, 0 * errors, variance) + spread) + _CLEARLY * (floor < np.inf)
 
     return float(min([np.inf, *np.geomspace(low / 3, 2 * high, 12)], key=misfit))
-
-
-def table_variances(likelihood: Likelihood, y: Array, mean: Array, weights: Array) -> Array:
-    """The most likely variance of each row."""
-    shape = shape_of(mean, relative_floor(y, mean, weights)) if likelihood.kind == "auto" else 1.0
-    return np.asarray(likelihood.level(y, mean, weights / shape) * shape / weights)
 
 
 def gross(x: Array, y: Array, residuals: Array) -> Array:

@@ -1,12 +1,12 @@
 """The covariance of fitted constants, and draws from it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.stats import chi2, norm, qmc
-from scipy.stats import t as student
 
 from skodesr._compiled import Array
 from skodesr._expressions.tree import Expr, constants_of, with_constants
@@ -42,35 +42,14 @@ class Uncertainty(NamedTuple):
         seen, unseen = directions[:, known], directions[:, ~known]
         return cls((seen / strengths[known]) @ seen.T, 1e12 * unseen @ unseen.T)
 
-    @classmethod
-    def joined(cls, parts: Sequence["Uncertainty"]) -> "Uncertainty":
-        return cls(*(block_diag(*matrices) for matrices in zip(*parts, strict=True)))
-
     def mapped(self, jacobian: Array) -> "Uncertainty":
         return Uncertainty(*(jacobian @ matrix @ jacobian.T for matrix in self))
-
-    @property
-    def rank(self) -> int:
-        """How many directions the data determine."""
-        sizes = np.sqrt(np.abs(self.covariance.diagonal())) + 1e-300
-        return (
-            int(np.linalg.matrix_rank(np.nan_to_num(self.covariance / sizes / sizes[:, None])))
-            if len(sizes)
-            else 0
-        )
 
     @property
     def errors(self) -> Array:
         """Standard errors: infinite for a constant that an unresolved direction moves."""
         variances = np.abs(self.covariance.diagonal())
         return np.where(self.unresolved.diagonal() > variances, np.inf, np.sqrt(variances))
-
-
-def converted(
-    solution: Solution, uncertainty: Uncertainty, convert: Callable[[int, Expr], Expr]
-) -> tuple[Solution, Uncertainty]:
-    solution, jacobian = conversion(solution, convert)
-    return solution, uncertainty.mapped(jacobian)
 
 
 def conversion(solution: Solution, convert: Callable[[int, Expr], Expr]) -> tuple[Solution, Array]:
@@ -87,6 +66,14 @@ def conversion(solution: Solution, convert: Callable[[int, Expr], Expr]) -> tupl
     return solution._replace(fillings=tuple(results)), np.asarray(block_diag(*blocks))
 
 
+@lru_cache(64)
+def _standard_draws(width: int, spare: float) -> Array:
+    normal = norm.ppf(qmc.Sobol(width, seed=0).random(_DRAWS))
+    if spare < np.inf:  # the noise level is itself uncertain
+        normal /= np.sqrt(chi2.ppf(qmc.Sobol(width + 1, seed=0).random(_DRAWS)[:, -1:], spare) / spare)
+    return np.asarray(normal)
+
+
 def draws(mean: Array, covariance: Array, spare: float = np.inf) -> Array:
     """Rows from Student's distribution with `spare` degrees of freedom, which are the same on every call."""
     if not len(mean):
@@ -94,16 +81,8 @@ def draws(mean: Array, covariance: Array, spare: float = np.inf) -> Array:
     covariance = np.nan_to_num(covariance)
     sizes = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
     strengths, directions = np.linalg.eigh(covariance / sizes / sizes[:, None])
-    normal = norm.ppf(qmc.Sobol(len(mean), seed=0).random(_DRAWS))
-    if spare < np.inf:  # the noise level is itself uncertain
-        normal /= np.sqrt(chi2.ppf(qmc.Sobol(len(mean) + 1, seed=0).random(_DRAWS)[:, -1:], spare) / spare)
+    normal = _standard_draws(len(mean), spare)
     return np.asarray(mean + (normal * np.sqrt(np.maximum(strengths, 0))) @ directions.T * sizes)
-
-
-def measurement_errors(spare: float) -> Array:
-    """In standard deviations, from Student's distribution: evenly spread, and shuffled alike on every call."""
-    shares = (np.random.default_rng(0).permutation(4 * _DRAWS) + 0.5) / (4 * _DRAWS)
-    return np.asarray(student.ppf(shares, min(spare, 1e6)))
 
 
 def interval(samples: Array, level: float) -> tuple[Array, Array]:

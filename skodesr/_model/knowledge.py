@@ -24,7 +24,7 @@ from skodesr._expressions.tree import (
     variables_of,
 )
 from skodesr._model.constraints import read_laws, read_rule, with_laws
-from skodesr._model.likelihood import KINDS, Likelihood
+from skodesr._model.likelihood import LIKELIHOODS, Likelihood
 from skodesr._model.model import Hole, Model
 from skodesr._model.rules import Rule
 from skodesr._model.text import Names, naming
@@ -61,6 +61,7 @@ class Knowledge(NamedTuple):
         names = names.varying(key := "per_run" if what == "states" else "per_group", settings.get(key))
         n_states = len(leading) + len(outputs)
         onsets = _onsets(starts or {}, names, n_states, doses)
+        fixed = {i: onsets.pop(i).value for i in list(onsets) if onsets[i].is_scalar}  # such as "0" or "1/3"
         given = _equations("known", settings.get("known"), names, outputs, what)
         require, forbid = (_by_output(key, settings.get(key), outputs, what) for key in ("require", "forbid"))
         rules = [
@@ -99,7 +100,7 @@ class Knowledge(NamedTuple):
             raise ValueError(f"functions has {unused}, which stand in no equation of known.")
         for one in (model, *guesses):
             _check_doses(one, doses, names)
-        numbers = {i: 0.0 if isinstance(start, str) else start for i, start in (starts or {}).items()}
+        numbers = {i: 0.0 if isinstance(start, str) else start for i, start in (starts or {}).items()} | fixed
         model, *guesses = (replace(one, starts=numbers) for one in (model, *guesses))
         return cls(model, guesses, bool(len(laws)))
 
@@ -215,13 +216,10 @@ def read_likelihoods(
     kinds, likelihoods = by_name("noise", noise, outputs, what), []
     for name, column in zip(outputs, values.T, strict=True):
         kind = kinds.get(name, "auto")
-        if not isinstance(kind, str) or kind not in KINDS:
-            raise ValueError(f"noise must be one of {list(KINDS)}, not {kind!r}.")
-        if name in absolute and kind == "poisson":
-            raise ValueError(f"noise='poisson' fixes the variance of {name!r}, so it takes no sigma.")
-        unit = 1e-3 * column[column > 0].min(initial=np.inf) if kind == "relative" else 1.0
-        kind = "additive" if kind == "auto" and name in absolute else kind
-        likelihoods.append(Likelihood(kind, name in absolute, float(unit)))
+        if not isinstance(kind, str) or kind not in LIKELIHOODS:
+            raise ValueError(f"noise must be one of {list(LIKELIHOODS)}, not {kind!r}.")
+        with naming(repr(name)):
+            likelihoods.append(LIKELIHOODS[kind].of(column, name in absolute))
     return likelihoods
 
 
@@ -232,7 +230,4 @@ def impossible(
     seen = np.isfinite(values)
     if likelihood.absolute and (wrong := seen & ~((sigma > 0) & np.isfinite(sigma))).any():
         return wrong, "has no sigma above 0"
-    if likelihood.kind == "relative":
-        wrong = (values < 0) | ((values == 0) & ~np.asarray(starts))
-        return wrong, "is not above 0, as noise='relative' needs"
-    return (values < 0) & (likelihood.kind == "poisson"), "is negative, and noise='poisson' needs counts"
+    return likelihood.impossible(values, starts)

@@ -1,96 +1,96 @@
-"""The noise on one measured column.
+"""The noise on one measured column. To add a kind, write a subclass and list it in `LIKELIHOODS`.
 
 A likelihood gives its true value, which ranks models, and a *working* target and precision, with which a step
 of least squares is a step toward its maximum. That is iteratively reweighted least squares (Green 1984,
 J. R. Stat. Soc. B 46), so the kernels know only sums of squares. For a value y with the mean m:
 
-    kind        deviance                          working target       working precision
-    additive    (y - m)² / v                      y                    1 / v
-    relative    (log y - log m)² / v              m + m log(y / m)     1 / (v m²)
-    poisson     2 (y log(y / m) - y + m)          y                    1 / m
-    robust      (ν + 1) log(1 + (y - m)² / ν v)   y                    (ν + 1) / (ν v + (y - m)²)
-
-"auto" is additive with a variance v that may grow with m.
+    class       deviance                          working target       working precision
+    Gaussian    (y - m)² / v                      y                    1 / v
+    LogNormal   (log y - log m)² / v              m + m log(y / m)     1 / (v m²)
+    Poisson     2 (y log(y / m) - y + m)          y                    1 / m
+    Student     (ν + 1) log(1 + (y - m)² / ν v)   y                    (ν + 1) / (ν v + (y - m)²)
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
+from scipy import stats
 from scipy.special import xlogy
 
 from skodesr._compiled import Array
 
-KINDS = ("auto", "additive", "relative", "poisson", "robust")
 _NU = 4.0  # Student's degrees of freedom; Lange, Little and Taylor (1989) found 4 to serve widely
-_REACH = 30.0  # a mean that is further than this factor from its value is linearised nearer to it
+
+# The variance of a measurement with the mean m is the first, plus the second times |m|, plus the third times m².
+Terms = tuple[float, float, float]
 
 
-class Likelihood(NamedTuple):
-    kind: str = "auto"
-    absolute: bool = False  # whether the variance is known
-    unit: float = (
-        1.0  # for Poisson noise, one count; for relative noise, the size below which a value is zero
-    )
+@dataclass(frozen=True)
+class Likelihood:
+    """Gaussian noise of one variance v, which the other kinds amend."""
+
+    absolute: bool = False  # whether v is known
+    unit: float = 1.0  # one count; or under relative noise, the size below which a value is zero
+    reach: float = 30.0  # a mean that is further than this factor from its value is linearised nearer to it
+
+    name: ClassVar[str] = "additive"
+    stated: ClassVar[bool] = True  # whether the user chose it, so that the data may not amend it
+    is_gaussian: ClassVar[bool] = True  # whether the working sum of squares is the deviance
+    positive: ClassVar[bool] = False  # whether the mean must be
+    inefficiency: ClassVar[float] = 1.0  # the working information over Fisher's
+
+    @classmethod
+    def of(cls, values: Array, absolute: bool) -> "Likelihood":
+        return cls(absolute)
 
     @property
-    def is_gaussian(self) -> bool:
-        """Whether the working sum of squares is the deviance."""
-        return self.kind in ("auto", "additive")
+    def exact(self) -> "Likelihood":
+        """For the last steps of a fit, which must end at the maximum however far off some values lie."""
+        return replace(self, reach=1e6)
 
-    def _log(self, values: Array) -> Array:
-        """The logarithm up to a constant, but linear through zero, where a run may start."""
-        return np.asarray(np.arcsinh(values / self.unit))
+    @property
+    def has_level(self) -> bool:
+        """Whether v is estimated."""
+        return not self.absolute
+
+    @property
+    def least_mean(self) -> float:
+        """Where weights are taken from another model's mean, a smaller one gets no more."""
+        return -np.inf
+
+    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
+        """The values that it rules out, and why. `starts` are those at a run's first time."""
+        return np.zeros(values.shape, bool), ""
 
     def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
         """The most likely v at a weight of 1."""
-        squares = weights * (self._log(y) - self._log(mean) if self.kind == "relative" else y - mean) ** 2
-        if self.kind != "robust":
-            return float(squares.mean())
-        level = float(np.median(squares)) + 1e-300
-        for _ in range(8):
-            level = float(np.mean((_NU + 1) * squares / (_NU + squares / level))) + 1e-300
-        return level
+        return float(np.mean(weights * (y - mean) ** 2))
+
+    def terms(self, level: float) -> Terms:
+        """Of the variance, where v or the dispersion is `level`."""
+        return level, 0.0, 0.0
+
+    def variance(self, additive: float, relative: float, mean: Array) -> Array:
+        """The v of each value, for noise whose variance is about `additive + relative * mean**2`."""
+        return np.asarray(additive + relative * mean**2)
 
     def working(
         self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
     ) -> tuple[Array, Array]:
         """The target and the precision. `weights` are for counts, since the other kinds have them in `variance`."""
-        if self.kind == "relative":
-            near = np.clip(mean, y / _REACH - self.unit, y * _REACH + self.unit)
-            size = np.hypot(near, self.unit)
-            return near + size * (self._log(y) - self._log(near)), 1 / (variance * size**2)
-        if self.kind == "poisson":
-            return y, weights / (self.unit * np.maximum(self._rate(mean), y / _REACH))
-        if self.kind == "robust":
-            return y, (_NU + 1) / (_NU * variance + (y - mean) ** 2)
         return y, np.broadcast_to(1 / variance, y.shape)
 
-    def _rate(self, mean: Array) -> Array:
-        return np.asarray(np.maximum(mean, 1e-3 * self.unit))
-
     def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
-        if self.kind == "relative":
-            return float(((self._log(y) - self._log(mean)) ** 2 / variance).sum())
-        if self.kind == "poisson":
-            rate = self._rate(mean)
-            return float(
-                2 * (weights * (xlogy(y, y / rate) - y + rate + np.maximum(-mean, 0))).sum() / self.unit
-            )
-        squares = (y - mean) ** 2 / variance
-        return float((_NU + 1) * np.log1p(squares / _NU).sum() if self.kind == "robust" else squares.sum())
+        return float(((y - mean) ** 2 / variance).sum())
 
     def log_weights(self, y: Array, variance: Array | float) -> float:
         """The logarithm of the density's normalising factor, but for what all models share."""
-        if self.kind == "poisson":
-            return float(-0.5 * np.log(self.unit * (y + self.unit / 6)).sum())
-        sizes = np.hypot(y, self.unit) if self.kind == "relative" else np.ones(len(y))
-        return float(-0.5 * np.log(variance * sizes**2).sum())
+        return float(-0.5 * np.log(np.broadcast_to(variance, y.shape)).sum())
 
     def dispersion(self, deviance: float, count: float) -> float:
-        """The factor on the variance that a deviance calls for. Counts may scatter more than Poisson's, never less."""
-        if self.absolute or self.kind == "robust":
-            return 1.0
-        return max(deviance / count, 1.0) if self.kind == "poisson" else deviance / count
+        """The factor on the variance that a deviance calls for."""
+        return 1.0 if self.absolute else deviance / count
 
     def misfit(self, deviance: float, count: float) -> float:
         """The negative log likelihood in nats at the most likely dispersion, plus `log_weights`."""
@@ -99,7 +99,157 @@ class Likelihood(NamedTuple):
         dispersion = self.dispersion(deviance, count)
         return float(0.5 * (count * np.log(dispersion) + deviance / dispersion - count))
 
+    @classmethod
+    def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
+        """Of a new measurement, whose `variance` was estimated with so many degrees of `freedom`."""
+        return np.asarray(mean + stats.t.ppf(shares, min(freedom, 1e6)) * np.sqrt(variance))
+
+
+class Automatic(Likelihood):
+    """Gaussian, with a variance that may grow with the mean. Gross values may be left out."""
+
+    name = "auto"
+    stated = False
+
+    @classmethod
+    def of(cls, values: Array, absolute: bool) -> Likelihood:
+        return Likelihood(absolute) if absolute else cls()
+
+
+class LogNormal(Likelihood):
+    name = "relative"
+    is_gaussian = False
+    positive = True
+
+    @classmethod
+    def of(cls, values: Array, absolute: bool) -> Likelihood:
+        return cls(absolute, float(1e-3 * values[values > 0].min(initial=np.inf)))
+
+    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
+        return (values < 0) | (
+            (values == 0) & ~np.asarray(starts)
+        ), "is not above 0, as noise='relative' needs"
+
+    def _log(self, values: Array) -> Array:
+        """The logarithm up to a constant, but linear through zero, where a run may start."""
+        return np.asarray(np.arcsinh(values / self.unit))
+
+    def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
+        return super().level(self._log(y), self._log(mean), weights)
+
+    def terms(self, level: float) -> Terms:
+        return level * self.unit**2, 0.0, level
+
+    def variance(self, additive: float, relative: float, mean: Array) -> Array:
+        return np.full(mean.shape, relative)
+
+    def working(
+        self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
+    ) -> tuple[Array, Array]:
+        near = np.clip(mean, y / self.reach - self.unit, y * self.reach + self.unit)
+        size = np.hypot(near, self.unit)
+        return near + size * (self._log(y) - self._log(near)), 1 / (variance * size**2)
+
+    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
+        return super().deviance(self._log(y), self._log(mean), variance)
+
+    def log_weights(self, y: Array, variance: Array | float) -> float:
+        return super().log_weights(y, variance) - float(np.log(np.hypot(y, self.unit)).sum())
+
+    @classmethod
+    def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
+        median = np.maximum(mean, 0.0)
+        spread = np.sqrt(variance) / np.maximum(median, np.sqrt(variance) / 3 + 1e-300)
+        return np.asarray(median * np.exp(stats.t.ppf(shares, min(freedom, 1e6)) * spread))
+
+
+class Poisson(Likelihood):
+    """Counts, which may scatter more than Poisson's, but never less."""
+
+    name = "poisson"
+    is_gaussian = False
+    positive = True
+
+    @classmethod
+    def of(cls, values: Array, absolute: bool) -> Likelihood:
+        if absolute:
+            raise ValueError("noise='poisson' fixes the variance, so it takes no sigma.")
+        return cls()
+
     @property
-    def inefficiency(self) -> float:
-        """The working information over Fisher's."""
-        return (_NU + 3) / (_NU + 1) if self.kind == "robust" else 1.0
+    def has_level(self) -> bool:
+        return False
+
+    @property
+    def least_mean(self) -> float:
+        return 0.2 * self.unit  # or a path that dies out would force every other model to
+
+    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
+        return values < 0, "is negative, and noise='poisson' needs counts"
+
+    def _rate(self, mean: Array) -> Array:
+        return np.asarray(np.maximum(mean, 1e-3 * self.unit))
+
+    def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
+        return 1.0
+
+    def terms(self, level: float) -> Terms:
+        return 0.0, level * self.unit, 0.0
+
+    def working(
+        self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
+    ) -> tuple[Array, Array]:
+        return y, weights / (self.unit * np.maximum(self._rate(mean), y / self.reach))
+
+    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
+        rate = self._rate(mean)
+        return float(2 * (weights * (xlogy(y, y / rate) - y + rate + np.maximum(-mean, 0))).sum() / self.unit)
+
+    def log_weights(self, y: Array, variance: Array | float) -> float:
+        return float(-0.5 * np.log(self.unit * (y + self.unit / 6)).sum())
+
+    def dispersion(self, deviance: float, count: float) -> float:
+        return max(deviance / count, 1.0)
+
+    @classmethod
+    def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
+        """Of the negative binomial with that mean and variance, by the gamma distribution where counts are large."""
+        rate = np.maximum(mean, 1e-9)
+        dispersion = np.maximum(variance / rate, 1 + 1e-6)
+        shares, rate, dispersion = np.broadcast_arrays(shares, rate, dispersion)
+        spread = np.sqrt(dispersion / rate) / 3  # of the cube root, by Wilson and Hilferty
+        counts = np.round(rate * np.maximum(1 - spread**2 + stats.norm.ppf(shares) * spread, 0.0) ** 3)
+        few = rate < 10 * dispersion
+        counts[few] = stats.nbinom.ppf(shares[few], (rate / (dispersion - 1))[few], 1 / dispersion[few])
+        return np.asarray(counts)
+
+
+class Student(Likelihood):
+    name = "robust"
+    is_gaussian = False
+    inefficiency = (_NU + 3) / (_NU + 1)
+
+    def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
+        squares = weights * (y - mean) ** 2
+        level = float(np.median(squares)) + 1e-300
+        for _ in range(8):
+            level = float(np.mean((_NU + 1) * squares / (_NU + squares / level))) + 1e-300
+        return level
+
+    def working(
+        self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
+    ) -> tuple[Array, Array]:
+        return y, (_NU + 1) / (_NU * variance + (y - mean) ** 2)
+
+    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
+        return float((_NU + 1) * np.log1p((y - mean) ** 2 / variance / _NU).sum())
+
+    def dispersion(self, deviance: float, count: float) -> float:
+        return 1.0
+
+    @classmethod
+    def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
+        return super().quantile(shares, mean, variance, min(freedom, _NU))
+
+
+LIKELIHOODS = {kind.name: kind for kind in (Automatic, Likelihood, LogNormal, Poisson, Student)}

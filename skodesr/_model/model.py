@@ -28,6 +28,7 @@ from skodesr._expressions.tree import (
     build,
     constant,
     constants_of,
+    forms_of,
     hole,
     holes_of,
     mul,
@@ -91,6 +92,18 @@ class Model:
     laws: Array | None = None  # (totals, states): the weights of totals that the fillings must conserve
     starts: Mapping[int, float] = field(default_factory=dict)  # by state: its known value in every run
     onsets: Mapping[int, Expr] = field(default_factory=dict)  # added to that, from named constants and inputs
+    original: Model | None = None  # of a rescaled model: the same in the user's units
+    sizes: tuple[float, ...] = ()  # and the size of each variable
+
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        """Equal for a model and its copy in another process."""
+        return (
+            forms_of(self.equations),
+            forms_of(tuple(self.onsets.values())),
+            self.constants,
+            self.laws is None,
+        )
 
     @cached_property
     def _whole(self) -> dict[int, int]:
@@ -102,9 +115,9 @@ class Model:
 
     @cached_property
     def is_separable(self) -> bool:
-        """Whether each equation is either a hole or holds nothing unknown."""
+        """Whether all that is unknown is whole equations."""
         others = (e for i, e in enumerate(self.equations) if i not in self._whole)
-        return not any(holes_of(e) or parameters_of(e) for e in others)
+        return not self.constants and not any(holes_of(e) or parameters_of(e) for e in others)
 
     @cached_property
     def velocities(self) -> dict[int, tuple[int, float]]:
@@ -115,6 +128,12 @@ class Model:
             for i, (factor, body) in pairs
             if body.op == VARIABLE and len(self.likelihoods) <= body.value < len(self.equations)
         }
+
+    def shown_in(self, equation: int | None) -> int | None:
+        """The measured column in which an equation shows first, if there is one."""
+        if equation in self.velocities:
+            return self.velocities[equation][0]
+        return equation if equation is not None and equation < len(self.likelihoods) else None
 
     def calls(self, index: int) -> list[Expr]:
         """The different ways in which a hole stands in the equations."""
@@ -264,9 +283,11 @@ class Model:
             self,
             equations=tuple(mul(number(time / size), equation) for equation, size in pairs),
             likelihoods=tuple(
-                p._replace(unit=p.unit / size) for p, size in zip(self.likelihoods, sizes, strict=False)
+                replace(p, unit=p.unit / size) for p, size in zip(self.likelihoods, sizes, strict=False)
             ),
             holes=tuple(holes),
+            original=self,
+            sizes=tuple(sizes),
             starts={i: start / sizes[i] for i, start in self.starts.items()},
             onsets={i: mul(number(1 / sizes[i]), onset) for i, onset in onsets},
             laws=None if laws is None else laws / np.abs(laws).max(axis=1, keepdims=True),

@@ -29,21 +29,22 @@ LIFT = 2.0
 
 class Population(NamedTuple):
     centres: Array  # (states,)
-    scatter: Array  # (states,), and 0 for a known start
-    onsets: (
-        System  # (states,), besides the model's. Their constants are further unknowns, after the solution's.
-    )
+    scatter: Array  # (states,): 0 for a known start, and infinite where nothing ties the runs together
+    # (states,), besides the model's. Their constants are further unknowns, after the solution's.
+    onsets: System
     loadings: Array  # (unknowns, effects)
     spreads: Array  # (effects,)
     additive: Array  # (effects,)
 
     @classmethod
-    def alike(cls, model: Model, n_unknowns: int) -> Population:
-        """With no effects, and starts that may be anywhere unless they are known."""
-        n = len(model.equations)
-        centres, scatter = np.zeros(n), np.ones(n)
-        centres[list(model.starts)], scatter[list(model.starts)] = list(model.starts.values()), 0.0
-        return cls(centres, scatter, (ZERO,) * n, np.zeros((n_unknowns, 0)), np.zeros(0), np.zeros(0, bool))
+    def alike(cls, model: Model, solution: Solution, scatter: float = inf, timed: bool = True) -> Population:
+        """With no effects, and starts of that `scatter` unless they are known. Unless `timed`, there are no starts."""
+        n, known = len(model.equations) if timed else 0, list(model.starts)
+        centres, scatters = np.zeros(n), np.full(n, scatter)
+        centres[known] = list(model.starts.values())
+        scatters[known] = 0.0
+        loadings = np.zeros((len(solution.unknowns), 0))
+        return cls(centres, scatters, (ZERO,) * n, loadings, np.zeros(0), np.zeros(0, bool))
 
     def with_effect(self, loading: Array, spread: float, additive: bool = False) -> Population:
         return self._replace(
@@ -129,7 +130,9 @@ class Population(NamedTuple):
 
     def stored(self) -> dict[str, Any]:
         """Its own onsets must have gone into the model."""
-        return {name: value for name, value in self._asdict().items() if name != "onsets"}
+        return {
+            name: getattr(self, name) for name in ("centres", "scatter", "loadings", "spreads", "additive")
+        }
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> Population:

@@ -28,7 +28,6 @@ from skodesr._expressions.tree import (
     variable,
 )
 from skodesr._search.prior import Prior
-from skodesr._search.settings import Forms
 
 Atoms = Iterator[Expr]
 
@@ -88,11 +87,6 @@ def _exponentials(a: Axis) -> Atoms:
 def _waves(a: Axis) -> Atoms:
     for angle in np.arange(3.0, 64.0 if a.rich else 12.0, 3.0):  # the radians that the data span
         yield from a.waves(_line(angle / a.width, a.x))
-
-
-def _chirps(a: Axis) -> Atoms:
-    for angle in (5.0, 9.0, 14.0):
-        yield from a.waves(mul(constant(angle / np.ptp(a.values**2).clip(1e-9)), a.x, a.x))
 
 
 def _logistics(a: Axis) -> Atoms:
@@ -166,22 +160,8 @@ def _curved_decays(a: Axis) -> Atoms:
 
 
 def _kinks(a: Axis) -> Atoms:
-    """A corner anywhere, and curves of the size of a variable that takes both signs."""
+    """A corner anywhere."""
     yield from (call(ABS, add(a.x, constant(-knot))) for knot in a.at(0.2, 0.4, 0.6, 0.8))
-    if a.low < 0 < a.high:
-        size = mul(number(a.scale), call(ABS, a.x))
-        yield from (call(EXP, mul(number(-1), size)), call(LOG, add(ONE, size)), power(add(ONE, size), -1))
-        yield from (power(call(ABS, a.x), exponent) for exponent in (0.5, 1 / 3, constant(0.6)))
-        yield call(EXP, _line(-2 / a.width, call(ABS, a.x)))
-
-
-def _binomials(a: Axis) -> Atoms:
-    """In the user's own units, and functions of the logarithm that starts at zero."""
-    natural = mul(number(a.scale), a.x)
-    if 0.1 < a.scale * a.width < 100:
-        yield add(ONE, mul(number(-1), natural, natural))
-        if a.low >= 0:
-            yield from (growth := call(LOG, add(ONE, natural)), call(SIN, growth), power(a.x, 1 / 3))
 
 
 def _gaps(a: Axis, b: Axis) -> Expr:
@@ -221,18 +201,6 @@ def _extremes(a: Axis, b: Axis, crowded: bool) -> Atoms:
         yield from (build(op, (a.x, _line(ratio, b.x))) for ratio in (0.5, 1.5))
 
 
-def _crowdings(axes: list[Axis]) -> Atoms:
-    """Amounts of one kind compete as their total."""
-    sizes = [a.scale * a.high for a in axes]
-    if (
-        1 < len(axes) <= Forms.FEW_VARIABLES
-        and min(a.low for a in axes) >= 0
-        and max(sizes) < 30 * min(sizes)
-    ):
-        total = add(*[mul(number(a.scale), a.x) for a in axes])
-        yield from (power(_line(ratio / sum(sizes), total, ONE), -1) for ratio in (1.0, 5.0))
-
-
 class Kind(NamedTuple):
     members: Callable[..., Atoms]
     common: bool = True  # whether it is tried among many variables too
@@ -245,7 +213,6 @@ OF_ONE = (
     Kind(_lorentzians),
     Kind(_exponentials),
     Kind(_waves),
-    Kind(_chirps, common=False),
     Kind(_logistics),
     Kind(_hill_curves),
     Kind(_exponentials_of_inverses, common=False),
@@ -261,7 +228,7 @@ OF_TWO = (
     Kind(_joint_saturations, common=False),
     Kind(_extremes, needs=("min", "max")),
 )
-NESTED = (Kind(_peaks), Kind(_curved_decays), Kind(_kinks), Kind(_binomials))  # for tables of few columns
+NESTED = (Kind(_peaks), Kind(_curved_decays), Kind(_kinks))  # for tables of few columns
 
 
 def _axes(points: Array, prior: Prior, rich: bool) -> list[Axis]:
@@ -284,13 +251,13 @@ def _axes(points: Array, prior: Prior, rich: bool) -> list[Axis]:
 
 def fitted_atoms(points: Array, prior: Prior, rich: bool) -> list[Expr]:
     """For `points` `(variables, points)`."""
-    axes, crowded = _axes(points, prior, rich), len(points) >= Forms.FEW_VARIABLES
+    axes, crowded = _axes(points, prior, rich), len(points) >= prior.settings.forms.few_variables
     singles, pairs = (
         [k for k in kinds if (rich or k.common) and (not k.needs or prior.operators.intersection(k.needs))]
         for kinds in (OF_ONE, OF_TWO)
     )
     atoms = [atom for axis in axes for kind in singles for atom in kind.members(axis)]
-    return [*atoms, *_crowdings(axes)] + [
+    return atoms + [
         atom for a, b in combinations(axes, 2) for kind in pairs for atom in kind.members(a, b, crowded)
     ]
 

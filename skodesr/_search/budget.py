@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from joblib import Parallel, cpu_count, delayed
 
 from skodesr._compiled import COMPILING, numerics
+from skodesr._search.settings import Settings
 
 Result = TypeVar("Result")
 _stoppable = ContextVar("stoppable", default=False)  # by thread, since threads share a budget
@@ -27,7 +28,9 @@ class Budget:
         max_time: float | None = None,
         verbose: bool = False,
         n_jobs: int | None = None,
+        settings: Settings | None = None,
     ) -> None:
+        self.settings = settings or Settings()
         self.effort, self._interrupted = effort, False
         self.exhausted = False  # set by a search that would have gone on with more effort
         self._deadline = None if max_time is None else time.monotonic() + max_time
@@ -104,15 +107,6 @@ class Budget:
             if shows and self._bar is not None:
                 self._bar.close()
                 self._bar = None
-
-    @contextmanager
-    def unstoppable(self) -> Iterator[None]:
-        """A short step that the deadline does not end."""
-        token = _stoppable.set(False)
-        try:
-            yield
-        finally:
-            _stoppable.reset(token)
 
     def essential(self, step: Callable[[], Result]) -> Result:
         """A step without which there is no answer. A first Ctrl-C repeats it cut short; a second one aborts."""

@@ -41,7 +41,6 @@ from skodesr._expressions.tree import (
     variable,
 )
 from skodesr._search.prior import Prior
-from skodesr._search.settings import Forms
 
 Path = tuple[int, ...]
 _WRAPPERS = (EXP, LOG, SIN, COS, TAN, ASIN, TANH, ATAN)
@@ -128,17 +127,22 @@ def _in_natural_units(argument: Expr, prior: Prior) -> Expr:
         coefficient, body = split(term)
         if coefficient.n_constants and body.op == VARIABLE:
             unit = prior.scales[int(body.value)]
-            if Forms.NATURAL[0] < abs(coefficient.value) / unit < Forms.NATURAL[1]:
+            if (
+                prior.settings.forms.natural[0]
+                < abs(coefficient.value) / unit
+                < prior.settings.forms.natural[1]
+            ):
                 term = scaled(number(math.copysign(unit, coefficient.value)), body)
         terms.append(term)
     return add(*terms)
 
 
-def variations(equation: Expr, n_variables: int) -> Iterator[Expr]:
+def variations(equation: Expr, prior: Prior) -> Iterator[Expr]:
     """Forms of about the same size: another variable, another exponent, or a number set free."""
+    n_variables = len(prior.scales)
     for path, node, inside in sites(equation):
         if node.op == VARIABLE and inside:
-            if n_variables <= Forms.FEW_VARIABLES:
+            if n_variables <= prior.settings.forms.few_variables:
                 yield from (
                     replace(equation, path, variable(i)) for i in range(n_variables) if i != node.value
                 )
@@ -198,12 +202,12 @@ def with_inner_constants(equation: Expr, exponents: bool) -> Expr:
     return add(*map(product, terms_of(equation)))
 
 
-def differences(equation: Expr) -> Iterator[Expr]:
+def differences(equation: Expr, prior: Prior) -> Iterator[Expr]:
     """Forms in which a curve shares its coefficient with a term that it nearly cancels, as in c*(1 - exp(u))."""
     terms = terms_of(equation)
     for j, k in combinations(range(len(terms)), 2):
         (a, first), (b, second) = split(terms[j]), split(terms[k])
-        if second.n_constants and abs(a.value + b.value) < Forms.CANCELLING * abs(a.value):
+        if second.n_constants and abs(a.value + b.value) < prior.settings.forms.cancelling * abs(a.value):
             others = [term for i, term in enumerate(terms) if i not in (j, k)]
             yield add(*others, mul(constant(a.value), add(first, mul(number(-1), second))))
 
@@ -228,15 +232,3 @@ def factorings(equation: Expr) -> Iterator[Expr]:
             if common.form != "1":
                 factored = mul(common, add(*[mul(term, power(common, -1)) for term in node.args]))
                 yield replace(equation, path, factored)
-
-
-def in_users_units(equation: Expr, prior: Prior) -> Iterator[Expr]:
-    """Forms in which a linear argument has only ±1 for its constants, in the user's units."""
-    for path, node, inside in sites(equation):
-        pairs = [split(term) for term in terms_of(node)]
-        if inside and node.n_constants and all(b.op == VARIABLE or b.is_scalar for _, b in pairs):
-            units = [prior.scales[int(b.value)] if b.op == VARIABLE else 1.0 for _, b in pairs]
-            terms = [
-                scaled(number(math.copysign(u, c.value)), b) for u, (c, b) in zip(units, pairs, strict=True)
-            ]
-            yield replace(equation, path, add(*terms))

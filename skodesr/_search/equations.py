@@ -14,7 +14,6 @@ from skodesr._search.edits import loosen, simplifications, variations
 from skodesr._search.evidence import evidence, worst_within
 from skodesr._search.prior import Context, Prior, front
 from skodesr._search.selection import Selector
-from skodesr._search.settings import Forms
 
 
 class Found(NamedTuple):
@@ -29,12 +28,11 @@ class EquationSearch:
     def __init__(self, problem: Regression, prior: Prior, budget: Budget, context: Context) -> None:
         self.problem, self.prior, self.budget, self.context = problem, prior, budget, context
         self.found: dict[str, Found] = {}
-        self.rule = context.rule
+        self.rule, self.settings = context.rule, prior.settings
         self.lowest, self.fits = math.inf, 0
         self.most_constants = math.inf
-        self.probe: Callable[[Expr], float] | None = (
-            None  # a further price, for what a form does between the points
-        )
+        # A further price, for what a form does between the points.
+        self.probe: Callable[[Expr], float] | None = None
         self._attempts: dict[str, int] = {}
         self._edited: set[str] = set()
 
@@ -47,7 +45,10 @@ class EquationSearch:
             equation = loosen(tidied)
         equation = self.rule.completed(equation) if self.rule.required else equation
         attempts = self._attempts.get(equation.form, 0)
-        if attempts <= has_inner_constants(equation) and equation.n_constants <= Forms.MOST_CONSTANTS:
+        if (
+            attempts <= has_inner_constants(equation)
+            and equation.n_constants <= self.settings.forms.most_constants
+        ):
             self._attempts[equation.form] = attempts + 1
             self.fit(equation, source, rng)
 
@@ -60,13 +61,14 @@ class EquationSearch:
         equation: Expr,
         source: str,
         rng: np.random.Generator | None = None,
-        margin: float = Forms.MARGIN,
+        margin: float | None = None,
         worst: float = math.inf,
     ) -> Found | None:
         """Fit a form as it stands, and keep it. None if it is undefined, has no chance of
         coming within `margin` of the lowest cost, or leaves an error above `worst`.
         """
         problem, price = self.problem, self.prior.price(equation, self.context)
+        margin = self.settings.forms.margin if margin is None else margin
         if price == math.inf or equation.n_constants > self.most_constants:
             return None
         allowed = worst_within(self.lowest + margin - price, problem.observations, equation.n_constants)
@@ -131,19 +133,19 @@ class EquationSearch:
             if not waiting or self.fits >= limit:
                 return not waiting
             # Every other turn goes to a simple form, so that one elaborate family cannot take them all.
-            weight = Forms.SIMPLE_TURN * (len(self._edited) % 2)
+            weight = self.settings.forms.simple_turn * (len(self._edited) % 2)
             chosen = min(waiting, key=lambda found: found.cost + weight * found.price)
             self._edited.add(chosen.equation.form)
             before = self.lowest
             edit(chosen)
-            failures = 0 if self.lowest < before - Forms.GAIN else failures + 1
+            failures = 0 if self.lowest < before - self.settings.forms.gain else failures + 1
         return True
 
     def edit(self, found: Found, selector: Selector) -> None:
         """Try the neighbours of a form."""
         self.offer_all(simplifications(found.equation, self.prior))
         self.offer_all(selector.neighbours(found.equation))
-        self.offer_all(variations(found.equation, len(self.problem.points)))
+        self.offer_all(variations(found.equation, self.prior))
 
     def ranked(self) -> list[Found]:
         return sorted(self.found.values(), key=lambda found: found.cost)

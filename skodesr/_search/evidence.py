@@ -15,14 +15,12 @@ effective number, from the residuals of the closest form. And E never falls belo
 
 import math
 
-from skodesr._search.settings import Evidence
-
 
 def digits_price(spent: float, count: float, unexplained: float) -> float:
     """-½ k log(E / S), for `spent` constants on `count` observations."""
     if not 0 < unexplained < 1:
         return 0.0
-    return -0.5 * min(Evidence.DIGITS * spent, count) * math.log(unexplained)
+    return -0.5 * min(spent, count) * math.log(unexplained)
 
 
 def evidence(unexplained: float, count: float, spent: float) -> float:
@@ -32,5 +30,5 @@ def evidence(unexplained: float, count: float, spent: float) -> float:
 
 def worst_within(cost: float, count: float, spent: float) -> float:
     """The inverse of `evidence`."""
-    spare = count if cost > 0 else max(count - Evidence.DIGITS * spent, 1e-9)
+    spare = count if cost > 0 else max(count - spent, 1e-9)
     return math.exp(min(2 * cost / spare, 600))

@@ -24,7 +24,6 @@ from skodesr._expressions.tree import (
 )
 from skodesr._search.blocks import fitted_atoms, gap_atoms, nested_atoms
 from skodesr._search.prior import Prior, has_wave
-from skodesr._search.settings import Forms
 
 
 def monomials(n_variables: int, degree: int) -> list[Expr]:
@@ -80,13 +79,9 @@ class Library:
     def for_states(cls, points: Array, prior: Prior, further: Sequence[Expr] = ()) -> "Library":
         """Blocks for rates of change, suited to the range of `points` `(variables, points)`."""
         n = len(points)
-        plain, multipliers = (
-            monomials(n, 5 if n == 1 else 4 if n == 2 else 3),
-            monomials(n, 2 if n <= Forms.FEW_VARIABLES else 1),
-        )
-        return cls(
-            plain, multipliers, [*fitted_atoms(points, prior, n <= Forms.FEW_VARIABLES), *further], prior
-        )
+        few = n <= prior.settings.forms.few_variables
+        plain = monomials(n, 5 if n == 1 else 4 if n == 2 else 3)
+        return cls(plain, monomials(n, 2 if few else 1), [*fitted_atoms(points, prior, few), *further], prior)
 
     @classmethod
     def for_table(cls, points: Array, prior: Prior) -> "Library":

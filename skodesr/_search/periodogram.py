@@ -9,9 +9,8 @@ from scipy.fft import next_fast_len, rfft
 
 from skodesr._compiled import Array
 
-_OVERSAMPLING = (
-    8  # frequencies for each further cycle over the range, and grid points for each in the fastest
-)
+# Frequencies for each further cycle over the range, and grid points for each in the fastest.
+_OVERSAMPLING = 8
 _MOST_CYCLES = 20_000
 _SURPRISE = 7.0  # nats beyond what the highest of so many peaks has by chance
 _LEAST_CYCLES = 1.5  # anything slower is a trend

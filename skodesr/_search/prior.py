@@ -1,6 +1,5 @@
 """Which forms are allowed, and their price: minus the log of a prior probability, in nats. See evidence.py."""
 
-import copy
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -40,7 +39,7 @@ from skodesr._expressions.tree import (
 )
 from skodesr._model.model import Model, Solution
 from skodesr._model.rules import Rule
-from skodesr._search.settings import Prices
+from skodesr._search.settings import Prices, Settings
 
 Item = TypeVar("Item")
 _NO_RULE = Rule()
@@ -75,28 +74,23 @@ class Prior:
         n_observations: float,
         parsimony: float,
         operators: Collection[str],
+        settings: Settings,
         rates: bool = False,
         amounts: bool = False,
     ) -> None:
-        self.amounts = amounts
+        self.amounts, self.settings, self.prices = amounts, settings, settings.prices
         self.scales, self.operators, self.parsimony, self.rates = (
             scales,
             frozenset(operators),
             parsimony,
             rates,
         )
-        self._constant = 0.5 * math.log(max(n_observations, Prices.LEAST_OBSERVATIONS))
-        self._variable = Prices.VARIABLE + Prices.PER_CHOICE * math.log(len(scales) + 0.5)
+        self._constant = 0.5 * math.log(max(n_observations, self.prices.least_observations))
+        self._variable = self.prices.variable + self.prices.per_choice * math.log(len(scales) + 0.5)
         self._natural = {f"{sign * scale:.12g}" for scale in scales for sign in (1, -1)}
         self._structures: dict[str, float] = {}
         self._numbers: dict[str, int] = {}
         self._coincidences: dict[str, float] = {}
-
-    def restricted(self, operators: Collection[str]) -> "Prior":
-        """The same prices, for fewer forms."""
-        prior = copy.copy(self)
-        prior.operators, prior._structures = self.operators.intersection(operators), {}
-        return prior
 
     def constants_price(self, count: int) -> float:
         return self.parsimony * self._constant * count
@@ -108,35 +102,35 @@ class Prior:
         total, previous = self._constant * equation.n_constants, ""
         pairs = [split(term) for term in terms_of(equation)]
         for coefficient, body in pairs:
-            structure = self._structure(body) if body.form != "1" else Prices.OFFSET * (len(pairs) > 1)
+            structure = self._structure(body) if body.form != "1" else self.prices.offset * (len(pairs) > 1)
             if structure == math.inf:
                 return structure
             if body.n_constants:
-                total += _value_price(body) - Prices.SATURATION * (
+                total += _value_price(body, self.prices) - self.prices.saturation * (
                     len(pairs) == 1 and not self.rates and _saturates(body)
                 )
             if body.form in context.shared:
                 structure = self._shared_price(body, context.shared[body.form], structure)
             elif body.form == previous and not has_wave(body):  # as in a sum of exponentials
-                structure = Prices.SHARED_TERM
-            total, previous = total + Prices.TERM + self._structure(coefficient) + structure, body.form
+                structure = self.prices.shared_term
+            total, previous = total + self.prices.term + self._structure(coefficient) + structure, body.form
         # Rates in proportion to their own state, as for anything that cannot turn negative, name it once.
         own = f"x{context.state}"
         if len(pairs) > 1 and all(own in map(_raised_form, factors_of(body)) for _, body in pairs):
-            total -= Prices.OWN_STATE * (len(pairs) - 1) * self._variable
-        total += max(total - Prices.LONG, 0) ** 2 / Prices.LENGTHENING
+            total -= self.prices.own_state * (len(pairs) - 1) * self._variable
+        total += max(total - self.prices.long, 0) ** 2 / self.prices.lengthening
         return self.parsimony * total + (0.0 if self.rates else self.coincidence_price(equation))
 
     def _shared_price(self, body: Expr, other: Expr, structure: float) -> float:
         """One process often feeds two equations. Its constants are then known to the digits that agree."""
         pairs = zip(constants_of(body), constants_of(other), strict=True) if body.n_constants else ()
         gaps = [abs(a - b) / (abs(a) + abs(b) + 1e-300) for a, b in pairs]
-        if max(gaps, default=0.0) > Prices.SHARED_GAP:
+        if max(gaps, default=0.0) > self.prices.shared_gap:
             return structure
         known = sum(
-            min(math.log(0.5 / (gap + 0.01)), Prices.SHARED_CONSTANT * self._constant) for gap in gaps
+            min(math.log(0.5 / (gap + 0.01)), self.prices.shared_constant * self._constant) for gap in gaps
         )
-        return min(structure, Prices.SHARED_TERM) - known
+        return min(structure, self.prices.shared_term) - known
 
     def coincidence_price(self, equation: Expr) -> float:
         """In a formula with several measured constants, or one inside it, a simple number is likely one more."""
@@ -146,7 +140,9 @@ class Prior:
         for term in terms_of(equation):
             if (price := self._coincidences.get(term.form)) is None:
                 savings = (self._constant - self._structure(leaf) for leaf in free_standing_numbers(term))
-                price = self._coincidences[term.form] = sum(max(s - Prices.COINCIDENCE, 0.0) for s in savings)
+                price = self._coincidences[term.form] = sum(
+                    max(s - self.prices.coincidence, 0.0) for s in savings
+                )
             total += price
         return self.parsimony * total
 
@@ -163,7 +159,9 @@ class Prior:
 
     def factor_price(self, factor: Expr) -> float:
         """What a factor adds to the price of a term."""
-        total = self._structure(factor) + self._constant * factor.n_constants + _value_price(factor)
+        total = (
+            self._structure(factor) + self._constant * factor.n_constants + _value_price(factor, self.prices)
+        )
         return self.parsimony * total if total < math.inf else total
 
     def _structure(self, expr: Expr) -> float:
@@ -186,9 +184,11 @@ class Prior:
                 else self._constant * (node.value != 0)
             )
         if node.op == ADD:
-            return sum(Prices.TERM + self._structure(term) for term in node.args)
+            return sum(self.prices.term + self._structure(term) for term in node.args)
         if node.op == MUL:
-            price = sum(self._structure(factor) + Prices.BRACKET * (factor.op == ADD) for factor in node.args)
+            price = sum(
+                self._structure(factor) + self.prices.bracket * (factor.op == ADD) for factor in node.args
+            )
             # A factor that returns in the denominator, as in a saturation u / (1 + c*u), is named once.
             sums = [
                 f.args[0] for f in node.args if f.op == POW and f.args[1].form == "-1" and f.args[0].op == ADD
@@ -207,32 +207,36 @@ class Prior:
             and node.op in (SIN, COS)
             and any(split(t)[1].op in (MUL, POW) for t in terms_of(inner))
         ):
-            price += Prices.BENT_WAVE
-        price += Prices.WAVE_OF_AMOUNT * (self.amounts and node.op in (SIN, COS))
+            price += self.prices.bent_wave
+        price += self.prices.wave_of_amount * (self.amounts and node.op in (SIN, COS))
         if not names and inner.op == ADD:
-            price += 2 * Prices.BRACKET
+            price += 2 * self.prices.bracket
         if nested := [below for below in walk(inner) if names and operators_in(below)]:
             ratio = all(operators_in(below) == ("div",) and below.args[0].op == VARIABLE for below in nested)
-            price += Prices.NESTING / 4 if ratio else Prices.NESTING  # laws are full of functions of a ratio
+            # Laws are full of functions of a ratio.
+            price += self.prices.nesting / 4 if ratio else self.prices.nesting
         if node.op == POW:
             exponent = node.args[1]
             if exponent.op == NUMBER:
-                price += Prices.DEGREE * max(abs(exponent.value) - 1, 0)
+                price += self.prices.degree * max(abs(exponent.value) - 1, 0)
             if (
                 inner.op == ADD
                 and inner.n_constants
                 and exponent.form not in ("-1", "-2", "2", "0.5", "-0.5")
             ):
-                price += Prices.BENT_SUM
+                price += self.prices.bent_sum
             if inner.op == POW and exponent.form not in ("0.5", "-0.5"):
-                price += 2 * Prices.NESTING  # or two small exponents would be cheaper than their product
+                price += 2 * self.prices.nesting  # or two small exponents would be cheaper than their product
             if exponent.args and exponent.n_constants:  # a fitted curve as an exponent is an exp and a log
-                price += 2 * Prices.NESTING
+                price += 2 * self.prices.nesting
             if self.rates and inner.op == VARIABLE and exponent.op == NUMBER:
-                price += Prices.POLE * (exponent.value < 0)  # few rates become infinite as a state runs out
-                price += Prices.ROUGH * (exponent.value % 1 != 0)
+                # Few rates become infinite as a state runs out.
+                price += self.prices.pole * (exponent.value < 0)
+                price += self.prices.rough * (exponent.value % 1 != 0)
             if exponent.op != NUMBER or "pow" in names:
-                price += self._structure(exponent) * (Prices.ODD_EXPONENT if exponent.op == NUMBER else 1)
+                price += self._structure(exponent) * (
+                    self.prices.odd_exponent if exponent.op == NUMBER else 1
+                )
         return price
 
 
@@ -245,6 +249,7 @@ class ModelPrior:
         n_observations: float,
         parsimony: float,
         operators: Collection[str],
+        settings: Settings,
         amounts: bool = False,
     ) -> None:
         self._holes = model.holes
@@ -255,17 +260,13 @@ class ModelPrior:
                 n_observations,
                 parsimony,
                 operators,
+                settings,
                 hole.equation is not None,
                 amounts,
             )
             self.of_hole.append(self.of_hole[0] if k and own.rates else own)
         given = Model(tuple(e for e in model.equations if not holes_of(e)), ())
         self._given = [expand(e) for e in given.written_out((), [constant()] * len(model.constants))]
-
-    def restricted(self, operators: Collection[str]) -> "ModelPrior":
-        other, restricted = copy.copy(self), {prior: prior.restricted(operators) for prior in self.of_hole}
-        other.of_hole = [restricted[prior] for prior in self.of_hole]
-        return other
 
     def context(self, index: int, others: System) -> Context:
         """For one hole, beside the fillings of some `others`, which are in the order of the holes."""
@@ -288,7 +289,7 @@ class ModelPrior:
 def written_price(model: Model, solution: Solution, prior: Prior, first: int = 0) -> float:
     """Of the equations from `first` on, as if a search had found them whole. Given models compare by it.
 
-    All is in the user's units. Each equation may be arranged as is cheapest, and a constant is paid for once.
+    Each equation may be arranged as is cheapest, and a constant is paid for once.
     """
     written = model.written_out(solution.fillings, [constant(value) for value in solution.constants])
     total, chosen = 0.0, list(written[:first])
@@ -312,7 +313,7 @@ def has_wave(expr: Expr) -> bool:
     return "sin(" in expr.form or "cos(" in expr.form
 
 
-def _value_price(expr: Expr) -> float:
+def _value_price(expr: Expr, prices: Prices) -> float:
     """What depends on the values of inner constants.
 
     The faster a wave or the higher a power, the more digits it takes, and the more it can imitate.
@@ -324,13 +325,13 @@ def _value_price(expr: Expr) -> float:
         if node.op == POW and node.n_constants:
             base, exponent = node.args
             if exponent.op == CONSTANT:
-                total += 2 * math.log(max(abs(exponent.value) / Prices.STEEP_POWER, 1))
+                total += 2 * math.log(max(abs(exponent.value) / prices.steep_power, 1))
             if exponent.value < 0 and base.op == ADD and base.n_constants:
-                total += Prices.POLE * (len({split(term)[0].value > 0 for term in base.args}) - 1)
+                total += prices.pole * (len({split(term)[0].value > 0 for term in base.args}) - 1)
         elif node.op == SIN or node.op == COS:
             for frequency, body in map(split, terms_of(node.args[0])):
                 if frequency.n_constants and body.form != "1":
-                    total += math.log1p(abs(frequency.value) / Prices.FAST_WAVE)
+                    total += math.log1p(abs(frequency.value) / prices.fast_wave)
     return total
 
 

@@ -28,7 +28,6 @@ from skodesr._fitting.regression import Regression, mix, tangent
 from skodesr._search.edits import Path, replace, sites
 from skodesr._search.library import Library
 from skodesr._search.prior import Context, Prior
-from skodesr._search.settings import Forms
 
 _NUDGE = 1e-6
 
@@ -83,7 +82,7 @@ class Selector:
     """A library's blocks as unit columns of one regression. The terms that `context` shares come first."""
 
     def __init__(self, problem: Regression, library: Library, prior: Prior, context: Context) -> None:
-        self.problem, self.library = problem, library
+        self.problem, self.library, self.settings = problem, library, prior.settings
         prices = {
             body: prior.price(scaled(constant(), body), Context(shared=context.shared))
             for body in context.shared.values()
@@ -156,7 +155,7 @@ class Selector:
         slopes, holder = tangent(problem, equation)
         slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
         places = [(path, node) for path, node, _ in sites(equation) if len(path) > (equation.op == ADD)][
-            : Forms.GRAFTS
+            : self.settings.forms.grafts
         ]
         nudged = [replace(equation, path, add(node, constant(_NUDGE))) for path, node in places]
         values = evaluate([equation, *nudged, *[node for _, node in places]], problem.points)
@@ -209,7 +208,9 @@ class Selector:
             costs = view.costs(overlaps[:, : len(slopes)][:, staying], with_target) + self.prices
             others = [term for j, term in enumerate(terms) if j != k]
             for block in _one_per_family(
-                costs, self.families, Forms.ADDED_BLOCKS if k < 0 else Forms.REPLACING_BLOCKS
+                costs,
+                self.families,
+                self.settings.forms.added_blocks if k < 0 else self.settings.forms.replacing_blocks,
             ):
                 yield add(*others, mul(constant(), self.block(block)))
             if k >= 0:
@@ -218,7 +219,7 @@ class Selector:
                     costs = (
                         view.costs_of(self._unit_columns(value * factor_values)[0]) + library.factor_prices
                     )
-                    for j in _one_per_family(costs, library.factor_kinds, Forms.FACTORS):
+                    for j in _one_per_family(costs, library.factor_kinds, self.settings.forms.factors):
                         yield add(*others, mul(stem, library.factors[j]))
 
         growths = list(self._growths(equation, values))
@@ -226,7 +227,7 @@ class Selector:
             view = _View(self.problem, slopes, residual)
             columns, _ = self._unit_columns(np.vstack([effect * self.multipliers for effect, _ in growths]))
             costs = view.costs_of(columns) + np.tile(library.multiplier_prices, len(growths))
-            for flat in _lowest(costs, Forms.GROWTHS):
+            for flat in _lowest(costs, self.settings.forms.growths):
                 site, multiplier = divmod(flat, len(self.multipliers))
                 yield from growths[site][1](mul(constant(1e-3), library.multipliers[multiplier]))
 

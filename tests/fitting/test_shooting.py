@@ -15,6 +15,7 @@ from skodesr._model.likelihood import Likelihood
 from skodesr._model.model import Hole, Model, Solution
 from skodesr._search.library import Library
 from skodesr._search.prior import Prior
+from skodesr._search.settings import Settings
 from tests.support import PREDATOR_PREY, STARTS, observe, solve
 
 x, y = variable(0), variable(1)
@@ -36,8 +37,14 @@ def shooting_for(pairs, process_noise):
     return Shooting(FREE, data, denoise(data)[0], noise, process_noise, Steps.least(data).times(3))
 
 
+def fitted(shooting, *constants, **options):
+    return shooting.fit(shooting.start(FREE, Solution(system(*constants))), **options)
+
+
 def span_for(shooting):
-    return Library.for_states(shooting.data.x.T.copy(), Prior(np.ones(2), 100, 1.0, ["sin", "div"])).span
+    return Library.for_states(
+        shooting.data.x.T.copy(), Prior(np.ones(2), 100, 1.0, ["sin", "div"], Settings())
+    ).span
 
 
 @pytest.mark.parametrize("newton", [None, 1e-5])
@@ -61,13 +68,14 @@ def test_slopes_of_a_sweep_match_differences_of_scipy(newton):
     np.testing.assert_allclose(slopes[-1, :, :, 0], expected.T, atol=1e-4)
 
 
-def test_little_slack_gives_the_least_squares_fit_of_the_whole_run():
+@pytest.mark.parametrize("process_noise", [0.005, 0.0])
+def test_little_slack_gives_the_least_squares_fit_of_the_whole_run(process_noise):
     [(t, data)] = observe(PREDATOR_PREY, STARTS[:1], points=40, noise=0.05, additive=True)
     data[7, 0] = np.nan
     rows = np.sort(np.append(np.arange(40), [3, 20]))  # two replicates
     noisy = data[rows] + np.random.default_rng(1).normal(0, 0.02, (42, 2))
-    fit = shooting_for([(t[rows], noisy)], 0.005).fit(
-        Solution(system(0.7, -0.3, -1.1, 0.4)), iterations=40, tolerance=1e-6
+    fit = fitted(
+        shooting_for([(t[rows], noisy)], process_noise), 0.9, -0.45, -0.9, 0.33, iterations=40, tolerance=1e-6
     )
 
     def residuals(values):
@@ -80,12 +88,12 @@ def test_little_slack_gives_the_least_squares_fit_of_the_whole_run():
 
 def test_a_system_that_cannot_be_integrated_has_infinite_error():
     shooting = shooting_for(observe(PREDATOR_PREY, STARTS), 1.0)
-    assert shooting.misfit(shooting.fit(Solution(system(1e200, 1e200, 1, 1)))) == np.inf
+    assert fitted(shooting, 1e200, 1e200, 1, 1).misfit == np.inf
 
 
 def test_integral_form_gives_the_constants():
     shooting = shooting_for(observe(PREDATOR_PREY, STARTS, noise=0.05, additive=True), 4.0)
-    problems = integral_form(shooting, span_for(shooting))
+    problems = integral_form(shooting, FREE, span_for(shooting))
     fitted = [fit_equation(problems(i), e)[0] for i, e in enumerate(system(1, 1, 1, 1))]
     np.testing.assert_allclose([c for e in fitted for c in constants_of(e)], [1, -0.5, -0.8, 0.3], rtol=0.03)
 
@@ -93,13 +101,10 @@ def test_integral_form_gives_the_constants():
 def test_screening_around_a_model_predicts_the_gain_of_shooting():
     pairs = observe(["x0 - 0.5*x0*x1 - 0.004*x0**2", PREDATOR_PREY[1]], STARTS, noise=0.05, additive=True)
     shooting = shooting_for(pairs, 0.2)
-    fit = shooting.fit(Solution(system(1, -0.5, -0.8, 0.3)), tolerance=1e-3)
+    fit = fitted(shooting, 1, -0.5, -0.8, 0.3, tolerance=1e-3)
     problem = around(shooting, fit, lambda _: span_for(shooting))(0)
     before = ((problem.target - evaluate(fit.system[:1], problem.points)[0] @ problem.mixing) ** 2).sum()
     richer, after = fit_equation(problem, add(fit.system[0], mul(constant(), x, x)))
-    gain = (
-        fit.errors.sum()
-        - shooting.fit(fit.solution.with_filling(0, richer), fit, tolerance=1e-3).errors.sum()
-    )
+    gain = fit.deviances.sum() - shooting.fit(fit.with_filling(0, richer), tolerance=1e-3).deviances.sum()
     assert gain > 30
     assert before - after == pytest.approx(gain, rel=0.1)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from scipy.optimize import curve_fit
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import cross_val_score
 
@@ -163,3 +164,23 @@ def test_an_approximation_is_chosen_from_a_front_by_held_out_error():
     values = np.array([model.select(k).predict(X) for k in range(len(sizes))])
     assert len(np.unique(values.round(6), axis=0)) == len(values)
     assert len(model.select(0).plot(X, y, kind="columns").axes) == 3
+
+
+def test_groups_differ_even_where_two_constants_are_one():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.uniform(1, 5, 60), "g": np.arange(60) % 4})
+    y = (2 + 0.3 * X["g"]) * X["x"] + rng.normal(0, 0.02, 60)
+    assert (
+        GraphEqRegressor(known="a*b*x", constants=["a", "b"], group="g", random_state=0).fit(X, y).score(X, y)
+        > 0.999
+    )
+
+
+def test_a_long_table_gets_the_least_squares_constants_of_all_its_rows():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 5, 120_000)
+    y = 2.37 * np.exp(-0.613 * x) + rng.normal(0, 0.05, len(x))
+    best, covariance = curve_fit(lambda x, a, k: a * np.exp(k * x), x, y, [2, -1])
+    table = GraphEqRegressor(proposals="search", effort=0.3, random_state=0).fit(x[:, None], y).constants_
+    np.testing.assert_allclose(table["value"], best, rtol=5e-5)
+    np.testing.assert_allclose(table["std_error"], covariance.diagonal() ** 0.5, rtol=0.02)

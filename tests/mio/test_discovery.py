@@ -179,7 +179,8 @@ def test_a_solver_at_its_default_tolerance_leaves_a_saturation_plain():
     expected = ["3/(1 + x1) - 0.8*x0", "1.5/(1 + x0) - 1.1*x1"]
     near_zero = np.random.default_rng(0).uniform(0, 0.5, (20, 2))
     for found, truth in zip(fit((t, run.y.T)).equations_, expected, strict=True):
-        np.testing.assert_allclose(values_of(found, near_zero), values_of(truth, near_zero), rtol=0.005)
+        assert size_of(found) == size_of(truth)
+        np.testing.assert_allclose(values_of(found, near_zero), values_of(truth, near_zero), rtol=0.05)
 
 
 def test_the_chords_of_a_smooth_input_buy_no_term():

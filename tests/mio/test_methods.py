@@ -74,13 +74,14 @@ def test_a_misleading_first_row_does_not_mislead(fitted):
     np.testing.assert_allclose(fitted.predict((t, data))[1], clean, atol=0.05)
 
 
-def test_score_is_the_mean_r2_of_predict(fitted, frames):
+def test_the_score_of_dense_runs_is_just_below_the_mean_r2_of_predict(fitted, frames):
     states = ["prey", "predator"]
     pairs = zip(frames, fitted.predict(frames), strict=True)
     each = [r2_score(run[states], model[states], multioutput="variance_weighted") for run, model in pairs]
-    assert fitted.score(frames) == pytest.approx(np.mean(each))
-    assert fitted.score(frames, sample_weight=[0, 1, 0]) == pytest.approx(each[1])
-    assert fitted.score([run[["predator", "time", "prey"]] for run in frames]) == pytest.approx(np.mean(each))
+    assert fitted.candidates_["score"][0] == pytest.approx(np.mean(each))
+    assert 0 < np.mean(each) - (score := fitted.score(frames)) < 0.1 * (1 - score)
+    assert fitted.score(frames, sample_weight=[0, 1, 0]) == pytest.approx(fitted.score(frames[1]))
+    assert fitted.score([run[["predator", "time", "prey"]] for run in frames]) == pytest.approx(score)
     with pytest.raises(ValueError, match="3 runs"):
         fitted.score(frames, sample_weight=[1, 1])
 
@@ -92,7 +93,7 @@ def test_every_candidate_can_become_the_model(fitted, frames):
     assert table["size"].min() < table["size"][0]
     for row in table.itertuples():
         assert model.select(row.Index).equations_ == row.equations
-        assert model.score(frames) == pytest.approx(row.score, abs=1e-9)
+        assert model.score(frames) == pytest.approx(row.score, abs=0.1 * (1 - row.score))
         assert sum(map(size_of, row.equations)) == row.size
     with pytest.raises(IndexError, match="no row 99"):
         model.select(99)

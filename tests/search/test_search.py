@@ -11,14 +11,15 @@ from skodesr._search.budget import Budget
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.prior import Context, Prior, front
 from skodesr._search.selection import forward_selection
-from skodesr._search.systems.processes import exchanges
+from skodesr._search.settings import Settings
+from skodesr._search.systems.moves import exchanges
 from skodesr._search.tables.products import products
 from skodesr._search.tables.search import regression_for
 from skodesr._search.tables.snapping import snap
 from tests.support import assert_same_terms, values_of
 
 x, y = variable(0), variable(1)
-PRIOR = Prior(np.ones(3), 300, 1.0, ["div", "sqrt", "pow", "exp", "sin", "cos"], rates=True)
+PRIOR = Prior(np.ones(3), 300, 1.0, ["div", "sqrt", "pow", "exp", "sin", "cos"], Settings(), rates=True)
 X = np.random.default_rng(0).uniform(1, 2, (300, 3))
 
 
@@ -31,7 +32,7 @@ def test_prices_favour_what_is_short_slow_and_shared():
     assert PRIOR.price(mul(constant(), x)) < PRIOR.price(term) < PRIOR.price(add(term, constant()))
     assert PRIOR.price(term, Context.of(0, [term])) < PRIOR.price(term)
     assert PRIOR.price(call(SIN, mul(constant(2), x))) < PRIOR.price(call(SIN, mul(constant(40), x)))
-    assert Prior(np.ones(3), 300, 1.0, ["sqrt"]).price(power(x, -0.5)) == np.inf
+    assert Prior(np.ones(3), 300, 1.0, ["sqrt"], Settings()).price(power(x, -0.5)) == np.inf
 
 
 def test_inner_constants_that_agree_with_another_equations_are_cheap():

@@ -82,7 +82,7 @@ def system_subject(answer: Answer, layout: Layout, run: Experiment) -> Subject:
     if doses:
         functions["jump"] = [part(rate, dosed=True) for rate in rates]
     if layout.starts or layout.hidden:
-        centres = answer.population.centres if answer.population else layout.known_starts
+        centres = answer.population.centres if answer.population else answer.model.starts
         functions["start"] = [
             add(answer.model.onsets.get(i, ZERO), number(centres[i]))
             if one.label in (*layout.starts, *layout.hidden)

@@ -1,4 +1,4 @@
-"""A fitted trial in the user's units, with each arbitrary scale fixed as a scientist would fix it.
+"""A fit in the user's units, with each arbitrary scale fixed as a scientist would fix it.
 
 Where a term leaves a hidden state and enters another, both get the same unit. Else one coefficient is 1, and
 preferably that of a dose. Each convention is linear in the logarithms of the constants.
@@ -25,7 +25,7 @@ from skodesr._expressions.tree import (
     variables_of,
     with_leaves,
 )
-from skodesr._fitting.trials import Trial
+from skodesr._fitting.fit import Fit
 from skodesr._fitting.uncertainty import Uncertainty, conversion
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
@@ -44,20 +44,17 @@ class Stated(NamedTuple):
 
 
 def stated(
-    trial: Trial,
-    uncertainty: Uncertainty,
-    given: Model,
-    sizes: Array,
-    names: Sequence[str],
-    doses: Sequence[int],
+    fit: Fit, uncertainty: Uncertainty, sizes: Array, names: Sequence[str], doses: Sequence[int]
 ) -> Stated:
-    """`given` is the trial's model in the user's units, and `names` those of its variables."""
-    n, count, holes = len(given.equations), len(given.holes), trial.model.holes
+    """Its variables have those `sizes` and `names`."""
+    given = fit.model.original
+    assert given is not None
+    n, count, holes = len(given.equations), len(given.holes), fit.model.holes
     units = [(hole.scales, hole.output) for hole in holes] + [(sizes.tolist(), size) for size in sizes[:n]]
     solution, jacobian = conversion(
-        Solution(trial.parts, trial.solution.constants), lambda k, f: in_units(f, *units[k])
+        Solution(fit.parts, fit.solution.constants), lambda k, f: in_units(f, *units[k])
     )
-    old, new, population = trial.unknowns, solution.unknowns, trial.population
+    old, new, population = fit.unknowns, solution.unknowns, fit.population
     jacobian = np.nan_to_num(jacobian)
     moved = jacobian @ (population.loadings * np.where(population.additive, 1.0, old[:, None]))
     loadings = np.where(population.additive, moved, np.nan_to_num(moved / new[:, None]).round(4))
@@ -67,18 +64,16 @@ def stated(
         onsets=solution.fillings[count:],
         loadings=loadings,
     )
-    trial = replace(
-        trial,
+    fit = fit._replace(
         model=given,
         solution=solution._replace(fillings=solution.fillings[:count]),
         population=population,
     )
     uncertainty, sizes, remarks, ones = uncertainty.mapped(jacobian), sizes.copy(), list[str](), list[int]()
-    symmetries = Symmetries.of(
-        given, *population.flow(given, trial.solution, len(sizes) - n + 1, bare=True), len(new)
-    )
-    if symmetries.count:
-        rules, remarks = _conventions(trial, symmetries, names, doses)
+    flow = population.flow(given, fit.solution, len(sizes) - n + 1, bare=True)
+    hides = n > len(given.likelihoods) + len(given.velocities)
+    if hides and (symmetries := Symmetries.of(given, *flow, len(new))).count:
+        rules, remarks = _conventions(fit, symmetries, names, doses)
         inverse = np.linalg.pinv(rules @ symmetries.unknowns)
         logs = -inverse @ rules @ np.log(np.abs(new) + 1e-300)
         factors, scales = np.exp(symmetries.unknowns @ logs), np.exp(symmetries.states @ logs)
@@ -90,23 +85,23 @@ def stated(
             scatter=population.scatter * scales,
             loadings=loadings * np.where(population.additive, factors[:, None], 1.0),
         )
-        trial, sizes[:n] = (
-            replace(trial, population=population).with_unknowns(new * factors),
+        fit, sizes[:n] = (
+            fit._replace(population=population).with_unknowns(new * factors),
             sizes[:n] * scales,
         )
         ones = [int(rule.argmax()) for rule in rules if rule.sum() == 1 and not loadings[rule.argmax()].any()]
 
-    values, named = trial.unknowns, len(given.constants)
+    values, named = fit.unknowns, len(given.constants)
     leaves = iter([number(np.sign(values[k])) if k in ones else None for k in range(named, len(values))])
-    fillings = tuple(with_leaves(filling, leaves) for filling in trial.solution.fillings)
-    kept = np.eye(len(values))[[k for k in range(len(trial.solution.unknowns)) if k not in ones]]
+    fillings = tuple(with_leaves(filling, leaves) for filling in fit.solution.fillings)
+    kept = np.eye(len(values))[[k for k in range(len(fit.solution.unknowns)) if k not in ones]]
     onsets = {
         i: add(given.onsets.get(i, ZERO), _numeric(onset))
-        for i, onset in enumerate(trial.population.onsets)
+        for i, onset in enumerate(fit.population.onsets)
         if onset.form != "0" or i in given.onsets
     }
-    population = trial.population._replace(onsets=(ZERO,) * n, loadings=kept @ trial.population.loadings)
-    solution = trial.solution._replace(fillings=fillings)
+    population = fit.population._replace(onsets=(ZERO,) * n, loadings=kept @ fit.population.loadings)
+    solution = fit.solution._replace(fillings=fillings)
     return Stated(
         replace(given, onsets=onsets), solution, population, uncertainty.mapped(kept), sizes, remarks
     )
@@ -117,24 +112,24 @@ def _numeric(expr: Expr) -> Expr:
 
 
 def _conventions(
-    trial: Trial, symmetries: Symmetries, names: Sequence[str], doses: Sequence[int]
+    fit: Fit, symmetries: Symmetries, names: Sequence[str], doses: Sequence[int]
 ) -> tuple[Array, list[str]]:
     """For each scale, weights on the logarithms of the unknowns whose sum shall be 0; and that in words.
 
     A scale that reaches a named constant is the user's to fix.
     """
-    holes, values, basis = trial.model.holes, trial.unknowns, np.eye(len(trial.unknowns))
+    holes, values, basis = fit.model.holes, fit.unknowns, np.eye(len(fit.unknowns))
     terms = [
-        (hole.equation, body, trial.places[k, body.form, 0])
+        (hole.equation, body, fit.places[k, body.form, 0])
         for k, hole in enumerate(holes)
-        for _, body in map(split, terms_of(trial.parts[k]))
-        if hole.equation is not None and (k, body.form, 0) in trial.places
+        for _, body in map(split, terms_of(fit.parts[k]))
+        if hole.equation is not None and (k, body.form, 0) in fit.places
     ]
     options = []
     for i, body, k in terms:
-        rank = 0 if variables_of(body) & {*doses} else 2 + (i >= len(trial.model.likelihoods))
+        rank = 0 if variables_of(body) & {*doses} else 2 + (i >= len(fit.model.likelihoods))
         text = f"{to_text(to_sympy(body, names))} has the coefficient 1 in {quoted(names[i])}'"
-        options.append((rank + 4 * trial.population.loadings[k].any() + 0.1 * len(body.form), basis[k], text))
+        options.append((rank + 4 * fit.population.loadings[k].any() + 0.1 * len(body.form), basis[k], text))
         for j, other, q in terms:
             if other.form == body.form != "1" and values[k] < 0 < values[q] and i in variables_of(body):
                 text = f"the flow that leaves {quoted(names[i])} enters {quoted(names[j])} whole"
@@ -143,7 +138,7 @@ def _conventions(
     rules, remarks = np.zeros((symmetries.count, len(values))), []
     for g, powers in enumerate(symmetries.unknowns.T):
         name = quoted(names[int(np.argmax(symmetries.states[:, g] == 1))])
-        if powers[: len(trial.model.constants)].any():
+        if powers[: len(fit.model.constants)].any():
             remarks.append(f"The scale of {name} is arbitrary. Give its start in starts=, or fix a constant.")
             continue
         for _, rule, text in options:

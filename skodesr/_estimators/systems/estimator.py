@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -15,9 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import Array, numerics
 from skodesr._data.arguments import check_number, check_weights, is_auto, listed
-from skodesr._data.dataset import Dataset
 from skodesr._data.labels import plain_label
-from skodesr._data.layout import Layout, check_width
+from skodesr._data.layout import MOST_FOUND, MOST_VARIABLES, Layout, check_width
 from skodesr._data.times import ROWS, Timescale
 from skodesr._data.trajectories import (
     Trajectory,
@@ -33,9 +32,8 @@ from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.export.subjects import Subject, system_subject
 from skodesr._estimators.systems.advice import Experiment, Rival, options_to_try
 from skodesr._estimators.systems.discovery import Discovery, Proposer
-from skodesr._estimators.systems.experiments import ExperimentDiscovery
 from skodesr._estimators.systems.forecast import Forecast
-from skodesr._estimators.systems.outcome import Outcome
+from skodesr._estimators.systems.outcome import Outcome, Reporter
 from skodesr._estimators.systems.preparing import read_knowledge
 from skodesr._estimators.systems.runs import Followed, follow, runs_table
 from skodesr._expressions.program import evaluate
@@ -43,9 +41,9 @@ from skodesr._expressions.symbolic import latex_name, quoted
 from skodesr._fitting import ahead
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.prediction import run_score
-from skodesr._fitting.uncertainty import interval
 from skodesr._helper import compiling_ahead
 from skodesr._networks.mio.tokens import MAX_STATES
+from skodesr._search.systems.sampling import in_canonical_order
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -276,9 +274,17 @@ class MIORegressor(EquationEstimator):
         labels = [run_name(trajectories, k) for k in range(len(trajectories))]
         anchored = bool(layout.starts or layout.of_kind("dose"))
         data, notes = usable_runs(trajectories, layout.dataset(trajectories), layout.states, anchored)
-        read = cache(partial(read_knowledge, self.get_params(), layout, data, operators, labels))
-        knowledge = read(0)[1]
+        counts = range(1 + is_auto(self.hidden) * min(MOST_FOUND, MOST_VARIABLES - len(layout.variables)))
+        read = [read_knowledge(self.get_params(), layout, data, operators, labels, count) for count in counts]
+        knowledge = read[0][1]
         alike = not (layout.hidden or data.doses or knowledge.model.onsets)
+        varied = None
+        if not alike or is_auto(self.hidden) or listed(self.per_run):
+            varied = layout.dataset(trajectories, first_times=True)
+            varied = varied.with_runs(np.flatnonzero(np.isin(varied.numbers, data.numbers)))
+            alike &= bool(knowledge.model.holes)
+        if self.per_run is not None and len(data) == 1:
+            notes.append("There is only one run, so no constant can differ by run.")
         if timescale.kind == ROWS:
             notes.append("No times were given, so rates are per sample. Pass dt= for other units.")
             warnings.warn(notes[-1], stacklevel=2)
@@ -303,16 +309,22 @@ class MIORegressor(EquationEstimator):
             with budget.stoppable():
                 propose = self._proposer(operators, rng) if wanted and not skipped else None
             edit = self.proposals != "network" or propose is None
-            discover: Callable[[Dataset], Outcome]
-            discover = plain = Discovery(
-                layout, knowledge, propose, edit, operators, self.parsimony, budget, rng, labels
-            )
-            if not alike or is_auto(self.hidden) or listed(self.per_run):
-                discover = ExperimentDiscovery(plain, read, self.hidden, self.per_run)
+
+            def discover() -> Outcome:
+                known, chooses = [one for _, one in read], is_auto(self.per_run)
+                discovery = Discovery(
+                    layout, known, propose, edit, operators, self.parsimony, budget, rng, labels, chooses
+                )
+                attempt = discovery(data if alike else None, varied)
+                given = in_canonical_order(varied if attempt.anchored and varied is not None else data)
+                first_times = np.array([np.min(run.t.astype(float), initial=np.inf) for run in trajectories])
+                reporter = Reporter(attempt, read[attempt.found][0], given, labels, first_times)
+                return budget.essential(lambda: reporter(list(dict.fromkeys(discovery.notes))))
+
             with numerics():
                 if helped and knowledge.model.holes:
                     ahead.compile_regression()
-                found = budget.essential(partial(discover, data))
+                found = budget.essential(discover)
         layout = found.layout
         answers = self._within_size(found.answers, layout.variables, len(layout.outputs))
         notes += options_to_try(found.answers[0], self.hidden, self.per_run, len(data))
@@ -408,15 +420,16 @@ class MIORegressor(EquationEstimator):
         return collect(results)
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
-        """The mean over runs of the variance-weighted R² of `predict`, each floored at -1.
+        """The mean over runs of the variance-weighted R², each floored at -1.
 
-        `sample_weight` has one entry per run.
+        Each value is predicted from the others of its run, so that no start or own constant is scored by a value
+        that it was fitted to. `sample_weight` has one entry per run.
         """
         with numerics():
             runs = self._followed(X)[1]
             if blank := [run.label for run in runs if np.isnan(run.x).all()]:
                 raise ValueError(f"Run {blank[0]} holds no value, so it cannot be scored.")
-            scores = [run_score(run.x, run.at(run.t)) for run in runs]
+            scores = [run_score(run.x, run.held_out()) for run in runs]
         return float(np.average(scores, weights=check_weights(sample_weight, len(scores), "runs")))
 
     def simulate(
@@ -450,12 +463,7 @@ class MIORegressor(EquationEstimator):
         forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._timescale)
         with numerics():
             self._check_band(level)
-            rows = self._answer.drawn_unknowns()
-            if noise:
-                paths = forecast.new_runs(rows, self._sizes, Noise(**self._noise))
-            else:
-                paths = np.array([forecast.run(row, self._sizes, rough=True)[0] for row in rows])
-            lower, upper = interval(paths, level)
+            lower, upper = forecast.bands(self._sizes, Experiment(**self._next_run), level, noise)
         return forecast.frame(lower), forecast.frame(upper)
 
     def suggest_start(self) -> pd.Series:

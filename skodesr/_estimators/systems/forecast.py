@@ -12,10 +12,12 @@ from skodesr._data.layout import Layout
 from skodesr._data.schedule import Schedule
 from skodesr._data.times import DATES, DURATIONS, NUMBERS, Timescale, counted, typed_times
 from skodesr._estimators.answers import Answer
+from skodesr._estimators.bands import band, drawn_values, is_bent, measured
+from skodesr._estimators.systems.advice import Experiment
 from skodesr._fitting.individuals import typical_start
 from skodesr._fitting.integrator import DIVERGED, FINISHED, integrate
-from skodesr._fitting.noise import Noise
-from skodesr._fitting.uncertainty import measurement_errors
+
+_STEP = 1e-4  # of a draw's distance, for slopes
 
 
 def _checked_times(t: Any) -> tuple[pd.Series, str]:
@@ -73,7 +75,7 @@ class Forecast(NamedTuple):
 
     def _start(self, unknowns: Array) -> Array:
         if (population := self.answer.population) is None:
-            known = self.layout.known_starts
+            known = self.answer.model.starts
             return np.array([known[i] if np.isnan(x) else x for i, x in enumerate(self.start)])
         inputs = self.inputs.at(self.times[:1])[0]
         return typical_start(self.answer.model, population, unknowns, self.start, inputs)
@@ -94,20 +96,38 @@ class Forecast(NamedTuple):
             f"The solution {cause} between times {times[last]:g} and {times[last + 1]:g}; later rows are NaN.",
         )
 
-    def new_runs(self, rows: Array, sizes: Array, noise: Noise) -> Array:
-        """What further runs might measure, for these `rows` of typical values: `(draws, times, states)`."""
+    def bands(self, sizes: Array, like: Experiment, level: float, noise: bool) -> tuple[Array, Array]:
+        """Whether they must be linearised shows on a run `like` those of the fit."""
+        answer, m, unknowns = self.answer, len(self.layout.states), self.answer.solution.unknowns
+
+        def usual(row: Array) -> Array:
+            system = answer.with_unknowns(row).system
+            return (
+                integrate(system, like.start, like.t, sizes, 1e-9, 0.1, like.schedule)[0][:, :m] / sizes[:m]
+            )
+
+        bent, centre = is_bent(answer, usual, _STEP), self.run(unknowns, sizes)[0]
+        if noise and answer.population and not bent:
+            drawn = self._new_runs(answer.drawn_unknowns(), sizes)
+        else:
+            drawn = drawn_values(
+                answer, lambda row: self.run(row, sizes, not bent)[0], _STEP if bent else None
+            )
+            if noise and answer.population:
+                others = self._new_runs(unknowns[None], sizes)
+                drawn = others + np.resize(drawn - centre, others.shape)
+        return band(centre, measured(drawn, answer.findings) if noise else drawn, level, answer.findings)
+
+    def _new_runs(self, rows: Array, sizes: Array) -> Array:
+        """With starts and constants of their own, around these `rows` of typical values."""
         rng, population, paths = np.random.default_rng(0), self.answer.population, []
-        for row in np.resize(rows, (512, rows.shape[1])) if population else rows:
-            shift = np.zeros(len(self.start))
-            if population:
-                effects = population.spreads * rng.standard_normal(len(population.spreads))
-                row = self.answer.with_unknowns(row).own_values(effects[None])[0]
-                shift = np.isnan(self.start) * population.scatter * rng.standard_normal(len(shift))
-            paths.append(self.run(row, sizes, True, shift)[0])
-        m, errors = len(noise.additive), measurement_errors(self.answer.findings.spare)
-        drawn = np.array(paths)[np.arange(len(errors)) % len(paths)]
-        drawn[..., :m] += errors[:, None, None] * np.sqrt(noise.variance(drawn[..., :m]))
-        return np.asarray(drawn)
+        assert population is not None
+        for row in np.resize(rows, (512, rows.shape[1])):
+            effects = population.spreads * rng.standard_normal(len(population.spreads))
+            own = self.answer.with_unknowns(row).own_values(effects[None])[0]
+            shift = np.isnan(self.start) * population.scatter * rng.standard_normal(len(self.start))
+            paths.append(self.run(own, sizes, True, shift)[0])
+        return np.array(paths)
 
     def frame(self, states: Array) -> pd.DataFrame:
         return pd.DataFrame(states, self.index, self.layout.integrated)

@@ -1,35 +1,36 @@
 """From ranked fits to answers in the user's units, with their scores and the reasons to doubt them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skodesr._compiled import Array
+from skodesr._data.arguments import some_of
 from skodesr._data.dataset import Dataset, Scale
 from skodesr._data.layout import Layout
 from skodesr._estimators.answers import Answer, with_guesses
+from skodesr._estimators.findings import source_of, with_findings
 from skodesr._estimators.systems.advice import Experiment, constant_totals
+from skodesr._estimators.systems.conventions import stated
+from skodesr._estimators.systems.preparing import place_of
 from skodesr._estimators.verdicts import with_distances
-from skodesr._expressions.operators import PRICES
-from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.symbolic import quoted, to_sympy, to_text
-from skodesr._expressions.tree import forms_of
-from skodesr._fitting.flows import Fitted, on_other_data, tightened
-from skodesr._fitting.noise import Noise, independent_share, noise_around
+from skodesr._expressions.tree import ZERO, forms_of
+from skodesr._fitting.integrator import integrate
+from skodesr._fitting.noise import Noise
 from skodesr._fitting.prediction import Predictor, run_score
-from skodesr._fitting.shooting import SHORT_STRETCHES, WHOLE_RUNS
-from skodesr._fitting.uncertainty import converted
-from skodesr._model.knowledge import Knowledge
-from skodesr._model.model import Model
-from skodesr._search.budget import Budget
-from skodesr._search.prior import Prior, written_price
-from skodesr._search.settings import Clock, Forms, Verdicts
-from skodesr._search.systems.costs import Weighing, digits_of, weighed_misfit
-from skodesr._search.systems.pool import Candidate
+from skodesr._fitting.shooting import SHORT_STRETCHES, Shooting
+from skodesr._search.experiments.prices import bends
+from skodesr._search.pool import Candidate
+from skodesr._search.settings import Clock, Verdicts
+from skodesr._search.systems.attempt import SystemAttempt
 from skodesr._search.systems.sampling import thinned
 
+Paths = list[tuple[int, Array, Array]]  # the number of each run, its measured states, and all predicted ones
+_SAME_ERROR = 1.02  # times that of the fit, for a run in one piece
 _WELL_FIXED = 30  # points of a run, from which on its start hardly depends on how they are weighed
 
 
@@ -45,175 +46,234 @@ class Outcome(NamedTuple):
     alarms: list[str]  # notes that deserve a warning too
 
 
+class _Report(NamedTuple):
+    answer: Answer
+    candidate: Candidate
+    sizes: Array  # of its variables
+
+
 @dataclass
 class Reporter:
-    layout: Layout
-    knowledge: Knowledge
-    data: Dataset  # all that the user gave
-    scale: Scale
-    edit: bool
-    parsimony: float
-    budget: Budget
+    attempt: SystemAttempt
+    layout: Layout  # with the states that were found
+    given: Dataset  # all runs, in the user's units
+    labels: Sequence[Any]
+    first_times: Array  # of each run that the user passed, whether or not it has a value then
 
-    def __call__(
-        self, candidates: list[Candidate], guesses: list[Fitted], weighing: Weighing, notes: list[str]
-    ) -> Outcome:
-        distinct: dict[tuple[str, ...], Answer] = {}
-        for candidate in candidates:
-            if len(distinct) < 2 or self.budget.allows(-Clock.GRACE / 2):
-                answer = self._answer(self.knowledge.model, candidate)
-                # Following each run afresh is dear for many states, so there a rival's own path stands in.
-                alone = len(candidates) + len(guesses) == 1
-                if (self.data.n_states > Forms.FEW_VARIABLES if distinct else alone) and (
-                    followed := self._own_paths(candidate)
-                ):
-                    answer = self._followed(answer, followed)
-                distinct.setdefault(forms_of(answer.solution.fillings), answer)
-        answers = list(distinct.values())
-        given = self._given(candidates[0], answers[0], guesses, weighing)
-        answers = with_guesses(answers, [answer for answer, _ in given])
-        best = next((fit for answer, fit in given if answer.solution is answers[0].solution), candidates[0])
+    def __call__(self, notes: list[str]) -> Outcome:
+        attempt, budget, m = self.attempt, self.attempt.budget, self.given.n_measured
+        candidates = attempt.leaders(attempt.settings.loop.reported)
+        distinct: dict[object, _Report] = {}  # those that differ in a hidden start alone would look the same
+        for candidate in sorted(candidates, key=lambda one: one.cost):
+            if len(distinct) < 2 or budget.allows(-Clock.GRACE / 2):
+                report = self._report(
+                    candidate, bool(distinct) or len(candidates) + len(attempt.guesses) == 1
+                )
+                distinct.setdefault(
+                    (*candidate.fit.key[::2], forms_of(report.answer.solution.fillings)), report
+                )
+        reports = [*distinct.values(), *(self._report(guess, False) for guess in attempt.guesses)]
+        answers = [report.answer for report in reports]
+        answers = with_guesses(answers[: len(distinct)], answers[len(distinct) :])
+        _, best, sizes = next(report for report in reports if report.answer.solution is answers[0].solution)
+        additive, relative = (best.fit.level * part[:m] for part in best.problem.noise)
+        noise = Noise(additive * sizes[:m] ** 2, relative)
+        stiff = any(report.candidate.problem.steps.implicit for report in reports)
+        answers = self._predicted(answers, sizes, noise, stiff, notes)
 
-        shooting, n = best.shooting, self.data.n_measured
-        path, sizes = shooting.path(best.fit), self.scale.sizes[:n]
-        stiff = shooting.steps.implicit or any(candidate.shooting.steps.implicit for _, candidate in given)
-        waiting = self._predicted([a for a in answers if np.isnan(a.score)], stiff, notes)
-        answers = sorted([*waiting, *(a for a in answers if not np.isnan(a.score))], key=lambda a: a.cost)
-        answers = with_distances(answers, path.variables * self.scale.sizes[:, None])
-        experiment = Experiment.like(path, self.scale, shooting.data.never_negative)
-        if len(answers[0].errors) and not experiment.can_forecast(
-            [answers[0].system, *answers[0].draws(Verdicts.DRAWS // 2)], self.scale.sizes
-        ):
-            answers[0] = answers[0].found(distance=np.inf)
-        noise = noise_around(shooting.data, path, shooting.model.likelihoods)
-        remarks = list(self._remarks(best, answers[0]))
+        problem, n = best.problem, len(best.fit.model.equations)
+        path = problem.path(best.fit)
+        if problem.anchored:
+            path = replace(path, x=path.x[:, :n], u=path.u[:, :-1], doses=path.doses[:-1])
+        experiment = Experiment.like(
+            path, Scale(attempt.models.scale.time, sizes), problem.data.never_negative
+        )
+        answers = self._with_distances(answers, path.variables * sizes[:, None])
+        answers[0] = self._doubted(answers[0], best, experiment, sizes)
+        remarks = list(self._remarks(best, answers[0], sizes))
         alarms = [text for text, alarming in remarks if alarming]
-        return Outcome(
-            self.layout,
-            answers,
-            self.scale.sizes,
-            Noise(noise.additive[:n] * sizes**2, noise.relative[:n]),
-            experiment,
-            notes + [text for text, alarming in remarks if not alarming] + alarms,
-            alarms,
-        )
+        notes = notes + [text for text, alarming in remarks if not alarming] + alarms
+        return Outcome(self.layout, answers, sizes, noise, experiment, notes, alarms)
 
-    def _own_paths(self, candidate: Candidate) -> list[tuple[int, Array, Array]]:
-        """As `_followed` takes them. There are none unless `predict` would give nearly the same."""
-        path, data = candidate.shooting.path(candidate.fit), self.data
-        whole = candidate.shooting.process_noise == WHOLE_RUNS and np.array_equal(path.bounds, data.bounds)
-        if not whole or np.diff(path.bounds).min() < _WELL_FIXED:
-            return []
-        states = path.x * self.scale.sizes[: path.n_states]
-        return [(data.numbers[r], data.measured[p], states[p]) for r, p in enumerate(path.parts)]
+    def _report(self, candidate: Candidate, quick: bool) -> _Report:
+        """Following each run afresh is dear. If `quick`, the fit's own path stands in wherever that is the same."""
+        problem: Shooting = candidate.problem
+        fit, layout, independence = candidate.fit, self.layout, problem.independence(candidate.fit)
+        sizes = np.array(fit.model.sizes[: len(layout.variables)])
+        doses = [len(fit.model.equations) + k for k in self.given.doses]
+        model, solution, population, uncertainty, sizes, remarks = stated(
+            fit, problem.uncertainty(fit, independence), sizes, layout.variables, doses
+        )
+        answer = Answer.of(
+            model, solution, uncertainty, candidate.cost, source_of(candidate, self.attempt.task.edit)
+        )
+        if problem.anchored:
+            # A few runs say little about how far the next one's start may lie from theirs.
+            count, n = len(problem.data), len(model.equations)
+            remarks += self._hidden_starts(answer, population.scatter, sizes)
+            scatter = np.hypot(population.scatter * np.sqrt(1 + 3 / count), sizes[:n] / count**2)
+            answer = answer._replace(
+                population=population._replace(scatter=scatter * (population.scatter > 0))
+            )
+        answer = with_findings(
+            answer.found(remarks=tuple(remarks)), problem, fit, independence, layout.states, sizes
+        )
+        if problem.process_noise > SHORT_STRETCHES:
+            answer = answer.found(fraction=0.0)
+        whole = problem.process_noise <= problem.whole_runs and np.array_equal(
+            problem.data.bounds, self.given.bounds
+        )
+        quick &= whole and np.diff(problem.data.bounds).min() >= _WELL_FIXED
+        if problem.anchored or (quick and problem.departure(fit) < _SAME_ERROR):
+            data, path, n = problem.data, problem.path(fit).x.copy(), len(model.equations)
+            path[:, :n] *= sizes[:n]
+            x = data.measured * sizes[: data.n_measured]
+            answer = self._followed(
+                answer, [(data.numbers[r], x[p], path[p]) for r, p in enumerate(data.parts)], sizes
+            )
+        return _Report(answer, candidate, sizes)
 
-    def _answer(self, model: Model, candidate: Candidate) -> Answer:
-        cost, fit, sources, shooting = candidate
-        holes, path = shooting.model.holes, shooting.path(fit)
-        solution, uncertainty = converted(
-            fit.solution,
-            shooting.uncertainty(fit),
-            lambda k, f: in_units(f, holes[k].scales, holes[k].output),
-        )
-        searched = self.edit and ("search" in sources or "network" not in sources)
-        source = ("search" if searched else "network") if holes else "given"
-        jostled = shooting.process_noise > SHORT_STRETCHES
-        fraction = 0.0 if jostled else independent_share(shooting.data, path, shooting.noise)
-        answer = Answer.of(model, solution, uncertainty, cost, source).found(
-            fraction=fraction, spare=shooting.spare(fit)
-        )
-        if any(known := [likelihood.absolute for likelihood in model.likelihoods]):
-            share = shooting.counts[: len(known)][known].sum() / shooting.counts.sum()
-            spare = max(round(share * shooting.spare(fit)), 1)
-            return answer.with_chi_square(float(shooting.deviances(fit)[known].sum()), spare, all(known))
-        return answer
+    def _hidden_starts(self, answer: Answer, scatter: Array, sizes: Array) -> Iterator[str]:
+        model, names, n = answer.model, self.layout.variables, len(answer.model.equations)
+        for i in (i for i in range(n - len(self.layout.hidden), n) if i not in model.starts):
+            onset = replace(model, equations=(model.onsets.get(i, ZERO),), holes=()).written_out((), [])[0]
+            spread = f", with a spread of {scatter[i]:.2g} between runs" * bool(scatter[i] > 0.01 * sizes[i])
+            yield f"{quoted(names[i])} starts at {to_text(to_sympy(onset, names), 3)}{spread}."
+        if self.attempt.found:
+            yield "A hidden state is defined only up to a change of variable, so other forms can fit as well."
 
-    def _given(
-        self, best: Candidate, answer: Answer, guesses: list[Fitted], weighing: Weighing
-    ) -> list[tuple[Answer, Candidate]]:
-        """A guess costs what the best answer does, plus their difference when both are fitted and priced alike."""
-        if not guesses:
-            return []
-        data, first = best.shooting.data, len(self.knowledge.model.velocities)
-        prior = Prior(
-            np.ones(len(self.layout.variables)), np.isfinite(data.x).sum(), self.parsimony, PRICES, True
-        )
-        shooting, fit = tightened(best.shooting.model, best.shooting, best.fit)
-        price = written_price(answer.model, answer.solution, prior, first)
-        offset = best.cost - weighed_misfit(shooting, fit, weighing) - price
-        digit = digits_of(shooting, fit, weighing.fraction) / max(
-            shooting.model.directions(fit.fillings).shape[1], 1
-        )
-        offset, given = offset - digit * shooting.model.directions(fit.fillings).shape[1], []
-        for model, (shooting, fit) in zip(self.knowledge.guesses, guesses, strict=True):
-            if shooting.counts.sum() < best.shooting.counts.sum():
-                shooting, fit = on_other_data(shooting.model, data, fit.solution) or (shooting, fit)
-            alike = shooting.counts.sum() == best.shooting.counts.sum()
-            misfit = weighed_misfit(shooting, fit, weighing) if alike else np.inf
-            price = written_price(model, fit.solution, prior, first) + digit * len(model.constants)
-            candidate = Candidate(offset + misfit + price, fit, (), shooting)
-            given.append((self._answer(model, candidate), candidate))
-        return given
+    @cached_property
+    def _kept(self) -> Dataset:
+        """The given runs without the outliers of the fit, which may have seen them thinned or cut."""
+        data, fitted, scale = self.given, self.attempt.pool.best.problem.data, self.attempt.models.scale
+        times, outliers = data.t + data.origins[data.run_of_point], np.zeros(data.measured.shape, bool)
+        for row, i in np.argwhere(fitted.outliers):
+            run = fitted.run_of_point[row]
+            there = np.abs(times - scale.time * fitted.t[row] - fitted.origins[run]) < 1e-9 * scale.time
+            there &= np.isclose(data.x[:, i], fitted.recorded[row, i] * scale.sizes[i], 1e-9, 0.0)
+            outliers[there & (data.numbers[data.run_of_point] == fitted.numbers[run]), i] = True
+        return data.with_outliers(outliers)
 
-    def _predicted(self, answers: list[Answer], stiff: bool, notes: list[str]) -> list[Answer]:
-        """Run by run, so that all answers have seen the same ones when time is up. If not even one run is
-        done by then, lesser answers that the search found are dropped.
+    def _predicted(
+        self, answers: list[Answer], sizes: Array, noise: Noise, stiff: bool, notes: list[str]
+    ) -> list[Answer]:
+        """Those without a score, run by run, so that all have seen the same ones when time is up. If not even one
+        run is done by then, lesser answers that the search found are dropped.
         """
-        data, entries = (
-            self.data,
-            [(answer, answer.system, list[tuple[int, Array, Array]]()) for answer in answers],
-        )
-        if not entries:
-            return []
-        if not self.budget.allows(Clock.REFIT_PER_VALUE * np.diff(data.bounds).max()):
+        data, budget = self._kept, self.attempt.budget
+        paths: dict[int, Paths] = {k: [] for k, answer in enumerate(answers) if np.isnan(answer.score)}
+        if paths and not budget.allows(Clock.REFIT_PER_VALUE * np.diff(data.bounds).max()):
             data = thinned(data)
-        for done, run in enumerate(np.random.default_rng(0).permutation(len(data))):
-            if done and not self.budget.allows(-Clock.GRACE):
+        systems = {k: answers[k].system for k in paths}
+        for done, run in enumerate(np.random.default_rng(0).permutation(len(data)) if paths else ()):
+            if done and not budget.allows(-Clock.GRACE):
                 notes.append(f"R² comes from {done} of the runs.")
                 break
-            predictor = Predictor(data.with_runs([run]), self.scale.sizes, self.layout.known_starts, stiff)
-            for rank, (answer, system, pairs) in enumerate(entries):
-                if done or not rank or answer.source == "given" or self.budget.allows(-Clock.GRACE):
-                    path = predictor.trajectory(system)
-                    pairs.append((data.numbers[run], predictor.x, path))
-            entries = [entry for entry in entries if entry[2]]
-        return [self._followed(answer, pairs) for answer, _, pairs in entries]
+            predictor = Predictor(data.with_runs([run]), sizes, answers[0].model.starts, noise, stiff)
+            for k, own in paths.items():
+                if own or (
+                    not done and (not k or answers[k].source == "given" or budget.allows(-Clock.GRACE))
+                ):
+                    path = predictor.trajectory(systems[k], predictor.anchors(systems[k]), predictor.t)
+                    own.append((data.numbers[run], predictor.x, path))
+        return [
+            self._followed(a, paths[k], sizes) if k in paths else a
+            for k, a in enumerate(answers)
+            if paths.get(k, True)
+        ]
 
-    def _followed(self, answer: Answer, runs: list[tuple[int, Array, Array]]) -> Answer:
-        """`runs` hold the number of a run, its measured states, and the predicted ones."""
-        starts = np.full((self.data.numbers.max() + 1, self.data.n_states), np.nan)
+    def _followed(self, answer: Answer, runs: Paths, sizes: Array) -> Answer:
+        """With its score, and each run's state at the first time that the user gave."""
+        data, starts = self.given, np.full((len(self.first_times), runs[0][2].shape[1]), np.nan)
         starts[[number for number, _, _ in runs]] = [path[0] for _, _, path in runs]
+        for run in np.flatnonzero(self.first_times[data.numbers] < data.origins).tolist():
+            if np.isfinite(start := starts[number := data.numbers[run]]).all():
+                times = np.array([data.origins[run], self.first_times[number]])
+                start[:] = integrate(answer.system, start, times, sizes, 1e-9, 0.2, data.schedule(run))[0][1]
         return scored(answer._replace(runs=starts), [(x, path[:, : x.shape[1]]) for _, x, path in runs])
 
-    def _remarks(self, best: Candidate, answer: Answer) -> Iterator[tuple[str, bool]]:
-        """Reasons not to trust the best answer, and whether each deserves a warning."""
-        layout, shooting = self.layout, best.shooting
-        data, path, sizes = shooting.data, shooting.path(best.fit), self.scale.sizes[: self.data.n_measured]
-        open_to_laws = shooting.model.holes and not self.knowledge.conserves
-        if open_to_laws and (totals := constant_totals(data, path, sizes, layout.states)):
+    def _with_distances(self, answers: list[Answer], points: Array) -> list[Answer]:
+        """Hidden states mean something else in each rival, so those compare by how they would continue some runs."""
+        if not self.layout.hidden:
+            return with_distances(answers, points)
+        data, horizon = self.given, self.attempt.settings.experiments.horizon
+        runs = np.flatnonzero(np.isfinite(answers[0].runs[data.numbers, 0]))[:4]
+        n, sizes = len(self.layout.integrated), np.sqrt((points**2).mean(axis=1)) + 1e-300
+
+        def continued(answer: Answer) -> Array:
+            paths = []
+            for run in runs:
+                row, inputs = answer.runs[data.numbers[run]], data.schedule(run)
+                t = data.origins[run] + np.linspace(0, horizon * data.durations[run], 40)
+                paths.append(integrate(answer.own_system(row[n:]), row[:n], t, sizes, 1e-5, 0.01, inputs)[0])
+            return np.vstack(paths)[:, : data.n_measured]
+
+        expected, result = continued(answers[0]), with_distances(answers[:1], points)
+        for answer in answers[1:]:
+            gaps = np.abs(continued(answer) - expected) / (
+                np.abs(expected) + 0.1 * sizes[: expected.shape[1]]
+            )
+            result.append(
+                answer.found(distance=float(np.quantile(np.nan_to_num(gaps, nan=1e6), Verdicts.QUANTILE)))
+            )
+        return result
+
+    def _doubted(self, answer: Answer, best: Candidate, experiment: Experiment, sizes: Array) -> Answer:
+        if self.attempt.runner_up < Verdicts.RIVALRY:
+            return answer.found(doubt="a model with another number of hidden states fits about as well")
+        if self.attempt.found and any(bends(best.fit.model, filling) for filling in best.fit.fillings):
+            return answer.found(
+                doubt="a curve in a hidden state can be traded for others by a change of variable"
+            )
+        systems = [answer.system, *answer.draws(Verdicts.DRAWS // 2)]
+        if len(answer.errors) and not self.attempt.anchored and not experiment.can_forecast(systems, sizes):
+            return answer.found(distance=np.inf)
+        return answer
+
+    def _remarks(self, best: Candidate, answer: Answer, sizes: Array) -> Iterator[tuple[str, bool]]:
+        """On the data and on the best answer, and whether each deserves a warning."""
+        attempt, layout, (_, fit, problem, _) = self.attempt, self.layout, best
+        models, data = attempt.models, problem.data
+        if len(models.data.t) < len(models.everything.t) and (
+            fit.model.holes or len(data.t) < len(models.everything.t)
+        ):
+            what = "Forms" if len(data.t) == len(models.everything.t) else "Forms and constants"
+            part = (
+                f"{len(models.data)} of the runs"
+                if attempt.anchored
+                else f"{len(models.data.t)} of the points"
+            )
+            yield f"{what} were found on {part}.", False
+        time = models.scale.time
+        places = [
+            f"{quoted(layout.states[i])} {place_of(data, row, self.labels, time)}"
+            for row, i in np.argwhere(data.outliers)
+        ]
+        if places:
+            yield f"{len(places)} outlier(s) were left out of the fit: {some_of(places, 6)}.", False
+        open_to_laws = fit.model.holes and not attempt.anchored and not models.knowledge[0].conserves
+        if open_to_laws and (
+            totals := constant_totals(data, problem.path(fit), sizes[: data.n_measured], layout.states)
+        ):
             fact = (
                 f"{' and '.join(totals)} {'is' if len(totals) == 1 else 'are each'} constant within every run"
             )
             yield f"{fact}, so other forms fit as well. If that is a law, pass conserve={totals}.", False
-        if shooting.process_noise > SHORT_STRETCHES:
+        if problem.process_noise > SHORT_STRETCHES:
             yield "The model cannot follow whole runs, so its constants come from short stretches.", False
-        order = " (try order=2)" if layout.order == 1 else ""
-        for text in poor_fit(answer, f"a missing state{order}, an input, or a difference between the runs"):
-            yield text, not self.budget.cut_short
-        holes = zip(shooting.model.holes, self.knowledge.model.holes, best.fit.fillings, strict=False)
-        for hole, given, filling in holes:
+        if answer.score < Verdicts.POOR_FIT and answer.findings.fraction < Verdicts.WHITE:
+            order = " (try order=2)" if layout.order == 1 else ""
+            cause = f"a missing state{order}, an input, or a difference between the runs"
+            cause = "a missing input, or a term that the search does not know" if attempt.anchored else cause
+            text = "The fit is poor: the residuals follow a pattern, so the model misses something."
+            yield f"{text} That may be {cause}.", not attempt.budget.cut_short
+        for hole, given, filling in zip(fit.model.holes, answer.model.holes, fit.fillings, strict=True):
             for k in hole.rule.opposed(filling):
                 term = to_text(to_sympy(given.rule.required[k][1], layout.variables))
                 yield (
                     f"The data oppose the required sign of {term} for {quoted(hole.name)}, so it is held near 0.",
                     True,
                 )
-
-
-def poor_fit(answer: Answer, cause: str) -> list[str]:
-    poor = answer.score < Verdicts.POOR_FIT and answer.findings.fraction < Verdicts.WHITE
-    text = "The fit is poor: the residuals follow a pattern, so the model misses something."
-    return [f"{text} That may be {cause}."] * poor
 
 
 def scored(answer: Answer, runs: list[tuple[Array, Array]]) -> Answer:

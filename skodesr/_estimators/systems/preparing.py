@@ -41,6 +41,16 @@ def read_knowledge(
             raise ValueError(
                 f"{name!r} {cause}: {some_of([f'run {labels[k]} at time {t:g}' for k, t in places])}."
             )
+    if count and len(layout.outputs) == 1:  # a bare text is the equation of the one state that the user has
+
+        def named(model: Any) -> Any:
+            return {layout.states[0]: model} if isinstance(model, str) else model
+
+        settings = {
+            **settings,
+            "known": named(settings["known"]),
+            "guesses": list(map(named, listed(settings["guesses"]))),
+        }
     layout = layout.with_found(count, [*listed(settings["constants"]), *listed(settings["functions"])])
     m, n = data.n_measured, len(layout.integrated)
     return layout, Knowledge.read(
@@ -56,16 +66,18 @@ def read_knowledge(
     )
 
 
+def place_of(data: Dataset, row: int, labels: Sequence[Any], unit: float = 1.0) -> str:
+    """`unit` is that of rescaled times."""
+    run = data.run_of_point[row]
+    return f"at time {unit * data.t[row] + data.origins[run]:g} of run {labels[data.numbers[run]]}"
+
+
 def noticed_counts(data: Dataset, likelihoods: tuple[Likelihood, ...]) -> list[int]:
     """The states that hold small whole numbers, with about a Poisson's scatter."""
     found = []
     for i, (likelihood, y) in enumerate(zip(likelihoods, data.measured.T, strict=True)):
         seen = y[np.isfinite(y)]
-        if (
-            likelihood.kind == "auto"
-            and 0 <= seen.min() <= _SMALL_COUNT < len(seen) / 5
-            and not (seen % 1).any()
-        ):
+        if not likelihood.stated and 0 <= seen.min() <= _SMALL_COUNT < len(seen) / 5 and not (seen % 1).any():
             roots = 2 * np.sqrt(y + 3 / 8)  # Anscombe's transform gives counts a variance of 1
             size = np.nanmax(roots)
             errors = size * smooth_state(data, roots / size, np.zeros(len(y), bool), 1)[2][y > _SMALL_COUNT]

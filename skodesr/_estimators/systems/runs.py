@@ -13,10 +13,22 @@ from skodesr._data.layout import Layout
 from skodesr._data.schedule import Schedule
 from skodesr._data.trajectories import Trajectory, run_name
 from skodesr._estimators.answers import Answer
-from skodesr._fitting.individuals import individual
+from skodesr._fitting.individuals import individual, typical_start
 from skodesr._fitting.integrator import integrate
-from skodesr._fitting.noise import Noise
-from skodesr._fitting.prediction import Predictor
+from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.outliers import judged_by_model
+from skodesr._fitting.prediction import Predictor, left_out
+
+_NUDGE = 1e-5  # of an unknown's size
+
+
+class _Course(NamedTuple):
+    """A run's own unknowns, and the trajectory that any such values give."""
+
+    at: Callable[[Array, Array], Array]  # from those and sorted times
+    values: Array
+    sizes: Array
+    precisions: Array  # of their prior, which lies around 0
 
 
 class Followed(NamedTuple):
@@ -27,6 +39,7 @@ class Followed(NamedTuple):
     x: Array  # the measured states
     inputs: Schedule
     at: Callable[[Array], Array]  # all states, at sorted times
+    held_out: Callable[[], Array]  # the measured states at `t`, each as the run's other values predict it
 
 
 def follow(
@@ -45,34 +58,78 @@ def follow(
     for k in range(len(data)):
         run, inputs = data.with_runs([k]), data.schedule(k)
         t = inputs.times
-        if answer.population is None:
-            at: Callable[[Array], Array] = partial(
-                Predictor(run, sizes, layout.known_starts).trajectory, answer.system
-            )
-        else:
-            at = _own_course(answer, run, sizes, noise)
-            dosed = run.u[:, run.doses].any(axis=1)
-            later = np.searchsorted(t, t, "right") - 1
+        if run.doses:
+            dosed, later = run.u[:, run.doses].any(axis=1), np.searchsorted(t, t, "right") - 1
             t = np.where(np.cumsum(dosed)[later] > np.cumsum(dosed), np.nextafter(t, -np.inf), t)
-        runs.append(Followed(run_name(trajectories, data.numbers[k]), t, run.measured, inputs, at))
+        course_of = _plain_course if answer.population is None else _own_course
+        course, kept = course_of(answer, run, sizes, noise), run
+        if (judged := np.array([name == "auto" for name in answer.findings.likelihoods])).any():
+            path = course.at(course.values, t)[:, : run.n_measured]
+            deviations = np.sqrt(noise.variance(path) + (RESOLUTION * sizes[: run.n_measured]) ** 2)
+            if (outliers := judged_by_model(run, path, deviations, judged, 1.0)).any():
+                course = course_of(answer, kept := run.with_outliers(outliers), sizes, noise)
+        at, held_out = partial(course.at, course.values), partial(_held_out, course, kept, t, noise, sizes)
+        runs.append(Followed(run_name(trajectories, data.numbers[k]), t, run.measured, inputs, at, held_out))
     return runs
 
 
-def _own_course(answer: Answer, run: Dataset, sizes: Array, noise: Noise) -> Callable[[Array], Array]:
-    assert answer.population is not None
+def _plain_course(answer: Answer, run: Dataset, sizes: Array, noise: Noise) -> _Course:
+    """The unknowns are changes to the fitted start. A chaotic run in pieces has too many values for one to matter."""
+    weighed = noise if answer.findings.likelihoods else None  # older models weighed all values alike
+    predictor, system = Predictor(run, sizes, answer.model.starts, weighed), answer.system
+    anchors = predictor.anchors(system)
+    free = [i for i in range(run.n_states) if i not in answer.model.starts and len(anchors) == 1]
+
+    def at(values: Array, t: Array) -> Array:
+        return predictor.trajectory(system, anchors + values @ np.eye(run.n_states)[free], t)
+
+    return _Course(at, np.zeros(len(free)), sizes[free], np.zeros(len(free)))
+
+
+def _own_course(answer: Answer, run: Dataset, sizes: Array, noise: Noise) -> _Course:
+    """The unknowns are how far the starts lie from the typical ones, and the effects."""
+    population, inputs = answer.population, run.schedule(0)
+    assert population is not None
+    whole = bool(answer.findings.likelihoods)  # older models left a little process noise
     start, effects = individual(
-        answer.parametrised, answer.solution.unknowns, answer.population, run, sizes, noise
+        answer.parametrised, answer.solution.unknowns, population, run, sizes, noise, whole
     )
-    system, inputs = answer.own_system(effects), run.schedule(0)
+    free = np.flatnonzero(population.scatter > 0)
 
-    def at(t: Array) -> Array:
+    def typical(effects: Array) -> Array:
+        own = answer.own_values(effects[None])[0]
+        return typical_start(answer.model, population, own, np.full(len(start), np.nan), run.u[0])
+
+    def at(values: Array, t: Array) -> Array:
         """The times before the first are those of rows above a dose."""
+        offsets, effects = np.split(values, [len(free)])
+        first, times = typical(effects) + offsets @ np.eye(len(start))[free], np.append(run.origins, t)
         path = integrate(
-            system, start, np.maximum(np.append(run.origins, t), run.origins), sizes, 1e-9, 0.2, inputs
+            answer.own_system(effects), first, np.maximum(times, run.origins), sizes, 1e-9, 0.2, inputs
         )[0]
-        return np.where((t < run.origins)[:, None], start, path[1:])
+        return np.where((t < run.origins)[:, None], first, path[1:])
 
-    return at
+    offsets = (start - typical(effects))[free]
+    spreads = np.append(np.maximum(population.scatter[free], np.abs(offsets) / 3), population.spreads)
+    return _Course(
+        at, np.append(offsets, effects), np.append(sizes[free], np.ones(len(effects))), spreads**-2.0
+    )
+
+
+def _held_out(course: _Course, run: Dataset, t: Array, noise: Noise, sizes: Array) -> Array:
+    m, seen = run.n_measured, np.isfinite(run.measured)
+    path = course.at(course.values, t)[:, :m]
+    if len(course.values) and np.isfinite(path[seen]).all():
+        nudged = [course.at(course.values + step, t)[:, :m] for step in np.diag(_NUDGE * course.sizes)]
+        slopes = np.nan_to_num(
+            (np.array(nudged) - path)[:, seen].T / (_NUDGE * course.sizes), posinf=0, neginf=0
+        )
+        variances = noise.variance(path) + (RESOLUTION * sizes[:m]) ** 2
+        errors = left_out(
+            (run.measured - path)[seen], slopes, 1 / variances[seen], course.values, course.precisions
+        )
+        path[seen] = run.measured[seen] - errors
+    return path
 
 
 def runs_table(answer: Answer, layout: Layout, labels: Sequence[Any]) -> pd.DataFrame:

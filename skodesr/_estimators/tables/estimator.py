@@ -29,15 +29,14 @@ from skodesr._estimators.tables.columns import (
     refuse_unreadable,
     split_labels,
 )
-from skodesr._estimators.tables.discovery import Discovery
-from skodesr._estimators.tables.forecast import bands_of, judged, values_of
-from skodesr._estimators.tables.groups import GroupDiscovery
+from skodesr._estimators.tables.discovery import compared, discover
+from skodesr._estimators.tables.forecast import bands_of, values_of
 from skodesr._expressions.symbolic import latex_name, quoted
 from skodesr._expressions.tree import Expr, variables_of
 from skodesr._fitting.curves import Rows
 from skodesr._model.knowledge import Knowledge, impossible, read_likelihoods
 from skodesr._search.budget import Budget
-from skodesr._search.settings import Clock, Tables
+from skodesr._search.settings import Clock
 from skodesr._search.tables.formulas import FormulaSearch, Proposer
 
 if TYPE_CHECKING:
@@ -265,15 +264,16 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
                 columns.T,
                 weights,
                 deviations.T,
+                groups,
             ),
         )
         index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(inputs))
         count = budget.affordable(
             len(inputs), Clock.TABLE_PER_ROW * len(target_names) + Clock.TABLE_PER_CELL * len(names)
         )
-        if (count := max(count, Tables.ROWS)) < np.count_nonzero(weights):
+        if (count := max(count, budget.settings.tables.rows)) < np.count_nonzero(weights):
             chosen = rng.choice(np.flatnonzero(weights), count, replace=False)
-            rows, groups, index = Rows(*(part[..., chosen] for part in rows)), groups[chosen], index[chosen]
+            rows, index = rows.taken(chosen), index[chosen]
             notes.append(f"max_time allowed only {count:,} of the rows, which were drawn at random.")
         propose, wanted = None, self.proposals != "search" and bool(knowledge.model.holes)
         if wanted and (skipped := self._skips_network(budget, "grapheq")):
@@ -285,21 +285,12 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         search = FormulaSearch(
             propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng
         )
-        discovery = Discovery(knowledge, rows, search, alike=not grouped)
         with numerics():
             answers, remarks = budget.essential(
-                GroupDiscovery(discovery, groups, len(distinct), is_auto(self.per_group))
-                if grouped
-                else discovery
+                lambda: discover(knowledge, rows, search, is_auto(self.per_group), target_names, index)
             )
-            kept = np.tile(rows.weights > 0, (len(rows.y), 1))
-            for k, outliers in discovery.outliers.items():
-                kept[k] &= ~outliers
-                remarks.append(
-                    f"{outliers.sum():,} outlier(s) of {quoted(target_names[k])} were left out of the fit: "
-                    f"rows {some_of(index[outliers].tolist(), 20)}."
-                )
-            answers = judged(self._within_size(answers, variables, len(target_names)), rows, groups, kept)
+            answers = self._within_size(answers, variables, len(target_names))
+            answers = compared(answers, rows.x[:, rows.weights > 0], rows.groups[rows.weights > 0])
 
         validate_data(self, X, skip_check_array=True)
         self._flat, self._n_rows = targets.ndim == 1, len(inputs)
@@ -353,16 +344,16 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     def _proposer(self, operators: Collection[str], budget: Budget, rng: np.random.Generator) -> Proposer:
         from skodesr._networks.grapheq.latent import LatentSpace, glance, optimise
 
-        network = self._network()
-        n_iter = Tables.ITERATIONS * (self.proposals == "network") if self.n_iter is None else self.n_iter
+        network, settings = self._network(), budget.settings.tables
+        n_iter = settings.iterations * (self.proposals == "network") if self.n_iter is None else self.n_iter
 
         def propose(table: Table, variables: list[int]) -> Iterator[list[Expr]]:
             space = LatentSpace(network, table, operators, bool(self.fit_constants))
             glance(space, budget)
-            yield space.equations(budget.scaled(Tables.PROPOSALS // (1 if space.exact else 10)), variables)
+            yield space.equations(budget.scaled(settings.proposals // (1 if space.exact else 10)), variables)
             if not space.exact:
                 optimise(space, self.n_trials, n_iter, budget, rng)
-                yield space.equations(budget.scaled(Tables.PROPOSALS), variables)
+                yield space.equations(budget.scaled(settings.proposals), variables)
 
         return propose
 
@@ -395,9 +386,23 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         """Lower and upper bounds on `predict` that the uncertainty of the constants allows.
 
         They take the form as right. With `noise`, they cover a new measurement, and a new group's own constants.
+        A column of `sigma` then gives each row's noise; without it, a row has the mean variance of the fit.
         """
         self._check_band(level)
-        lower, upper = bands_of(self._answer, *self._checked(X), level, noise)
+        inputs, groups = self._checked(X)
+        sigma, table = np.full((len(inputs), len(self._outputs)), np.nan), pd.DataFrame(as_pandas(X))
+        names = self._column_names(self)
+        table.columns = (
+            table.columns.astype(str)
+            if isinstance(as_pandas(X), pd.DataFrame) and hasattr(self, "feature_names_in_")
+            else names
+        )
+        for name, column in (
+            checked_sigma(self.sigma, self._outputs, names).items() if self._sigma_columns else ()
+        ):
+            if column in table:
+                sigma[:, self._outputs.index(name)] = table[column]
+        lower, upper = bands_of(self._answer, inputs, groups, level, noise, sigma)
         return (lower[:, 0], upper[:, 0]) if self._flat else (lower, upper)
 
     def plot(self, X: Any = None, y: Any = None, *, kind: str = "fit") -> Figure:

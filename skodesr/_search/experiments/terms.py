@@ -10,7 +10,7 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.operators import LOG, SIN
 from skodesr._expressions.tree import ONE, Expr, add, call, constant, mul, number, power, variable
-from skodesr._fitting.mixed import drugs_in
+from skodesr._fitting.effects import drugs_in
 from skodesr._model.model import Model
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from skodesr._data.dataset import Dataset
-from skodesr._search.settings import Systems
 
 
 def in_canonical_order(data: Dataset) -> Dataset:
@@ -13,10 +12,10 @@ def in_canonical_order(data: Dataset) -> Dataset:
     return data.with_runs(sorted(range(len(data)), key=keys.__getitem__))
 
 
-def thinned(data: Dataset, most_runs: int = Systems.RUNS) -> Dataset:
+def thinned(data: Dataset, most_runs: int = 150, most_points: int = 2400) -> Dataset:
     """Few enough runs and points to search quickly, evenly spread. Every state keeps some of its values."""
     lengths = np.diff(data.bounds)
-    count = max(4, min(most_runs, Systems.POINTS // min(lengths.max(), 100)))
+    count = max(4, min(most_runs, most_points // min(lengths.max(), 100)))
     sample = data
     if count < len(data):
         runs = np.argsort(-lengths, kind="stable")[:count].tolist()
@@ -24,11 +23,11 @@ def thinned(data: Dataset, most_runs: int = Systems.RUNS) -> Dataset:
             counts = np.bincount(data.run_of_point[seen], minlength=len(data))
             runs += [] if counts[runs].any() else np.argsort(-counts, kind="stable")[:4].tolist()
         sample = data.with_runs(list(dict.fromkeys(runs)))
-    if (stride := -(-len(sample.t) // Systems.POINTS)) == 1:
+    if (stride := -(-len(sample.t) // most_points)) == 1:
         return sample
     kept = np.zeros(len(sample.t), bool)
     kept[sample.bounds[:-1]] = kept[sample.bounds[1:] - 1] = True
-    if data.doses or 4 * sample.jumps.sum() < Systems.POINTS:
+    if data.doses or 4 * sample.jumps.sum() < most_points:
         kept |= sample.jumps | np.roll(sample.jumps, -1)
     for part in sample.parts:
         for column in np.hstack(

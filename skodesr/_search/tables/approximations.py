@@ -23,14 +23,15 @@ from skodesr._search.tables.problems import regression_for
 _ALONE = Context()
 
 
-def node_worth(rows: int, parsimony: float) -> float:
+def node_worth(rows: int, prior: Prior) -> float:
     """The share by which one more node must lower the error. Some of it is what the best of many gains by chance."""
-    return parsimony * (Tables.NODE_WORTH + Tables.CHANCE_GAIN / rows)
+    settings = prior.settings.tables
+    return prior.parsimony * (settings.node_worth + settings.chance_gain / rows)
 
 
-def burden(size: int) -> float:
+def burden(size: int, settings: Tables) -> float:
     """In nodes."""
-    return size + Tables.UNREADABLE * max(size - Tables.READABLE, 0)
+    return size + settings.unreadable * max(size - settings.readable, 0)
 
 
 class SizePrior(Prior):
@@ -42,7 +43,7 @@ class SizePrior(Prior):
 
     def price(self, equation: Expr, context: Context = _ALONE) -> float:
         usual = self._usual.price(equation, context)
-        return self._per_node * burden(size_of((equation,))) + 0.3 * math.sqrt(usual)
+        return self._per_node * burden(size_of((equation,)), self.settings.tables) + 0.3 * math.sqrt(usual)
 
     def factor_price(self, factor: Expr) -> float:
         return self._per_node * size_of((factor,)) + 0.1 * self._usual.factor_price(factor)
@@ -51,12 +52,12 @@ class SizePrior(Prior):
         return equation.n_constants
 
 
-def with_lines(base: Expr, table: Table) -> Iterator[Expr]:
+def with_lines(base: Expr, table: Table, settings: Tables) -> Iterator[Expr]:
     """`base` and an offset, plus ever more columns as they are, fitted. The last has all that the rows can bear."""
     problem, equation = regression_for(table), add(base, constant(0.0))
     slopes = np.sqrt(table.weights) * evaluate([base], table.x)
     order = stepwise_columns(
-        table, np.nan_to_num(slopes), min(Tables.LINE_COLUMNS, Tables.LINE_WORK // table.x.size)
+        table, np.nan_to_num(slopes), min(settings.line_columns, settings.line_work // table.x.size)
     )
     counts = np.unique(np.geomspace(1, len(order), 14).round()) if order else ()
     for count, column in enumerate(order, 1):
@@ -65,12 +66,12 @@ def with_lines(base: Expr, table: Table) -> Iterator[Expr]:
             yield fit[0]
 
 
-def blocks_of(x: Array) -> Array:
-    """A label for each row. The more columns, the smaller a block can be."""
+def blocks_of(x: Array, count: int) -> Array:
+    """A label for each row, with `count` blocks along each column. The more columns, the smaller a block can be."""
     places, rows = rankdata(x, axis=1).T, x.shape[1]
     if len(x) == 1:
-        return np.asarray((places[:, 0] - 1) * Tables.BLOCKS // rows, int)
-    centres = places[: min(Tables.BLOCKS ** min(len(x), 4), rows // 4, 300)]
+        return np.asarray((places[:, 0] - 1) * count // rows, int)
+    centres = places[: min(count ** min(len(x), 4), rows // 4, 300)]
     return np.asarray(((centres**2).sum(axis=1) - 2 * places @ centres.T).argmin(axis=1))
 
 
@@ -90,13 +91,14 @@ def held_out_errors(equations: Sequence[Expr], table: Table, blocks: Array) -> A
     return errors
 
 
-def approximation_costs(
-    errors: Array, sizes: Sequence[int], rows: int, parsimony: float, lines: int
-) -> Array:
+def approximation_costs(errors: Array, sizes: Sequence[int], rows: int, prior: Prior, lines: int) -> Array:
     """In nats. The last few are straight `lines`, and no size is an excuse for losing to the best of those."""
+    settings = prior.settings.tables
     logs, straight = np.log(errors + 1e-300), np.arange(len(errors)) >= len(errors) - lines
-    slack = np.where(straight, *Tables.LINE_SLACK)
-    losing = Tables.LOSING * np.maximum(logs - logs[straight].min(initial=np.inf) - np.log(slack), 0.0)
+    slack = np.where(straight, *settings.line_slack)
+    losing = settings.losing * np.maximum(logs - logs[straight].min(initial=np.inf) - np.log(slack), 0.0)
     return np.asarray(
-        0.5 * rows * (logs + losing + node_worth(rows, parsimony) * np.array([*map(burden, sizes)]))
+        0.5
+        * rows
+        * (logs + losing + node_worth(rows, prior) * np.array([burden(size, settings) for size in sizes]))
     )

@@ -10,11 +10,12 @@ from skodesr._data.arguments import some_of
 from skodesr._data.tables import Table, informative_columns, most_relevant, search_scales
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import ZERO, Expr, mul, number, substitute, variable, variables_of
+from skodesr._fitting.table_noise import Weighting
 from skodesr._model.model import Hole
 from skodesr._networks.grapheq.graphs import MAX_VARIABLES
 from skodesr._search.budget import Budget
 from skodesr._search.prior import Prior
-from skodesr._search.settings import Clock, Forms, Tables
+from skodesr._search.settings import Clock
 from skodesr._search.tables.choosing import by_held_out_error
 from skodesr._search.tables.search import TableSearch
 from skodesr._search.tables.units import Formula, Units, on_front
@@ -26,7 +27,9 @@ Proposer = Callable[[Table, list[int]], Iterator[list[Expr]]]
 class Formulas(NamedTuple):
     ranked: list[Formula]  # the best, its close rivals, and the front of size against error
     notes: list[str]
-    outliers: Table
+    weighting: Weighting
+    approximate: bool  # whether they were chosen by held-out error
+    patterned: bool  # whether the closest law leaves residuals that neighbours share
 
 
 @dataclass
@@ -46,11 +49,13 @@ class FormulaSearch:
 
         With `approximate`, a table that has no exact law gets the formula with the best held-out error.
         """
-        usable, columns, notes = self._columns(table, hole)
+        (usable, columns, notes), settings = self._columns(table, hole), self.budget.settings
         searchable = bool(columns) and np.ptp(table.y) > 0
         columns = columns or [0]
         scales = search_scales(table.x[columns]) if self.fit_constants else np.ones(len(columns))
-        prior = Prior(scales, min(len(table.y), 3 * Tables.ROWS), self.parsimony, self.operators)
+        prior = Prior(
+            scales, min(len(table.y), 3 * settings.tables.rows), self.parsimony, self.operators, settings
+        )
         rule = hole.rule.for_columns(columns).rescaled(scales.tolist())
         search = TableSearch(table.with_columns(columns, scales), prior, self.budget, rule)
         if not search.search.found:
@@ -77,34 +82,32 @@ class FormulaSearch:
         )
         if not ranked:
             raise ValueError(f"No formula without constants for {hole.name!r} obeys require.")
-        weighting, units = search.weighting, Units(search, columns, self.fit_constants)
-        whole = weighting._replace(given=table).table
+        units, whole = Units(search, columns, self.fit_constants), search.weighed._replace(given=table).table
         ranked = [found for found in ranked if units.survives(found.equation)] or ranked
         formulas = [
             units.formula(found) for found in ranked[: None if self.budget.allows(-Clock.GRACE) else 1]
         ]
+        better: list[Formula] = []
         if approximate and searchable and self.edit and self.fit_constants and not self.budget.cut_short:
             with self.budget.stoppable():
-                if better := by_held_out_error(search, units, formulas, whole, usable, hole.rule):
-                    formulas = better
-                    notes.append(
-                        "No short law explains the data, so the formula was chosen by its held-out error."
-                    )
+                better = by_held_out_error(search, units, formulas, whole, usable, hole.rule)
+        if better:
+            formulas = better
+            notes.append("No short law explains the data, so the formula was chosen by its held-out error.")
         if len(columns) < len(usable) and variables_of(formulas[0].equation) <= set(columns):
             notes.append(
                 f"Only the {len(columns)} most relevant columns were searched: "
                 f"{', '.join(hole.arguments[i] for i in columns)}."
             )
-        if formulas[0].equation.n_constants == Forms.MOST_CONSTANTS:
+        if formulas[0].equation.n_constants == settings.forms.most_constants:
             notes.append(
-                f"The search fits at most {Forms.MOST_CONSTANTS} constants, and this formula has as many."
+                f"The search fits at most {settings.forms.most_constants} constants, and this formula has as many."
             )
-        if weighting.floor < np.inf and not search.exact:
-            notes.append("The noise grows with the target, so rows were weighted for relative noise.")
         if rule.opposed(ranked[0].equation):
             notes.append("The data oppose a required sign, so that term is held near 0.")
-        left_out = Table(*(part[..., weighting.outliers] for part in table))
-        return Formulas(on_front(formulas, whole.head(Tables.ROWS)), notes, left_out)
+        formulas = on_front(formulas, whole.head(settings.tables.rows), settings.tables.reported[0])
+        weighting = search.weighed.weighting
+        return Formulas(formulas, notes, weighting, bool(better), search.fraction < settings.tables.patterned)
 
     def _columns(self, table: Table, hole: Hole) -> tuple[list[int], list[int], list[str]]:
         """Those that a formula may use, those that are searched, and notes."""
@@ -115,11 +118,14 @@ class FormulaSearch:
                 f"Columns that are constant or repeat another were left out: {some_of(dropped, 30)}."
             )
         usable = columns = sorted({*columns, *needed} - hole.rule.banned_variables)
-        if len(columns) > Tables.COLUMNS:
+        if len(columns) > self.budget.settings.tables.columns:
             in_time = self.budget.allows(2 * Clock.FOREST_PER_CELL * len(columns) * min(len(table.y), 2000))
             free = [i for i in columns if i not in needed]
             chosen = most_relevant(
-                table.with_columns(free), max(Tables.COLUMNS - len(needed), 1), self.rng, in_time
+                table.with_columns(free),
+                max(self.budget.settings.tables.columns - len(needed), 1),
+                self.rng,
+                in_time,
             )
             columns = sorted({*needed, *(free[i] for i in chosen)})
         return usable, columns, notes

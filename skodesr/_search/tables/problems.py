@@ -10,10 +10,12 @@ from skodesr._expressions.tree import (
     Expr,
     walk,
 )
-from skodesr._fitting.curves import RESOLUTION
 from skodesr._fitting.regression import Regression
+from skodesr._fitting.squares import RESOLUTION
 from skodesr._search.equations import Found
-from skodesr._search.settings import Evidence, Tables
+from skodesr._search.settings import Evidence
+
+_POLE_TAIL = 20.0  # times the upper quartile of a target's deviations
 
 
 def regression_for(table: Table) -> Regression:
@@ -21,7 +23,7 @@ def regression_for(table: Table) -> Regression:
     size = np.sqrt(np.average(table.y**2, weights=table.weights)) or 1.0
     mixing, count = np.sqrt(table.weights / table.weights.mean())[None] / size, len(table.y)
     deviations = np.abs(table.y - np.median(table.y))
-    groups = np.arange(count) * int(deviations.max() > Tables.POLE_TAIL * np.quantile(deviations, 0.75))
+    groups = np.arange(count) * int(deviations.max() > _POLE_TAIL * np.quantile(deviations, 0.75))
     rest = count * RESOLUTION**2 + float(mixing[0] ** 2 @ rounding_variance(table.y))
     spread = rest + float(mixing[0] ** 2 @ (table.y - np.average(table.y, weights=table.weights)) ** 2)
     return Regression(table.x, mixing, mixing[0] * table.y, rest, float(count), groups, spread)
@@ -44,9 +46,12 @@ def counted_rows(fraction: float, count: int, least: float) -> float:
 class Probes:
     """Points between the rows, and the price of a formula that leaves the data's range there."""
 
-    def __init__(self, table: Table) -> None:
-        rng = np.random.default_rng(0)
-        (a, b), shares = rng.integers(len(table.y), size=(2, Evidence.PROBES)), rng.random(Evidence.PROBES)
+    def __init__(self, table: Table, settings: Evidence) -> None:
+        self.settings, rng = settings, np.random.default_rng(0)
+        (a, b), shares = (
+            rng.integers(len(table.y), size=(2, self.settings.probes)),
+            rng.random(self.settings.probes),
+        )
         self.points = shares * table.x[:, a] + (1 - shares) * table.x[:, b]
         self.middle, self.width = (table.y.max() + table.y.min()) / 2, np.ptp(table.y) + 1e-300
 
@@ -56,7 +61,7 @@ class Probes:
             [node.args[0] for node in walk(equation) if node.op == TAN] if "tan(" in equation.form else []
         )
         if angles and np.ptp(np.round(evaluate(angles, self.points) / np.pi), axis=1).any():
-            return Evidence.WILDEST  # a pole, however narrow
+            return self.settings.wildest  # a pole, however narrow
         if np.isnan(reach):
-            return Evidence.WILD_PRICE
-        return float(min(Evidence.WILD_PRICE * np.log(max(reach / 0.7, 1.0)), Evidence.WILDEST))
+            return self.settings.wild_price
+        return float(min(self.settings.wild_price * np.log(max(reach / 0.7, 1.0)), self.settings.wildest))

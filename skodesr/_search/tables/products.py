@@ -26,7 +26,6 @@ from skodesr._fitting.regression import Regression
 from skodesr._search.library import ratios
 from skodesr._search.prior import Prior
 from skodesr._search.selection import forward_selection
-from skodesr._search.settings import Tables
 from skodesr._search.tables.lattice import EXPONENTS, nearest_powers
 
 
@@ -111,16 +110,19 @@ def simple_products(problem: Regression, y: Array, prior: Prior) -> Iterator[Exp
     prices = np.nan_to_num(prices, nan=0.0, posinf=np.inf)
     prices[np.ix_((x < 0).any(axis=1), EXPONENTS % 1 != 0)] = np.inf
     noise = 0.01 * np.linalg.norm(target) / np.sqrt(len(target)) + 1e-12
-    found = nearest_powers(logs, target, prices, noise, Tables.LATTICE_WIDTH)
-    for exponents in found[: Tables.LATTICE_FORMS]:
+    found = nearest_powers(logs, target, prices, noise, prior.settings.tables.lattice_width)
+    for exponents in found[: prior.settings.tables.lattice_forms]:
         yield mul(constant(), *map(power, bases, exponents.tolist()))
 
     # A factor takes over from the powers of its own variables, so each of those lattice points is tried beside it.
     factors, extra, extra_prices = _dictionary(x, prior)
-    extra, wide = centred(extra), nearest_powers(logs, target, prices, 30 * noise, 5 * Tables.LATTICE_WIDTH)
+    extra, wide = (
+        centred(extra),
+        nearest_powers(logs, target, prices, 30 * noise, 5 * prior.settings.tables.lattice_width),
+    )
     residuals = target - wide @ logs
     spent = prices[np.arange(n), np.abs(wide[..., None] - EXPONENTS).argmin(axis=-1)].sum(axis=1)
-    cheap = np.argsort(extra_prices, kind="stable")[: 10 * Tables.LATTICE_WIDTH]
+    cheap = np.argsort(extra_prices, kind="stable")[: 10 * prior.settings.tables.lattice_width]
     overlaps, squares, options = residuals @ extra[cheap].T, (extra[cheap] ** 2).sum(axis=1), []
     for exponent, price in ((1.0, 0.0), (-1.0, 2.0), (2.0, 2.0), (-0.5, 4.5), (0.5, 2.5), (-2.0, 3.0)):
         errors = (residuals**2).sum(axis=1)[:, None] - 2 * exponent * overlaps + exponent**2 * squares
@@ -129,11 +131,11 @@ def simple_products(problem: Regression, y: Array, prior: Prior) -> Iterator[Exp
             + spent[:, None]
             + extra_prices[cheap]
         )
-        lowest = np.argpartition(costs.ravel(), min(Tables.LATTICE_FORMS, costs.size - 1))[
-            : Tables.LATTICE_FORMS
+        lowest = np.argpartition(costs.ravel(), min(prior.settings.tables.lattice_forms, costs.size - 1))[
+            : prior.settings.tables.lattice_forms
         ]
         options += [(costs.flat[flat] + price, exponent, *divmod(int(flat), len(cheap))) for flat in lowest]
-    for _, exponent, row, k in sorted(options)[: 2 * Tables.LATTICE_FORMS]:
+    for _, exponent, row, k in sorted(options)[: 2 * prior.settings.tables.lattice_forms]:
         factor = factors(cheap[k])
         if (evaluate([factor], x) < 0).all():
             factor = add(*[mul(number(-1), term) for term in terms_of(factor)])
@@ -144,7 +146,7 @@ def _dictionary(x: Array, prior: Prior) -> tuple[Callable[[int], Expr], Array, A
     """A function that builds factor `k`, the log of each factor's size, and about each one's price."""
     n = len(x)
     differences = [add(variable(i), mul(number(-1), variable(j))) for i, j in combinations(range(n), 2)]
-    arguments = [*ratios(n, Tables.RATIOS)[1:], *differences]
+    arguments = [*ratios(n, prior.settings.tables.ratios)[1:], *differences]
     directed = np.arange(len(arguments))
     # Of u and 1/u, the one whose first variable is on top.
     symmetric = np.flatnonzero(

@@ -19,7 +19,7 @@ from skodesr._expressions.tree import (
     has_inner_constants,
     variables_of,
 )
-from skodesr._fitting.table_noise import neighbour_fraction
+from skodesr._fitting.table_noise import Weighting, neighbour_fraction
 from skodesr._model.rules import Rule
 from skodesr._search.budget import Budget
 from skodesr._search.edits import (
@@ -36,14 +36,14 @@ from skodesr._search.evidence import evidence
 from skodesr._search.library import Library, monomials
 from skodesr._search.prior import Context, Prior, front, size_of
 from skodesr._search.selection import Selector
-from skodesr._search.settings import Clock, Evidence, Forms, Tables
+from skodesr._search.settings import Clock
 from skodesr._search.tables.approximations import SizePrior, node_worth
 from skodesr._search.tables.outermost import inside_functions
 from skodesr._search.tables.problems import Probes, counted_rows, is_exact, regression_for
 from skodesr._search.tables.products import products, simple_products
 from skodesr._search.tables.snapping import snap, without_hidden_constants
 from skodesr._search.tables.waves import with_waves
-from skodesr._search.tables.weighting import Weighting
+from skodesr._search.tables.weighting import Weighed
 
 
 class TableSearch:
@@ -51,15 +51,15 @@ class TableSearch:
 
     def __init__(self, table: Table, prior: Prior, budget: Budget, rule: Rule) -> None:
         self.prior, self.budget, self.context = prior, budget, Context(rule=rule)
-        self.fraction, self.settled = 1.0, True
-        self._count_rows(Weighting.plain(table))
+        self.fraction, self.settled, self.settings = 1.0, True, prior.settings.tables
+        self._count_rows(Weighed(table, Weighting.plain(table.y), self.settings))
 
-    def _count_rows(self, weighting: Weighting, kept: Iterable[Found] = ()) -> None:
+    def _count_rows(self, weighed: Weighed, kept: Iterable[Found] = ()) -> None:
         """Begin again under another weighting, with the `kept` forms."""
-        self.weighting, self.table = weighting, weighting.table
-        self.sample = self.table.head(Tables.ROWS)
+        self.weighed, self.table = weighed, weighed.table
+        self.sample = self.table.head(self.settings.rows)
         self.search = self._search_on(
-            self.sample, len(self.table.y) <= Tables.FEW_ROWS or len(self.table.x) == 1
+            self.sample, len(self.table.y) <= self.settings.few_rows or len(self.table.x) == 1
         )
         vars(self).pop("_selector", None)
         self.search.offer(constant())
@@ -69,8 +69,12 @@ class TableSearch:
 
     def _search_on(self, table: Table, probing: bool) -> EquationSearch:
         search = EquationSearch(regression_for(table), self.prior, self.budget, self.context)
-        search.most_constants = max(len(table.y) - Evidence.SPARE_ROWS, 1)
-        search.probe = Probes(self.table.head(Tables.RANKED_ROWS)) if probing else None
+        search.most_constants = max(len(table.y) - self.prior.settings.evidence.spare_rows, 1)
+        search.probe = (
+            Probes(self.table.head(self.settings.ranked_rows), self.prior.settings.evidence)
+            if probing
+            else None
+        )
         return search
 
     @property
@@ -80,28 +84,30 @@ class TableSearch:
 
     def notice_noise(self) -> None:
         """Before any search. Whether a wide target's noise is relative shows around the best product."""
-        if len(self.table.y) <= Tables.FEWEST_ROWS:
+        if len(self.table.y) <= self.settings.fewest_rows:
             return
-        weighting = Weighting.before_any_form(self.table)
-        if weighting.is_wide:
-            trial = self._search_on(sample := weighting.table.head(Tables.ROWS), probing=False)
+        weighed = self.weighed.before_any_form()
+        if weighed.is_wide:
+            trial = self._search_on(sample := weighed.table.head(self.settings.rows), probing=False)
             trial.offer_all([constant(), *products(trial.problem, sample.y, self.prior)])
-            weighting = weighting.around(trial.ranked()[0].equation, False) if trial.found else self.weighting
-        if weighting.is_wide or weighting.outliers.any():
-            self._count_rows(weighting, self.search.ranked())
+            weighed = weighed.around(trial.ranked()[0].equation, False) if trial.found else self.weighed
+        if weighed.is_wide or weighed.weighting.outliers.any():
+            self._count_rows(weighed, self.search.ranked())
 
     def reconsider_noise(self) -> bool:
         """Around the best form. Returns whether that changed so much that a search should begin again."""
-        before, best = self.weighting, self.search.ranked()[0]
-        if len(self.table.y) <= Tables.FEWEST_ROWS or (self.exact and not before.outliers.any()):
+        before, best = self.weighed, self.search.ranked()[0]
+        if len(self.table.y) <= self.settings.fewest_rows or (
+            self.exact and not before.weighting.outliers.any()
+        ):
             return False
-        after = before.around(best.equation, self.fraction > Tables.WHITE)
+        after = before.around(best.equation, self.fraction > self.settings.white)
         shifted = after.is_wide != before.is_wide or (
-            after.is_wide and not 0.1 < after.floor / before.floor < 10
+            after.is_wide and not 0.1 < after.weighting.floor / before.weighting.floor < 10
         )
-        if not shifted and np.array_equal(after.outliers, before.outliers):
+        if not shifted and np.array_equal(after.weighting.outliers, before.weighting.outliers):
             return False
-        self._count_rows(after, self.search.shortlist(*Tables.FINALISTS))
+        self._count_rows(after, self.search.shortlist(*self.settings.finalists))
         self._weigh(self.search, self.sample)
         return not self.convincing
 
@@ -110,7 +116,7 @@ class TableSearch:
         search = self.search
         for rank, equation in enumerate(proposals):
             forms = [equation]
-            if rank < self.budget.scaled(Tables.ELABORATED):
+            if rank < self.budget.scaled(self.settings.elaborated):
                 forms += [with_inner_constants(equation, exponents) for exponents in (False, True)]
                 forms.append(with_inner_constants(forms[-1], False))
             for form in forms:
@@ -134,17 +140,19 @@ class TableSearch:
     @property
     def convincing(self) -> bool:
         """Whether the best form leaves only noise, and is so short that a wider search would hardly beat it."""
-        limit = Tables.SHORT * self.prior.parsimony * (1.3 if self.exact else 1) / self.budget.effort**0.25
-        return self.fraction > Tables.WHITE and self.search.ranked()[0].price < limit
+        limit = (
+            self.settings.short * self.prior.parsimony * (1.3 if self.exact else 1) / self.budget.effort**0.25
+        )
+        return self.fraction > self.settings.white and self.search.ranked()[0].price < limit
 
     def begin(self) -> None:
         """Forms that need no edits, and a first round of those."""
         search, sample = self.search, self.sample
         if not self.exact:
             search.offer_all(products(search.problem, sample.y, self.prior))
-            if len(sample.y) <= Tables.FEW_ROWS:
+            if len(sample.y) <= self.settings.few_rows:
                 search.offer_all(simple_products(search.problem, sample.y, self.prior))
-        if self.exact and search.ranked()[0].price < Tables.SHORT * self.prior.parsimony:
+        if self.exact and search.ranked()[0].price < self.settings.short * self.prior.parsimony:
             return
         self._offer_waves()
         self._offer_blocks()
@@ -153,27 +161,29 @@ class TableSearch:
             search.offer_all(
                 inside_functions(search.problem, sample.y, self._library, self.prior, self.budget)
             )
-        self.edit([Tables.GENEROUS_COUNT], Tables.FIRST_PATIENCE)
+        self.edit([self.settings.generous_count], self.settings.first_patience)
         if self._offer_waves():
-            self.edit([Tables.GENEROUS_COUNT], Tables.FIRST_PATIENCE)
+            self.edit([self.settings.generous_count], self.settings.first_patience)
 
     def _offer_waves(self) -> bool:
         """One after another, from more rows than the sample has. Returns whether any gained."""
-        search, rows, first = self.search, self.table.head(Tables.SPECTRUM_ROWS), self.search.lowest
-        for _ in range(Tables.WAVES if self.prior.operators & {"sin", "cos"} and not self.exact else 0):
+        search, rows, first = self.search, self.table.head(self.settings.spectrum_rows), self.search.lowest
+        for _ in range(
+            self.settings.waves if self.prior.operators & {"sin", "cos"} and not self.exact else 0
+        ):
             before = search.lowest
             search.offer_all(with_waves(search.ranked()[0].equation, rows, self.prior))
-            if not search.lowest < before - Forms.GAIN:
+            if not search.lowest < before - self.prior.settings.forms.gain:
                 break
-        return search.lowest < first - Forms.GAIN
+        return search.lowest < first - self.prior.settings.forms.gain
 
     def _offer_blocks(self) -> None:
         search, selector, few = self.search, self._selector, len(self.sample.x) <= 2
-        search.offer_all(selector.sums(*Tables.PLAIN_SUMS, plain=True))
-        for price_factor in Tables.PRICE_FACTORS:
-            search.offer_all(selector.sums(*Tables.BLOCK_SUMS, plain=False, price_factor=price_factor))
+        search.offer_all(selector.sums(*self.settings.plain_sums, plain=True))
+        for price_factor in self.settings.price_factors:
+            search.offer_all(selector.sums(*self.settings.block_sums, plain=False, price_factor=price_factor))
         for beside in ([], [ONE]):
-            search.offer_all(selector.curves(beside, self.budget.scaled(Tables.CURVES[not few])))
+            search.offer_all(selector.curves(beside, self.budget.scaled(self.settings.curves[not few])))
         search.offer_all(selector.repeats() if few else ())
 
     def widen(self, more: Callable[[], Sequence[Expr]] | None) -> None:
@@ -182,10 +192,15 @@ class TableSearch:
         with self.budget.stoppable():
             if more is not None:
                 own.take(more())
-        first = Tables.GENEROUS_COUNT if more else 4 * Tables.GENEROUS_COUNT
+        first = self.settings.generous_count if more else 4 * self.settings.generous_count
         lines = (
-            [first, Tables.LEAST_COUNT / 2, Tables.GENEROUS_COUNT],
-            [Tables.GENEROUS_COUNT, Tables.LEAST_COUNT / 2, 2 * Tables.GENEROUS_COUNT, Tables.LEAST_COUNT],
+            [first, self.settings.least_count / 2, self.settings.generous_count],
+            [
+                self.settings.generous_count,
+                self.settings.least_count / 2,
+                2 * self.settings.generous_count,
+                self.settings.least_count,
+            ],
         )
         own, other = self.budget.each([partial(own._edited, lines[0]), partial(other._edited, lines[1])])
         self.search.adopt([*own.search.found.values(), *other.search.found.values()])
@@ -196,12 +211,12 @@ class TableSearch:
     def _branch(self, size: int) -> "TableSearch":
         branch = copy.copy(self)
         branch.table, branch.search = self.sample, self.search.branch(size)
-        branch.weighting = Weighting.plain(self.sample)
+        branch.weighed = Weighed(self.sample, Weighting.plain(self.sample.y), self.settings)
         return branch
 
     def _edited(self, least_counts: Sequence[float]) -> "TableSearch":
         with self.budget.stoppable():
-            self.edit(least_counts)
+            self.edit(least_counts, self.settings.patience)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -216,16 +231,16 @@ class TableSearch:
     def _library(self) -> Library:
         return Library.for_table(self.sample.x, self.prior)
 
-    def edit(self, least_counts: Sequence[float], patience: int = Tables.PATIENCE) -> None:
+    def edit(self, least_counts: Sequence[float], patience: int) -> None:
         """Rounds of edits, until one settles on a form that leaves only noise."""
         search, budget = self.search, self.budget
 
         def edit(found: Found) -> None:
-            if snap(search, found).cost < found.cost - Forms.GAIN:
+            if snap(search, found).cost < found.cost - self.prior.settings.forms.gain:
                 return  # the simpler form takes its turn instead
             if has_inner_constants(found.equation):
                 found = found._replace(equation=unsnapped(found.equation))
-            search.offer_all([*factorings(found.equation), *differences(found.equation)])
+            search.offer_all([*factorings(found.equation), *differences(found.equation, self.prior)])
             search.edit(found, self._selector)
             search.offer_all(self._selector.grafts(found.equation))
             search.offer_all(rewrappings(found.equation, self.prior))
@@ -233,15 +248,15 @@ class TableSearch:
         for least in least_counts:
             self._weigh(search, self.sample, least)
             fits, tries = (
-                budget.scaled(Tables.FITS_PER_EDIT * patience),
-                budget.scaled(Tables.EXACT_PATIENCE if self.exact else patience),
+                budget.scaled(self.settings.fits_per_edit * patience),
+                budget.scaled(self.settings.exact_patience if self.exact else patience),
             )
             self.settled = search.explore(edit, fits, tries)
             self._weigh(search, self.sample, least)
-            if self.settled and self.fraction > Tables.WHITE:
+            if self.settled and self.fraction > self.settings.white:
                 return
 
-    def _weigh(self, search: EquationSearch, table: Table, least: float = Tables.GENEROUS_COUNT) -> None:
+    def _weigh(self, search: EquationSearch, table: Table, least: float | None = None) -> None:
         """Count the rows as fewer if even the closest form leaves residuals that neighbours share.
 
         No form is then right, and the full count would pay for any term that bends toward the data.
@@ -256,70 +271,63 @@ class TableSearch:
                 + found.price / 2
             ),
         )
-        x, y, weights = table.head(Tables.RANKED_ROWS)
+        x, y, weights = table.head(self.settings.ranked_rows)
         residuals = np.sqrt(weights) * (y - evaluate([closest.equation], x)[0])
         exact = is_exact(search.problem, closest)
         self.fraction = (
             1.0 if exact else neighbour_fraction(x, residuals, sorted(variables_of(closest.equation)))
         )
-        search.recount(counted_rows(self.fraction, len(table.y), least))
-
-    def fraction_of(self, found: Found) -> float:
-        """Of one form's own residuals."""
-        x, y, weights = sample = self.table.head(Tables.ROWS if self.budget.cut_short else 3 * Tables.ROWS)
-        residuals = np.sqrt(weights) * (y - evaluate([found.equation], x)[0])
-        problem = regression_for(sample)
-        error = float(np.mean(problem.mixing[0] ** 2 / weights) * (residuals @ residuals))
-        if not np.isfinite(error) or is_exact(problem, found._replace(error=error)):
-            return 1.0
-        return neighbour_fraction(x, residuals, sorted(variables_of(found.equation)))
+        search.recount(counted_rows(self.fraction, len(table.y), least or self.settings.generous_count))
 
     def finish(self, edit: bool, reweight: bool) -> list[Found]:
-        """The leaders, ranked on more rows, and with constants from all. `reweight` lets noise grow with the target."""
+        """The leaders, ranked on more rows. `reweight` lets noise grow with the target."""
         self._weigh(self.search, self.sample)
-        if reweight and len(self.table.y) <= Tables.FEWEST_ROWS and not self.exact:
+        if reweight and len(self.table.y) <= self.settings.fewest_rows and not self.exact:
             self._choose_noise()
-        elif reweight and (not self.exact or self.weighting.outliers.any()):
-            self.weighting = self.weighting.around(
-                self.search.ranked()[0].equation, self.fraction > Tables.WHITE
+        elif reweight and (not self.exact or self.weighed.weighting.outliers.any()):
+            self.weighed = self.weighed.around(
+                self.search.ranked()[0].equation, self.fraction > self.settings.white
             )
-            self.table = self.weighting.table
+            self.table = self.weighed.table
+        ranked = self.table.head(self.settings.ranked_rows)
         if not self.budget.allows(-Clock.GRACE):
-            return self._refit(self.search.ranked()[:1], self.table, len(self.table.y)).ranked()
-        ranked = self.table.head(Tables.RANKED_ROWS)
+            return self._refit(self.search.ranked()[:1], ranked, len(ranked.y)).ranked()
         closest = sorted(self.search.found.values(), key=lambda found: found.error)[:4]
-        final = self._refit([*self.search.shortlist(*Tables.FINALISTS), *closest], ranked, len(ranked.y))
-        self._weigh(final, ranked, Tables.LEAST_COUNT)
+        final = self._refit(
+            [*self.search.shortlist(*self.settings.finalists), *closest], ranked, len(ranked.y)
+        )
+        self._weigh(final, ranked, self.settings.least_count)
 
         def polish(found: Found) -> None:
             snap(final, found)
             if edit:
-                final.offer_all([*factorings(found.equation), *differences(found.equation)])
+                final.offer_all([*factorings(found.equation), *differences(found.equation, self.prior)])
                 final.offer_all(simplifications(found.equation, self.prior))
-                final.offer_all(variations(found.equation, len(ranked.x)) if not self.exact else ())
+                final.offer_all(variations(found.equation, self.prior) if not self.exact else ())
 
-        if edit and len(ranked.y) > 2 * Tables.ROWS and len(ranked.x) <= 3 and not self.exact:
+        if edit and len(ranked.y) > 2 * self.settings.rows and len(ranked.x) <= 3 and not self.exact:
             with self.budget.stoppable():
                 self._offer_weak_terms(final)
         if not self.budget.cut_short:
-            final.explore(polish, self.budget.scaled(Tables.POLISHING_FITS), 4)
-        for found in final.shortlist(*Tables.REPORTED):
+            final.explore(polish, self.budget.scaled(self.settings.polishing_fits), 4)
+        for found in final.shortlist(*self.settings.reported):
             snap(final, found)
-        # Where no form is right, more rows are no more evidence.
-        count = final.problem.observations * (len(self.table.y) / len(ranked.y) if self.fraction > 0.9 else 1)
-        listed = [*final.shortlist(*Tables.REPORTED), *self._larger(final)]
-        final = self._refit(listed, self.table, count=1e8)  # which fits to many digits
+        count, listed = (
+            final.problem.observations,
+            [*final.shortlist(*self.settings.reported), *self._larger(final)],
+        )
+        final = self._refit(listed, ranked, count=1e8)  # which fits to many digits
         final.recount(count)
         return final.ranked()
 
     def _offer_weak_terms(self, final: EquationSearch) -> None:
         """Those that only more rows than the sample's can show."""
-        problem = regression_for(self.table.head(3 * Tables.ROWS))
+        problem = regression_for(self.table.head(3 * self.settings.rows))
         selector = Selector(problem, self._library, self.prior, self.context)
-        for _ in range(Tables.ROUNDS):
+        for _ in range(self.settings.rounds):
             best = final.ranked()[0]
             final.offer_all(selector.neighbours(unsnapped(best.equation)))
-            if not final.lowest < best.cost - Forms.GAIN:
+            if not final.lowest < best.cost - self.prior.settings.forms.gain:
                 return
 
     def _larger(self, final: EquationSearch) -> list[Found]:
@@ -327,47 +335,51 @@ class TableSearch:
         least = size_of((final.ranked()[0].equation,))
         closest = sorted(final.found.values(), key=lambda found: found.error)
         larger = [f for f in closest if size_of((f.equation,)) > least and not self.exact]
-        return front(larger, [size_of((f.equation,)) for f in larger], 0)[-Tables.LARGER :]
+        return front(larger, [size_of((f.equation,)) for f in larger], 0)[-self.settings.larger :]
 
     def grown(self) -> list[Found]:
         """Where no form is right: the front of size against error, with every row counted and every node alike."""
-        rows = self.table.head(Tables.GROWING_ROWS)
-        prior = SizePrior(self.prior, 0.5 * len(rows.y) * node_worth(len(rows.y), self.prior.parsimony))
+        rows = self.table.head(self.settings.growing_rows)
+        prior = SizePrior(self.prior, 0.5 * len(rows.y) * node_worth(len(rows.y), self.prior))
         search = EquationSearch(regression_for(rows), prior, self.budget, self.context)
-        search.probe = Probes(rows)
+        search.probe = Probes(rows, self.prior.settings.evidence)
         with self.budget.stoppable():
             library = self._library
             library = Library(library.monomials, library.multipliers, library.atoms, prior)
             selector = Selector(search.problem, library, prior, self.context)
-            search.offer_all(found.equation for found in self.search.shortlist(*Tables.FINALISTS))
+            search.offer_all(found.equation for found in self.search.shortlist(*self.settings.finalists))
             for plain in (True, False):
-                search.offer_all(selector.sums(*Tables.PLAIN_SUMS, plain=plain))
+                search.offer_all(selector.sums(*self.settings.plain_sums, plain=plain))
 
             def edit(found: Found) -> None:
                 search.edit(found, selector)
                 search.offer_all([*factorings(found.equation), *selector.grafts(found.equation)])
 
-            search.explore(edit, self.budget.scaled(Tables.GROWING_FITS), self.budget.scaled(Tables.PATIENCE))
+            search.explore(
+                edit,
+                self.budget.scaled(self.settings.growing_fits),
+                self.budget.scaled(self.settings.patience),
+            )
         closest = sorted(search.found.values(), key=lambda found: found.error)
         return [*search.ranked()[:8], *front(closest, [size_of((f.equation,)) for f in closest], 0)]
 
     def _choose_noise(self) -> None:
         """Few rows cannot show how noise grows, so the leaders are weighed under both additive and relative noise."""
         y = self.table.y
-        if not (y * y[0] > 0).all() or np.abs(y).max() < Tables.WIDE * np.abs(y).min():
+        if not (y * y[0] > 0).all() or np.abs(y).max() < self.settings.wide * np.abs(y).min():
             return
-        costs, relative = [], self.weighting._replace(floor=0.01 * np.abs(y).min())
+        costs, relative = [], self.weighed.with_floor(0.01 * np.abs(y).min())
         for table in (self.table, relative.table):
-            search = self._refit(self.search.shortlist(*Tables.FINALISTS), table, len(y))
+            search = self._refit(self.search.shortlist(*self.settings.finalists), table, len(y))
             # Costs are measured from the mean, so its own misfit makes them compare.
             spread = table.weights @ (y - np.average(y, weights=table.weights)) ** 2 + 1e-300
             costs.append(search.lowest + 0.5 * (len(y) * np.log(spread) - np.log(table.weights).sum()))
-        if costs[1] + Tables.RELATIVE_PRICE < costs[0]:
-            self.weighting, self.table = relative, relative.table
+        if costs[1] + self.settings.relative_price < costs[0]:
+            self.weighed, self.table = relative, relative.table
 
     def without_constants(self, proposals: Iterable[Expr]) -> list[Found]:
         """`proposals` as they stand, and the forms found whose constants all snap, ranked on all rows."""
-        snapped = [snap(self.search, found) for found in self.search.shortlist(*Tables.FINALISTS)]
+        snapped = [snap(self.search, found) for found in self.search.shortlist(*self.settings.finalists)]
         final = EquationSearch(regression_for(self.table), self.prior, self.budget, self.context)
         for equation, source in [
             *((e, "network") for e in proposals),

@@ -10,7 +10,6 @@ from skodesr._fitting.regression import uncertainty_of
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.evidence import digits_price
 from skodesr._search.prior import Prior
-from skodesr._search.settings import Tables
 
 
 def without_hidden_constants(equation: Expr, prior: Prior) -> Expr:
@@ -30,16 +29,16 @@ def _exponents(expr: Expr) -> list[bool]:
     return [False] if expr.op == CONSTANT else [flag for arg in expr.args for flag in _exponents(arg)]
 
 
-def _is_sharp(simple: float, error: float) -> bool:
+def _is_sharp(simple: float, error: float, most: float) -> bool:
     """Whether an error is so far below the gap between simple numbers that a match is hardly chance."""
     named = as_simple(simple)
-    return named is None or error / abs(simple) * math.exp(named.price) < Tables.SNAP_ERROR
+    return named is None or error / abs(simple) * math.exp(named.price) < most
 
 
 def snap(search: EquationSearch, found: Found) -> Found:
     """Fix one constant after another, the nearest to a simple value first, and refit the others."""
     refused: set[tuple[str, int]] = set()
-    failures, best = 0, found
+    failures, best, settings = 0, found, search.settings.tables
 
     def plain_cost(form: Found) -> float:
         """Until the last inner constant is fixed, each simple number counts as a coincidence."""
@@ -48,12 +47,12 @@ def snap(search: EquationSearch, found: Found) -> Found:
         digits = digits_price(disguised, problem.observations, (problem.rest + form.error) / problem.spread)
         return form.cost - search.prior.coincidence_price(equation) - digits
 
-    while failures < Tables.SNAP_FAILURES:
+    while failures < settings.snap_failures:
         options = sorted(
             (distance, k, simple)
             for k, value in enumerate(constants_of(found.equation))
             for distance, simple in [_nearest(value)]
-            if distance < Tables.SNAP_REACH and (found.equation.form, k) not in refused
+            if distance < settings.snap_reach and (found.equation.form, k) not in refused
         )
         if any(simple for _, _, simple in options):
             errors, exponents = (
@@ -61,7 +60,9 @@ def snap(search: EquationSearch, found: Found) -> Found:
                 _exponents(found.equation),
             )
             options = [
-                (d, k, simple) for d, k, simple in options if exponents[k] or _is_sharp(simple, errors[k])
+                (d, k, simple)
+                for d, k, simple in options
+                if exponents[k] or _is_sharp(simple, errors[k], settings.snap_error)
             ]
         if not options:
             break

@@ -10,7 +10,6 @@ from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ONE, Expr, add, call, constant, mul, number, variable
 from skodesr._search.periodogram import strongest_waves
 from skodesr._search.prior import Prior
-from skodesr._search.settings import Tables
 
 
 def with_waves(equation: Expr, table: Table, prior: Prior) -> Iterator[Expr]:
@@ -24,7 +23,7 @@ def with_waves(equation: Expr, table: Table, prior: Prior) -> Iterator[Expr]:
         ((*peak, i) for i in range(len(x)) for peak in strongest_waves(x[i], signals)), reverse=True
     )
     op, shift = (SIN, 0.0) if "sin" in prior.operators else (COS, -np.pi / 2)
-    for _, row, frequency, phase, i in peaks[: Tables.WAVES]:
+    for _, row, frequency, phase, i in peaks[: prior.settings.tables.waves]:
         angle = mul(constant(frequency), variable(i))
         waves = [call(op, add(angle, constant(phase + shift))), call(SIN, angle), call(COS, angle)]
         if abs(frequency / prior.scales[i] - 1) < 0.02:

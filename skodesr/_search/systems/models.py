@@ -1,55 +1,71 @@
-"""The models that the search of an experiment moves between, each in the user's units and rescaled."""
+"""One layout of the runs, and the models that the search moves between, rescaled like it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset, Scale
 from skodesr._expressions.operators import PARAMETER, VARIABLE
-from skodesr._expressions.tree import Expr, mul, parameter, power, variable
+from skodesr._expressions.tree import ZERO, Expr, System, mul, parameter, power, variable
 from skodesr._fitting.guessing import Guesses
-from skodesr._model.model import Constant, Model
-from skodesr._search.prior import ModelPrior
+from skodesr._fitting.noise import Noise, denoise
+from skodesr._model.knowledge import Knowledge
+from skodesr._model.model import Constant, Model, Solution
+from skodesr._search.settings import Settings
+from skodesr._search.systems.prices import SystemPricing
+from skodesr._search.systems.sampling import thinned
 
 
 class Models:
-    """`read` gives the user's model with so many found states. `scale` is that of the `data`, which are anchored.
+    """`knowledge` holds what the user knows, with no found state, with one, and so on. `data` is in the user's units.
 
     `preset` holds the sizes of any unmeasured states that already have one.
     """
 
     def __init__(
         self,
-        read: Callable[[int], Model],
+        knowledge: Sequence[Knowledge],
         data: Dataset,
         scale: Scale,
         preset: dict[int, float],
         parsimony: float,
         operators: Collection[str],
+        settings: Settings,
+        chooses_effects: bool = False,
     ) -> None:
-        self.read, self.data, self.scale, self.parsimony, self.operators = (
-            read,
-            data,
-            scale,
-            parsimony,
-            operators,
-        )
-        self.preset = preset
-        self.given: dict[Model, Model] = {}
-        self.sizes: dict[Model, Array] = {}  # of the states and inputs
+        self.knowledge, self.scale, self.preset = knowledge, scale, preset
+        self.everything = data.rescaled(scale)
+        runs = settings.experiments.runs if data.doses else settings.systems.runs
+        self.data = thinned(self.everything, runs, settings.systems.points)  # which the search sees
+        self.first_solution: Solution | None = None
         self._made: dict[object, Model] = {}
-        self._priors: dict[object, ModelPrior] = {}
+        guessed = bool(knowledge[0].guesses)
+        self.pricing = SystemPricing(
+            self.with_found(0), self.data, parsimony, operators, settings, chooses_effects, guessed
+        )
+
+    @cached_property
+    def smoothed(self) -> tuple[Dataset, Noise]:
+        return denoise(self.data, self.with_found(0).velocities)
 
     def with_found(self, count: int) -> Model:
         """Totals are conserved last, so it has no laws."""
         if count not in self._made:
-            self._made[count] = self.rescaled(replace(self.read(count), laws=None))
+            self._made[count] = self.rescaled(replace(self.knowledge[count].model, laws=None))
         return self._made[count]
 
-    def conserving(self, model: Model, laws: Array) -> Model:
-        return self._variant((model, "laws"), replace(self.given[model], laws=laws), model)
+    @staticmethod
+    def blank(model: Model) -> System:
+        return (ZERO,) * len(model.holes)
+
+    def conserving(self, model: Model, found: int) -> Model:
+        assert model.original is not None
+        return self._variant(
+            (model.key, "laws"), replace(model.original, laws=self.knowledge[found].model.laws), model
+        )
 
     def with_covariate(self, model: Model, named: int, covariate: int, exponent: float) -> Model:
         """With a named constant times a power of a variable, wherever it stands."""
@@ -58,27 +74,19 @@ class Models:
             chosen = node.op == PARAMETER and node.value == named
             return mul(node, power(variable(covariate), exponent)) if chosen else node
 
+        assert model.original is not None
         return self._variant(
-            (model, named, covariate, exponent), _rewritten(self.given[model], change), model
+            (model.key, named, covariate, exponent), _rewritten(model.original, change), model
         )
 
     def _variant(self, key: object, given: Model, like: Model) -> Model:
         if key not in self._made:
-            self._made[key] = self.rescaled(given, self.sizes[like])
+            self._made[key] = given.rescaled(like.sizes, self.scale.time)
         return self._made[key]
 
-    def prior(self, model: Model) -> ModelPrior:
-        if (n := (len(model.equations), len(model.holes))) not in self._priors:
-            self._priors[n] = ModelPrior(
-                model, np.isfinite(self.data.x).sum(), self.parsimony, self.operators
-            )
-        return self._priors[n]
-
-    def rescaled(self, given: Model, sizes: Array | None = None) -> Model:
-        sizes = self._sizes(given) if sizes is None else sizes
-        model = given.rescaled(sizes.tolist(), self.scale.time)
-        self.given[model], self.sizes[model] = given, sizes
-        return model
+    def rescaled(self, given: Model) -> Model:
+        sizes = self._sizes(given) if self.data.doses else self.scale.sizes
+        return given.rescaled(sizes.tolist(), self.scale.time)
 
     def _sizes(self, given: Model) -> Array:
         """An unmeasured state is as large as its known start, or else as the equations around it suggest."""

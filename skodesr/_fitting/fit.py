@@ -1,16 +1,20 @@
-"""A model of a population with values for all that it leaves open, and the edits that keep those in step."""
+"""A model with values for all that it leaves open, and the edits that keep those in step.
+
+It is the start of every fit and its result. A plain ODE is a population without effects, and a table's group is a
+run without time: one node, no states, and its effects.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.tree import System, constants_of, forms_of, split, terms_of, with_constants
+from skodesr._expressions.tree import Expr, System, constants_of, forms_of, split, terms_of, with_constants
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 from skodesr._model.symmetries import Symmetries
@@ -18,21 +22,45 @@ from skodesr._model.symmetries import Symmetries
 Place = tuple[int, str, int]  # a part, or -1 for the named constants; a term's body; 0 for its coefficient
 
 
+def _none() -> Array:
+    return np.zeros(0)
+
+
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Fit:
     """Its *parts* are the fillings and then the onsets. Its unknowns are the named constants and then theirs."""
 
     model: Model
     solution: Solution
     population: Population
-    states: Array  # (steps + 1, states + effects, segments)
-    rows: Array  # of the grid that they lie on
+    # (nodes, states + effects, segments or groups); none where the data suggest them.
+    states: Array = field(default_factory=_none)
+    rows: Array = field(default_factory=_none)  # of the grid that they lie on
     level: float = 1.0  # the factor on the noise variance that the fit calls for
-    misfit: float = np.inf
-    deviances: Array | None = None
+    misfit: float = np.inf  # minus the log of the marginal likelihood, up to a constant
+    deviances: Array = field(default_factory=_none)  # (columns,)
+    unexplained: Array = field(default_factory=_none)  # those over what each column's mean would leave
+    means: Array = field(default_factory=_none)  # for a table: (targets, rows)
 
-    def _replace(self, **changes: Any) -> Trial:
-        return replace(self, **changes)
+    def _replace(self, **changes: Any) -> Fit:
+        """Like `dataclasses.replace`, but quick enough for a search that makes millions."""
+        other = object.__new__(Fit)
+        vars(other).update({name: vars(self)[name] for name in self.__dataclass_fields__}, **changes)
+        return other
+
+    def unfitted(self) -> Fit:
+        """As a start in a problem with other weights. Its states are kept only if the data cannot suggest them."""
+        latent = len(self.population.spreads) or not np.isinf(self.population.scatter).any()
+        return self._replace(level=1.0, misfit=np.inf, states=self.states if latent else _none())
+
+    @property
+    def fillings(self) -> System:
+        return self.solution.fillings
+
+    @cached_property
+    def system(self) -> System:
+        """With the typical constants, as `Model.assembled` gives it."""
+        return self.model.assembled(self.solution)[0]
 
     @property
     def parts(self) -> System:
@@ -58,15 +86,19 @@ class Trial:
     @cached_property
     def key(self) -> tuple[object, ...]:
         """Equal for trials that differ in their values alone."""
-        population = self.population
-        effects = zip((population.loadings.T != 0).tolist(), population.additive.tolist(), strict=True)
-        return (
-            self.model,
-            forms_of(self.parts),
-            frozenset((*chosen, additive) for chosen, additive in effects),
+        loadings, additive = self.population.loadings, self.population.additive
+        effects = (
+            frozenset(map(tuple, np.vstack([loadings != 0, additive]).T.tolist())) if len(additive) else None
         )
+        return self.model.key, forms_of(self.parts), effects
 
-    def with_unknowns(self, unknowns: Array) -> Trial:
+    def with_fillings(self, fillings: System) -> Fit:
+        return self.with_parts((*fillings, *self.population.onsets))
+
+    def with_filling(self, index: int, filling: Expr) -> Fit:
+        return self.with_fillings(self.solution.with_filling(index, filling).fillings)
+
+    def with_unknowns(self, unknowns: Array) -> Fit:
         values = iter(unknowns.tolist())
         constants = tuple(next(values) for _ in self.solution.constants)
         parts, n = tuple(with_constants(part, values) for part in self.parts), len(self.solution.fillings)
@@ -74,23 +106,24 @@ class Trial:
             solution=Solution(parts[:n], constants), population=self.population._replace(onsets=parts[n:])
         )
 
-    def with_parts(self, parts: System, heirs: Mapping[Place, Place] | None = None) -> Trial:
+    def with_parts(self, parts: System, heirs: Mapping[Place, Place] | None = None) -> Fit:
         """A constant keeps its effects, and a new one gets those of the one that it is heir to.
 
         An effect on all terms of a filling reaches its new ones too.
         """
         n, old = len(self.solution.fillings), self.population.loadings
-        population = self.population._replace(onsets=parts[n:])
+        count = len(self.solution.constants) + sum(part.n_constants for part in parts)
+        loadings = np.zeros((count, old.shape[1]))
+        population = self.population._replace(onsets=parts[n:], loadings=loadings)
         other = self._replace(solution=self.solution._replace(fillings=parts[:n]), population=population)
-        loadings = np.zeros((len(other.places), old.shape[1]))
-        for place, k in other.places.items() if old.shape[1] else ():
-            if (
-                source := self.places.get(place, self.places.get((heirs or {}).get(place, place)))
-            ) is not None:
+        if not old.shape[1]:
+            return other
+        for place, k in other.places.items():
+            source = self.places.get(place, self.places.get((heirs or {}).get(place, place)))
+            if source is not None:
                 loadings[k] = old[source]
             elif not place[2] and len(own := self.coefficients(place[0])) > 1:
                 loadings[k] = old[own].all(axis=0)
-        other = other._replace(population=population._replace(loadings=loadings))
         distinct = np.zeros(old.shape[1], bool)
         distinct[np.unique(loadings, axis=1, return_index=True)[1] if loadings.size else []] = True
         return other.with_effects(distinct & loadings.any(axis=0))
@@ -98,17 +131,17 @@ class Trial:
     def coefficients(self, part: int) -> list[int]:
         return [k for (index, _, inner), k in self.places.items() if index == part and not inner]
 
-    def with_effects(self, kept: Array) -> Trial:
+    def with_effects(self, kept: Array) -> Fit:
         if kept.all():
             return self
         rows = np.append(np.ones(len(self.population.centres), bool), kept)
         return self._replace(population=self.population.with_effects(kept), states=self.states[:, rows])
 
-    def with_effect(self, loading: Array, spread: float, additive: bool = False) -> Trial:
+    def with_effect(self, loading: Array, spread: float, additive: bool = False) -> Fit:
         states = np.pad(self.states, ((0, 0), (0, 1), (0, 0)))
         return self._replace(population=self.population.with_effect(loading, spread, additive), states=states)
 
-    def rescaled(self, symmetries: Symmetries, factors: Array, firsts: Array) -> Trial:
+    def rescaled(self, symmetries: Symmetries, factors: Array, firsts: Array) -> Fit:
         """The same fit, with each arbitrary scale multiplied by a factor. `firsts` are the runs' first segments."""
         scales, n = (factors**symmetries.states).prod(axis=1), len(symmetries.states)
         states = self.states.copy()

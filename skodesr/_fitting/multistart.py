@@ -1,0 +1,192 @@
+"""Fitting a given model with or without a first guess, and the part of that which is particular to shooting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from skodesr._compiled import Array
+from skodesr._expressions.tree import parameters_of
+from skodesr._fitting.fit import Fit
+from skodesr._fitting.guessing import Guesses
+from skodesr._fitting.problem import Problem
+from skodesr._model.model import Model, Solution
+
+if TYPE_CHECKING:
+    from skodesr._fitting.shooting import Shooting
+
+P = TypeVar("P", bound=Problem)
+
+LOOSE = 10.0  # the process noise of a first fit, at which a start that is far off still converges
+# Hidden states can follow any data under much process noise, so such starts are judged only after these.
+_ON_THE_WAY = (30.0, 4.0, 0.5)
+_MOST_STARTS, _LEAST_ANCHORED_STARTS = 60, 12
+_MOST_REWEIGHTINGS = 10
+_SAME = 0.5  # nats within which two starts have reached one optimum
+_FINALISTS, _CLOSE = 3, 30.0  # optima that are followed to whole runs, and the nats that they may trail by
+_DEPARTURE = 1.1  # by this factor on its squared error, a run in one piece may differ from its fit
+_LONGEST_PIECES = 2e7  # slopes that are held at once
+
+
+def fit_given(
+    problem: P, model: Model, rng: np.random.Generator, effort: float, stop: Callable[[], bool]
+) -> tuple[P, Fit] | None:
+    """The maximum of the likelihood for a model without holes. None if it is undefined whatever its constants."""
+    fitted: list[tuple[P, Fit]] = []
+    start = problem.start(model, Solution((), (1.0,) * len(model.constants)))
+    for own, fit in problem.optima(start, rng, effort, stop):
+        if not (fitted and stop()):
+            fitted.append(own.settled(fit))
+    lowest = min((fit.misfit for _, fit in fitted), default=np.inf)
+    return next((pair for pair in fitted if pair[1].misfit < lowest + _SAME), None)
+
+
+def guesses_for(shooting: Shooting, model: Model) -> tuple[Guesses, float]:
+    """Natural sizes of the named constants, and how much faster than a whole run the points could show a process."""
+    data, n = shooting.data, len(model.equations)
+    points = np.ones((n + data.u.shape[1], len(data.t)))
+    points[: data.n_states] = shooting.guess[shooting.grid.where].T
+    points[n:] = np.where(np.isin(np.arange(data.u.shape[1]), data.doses), 1.0, data.u).T
+    both = replace(model, equations=(*model.equations, *model.onsets.values()))
+    fastest = data.durations.mean() / min(data.pace.min(), data.step)
+    return Guesses.of(both, points, np.ones(len(both.equations))), max(
+        min(fastest, 30.0) if data.doses else fastest, 1.0
+    )
+
+
+def optima(
+    rough: Shooting, start: Fit, rng: np.random.Generator, effort: float, stop: Callable[[], bool]
+) -> list[tuple[Shooting, Fit]]:
+    """On short stretches. Starts are tried until several agree.
+
+    Two suffice if they come as close to the data as a smoother does, or one if it is the user's.
+    """
+    model = start.model
+    guesses, fastest = guesses_for(rough, model)
+    count = round(_MOST_STARTS * effort) if model.constants else 0
+    guessing = any(named.guess is None for named in model.constants)
+    same = 4 * _SAME if rough.anchored else _SAME
+    found: list[tuple[float, Shooting, Fit]] = []
+    lowest = np.inf
+    for done, constants in enumerate([guesses.first, *guesses.draw(rng, count, fastest)], 1):
+        drawn = start._replace(solution=start.solution._replace(constants=tuple(constants.tolist())))
+        shooting, fit = _descended(
+            rough, drawn, lowest + _CLOSE, implicit=not rough.anchored or done % 4 == 0
+        )
+        if fit.misfit < np.inf:
+            found.append((float(guesses.oddness(np.array(fit.solution.constants))), shooting, fit))
+        if not found:
+            continue
+        best = min((fit for _, _, fit in found), key=lambda one: one.misfit)
+        lowest = best.misfit
+        if rough.anchored:
+            needed = 3 if done >= _LEAST_ANCHORED_STARTS * effort else np.inf
+        elif rough.process_noise <= rough.whole_runs:  # where optima are many, and agreement says little
+            needed = np.inf
+        else:
+            needed = 1 + guessing if (best.deviances < 1.3 * rough.counts).all() else 4 + 2 * len(constants)
+        if sum(fit.misfit < lowest + same for _, _, fit in found) >= needed * max(effort, 1) or stop():
+            break
+    chosen: list[tuple[Shooting, Fit]] = []
+    found = [entry for entry in found if entry[2].misfit < lowest + _CLOSE]
+    while found and len(chosen) < _FINALISTS:
+        lowest = min(fit.misfit for _, _, fit in found)
+        chosen.append(
+            min((entry for entry in found if entry[2].misfit < lowest + _SAME), key=lambda e: e[0])[1:]
+        )
+        found = [entry for entry in found if entry[2].misfit >= lowest + 4 * _SAME]
+    return chosen
+
+
+def _descended(rough: Shooting, start: Fit, hopeless: float, implicit: bool) -> tuple[Shooting, Fit]:
+    """From one start, with `implicit` steps if it turns out to need them."""
+    shooting = rough.with_implicit_steps() if implicit and not rough.is_stable(start) else rough
+    if not rough.anchored:
+        fit = shooting.fit(start, 40)
+        if shooting is rough and fit.misfit < np.inf and not rough.is_stable(fit):
+            shooting = rough.with_implicit_steps()
+            fit = shooting.fit(fit.unfitted(), 40)
+        return shooting, fit
+    fit = start
+    for process_noise, iterations, rounds in zip(_ON_THE_WAY, (10, 25, 25), (1, 2, 3), strict=True):
+        shooting = shooting.with_process_noise(process_noise)
+        fit = shooting.fit(
+            fit._replace(misfit=np.inf), iterations, rounds, tolerance=min(process_noise / 6, 1.0)
+        )
+        if fit.misfit == np.inf or (rounds == 2 and fit.misfit > hopeless):
+            return shooting, fit._replace(misfit=np.inf)
+    return shooting, fit
+
+
+def settled(shooting: Shooting, fit: Fit) -> tuple[Shooting, Fit]:
+    """With ever less process noise, and then with new weights until they settle."""
+    before, whole = np.inf, shooting.whole_runs
+    reweighted = not all(likelihood.is_gaussian for likelihood in fit.model.likelihoods)
+    for process_noise in (0.3,) * (shooting.process_noise > 0.3) + (whole,) * _MOST_REWEIGHTINGS:
+        path, final = shooting.path(fit).measured, process_noise == whole
+        closer = shooting.around(fit, process_noise, precise=final)
+        refit = closer.fit(fit.unfitted(), 60, 6, tolerance=1e-3 if final else 0.01)
+        if refit.misfit == np.inf or (
+            reweighted and shooting.process_noise == whole and refit.misfit > before + _SAME
+        ):
+            break
+        variance = closer.noise.variance(np.ones(1))[: path.shape[1]] + 1e-8
+        moved = ((closer.path(refit).measured - path) ** 2 / variance).sum()
+        shooting, fit = closer, refit
+        if final and (moved < (0.01 if reweighted else 1.0) or abs(fit.misfit - before) < 0.01):
+            break
+        before = fit.misfit if final else np.inf
+    return in_one_piece(shooting, fit)
+
+
+def recalled(shooting: Shooting, fit: Fit, rng: np.random.Generator) -> tuple[Shooting, Fit]:
+    """With new starts for the constants that have run off to where they have no effect, and so cannot come back."""
+    guesses, n = guesses_for(shooting, fit.model)[0], len(fit.model.constants)
+    values, best = fit.unknowns, fit
+    lost = np.isinf(shooting.uncertainty(fit).errors[:n]) & (np.abs(values[:n]) > 100 * np.abs(guesses.first))
+    for row in guesses.draw(rng, _LEAST_ANCHORED_STARTS) if lost.any() else ():
+        values[:n][lost] = row[lost]
+        best = min(
+            best, shooting.fit(fit.with_unknowns(values).unfitted(), 60, 3), key=lambda one: one.misfit
+        )
+    return settled(shooting, best) if best.misfit < fit.misfit - _SAME else (shooting, fit)
+
+
+def in_one_piece(shooting: Shooting, fit: Fit) -> tuple[Shooting, Fit]:
+    """Without any process noise, if `predict` could not follow the fit, or if it might stand in for a tiny start.
+
+    Under chaos nothing can follow, and the fit stays.
+    """
+    if not 0 < shooting.process_noise <= shooting.whole_runs:
+        return shooting, fit
+    if not any(map(parameters_of, fit.model.onsets.values())) and shooting.departure(fit) < _DEPARTURE:
+        return shooting, fit
+    data, width = shooting.data, fit.states.shape[1]
+    longest = np.add.reduceat(shooting.steps.counts, data.bounds[:-1]).max()
+    if longest * len(data) * width * (width + len(fit.unknowns)) > _LONGEST_PIECES:
+        return shooting, fit
+    whole = shooting.around(fit, 0.0, precise=True)
+    starts = [fit.unfitted().with_unknowns(unknowns) for unknowns in _with_other_seeds(fit)]
+    nearest = min(starts, key=lambda start: whole.fit(start, 1).misfit) if len(starts) > 1 else starts[0]
+    refit = whole.fit(nearest, 100, 3, tolerance=1e-4)
+    if refit.misfit < np.inf:
+        refit = (whole := whole.around(refit, 0.0, precise=True)).fit(
+            refit.unfitted(), 100, 3, tolerance=1e-4
+        )
+    # Only a plain run can be predicted in pieces.
+    allowed = np.inf if shooting.anchored else fit.misfit + 0.1 * shooting.count
+    return (whole, refit) if refit.misfit < allowed else (shooting, fit)
+
+
+def _with_other_seeds(fit: Fit) -> list[Array]:
+    """The unknowns, and those with each named start at other decades. Process noise stood in for one below it."""
+    options = [fit.unknowns]
+    for k in {k for onset in fit.model.onsets.values() for k in parameters_of(onset)}:
+        for factor in np.geomspace(1e-16, 1e4, 21):
+            value = factor * abs(options[0][k])
+            if fit.model.constants[k].low <= value <= fit.model.constants[k].high:
+                options.append(np.where(np.arange(len(options[0])) == k, value, options[0]))
+    return options

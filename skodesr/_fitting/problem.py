@@ -1,0 +1,120 @@
+"""Data to which models are fitted. `Shooting` holds runs over time, and `Curves` the rows of a table."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+
+from skodesr._compiled import Array
+from skodesr._fitting.fit import Fit
+from skodesr._fitting.uncertainty import Uncertainty
+from skodesr._model.likelihood import Likelihood, Terms
+from skodesr._model.model import Model, Solution
+
+_LEAST_SHARE = 0.02  # residuals that hang together widen standard errors by at most its inverse root
+
+
+class Problem(ABC):
+    """It fixes how the values are weighed. Misfits are normalised, so they compare wherever the values are the same."""
+
+    likelihoods: tuple[Likelihood, ...]  # of the measured columns
+    counts: Array  # of the values in each
+
+    @property
+    def count(self) -> int:
+        return int(self.counts.sum())
+
+    @abstractmethod
+    def start(self, model: Model, solution: Solution) -> Fit:
+        """Not yet fitted."""
+
+    @abstractmethod
+    def fit(
+        self,
+        start: Fit,
+        iterations: int = 20,
+        rounds: int = 1,
+        hopeless: float = np.inf,
+        tolerance: float = 0.1,
+    ) -> Fit:
+        """The nearest optimum, to within `tolerance`. Its misfit is infinite if the model is undefined.
+
+        Each further round estimates the spreads between runs anew. From a start that was fitted here before an
+        edit, the fit may be abandoned once a misfit below `hopeless` is out of reach.
+        """
+
+    @abstractmethod
+    def optima(
+        self, start: Fit, rng: np.random.Generator, effort: float, stop: Callable[[], bool]
+    ) -> list[tuple[Self, Fit]]:
+        """The best few of many first values for the named constants, the one that the user will have meant first."""
+
+    @abstractmethod
+    def settled(self, fit: Fit) -> tuple[Self, Fit]:
+        """Refitted precisely, with new weights until they no longer change."""
+
+    @abstractmethod
+    def with_outliers_judged(self, fit: Fit, suspecting: bool) -> Self | None:
+        """With the values back that a fit explains and, if `suspecting`, without those that it rules out.
+
+        None if that changes nothing.
+        """
+
+    @abstractmethod
+    def independence(self, fit: Fit) -> float:
+        """The effective sample size over the count, given how the residuals hang together."""
+
+    @abstractmethod
+    def degrees_of_freedom(self, fit: Fit) -> int:
+        """What the constants, the starts and the effects leave."""
+
+    @abstractmethod
+    def noise_terms(self, fit: Fit) -> list[Terms]:
+        """The variance of a new value of each column."""
+
+    @abstractmethod
+    def amended(self) -> list[int]:
+        """The columns whose noise was left to the data, and grows with their values."""
+
+    @abstractmethod
+    def _uncertainty(self, fit: Fit, widening: float) -> Uncertainty:
+        """If each variance is `widening` times what the fit leaves."""
+
+    def smoothness(self, fit: Fit) -> Array:
+        """For each column, the nats that its residuals gain as a smooth discrepancy, where their order shows one."""
+        return np.zeros(len(self.counts))
+
+    def has_one_optimum(self, fit: Fit) -> bool:
+        """Whether another start would find nothing new."""
+        return False
+
+    def work(self, fit: Fit) -> float:
+        """Of one iteration: values times unknowns."""
+        return float(self.count * (1 + len(fit.unknowns)))
+
+    def directions(self, fit: Fit) -> Array:
+        """In which the unknowns may move, `(unknowns, directions)`."""
+        return fit.model.directions(fit.fillings)
+
+    def widening(self, independence: float) -> float:
+        """Residuals that hang together widen the covariance, unless the user has said what the noise is."""
+        if any(likelihood.stated for likelihood in self.likelihoods):
+            return 1.0
+        return 1 / max(independence, _LEAST_SHARE)
+
+    def uncertainty(self, fit: Fit, independence: float | None = None) -> Uncertainty:
+        """Of the unknowns: the inverse of the information, with the starts and the effects integrated out."""
+        return self._uncertainty(
+            fit, self.widening(self.independence(fit) if independence is None else independence)
+        )
+
+    def _levels(self, deviances: Array, spent: float) -> Array:
+        """The factor on each column's working variance, if the fit has `spent` so many degrees of freedom."""
+        left = max(self.count - spent, 1) / self.count
+        columns = zip(self.likelihoods, deviances, self.counts, strict=True)
+        return np.array(
+            [p.dispersion(deviance + 1e-250, left * n) * p.inefficiency for p, deviance, n in columns]
+        )

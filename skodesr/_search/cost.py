@@ -1,0 +1,83 @@
+"""The cost of a fit, by which every search and every ranking compares. evidence.py derives it.
+
+    cost = share × (misfit - discrepancy) + digits + price + judgement
+
+Starts and effects are integrated out within the misfit. The last two parts are the prior's, which a `Pricing` gives.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skodesr._compiled import Array
+from skodesr._expressions.tree import Expr, parameters_of
+from skodesr._fitting.fit import Fit
+from skodesr._fitting.problem import Problem
+from skodesr._search.evidence import digits_price
+from skodesr._search.settings import Settings
+
+
+class Weighing(NamedTuple):
+    """How misfits count."""
+
+    share: float = 1.0  # of the values, for all candidates alike
+    smooth: bool = False  # whether residuals may be a smooth discrepancy
+
+
+class Pricing(ABC):
+    """Minus the log of the prior, for one kind of data."""
+
+    settings: Settings
+    chooses_effects: bool  # or else the user has named them
+
+    @abstractmethod
+    def price(self, problem: Any, fit: Fit) -> float:
+        """Of the form, which is known before it is fitted. Infinite if it is not allowed."""
+
+    def judgement(self, problem: Any, fit: Fit, share: float) -> float:
+        """The price of what a fitted model does."""
+        return 0.0
+
+    def spent(self, filling: Expr, hole: int) -> float:
+        """The constants that a filling has fitted."""
+        return filling.n_constants
+
+
+def digits(problem: Problem, fit: Fit, pricing: Pricing, share: float) -> float:
+    """What the constants pay for their digits. Each is measured against the column in which it shows first."""
+    model, spent = fit.model, np.zeros(len(problem.counts) + 1)  # the last stands for all columns together
+
+    def place(equation: int | None) -> int:
+        return -1 if (column := model.shown_in(equation)) is None else column
+
+    for k, (hole, filling) in enumerate(zip(model.holes, fit.fillings, strict=True)):
+        spent[place(hole.equation)] += pricing.spent(filling, k)
+    named = [parameters_of(equation) for equation in model.equations] if model.constants else []
+    for k in range(len(model.constants)):
+        spent[place(next((i for i, own in enumerate(named) if k in own), None))] += 1
+    if model.laws is not None or len(model.equations) > len(problem.counts) + len(model.velocities):
+        free = problem.directions(fit).shape[1] - (len(fit.unknowns) - len(fit.solution.unknowns))
+        spent *= max(free, 0) / max(len(fit.solution.unknowns), 1)  # the others are tied, or only fix a scale
+    logs = np.log(np.clip(fit.unexplained, 1e-300, 1.0))
+    counts = share * np.append(problem.counts, problem.count)
+    return sum(map(digits_price, spent, counts, np.exp(np.append(logs, logs.mean()))))
+
+
+def _discrepancy(problem: Problem, fit: Fit, settings: Settings) -> float:
+    """A column's residuals are noise or a discrepancy, whichever is likelier. Large ones are less likely."""
+    evidence = settings.evidence
+    sizes: Array = np.maximum(fit.unexplained / evidence.small_discrepancy, 1.0)
+    prices = evidence.discrepancy_price + evidence.large_discrepancy_price * np.log(sizes)
+    prices += evidence.gross_price * np.log(np.maximum(sizes / evidence.gross_discrepancy, 1.0))
+    return float(np.maximum(problem.smoothness(fit) - prices, 0.0).sum())
+
+
+def cost(problem: Problem, fit: Fit, pricing: Pricing, weighing: Weighing) -> float:
+    if not math.isfinite(misfit := fit.misfit):
+        return math.inf
+    if weighing.smooth:
+        misfit -= _discrepancy(problem, fit, pricing.settings)
+    prior = pricing.price(problem, fit) + pricing.judgement(problem, fit, weighing.share)
+    return float(weighing.share * misfit + digits(problem, fit, pricing, weighing.share) + prior)

@@ -1,0 +1,219 @@
+"""Where an attempt on experiments begins: first without found states, and then with one more.
+
+Each start fits many seeds on short stretches, and lets the best of them grow and shed terms and effects.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import cycle
+
+import numpy as np
+
+from skodesr._expressions.rewriting import expand, tidy
+from skodesr._expressions.tree import constant, split, terms_of
+from skodesr._fitting.fit import Fit
+from skodesr._fitting.multistart import guesses_for
+from skodesr._fitting.shooting import Shooting
+from skodesr._model.model import Model, Solution
+from skodesr._search.cost import Weighing
+from skodesr._search.edits import loosen
+from skodesr._search.experiments import seeds
+from skodesr._search.experiments.moves import descend
+from skodesr._search.experiments.prices import path_points
+from skodesr._search.pool import Pool
+from skodesr._search.systems.attempt import SystemAttempt
+
+
+def _rough(attempt: SystemAttempt) -> Shooting:
+    loose = attempt.settings.experiments.process_noises[1]
+    return Shooting.rough(attempt.models.with_found(0), attempt.models.data, loose)
+
+
+def _some(attempt: SystemAttempt, starts: Sequence[Fit]) -> list[Fit]:
+    count = attempt.budget.scaled(attempt.settings.experiments.seeds)
+    return [starts[k] for k in attempt.rng.permutation(len(starts))[:count]]
+
+
+def _first_fits(problem: Shooting, starts: Sequence[Fit], attempt: SystemAttempt) -> list[Fit]:
+    """Under much process noise and then under the problem's. After the first that can be fitted, time may be up."""
+    settings, fits = attempt.settings.experiments, list[Fit]()
+    loosest = problem.with_process_noise(settings.process_noises[0])
+    for start in starts:
+        if fits and attempt.budget.cut_short:
+            break
+        if (fit := loosest.fit(start, settings.first_iterations, tolerance=1.0)).misfit < np.inf:
+            fits.append(problem.fit(fit, settings.iterations, 2, tolerance=0.5))
+    return fits
+
+
+def _seed(attempt: SystemAttempt, problem: Shooting, starts: Sequence[Fit], grown: bool = True) -> None:
+    settings, budget = attempt.settings.experiments, attempt.budget
+    share = min(max(0.5, settings.least_count / problem.count), 1.0)
+    pool = Pool(problem, attempt.pricing, Weighing(share))
+    size = -(-len(starts) // budget.cores) or 1
+    tasks = [
+        partial(_first_fits, problem, starts[k : k + size], attempt) for k in range(0, len(starts), size)
+    ]
+    for fit in (fit for fits in budget.each(tasks) for fit in fits):
+        pool.keep(fit._replace(rows=problem.grid.rows))
+    attempt.pool, attempt.ladder = pool, (settings.process_noises[2], problem.whole_runs)
+    attempt.stalled = settings.stalled
+    with budget.stoppable():
+        for candidate in pool.ranked()[: budget.scaled(settings.descents) if grown else 0]:
+            descend(attempt, candidate)
+
+
+def _structures(attempt: SystemAttempt, rough: Shooting, model: Model) -> list[Fit]:
+    """The plainest rates, with each way in which a hidden state that is left to the search may act."""
+    roles, values = attempt.pricing.roles(model), guesses_for(rough, model)[0].first
+    starts = [rough.start(model, Solution(seeds.plainest(model, roles), tuple(values.tolist())))]
+    for state in roles.unmeasured:
+        if state not in model.velocities:
+            coupled = [
+                other for start in starts for other in seeds.couplings(start, state, roles, attempt.rng)
+            ]
+            starts = _some(attempt, coupled or starts)
+    starts = [other for start in starts for other in seeds.driven(start, roles)]
+    return [*starts, *seeds.two_terms(starts[0], roles, path_points(rough, starts[0]))]
+
+
+def _guessed(attempt: SystemAttempt, rough: Shooting, model: Model) -> list[Fit]:
+    """The guesses, as fillings of a model whose holes are whole equations."""
+    starts = []
+    for _, fit, _, _ in (
+        attempt.task.guesses if all(hole.equation is not None for hole in model.holes) else ()
+    ):
+        if fit.model.sizes == model.sizes[: len(fit.model.sizes)]:
+            written = fit.model.written_out((), list(map(constant, fit.solution.constants)))
+            values = {
+                named.name: value
+                for named, value in zip(fit.model.constants, fit.solution.constants, strict=True)
+            }
+            fillings = tuple(loosen(expand(written[hole.equation or 0])) for hole in model.holes)
+            starts.append(
+                rough.start(
+                    model, Solution(fillings, tuple(values.get(c.name, 1.0) for c in model.constants))
+                )
+            )
+    return starts
+
+
+def plainest(attempt: SystemAttempt) -> None:
+    """With many first values for any named constants."""
+    model, rough = attempt.models.with_found(0), _rough(attempt)
+    starts, (guesses, fastest) = _structures(attempt, rough, model), guesses_for(rough, model)
+    if model.constants:
+        count = max(attempt.budget.scaled(attempt.settings.experiments.draws), len(starts))
+        rows = np.vstack([guesses.first, guesses.draw(attempt.rng, count - 1, fastest)]).tolist()
+        starts = [
+            s._replace(solution=s.solution._replace(constants=tuple(row)))
+            for s, row in zip(cycle(starts), rows, strict=False)
+        ]
+    attempt.refills = True
+    _seed(attempt, rough, [*_guessed(attempt, rough, model), *starts])
+
+
+def _is_settled(alike: SystemAttempt) -> bool:
+    """Whether the best system for alike runs leaves only low noise on many points of whole runs."""
+    settings, (_, fit, problem, _) = alike.settings.experiments, alike.pool.best
+    quiet = np.nanmean((problem.data.x - problem.path(fit).x) ** 2) < settings.quiet**2
+    whole = problem.process_noise == problem.whole_runs and problem.count > settings.many
+    return bool(quiet and whole and problem.independence(fit) > settings.white)
+
+
+def from_alike_runs(attempt: SystemAttempt) -> None:
+    """From the leaders there. If those leave only noise, other terms are tried only once an effect is found."""
+    alike = attempt.alike = attempt.earlier
+    assert alike is not None and attempt.task.varied is not None
+    attempt.use(attempt.task.varied)
+    model, rough = attempt.models.with_found(0), _rough(attempt)
+    solutions = [candidate.fit.solution for candidate in alike.pool.leaders(attempt.settings.loop.reported)]
+    starts = [rough.start(model, s._replace(fillings=tuple(map(loosen, s.fillings)))) for s in solutions]
+    for k in range(len(model.holes)):
+        bodies = (
+            split(term)[1] for solution in solutions[:4] for term in terms_of(tidy(solution.fillings[k]))
+        )
+        attempt.bodies[len(model.equations), k] = list({body.form: body for body in bodies}.values())
+    if _is_settled(alike):
+        _seed(attempt, rough, starts[:1], grown=False)
+        for process_noise in attempt.ladder if attempt.has_pool else ():
+            attempt.tighten(process_noise, 1)
+        with attempt.budget.stoppable():
+            if attempt.has_pool:
+                descend(attempt, attempt.pool.best, terms=False)
+        if attempt.has_pool and not len(attempt.pool.best.fit.population.spreads):
+            attempt.ladder = ()
+            return
+    _seed(attempt, rough, [*starts, *_guessed(attempt, rough, model), *_structures(attempt, rough, model)])
+
+
+def wants_state(count: int, attempt: SystemAttempt) -> bool:
+    """Few points may leave no pattern even under a wrong model, and an elaborate one can hide it."""
+    if (
+        count > attempt.task.most_found
+        or not (attempt.anchored and attempt.has_pool)
+        or attempt.found != count - 1
+    ):
+        return False
+    settings, ranking, (_, best, problem, _) = (
+        attempt.settings.experiments,
+        attempt.settings.ranking,
+        attempt.pool.best,
+    )
+    if len(best.model.equations) + problem.data.u.shape[1] > settings.most_variables:
+        return False
+    if max(map(attempt.price_of, range(len(best.fillings))), default=0.0) >= settings.elaborate:
+        return True
+    if count == 1 and (problem.count <= settings.many or len(problem.data.doses) > 1):
+        return True
+    if attempt.alike and _is_settled(attempt.alike) and not len(best.population.spreads):
+        return False
+    looser = problem.around(best, settings.process_noises[1]) if not problem.process_noise else problem
+    gain = best.misfit - looser.with_process_noise(settings.process_noises[1]).fit(best).misfit
+    return problem.independence(best) <= ranking.white or gain >= ranking.jostled_gain
+
+
+def another_state(attempt: SystemAttempt) -> None:
+    """Without a hidden state the leaders may be contorted, so the first one also acts on the plainest rates."""
+    assert attempt.earlier is not None
+    earlier, count, rng = attempt.earlier.pool, attempt.earlier.found + 1, attempt.rng
+    model, loose = attempt.models.with_found(count), attempt.settings.experiments.process_noises[1]
+    problem = _rough(attempt) if count == 1 else earlier.problem.around(earlier.best.fit, loose)
+    roles, state = attempt.pricing.roles(model), len(model.equations) - 1
+    bases = [seeds.widened(problem, candidate.fit, model) for candidate in earlier.leaders(1)[:count]]
+    starts = _some(attempt, [start for base in bases for start in seeds.couplings(base, state, roles, rng)])
+    if count == 1:
+        afresh = seeds.couplings(bases[0], state, roles, rng, afresh=True)
+        starts = [
+            *_some(attempt, [start for one in afresh for start in seeds.driven(one, roles)]),
+            *starts[: len(starts) // 3],
+            *_some(attempt, list(seeds.compartments(bases[0], state, roles))),
+        ]
+        if len(roles.measured) > 1:
+            starts += _structures(attempt, problem, model)[: len(starts) // 3]
+    _seed(attempt, problem, starts)
+
+
+def came_from_alike_runs(attempt: SystemAttempt) -> bool:
+    return attempt.anchored and attempt.alike is not None
+
+
+def back_to_alike_runs(attempt: SystemAttempt) -> None:
+    """Unless runs differ or a state is hidden. Process noise must not explain as much, as it does in chaos."""
+    alike, pool, best = attempt.alike, attempt.pool, attempt.pool.best.fit
+    assert alike is not None
+    differs = bool(len(best.population.spreads) or attempt.found)
+    named = any(constant.per_run for constant in best.model.constants)
+    if differs and not named and pool.problem.count >= attempt.settings.experiments.many / 2:
+        costs = []
+        for start in (best, pool.problem.start(attempt.models.with_found(0), alike.pool.best.fit.solution)):
+            lowest = np.inf
+            for process_noise in (*attempt.settings.ranking.process_noises, pool.problem.whole_runs):
+                own = Pool(pool.problem.with_process_noise(process_noise), pool.pricing, pool.weighing)
+                if entered := own.enter(start):
+                    lowest, start = min(lowest, entered.cost), best if start is best else entered.fit
+            costs.append(lowest)
+        differs = costs[0] < costs[1]
+    if not differs:
+        attempt.use(alike.models)
+        attempt.pool, attempt.runner_up = alike.pool, np.inf

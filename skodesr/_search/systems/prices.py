@@ -1,0 +1,136 @@
+"""The prior of a system: the prices of its forms, of its population, and of what it does."""
+
+import copy
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from skodesr._data.dataset import Dataset
+from skodesr._expressions.operators import PRICES
+from skodesr._expressions.program import evaluate
+from skodesr._expressions.tree import ONE, ZERO, split, terms_of
+from skodesr._fitting.fit import Fit
+from skodesr._fitting.shooting import Shooting
+from skodesr._model.model import Model, Solution
+from skodesr._search.cost import Pricing
+from skodesr._search.experiments import prices as population
+from skodesr._search.experiments.terms import Roles
+from skodesr._search.prior import ModelPrior, Prior, written_price
+from skodesr._search.settings import Settings
+
+
+class SystemPricing(Pricing):
+    """For rescaled models of the `data`. `searched` is the user's own, with holes where the search is to fill it."""
+
+    def __init__(
+        self,
+        searched: Model,
+        data: Dataset,
+        parsimony: float,
+        operators: Collection[str],
+        settings: Settings,
+        chooses_effects: bool,
+        has_guesses: bool,
+    ) -> None:
+        self.searched, self.data, self.parsimony, self.operators = searched, data, parsimony, operators
+        self.settings, self.chooses_effects, self.has_guesses = settings, chooses_effects, has_guesses
+        self._count = int(np.isfinite(data.x).sum())
+        self._priors: dict[tuple[int, int], ModelPrior] = {}
+        self._roles: dict[int, Roles] = {}
+        self._written: dict[object, float] = {}
+
+    def restricted(self, operators: Collection[str]) -> "SystemPricing":
+        other = copy.copy(self)
+        other.operators, other._priors = {*self.operators} & {*operators}, {}
+        return other
+
+    def prior(self, model: Model) -> ModelPrior:
+        if (key := (len(model.equations), len(model.holes))) not in self._priors:
+            data = self.data
+            amounts = data.n_measured > 2 and bool(data.never_negative.all()) and not data.u.size
+            self._priors[key] = ModelPrior(
+                model, self._count, self.parsimony, self.operators, self.settings, amounts
+            )
+        return self._priors[key]
+
+    def roles(self, model: Model) -> Roles:
+        if (n := len(model.equations)) not in self._roles:
+            self._roles[n] = Roles.of(model, self.data)
+        return self._roles[n]
+
+    def price(self, problem: Shooting, fit: Fit) -> float:
+        model = fit.model
+        total = self.prior(model).price(model, fit.fillings) if model.holes else self._given_price(fit)
+        if problem.anchored:
+            total += self.parsimony * population.choices(problem, fit, self.settings)
+        return float(total)
+
+    def _given_price(self, fit: Fit) -> float:
+        """That of a whole model, as if the search had written what it adds to the user's own."""
+        if not self.has_guesses:
+            return 0.0
+        if fit.model.key not in self._written:
+            searched, total = self.searched, 0.0
+            blank = tuple(ONE if hole.equation is None else ZERO for hole in searched.holes)
+            known = Solution(blank, (1.1,) * len(searched.constants))
+            for model, solution, sign in (
+                (fit.model, fit.solution, 1),
+                (searched, known, -bool(searched.holes)),
+            ):
+                scales = np.ones(len(model.sizes) - bool(self.data.doses))
+                prior = Prior(scales, self._count, self.parsimony, PRICES, self.settings, rates=True)
+                given = replace(model.original or model, laws=None)
+                total += sign * written_price(given, solution, prior, len(model.velocities))
+            self._written[fit.model.key] = total
+        return self._written[fit.model.key]
+
+    def judgement(self, problem: Shooting, fit: Fit, share: float) -> float:
+        if problem.anchored:
+            roles = self.roles(fit.model)
+            total = self.parsimony * population.implausibility(
+                problem, fit, roles, self.settings, bool(self.searched.holes)
+            )
+            if fit.model.holes and problem.process_noise == problem.whole_runs and total < math.inf:
+                steered = problem.departure(fit) / self.settings.experiments.steered
+                total += 0.5 * share * problem.count * math.log(np.clip(steered, 1, 1e3))
+            return total
+        if not self.searched.holes:
+            return 0.0
+        return self.parsimony * (self._implausibility(problem, fit) - self._flows(fit))
+
+    def _implausibility(self, problem: Shooting, fit: Fit) -> float:
+        """The price of rates that no measured system has, whatever their form."""
+        prices, n, states = self.settings.prices, problem.data.n_measured, fit.states[::4]
+        if problem.data.n_states > n:
+            return 0.0
+        still = sum(
+            rate.form == "0" and moves for rate, moves in zip(fit.system, problem.moving, strict=True)
+        )
+        points = np.concatenate([states, problem.segments.inputs[::4]], axis=1)
+        points = points.transpose(1, 0, 2).reshape(-1, states[:, 0].size)
+        points = points[:, :: max(points.shape[1] // 30, 1)]
+        emptied = np.repeat(points[:, None], n + 1, axis=1)
+        emptied[np.arange(n), np.arange(n)] = 0.0
+        rates = evaluate(fit.system, emptied.reshape(len(points), -1)).reshape(n, n + 1, -1)
+        usual = np.abs(rates[:, n]).mean(axis=1, keepdims=True)
+        draining = (rates[np.arange(n), np.arange(n)] < -0.02 * usual).mean(axis=1) > 0.2
+        return float(
+            prices.standing_still * still
+            + prices.from_nothing * np.sum(draining & problem.data.never_negative)
+        )
+
+    def _flows(self, fit: Fit) -> float:
+        """What is saved where a term leaves one state as fast as it enters another, in the user's units."""
+        rates: dict[str, list[float]] = {}
+        for hole, filling in zip(fit.model.holes, fit.fillings, strict=True):
+            for coefficient, body in map(split, terms_of(filling) if hole.equation is not None else ()):
+                if body.form != "1":
+                    rates.setdefault(body.form, []).append(coefficient.value * hole.output)
+        saved = 0.0
+        for values in rates.values() if fit.model.laws is None else ():
+            gaps = [abs(a + b) / (abs(a) + abs(b)) for a, b in combinations(values, 2) if a * b < 0]
+            saved += max(math.log(self.settings.prices.flow / (min(gaps, default=1.0) + 0.01)), 0.0)
+        return saved

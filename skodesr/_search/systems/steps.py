@@ -1,0 +1,174 @@
+"""What is done to the likeliest attempt at a system: outliers, all the data, totals, guesses and a precise fit."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from skodesr._fitting.fit import Fit
+from skodesr._fitting.multistart import LOOSE, in_one_piece
+from skodesr._fitting.shooting import Shooting
+from skodesr._model.model import Model
+from skodesr._search.loop import Row, attempted
+from skodesr._search.pool import Candidate, Pool
+from skodesr._search.settings import Clock
+from skodesr._search.systems import moves, starts
+from skodesr._search.systems.attempt import SystemAttempt, cannot_integrate
+
+
+def judge_outliers(attempt: SystemAttempt, again: bool = False) -> None:
+    """By the best model. If it names new ones, a search may go on `again` without them."""
+    found = False
+    for suspecting in (True, True, False):
+        attempt.budget.count()
+        pool, best = attempt.pool, attempt.pool.best
+        if (problem := best.problem.with_outliers_judged(best.fit, suspecting)) is None:
+            break
+        found |= problem.count < pool.problem.count
+        attempt.pool = pool.on(problem, pool.weighing, attempt.leaders(4), attempt.budget, tolerance=1e-3)
+        attempt.history = {}  # whose fits are to other values
+    if found and again and attempt.ladder:
+        attempt.improve()
+        attempt.close()
+
+
+def has_more_data(attempt: SystemAttempt) -> bool:
+    everything = attempt.models.everything
+    seconds = (
+        Clock.REFIT_PER_VALUE * (everything.x.size + 20 * len(everything)) * (10 if attempt.anchored else 1)
+    )
+    return len(attempt.pool.problem.data.t) < len(everything.t) and attempt.budget.allows(seconds)
+
+
+def _carried(attempt: SystemAttempt, problem: Shooting, fit: Fit) -> Fit:
+    """To a problem with other points. Its states are found under more process noise, or a chaotic fit would be lost."""
+    start = problem.start(fit.model, fit.solution)
+    ladder = [noise for noise in attempt.settings.systems.ladder[1::2] if noise > problem.process_noise]
+    if problem.anchored:
+        n, ladder = len(fit.model.equations), list(attempt.settings.experiments.process_noises)
+        states = np.pad(start.states[:, :n], ((0, 0), (0, len(fit.population.spreads)), (0, 0)))
+        start = fit._replace(states=states, rows=start.rows).unfitted()
+        if not problem.is_stable(start):
+            problem = problem.around(start, problem.process_noise)
+    for process_noise in ladder:
+        attempt.budget.count()
+        looser = problem.with_process_noise(process_noise)
+        fitted = looser.fit(
+            start._replace(level=1.0), tolerance=1.0 if problem.anchored else 0.1, fixed=problem.anchored
+        )
+        start = fitted if fitted.misfit < np.inf else start
+    return start
+
+
+def on_all_data(attempt: SystemAttempt) -> None:
+    """The leaders, refitted on more runs or points than the search saw."""
+    pool, best = attempt.pool, attempt.pool.best
+    process_noise = pool.problem.process_noise or pool.problem.whole_runs
+    problem = Shooting.rough(best.fit.model, attempt.models.everything, process_noise)
+    if pool.problem.steps.implicit:
+        problem = problem.with_implicit_steps()
+    if not attempt.anchored:
+        problem = problem.around(problem.start(best.fit.model, best.fit.solution), process_noise)
+    leaders = pool.ranked()[: attempt.settings.experiments.refitted] if attempt.anchored else pool.leaders(4)
+    starts = [_carried(attempt, problem, candidate.fit) for candidate in leaders]
+    larger = Pool(problem.around(starts[0], process_noise), pool.pricing, pool.weighing)
+    for start, candidate in zip(starts, leaders, strict=True):
+        attempt.budget.count()
+        larger.enter(start.unfitted(), candidate.sources, None, 6, 0.01)
+    if larger.candidates:
+        attempt.pool = larger
+
+
+def conserve(attempt: SystemAttempt) -> None:
+    """The leaders made to conserve the totals, and then cleared of the terms that this made needless."""
+    loose, models = attempt.pool, attempt.models
+    pool = Pool(loose.problem, loose.pricing, loose.weighing)
+    leaders = attempt.leaders(6 if attempt.anchored else 4)
+    least = leaders[0]._replace(fit=leaders[0].fit.with_fillings(models.blank(leaders[0].fit.model)))
+    for rank, candidate in enumerate([least, *leaders]):
+        if rank < 3 or not attempt.budget.cut_short:
+            model = models.conserving(candidate.fit.model, attempt.found)
+            for start in _conserving(candidate.fit.unfitted(), model):
+                pool.enter(start, candidate.sources, tolerance=1e-3)
+    if not pool.candidates:
+        raise cannot_integrate()
+    attempt.pool = pool
+    if not attempt.anchored:
+        attempt.do(Row("prune", moves.prune))
+
+
+def _conserving(fit: Fit, model: Model) -> Iterator[Fit]:
+    """In each way in which some fillings balance the others. An effect on a flow reaches both its ends."""
+    for completed in model.completions(fit.fillings):
+        if (fillings := model.admitted(completed)) is not None:
+            other = fit._replace(model=model).with_fillings(fillings)
+            loadings, places = other.population.loadings, other.places
+            for (part, form, inner), k in places.items() if loadings.size else ():
+                alike = [
+                    j
+                    for place, j in places.items()
+                    if place[1:] == (form, inner) and 0 <= place[0] < len(fillings)
+                ]
+                if 0 <= part < len(fillings):
+                    loadings[k] = loadings[alike].max(axis=0)
+            yield other
+
+
+def settle(attempt: SystemAttempt) -> None:
+    """Precise fits, of which `predict` can follow the best."""
+    if not attempt.searches:
+        pool, best = attempt.pool, attempt.pool.best
+        if best.problem is not attempt.settled:
+            problem, fit = best.problem.settled(best.fit)
+            others = pool.ranked()[1 : attempt.settings.loop.reported]
+            attempt.pool = Pool(problem, pool.pricing, pool.weighing)
+            attempt.pool.keep(fit)
+            for other in others:
+                attempt.pool.enter(other.fit.unfitted(), None, None, 6, 1e-3)
+    elif attempt.anchored:
+        for _ in range(
+            1 if all(likelihood.is_gaussian for likelihood in attempt.pool.problem.likelihoods) else 3
+        ):
+            attempt.pool = attempt.renewed(
+                attempt.pool.problem.whole_runs, attempt.settings.loop.reported, True, least=0.0
+            )
+
+
+def follow_in_one_piece(attempt: SystemAttempt) -> None:
+    """The best candidate keeps its cost, which has already counted what that loses."""
+    best = attempt.pool.best
+    problem, fit = in_one_piece(best.problem, best.fit)
+    attempt.pool.candidates[best.fit.key] = best._replace(fit=fit, problem=problem)
+
+
+def fitted_guesses(attempt: SystemAttempt, found: int) -> list[Candidate]:
+    """Each in an attempt of its own, beside so many `found` states."""
+    models, fitted = attempt.models, []
+    for k, guess in enumerate(models.knowledge[found].guesses):
+        start = Row("guess", partial(starts.given, model=models.rescaled(guess)), essential=True)
+        # So that guesses do not shift other draws.
+        own = attempted(attempt.fresh(attempt.rng.spawn(1)[0]), start)
+        if not own.has_pool:
+            raise cannot_integrate(f"guesses[{k}]: no solution")
+        fitted.append(own.pool.best)
+    return fitted
+
+
+def enter_guesses(attempt: SystemAttempt) -> None:
+    """On the values and at the weights of the best candidate, so that one form has one cost."""
+    task, pool = attempt.task, attempt.pool
+    problem, reusable = pool.problem, attempt.models is task.first and not attempt.found
+    for guess in task.guesses if reusable else fitted_guesses(attempt, attempt.found):
+        start, own = guess.fit.unfitted(), Pool(problem, pool.pricing, pool.weighing)
+        if len(guess.problem.data.t) < len(problem.data.t):
+            start = _carried(
+                attempt, problem if problem.process_noise else problem.around(pool.best.fit, LOOSE), guess.fit
+            )
+        elif problem.process_noise > problem.whole_runs or not problem.anchored:
+            start = start._replace(states=np.zeros(0))
+        entered = own.enter(start, None, None, 8, 1e-3)
+        if entered is None or not problem.is_stable(entered.fit):  # it needs steps of its own
+            suited = problem.around(start, problem.process_noise)
+            own.candidates.clear()
+            entered = own.keep(suited.fit(start.unfitted(), 60, 8, tolerance=1e-3), None, suited)
+        attempt.guesses.append(entered or guess._replace(cost=np.inf))

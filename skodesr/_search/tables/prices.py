@@ -1,0 +1,61 @@
+"""The prior of a table's model: the price of its formulas, of its effects, and of what it does between the rows."""
+
+import math
+
+import numpy as np
+
+from skodesr._data.tables import Table
+from skodesr._expressions.operators import PRICES
+from skodesr._expressions.tree import ZERO, Expr
+from skodesr._fitting.curves import Curves, Rows
+from skodesr._fitting.fit import Fit
+from skodesr._model.model import Model, Solution
+from skodesr._search.cost import Pricing
+from skodesr._search.prior import Prior, written_price
+from skodesr._search.settings import Settings
+from skodesr._search.tables.problems import Probes
+from skodesr._search.tables.units import Formula
+
+
+class TablePricing(Pricing):
+    """For models in the user's units. `searched` is the user's own."""
+
+    def __init__(
+        self, searched: Model, rows: Rows, parsimony: float, settings: Settings, chooses_effects: bool
+    ) -> None:
+        self.settings, self.chooses_effects, self.searched = settings, chooses_effects, searched
+        self.effect = parsimony * settings.experiments.effect
+        count = min(len(rows.weights), 3 * settings.tables.rows)
+        self.prior = Prior(np.ones(len(rows.x)), count, parsimony, PRICES, settings)
+        self._probes = [Probes(Table(rows.x, y, rows.weights), settings.evidence) for y in rows.y]
+        self._noted: dict[tuple[int, str], Formula] = {}
+        self._known = 0.0
+        if searched.is_separable:
+            self._known = written_price(searched, Solution((ZERO,) * len(searched.holes)), self.prior)
+
+    def note(self, hole: int, formula: Formula) -> None:
+        """A formula that was searched for whole keeps the price that it had in the search's units."""
+        if formula.price is not None:
+            self._noted.setdefault((hole, formula.equation.form), formula)
+
+    def _prices(self, fit: Fit) -> list[float] | None:
+        noted = [self._noted.get((k, filling.form)) for k, filling in enumerate(fit.fillings)]
+        return [one.price or 0.0 for one in noted if one] if noted and all(noted) else None
+
+    def price(self, problem: Curves, fit: Fit) -> float:
+        if (prices := self._prices(fit)) is not None:
+            return self._known + sum(prices)
+        if not all(
+            hole.rule.allows(filling) for hole, filling in zip(fit.model.holes, fit.fillings, strict=True)
+        ):
+            return math.inf
+        return written_price(fit.model, fit.solution, self.prior) + self.effect * len(fit.population.spreads)
+
+    def judgement(self, problem: Curves, fit: Fit, share: float) -> float:
+        if self._prices(fit) is not None or not self.searched.holes:
+            return 0.0
+        return sum(probes(equation) for probes, equation in zip(self._probes, fit.system, strict=True))
+
+    def spent(self, filling: Expr, hole: int) -> float:
+        noted = self._noted.get((hole, filling.form))
+        return noted.spent if noted else filling.n_constants
