@@ -183,10 +183,8 @@ class Layout(NamedTuple):
         sigma = np.full((len(t), len(self.states)), np.nan)
         for i, name in enumerate(self.states):
             given = self.sigma.get(name, np.nan)
-            x[:, i], sigma[:, i] = (
-                columns[name][rows],
-                columns[given][rows] if isinstance(given, str) else given,
-            )
+            x[:, i] = columns[name][rows]
+            sigma[:, i] = columns[given][rows] if isinstance(given, str) else given
         numbers, firsts, sizes = np.unique(run, return_index=True, return_counts=True)
         bounds = np.append(firsts, len(t))
         data = Dataset(t - np.repeat(t[firsts], sizes), x, bounds, u, sigma, t[firsts], numbers)

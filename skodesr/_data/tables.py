@@ -92,7 +92,5 @@ def _steps(columns: Array, target: Array, steps: int) -> Iterator[tuple[int, flo
         best = int(np.argmax(shares))
         yield best, shares[best]
         direction = columns[best] / (np.linalg.norm(columns[best]) + 1e-300)
-        columns, target = (
-            columns - np.outer(columns @ direction, direction),
-            target - direction * (direction @ target),
-        )
+        columns = columns - np.outer(columns @ direction, direction)
+        target = target - direction * (direction @ target)

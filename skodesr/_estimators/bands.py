@@ -49,15 +49,11 @@ def drawn_values(answer: Answer, values: Values, step: float | None) -> Array:
 def measured(drawn: Array, findings: Findings, sigma: Array | None = None) -> Array:
     """With noise on the measured columns, which come first. `sigma` is `(rows, columns)`, and NaN if not given."""
     shares = (np.random.default_rng(0).permutation(_NOISE_DRAWS)[:, None] + 0.5) / _NOISE_DRAWS
-    drawn, freedom = (
-        drawn[np.arange(_NOISE_DRAWS) % len(drawn)],
-        np.inf if findings.known_noise else findings.spare,
-    )
+    drawn = drawn[np.arange(_NOISE_DRAWS) % len(drawn)]
+    freedom = np.inf if findings.known_noise else findings.spare
     for k, terms in enumerate(findings.noise):
-        kind, mean = (
-            LIKELIHOODS[findings.likelihoods[k] if findings.likelihoods else "additive"],
-            drawn[..., k],
-        )
+        kind = LIKELIHOODS[findings.likelihoods[k] if findings.likelihoods else "additive"]
+        mean = drawn[..., k]
         variance = np.polyval(terms[::-1], np.abs(mean))
         if sigma is not None:
             variance = np.where(

@@ -255,11 +255,9 @@ class EquationEstimator(BaseEstimator):
             *(quoted(one.name) for one in named),
             *(f"a constant in {t}" for t in table["term"][len(named) :]),
         ]
-        labels, errors, values = (
-            np.array(texts, object),
-            table["std_error"].to_numpy(),
-            table["value"].to_numpy(),
-        )
+        labels = np.array(texts, object)
+        errors = table["std_error"].to_numpy()
+        values = table["value"].to_numpy()
         if (unknown := np.isinf(errors)).any():
             yield f"The data cannot determine {', '.join(labels[unknown])}. Fix one, or measure under other conditions."
         if (loose := ~unknown & ~(2 * errors <= np.abs(values))).any():

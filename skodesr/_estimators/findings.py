@@ -27,11 +27,9 @@ def with_findings(
     answer: Answer, problem: Problem, fit: Fit, independence: float, names: Sequence[str], sizes: Array
 ) -> Answer:
     """The measured columns have those `names`, and were divided by those `sizes`."""
-    likelihoods, spare, remarks = (
-        problem.likelihoods,
-        problem.degrees_of_freedom(fit),
-        list(answer.findings.remarks),
-    )
+    likelihoods = problem.likelihoods
+    spare = problem.degrees_of_freedom(fit)
+    remarks = list(answer.findings.remarks)
     amended = [quoted(names[k]) for k in problem.amended() if fit.unexplained[k] > _EXACT]
     if amended and len(answer.errors):
         remarks.append(

@@ -20,10 +20,8 @@ class Verdict(NamedTuple):
 def nearby(points: Array) -> Array:
     """Points around the data `(variables, points)`, where a user would trust a model next. Signs are kept."""
     rng = np.random.default_rng(0)
-    chosen, width = (
-        points[:, rng.integers(points.shape[1], size=Verdicts.PROBES)],
-        np.ptp(points, axis=1)[:, None],
-    )
+    chosen = points[:, rng.integers(points.shape[1], size=Verdicts.PROBES)]
+    width = np.ptp(points, axis=1)[:, None]
     moved = chosen + Verdicts.REACH * width * rng.standard_normal(chosen.shape)
     low, high = points.min(axis=1)[:, None], points.max(axis=1)[:, None]
     moved = np.where(low >= -0.02 * width, np.maximum(moved, 0.5 * np.abs(chosen)), moved)

@@ -65,10 +65,8 @@ def individual(
     population = population._replace(
         centres=population.centres / sizes[:n], scatter=population.scatter / sizes[:n]
     )
-    noise, solution = (
-        Noise(noise.additive / sizes[:m] ** 2, noise.relative),
-        Solution((), tuple(unknowns.tolist())),
-    )
+    noise = Noise(noise.additive / sizes[:m] ** 2, noise.relative)
+    solution = Solution((), tuple(unknowns.tolist()))
     flow = population.flow(model, solution, data.u.shape[1], fixed=True)[0]
     first = np.append(population.centres + population.lifts(model), np.zeros(len(population.spreads)))
     usual = integrate(

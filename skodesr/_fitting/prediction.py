@@ -74,11 +74,9 @@ class Predictor:
         rows = np.arange(0, len(states), STEPS)
         pieces, path = np.searchsorted(self.t[rows], t, "right") - 1, np.empty((len(t), states.shape[1]))
         for piece in np.unique(pieces):
-            chosen, row, order = (
-                pieces == piece,
-                rows[max(piece, 0)],
-                slice(None, None, -1 if piece < 0 else 1),
-            )
+            chosen = pieces == piece
+            row = rows[max(piece, 0)]
+            order = slice(None, None, -1 if piece < 0 else 1)
             times = np.append(self.t[row], t[chosen][order])
             path[chosen] = integrate(system, states[row], times, self.scale.sizes, 1e-9, 0.2, self.inputs)[0][
                 1:
@@ -129,10 +127,8 @@ def left_out(residuals: Array, slopes: Array, weights: Array, values: Array, pre
 
 def run_score(x: Array, path: Array) -> float:
     """Variance-weighted R², and never below -1."""
-    error, total = (
-        squared_error(x, path),
-        squared_error(x, np.nansum(x, axis=0) / np.maximum(np.isfinite(x).sum(axis=0), 1)),
-    )
+    error = squared_error(x, path)
+    total = squared_error(x, np.nansum(x, axis=0) / np.maximum(np.isfinite(x).sum(axis=0), 1))
     tiny = 1e-20 * np.nansum(x**2)
     if total <= tiny:  # nothing varies, so the model is either right or wrong
         return 1.0 if error <= tiny else -1.0

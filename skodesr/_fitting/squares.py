@@ -27,12 +27,10 @@ class Squares:
 
     def __init__(self, model: Model, solution: Solution, x: Array, targets: Array, precision: Array) -> None:
         self.system, self.slots = model.assembled(solution)
-        self.program, self.x, self.targets, self.roots = (
-            to_program(self.system),
-            x,
-            targets,
-            np.sqrt(precision),
-        )
+        self.program = to_program(self.system)
+        self.x = x
+        self.targets = targets
+        self.roots = np.sqrt(precision)
         self.low, self.high = model.limits(solution.fillings).T
         self.linear = _linear_unknowns(self.system, self.slots, len(self.low))
         self.floor = float(RESOLUTION**2 * ((self.roots * targets) ** 2).sum()) + 1e-300

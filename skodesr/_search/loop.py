@@ -103,10 +103,8 @@ class Attempt(ABC, Generic[P]):
             self.gain = 0.0
             for move in self.plan.moves:
                 if move.applies(self):
-                    before, count = (
-                        self.pool.best.cost if self.has_pool else math.inf,
-                        self.pool.problem.count,
-                    )
+                    before = self.pool.best.cost if self.has_pool else math.inf
+                    count = self.pool.problem.count
                     with losing_overflows():
                         move.run(self)
                     self.gain += (

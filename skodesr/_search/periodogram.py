@@ -22,10 +22,8 @@ def strongest_waves(x: Array, signals: Array) -> list[tuple[float, int, float, f
     if cycles < 4:
         return []
     low, width, cells = x.min(), np.ptp(x), _OVERSAMPLING * cycles
-    places, length = (
-        np.rint((x - low) / width * cells).astype(int),
-        next_fast_len(_OVERSAMPLING * cells, True),
-    )
+    places = np.rint((x - low) / width * cells).astype(int)
+    length = next_fast_len(_OVERSAMPLING * cells, True)
     turns = np.arange(length // 2 + 1) * cells / length
     allowed = np.flatnonzero((turns >= _LEAST_CYCLES) & (turns <= cycles - 0.5))
     waves = []

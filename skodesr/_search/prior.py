@@ -79,12 +79,10 @@ class Prior:
         amounts: bool = False,
     ) -> None:
         self.amounts, self.settings, self.prices = amounts, settings, settings.prices
-        self.scales, self.operators, self.parsimony, self.rates = (
-            scales,
-            frozenset(operators),
-            parsimony,
-            rates,
-        )
+        self.scales = scales
+        self.operators = frozenset(operators)
+        self.parsimony = parsimony
+        self.rates = rates
         self._constant = 0.5 * math.log(max(n_observations, self.prices.least_observations))
         self._variable = self.prices.variable + self.prices.per_choice * math.log(len(scales) + 0.5)
         self._natural = {f"{sign * scale:.12g}" for scale in scales for sign in (1, -1)}

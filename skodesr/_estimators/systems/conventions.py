@@ -85,10 +85,8 @@ def stated(
             scatter=population.scatter * scales,
             loadings=loadings * np.where(population.additive, factors[:, None], 1.0),
         )
-        fit, sizes[:n] = (
-            fit._replace(population=population).with_unknowns(new * factors),
-            sizes[:n] * scales,
-        )
+        fit = fit._replace(population=population).with_unknowns(new * factors)
+        sizes[:n] = sizes[:n] * scales
         ones = [int(rule.argmax()) for rule in rules if rule.sum() == 1 and not loadings[rule.argmax()].any()]
 
     values, named = fit.unknowns, len(given.constants)

@@ -51,10 +51,8 @@ def follow(
             raise ValueError(
                 f"Run {run_name(trajectories, k)} holds no value, so its start cannot be estimated."
             )
-    data, runs = (
-        layout.dataset(trajectories, answer.population is not None or not layout.autonomous, ends=True),
-        [],
-    )
+    data = layout.dataset(trajectories, answer.population is not None or not layout.autonomous, ends=True)
+    runs = []
     for k in range(len(data)):
         run, inputs = data.with_runs([k]), data.schedule(k)
         t = inputs.times

@@ -106,10 +106,8 @@ def _answer(attempt: TableAttempt, candidate: Candidate, names: Sequence[str]) -
 
 def compared(answers: Sequence[Answer], x: Array, groups: Array) -> list[Answer]:
     """With their distances and curvature around the rows `x`, in the largest group."""
-    largest, x = (
-        int(np.bincount(groups + 1).argmax()) - 1,
-        np.ascontiguousarray(x[:, :: len(groups) // 3000 + 1]),
-    )
+    largest = int(np.bincount(groups + 1).argmax()) - 1
+    x = np.ascontiguousarray(x[:, :: len(groups) // 3000 + 1])
     apart = with_distances([answer.of_group(largest) for answer in answers], x)
     return [
         answer.found(distance=other.findings.distance, bent=bends_on(other, x[:, :: x.shape[1] // 100 + 1]))

@@ -257,15 +257,13 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             self.get_params(), variables, target_names, likelihoods, operators, what="targets"
         )
 
-        notes, rows = (
-            [],
-            Rows(
-                (inputs[:, usable] if len(usable) < len(names) else inputs).T,
-                columns.T,
-                weights,
-                deviations.T,
-                groups,
-            ),
+        notes = []
+        rows = Rows(
+            (inputs[:, usable] if len(usable) < len(names) else inputs).T,
+            columns.T,
+            weights,
+            deviations.T,
+            groups,
         )
         index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(inputs))
         count = budget.affordable(

@@ -155,11 +155,9 @@ def wants_state(count: int, attempt: SystemAttempt) -> bool:
         or attempt.found != count - 1
     ):
         return False
-    settings, ranking, (_, best, problem, _) = (
-        attempt.settings.experiments,
-        attempt.settings.ranking,
-        attempt.pool.best,
-    )
+    settings = attempt.settings.experiments
+    ranking = attempt.settings.ranking
+    _, best, problem, _ = attempt.pool.best
     if len(best.model.equations) + problem.data.u.shape[1] > settings.most_variables:
         return False
     if max(map(attempt.price_of, range(len(best.fillings))), default=0.0) >= settings.elaborate:

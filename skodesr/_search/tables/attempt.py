@@ -30,12 +30,10 @@ class TableAttempt(Attempt[Curves]):
         chooses_effects: bool,
     ) -> None:
         super().__init__(plan, search.budget, search.rng)
-        self.knowledge, self.model, self.everything, self.search = (
-            knowledge,
-            knowledge.model,
-            everything,
-            search,
-        )
+        self.knowledge = knowledge
+        self.model = knowledge.model
+        self.everything = everything
+        self.search = search
         self.pricing = TablePricing(
             self.model, self.sample.rows, search.parsimony, self.settings, chooses_effects
         )

@@ -35,10 +35,8 @@ def by_held_out_error(
         return []
     lines = _lines(ZERO, rows, usable, rule, settings)
     others = [units.convert(f.equation) for f in (search.grown() if patterned else ())]
-    problem, blocks = (
-        regression_for(rows),
-        blocks_of(search.table.head(settings.ranked_rows).x, settings.blocks),
-    )
+    problem = regression_for(rows)
+    blocks = blocks_of(search.table.head(settings.ranked_rows).x, settings.blocks)
     others = [fit[0] for e in others if (fit := fit_equation(problem, e))[1] < np.inf]
     if len(usable) > len(search.table.x):
         others += [

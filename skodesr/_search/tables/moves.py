@@ -56,21 +56,17 @@ def _typical(problem: Curves, fit: Fit) -> tuple[Fit, Working]:
 
 def _search(attempt: TableAttempt, fit: Fit, k: int) -> list[Formula]:
     """For one hole. Where the noise is left to the data, the search for a whole formula judges it for itself."""
-    problem, model, hole = (
-        attempt.everything if attempt.is_plain else attempt.pool.problem,
-        fit.model,
-        fit.model.holes[k],
-    )
+    problem = attempt.everything if attempt.is_plain else attempt.pool.problem
+    model = fit.model
+    hole = fit.model.holes[k]
     (fit, working), x = _typical(problem, fit), problem.rows.x
     whole, formulas = hole.equation, list[Formula]()
     points = x if whole is not None else np.nan_to_num(arguments_of(model, fit.solution, k, x))
     reweight = whole is not None and not model.likelihoods[whole].stated
     target = weights = np.zeros(0)
     if whole is not None:
-        target, weights = (
-            working.targets[whole],
-            problem.rows.weights if reweight else working.precision[whole],
-        )
+        target = working.targets[whole]
+        weights = problem.rows.weights if reweight else working.precision[whole]
     elif len(model.calls(k)) == 1:
         slopes = influences(model, fit.solution, k, x)[0]
         weights = (slopes**2 * working.precision).sum(axis=0)
@@ -128,19 +124,15 @@ def _variants(attempt: TableAttempt, formula: Formula, rank: int) -> Iterator[Ex
 def refill(attempt: TableAttempt, start: Fit | None = None) -> None:
     """Each hole in turn, around the best candidate or a first `start`. Holes that share nothing are searched first."""
     fit = attempt.linearised = start or attempt.pool.best.fit
-    holes, sources = (
-        range(len(fit.fillings)),
-        ["search"] * len(fit.fillings) if start else [*attempt.pool.best.sources],
-    )
+    holes = range(len(fit.fillings))
+    sources = ["search"] * len(fit.fillings) if start else [*attempt.pool.best.sources]
     lists = {k: _search(attempt, fit, k) for k in holes} if attempt.model.is_separable else {}
     for k, formulas in lists.items():
         for formula in formulas if attempt.is_plain else ():
             attempt.pricing.note(k, formula)
         if formulas:
-            fit, sources[k] = (
-                fit.with_filling(k, next(_variants(attempt, formulas[0], 0))),
-                formulas[0].source,
-            )
+            fit = fit.with_filling(k, next(_variants(attempt, formulas[0], 0)))
+            sources[k] = formulas[0].source
     if attempt.is_plain:
         attempt.pool = Pool(attempt.sample, attempt.pricing, attempt.pool.weighing)
     pool = attempt.pool

@@ -48,10 +48,8 @@ class Probes:
 
     def __init__(self, table: Table, settings: Evidence) -> None:
         self.settings, rng = settings, np.random.default_rng(0)
-        (a, b), shares = (
-            rng.integers(len(table.y), size=(2, self.settings.probes)),
-            rng.random(self.settings.probes),
-        )
+        a, b = rng.integers(len(table.y), size=(2, self.settings.probes))
+        shares = rng.random(self.settings.probes)
         self.points = shares * table.x[:, a] + (1 - shares) * table.x[:, b]
         self.middle, self.width = (table.y.max() + table.y.min()) / 2, np.ptp(table.y) + 1e-300
 

@@ -71,10 +71,8 @@ def products(problem: Regression, y: Array, prior: Prior) -> Iterator[Expr]:
         return
     weights = problem.mixing[0, kept] * np.abs(y[kept])  # so that an error in the log counts as one in y
     factors, logs, prices = _dictionary(x, prior)
-    powers, target = (
-        np.vstack([np.ones(len(weights)), np.log(np.abs(x))]) * weights,
-        np.log(np.abs(y[kept])) * weights,
-    )
+    powers = np.vstack([np.ones(len(weights)), np.log(np.abs(x))]) * weights
+    target = np.log(np.abs(y[kept])) * weights
     logs *= weights
     basis = np.linalg.qr(powers.T)[0]
     columns = logs - logs @ basis @ basis.T
@@ -116,10 +114,8 @@ def simple_products(problem: Regression, y: Array, prior: Prior) -> Iterator[Exp
 
     # A factor takes over from the powers of its own variables, so each of those lattice points is tried beside it.
     factors, extra, extra_prices = _dictionary(x, prior)
-    extra, wide = (
-        centred(extra),
-        nearest_powers(logs, target, prices, 30 * noise, 5 * prior.settings.tables.lattice_width),
-    )
+    extra = centred(extra)
+    wide = nearest_powers(logs, target, prices, 30 * noise, 5 * prior.settings.tables.lattice_width)
     residuals = target - wide @ logs
     spent = prices[np.arange(n), np.abs(wide[..., None] - EXPONENTS).argmin(axis=-1)].sum(axis=1)
     cheap = np.argsort(extra_prices, kind="stable")[: 10 * prior.settings.tables.lattice_width]
@@ -160,10 +156,8 @@ def _dictionary(x: Array, prior: Prior) -> tuple[Callable[[int], Expr], Array, A
         for e in (0, -1, -2)
     ]
     arguments += [*[power(u, 2) for u in arguments[: 2 * n * n]], *decaying]
-    u, argument_prices = (
-        evaluate(arguments, x),
-        np.array([prior.factor_price(argument) for argument in arguments]),
-    )
+    u = evaluate(arguments, x)
+    argument_prices = np.array([prior.factor_price(argument) for argument in arguments])
 
     builders: list[Callable[[Expr], Expr]] = [lambda argument: call(EXP, mul(constant(), argument))]
     indices, logs = [np.arange(len(arguments))], [u]
@@ -172,10 +166,8 @@ def _dictionary(x: Array, prior: Prior) -> tuple[Callable[[int], Expr], Array, A
             builders.append(build)
             indices.append(rows)
             logs.append(np.log(np.abs(values(u[rows]))))
-    kind, argument = (
-        np.repeat(np.arange(len(builders)), [len(rows) for rows in indices]),
-        np.concatenate(indices),
-    )
+    kind = np.repeat(np.arange(len(builders)), [len(rows) for rows in indices])
+    argument = np.concatenate(indices)
     prices = (
         np.array([prior.factor_price(build(variable(0))) for build in builders])[kind]
         + argument_prices[argument]

@@ -247,10 +247,8 @@ class TableSearch:
 
         for least in least_counts:
             self._weigh(search, self.sample, least)
-            fits, tries = (
-                budget.scaled(self.settings.fits_per_edit * patience),
-                budget.scaled(self.settings.exact_patience if self.exact else patience),
-            )
+            fits = budget.scaled(self.settings.fits_per_edit * patience)
+            tries = budget.scaled(self.settings.exact_patience if self.exact else patience)
             self.settled = search.explore(edit, fits, tries)
             self._weigh(search, self.sample, least)
             if self.settled and self.fraction > self.settings.white:
@@ -312,10 +310,8 @@ class TableSearch:
             final.explore(polish, self.budget.scaled(self.settings.polishing_fits), 4)
         for found in final.shortlist(*self.settings.reported):
             snap(final, found)
-        count, listed = (
-            final.problem.observations,
-            [*final.shortlist(*self.settings.reported), *self._larger(final)],
-        )
+        count = final.problem.observations
+        listed = [*final.shortlist(*self.settings.reported), *self._larger(final)]
         final = self._refit(listed, ranked, count=1e8)  # which fits to many digits
         final.recount(count)
         return final.ranked()

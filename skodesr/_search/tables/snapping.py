@@ -55,10 +55,8 @@ def snap(search: EquationSearch, found: Found) -> Found:
             if distance < settings.snap_reach and (found.equation.form, k) not in refused
         )
         if any(simple for _, _, simple in options):
-            errors, exponents = (
-                uncertainty_of(search.problem, found.equation).errors,
-                _exponents(found.equation),
-            )
+            errors = uncertainty_of(search.problem, found.equation).errors
+            exponents = _exponents(found.equation)
             options = [
                 (d, k, simple)
                 for d, k, simple in options
