@@ -126,10 +126,8 @@ class Selector:
         slopes = self._unit_columns(evaluate(beside, self.problem.points))[0]
         costs = _View(self.problem, slopes, self.problem.target).costs_of(self.columns) + self.prices
         blocks = np.arange(self.n_plain, len(costs)).reshape(-1, len(self.multipliers))[~self.library.waves]
-        for part in (
-            blocks[:, 0],
-            blocks[:, 1:].ravel(),
-        ):  # half are bare atoms, which products would crowd out
+        # Half are bare atoms, which products would crowd out.
+        for part in (blocks[:, 0], blocks[:, 1:].ravel()):
             for k in _one_per_family(costs[part], self.families[part], -(-count // 2)):
                 yield combination([*beside, self.block(part[k])])
 
