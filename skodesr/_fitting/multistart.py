@@ -142,19 +142,6 @@ def settled(shooting: Shooting, fit: Fit) -> tuple[Shooting, Fit]:
     return in_one_piece(shooting, fit)
 
 
-def recalled(shooting: Shooting, fit: Fit, rng: np.random.Generator) -> tuple[Shooting, Fit]:
-    """With new starts for the constants that have run off to where they have no effect, and so cannot come back."""
-    guesses, n = guesses_for(shooting, fit.model)[0], len(fit.model.constants)
-    values, best = fit.unknowns, fit
-    lost = np.isinf(shooting.uncertainty(fit).errors[:n]) & (np.abs(values[:n]) > 100 * np.abs(guesses.first))
-    for row in guesses.draw(rng, _LEAST_ANCHORED_STARTS) if lost.any() else ():
-        values[:n][lost] = row[lost]
-        best = min(
-            best, shooting.fit(fit.with_unknowns(values).unfitted(), 60, 3), key=lambda one: one.misfit
-        )
-    return settled(shooting, best) if best.misfit < fit.misfit - _SAME else (shooting, fit)
-
-
 def in_one_piece(shooting: Shooting, fit: Fit) -> tuple[Shooting, Fit]:
     """Without any process noise, if `predict` could not follow the fit, or if it might stand in for a tiny start.
 

@@ -20,7 +20,7 @@ from skodesr._expressions.tree import (
     variable,
 )
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.multistart import LOOSE, fit_given, recalled
+from skodesr._fitting.multistart import LOOSE, fit_given
 from skodesr._fitting.noise import Noise, noise_around
 from skodesr._fitting.regression import fit_equation
 from skodesr._fitting.screening import integral_form
@@ -55,8 +55,6 @@ def given(attempt: SystemAttempt, model: Model | None = None) -> None:
         ):
             other = fit_from(rough.with_process_noise(rough.whole_runs))
             problem, fit = other if other and other[1].misfit < fit.misfit - 0.5 else fitted
-        if not budget.cut_short:
-            problem, fit = recalled(problem, fit, attempt.rng)
         attempt.pool = Pool(problem, attempt.pricing, Weighing())
         attempt.pool.keep(fit)
         attempt.settled = problem
