@@ -5,6 +5,7 @@ from skodesr._estimators.storage import load, save
 from skodesr._estimators.systems.estimator import MIORegressor
 from skodesr._estimators.tables.estimator import GraphEqRegressor
 from skodesr._estimators.tables.landscape import plot_latent_landscape
+from skodesr._model.catalogue.choice import standard_models
 from skodesr._reading.readers import read_table, read_trajectories
 
 __all__ = [
@@ -16,5 +17,6 @@ __all__ = [
     "read_table",
     "read_trajectories",
     "save",
+    "standard_models",
 ]
 __version__ = "0.1.0"

@@ -114,6 +114,13 @@ class Layout(NamedTuple):
                 names[-1] += "_"
         return self._replace(hidden=names)
 
+    def with_hidden(self, names: Sequence[str]) -> "Layout":
+        """With those in place of its own."""
+        starts = {
+            name: start for name, start in self.starts.items() if name in names or name not in self.hidden
+        }
+        return self._replace(hidden=list(names), starts=starts)
+
     @property
     def known_starts(self) -> dict[int, Any]:
         return {self.integrated.index(name): value for name, value in self.starts.items()}

@@ -41,11 +41,11 @@ def informative_columns(table: Table) -> list[int]:
     return sorted(first.values())
 
 
-def search_scales(x: Array) -> Array:
-    """A unit for each column: the user's own, which may be natural, unless values are far from 1."""
+def search_scales(x: Array, natural: bool = True) -> Array:
+    """A unit for each column: its size; or if they may be `natural` the user's own, unless values are far from 1."""
     sizes = np.quantile(np.abs(x), 0.75, axis=1)
     sizes = np.where(sizes > 0, sizes, np.abs(x).max(axis=1))
-    return np.asarray(np.where((sizes > 0.05) & (sizes < 120) | (sizes == 0), 1.0, sizes))
+    return np.asarray(np.where(natural & (sizes > 0.05) & (sizes < 120) | (sizes == 0), 1.0, sizes))
 
 
 def most_relevant(table: Table, count: int, rng: np.random.Generator, with_forest: bool = True) -> list[int]:

@@ -1,6 +1,6 @@
 """One candidate as users see it: its equations, forms, functions and constants, and how it is stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -28,10 +28,8 @@ from skodesr._expressions.tree import (
     with_leaves,
 )
 from skodesr._fitting.uncertainty import Uncertainty, draws
-from skodesr._model.model import Constant, Hole, Model, Solution
+from skodesr._model.model import Constant, Hole, Label, Model, Solution
 from skodesr._model.population import Population
-
-_SAME_COST = 0.05  # nats, within which a guess is the discovered model in another arrangement
 
 
 class Findings(NamedTuple):
@@ -43,12 +41,13 @@ class Findings(NamedTuple):
     spare: float = np.inf  # degrees of freedom
     known_noise: bool = False  # so that those do not widen intervals
     too_large: bool = False  # whether the residuals are, for a known sigma
-    distance: float = 0.0  # see `with_distances`
+    streak: bool = False  # whether they keep one sign for longer than noise would
+    loose: tuple[int, ...] = ()  # the unknowns that the data hardly determine
+    twin: bool = False  # whether it is the first answer with its simple numbers set free
     doubt: str = ""  # any further reason why it is ambiguous
     remarks: tuple[str, ...] = ()  # notes that hold for this answer alone
-    noise: tuple[
-        tuple[float, ...], ...
-    ] = ()  # of each measured column: its variance as a polynomial in |mean|
+    # Of each measured column: its variance as a polynomial in |mean|.
+    noise: tuple[tuple[float, ...], ...] = ()
     likelihoods: tuple[str, ...] = ()  # and the name of its kind
     bent: bool = False  # whether a table's bands are linearised; see bands.py
 
@@ -68,6 +67,9 @@ class Answer(NamedTuple):
     population: Population | None = None  # if runs have hidden states, doses, or constants of their own
     runs: Array = np.zeros((0, 0))  # each run's fitted start, and then its effects; or each group's effects
     own_covariances: Array = np.zeros((0, 0, 0))  # of each group's unknowns
+    probability: float = 1.0
+    sizes: Array = np.zeros(0)  # of a system's variables
+    next_run: Mapping[str, Array] = {}  # and the fields of its `Experiment`
 
     @classmethod
     def of(
@@ -128,8 +130,15 @@ class Answer(NamedTuple):
         equations = self.model.written_out(fillings, named)
         return replace(self.model, equations=equations, constants=constants, holes=(), laws=None)
 
-    def draws(self, count: int | None = None) -> list[System]:
-        return [self.with_unknowns(row).system for row in self.drawn_unknowns()[:count]]
+    @property
+    def is_written(self) -> bool:
+        return any(text is not None for text in self.model.label.texts)
+
+    @property
+    def written(self) -> System:
+        """With its named constants as symbols, in the equations that somebody wrote down."""
+        named = list(map(parameter, range(len(self.model.constants))))
+        return self.model.written_out(self.solution.fillings, named) if self.is_written else self.system
 
     def drawn_unknowns(self, bounded: bool = True) -> Array:
         """Rows from their distribution, within the bounds of the named ones if `bounded`."""
@@ -224,6 +233,10 @@ class Answer(NamedTuple):
             "population": self.population and self.population.stored(),
             "runs": self.runs,
             "own_covariances": self.own_covariances,
+            "label": self.model.label._asdict(),
+            "probability": self.probability,
+            "sizes": self.sizes,
+            "next_run": dict(self.next_run),
         }
 
     @classmethod
@@ -239,28 +252,20 @@ class Answer(NamedTuple):
         constants = tuple(Constant(c["name"], c["low"], None, c["high"]) for c in stored["constants"])
         fillings = tuple(from_plain(one["filling"]) for one in stored["holes"])
         solution = Solution(fillings, tuple(named["value"] for named in stored["constants"]))
-        findings = Findings(**stored.get("findings", {"explained": (stored["score"],), "distance": np.inf}))
+        findings, label = Findings(**stored["findings"]), Label(**stored["label"])
         rest = (stored[key] for key in ("covariance", "errors", "cost", "source", "score", "chi_square"))
         onsets = {i: from_plain(onset) for i, onset in stored.get("onsets", {}).items()}
-        model = Model(equations, (), constants, holes, None, stored.get("starts", {}), onsets)
+        model = Model(equations, (), constants, holes, None, stored.get("starts", {}), onsets, label=label)
         population = Population.restored(stored["population"]) if stored.get("population") else None
         runs = stored.get("runs", np.zeros((0, 0)))
         own = stored.get("own_covariances", np.zeros((0, 0, 0)))
-        return cls(model, solution, *rest)._replace(
+        answer = cls(model, solution, *rest)._replace(
             findings=findings, population=population, runs=runs, own_covariances=own
         )
+        return answer._replace(**{key: stored[key] for key in ("probability", "sizes", "next_run")})
 
 
 def _term_text(body: Expr, variables: Sequence[str], blank: int | None = None) -> str:
     """With a question mark in the place of the constant numbered `blank`."""
     leaves = [variable(len(variables)) if k == blank else None for k in range(body.n_constants)]
     return to_text(to_sympy(with_leaves(body, iter(leaves)), [*variables, BLANK]))
-
-
-def with_guesses(found: Sequence[Answer], guesses: Sequence[Answer]) -> list[Answer]:
-    """All by cost. A guess that costs what a discovered model does takes that cost, and goes before it."""
-    given = []
-    for guess in guesses:
-        nearest = min((answer.cost for answer in found), key=lambda cost: abs(cost - guess.cost))
-        given.append(guess._replace(cost=nearest) if abs(nearest - guess.cost) < _SAME_COST else guess)
-    return sorted([*given, *found], key=lambda answer: answer.cost)

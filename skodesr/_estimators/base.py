@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -18,13 +18,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from skodesr._data.arguments import check_number
 from skodesr._estimators.answers import Answer
+from skodesr._estimators.bands import DRAWS
 from skodesr._estimators.export import exported
 from skodesr._estimators.export.subjects import Subject
+from skodesr._estimators.posterior import Posterior, likely, mixture, with_probabilities
 from skodesr._estimators.schema import restore, state_of
+from skodesr._estimators.summary import constants_text, doubts_on_constants, origin, rivals_text
 from skodesr._estimators.verdicts import judge
 from skodesr._expressions.operators import ON_REQUEST
-from skodesr._expressions.symbolic import quoted, to_latex, to_sympy, to_text
-from skodesr._expressions.tree import Expr, System
+from skodesr._expressions.symbolic import latex_name, quoted, to_latex, to_sympy, to_text
+from skodesr._expressions.tree import Expr, System, variables_of
+from skodesr._model.catalogue.choice import checked_names
 from skodesr._search.budget import Budget
 from skodesr._search.settings import Clock, Settings
 
@@ -41,6 +45,10 @@ def _size(equation: sympy.Expr) -> int:
     return sum(1 for _ in sympy.preorder_traversal(equation))
 
 
+def _nodes(equation: Expr) -> int:
+    return _size(to_sympy(equation, [f"x{k}" for k in range(max(variables_of(equation), default=0) + 1)]))
+
+
 class EquationEstimator(BaseEstimator):
     """An estimator whose fitted model is one of several candidate systems of equations."""
 
@@ -51,6 +59,7 @@ class EquationEstimator(BaseEstimator):
     effort: float
     max_time: float | None
     max_size: int | None
+    standard: Iterable[str] | str | None
     n_jobs: int | None
     device: str
     verbose: int
@@ -64,6 +73,7 @@ class EquationEstimator(BaseEstimator):
     _variables: list[str]
     _outputs: list[str]  # the state or target of each equation
     _selected: int
+    _chosen: bool  # whether the user selected it, so that its form is taken as right
     _notes: list[str]
     equations_: list[sympy.Expr]
     forms_: list[sympy.Expr]
@@ -74,6 +84,10 @@ class EquationEstimator(BaseEstimator):
     _verdict: str  # as a sentence
     _is_system: ClassVar[bool]
 
+    def _names(self, hidden: Sequence[str] | None) -> tuple[list[str], list[str]]:
+        """The variables and the outputs of an answer with those hidden states."""
+        return self._variables, self._outputs
+
     def _left_sides(self) -> list[tuple[str, str]]:
         """What each equation equals, as text and as LaTeX."""
         raise NotImplementedError
@@ -83,6 +97,9 @@ class EquationEstimator(BaseEstimator):
 
     def _subject(self) -> Subject:
         raise NotImplementedError
+
+    def _start_lines(self) -> list[str]:
+        return []
 
     def _advice(self) -> list[str]:
         return []
@@ -128,6 +145,13 @@ class EquationEstimator(BaseEstimator):
             )
         return frozenset(names)
 
+    def _knowledge_settings(self) -> dict[str, Any]:
+        """The papers' methods know no catalogue."""
+        if self.proposals == "network" or not getattr(self, "fit_constants", True):
+            checked_names(self.standard, self._is_system)
+            return {**self.get_params(), "standard": None}
+        return dict(self.get_params())
+
     def _skips_network(self, budget: Budget, bundled: str) -> str | None:
         """A note, if importing torch would use up `max_time` and the user asked for nothing that needs it."""
         default = self.proposals == "both" and self.weights == bundled and self.device == "cpu"
@@ -135,33 +159,53 @@ class EquationEstimator(BaseEstimator):
             return "max_time left no time to load the network, so forms were left to the search."
         return None
 
-    def _within_size(self, answers: list[Answer], variables: Sequence[str], count: int) -> list[Answer]:
-        """Those whose last `count` equations obey `max_size`, and then any guesses that do not."""
-        if self.max_size is None:
-            return answers
-        sizes = [sum(_size(to_sympy(e, variables)) for e in answer.system[-count:]) for answer in answers]
-        if min(sizes) > self.max_size:
-            raise ValueError(f"max_size is {self.max_size}, but the smallest model has {min(sizes)} nodes.")
-        small, large = (
-            [a for a, s in zip(answers, sizes, strict=True) if (s > self.max_size) == k] for k in (0, 1)
-        )
-        return small + [answer for answer in large if answer.source == "given"]
+    def _ranked(self, posterior: Posterior, leading: int = 0) -> list[Answer]:
+        """With probabilities. Guesses that exceed `max_size` come last, and other such answers go.
 
-    def _publish(
-        self, answers: Sequence[Answer], variables: Sequence[str], outputs: Sequence[str], selected: int = 0
-    ) -> None:
-        self._answers, self._variables, self._outputs = list(answers), list(variables), list(outputs)
-        rows = []
+        The `leading` equations do not count.
+        """
+        answers, large = posterior.answers, list[Answer]()
+        if self.max_size is not None:
+            sizes = [sum(map(_nodes, answer.system[leading:])) for answer in answers]
+            if min(sizes) > self.max_size:
+                raise ValueError(
+                    f"max_size is {self.max_size}, but the smallest model has {min(sizes)} nodes."
+                )
+            pairs = list(zip(answers, sizes, strict=True))
+            answers = [a for a, size in pairs if size <= self.max_size]
+            large = [
+                a._replace(probability=0.0)
+                for a, size in pairs
+                if size > self.max_size and a.source == "given"
+            ]
+        return with_probabilities(answers, posterior.unlisted, self._settings.standard.temperature) + large
+
+    def _publish(self, answers: Sequence[Answer], selected: int = 0, chosen: bool = False) -> None:
+        self._answers, self._chosen, rows = list(answers), chosen, []
 
         @cache  # candidates share most of their equations
-        def shown(equation: Expr) -> tuple[sympy.Expr, int]:
+        def shown(equation: Expr, variables: tuple[str, ...]) -> tuple[sympy.Expr, int]:
             return (symbolic := to_sympy(equation, variables)), _size(symbolic)
 
         for answer in answers:
-            equations, sizes = zip(*map(shown, answer.system[-len(outputs) :]), strict=True)
-            rows.append((list(equations), sum(sizes), answer.score, answer.cost, answer.source))
-        self.candidates_ = pd.DataFrame(rows, columns=["equations", "size", "score", "cost", "source"])
-        self.select(selected)
+            variables, outputs = self._names((label := answer.model.label).hidden)
+            equations, sizes = zip(
+                *(shown(e, (*variables,)) for e in answer.system[-len(outputs) :]), strict=True
+            )
+            rows.append(
+                (
+                    list(equations),
+                    sum(sizes),
+                    answer.score,
+                    answer.cost,
+                    answer.source,
+                    label.name,
+                    answer.probability,
+                )
+            )
+        columns = ["equations", "size", "score", "cost", "source", "name", "probability"]
+        self.candidates_ = pd.DataFrame(rows, columns=columns)
+        self._show(selected)
 
     @property
     def _answer(self) -> Answer:
@@ -176,11 +220,32 @@ class EquationEstimator(BaseEstimator):
         return hasattr(self, "_answers")
 
     def select(self, i: int) -> Self:
-        """Make row `i` of `candidates_` the model, and return the estimator."""
+        """Make row `i` of `candidates_` the model, and return the estimator. Bands then take its form as right."""
         check_is_fitted(self)
         if not isinstance(i, numbers.Integral) or not 0 <= i < len(self._answers):
             raise IndexError(f"candidates_ has the rows 0 to {len(self._answers) - 1}, and no row {i!r}.")
-        self._selected = int(i)
+        self._chosen = True
+        self._show(int(i))
+        return self
+
+    @property
+    def _mixture(self) -> list[tuple[Answer, int]]:
+        """The answers that bands draw from, and how often."""
+        return [(self._answer, DRAWS)] if self._chosen else mixture(self._answers, DRAWS)
+
+    @property
+    def _rivals(self) -> list[int]:
+        """The other likely rows."""
+        return [k for k in likely(self._answers) if k != self._selected]
+
+    def _row_name(self, row: int) -> str:
+        """For a legend."""
+        answer = self._answers[row]
+        return f"{answer.model.label.name or f'row {row}'} ({answer.probability:.2f})"
+
+    def _show(self, row: int) -> None:
+        self._selected = row
+        self._variables, self._outputs = self._names(self._answer.model.label.hidden)
         self.equations_ = [to_sympy(equation, self._variables) for equation in self._system]
         self.forms_ = self._answer.forms(self._variables)[-len(self._outputs) :]
         self.functions_ = self._answer.functions()
@@ -190,7 +255,6 @@ class EquationEstimator(BaseEstimator):
         self.verdict_, self._verdict = judge(
             self._answers, self._selected, self._outputs, stopped, self._is_system
         )
-        return self
 
     def _check_band(self, level: float) -> None:
         check_is_fitted(self)
@@ -211,69 +275,69 @@ class EquationEstimator(BaseEstimator):
             raise ValueError(f"kind must be one of {list(kinds)}, not {kind!r}.")
         return plot_front(self.candidates_, self._selected) if kind == "front" else None
 
+    def _texts(self, answer: Answer) -> list[str]:
+        """Each equation as it was written down, or else with its numbers."""
+        variables, outputs = self._names(answer.model.label.hidden)
+        texts = answer.model.label.texts or (None,) * len(outputs)
+        named = [one.name for one in answer.model.constants]
+        pairs = zip(texts[-len(outputs) :], answer.written[-len(outputs) :], strict=True)
+        return [text or to_text(to_sympy(equation, variables, named)) for text, equation in pairs]
+
+    def _written(self) -> list[sympy.Expr]:
+        """`equations_`, but with the named constants of a given or standard model as symbols."""
+        named = [one.name for one in self._answer.model.constants]
+        return [to_sympy(e, self._variables, named) for e in self._answer.written[-len(self._outputs) :]]
+
     def summary(self) -> str:
-        """The verdict, the equations, how well they fit, and any reason to doubt them, as text."""
+        """The verdict, the model with its constants and rivals, how well it fits, and any reason to doubt it."""
         check_is_fitted(self)
-        sides = zip(self._left_sides(), self.equations_, strict=True)
-        answer, rank = self._answer, self._selected
-        lines = [self._verdict, "", *(f"{left} = {to_text(equation)}" for (left, _), equation in sides)]
+        answer, answers = self._answer, self._answers
+        sides = zip(self._left_sides(), self._texts(answer), strict=True)
+        lines = [self._verdict, "", *(f"{left} = {text}" for (left, _), text in sides), *self._start_lines()]
         for name, function in self.functions_.items():
             lines.append(
                 f"{quoted(name)}({', '.join(map(to_text, function.variables))}) = {to_text(function.expr)}"
             )
-        if len(table := self.constants_):
-            shown = table[["equation", "term"]].assign(
-                value=table["value"].map("{:.5g}".format), std_error=table["std_error"].map("{:.2g}".format)
-            )
-            if table["spread"].any():
-                shown["spread"] = table["spread"].map("{:.2g}".format)
-            if answer.model.constants or table["spread"].any():
-                shown.insert(0, "name", table["name"])
-            lines += ["", shown.to_string(index=False)]
+        if len(self.constants_):
+            lines += ["", constants_text(answer, self.constants_)]
         lines += ["", *self._describe_data()]
         lines.append(f"R² on these data: {answer.score:.4f}")
         if len(explained := answer.findings.explained) > 1:
             lines[-1] += (
                 f" ({', '.join(f'{quoted(n)} {r:.4f}' for n, r in zip(self._outputs, explained, strict=False))})"
             )
-        source = "as given" if answer.source == "given" else f"proposed by the {answer.source}"
         notes = [*self._notes, *answer.findings.remarks]
         if answer.chi_square:
             chi_square, spare = answer.chi_square
             lines.append(f"Chi-square: {chi_square:.4g} on {spare} degrees of freedom")
             if answer.findings.too_large:
                 notes.append("The residuals are larger than sigma allows, so the model or sigma is wrong.")
-        lines.append(f"Candidate {rank} of {len(self._answers)} (counting from 0), {source}")
-        notes += self._doubts_on_constants()
+        lines.append(f"Candidate {self._selected} of {len(answers)} (counting from 0), {origin(answer)}")
+        if len(answers) > 1:
+            lines.append(f"Probability: {answer.probability:.2f}")
+            lines += rivals_text(
+                answers, self._rivals, ["; ".join(self._texts(answers[k])) for k in self._rivals]
+            )
+        notes += doubts_on_constants(answer, self.constants_)
         if self.stop_reason_ != "converged":
             notes.append(f"The search ended early ({self.stop_reason_}), so a better model may exist.")
         return "\n".join([*lines, *(f"Note: {note}" for note in notes), *self._advice()])
 
-    def _doubts_on_constants(self) -> Iterator[str]:
-        table, named = self.constants_, self._answer.model.constants
-        texts = [
-            *(quoted(one.name) for one in named),
-            *(f"a constant in {t}" for t in table["term"][len(named) :]),
-        ]
-        labels = np.array(texts, object)
-        errors = table["std_error"].to_numpy()
-        values = table["value"].to_numpy()
-        if (unknown := np.isinf(errors)).any():
-            yield f"The data cannot determine {', '.join(labels[unknown])}. Fix one, or measure under other conditions."
-        if (loose := ~unknown & ~(2 * errors <= np.abs(values))).any():
-            yield f"The data hardly determine {', '.join(labels[loose])}."
-        for one, value, error in zip(named, values, errors, strict=False):
-            near = min(0.01 * error, 1e-3 * (one.high - one.low), 1e-3 * (abs(value) + 1e-3 * error))
-            if error < np.inf and min(value - one.low, one.high - value) <= near:
-                yield f"{quoted(one.name)} is at its bound, so its standard error is only a guide."
-
     def latex(self, digits: int = 4) -> str:
-        """The equations as a LaTeX `aligned` environment, with constants to `digits` significant digits."""
+        """The equations as a LaTeX `aligned` environment, with constants to `digits` significant digits.
+
+        Those of a given or standard model stand as symbols, and their values follow.
+        """
         check_is_fitted(self)
         check_number("digits", digits, 1, whole=True)
-        sides = zip(self._left_sides(), self.equations_, strict=True)
-        rows = " \\\\\n".join(f"{left} &= {to_latex(equation, digits)}" for (_, left), equation in sides)
-        return f"\\begin{{aligned}}\n{rows}\n\\end{{aligned}}"
+        sides = zip(self._left_sides(), self._written(), strict=True)
+        rows = [f"{left} &= {to_latex(equation, digits)}" for (_, left), equation in sides]
+        answer = self._answer
+        named = zip(answer.model.constants, answer.solution.constants, answer.errors, strict=False)
+        for one, value, error in named if answer.is_written else ():
+            spread = rf" \pm {to_latex(sympy.Float(error), min(digits, 2))}" if 0 < error < np.inf else ""
+            rows.append(f"{latex_name(one.name)} &= {to_latex(sympy.Float(value), digits)}{spread}")
+        return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
     def export(self, format: str = "python") -> str:
         """The model as text that runs without skodesr.

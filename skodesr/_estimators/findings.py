@@ -8,9 +8,11 @@ from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
 from skodesr._estimators.answers import Answer
 from skodesr._expressions.symbolic import quoted
+from skodesr._fitting.discrepancy import streak_chance
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.problem import Problem
 from skodesr._search.pool import Candidate
+from skodesr._search.settings import Verdicts
 
 _NOTABLE = 1.1  # times the plain standard errors
 _EXACT = 1e-12  # of the variance: where a fit leaves less, its weights change nothing
@@ -19,7 +21,7 @@ _EXACT = 1e-12  # of the variance: where a fit leaves less, its weights change n
 def source_of(candidate: Candidate, edit: bool) -> str:
     """Without an `edit`, every form is the network's."""
     if not candidate.fit.model.holes:
-        return "given"
+        return "standard" if candidate.sources else "given"
     return "search" if edit and set(candidate.sources) != {"network"} else "network"
 
 
@@ -43,6 +45,7 @@ def with_findings(
     terms = np.array(problem.noise_terms(fit)) * np.power.outer(sizes[: len(likelihoods)], [2, 1, 0])
     answer = answer.found(
         fraction=independence,
+        streak=streak_chance(problem.ordered_residuals(fit)) < Verdicts.STREAK,
         spare=spare,
         remarks=tuple(remarks),
         noise=tuple(map(tuple, terms.tolist())),

@@ -1,5 +1,6 @@
 """What the pictures of both estimators share. Names are drawn as they are, and never read as mathematics."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,10 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 DOTS: dict[str, Any] = {"marker": ".", "linestyle": "", "markersize": 4, "alpha": 0.6}
+BEYOND = 0.4  # of the range of the data: how far rivals are followed past it
+RIVAL_STYLES: list[dict[str, Any]] = [
+    {"color": "0.3", "linewidth": 0.9, "linestyle": dashes} for dashes in ("--", ":", "-.", (0, (8, 4)))
+]
 
 
 def panels(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Figure, list[Any]]:
@@ -20,6 +25,12 @@ def panels(rows: int, columns: int, size: tuple[float, float], **options: Any) -
 def label(panel: Any, x: str, y: str) -> None:
     panel.set_xlabel(x, parse_math=False)
     panel.set_ylabel(y, parse_math=False)
+
+
+def add_legend(panel: Any, lines: Mapping[str, Any]) -> None:
+    if lines:
+        for text in panel.legend(lines.values(), lines, frameon=False, fontsize="small").get_texts():
+            text.set_parse_math(False)
 
 
 def plot_front(candidates: pd.DataFrame, selected: int) -> Figure:

@@ -8,21 +8,25 @@
 A field that an older file lacks has its default, so only a change of meaning needs a new version.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from skodesr._data.layout import Layout
 from skodesr._data.times import DATES, NUMBERS, ROWS
 from skodesr._estimators.answers import Answer
+from skodesr._expressions.storage import from_plain
+from skodesr._expressions.tree import constants_of
+from skodesr._model.model import Label
 
-STATE_VERSION = 3
+STATE_VERSION = 4
 # Each field's name, and the attribute that holds it.
 COMMON = {
     "variables": "_variables",
     "outputs": "_outputs",
     "selected": "_selected",
+    "chosen": "_chosen",
     "notes": "_notes",
     "reading": "_reading",
     "stop_reason": "stop_reason_",
@@ -84,6 +88,8 @@ def restore(estimator: Any, state: dict[str, Any]) -> None:
         state = _from_version_1(state)
     if version <= 2:
         state = _from_version_2(state)
+    if version <= 3:
+        state = _from_version_3(state)
     vars(estimator).update(vars(type(estimator)()) | state["parameters"] | state["extra"])
     if state["requests"]:
         request = estimator._metadata_request = estimator._get_metadata_request()
@@ -92,23 +98,39 @@ def restore(estimator: Any, state: dict[str, Any]) -> None:
     if fit := state["fit"]:
         fields = COMMON | estimator._stored
         vars(estimator).update({attribute: fit[name] for name, attribute in fields.items() if name in fit})
-        answers = [Answer.restored(stored, fit["variables"]) for stored in fit["answers"]]
-        if "findings" not in fit["answers"][0] and any("pattern" in note for note in fit["notes"]):
-            answers = [answer.found(fraction=0.0) for answer in answers]
+        answers = [
+            Answer.restored(one, estimator._names(one["label"]["hidden"])[0]) for one in fit["answers"]
+        ]
+        estimator._publish(answers, fit["selected"], fit["chosen"])
+
+
+def _from_version_3(state: dict[str, Any]) -> dict[str, Any]:
+    """It had no probabilities, so its bands took the selected form as right. A system held its sizes, its next run
+    and, at first, its starts and noise for all answers alike.
+    """
+    if not (fit := state["fit"]):
+        return state
+    patterned, answers = any("pattern" in note for note in fit["notes"]), []
+    shares = softmax(-np.nan_to_num([answer["cost"] for answer in fit["answers"]]))
+    for answer, share in zip(fit["answers"], shares.tolist(), strict=True):
+        findings = dict(
+            answer.get("findings", {"explained": (answer["score"],), "fraction": 1.0 - patterned})
+        )
+        findings.pop("distance", None)
+        values = [one["value"] for one in answer["constants"]]
+        values += [c for one in answer["holes"] for c in constants_of(from_plain(one["filling"]))]
+        errors = np.asarray(answer["errors"])
+        findings["loose"] = tuple(
+            np.flatnonzero(np.isfinite(errors) & (2 * errors > np.abs(values))).tolist()
+        )
+        added = {"label": Label()._asdict(), "probability": share, "findings": findings}
+        added |= {"sizes": fit.get("sizes", np.zeros(0)), "next_run": fit.get("next_run", {})}
         if "layout" in fit:
-            answers = [_with_starts_and_noise(answer, fit) for answer in answers]
-        estimator._publish(answers, fit["variables"], fit["outputs"], fit["selected"])
-
-
-def _with_starts_and_noise(answer: Answer, fit: dict[str, Any]) -> Answer:
-    """Older systems held those for all their answers alike."""
-    terms = tuple(
-        (a, 0.0, b) for a, b in zip(fit["noise"]["additive"], fit["noise"]["relative"], strict=True)
-    )
-    starts = answer.model.starts or Layout(**fit["layout"]).known_starts
-    return answer._replace(model=replace(answer.model, starts=starts)).found(
-        noise=answer.findings.noise or terms
-    )
+            terms = zip(fit["noise"]["additive"], fit["noise"]["relative"], strict=True)
+            findings["noise"] = findings.get("noise") or tuple((a, 0.0, b) for a, b in terms)
+            added["starts"] = answer.get("starts") or Layout(**fit["layout"]).known_starts
+        answers.append(answer | added)
+    return state | {"fit": fit | {"answers": answers, "chosen": True}}
 
 
 def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:

@@ -272,15 +272,6 @@ def has_inner_constants(expr: Expr) -> bool:
     return any(split(term)[1].n_constants for term in terms_of(expr))
 
 
-def free_standing_numbers(expr: Expr) -> Iterator[Expr]:
-    """The numbers that are neither an exponent nor a mere sign."""
-    if expr.op == NUMBER and abs(expr.value) != 1:
-        yield expr
-    for arg in expr.args[:1] if expr.op == POW and expr.args[1].is_scalar else expr.args:
-        if arg.args or arg.op == NUMBER:
-            yield from free_standing_numbers(arg)
-
-
 def with_constants(expr: Expr, values: Iterator[float]) -> Expr:
     """The same form, with its constants taken from `values`, from left to right."""
     if not expr.n_constants:

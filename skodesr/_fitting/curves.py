@@ -21,7 +21,7 @@ from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._fitting.squares import RESOLUTION, Squares, lowest
 from skodesr._fitting.table_noise import Weighting, neighbour_fraction
 from skodesr._fitting.uncertainty import Uncertainty
-from skodesr._model.likelihood import Likelihood, Student, Terms
+from skodesr._model.likelihood import AutomaticLogNormal, Likelihood, Student, Terms
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 
@@ -241,6 +241,19 @@ class Curves(Problem):
             ]
         )
 
+    def noise_models(self, fit: Fit | None) -> list[Curves]:
+        """This problem under each kind of noise that is left open: additive, log-normal and, around a `fit`, both."""
+        if len(self.likelihoods) > 1 or self.likelihoods[0].stated:
+            return [self]
+        (y,), (weighting,) = self.rows.y, self.weightings
+        models = [additive := self.with_weightings([weighting._replace(floor=np.inf)])]
+        if (y > 0).all():
+            models.append(relative := copy.copy(additive))
+            relative.likelihoods = (AutomaticLogNormal.of(y, absolute=False),)
+        if fit is not None and weighting.floor == np.inf:
+            weighting = weighting.around(y, self.revived(fit).means[0], self.rows.weights, lead=1.0)
+        return models + [self.with_weightings([weighting])] * (weighting.floor < np.inf)
+
     def settled(self, fit: Fit) -> tuple[Curves, Fit]:
         problem = copy.copy(self)
         problem.likelihoods = tuple(likelihood.exact for likelihood in self.likelihoods)
@@ -278,7 +291,10 @@ class Curves(Problem):
         return other
 
     def amended(self) -> list[int]:
-        return [k for k, weighting in enumerate(self.weightings) if weighting.floor < np.inf]
+        pairs = enumerate(zip(self.likelihoods, self.weightings, strict=True))
+        return [
+            k for k, (p, weighting) in pairs if weighting.floor < np.inf or isinstance(p, AutomaticLogNormal)
+        ]
 
     def _places(self, x: Array) -> Array:
         """Columns in which neighbours are those of one group."""
@@ -310,6 +326,23 @@ class Curves(Problem):
             shares.append(neighbour_fraction(places, residuals, used))
         return min(shares)
 
+    def ordered_residuals(self, fit: Fit) -> list[list[Array]]:
+        """Only a table of one column has an order. Replicates count as their mean."""
+        head = self.head(_JUDGED_ROWS)
+        if len(head.rows.x) > 1 or fit.unexplained.max() < 1e-12:
+            return []
+        means = self.revived(fit).means[:, :_JUDGED_ROWS]
+        targets, precision, _ = head.working(means)
+        (groups, _), places = np.unique(
+            np.vstack([head.rows.groups, head.rows.x]), axis=1, return_inverse=True
+        )
+        columns = []
+        for weights, errors in zip(precision, targets - means, strict=True):
+            totals = np.bincount(places.ravel(), weights)
+            residuals = np.bincount(places.ravel(), weights * errors) / np.sqrt(totals + 1e-300)
+            columns.append([residuals[(groups == group) & (totals > 0)] for group in np.unique(groups)])
+        return columns
+
     def degrees_of_freedom(self, fit: Fit) -> int:
         return max(
             self.count - len(fit.unknowns) - max(self.n_groups - 1, 0) * len(fit.population.spreads), 1
@@ -335,6 +368,10 @@ class Curves(Problem):
         targets, precision, _ = self.working(fit.means)
         levels = widening * self._levels(fit.deviances, len(fit.unknowns))
         return Uncertainty.of_slopes(self._factor(fit, targets, precision / levels[:, None])[:, :-1].T)
+
+    def normal_equations(self, fit: Fit) -> Array:
+        factor = self._factor(fit, *self.working(self.revived(fit).means)[:2])
+        return np.asarray(factor.T @ factor)
 
     def _factor(self, fit: Fit, targets: Array, precision: Array) -> Array:
         """Few rows with the inner products of the slopes and the residuals, which are the last column."""

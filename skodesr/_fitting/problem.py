@@ -68,6 +68,14 @@ class Problem(ABC):
         """The effective sample size over the count, given how the residuals hang together."""
 
     @abstractmethod
+    def ordered_residuals(self, fit: Fit) -> list[list[Array]]:
+        """For each column, the standardised ones of each run or group in their order, where they have one."""
+
+    @abstractmethod
+    def normal_equations(self, fit: Fit) -> Array:
+        """Of a Gauss-Newton step in the unknowns. The right-hand side is the last row."""
+
+    @abstractmethod
     def degrees_of_freedom(self, fit: Fit) -> int:
         """What the constants, the starts and the effects leave."""
 

@@ -397,6 +397,9 @@ class Shooting(Problem):
         swept = sweep(to_program(flow), segments.sizes, fit.states[0].copy(), segments.inputs, self.newton)
         return Linearised(segments, *swept, np.eye(len(fit.unknowns))[slots])
 
+    def normal_equations(self, fit: Fit) -> Array:
+        return self.linearised(fit).normal()
+
     @cached_property
     def moving(self) -> Array:
         """Whether each measured state changes within its runs by far more than its noise."""
@@ -408,13 +411,18 @@ class Shooting(Problem):
         deviations = np.sqrt(self._variances.mean(axis=0))[: len(rises)]
         return np.asarray((rises > 1.7) | (ranges.max(axis=1) > 6 * deviations))
 
-    def smoothness(self, fit: Fit) -> Array:
+    def ordered_residuals(self, fit: Fit) -> list[list[Array]]:
         path = fit.states[self.grid.where][:, : self.data.n_states]
-        residuals, gains = np.sqrt(self._precision) * (self._working - path), []
-        for i, seen in enumerate(self._seen.T[: self.data.n_measured]):
-            runs = [residuals[part, i][seen[part]] for part in self.data.parts]
-            gains.append(smoothness_gain(runs, RESOLUTION**2 * np.mean(1 / self._variances[seen, i])))
-        return np.array(gains)
+        residuals = np.sqrt(self._precision) * (self._working - path)
+        columns = enumerate(self._seen.T[: self.data.n_measured])
+        return [[residuals[part, i][seen[part]] for part in self.data.parts] for i, seen in columns]
+
+    def smoothness(self, fit: Fit) -> Array:
+        floors = (
+            RESOLUTION**2 * np.mean(1 / v[seen])
+            for v, seen in zip(self._variances.T, self._seen.T, strict=True)
+        )
+        return np.array(list(map(smoothness_gain, self.ordered_residuals(fit), floors)))
 
     def variance_left(self, fit: Fit) -> float:
         """The share of a state's variance that the fit leaves, on average."""

@@ -1,25 +1,117 @@
 """Least squares for a formula, with or without a first guess.
 
-Levenberg-Marquardt runs from many starts at once. Unknowns in which the model is linear are solved for after
+Levenberg-Marquardt runs from many starts. Unknowns in which the model is linear are solved for after
 each step (variable projection; Golub and Pereyra 1973), so only the others need a start.
 """
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
 
-from skodesr._compiled import Array
+from skodesr._compiled import Array, kernel
 from skodesr._expressions.operators import ADD, CONSTANT, COS, MUL, SIN
-from skodesr._expressions.program import run_with_slopes, to_program
+from skodesr._expressions.program import Program, copy, run_with_slopes, to_program
 from skodesr._expressions.tree import Expr, System, walk
 from skodesr._fitting.guessing import Guesses
+from skodesr._fitting.linalg import damped_solve, inner
 from skodesr._model.model import Model, Solution
 
 RESOLUTION = 1e-9  # of a target's root mean square: no fit is rewarded for a smaller error
 _STARTS = 48  # in a round
 _MOST_ROUNDS, _PATIENCE = 14, 3  # rounds without gain; twice as many for waves, which have many optima
+_GLANCED = 16  # draws for each unknown that is not linear
 _SAME = 0.01  # nats
+
+
+class _Data(NamedTuple):
+    x: Array
+    targets: Array
+    roots: Array
+    low: Array
+    high: Array
+    linear: Array
+    floor: float
+
+
+@kernel
+def _normal(program: Program, slots: Array, data: _Data, unknowns: Array) -> Array:
+    """The inner products of the weighted slopes and the residuals, which come last."""
+    n = len(unknowns)
+    values, slopes = run_with_slopes(program, data.x, slots, unknowns.reshape(1, n))
+    columns = np.empty((n + 1, data.targets.size))
+    for i in range(len(data.targets)):
+        first = i * data.targets.shape[1]
+        for j in range(data.targets.shape[1]):
+            columns[n, first + j] = (data.targets[i, j] - values[0, i, j]) * data.roots[i, j]
+        for k in range(n):
+            for j in range(data.targets.shape[1]):
+                slope = slopes[0, k, i, j] * data.roots[i, j]
+                columns[k, first + j] = slope if abs(slope) < 1e150 else 0.0
+    normal = np.empty((n + 1, n + 1))
+    for a in range(n + 1):
+        for b in range(a + 1):
+            normal[a, b] = normal[b, a] = inner(columns[a], columns[b])
+    return normal
+
+
+@kernel
+def _step(normal: Array, data: _Data, unknowns: Array, damping: float) -> None:
+    """In place. With an infinite `damping` only the linear unknowns move.
+
+    An unknown that the step would take past its bound stops there, and the others make up for it.
+    """
+    n = len(unknowns)
+    gram, right, dampings = normal.copy(), normal[n].copy(), np.full(n, 1e-13)
+    held, moved = np.zeros(n, np.bool_), np.zeros(n)
+    for k in range(n):
+        if not data.linear[k]:
+            held[k] = damping == np.inf
+            dampings[k] = 0.0 if held[k] else damping
+    for _ in range(n + 1):
+        for k in range(n):
+            gram[k, k] = 0.0 if held[k] else normal[k, k]  # so that `damped_solve` leaves it alone
+            right[k] = normal[n, k] - inner(normal[k, :n], moved)
+        step, worst, least = damped_solve(gram, right, dampings), -1, 1.0
+        for k in range(n):
+            bound = data.low[k] if step[k] < 0 else data.high[k]
+            if step[k] != 0 and (bound - unknowns[k]) / step[k] < least:
+                worst, least = k, (bound - unknowns[k]) / step[k]
+        if worst < 0:
+            break
+        # A curve is often undefined with an inner constant at its bound, so that one only comes closer.
+        held[worst], moved[worst] = True, least * step[worst] * (1.0 if data.linear[worst] else 0.9)
+    for k in range(n):
+        unknowns[k] = min(max(unknowns[k] + moved[k] + step[k], data.low[k]), data.high[k])
+
+
+@kernel
+def _descend(
+    program: Program, slots: Array, data: _Data, best: Array, iterations: int, tolerance: float
+) -> float:
+    """From the unknowns `best`, which it overwrites. Returns their error."""
+    n, trial, lowest, damping = len(best), best.copy(), np.inf, 6e-2
+    kept, n_linear = np.zeros((n + 1, n + 1)), 0
+    for k in range(n):
+        n_linear += data.linear[k]
+    for _ in range(1 + iterations * (n_linear < n)):
+        if n_linear:
+            for k in range(n):
+                if data.linear[k]:  # or digits would cancel
+                    trial[k] = min(max(0.0, data.low[k]), data.high[k])
+            _step(_normal(program, slots, data, trial), data, trial, np.inf)
+        normal = _normal(program, slots, data, trial)
+        gain = 0.5 * data.targets.size * np.log((lowest + data.floor) / (normal[n, n] + data.floor))
+        if gain > 0:
+            copy(trial, best)
+            kept, lowest = normal, normal[n, n]
+        if lowest == np.inf or (abs(gain) < tolerance and damping < 1e-3) or damping > 1e6:
+            break
+        damping = damping / 6 if gain > 0 else max(damping * 8, 1e-7)
+        copy(best, trial)
+        _step(kept, data, trial, damping)
+    return lowest
 
 
 class Squares:
@@ -28,10 +120,8 @@ class Squares:
     def __init__(self, model: Model, solution: Solution, x: Array, targets: Array, precision: Array) -> None:
         self.system, self.slots = model.assembled(solution)
         self.program = to_program(self.system)
-        self.x = x
-        self.targets = targets
-        self.roots = np.sqrt(precision)
-        self.low, self.high = model.limits(solution.fillings).T
+        self.x, self.targets, self.roots = map(np.ascontiguousarray, (x, targets, np.sqrt(precision)))
+        self.low, self.high = np.array(model.limits(solution.fillings).T, np.float64, order="C")
         self.linear = _linear_unknowns(self.system, self.slots, len(self.low))
         self.floor = float(RESOLUTION**2 * ((self.roots * targets) ** 2).sum()) + 1e-300
 
@@ -46,56 +136,12 @@ class Squares:
         slopes[~np.isfinite(slopes)] = 0.0
         return residuals, slopes.reshape(*unknowns.shape, residuals.shape[1])
 
-    def _stepped(self, unknowns: Array, residuals: Array, slopes: Array, dampings: Array) -> Array:
-        """One with an infinite damping stays, and so does one that the step would push past its bound."""
-        gram, right = slopes @ slopes.transpose(0, 2, 1), (slopes @ residuals[..., None])[..., 0]
-        sizes = np.sqrt(np.einsum("sii->si", gram))
-        held = np.isinf(dampings) | ~(sizes > 1e-150) | ~np.isfinite(sizes + right.sum(axis=1, keepdims=True))
-        held |= ((unknowns <= self.low) & (right < 0)) | ((unknowns >= self.high) & (right > 0))
-        sizes[held] = np.inf
-        gram = np.nan_to_num(gram / sizes[:, None] / sizes[..., None])
-        np.einsum("sii->si", gram)[:] = 1 + 1e-13 + np.where(held, 0.0, dampings)
-        step = np.linalg.solve(gram, np.nan_to_num(right / sizes)[..., None])[..., 0] / sizes
-        return np.asarray(np.clip(unknowns + step, self.low, self.high))
-
-    def _projected(self, unknowns: Array) -> tuple[Array, Array, Array, Array]:
-        """With the linear unknowns at their best; and the residuals, slopes and errors there."""
-        if self.linear.any():
-            # Or digits would cancel.
-            cleared = np.where(self.linear, np.clip(0.0, self.low, self.high), unknowns)
-            dampings = np.where(self.linear, 0.0, np.full_like(unknowns, np.inf))
-            unknowns = self._stepped(cleared, *self.linearised(cleared), dampings)
-        residuals, slopes = self.linearised(unknowns)
-        return (
-            unknowns,
-            residuals,
-            slopes,
-            np.nan_to_num((residuals**2).sum(axis=1), nan=np.inf, posinf=np.inf),
-        )
-
     def descend(self, starts: Array, iterations: int, tolerance: float) -> tuple[Array, Array]:
         """Each start's optimum and its error. One ends once a step gains less than `tolerance` nats."""
-        state = list(self._projected(starts))
-        unknowns, errors = state[0], state[3]
-        dampings, active = np.full(len(starts), 1e-2), np.flatnonzero(np.isfinite(errors))
-        for _ in range(
-            iterations if not self.linear.all() or np.isfinite([self.low, self.high]).any() else 0
-        ):
-            if not active.size:
-                break
-            bounded = np.isfinite(self.low) | np.isfinite(self.high)
-            damped = dampings[active, None] * (~self.linear | bounded)
-            trial = self._projected(
-                self._stepped(state[0][active], state[1][active], state[2][active], damped)
-            )
-            gain = 0.5 * self.targets.size * np.log((errors[active] + self.floor) / (trial[3] + self.floor))
-            better = gain > 0
-            for part, new in zip(state, trial, strict=True):
-                part[active[better]] = new[better]
-            settled = (np.abs(gain) < tolerance) & (dampings[active] < 1e-3) | (dampings[active] > 1e6)
-            dampings[active] = np.where(better, dampings[active] / 6, np.maximum(dampings[active] * 8, 1e-7))
-            active = active[~settled]
-        return unknowns, errors
+        data = _Data(self.x, self.targets, self.roots, self.low, self.high, self.linear, self.floor)
+        unknowns = np.array(starts, np.float64, order="C")
+        errors = [_descend(self.program, self.slots, data, row, iterations, tolerance) for row in unknowns]
+        return unknowns, np.array(errors)
 
     def polished(self, unknowns: Array) -> Array:
         """To the last digit. SciPy works on the slopes themselves, which keeps what normal equations lose."""
@@ -131,6 +177,25 @@ def _linear_unknowns(system: System, slots: Array, count: int) -> Array:
     return linear
 
 
+def _has_waves(system: System) -> bool:
+    return any(node.op in (SIN, COS) and node.n_constants for equation in system for node in walk(equation))
+
+
+def glance(
+    squares: Squares, starts: Array, guesses: Guesses, rng: np.random.Generator
+) -> tuple[Array, float]:
+    """As `lowest`, in a fraction of the time: only the most promising of the `starts` and of some draws descend."""
+    searched = int(np.count_nonzero(~squares.linear))
+    count = _GLANCED * searched * (1 + 15 * _has_waves(squares.system))
+    starts, errors = squares.descend(np.vstack([starts, guesses.draw(rng, count)]), 0, 0.0)
+    starts, errors = squares.descend(starts[np.argsort(errors)[: 1 + 3 * searched]], 5, 1e-2)
+    starts, errors = squares.descend(starts[np.argsort(errors)[: 1 + searched]], 40, 1e-3)
+    equal = starts[
+        0.5 * squares.targets.size * np.log((errors + squares.floor) / (errors.min() + squares.floor)) < _SAME
+    ]
+    return equal[guesses.oddness(equal).argmin()] if len(equal) else starts[0], float(errors.min())
+
+
 def lowest(
     squares: Squares,
     start: Array,
@@ -144,7 +209,7 @@ def lowest(
     After a first round of random starts, they vary the best optima.
     """
     n = len(guesses.sizes)
-    waves = any(node.op in (SIN, COS) and node.n_constants for e in squares.system for node in walk(e))
+    waves = _has_waves(squares.system)
     searched = np.flatnonzero(~squares.linear[:n])
 
     def nats(errors: Array) -> Array:

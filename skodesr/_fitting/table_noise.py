@@ -39,9 +39,9 @@ class Weighting(NamedTuple):
         """The variance, up to a factor."""
         return np.minimum(shape_of(self.sizes, self.floor), 1e250)
 
-    def around(self, y: Array, mean: Array, weights: Array) -> "Weighting":
+    def around(self, y: Array, mean: Array, weights: Array, lead: float = _CLEARLY) -> "Weighting":
         kept = ~self.outliers
-        return Weighting(relative_floor(y[kept], mean[kept], weights[kept]), mean, self.outliers)
+        return Weighting(relative_floor(y[kept], mean[kept], weights[kept], lead), mean, self.outliers)
 
     def gross(self, x: Array, y: Array, mean: Array, weights: Array) -> Array:
         level = levelled(y, self.floor)
@@ -56,8 +56,8 @@ def shape_of(mean: Array, floor: float) -> Array:
     return np.asarray(1 + (mean / floor) ** 2)
 
 
-def relative_floor(y: Array, mean: Array, weights: Array) -> float:
-    """The likeliest floor under heavy tails. It is infinite unless the noise clearly grows."""
+def relative_floor(y: Array, mean: Array, weights: Array, lead: float = _CLEARLY) -> float:
+    """The likeliest floor under heavy tails. It is infinite unless it beats additive noise by that `lead`."""
     y, mean, weights = y[:_JUDGED], mean[:_JUDGED], weights[:_JUDGED]
     if not np.isfinite(mean).all() or not y.any() or np.array_equal(y, mean):
         return np.inf
@@ -67,7 +67,7 @@ def relative_floor(y: Array, mean: Array, weights: Array) -> float:
         errors = (levelled(y, floor) - levelled(mean, floor)) * (floor if floor < np.inf else 1.0) / high
         variance = robust.level(errors, 0 * errors, weights) / weights
         spread = np.log(variance * shape_of(y, floor)).sum()
-        return 0.5 * (robust.deviance(errors, 0 * errors, variance) + spread) + _CLEARLY * (floor < np.inf)
+        return 0.5 * (robust.deviance(errors, 0 * errors, variance) + spread) + lead * (floor < np.inf)
 
     return float(min([np.inf, *np.geomspace(low / 3, 2 * high, 12)], key=misfit))
 
@@ -90,6 +90,10 @@ def gross(x: Array, y: Array, residuals: Array) -> Array:
     far = sizes > max(_GROSS * 1.5 * np.median(sizes), visible)
     found[_JUDGED:] = far[_JUDGED:] & (isolated[far[:_JUDGED]].sum() >= 0.8 * far[:_JUDGED].sum())
     found[:_JUDGED] &= isolated
+    for order in (np.argsort(sign * column) for column in x for sign in (1, -1)) if found.any() else ():
+        sides = (found * np.sign(residuals))[order]
+        if (run := int(np.argmax(sides != sides[0]))) > 2:  # the law itself changes at that end of the data
+            found[order[:run]] = False
     return np.asarray(found & (found.mean() <= _MOST))
 
 

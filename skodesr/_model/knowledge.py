@@ -7,25 +7,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._data.arguments import by_name, listed
+from skodesr._data.arguments import by_name, is_auto, listed
 from skodesr._expressions.operators import HOLE, PARAMETER, VARIABLE
-from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import (
     ZERO,
     Expr,
     System,
-    factors_of,
     hole,
     holes_of,
     parameter,
     parameters_of,
-    terms_of,
     variable,
     variables_of,
 )
+from skodesr._model.catalogue.choice import Catalogue, checked_names, hint, misplaced_dose
+from skodesr._model.catalogue.entries import Entry, entries
+from skodesr._model.catalogue.families import family_fields
+from skodesr._model.catalogue.placing import MOST_PLACEMENTS, Setting, dose_places, placements
 from skodesr._model.constraints import read_laws, read_rule, with_laws
 from skodesr._model.likelihood import LIKELIHOODS, Likelihood
-from skodesr._model.model import Hole, Model
+from skodesr._model.model import Hole, Label, Model
 from skodesr._model.rules import Rule
 from skodesr._model.text import Names, naming
 
@@ -38,6 +39,15 @@ class Knowledge(NamedTuple):
     model: Model
     guesses: list[Model]
     conserves: bool  # whether totals were given
+    catalogue: Catalogue | None = None  # where standard models compete with the search
+
+    def amended(self, **changes: Any) -> "Knowledge":
+        """With those fields of every model changed."""
+        model, catalogue = replace(self.model, **changes), self.catalogue
+        if catalogue is not None:
+            catalogue = catalogue._replace(setting=catalogue.setting._replace(model=model))
+        guesses = [replace(guess, **changes) for guess in self.guesses]
+        return self._replace(model=model, guesses=guesses, catalogue=catalogue)
 
     @classmethod
     def read(
@@ -51,58 +61,129 @@ class Knowledge(NamedTuple):
         what: str = "states",
         starts: Mapping[int, float | str] | None = None,
         doses: Collection[int] = (),
-        found: Collection[str] = (),
+        whole: bool = True,
     ) -> "Knowledge":
         """`settings` are an estimator's parameters, and `outputs` name the equations that they may speak of.
 
-        The `leading` equations stand before those. `doses` are variables. A guess has none of the `found` states.
+        The `leading` equations stand before those. `doses` are variables. A standard model that is `known` may fit
+        the data's variables in several ways. The first is then the model, and the others are guesses. Unless the
+        settings are `whole`, they may name constants that only their guesses had.
         """
+        timed, texts = what == "states", settings.get("guesses")
+        texts = [texts] if isinstance(texts, Mapping) else listed(texts)
+        if len(texts) > MOST_GUESSES:
+            raise ValueError(f"guesses has {len(texts):,} models, and the limit is {MOST_GUESSES}.")
         names = Names.checked(variables, settings.get("constants"), settings.get("functions"))
-        names = names.varying(key := "per_run" if what == "states" else "per_group", settings.get(key))
-        n_states = len(leading) + len(outputs)
-        onsets = _onsets(starts or {}, names, n_states, doses)
+        named = _standard("known", settings.get("known"), names)
+        guessed = [_standard(f"guesses[{k}]", text, names) for k, text in enumerate(texts)]
+        further = [one.name for entry in (named, *guessed) if entry for one in entry.constants]
+        varying = settings.get(key := "per_run" if timed else "per_group")
+        names = names.varying(key, varying, further if whole else listed(varying))
+        onsets = _onsets(starts or {}, names, len(leading) + len(outputs), doses)
         fixed = {i: onsets.pop(i).value for i in list(onsets) if onsets[i].is_scalar}  # such as "0" or "1/3"
-        given = _equations("known", settings.get("known"), names, outputs, what)
+        numbers = {i: 0.0 if isinstance(start, str) else start for i, start in (starts or {}).items()} | fixed
+        given = _equations("known", None if named else settings.get("known"), names, outputs, what)
         require, forbid = (_by_output(key, settings.get(key), outputs, what) for key in ("require", "forbid"))
+        known = {name: equation for name, (equation, _) in given.items()}
         rules = [
-            read_rule(name, require.get(name), forbid.get(name), given.get(name), names, operators)
+            read_rule(name, require.get(name), forbid.get(name), known.get(name), names, operators)
             for name in outputs
         ]
         if (most := settings.get("max_size")) is not None:  # each other equation has a node at least
             rules = [rule._replace(largest=max(most - len(outputs) + 1, 1)) for rule in rules]
-        model = _model(names, outputs, given, rules, leading, likelihoods, onsets)
+        model = replace(_model(names, outputs, given, rules, leading, likelihoods, onsets), starts=numbers)
         with naming("conserve"):
             laws = read_laws(listed(settings.get("conserve")), names, outputs, bool(leading))
         model = with_laws(model, laws, rules, names)
 
-        texts = settings.get("guesses")
-        texts = [texts] if isinstance(texts, Mapping) else listed(texts)
-        if len(texts) > MOST_GUESSES:
-            raise ValueError(f"guesses has {len(texts):,} models, and the limit is {MOST_GUESSES}.")
+        declared = {one.name: one for one in names.constants}
+        setting = Setting(
+            model, variables, timed, declared, [] if is_auto(varying) else listed(varying), doses
+        )
+        restricted = None if settings.get("operators") is None else operators
+        catalogue = Catalogue(checked_names(settings.get("standard"), timed), setting, restricted, rules)
         guesses = []
-        for k, text in enumerate(texts):
-            whole = given | _equations(f"guesses[{k}]", text, names, outputs, what)
-            whole = dict.fromkeys(found, ZERO) | whole
-            if missing := [name for name in outputs if name not in whole]:
+        if named:
+            placed = _placed("known", named, setting)
+            if not (placed := [one for one in placed if catalogue._replace(operators=None).allows(one)]):
+                raise ValueError(
+                    f"known: {named.name!r} contradicts require, forbid or conserve, or omits a dose."
+                )
+            model, *guesses = placed
+        for k, (text, entry) in enumerate(zip(texts, guessed, strict=True)):
+            if entry:
+                guesses += _placed(f"guesses[{k}]", entry, setting)
+                continue
+            bare = (
+                {outputs[0]: text} if isinstance(text, str) and len(likelihoods) == 1 < len(outputs) else text
+            )
+            own = given | _equations(f"guesses[{k}]", bare, names, outputs, what)
+            mentioned = {variables[i] for equation, _ in own.values() for i in variables_of(equation)}
+            idle = [name for name in setting.hidden if name not in own and name not in mentioned]
+            if missing := [name for name in outputs if name not in own and name not in idle]:
                 raise ValueError(f"guesses[{k}] lacks an equation for {missing}. A guess is a whole model.")
-            if any(map(holes_of, whole.values())):
+            if any(holes_of(equation) for equation, _ in own.values()):
                 raise ValueError(f"guesses[{k}] holds an unknown function. A guess is a whole model.")
-            guesses.append(_model(names, outputs, whole, rules, leading, likelihoods, onsets))
+            begun = {i: onset for i, onset in onsets.items() if variables[i] not in idle}
+            guess = _model(
+                names, outputs, dict.fromkeys(idle, (ZERO, "")) | own, rules, leading, likelihoods, begun
+            )
+            _check_doses(guess, doses, names)
+            guesses.append(_without(replace(guess, starts=numbers), idle, setting))
 
-        used = {named.name for one in (model, *guesses) for named in one.constants}
-        if unused := [named.name for named in names.constants if named.name not in used]:
+        used = {one.name for each in (model, *guesses) for one in each.constants}
+        if unused := [name for name in declared if name not in used and whole]:
             raise ValueError(f"constants has {unused}, which stand in no equation of known or guesses.")
         if unused := [
             name
             for k, name in enumerate(names.functions)
-            if not any(k in holes_of(e) for e in given.values())
+            if not any(k in holes_of(e) for e in known.values())
         ]:
             raise ValueError(f"functions has {unused}, which stand in no equation of known.")
-        for one in (model, *guesses):
-            _check_doses(one, doses, names)
-        numbers = {i: 0.0 if isinstance(start, str) else start for i, start in (starts or {}).items()} | fixed
-        model, *guesses = (replace(one, starts=numbers) for one in (model, *guesses))
-        return cls(model, guesses, bool(len(laws)))
+        if not named:
+            _check_doses(model, doses, names)
+        competes = catalogue.names and len(model.holes) == len(outputs) and not given
+        return cls(model, guesses, bool(len(laws)), catalogue if competes else None)
+
+
+def _standard(parameter: str, text: Any, names: Names) -> Entry | None:
+    """The standard model that a text names, unless the user has given that name to something else."""
+    own = [*names.variables, *(one.name for one in names.constants), "pi"]
+    if not isinstance(text, str) or not (name := text.strip()).isidentifier() or name in own:
+        return None
+    if name in family_fields():
+        raise ValueError(
+            f"{parameter}: {name!r} is a family of models. Pass standard=[{name!r}] to try its members."
+        )
+    if name not in entries():
+        raise ValueError(
+            f"{parameter}: {name[:80]!r} is not among the names {own[:-1]}, and is no standard model. {hint(name)}"
+        )
+    return entries()[name]
+
+
+def _placed(parameter: str, entry: Entry, setting: Setting) -> list[Model]:
+    models = placements(entry, setting, customary=True)
+    models = [
+        m for m in models if not any(misplaced_dose(e, [*dose_places(m, setting)]) for e in m.equations)
+    ]
+    if not 0 < len(models) <= MOST_PLACEMENTS:
+        need = f"{len(entry.arguments)} column(s) and one target"
+        if entry.kind == "system":
+            count = " to ".join(map(str, dict.fromkeys([entry.measured, len(entry.formulas)])))
+            need = f"runs with {count} measured state(s), {len(entry.arguments)} input(s), and no other hidden states"
+        raise ValueError(f"{parameter}: {entry.name!r} is {entry.text}, so it needs {need}.")
+    return models
+
+
+def _without(guess: Model, idle: Sequence[str], setting: Setting) -> Model:
+    """The hidden states that a guess does not use."""
+    if not setting.timed:
+        return guess
+    places = [setting.variables.index(name) for name in idle]
+    texts = tuple(text for i, text in enumerate(guess.label.texts) if i not in places)
+    label = Label(texts=texts, hidden=tuple(name for name in setting.hidden if name not in idle))
+    return replace(guess.without_states(places, len(setting.variables)) if idle else guess, label=label)
 
 
 def _onsets(
@@ -122,16 +203,11 @@ def _onsets(
 
 
 def _check_doses(model: Model, doses: Collection[int], names: Names) -> None:
-    """An impulse has no square, and no function of it has a meaning."""
     for i, equation in enumerate(model.equations):
-        if model.is_whole(i) or not variables_of(equation) & set(doses):
-            continue
-        for term in terms_of(expand(equation)):
-            dosed = [factor for factor in factors_of(term) if variables_of(factor) & set(doses)]
-            if len(dosed) > 1 or any(factor.op != VARIABLE for factor in dosed):
-                raise ValueError(
-                    f"A dose must stand in a term of its own, as in 'dose/V', and not as in {names.shown(term)!r}."
-                )
+        if not model.is_whole(i) and (term := misplaced_dose(equation, doses)):
+            raise ValueError(
+                f"A dose must stand in a term of its own, as in 'dose/V', and not as in {names.shown(term)!r}."
+            )
 
 
 def _by_output(parameter: str, value: Any, outputs: Sequence[str], what: str) -> dict[str, Any]:
@@ -144,20 +220,20 @@ def _by_output(parameter: str, value: Any, outputs: Sequence[str], what: str) ->
 
 def _equations(
     parameter: str, value: Any, names: Names, outputs: Sequence[str], what: str
-) -> dict[str, Expr]:
-    """One output's equation may be given bare."""
+) -> dict[str, tuple[Expr, str]]:
+    """Each with its text. One output's equation may be given bare."""
     bare = isinstance(value, str) and len(outputs) == 1
     equations = {}
     for name, text in _by_output(parameter, {outputs[0]: value} if bare else value, outputs, what).items():
         with naming(parameter if bare else f"{parameter}[{name!r}]"):
-            equations[name] = names.read(text)
+            equations[name] = names.read(text), " ".join(str(text).split())
     return equations
 
 
 def _model(
     names: Names,
     outputs: Sequence[str],
-    given: Mapping[str, Expr],
+    given: Mapping[str, tuple[Expr, str]],
     rules: Sequence[Rule],
     leading: System,
     likelihoods: Sequence[Likelihood],
@@ -171,7 +247,7 @@ def _model(
         if name not in given
     ]
     wholes = {one.name: hole(k, map(variable, range(len(variables)))) for k, one in enumerate(holes)}
-    draft = Model((*given.values(), *onsets.values()), ())
+    draft = Model((*(equation for equation, _ in given.values()), *onsets.values()), ())
     used = sorted({k for equation in draft.equations for k in parameters_of(equation)})
     places = {}
     for k, name in enumerate(names.functions):
@@ -188,9 +264,9 @@ def _model(
     equations = wholes | dict(zip(given, written, strict=False))
     system = (*leading, *(equations[name] for name in outputs))
     begun = dict(zip(onsets, written[len(given) :], strict=True))
-    return Model(
-        system, tuple(likelihoods), tuple(names.constants[k] for k in used), tuple(holes), onsets=begun
-    )
+    constants = tuple(names.constants[k] for k in used)
+    texts = (*[None] * len(leading), *(given[name][1] if name in given else None for name in outputs))
+    return Model(system, tuple(likelihoods), constants, tuple(holes), onsets=begun, label=Label(texts=texts))
 
 
 def _argument_names(function: str, calls: list[Expr], names: Names) -> tuple[str, ...]:

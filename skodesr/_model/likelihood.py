@@ -163,6 +163,12 @@ class LogNormal(Likelihood):
         return np.asarray(median * np.exp(stats.t.ppf(shares, min(freedom, 1e6)) * spread))
 
 
+class AutomaticLogNormal(LogNormal):
+    """Where the noise was left to the data, and they chose this."""
+
+    stated = False
+
+
 class Poisson(Likelihood):
     """Counts, which may scatter more than Poisson's, but never less."""
 

@@ -7,7 +7,7 @@ arguments, with anonymous constants. The *unknowns* are the named constants, and
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -62,6 +62,16 @@ class Hole(NamedTuple):
     output: float = 1.0  # and that of the result
 
 
+class Label(NamedTuple):
+    """What people call a model, and how they wrote it."""
+
+    name: str = ""  # in the catalogue
+    price: float = 0.0  # minus the log of its weight there
+    texts: tuple[str | None, ...] = ()  # of each equation that was written down
+    hidden: tuple[str, ...] | None = None  # the names of its hidden states, if it has its own
+    roles: tuple[str, ...] = ()  # and what the catalogue calls those
+
+
 class Solution(NamedTuple):
     """Values for all that a model leaves open."""
 
@@ -94,6 +104,8 @@ class Model:
     onsets: Mapping[int, Expr] = field(default_factory=dict)  # added to that, from named constants and inputs
     original: Model | None = None  # of a rescaled model: the same in the user's units
     sizes: tuple[float, ...] = ()  # and the size of each variable
+    time: float = 1.0  # and the unit of time
+    label: Label = field(default_factory=Label)
 
     @cached_property
     def key(self) -> tuple[object, ...]:
@@ -257,6 +269,17 @@ class Model:
         for variant in variants:
             yield tuple(one.rule.completed(f) for one, f in zip(self.holes, variant, strict=True))
 
+    def without_states(self, idle: Collection[int], width: int) -> Model:
+        """For a model without holes of `width` variables, in which no equation mentions those states."""
+        kept = [k for k in range(width) if k not in idle]
+        places = [variable(kept.index(k)) if k in kept else ZERO for k in range(width)]
+        return replace(
+            self,
+            equations=tuple(substitute(e, places) for i, e in enumerate(self.equations) if i in kept),
+            starts={kept.index(i): start for i, start in self.starts.items() if i in kept},
+            onsets={kept.index(i): substitute(e, places) for i, e in self.onsets.items() if i in kept},
+        )
+
     def rescaled(self, sizes: Sequence[float], time: float) -> Model:
         """For variables that are divided by `sizes`, and rates per `time`.
 
@@ -288,6 +311,7 @@ class Model:
             holes=tuple(holes),
             original=self,
             sizes=tuple(sizes),
+            time=time,
             starts={i: start / sizes[i] for i, start in self.starts.items()},
             onsets={i: mul(number(1 / sizes[i]), onset) for i, onset in onsets},
             laws=None if laws is None else laws / np.abs(laws).max(axis=1, keepdims=True),

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
+from skodesr._expressions.operators import VARIABLE
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import (
     Expr,
@@ -11,6 +12,7 @@ from skodesr._expressions.tree import (
     as_power,
     constant,
     factors_of,
+    map_leaves,
     mul,
     number,
     power,
@@ -41,6 +43,19 @@ class Rule(NamedTuple):
             tuple(substitute(body, places) for body in self.banned_terms if variables_of(body) <= {*columns}),
             self.largest,
         )
+
+    def widened(self, first: int, count: int) -> "Rule":
+        """For a model with `count` more variables in front of the one numbered `first`."""
+
+        def moved(body: Expr) -> Expr:
+            return map_leaves(body, lambda leaf: variable(place(leaf.value)) if leaf.op == VARIABLE else leaf)
+
+        def place(index: float) -> int:
+            return int(index) + count * (index >= first)
+
+        required = tuple((sign, moved(body)) for sign, body in self.required)
+        banned = frozenset(map(place, self.banned_variables))
+        return Rule(required, banned, tuple(map(moved, self.banned_terms)), self.largest)
 
     def rescaled(self, scales: Sequence[float]) -> "Rule":
         """For variables that are divided by `scales`."""

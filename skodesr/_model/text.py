@@ -57,10 +57,10 @@ class Names(NamedTuple):
                 taken[name] = f"among the {parameter}"
         return cls(variables, tuple(_constant(*item) for item in given), tuple(listed(functions)))
 
-    def varying(self, parameter: str, value: Any) -> "Names":
-        """With the constants that are said to differ by run or group."""
+    def varying(self, parameter: str, value: Any, further: Sequence[str] = ()) -> "Names":
+        """With the constants that are said to differ by run or group. Standard models declare `further` ones."""
         chosen = [] if is_auto(value) else listed(value)
-        declared = [constant.name for constant in self.constants]
+        declared = list(dict.fromkeys([*(constant.name for constant in self.constants), *further]))
         if unknown := [name for name in chosen if not isinstance(name, str) or name not in declared]:
             raise ValueError(
                 f"{parameter} must be 'auto' or names among the constants {declared}, unlike {unknown}."

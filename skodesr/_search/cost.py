@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.tree import Expr, parameters_of
+from skodesr._expressions.tree import parameters_of
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.problem import Problem
 from skodesr._search.evidence import digits_price
@@ -40,20 +40,16 @@ class Pricing(ABC):
         """The price of what a fitted model does."""
         return 0.0
 
-    def spent(self, filling: Expr, hole: int) -> float:
-        """The constants that a filling has fitted."""
-        return filling.n_constants
 
-
-def digits(problem: Problem, fit: Fit, pricing: Pricing, share: float) -> float:
+def digits(problem: Problem, fit: Fit, share: float) -> float:
     """What the constants pay for their digits. Each is measured against the column in which it shows first."""
     model, spent = fit.model, np.zeros(len(problem.counts) + 1)  # the last stands for all columns together
 
     def place(equation: int | None) -> int:
         return -1 if (column := model.shown_in(equation)) is None else column
 
-    for k, (hole, filling) in enumerate(zip(model.holes, fit.fillings, strict=True)):
-        spent[place(hole.equation)] += pricing.spent(filling, k)
+    for hole, filling in zip(model.holes, fit.fillings, strict=True):
+        spent[place(hole.equation)] += filling.n_constants
     named = [parameters_of(equation) for equation in model.equations] if model.constants else []
     for k in range(len(model.constants)):
         spent[place(next((i for i, own in enumerate(named) if k in own), None))] += 1
@@ -80,4 +76,4 @@ def cost(problem: Problem, fit: Fit, pricing: Pricing, weighing: Weighing) -> fl
     if weighing.smooth:
         misfit -= _discrepancy(problem, fit, pricing.settings)
     prior = pricing.price(problem, fit) + pricing.judgement(problem, fit, weighing.share)
-    return float(weighing.share * misfit + digits(problem, fit, pricing, weighing.share) + prior)
+    return float(weighing.share * misfit + digits(problem, fit, weighing.share) + prior)

@@ -22,7 +22,7 @@ from skodesr._expressions.operators import (
     TANH,
     VARIABLE,
 )
-from skodesr._expressions.rewriting import expand, with_small_phases
+from skodesr._expressions.rewriting import expand, tidy, with_small_phases
 from skodesr._expressions.tree import (
     Expr,
     add,
@@ -40,6 +40,7 @@ from skodesr._expressions.tree import (
     terms_of,
     variable,
 )
+from skodesr._search.dimensions import coincidences
 from skodesr._search.prior import Prior
 
 Path = tuple[int, ...]
@@ -77,6 +78,14 @@ def unsnapped(expr: Expr) -> Expr:
     if expr.op == POW and expr.args[1].is_scalar:
         return power(unsnapped(expr.args[0]), expr.args[1])
     return build(expr.op, [unsnapped(arg) for arg in expr.args]) if expr.args else expr
+
+
+def freed(equation: Expr) -> Expr:
+    """With a constant wherever it takes one for a simple number, so that it holds in any units."""
+    if not any(coincidences(equation)):
+        return equation
+    free = loosen(tidy(loosen(with_inner_constants(unsnapped(equation), exponents=False)), pivot=-1))
+    return free if free.n_constants > equation.n_constants else equation
 
 
 def simplifications(equation: Expr, prior: Prior) -> Iterator[Expr]:

@@ -110,9 +110,7 @@ class EquationSearch:
 
     def _evidence(self, equation: Expr, error: float) -> float:
         problem = self.problem
-        return evidence(
-            (problem.rest + error) / problem.spread, problem.observations, self.prior.spent(equation)
-        )
+        return evidence((problem.rest + error) / problem.spread, problem.observations, equation.n_constants)
 
     def recount(self, count: float) -> None:
         """Weigh the data as `count` independent observations from now on."""

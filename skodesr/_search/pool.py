@@ -16,6 +16,7 @@ from skodesr._search.prior import front, size_of
 
 P = TypeVar("P", bound=Problem)
 Sources = tuple[str, ...]  # of each filling
+STANDARD: Sources = ("standard",)  # of a whole model that the catalogue offered
 
 
 @contextmanager

@@ -1,7 +1,20 @@
-"""Which forms are allowed, and their price: minus the log of a prior probability, in nats. See evidence.py."""
+"""Which forms are allowed, and their price: minus the log of a prior probability, in nats. See evidence.py.
+
+The prior is a mixture. Standard model m has the weight w_m that the catalogue gives it, and the grammar of all
+other forms has w_0. So m has the probability w_m / W, and a form f has q(f) w_0 / W. The total W is the same for
+all, and is left out.
+
+In the grammar, an equation has a Poisson number of terms, of mean λ. Each is drawn in proportion to the weight
+exp(-price) of its structure. With T for the sum of those weights over all terms,
+
+    -log q(f) = λ + Σ_terms (price + log(T / λ))
+
+T is summed over the terms whose factors each hold one variable and at most one function. Others add little to it.
+"""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +25,7 @@ from skodesr._expressions.operators import (
     ADD,
     CONSTANT,
     COS,
+    FUNCTIONS,
     MAX,
     MIN,
     MUL,
@@ -25,20 +39,25 @@ from skodesr._expressions.rewriting import expand, tidy
 from skodesr._expressions.tree import (
     Expr,
     System,
+    add,
     as_power,
+    call,
     constant,
     constants_of,
     factors_of,
-    free_standing_numbers,
-    has_inner_constants,
     holes_of,
+    mul,
+    number,
     operators_in,
+    power,
     split,
     terms_of,
+    variable,
     walk,
 )
 from skodesr._model.model import Model, Solution
 from skodesr._model.rules import Rule
+from skodesr._search.dimensions import coincidences
 from skodesr._search.settings import Prices, Settings
 
 Item = TypeVar("Item")
@@ -87,8 +106,29 @@ class Prior:
         self._variable = self.prices.variable + self.prices.per_choice * math.log(len(scales) + 0.5)
         self._natural = {f"{sign * scale:.12g}" for scale in scales for sign in (1, -1)}
         self._structures: dict[str, float] = {}
-        self._numbers: dict[str, int] = {}
         self._coincidences: dict[str, float] = {}
+        total = self._total_weight()
+        self._mean_terms = min(total, self.prices.terms)
+        self._term = self.prices.term + math.log(total / self._mean_terms)
+
+    def _total_weight(self) -> float:
+        per_variable = sum(math.exp(-self._structure(factor)) for factor in _factors())
+        products = (1 + per_variable) ** len(self.scales) - 1
+        return math.exp(-self.prices.term) * (products + math.exp(-self.prices.offset))
+
+    @property
+    def normaliser(self) -> float:
+        """What every equation of the grammar pays beyond its `price`."""
+        return self.parsimony * self._mean_terms
+
+    def standard_price(self, model: Model) -> float:
+        weight = model.label.price + math.log(self.settings.standard.grammar)
+        return self.parsimony * weight + self.constants_price(len(model.constants))
+
+    def extension_price(self, term: Expr) -> float:
+        """What one discovered term adds to the price in a standard model's label."""
+        structure = (self.price(term) - self.constants_price(term.n_constants)) / self.parsimony
+        return structure + math.log(self._mean_terms / self.settings.standard.extension)
 
     def constants_price(self, count: int) -> float:
         return self.parsimony * self._constant * count
@@ -104,20 +144,18 @@ class Prior:
             if structure == math.inf:
                 return structure
             if body.n_constants:
-                total += _value_price(body, self.prices) - self.prices.saturation * (
-                    len(pairs) == 1 and not self.rates and _saturates(body)
-                )
+                total += _value_price(body, self.prices)
             if body.form in context.shared:
                 structure = self._shared_price(body, context.shared[body.form], structure)
             elif body.form == previous and not has_wave(body):  # as in a sum of exponentials
                 structure = self.prices.shared_term
-            total, previous = total + self.prices.term + self._structure(coefficient) + structure, body.form
+            total, previous = total + self._term + self._structure(coefficient) + structure, body.form
         # Rates in proportion to their own state, as for anything that cannot turn negative, name it once.
         own = f"x{context.state}"
         if len(pairs) > 1 and all(own in map(_raised_form, factors_of(body)) for _, body in pairs):
             total -= self.prices.own_state * (len(pairs) - 1) * self._variable
         total += max(total - self.prices.long, 0) ** 2 / self.prices.lengthening
-        return self.parsimony * total + (0.0 if self.rates else self.coincidence_price(equation))
+        return self.parsimony * total + self.coincidence_price(equation)
 
     def _shared_price(self, body: Expr, other: Expr, structure: float) -> float:
         """One process often feeds two equations. Its constants are then known to the digits that agree."""
@@ -131,29 +169,13 @@ class Prior:
         return min(structure, self.prices.shared_term) - known
 
     def coincidence_price(self, equation: Expr) -> float:
-        """In a formula with several measured constants, or one inside it, a simple number is likely one more."""
-        if equation.n_constants < 2 and not has_inner_constants(equation):
-            return 0.0
-        total = 0.0
-        for term in terms_of(equation):
-            if (price := self._coincidences.get(term.form)) is None:
-                savings = (self._constant - self._structure(leaf) for leaf in free_standing_numbers(term))
-                price = self._coincidences[term.form] = sum(
-                    max(s - self.prices.coincidence, 0.0) for s in savings
-                )
-            total += price
-        return self.parsimony * total
-
-    def spent(self, equation: Expr) -> int:
-        """The constants of a form, and the numbers that are likely constants in disguise."""
-        if self.rates or (equation.n_constants < 2 and not has_inner_constants(equation)):
-            return equation.n_constants
-        for term in terms_of(equation):
-            if term.form not in self._numbers:
-                self._numbers[term.form] = sum(
-                    n.form not in self._natural for n in free_standing_numbers(term) if n.value
-                )
-        return equation.n_constants + sum(self._numbers[term.form] for term in terms_of(equation))
+        """For holding in the user's units alone. See dimensions.py."""
+        if (price := self._coincidences.get(equation.form)) is None:
+            prices, (count, angles) = self.prices, coincidences(equation)
+            by_chance = prices.coincidence * (count + (0 if self.rates else prices.angle * angles))
+            price = min(by_chance, prices.natural_units + prices.exception * equation.n_constants)
+            self._coincidences[equation.form] = price
+        return self.parsimony * price
 
     def factor_price(self, factor: Expr) -> float:
         """What a factor adds to the price of a term."""
@@ -231,6 +253,8 @@ class Prior:
                 # Few rates become infinite as a state runs out.
                 price += self.prices.pole * (exponent.value < 0)
                 price += self.prices.rough * (exponent.value % 1 != 0)
+            if exponent.op == NUMBER and (simple := as_simple(exponent.value)) and simple.pi:
+                return math.inf
             if exponent.op != NUMBER or "pow" in names:
                 price += self._structure(exponent) * (
                     self.prices.odd_exponent if exponent.op == NUMBER else 1
@@ -277,6 +301,7 @@ class ModelPrior:
     def price(self, model: Model, fillings: System) -> float:
         """Constants that the model's laws tie together count as one."""
         total = sum(self.of_hole[k].price(f, self.context(k, fillings[:k])) for k, f in enumerate(fillings))
+        total += sum(own.normaliser for own in self.of_hole)
         if self._holes and (largest := self._holes[0].rule.largest) < math.inf:
             total += math.inf if size_of(fillings) > largest + len(fillings) - 1 else 0.0
         if model.laws is not None:
@@ -295,16 +320,20 @@ def written_price(model: Model, solution: Solution, prior: Prior, first: int = 0
         context = Context.of(i, chosen) if prior.rates else _ALONE
         forms = [tidy(form, pivot) for form in (equation, expand(equation)) for pivot in (0, -1)]
         price, _, form = min((prior.price(form, context), k, form) for k, form in enumerate(forms))
-        total, chosen = total + price, [*chosen, form]
+        total, chosen = total + price + prior.normaliser, [*chosen, form]
     repeated = sum(form.n_constants for form in chosen) - model.directions(solution.fillings).shape[1]
     return total - prior.constants_price(max(repeated, 0))
 
 
-def _saturates(body: Expr) -> bool:
-    """Whether it holds u / (K + u), however that is scaled."""
-    forms = {factor.form for factor in factors_of(body)}
-    sums = (f"add(#,{u}) add(1,mul(#,{u}))".split() for u in forms if u[0] == "x")
-    return any(f"pow({total},-1)" in forms for pair in sums for total in pair)
+@cache
+def _factors() -> list[Expr]:
+    """Those of one variable, with at most one function."""
+    x, c = variable(0), constant()
+    exponents = [*(number(k / 2) for k in range(-8, 13) if k), c]
+    sums = [add(c, power(x, exponent)) for exponent in (number(1), number(2), c)]
+    arguments = [x, mul(c, x), mul(c, power(x, 2)), mul(c, power(x, -1)), add(c, mul(c, x))]
+    powers = [power(base, exponent) for base in (x, *sums) for exponent in exponents]
+    return powers + [call(op, argument) for op in FUNCTIONS if op not in (MIN, MAX) for argument in arguments]
 
 
 def has_wave(expr: Expr) -> bool:

@@ -15,8 +15,7 @@ class Prices:
 
     term: float = 0.5
     offset: float = 0.7  # a constant term beside others
-    # Saved by a formula that is just u / (K + u), the commonest curve that levels off.
-    saturation: float = 1.5
+    terms: float = 2.0  # the most that an equation is expected to have
     # Naming one costs the first, plus the second times the log of their number.
     variable: float = 0.5
     per_choice: float = 0.7
@@ -48,8 +47,36 @@ class Prices:
     flow: float = 0.3
     standing_still: float = 6.0  # for a rate of zero, where a state clearly moves
     from_nothing: float = 3.0  # for a rate that drives a state below zero, which never was
-    # All that a simple number saves among measured constants, where it is likely one more.
-    coincidence: float = 0.3
+    # A form that holds in the user's units alone. Either those are natural, at the first price, and each measured
+    # constant is an exception, at the second. Or each simple number is a coincidence, at the third.
+    natural_units: float = 3.0
+    exception: float = 2.0
+    coincidence: float = 6.0
+    angle: float = 0.5  # of a coincidence: that a table's column is an angle in radians
+    amended_noise: float = 1.0  # for noise that grows with the value, where the user left that open
+
+
+@dataclass(frozen=True)
+class Standard:
+    """The catalogue's part in the prior and in the search. benchmarks/calibration.py measures the first three."""
+
+    grammar: float = 25.0  # the weight of all discovered forms together, where a field's staple has 9
+    extension: float = 0.2  # the odds that a standard model has one more term
+    # Costs are divided by this for probabilities, since the search sees only the likeliest of countless forms.
+    temperature: float = 1.0
+    # Models that get a real fit after the glance, if they trail by less than the margin.
+    finalists: int = 12
+    margin: float = 10.0
+    probed: int = 3  # leaders that show whether a kind of noise is worth trying on the others
+    # A family is linearised so often, and each time so many members are fitted.
+    family_rounds: int = 4
+    members: int = 2
+    # Leaders that are extended, and by how many different terms.
+    extended: int = 2
+    terms: int = 3
+    # × effort: of a given system's first values, the share that each standard one gets, and then each leader.
+    efforts: tuple[float, float] = (0.035, 0.15)
+    varied: int = 5  # leading systems that are tried with constants by run
 
 
 @dataclass(frozen=True)
@@ -69,6 +96,9 @@ class Evidence:
     gross_discrepancy: float = 10.0
     gross_price: float = 40.0
     probes: int = 400  # points between the rows
+    # A fitted wave that makes fewer turns than this within the data, or has fewer rows a turn, is wild too.
+    least_turns: float = 1.0
+    rows_per_turn: float = 4.0
 
 
 @dataclass(frozen=True)
@@ -124,6 +154,7 @@ class Loop:
     # Times its parent's squared error, which a fit may leave as a smooth discrepancy.
     most_discrepancy: float = 30.0
     least_effect: float = 0.005  # a chosen effect with a smaller spread is dropped
+    listed: int = 12  # of all kinds of model together
     reported: int = 8  # close rivals that go to the user
 
 
@@ -230,12 +261,8 @@ class Experiments:
     # itself and yet never stops.
     unfounded: float = 12.0
     unfounded_per_point: float = 0.3
-    # Amounts with anything but first-order flows, which are a scientist's first choice.
-    no_compartments: float = 8.0
     # A run in one piece may have this many times the squared error that it has in segments.
     steered: float = 3.0
-    # Above this noise, a model that leaves no pattern may still hide differences between runs.
-    quiet: float = 0.1
     # Two rates in a chain can trade places, and by convention the hidden one is the faster.
     slow_hidden: float = 1.0
     # Of a covariate on a named constant.
@@ -268,11 +295,18 @@ class Experiments:
     # Leaders that go on to a new footing, and to more data.
     renewed: int = 8
     refitted: int = 2
-    horizon: float = 2.0  # lengths of a run, over which rivals with hidden states are compared
     least_count: int = 60  # points that count, however they hang together
-    # With so many points, residuals as independent as this leave nothing to find.
-    white: float = 0.9
-    many: int = 300
+    # A model leaves only noise if this share of its residuals counts, and noise gives such streaks more often than
+    # the second. Up to so many values show no pattern, so there it must also leave less than that of the variance.
+    white: float = 0.85
+    streak: float = 0.03
+    few: int = 40
+    close: float = 0.02
+    effect_gain: float = 4.0  # that the score test must promise, for constants by run to be tried
+    many: int = (
+        150  # values from which on process noise may be what a hidden state or an effect stands in for
+    )
+    rivalry: float = 3.0  # within which a standard model with a hidden state stays a rival of one without
 
 
 class Verdicts:
@@ -283,14 +317,18 @@ class Verdicts:
     POOR_FIT = 0.9  # below this R², a pattern earns a warning
     WHITE = 0.6  # residuals leave a pattern if a smaller fraction of them counts as independent
     HINT = 0.85  # below this fraction, the summary names `hidden` and `per_run`
-    RIVALRY = 4.0  # a candidate that costs less than this more is about one fiftieth as likely, or likelier
-    PROBES, DRAWS = 200, 8  # points near the data, and draws of the constants
+    STREAK = 0.01  # so do runs of one sign that independent noise gives more rarely than this
+    LIKELY = 0.9  # the least probability of a form that is supported
+    RIVAL = 0.05  # of the highest probability: the least of a rival
+    # Bands take the probabilities to this power. Rivals that lost then stand in for the forms that nobody tried.
+    FLATTENING = 0.5
+    PROBES = 200  # points near the data, at which candidates are compared
     REACH = 1.2  # the spread of those points, as a share of the data's range
     QUANTILE = 0.9  # of the differences over those points
     SMALL = 0.02  # differences are relative to the value, plus this share of the median one
-    # Relative differences in rates, and in values, that matter.
-    SYSTEM_TOLERANCE, TABLE_TOLERANCE = 0.15, 0.01
-    LOOSE = 1.0  # times that tolerance, for what an answer's own constants leave open
+    LOOSE = 0.25  # of a model's spread: what the error of a baseline may move it by
+    # Rivals agree within so many standard deviations of the noise, plus that share of the data's range.
+    AGREEMENT = (2.0, 0.02)
 
 
 @dataclass(frozen=True)
@@ -330,10 +368,7 @@ class Tables:
     # A constant snaps only if its relative error, times the number's rarity, is below this.
     snap_error: float = 0.012
     few_rows: int = 60  # up to these, exponents are sought on a lattice
-    # Up to so many rows, a target that spans this factor is also tried with relative noise, at this price.
-    fewest_rows: int = 12
-    wide: float = 15.0
-    relative_price: float = 1.0
+    fewest_rows: int = 12  # up to these, the search leaves the kind of noise to the last ranking
     # Its beam, and the forms that are fitted.
     lattice_width: int = 300
     lattice_forms: int = 40
@@ -371,6 +406,7 @@ class Tables:
 @dataclass(frozen=True)
 class Settings:
     prices: Prices = Prices()
+    standard: Standard = Standard()
     evidence: Evidence = Evidence()
     forms: Forms = Forms()
     holes: Holes = Holes()

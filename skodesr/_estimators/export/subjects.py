@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from skodesr._data.layout import Layout
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.systems.advice import Experiment
+from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import ZERO, Expr, add, number, substitute, terms_of, variable, variables_of
 
 TIME = "t"
@@ -76,7 +77,10 @@ def system_subject(answer: Answer, layout: Layout, run: Experiment) -> Subject:
     doses, rates = {n + k for k in layout.of_kind("dose")}, answer.parametrised.equations
 
     def part(rate: Expr, dosed: bool) -> Expr:
-        return add(*(term for term in terms_of(rate) if bool(variables_of(term) & doses) == dosed))
+        terms = terms_of(
+            expand(rate) if variables_of(rate) & doses else rate
+        )  # a dose may stand in a bracket
+        return add(*(term for term in terms if bool(variables_of(term) & doses) == dosed))
 
     functions = {"rhs": [part(rate, dosed=False) for rate in rates]}
     if doses:

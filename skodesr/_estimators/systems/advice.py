@@ -56,6 +56,7 @@ def constant_totals(runs: Dataset, path: Dataset, sizes: Array, names: Sequence[
 class Rival(NamedTuple):
     system: System
     hidden: Array  # the typical starts of its hidden states, which no experimenter can set
+    sizes: Array
 
 
 class Experiment(NamedTuple):
@@ -95,26 +96,13 @@ class Experiment(NamedTuple):
     def schedule(self) -> Schedule:
         return Schedule(self.t, self.inputs, self.doses)
 
-    def can_forecast(self, systems: Sequence[System], sizes: Array) -> bool:
-        """Whether most of the other `systems` stay with the first through such a run. Under chaos they part."""
-        first, *others = (
-            integrate(system, self.start, self.t, sizes, 1e-6, 0.005, self.schedule)[0] for system in systems
-        )
-        spread = ((first - first.mean(axis=0)) ** 2).sum() + 1e-4 * (first**2).sum()
-        return (
-            not np.median(np.nan_to_num([((other - first) ** 2).sum() for other in others], nan=0.0))
-            > 0.03 * spread
-        )
-
-    def telling_start(
-        self, model: Rival, rivals: Sequence[Rival], odds: Array, sizes: Array, noise: Noise
-    ) -> Array:
+    def telling_start(self, model: Rival, rivals: Sequence[Rival], odds: Array, noise: Noise) -> Array:
         """The start from which `rivals`, weighted by their `odds`, stray the most noise levels from `model`."""
-        n = len(noise.additive)
+        n, sizes = len(noise.additive), model.sizes
 
         def run(rival: Rival, start: Array) -> Array:
-            start = np.append(start[: len(start) - len(rival.hidden)], rival.hidden)
-            return integrate(rival.system, start, self.t, sizes, 1e-5, 0.005, self.schedule)[0][:, :n]
+            start = np.append(start[: len(start) - len(model.hidden)], rival.hidden)
+            return integrate(rival.system, start, self.t, rival.sizes, 1e-5, 0.005, self.schedule)[0][:, :n]
 
         def merit(start: Array) -> float:
             if not np.isfinite(expected := run(model, start)).all():
@@ -128,12 +116,12 @@ class Experiment(NamedTuple):
         return np.array([float(f"{value:.3g}") for value in chosen])
 
 
-def options_to_try(answer: Answer, hidden: object, per_run: object, n_runs: int) -> list[str]:
-    """A note that names what is switched off, if the residuals hang together."""
+def options_to_try(answer: Answer, hidden: bool, per_run: bool, n_runs: int) -> list[str]:
+    """A note that names which of the two was not tried, if the residuals hang together."""
     options = []
-    if per_run is None and n_runs > 1:
+    if not per_run and n_runs > 1:
         options.append('per_run="auto", for constants that differ by run')
-    if hidden is None:
+    if not hidden:
         options.append('hidden="auto", for a state that was not measured')
     if options and answer.findings.fraction < Verdicts.HINT:
         return [f"The residuals hang together within runs. Try {', or '.join(options)}."]

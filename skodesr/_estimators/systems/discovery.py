@@ -1,7 +1,7 @@
 """From a model and checked runs to ranked fits: prepare, rescale, propose and search."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,9 @@ from skodesr._model.rules import Rule
 from skodesr._search import loop
 from skodesr._search.budget import Budget
 from skodesr._search.holes import Offer
+from skodesr._search.loop import Row
 from skodesr._search.settings import Clock
+from skodesr._search.systems import standard
 from skodesr._search.systems.attempt import SystemAttempt, Task, cannot_integrate
 from skodesr._search.systems.models import Models
 from skodesr._search.systems.plan import PLAN
@@ -62,7 +64,8 @@ class Discovery:
         if varied is not None:
             task.varied = self._varied(anchored(in_canonical_order(varied)), task.alike)
         attempt = SystemAttempt(task, PLAN, self.budget, self.rng)
-        task.guesses = fitted_guesses(attempt, 0)
+        task.guesses = fitted_guesses(attempt)
+        attempt.do(Row("standard models", standard.glance))
         task.offers = self._offers(task)
         if not (attempt := loop.search(attempt)).has_pool:
             raise cannot_integrate() if attempt.searches else self._no_solution(first)
@@ -82,13 +85,7 @@ class Discovery:
 
     def _amend(self, **changes: Any) -> None:
         """Every model that the user has given."""
-        self.knowledge = [
-            one._replace(
-                model=replace(one.model, **changes),
-                guesses=[replace(guess, **changes) for guess in one.guesses],
-            )
-            for one in self.knowledge
-        ]
+        self.knowledge = [one.amended(**changes) for one in self.knowledge]
 
     def _notice_counts(self, data: Dataset) -> None:
         likelihoods = list(self.knowledge[0].model.likelihoods)
@@ -133,7 +130,7 @@ class Discovery:
         knowledge, model = self.knowledge[0], self.knowledge[0].model
         free = len(model.holes) == data.n_states and all(hole.rule == Rule() for hole in model.holes)
         if free and model.is_separable and model.laws is None and len(laws := exact_totals(data)):
-            knowledge = knowledge._replace(model=replace(model, laws=laws), conserves=True)
+            knowledge = knowledge.amended(laws=laws)._replace(guesses=knowledge.guesses, conserves=True)
             totals = " and ".join(total_text(law, self.layout.states) for law in laws)
             self.notes.append(
                 f"{totals} is constant within every run to the last digit, so the equations conserve it."
@@ -167,7 +164,7 @@ class Discovery:
                 velocities = task.first.smoothed[0].x if model.velocities else data.x
                 seen = np.hstack([data.measured, velocities[:, data.n_measured :], data.u])
                 proposals = self.propose(Dataset.join([(data.t[part], seen[part]) for part in data.parts]))
-        fits = [guess.fit for guess in task.guesses if task.alike]
+        fits = task.seeds if task.alike else []
         seeds = [fit.model.written_out((), list(map(constant, fit.solution.constants))) for fit in fits]
         offers: list[list[Offer]] = [[] for _ in model.holes]
         for own, hole in zip(offers, model.holes, strict=True):

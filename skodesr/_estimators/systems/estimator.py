@@ -30,14 +30,16 @@ from skodesr._data.trajectories import (
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.export.subjects import Subject, system_subject
+from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.systems.advice import Experiment, Rival, options_to_try
 from skodesr._estimators.systems.discovery import Discovery, Proposer
 from skodesr._estimators.systems.forecast import Forecast
 from skodesr._estimators.systems.outcome import Outcome, Reporter
 from skodesr._estimators.systems.preparing import read_knowledge
+from skodesr._estimators.systems.rivals import agreement_notes
 from skodesr._estimators.systems.runs import Followed, follow, runs_table
 from skodesr._expressions.program import evaluate
-from skodesr._expressions.symbolic import latex_name, quoted
+from skodesr._expressions.symbolic import latex_name, quoted, to_sympy, to_text
 from skodesr._fitting import ahead
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.prediction import run_score
@@ -89,6 +91,7 @@ class MIORegressor(EquationEstimator):
         Variables that a state's equation may not mention, or terms that it may not hold: `{"S": ["R"]}`.
     known : dict, default=None
         Whole equations that are taken as given, but for `constants` and `functions`: `{"R": "k*I"}`.
+        Or a standard model's name.
     conserve : list of str, default=None
         Weighted sums of states that the equations must keep constant: `["S + I + R"]`.
     constants : list or dict, default=None
@@ -98,6 +101,8 @@ class MIORegressor(EquationEstimator):
         Names of unknown functions in `known`, which the search fills in.
     guesses : list, default=None
         Whole models, each written like `known`. They are fitted, seed the search, and appear in `candidates_`.
+    standard : "all", list of str or None, default="all"
+        The standard models that compete with the search; `skodesr.standard_models()` lists them.
     noise : {"auto", "additive", "relative", "poisson", "robust"} or dict, default="auto"
         The kind of noise, for all or by state.
     sigma : float, str or dict, default=None
@@ -107,10 +112,10 @@ class MIORegressor(EquationEstimator):
         inputs: `{"conc": "Dose/V"}`.
     hidden : list of str, int or "auto", default=None
         States that are never measured: their names, their count, or "auto" for up to two, if the data call
-        for them. Found ones are "h0", "h1", ...
+        for them. Found ones are "h0", "h1", ... None is "auto" where whole equations are searched for, and else 0.
     per_run : list of str or "auto", default=None
         Constants that differ between runs around a typical value. "auto" chooses among named and
-        discovered ones.
+        discovered ones. None is "auto" where whole equations are searched for, and else [].
     max_size : int, default=None
         The most nodes that all equations together may have.
     beam_size : int, default=20
@@ -137,7 +142,7 @@ class MIORegressor(EquationEstimator):
         A `sympy.Lambda` for each of `functions`.
     candidates_ : pandas.DataFrame
         The best system, its close rivals and the best smaller ones, with the columns `equations`,
-        `size`, `score`, `cost` and `source`.
+        `size`, `score`, `cost`, `source`, `name` and `probability`.
     constants_ : pandas.DataFrame
         Each fitted constant's `equation`, `term`, `value`, `std_error`, `name` and `spread`. A constant inside
         a term is its "?".
@@ -161,8 +166,8 @@ class MIORegressor(EquationEstimator):
     >>> from skodesr import MIORegressor
     >>> t = np.linspace(0, 5, 50)
     >>> model = MIORegressor(random_state=0).fit([(t, x0 * np.exp(-0.5 * t)) for x0 in (1, 3)])
-    >>> print(model.summary().splitlines()[2])
-    x0' = -0.5000*x0
+    >>> model.candidates_["name"][0], model.equations_[0].n(3)
+    ('first_order', -0.5*x0)
     """
 
     _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "abs")
@@ -172,10 +177,8 @@ class MIORegressor(EquationEstimator):
     _stored: ClassVar = {
         "states": "state_names_",
         "residuals": "noise_",
-        "sizes": "_sizes",
         "layout": "_roles",
         "noise": "_noise",
-        "next_run": "_next_run",
         "time_name": "_time_name",
         "time_kind": "_time_kind",
         "counts": "_counts",
@@ -203,6 +206,7 @@ class MIORegressor(EquationEstimator):
         constants: Iterable[str] | Mapping[str, Any] | None = None,
         functions: Iterable[str] | None = None,
         guesses: Iterable[str | Mapping[str, str]] | None = None,
+        standard: Iterable[str] | str | None = "all",
         noise: str | Mapping[str, str] = "auto",
         sigma: float | str | Mapping[str, float | str] | None = None,
         starts: Mapping[str, float | str] | None = None,
@@ -234,6 +238,7 @@ class MIORegressor(EquationEstimator):
         self.constants = constants
         self.functions = functions
         self.guesses = guesses
+        self.standard = standard
         self.noise = noise
         self.sigma = sigma
         self.starts = starts
@@ -274,26 +279,32 @@ class MIORegressor(EquationEstimator):
         labels = [run_name(trajectories, k) for k in range(len(trajectories))]
         anchored = bool(layout.starts or layout.of_kind("dose"))
         data, notes = usable_runs(trajectories, layout.dataset(trajectories), layout.states, anchored)
-        counts = range(1 + is_auto(self.hidden) * min(MOST_FOUND, MOST_VARIABLES - len(layout.variables)))
-        read = [read_knowledge(self.get_params(), layout, data, operators, labels, count) for count in counts]
+        settings = self._knowledge_settings()
+        read = [read_knowledge(settings, layout, data, operators, labels, 0)]
         knowledge = read[0][1]
-        alike = not (layout.hidden or data.doses or knowledge.model.onsets)
-        varied = None
-        if not alike or is_auto(self.hidden) or listed(self.per_run):
+        model = knowledge.model
+        searches = any(hole.equation is not None for hole in model.holes)
+        finds, chooses = (
+            is_auto(value) or (value is None and searches and self.proposals != "network")
+            for value in (self.hidden, self.per_run)
+        )
+        most = (
+            min(MOST_FOUND, MOST_VARIABLES - len(layout.variables)) if finds and not model.label.name else 0
+        )
+        read += [read_knowledge(settings, layout, data, operators, labels, k) for k in range(1, most + 1)]
+        widths = [len(one.equations) - len(layout.integrated) for one in (model, *knowledge.guesses)]
+        alike, varied = not (layout.hidden or data.doses or model.onsets or widths[0]), None
+        if not alike or finds or chooses or listed(self.per_run) or any(width > 0 for width in widths):
             varied = layout.dataset(trajectories, first_times=True)
             varied = varied.with_runs(np.flatnonzero(np.isin(varied.numbers, data.numbers)))
-            alike &= bool(knowledge.model.holes)
-        if self.per_run is not None and len(data) == 1:
+            alike &= bool(model.holes)
+        if listed(self.per_run) and len(data) == 1:
             notes.append("There is only one run, so no constant can differ by run.")
         if timescale.kind == ROWS:
             notes.append("No times were given, so rates are per sample. Pass dt= for other units.")
             warnings.warn(notes[-1], stacklevel=2)
         width = len(layout.variables)
-        wanted = (
-            alike
-            and self.proposals != "search"
-            and any(hole.equation is not None for hole in knowledge.model.holes)
-        )
+        wanted = alike and self.proposals != "search" and searches
         skipped = self._skips_network(budget, "mio")
         if width > MAX_STATES:
             skipped = (
@@ -311,52 +322,60 @@ class MIORegressor(EquationEstimator):
             edit = self.proposals != "network" or propose is None
 
             def discover() -> Outcome:
-                known, chooses = [one for _, one in read], is_auto(self.per_run)
+                layouts, known = [one for one, _ in read], [one for _, one in read]
                 discovery = Discovery(
                     layout, known, propose, edit, operators, self.parsimony, budget, rng, labels, chooses
                 )
                 attempt = discovery(data if alike else None, varied)
                 given = in_canonical_order(varied if attempt.anchored and varied is not None else data)
                 first_times = np.array([np.min(run.t.astype(float), initial=np.inf) for run in trajectories])
-                reporter = Reporter(attempt, read[attempt.found][0], given, labels, first_times)
+                reporter = Reporter(attempt, layouts, given, labels, first_times)
                 return budget.essential(lambda: reporter(list(dict.fromkeys(discovery.notes))))
 
             with numerics():
-                if helped and knowledge.model.holes:
+                if helped and model.holes:
                     ahead.compile_regression()
                 found = budget.essential(discover)
-        layout = found.layout
-        answers = self._within_size(found.answers, layout.variables, len(layout.outputs))
-        notes += options_to_try(found.answers[0], self.hidden, self.per_run, len(data))
+                answers = self._ranked(found.posterior, len(layout.states) * (layout.order - 1))
+                notes += [*found.notes, *agreement_notes(answers, found.data)]
+        notes += options_to_try(
+            answers[0], finds or bool(layout.hidden), chooses or bool(listed(self.per_run)), len(data)
+        )
         for alarm in found.alarms:
             warnings.warn(alarm, stacklevel=2)
 
         self.__dict__.pop("feature_names_in_", None)
         if given_names:
             self.feature_names_in_ = np.array(names, dtype=object)
-        self.n_features_in_, self.state_names_ = len(names), layout.outputs
-        self.stop_reason_, self._notes, self._sizes = budget.stop_reason, notes + found.notes, found.sizes
-        # Plain dicts, so that a stored model names no private class.
-        self._roles, self._noise, self._next_run = (
-            part._asdict() for part in (layout, found.noise, found.experiment)
-        )
+        self.n_features_in_, self.stop_reason_, self._notes = len(names), budget.stop_reason, notes
+        self._roles, self._noise = (
+            layout._asdict(),
+            found.noise._asdict(),
+        )  # a stored model names no private class
         self._time_name, self._time_kind = timescale
         self._counts = len(data), int(np.isfinite(data.measured).any(axis=1).sum())
         self._labels, self._reading = list(map(plain_label, labels)), {}
-        self._publish(answers, layout.variables, layout.outputs)
+        self._publish(answers)
         return self
 
-    def select(self, i: int) -> Self:
-        """Make row `i` of `candidates_` the model, and return the estimator."""
-        super().select(i)
+    def _show(self, row: int) -> None:
+        super()._show(row)
+        self.state_names_ = list(self._outputs)
         self.noise_ = np.array(self._answer.findings.residuals or self.noise_)
         self.runs_ = runs_table(self._answer, self._layout, self._labels)
-        return self
+
+    def _layout_with(self, hidden: Sequence[str] | None) -> Layout:
+        layout = Layout(**self._roles)
+        return layout if hidden is None else layout.with_hidden(hidden)
+
+    def _names(self, hidden: Sequence[str] | None) -> tuple[list[str], list[str]]:
+        layout = self._layout_with(hidden)
+        return layout.variables, layout.outputs
 
     @property
     def _layout(self) -> Layout:
         check_is_fitted(self)
-        return Layout(**self._roles)
+        return self._layout_with(self._answer.model.label.hidden)
 
     @property
     def _timescale(self) -> Timescale:
@@ -392,7 +411,7 @@ class MIORegressor(EquationEstimator):
             check_width(run.x, layout.columns, f"Run {k}: X")
         return (
             trajectories,
-            follow(self._answer, layout, trajectories, self._sizes, Noise(**self._noise)),
+            follow(self._answer, layout, trajectories, Noise(**self._noise)),
             collect,
         )
 
@@ -447,7 +466,7 @@ class MIORegressor(EquationEstimator):
         """
         forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._timescale)
         with numerics():
-            states, trouble = forecast.run(forecast.unknowns(constants), self._sizes)
+            states, trouble = forecast.run(forecast.unknowns(constants))
         if trouble:
             warnings.warn(trouble, RuntimeWarning, stacklevel=2)
         return forecast.frame(states)
@@ -455,15 +474,15 @@ class MIORegressor(EquationEstimator):
     def bands(
         self, x0: Any, t: Iterable[float], inputs: Any = None, *, level: float = 0.95, noise: bool = False
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Lower and upper bounds on `simulate` that the uncertainty of the constants allows.
+        """Lower and upper bounds on `simulate` that the doubt about the form and its constants allows.
 
-        They take the form as right. With `noise`, they cover a new measurement, and a new run's own constants
-        and hidden starts. A bound is infinite where too many plausible solutions diverge.
+        After `select`, they take that form as right. With `noise`, they cover a new measurement, and a new run's own
+        constants and hidden starts. A bound is infinite where too many plausible solutions diverge.
         """
         forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._timescale)
         with numerics():
             self._check_band(level)
-            lower, upper = forecast.bands(self._sizes, Experiment(**self._next_run), level, noise)
+            lower, upper = forecast.bands(self._mixture, level, noise)
         return forecast.frame(lower), forecast.frame(upper)
 
     def suggest_start(self) -> pd.Series:
@@ -476,22 +495,25 @@ class MIORegressor(EquationEstimator):
         costs = np.array([answer.cost for answer in others])
 
         def rival(answer: Answer) -> Rival:
-            hidden = [np.nanmean(answer.runs[:, layout.integrated.index(name)]) for name in layout.hidden]
-            return Rival(answer.system, np.array(hidden))
+            n, count = len(answer.model.equations), len(self._layout_with(answer.model.label.hidden).hidden)
+            return Rival(
+                answer.system,
+                np.nanmean(answer.runs[:, n - count : n], axis=0) if count else np.zeros(0),
+                answer.sizes,
+            )
 
         with numerics():
-            start = Experiment(**self._next_run).telling_start(
+            start = Experiment(**self._answer.next_run).telling_start(
                 rival(self._answer),
                 list(map(rival, others)),
                 np.exp((costs.min(initial=np.inf) - costs) / 3),
-                self._sizes,
                 Noise(**self._noise),
             )
         return pd.Series(start, layout.integrated)
 
     def _longest_run(self) -> tuple[Array, Array]:
         """Its fitted start, and its first and last time."""
-        return self._next_run["start"], self._next_run["t"][[0, -1]]
+        return self._answer.next_run["start"], self._answer.next_run["t"][[0, -1]]
 
     def vector_field(self, x: Any) -> Any:
         """The values of `equations_` at `x`: one point or an array `(points, variables)`, or by name.
@@ -518,17 +540,21 @@ class MIORegressor(EquationEstimator):
         if figure := self._plot_front(kind, ("fit", "residuals", "observed", "phase", "front")):
             return figure
         with numerics():
-            layout, runs = self._layout, self._followed(X)[1]
+            layout, (trajectories, runs, _) = self._layout, self._followed(X)
             if kind == "phase":
                 return plot_phase(runs, layout.integrated, partial(evaluate, self._answer.system))
             if kind == "observed":
                 return plot_observed(runs, layout.states)
             if kind == "residuals":
                 return plot_residuals(runs, layout.states, self._time_name)
-            return plot_runs(runs, layout, self._time_name, Noise(**self._noise))
+            noise, rivals = Noise(**self._noise), {}
+            for k in self._rivals[:MOST_RIVALS]:
+                own = self._layout_with(self._answers[k].model.label.hidden)
+                (rivals[self._row_name(k)],) = follow(self._answers[k], own, trajectories[:1], noise)
+            return plot_runs(runs, layout, self._time_name, noise, rivals)
 
     def _subject(self) -> Subject:
-        return system_subject(self._answer, self._layout, Experiment(**self._next_run))
+        return system_subject(self._answer, self._layout, Experiment(**self._answer.next_run))
 
     def _left_sides(self) -> list[tuple[str, str]]:
         layout, sides = self._layout, []
@@ -539,6 +565,13 @@ class MIORegressor(EquationEstimator):
                 (quoted(name) + "'" * order, rf"\frac{{d{raised}\,{latex_name(name)}}}{{dt{raised}}}")
             )
         return sides
+
+    def _start_lines(self) -> list[str]:
+        """Of the hidden states of a standard model, where they are not 0."""
+        model, layout = self._answer.model, self._layout
+        named, names = [one.name for one in model.constants], layout.variables
+        onsets = model.onsets.items() if model.label.name else ()
+        return [f"{quoted(names[i])}(0) = {to_text(to_sympy(onset, names, named))}" for i, onset in onsets]
 
     def _advice(self) -> list[str]:
         if (

@@ -1,6 +1,6 @@
 """One simulation that a user asks for, checked."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from skodesr._data.layout import Layout
 from skodesr._data.schedule import Schedule
 from skodesr._data.times import DATES, DURATIONS, NUMBERS, Timescale, counted, typed_times
 from skodesr._estimators.answers import Answer
-from skodesr._estimators.bands import band, drawn_values, is_bent, measured
+from skodesr._estimators.bands import DRAWS, band, drawn_values, is_bent, measured
 from skodesr._estimators.systems.advice import Experiment
 from skodesr._fitting.individuals import typical_start
 from skodesr._fitting.integrator import DIVERGED, FINISHED, integrate
@@ -81,12 +81,12 @@ class Forecast(NamedTuple):
         return typical_start(self.answer.model, population, unknowns, self.start, inputs)
 
     def run(
-        self, unknowns: Array, sizes: Array, rough: bool = False, shift: Array | float = 0.0
+        self, unknowns: Array, rough: bool = False, shift: Array | float = 0.0
     ) -> tuple[Array, str | None]:
         """The states, and a warning if they end early. A `rough` run is one of many."""
         times, (rtol, effort) = self.times, (1e-6, 0.1) if rough else (1e-9, 1.0)
         system, start = self.answer.with_unknowns(unknowns).system, self._start(unknowns) + shift
-        states, status = integrate(system, start, times, sizes, rtol, effort, self.inputs)
+        states, status = integrate(system, start, times, self.answer.sizes, rtol, effort, self.inputs)
         if status == FINISHED:
             return states, None
         last = min(int(np.isfinite(states[:, 0]).sum()), len(times) - 1) - 1
@@ -96,9 +96,31 @@ class Forecast(NamedTuple):
             f"The solution {cause} between times {times[last]:g} and {times[last + 1]:g}; later rows are NaN.",
         )
 
-    def bands(self, sizes: Array, like: Experiment, level: float, noise: bool) -> tuple[Array, Array]:
-        """Whether they must be linearised shows on a run `like` those of the fit."""
+    def bands(self, mixture: Sequence[tuple[Answer, int]], level: float, noise: bool) -> tuple[Array, Array]:
+        """Hidden states are this answer's alone. So are all, if the start of a hidden one was given."""
+        centre, findings = self.run(self.answer.solution.unknowns)[0], self.answer.findings
+        shared = len(self.start) - len(self.layout.hidden)
+        if np.isfinite(self.start[shared:]).any():
+            mixture = [(self.answer, DRAWS)]
+        forecasts = [(self._of(answer), count) for answer, count in mixture]
+        drawn = np.concatenate([one._drawn(count, noise)[..., :shared] for one, count in forecasts])
+        if self.layout.hidden:
+            drawn = np.concatenate([drawn, self._drawn(len(drawn), noise)[..., shared:]], axis=2)
+        return band(centre, drawn, level, findings)
+
+    def _of(self, rival: Answer) -> "Forecast":
+        if rival is self.answer:
+            return self
+        layout = self.layout.with_hidden(rival.model.label.hidden or ())
+        start = np.append(
+            self.start[: len(layout.integrated) - len(layout.hidden)], [np.nan] * len(layout.hidden)
+        )
+        return self._replace(layout=layout, answer=rival, start=start)
+
+    def _drawn(self, count: int, noise: bool) -> Array:
+        """Whether they must be linearised shows on a run like those of the fit."""
         answer, m, unknowns = self.answer, len(self.layout.states), self.answer.solution.unknowns
+        like, sizes = Experiment(**answer.next_run), answer.sizes
 
         def usual(row: Array) -> Array:
             system = answer.with_unknowns(row).system
@@ -106,28 +128,27 @@ class Forecast(NamedTuple):
                 integrate(system, like.start, like.t, sizes, 1e-9, 0.1, like.schedule)[0][:, :m] / sizes[:m]
             )
 
-        bent, centre = is_bent(answer, usual, _STEP), self.run(unknowns, sizes)[0]
+        bent = is_bent(answer, usual, _STEP)
         if noise and answer.population and not bent:
-            drawn = self._new_runs(answer.drawn_unknowns(), sizes)
+            drawn = self._new_runs(answer.drawn_unknowns(), count)
         else:
             drawn = drawn_values(
-                answer, lambda row: self.run(row, sizes, not bent)[0], _STEP if bent else None
+                answer, lambda row: self.run(row, not bent)[0], _STEP if bent else None, count
             )
             if noise and answer.population:
-                others = self._new_runs(unknowns[None], sizes)
-                drawn = others + np.resize(drawn - centre, others.shape)
-        return band(centre, measured(drawn, answer.findings) if noise else drawn, level, answer.findings)
+                drawn += self._new_runs(unknowns[None], count) - self.run(unknowns)[0]
+        return measured(drawn, answer.findings) if noise else drawn
 
-    def _new_runs(self, rows: Array, sizes: Array) -> Array:
-        """With starts and constants of their own, around these `rows` of typical values."""
+    def _new_runs(self, rows: Array, count: int) -> Array:
+        """With starts and constants of their own, around these `rows` of typical values. Each stands twice."""
         rng, population, paths = np.random.default_rng(0), self.answer.population, []
         assert population is not None
-        for row in np.resize(rows, (512, rows.shape[1])):
+        for row in np.resize(rows, (-(-count // 2), rows.shape[1])):
             effects = population.spreads * rng.standard_normal(len(population.spreads))
             own = self.answer.with_unknowns(row).own_values(effects[None])[0]
             shift = np.isnan(self.start) * population.scatter * rng.standard_normal(len(self.start))
-            paths.append(self.run(own, sizes, True, shift)[0])
-        return np.array(paths)
+            paths.append(self.run(own, True, shift)[0])
+        return np.array(paths)[np.arange(count) % len(paths)]
 
     def frame(self, states: Array) -> pd.DataFrame:
         return pd.DataFrame(states, self.index, self.layout.integrated)

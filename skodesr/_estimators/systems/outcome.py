@@ -11,18 +11,21 @@ from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
 from skodesr._data.dataset import Dataset, Scale
 from skodesr._data.layout import Layout
-from skodesr._estimators.answers import Answer, with_guesses
+from skodesr._estimators.answers import Answer
 from skodesr._estimators.findings import source_of, with_findings
+from skodesr._estimators.posterior import Posterior, distinct
 from skodesr._estimators.systems.advice import Experiment, constant_totals
 from skodesr._estimators.systems.conventions import stated
 from skodesr._estimators.systems.preparing import place_of
-from skodesr._estimators.verdicts import with_distances
+from skodesr._estimators.systems.rivals import signature
+from skodesr._estimators.verdicts import with_loose_constants
 from skodesr._expressions.symbolic import quoted, to_sympy, to_text
 from skodesr._expressions.tree import ZERO, forms_of
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.prediction import Predictor, run_score
 from skodesr._fitting.shooting import SHORT_STRETCHES, Shooting
+from skodesr._model.model import Model
 from skodesr._search.experiments.prices import bends
 from skodesr._search.pool import Candidate
 from skodesr._search.settings import Clock, Verdicts
@@ -37,11 +40,9 @@ _WELL_FIXED = 30  # points of a run, from which on its start hardly depends on h
 class Outcome(NamedTuple):
     """In the user's units."""
 
-    layout: Layout
-    answers: list[Answer]
-    sizes: Array  # of each variable
+    posterior: Posterior
+    data: Dataset  # all runs, as they were fitted
     noise: Noise  # around the best answer
-    experiment: Experiment
     notes: list[str]
     alarms: list[str]  # notes that deserve a warning too
 
@@ -55,62 +56,86 @@ class _Report(NamedTuple):
 @dataclass
 class Reporter:
     attempt: SystemAttempt
-    layout: Layout  # with the states that were found
+    layouts: Sequence[Layout]  # with no found state, with one, and so on
     given: Dataset  # all runs, in the user's units
     labels: Sequence[Any]
     first_times: Array  # of each run that the user passed, whether or not it has a value then
 
+    def _layout(self, model: Model) -> Layout:
+        first = self.layouts[0]
+        if model.label.hidden is not None:
+            return first.with_hidden(model.label.hidden)
+        return self.layouts[len(model.equations) - len(first.integrated)]
+
     def __call__(self, notes: list[str]) -> Outcome:
         attempt, budget, m = self.attempt, self.attempt.budget, self.given.n_measured
-        candidates = attempt.leaders(attempt.settings.loop.reported)
-        distinct: dict[object, _Report] = {}  # those that differ in a hidden start alone would look the same
+        loop, guesses = attempt.settings.loop, attempt.guesses
+        others = sorted([*attempt.standard, *attempt.rivals], key=lambda one: one.cost)
+        candidates = [
+            *attempt.leaders(loop.reported),
+            *(one for one in others[: loop.reported] if one.cost < np.inf),
+        ]
+        shown: dict[object, _Report] = {}  # those that differ in a hidden start alone would look the same
         for candidate in sorted(candidates, key=lambda one: one.cost):
-            if len(distinct) < 2 or budget.allows(-Clock.GRACE / 2):
-                report = self._report(
-                    candidate, bool(distinct) or len(candidates) + len(attempt.guesses) == 1
-                )
-                distinct.setdefault(
-                    (*candidate.fit.key[::2], forms_of(report.answer.solution.fillings)), report
-                )
-        reports = [*distinct.values(), *(self._report(guess, False) for guess in attempt.guesses)]
-        answers = [report.answer for report in reports]
-        answers = with_guesses(answers[: len(distinct)], answers[len(distinct) :])
-        _, best, sizes = next(report for report in reports if report.answer.solution is answers[0].solution)
+            if len(shown) < 2 or budget.allows(-Clock.GRACE / 2):
+                report = self._report(candidate, bool(shown) or len(candidates) + len(guesses) == 1)
+                shown.setdefault((*candidate.fit.key[::2], forms_of(report.answer.solution.fillings)), report)
+        reports = sorted(
+            [*(self._report(guess, False) for guess in guesses), *shown.values()], key=lambda r: r.answer.cost
+        )
+        first, best, sizes = reports[0]
         additive, relative = (best.fit.level * part[:m] for part in best.problem.noise)
         noise = Noise(additive * sizes[:m] ** 2, relative)
         stiff = any(report.candidate.problem.steps.implicit for report in reports)
-        answers = self._predicted(answers, sizes, noise, stiff, notes)
-
-        problem, n = best.problem, len(best.fit.model.equations)
-        path = problem.path(best.fit)
-        if problem.anchored:
-            path = replace(path, x=path.x[:, :n], u=path.u[:, :-1], doses=path.doses[:-1])
-        experiment = Experiment.like(
-            path, Scale(attempt.models.scale.time, sizes), problem.data.never_negative
-        )
-        answers = self._with_distances(answers, path.variables * sizes[:, None])
-        answers[0] = self._doubted(answers[0], best, experiment, sizes)
+        answers = self._predicted([report.answer for report in reports], sizes, noise, stiff, notes)
         remarks = list(self._remarks(best, answers[0], sizes))
         alarms = [text for text, alarming in remarks if alarming]
         notes = notes + [text for text, alarming in remarks if not alarming] + alarms
-        return Outcome(self.layout, answers, sizes, noise, experiment, notes, alarms)
+
+        n, hidden = len(best.fit.model.equations), len(first.model.label.hidden or ())
+        points = np.delete(self._path(best).variables * sizes[:, None], range(n - hidden, n), axis=0)
+        answers = distinct(answers, [signature(answer, self.given, points) for answer in answers])
+        listed = {id(one) for one in candidates}
+        unlisted = [one.cost for one in (*attempt.pool.ranked(), *others) if id(one) not in listed]
+        return Outcome(Posterior(answers, unlisted), self.given, noise, notes, alarms)
+
+    @staticmethod
+    def _path(candidate: Candidate) -> Dataset:
+        """Of the states and the user's inputs."""
+        path = candidate.problem.path(candidate.fit)
+        if not candidate.problem.anchored:
+            return path
+        n = len(candidate.fit.model.equations)
+        return replace(path, x=path.x[:, :n], u=path.u[:, :-1], doses=path.doses[:-1])
 
     def _report(self, candidate: Candidate, quick: bool) -> _Report:
         """Following each run afresh is dear. If `quick`, the fit's own path stands in wherever that is the same."""
         problem: Shooting = candidate.problem
-        fit, layout, independence = candidate.fit, self.layout, problem.independence(candidate.fit)
+        fit, layout = candidate.fit, self._layout(candidate.fit.model)
+        independence = problem.independence(fit)
         sizes = np.array(fit.model.sizes[: len(layout.variables)])
         doses = [len(fit.model.equations) + k for k in self.given.doses]
         model, solution, population, uncertainty, sizes, remarks = stated(
             fit, problem.uncertainty(fit, independence), sizes, layout.variables, doses
         )
-        answer = Answer.of(
-            model, solution, uncertainty, candidate.cost, source_of(candidate, self.attempt.task.edit)
+        model = replace(model, label=model.label._replace(hidden=tuple(layout.hidden)))
+        source, path = source_of(candidate, self.attempt.task.edit), self._path(candidate)
+        next_run = Experiment.like(
+            path, Scale(self.attempt.models.scale.time, sizes), problem.data.never_negative
         )
+        answer = Answer.of(model, solution, uncertainty, candidate.cost, source)
+        answer = answer._replace(sizes=sizes, next_run=next_run._asdict())
+        answer = with_loose_constants(answer, path.variables[:, :: len(path.t) // 300 + 1] * sizes[:, None])
+        if len(layout.hidden) > len(self.layouts[0].hidden) and any(
+            bends(fit.model, f) for f in fit.fillings
+        ):
+            answer = answer.found(
+                doubt="a curve in a hidden state can be traded for others by a change of variable"
+            )
         if problem.anchored:
             # A few runs say little about how far the next one's start may lie from theirs.
             count, n = len(problem.data), len(model.equations)
-            remarks += self._hidden_starts(answer, population.scatter, sizes)
+            remarks += self._hidden_starts(answer, layout, population.scatter, sizes)
             scatter = np.hypot(population.scatter * np.sqrt(1 + 3 / count), sizes[:n] / count**2)
             answer = answer._replace(
                 population=population._replace(scatter=scatter * (population.scatter > 0))
@@ -125,21 +150,21 @@ class Reporter:
         )
         quick &= whole and np.diff(problem.data.bounds).min() >= _WELL_FIXED
         if problem.anchored or (quick and problem.departure(fit) < _SAME_ERROR):
-            data, path, n = problem.data, problem.path(fit).x.copy(), len(model.equations)
-            path[:, :n] *= sizes[:n]
+            data, states, n = problem.data, problem.path(fit).x.copy(), len(model.equations)
+            states[:, :n] *= sizes[:n]
             x = data.measured * sizes[: data.n_measured]
             answer = self._followed(
-                answer, [(data.numbers[r], x[p], path[p]) for r, p in enumerate(data.parts)], sizes
+                answer, [(data.numbers[r], x[p], states[p]) for r, p in enumerate(data.parts)], sizes
             )
         return _Report(answer, candidate, sizes)
 
-    def _hidden_starts(self, answer: Answer, scatter: Array, sizes: Array) -> Iterator[str]:
-        model, names, n = answer.model, self.layout.variables, len(answer.model.equations)
-        for i in (i for i in range(n - len(self.layout.hidden), n) if i not in model.starts):
+    def _hidden_starts(self, answer: Answer, layout: Layout, scatter: Array, sizes: Array) -> Iterator[str]:
+        model, names, n = answer.model, layout.variables, len(answer.model.equations)
+        for i in (i for i in range(n - len(layout.hidden), n) if i not in model.starts):
             onset = replace(model, equations=(model.onsets.get(i, ZERO),), holes=()).written_out((), [])[0]
             spread = f", with a spread of {scatter[i]:.2g} between runs" * bool(scatter[i] > 0.01 * sizes[i])
             yield f"{quoted(names[i])} starts at {to_text(to_sympy(onset, names), 3)}{spread}."
-        if self.attempt.found:
+        if model.holes and len(layout.hidden) > len(self.layouts[0].hidden):
             yield "A hidden state is defined only up to a change of variable, so other forms can fit as well."
 
     @cached_property
@@ -192,50 +217,12 @@ class Reporter:
                 start[:] = integrate(answer.system, start, times, sizes, 1e-9, 0.2, data.schedule(run))[0][1]
         return scored(answer._replace(runs=starts), [(x, path[:, : x.shape[1]]) for _, x, path in runs])
 
-    def _with_distances(self, answers: list[Answer], points: Array) -> list[Answer]:
-        """Hidden states mean something else in each rival, so those compare by how they would continue some runs."""
-        if not self.layout.hidden:
-            return with_distances(answers, points)
-        data, horizon = self.given, self.attempt.settings.experiments.horizon
-        runs = np.flatnonzero(np.isfinite(answers[0].runs[data.numbers, 0]))[:4]
-        n, sizes = len(self.layout.integrated), np.sqrt((points**2).mean(axis=1)) + 1e-300
-
-        def continued(answer: Answer) -> Array:
-            paths = []
-            for run in runs:
-                row, inputs = answer.runs[data.numbers[run]], data.schedule(run)
-                t = data.origins[run] + np.linspace(0, horizon * data.durations[run], 40)
-                paths.append(integrate(answer.own_system(row[n:]), row[:n], t, sizes, 1e-5, 0.01, inputs)[0])
-            return np.vstack(paths)[:, : data.n_measured]
-
-        expected, result = continued(answers[0]), with_distances(answers[:1], points)
-        for answer in answers[1:]:
-            gaps = np.abs(continued(answer) - expected) / (
-                np.abs(expected) + 0.1 * sizes[: expected.shape[1]]
-            )
-            result.append(
-                answer.found(distance=float(np.quantile(np.nan_to_num(gaps, nan=1e6), Verdicts.QUANTILE)))
-            )
-        return result
-
-    def _doubted(self, answer: Answer, best: Candidate, experiment: Experiment, sizes: Array) -> Answer:
-        if self.attempt.runner_up < Verdicts.RIVALRY:
-            return answer.found(doubt="a model with another number of hidden states fits about as well")
-        if self.attempt.found and any(bends(best.fit.model, filling) for filling in best.fit.fillings):
-            return answer.found(
-                doubt="a curve in a hidden state can be traded for others by a change of variable"
-            )
-        systems = [answer.system, *answer.draws(Verdicts.DRAWS // 2)]
-        if len(answer.errors) and not self.attempt.anchored and not experiment.can_forecast(systems, sizes):
-            return answer.found(distance=np.inf)
-        return answer
-
     def _remarks(self, best: Candidate, answer: Answer, sizes: Array) -> Iterator[tuple[str, bool]]:
         """On the data and on the best answer, and whether each deserves a warning."""
-        attempt, layout, (_, fit, problem, _) = self.attempt, self.layout, best
+        attempt, layout, (_, fit, problem, _) = self.attempt, self._layout(answer.model), best
         models, data = attempt.models, problem.data
         if len(models.data.t) < len(models.everything.t) and (
-            fit.model.holes or len(data.t) < len(models.everything.t)
+            attempt.searches or len(data.t) < len(models.everything.t)
         ):
             what = "Forms" if len(data.t) == len(models.everything.t) else "Forms and constants"
             part = (
@@ -251,7 +238,7 @@ class Reporter:
         ]
         if places:
             yield f"{len(places)} outlier(s) were left out of the fit: {some_of(places, 6)}.", False
-        open_to_laws = fit.model.holes and not attempt.anchored and not models.knowledge[0].conserves
+        open_to_laws = attempt.searches and not attempt.anchored and not models.knowledge[0].conserves
         if open_to_laws and (
             totals := constant_totals(data, problem.path(fit), sizes[: data.n_measured], layout.states)
         ):

@@ -1,6 +1,6 @@
 """Measured runs against a model's trajectories."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
 from skodesr._data.layout import Layout
-from skodesr._estimators.plotting import DOTS, label, panels
+from skodesr._estimators.plotting import BEYOND, DOTS, RIVAL_STYLES, label, panels
 from skodesr._estimators.systems.runs import Followed
 from skodesr._fitting.noise import Noise
 
@@ -17,10 +17,13 @@ _FEW_RUNS, _MOST_RUNS = 5, 36  # that share a panel, and that get their own
 _DECADES = 2.0  # from which on an axis is logarithmic
 
 
-def plot_runs(runs: Sequence[Followed], layout: Layout, time: str, noise: Noise) -> Figure:
+def plot_runs(
+    runs: Sequence[Followed], layout: Layout, time: str, noise: Noise, rivals: Mapping[str, Followed]
+) -> Figure:
     """A row of panels for each state, hidden ones too, and for each input that changes within a run.
 
-    A few runs share those panels. Many get a column each, in blocks.
+    A few runs share those panels. Many get a column each, in blocks. The `rivals` follow the first run, and go on
+    beyond its end, where they part.
     """
     m, shown = len(layout.states), runs[:_MOST_RUNS]
     hidden = [layout.integrated.index(name) for name in layout.hidden]
@@ -50,7 +53,8 @@ def plot_runs(runs: Sequence[Followed], layout: Layout, time: str, noise: Noise)
     )
     for k, run in enumerate(shown):
         own, colour = grid[k * apart], "C0" if apart else f"C{k}"
-        t = np.union1d(np.linspace(run.t[0], run.t[-1], 500), run.t if len(run.t) < 500 else [])
+        end = run.t[-1] + BEYOND * np.ptp(run.t) * bool(rivals and not k)
+        t = np.union1d(np.linspace(run.t[0], end, 500), run.t if len(run.t) < 500 else [])
         path = run.at(t)
         reach = 1.96 * np.sqrt(noise.variance(path[:, :m]))
         for i, panel in zip([*range(m), *hidden], own, strict=False):
@@ -67,6 +71,9 @@ def plot_runs(runs: Sequence[Followed], layout: Layout, time: str, noise: Noise)
             panel.plot(
                 t, path[:, i], "-" if i < m else "--", color=colour, linewidth=1.3, label=f"run {run.label}"
             )
+        for (name, rival), style in zip(rivals.items() if not k else (), RIVAL_STYLES, strict=False):
+            for panel, values in zip(own[:m], rival.at(t).T, strict=False):
+                panel.plot(t, values, label=name, scaley=False, **style)
         for j, panel in zip(inputs, own[m + len(hidden) :], strict=True):
             if j in layout.of_kind("dose"):
                 panel.vlines(run.inputs.doses[:, 0], 0, run.inputs.doses[:, 1 + j], color=colour)

@@ -41,16 +41,11 @@ def read_knowledge(
             raise ValueError(
                 f"{name!r} {cause}: {some_of([f'run {labels[k]} at time {t:g}' for k, t in places])}."
             )
-    if count and len(layout.outputs) == 1:  # a bare text is the equation of the one state that the user has
-
-        def named(model: Any) -> Any:
-            return {layout.states[0]: model} if isinstance(model, str) else model
-
-        settings = {
-            **settings,
-            "known": named(settings["known"]),
-            "guesses": list(map(named, listed(settings["guesses"]))),
-        }
+    if count:  # only the search has found states; and a bare text is the equation of the user's one state
+        known = (
+            {layout.states[0]: settings["known"]} if isinstance(settings["known"], str) else settings["known"]
+        )
+        settings = {**settings, "known": known, "guesses": None, "standard": None}
     layout = layout.with_found(count, [*listed(settings["constants"]), *listed(settings["functions"])])
     m, n = data.n_measured, len(layout.integrated)
     return layout, Knowledge.read(
@@ -62,7 +57,7 @@ def read_knowledge(
         tuple(map(variable, range(m, m * layout.order))),
         starts=layout.known_starts,
         doses=[n + k for k in data.doses],
-        found=layout.hidden[len(layout.hidden) - count :],
+        whole=not count,
     )
 
 

@@ -43,8 +43,9 @@ class Followed(NamedTuple):
 
 
 def follow(
-    answer: Answer, layout: Layout, trajectories: Sequence[Trajectory], sizes: Array, noise: Noise
+    answer: Answer, layout: Layout, trajectories: Sequence[Trajectory], noise: Noise
 ) -> list[Followed]:
+    sizes = answer.sizes
     anchored = layout.of_kind("dose") or {*layout.states} <= {*layout.starts}
     for k, one in enumerate(trajectories):
         if not anchored and np.isnan(one.x[:, [layout.columns.index(name) for name in layout.states]]).all():

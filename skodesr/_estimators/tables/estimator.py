@@ -19,6 +19,7 @@ from skodesr._data.cells import as_pandas
 from skodesr._data.tables import Table
 from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.export.subjects import Subject, table_subject
+from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.tables.columns import (
     distinct_labels,
     group_numbers,
@@ -29,7 +30,7 @@ from skodesr._estimators.tables.columns import (
     refuse_unreadable,
     split_labels,
 )
-from skodesr._estimators.tables.discovery import compared, discover
+from skodesr._estimators.tables.discovery import agreement_notes, discover
 from skodesr._estimators.tables.forecast import bands_of, values_of
 from skodesr._expressions.symbolic import latex_name, quoted
 from skodesr._expressions.tree import Expr, variables_of
@@ -70,6 +71,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         Seconds after which the search ends with the best model so far, as it does on Ctrl-C.
     known : str or dict, default=None
         The formula, or a dict of them by target. It is taken as given, but for `constants` and `functions`.
+        Or a standard model's name.
     constants : list or dict, default=None
         Names in `known` and `guesses` to fit. A dict maps each to None, a first guess, `(low, high)` or
         `(low, guess, high)`, where a bound may be None.
@@ -77,6 +79,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         Names of unknown functions in `known`, which the search fills in.
     guesses : list, default=None
         Whole models, each written like `known`. They are fitted, seed the search, and appear in `candidates_`.
+    standard : "all", list of str or None, default="all"
+        The standard models that compete with the search; `skodesr.standard_models()` lists them.
     noise : {"auto", "additive", "relative", "poisson", "robust"} or dict, default="auto"
         The kind of noise, for all or by target.
     sigma : float, str or dict, default=None
@@ -114,7 +118,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         A `sympy.Lambda` for each of `functions`.
     candidates_ : pandas.DataFrame
         The best model, its close rivals and the front of size against error, with the columns `equations`,
-        `size`, `score`, `cost` and `source`.
+        `size`, `score`, `cost`, `source`, `name` and `probability`.
     constants_ : pandas.DataFrame
         Each fitted constant's `equation`, `term`, `value`, `std_error`, `name` and `spread`. A constant inside
         a term is its "?".
@@ -162,6 +166,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         constants: Iterable[str] | Mapping[str, Any] | None = None,
         functions: Iterable[str] | None = None,
         guesses: Iterable[str | Mapping[str, str]] | None = None,
+        standard: Iterable[str] | str | None = "all",
         noise: str | Mapping[str, str] = "auto",
         sigma: float | str | Mapping[str, float | str] | None = None,
         require: Iterable[str] | Mapping[str, Iterable[str]] | None = None,
@@ -187,6 +192,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self.constants = constants
         self.functions = functions
         self.guesses = guesses
+        self.standard = standard
         self.noise = noise
         self.sigma = sigma
         self.require = require
@@ -254,7 +260,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         if not grouped and self.per_group is not None and not is_auto(self.per_group):
             raise ValueError("per_group needs group=, the column of labels.")
         knowledge = Knowledge.read(
-            self.get_params(), variables, target_names, likelihoods, operators, what="targets"
+            self._knowledge_settings(), variables, target_names, likelihoods, operators, what="targets"
         )
 
         notes = []
@@ -284,18 +290,19 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng
         )
         with numerics():
-            answers, remarks = budget.essential(
+            posterior, remarks = budget.essential(
                 lambda: discover(knowledge, rows, search, is_auto(self.per_group), target_names, index)
             )
-            answers = self._within_size(answers, variables, len(target_names))
-            answers = compared(answers, rows.x[:, rows.weights > 0], rows.groups[rows.weights > 0])
+            answers = self._ranked(posterior)
+            remarks += agreement_notes(answers, rows.taken(rows.weights > 0), variables)
 
         validate_data(self, X, skip_check_array=True)
         self._flat, self._n_rows = targets.ndim == 1, len(inputs)
         self._notes, self._reading = notes + remarks, {}
         self._sigma_columns, self._group_column, self._labels = sigma_columns, position, distinct
         self.stop_reason_ = budget.stop_reason
-        self._publish(answers, variables, target_names)
+        self._variables, self._outputs = variables, target_names
+        self._publish(answers)
         return self
 
     @staticmethod
@@ -303,15 +310,13 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         plain = (f"x{i}" for i in range(getattr(estimator, "n_features_in_", 0)))
         return list(map(str, getattr(estimator, "feature_names_in_", plain)))
 
-    def select(self, i: int) -> Self:
-        """Make row `i` of `candidates_` the model, and return the estimator."""
-        super().select(i)
+    def _show(self, row: int) -> None:
+        super()._show(row)
         self.__dict__.pop("groups_", None)
         if (population := self._answer.population) is not None:
             values, names = self._answer.own_values(self._answer.runs), self._answer.names(self._variables)
             own = {names[k]: values[:, k] for k in np.flatnonzero(population.loadings.any(axis=1))}
             self.groups_ = pd.DataFrame({"group" + "_" * ("group" in own): list(self._labels)} | own)
-        return self
 
     def _checked(self, X: Any) -> tuple[Array, Array]:
         """The values of the variables, and the number of each row's group. Sigma is needed only for fitting."""
@@ -381,9 +386,10 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         return float(score) if finite[counts].all() else -np.inf
 
     def bands(self, X: Any, *, level: float = 0.95, noise: bool = False) -> tuple[Array, Array]:
-        """Lower and upper bounds on `predict` that the uncertainty of the constants allows.
+        """Lower and upper bounds on `predict` that the doubt about the form and its constants allows.
 
-        They take the form as right. With `noise`, they cover a new measurement, and a new group's own constants.
+        After `select`, they take that form as right. With `noise`, they cover a new measurement, and a new group's
+        own constants.
         A column of `sigma` then gives each row's noise; without it, a row has the mean variance of the fit.
         """
         self._check_band(level)
@@ -400,7 +406,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         ):
             if column in table:
                 sigma[:, self._outputs.index(name)] = table[column]
-        lower, upper = bands_of(self._answer, inputs, groups, level, noise, sigma)
+        lower, upper = bands_of(self._answer, self._mixture, inputs, groups, level, noise, sigma)
         return (lower[:, 0], upper[:, 0]) if self._flat else (lower, upper)
 
     def plot(self, X: Any = None, y: Any = None, *, kind: str = "fit") -> Figure:
@@ -418,7 +424,18 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         )
         if targets.shape[1] != len(self._outputs):
             raise ValueError(f"y has {targets.shape[1]} columns, but the targets are {self._outputs}.")
-        shown = Shown(self._answer, inputs, groups, targets, self._variables, self._outputs, self._labels)
+        rivals = {self._row_name(k): self._answers[k] for k in self._rivals[:MOST_RIVALS]}
+        shown = Shown(
+            self._answer,
+            inputs,
+            groups,
+            targets,
+            self._variables,
+            self._outputs,
+            self._labels,
+            self._mixture,
+            rivals,
+        )
         with numerics():
             if kind == "columns" or (kind == "fit" and len(used) == 1):
                 return plot_columns(shown, used or [0])
@@ -430,8 +447,9 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             self._answer, columns, self._variables, self._outputs, self._group_column, self._labels
         )
 
-    def _used_columns(self) -> set[int]:
-        return {i for equation in self._system for i in variables_of(equation)}
+    def _used_columns(self, in_bands: bool = False) -> set[int]:
+        answers = [self._answer, *(answer for answer, _ in self._mixture if in_bands)]
+        return {i for answer in answers for equation in answer.system for i in variables_of(equation)}
 
     def _left_sides(self) -> list[tuple[str, str]]:
         return [(quoted(name), latex_name(name)) for name in self._outputs]

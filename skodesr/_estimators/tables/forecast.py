@@ -1,6 +1,6 @@
 """A fitted formula on rows: its values and its bands. `groups` are numbers, or -1 for a new one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import has_inner_constants
 
 _STEP = 1e-6  # of a draw's distance, for slopes
+_PLACES = 601
 _BLOCK = 5_000  # rows, each of which is held once for every draw
 
 
@@ -42,20 +43,48 @@ def bends_on(answer: Answer, x: Array) -> bool:
 
 
 def bands_of(
-    answer: Answer, inputs: Array, groups: Array, level: float, noise: bool, sigma: Array | None = None
+    answer: Answer,
+    mixture: Sequence[tuple[Answer, int]],
+    inputs: Array,
+    groups: Array,
+    level: float,
+    noise: bool,
+    sigma: Array | None = None,
 ) -> Array:
-    """`(2, rows, targets)`. `sigma` is `(rows, targets)`, and NaN where it is not given."""
+    """`(2, rows, targets)` around an `answer`. `sigma` is `(rows, targets)`, and NaN where it is not given.
+
+    Where a form of the `mixture` is undefined, the answer takes its draws.
+    """
     if noise and not answer.findings.noise:
         raise ValueError("This model was stored without its noise. Fit it again for bands with noise=True.")
-    bands, findings = np.empty((2, len(inputs), len(answer.model.equations))), answer.findings
+
+    def draws(form: Answer, count: int, group: int, block: Array) -> Array:
+        own = form.of_group(group, noise)
+        values = partial(_values, own, inputs[block].T)
+        drawn = drawn_values(own, values, _STEP if form.findings.bent else None, count)
+        drawn = measured(drawn, form.findings, None if sigma is None else sigma[block]) if noise else drawn
+        if form is not answer and (undefined := np.isnan(values(own.solution.unknowns))).any():
+            return np.where(undefined, draws(answer, count, group, block), drawn)
+        return drawn
+
+    bands = np.empty((2, len(inputs), len(answer.model.equations)))
     with numerics():
         centre = values_of(answer, inputs, groups)
         for group, part in _by_group(answer, groups):
-            own, rows = answer.of_group(group, noise), np.arange(len(inputs))[part]
+            rows = np.arange(len(inputs))[part]
             for block in np.array_split(rows, -(-len(rows) // _BLOCK)):
-                drawn = drawn_values(
-                    own, partial(_values, own, inputs[block].T), _STEP if findings.bent else None
-                )
-                drawn = measured(drawn, findings, None if sigma is None else sigma[block]) if noise else drawn
-                bands[:, block] = band(centre[block], drawn, level, findings)
+                drawn = np.concatenate([draws(form, count, group, block) for form, count in mixture])
+                bands[:, block] = band(centre[block], drawn, level, answer.findings)
         return np.where(np.isnan(centre), np.nan, bands)
+
+
+def along(x: Array, column: int) -> tuple[Array, Array]:
+    """Values of a column that reach well beyond the rows `x`; and rows of those, with the others at their medians."""
+    low, high = x[:, column].min(), x[:, column].max()
+    if high > 100 * low > 0:
+        places = np.geomspace(low / 10, 3 * high, _PLACES)
+    else:
+        places = np.linspace(
+            max(2 * low - high, 0) if low >= 0 else 2 * low - high, 3 * high - 2 * low, _PLACES
+        )
+    return places, np.where(np.arange(x.shape[1]) == column, places[:, None], np.median(x, axis=0))

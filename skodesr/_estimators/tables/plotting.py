@@ -1,6 +1,6 @@
 """A table against a formula's values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
-from skodesr._estimators.plotting import DOTS, label, panels
+from skodesr._estimators.plotting import BEYOND, DOTS, RIVAL_STYLES, add_legend, label, panels
 from skodesr._estimators.tables.forecast import bands_of, values_of
 
 _MOST_PANELS, _MOST_GROUPS = 18, 10
@@ -23,6 +23,8 @@ class Shown(NamedTuple):
     columns: Sequence[str]
     targets: Sequence[str]
     labels: Sequence[Any]
+    mixture: Sequence[tuple[Answer, int]]
+    rivals: Mapping[str, Answer]  # by their names in a legend
 
 
 def _scale(values: Array) -> str:
@@ -30,7 +32,10 @@ def _scale(values: Array) -> str:
 
 
 def plot_columns(shown: Shown, used: Sequence[int]) -> Figure:
-    """The other columns are held at their medians, and each measurement is moved there with its residual."""
+    """The other columns are held at their medians, and each measurement is moved there with its residual.
+
+    Rivals are drawn for the first group, and then the lines go on beyond the data, where they part.
+    """
     answer, x, groups, y = shown[:4]
     pairs = list(product(range(y.shape[1]), used))[:_MOST_PANELS]
     width = min(len(pairs), 3)
@@ -39,13 +44,15 @@ def plot_columns(shown: Shown, used: Sequence[int]) -> Figure:
     fitted, middle, numbers = values_of(answer, x, groups), np.median(x, axis=0), np.unique(groups)
     for panel, (k, i) in zip(axes, pairs, strict=False):
         own, scale = np.arange(x.shape[1]) == i, _scale(x[:, i])
-        grid = (np.geomspace if scale == "log" else np.linspace)(x[:, i].min(), x[:, i].max(), 1000)
+        ends = x[:, i].min(), x[:, i].max() + BEYOND * np.ptp(x[:, i]) * bool(shown.rivals)
+        grid = (np.geomspace if scale == "log" else np.linspace)(*ends, 1000)
         line, held = (
             np.where(own, grid[:, None], middle),
             values_of(answer, np.where(own, x, middle), groups)[:, k],
         )
         wide = _scale(y[:, k]) == _scale(fitted[:, k]) == "log"
         moved = held * y[:, k] / fitted[:, k] if wide else held + y[:, k] - fitted[:, k]
+        legend = {}
         for rank, group in enumerate(numbers[: 5 * _MOST_GROUPS]):
             rows, members, colour = (
                 groups == group,
@@ -55,18 +62,26 @@ def plot_columns(shown: Shown, used: Sequence[int]) -> Figure:
             panel.plot(
                 x[rows, i], moved[rows], color=f"C{rank}", **DOTS | {"markersize": 7 if len(x) < 100 else 4}
             )
-            panel.plot(grid, values_of(answer, line, members)[:, k], color=colour)
+            (drawn,) = panel.plot(grid, values_of(answer, line, members)[:, k], color=colour)
+            if 1 < len(numbers) <= _MOST_GROUPS:
+                legend[str(shown.labels[group]) if group >= 0 else "new"] = drawn
             if len(numbers) <= _MOST_GROUPS:
-                bounds = bands_of(answer, line, members, 0.95, False)[..., k]
+                bounds = bands_of(answer, shown.mixture, line, members, 0.95, False)[..., k]
                 panel.fill_between(grid, *bounds, color=colour, alpha=0.2, linewidth=0)
+        for (name, rival), style in zip(shown.rivals.items(), RIVAL_STYLES, strict=False):
+            (legend[name],) = panel.plot(
+                grid, values_of(rival, line, np.full(len(grid), numbers[0]))[:, k], **style
+            )
+        if panel is axes[0]:
+            add_legend(panel, legend)
         panel.set(xscale=scale, yscale="log" if wide else "linear")
-        if not wide and (ends := moved[np.isfinite(moved)]).size and np.ptp(ends):  # a band may be far wider
-            panel.set_ylim(ends.min() - 0.2 * np.ptp(ends), ends.max() + 0.2 * np.ptp(ends))
+        if (seen := moved[np.isfinite(moved)]).size and np.ptp(seen):  # a band or a rival may go far
+            margin = (0.2 + BEYOND * bool(shown.rivals)) * np.ptp(seen)
+            limits = (
+                (seen.min() / 10, seen.max() * 10) if wide else (seen.min() - margin, seen.max() + margin)
+            )
+            panel.set_ylim(*limits)
         label(panel, shown.columns[i], shown.targets[k])
-    if 1 < len(numbers) <= _MOST_GROUPS:
-        names = [str(shown.labels[group]) if group >= 0 else "new" for group in numbers]
-        for text in axes[0].legend(axes[0].lines[1::2], names, frameon=False).get_texts():
-            text.set_parse_math(False)
     for panel in axes[len(pairs) :]:
         panel.remove()
     figure.suptitle(

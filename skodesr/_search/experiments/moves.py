@@ -22,9 +22,7 @@ def _neighbours(attempt: SystemAttempt, fit: Fit, terms: bool) -> Iterator[Fit]:
     if terms and (fit.model.holes or len(fit.model.equations) > problem.data.n_measured):
         offers = [attempt.bodies.get((len(fit.model.equations), k), []) for k in range(len(fit.model.holes))]
         moves = TermMoves(problem, fit, pricing, offers, 0.5 * share / fit.level)
-        yield from moves.best(
-            settings.moves, digits(problem, fit, pricing, share) / max(len(fit.unknowns), 1)
-        )
+        yield from moves.best(settings.moves, digits(problem, fit, share) / max(len(fit.unknowns), 1))
 
 
 def _explained(attempt: SystemAttempt, fit: Fit) -> Iterator[Fit]:

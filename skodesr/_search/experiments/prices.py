@@ -29,12 +29,12 @@ def bends(model: Model, filling: Expr) -> int:
 
 
 def choices(shooting: Shooting, fit: Fit, settings: Settings) -> float:
-    """Of the form alone. A constant that only fixes a scale is free, and so is a state that a guess leaves idle."""
+    """Of the form alone. A constant that only fixes a scale is free. The catalogue has priced its own hidden states."""
     model, population, prices = fit.model, fit.population, settings.experiments
     terms = [term for onset in population.onsets for term in terms_of(onset)]
     constant = 0.5 * math.log(max(shooting.count, settings.prices.least_observations))
     return float(
-        prices.hidden * sum(rate.form != "0" for rate in model.equations[len(model.likelihoods) :])
+        prices.hidden * (len(model.equations) - len(model.likelihoods)) * (not model.label.name)
         + prices.effect * len(population.spreads)
         + prices.further_loading * (np.count_nonzero(population.loadings) + population.additive.sum())
         + sum(onset_price(split(term)[1], prices) for term in terms)
@@ -83,7 +83,7 @@ def slow_links(fit: Fit, points: Array, roles: Roles) -> list[tuple[int, int]]:
 
 
 def implausibility(shooting: Shooting, fit: Fit, roles: Roles, settings: Settings, searching: bool) -> float:
-    """What a scientist would not write. Among forms that fit alike, this picks compartments and flows."""
+    """What a scientist would not write. A standard model has been written, so only its population counts."""
     prices = settings.experiments
     model, data, points = fit.model, shooting.data, path_points(shooting, fit)
     system, n, m = fit.system, len(model.equations), data.n_measured
@@ -91,7 +91,7 @@ def implausibility(shooting: Shooting, fit: Fit, roles: Roles, settings: Setting
     scattered = fit.population.scatter[m:] > 0.02 * np.abs(points[m:n]).mean(axis=1)
     total = prices.effect * scattered.sum()
     total += prices.slow_hidden * len(slow_links(fit, points, roles)) if hidden else 0.0
-    if not searching and not model.holes:
+    if not model.holes and (model.label.name or not searching):
         return float(total)
     if model.holes and _idle(system, m, hidden):
         return math.inf
@@ -112,8 +112,6 @@ def implausibility(shooting: Shooting, fit: Fit, roles: Roles, settings: Setting
     total += 2 * prices.unfounded * np.sum(endless & amounts)
     waves = (node for filling in fit.solution.fillings for node in walk(filling) if node.op in (SIN, COS))
     total += prices.unfounded * sum(all(i < n and amounts[i] for i in variables_of(wave)) for wave in waves)
-    if amounts.all() and not (is_linear(fit) and (losses_of(fit, points)[roles.states] > 0).all()):
-        total += prices.no_compartments
     # A state that was empty and then rose has a source.
     firsts, peaks = data.bounds[:-1] + FIRST_ROW, np.fmax.reduceat(data.x, data.bounds[:-1])
     rose = ((data.x[firsts] == 0) & (peaks > 0.3)).mean(axis=0) > 0.3
@@ -124,14 +122,14 @@ def implausibility(shooting: Shooting, fit: Fit, roles: Roles, settings: Setting
 
 
 def _unfounded_drugs(shooting: Shooting, fit: Fit, roles: Roles, points: Array) -> int:
-    """The states that are empty before a dose but arise without one, and the doses that go nowhere."""
-    if not roles.doses:
+    """The states that are empty before a dose or an infusion but arise without one, and doses that go nowhere."""
+    if not roles.doses and not roles.supplies:
         return 0
     system, data = fit.system, shooting.data
     starts = np.abs(shooting.path(fit).x[data.bounds[:-1] + FIRST_ROW]).mean(axis=0)
     drug = [i for i in roles.states if starts[i] < 0.05 * np.abs(points[i]).mean() or i in roles.drugs]
     emptied = points.copy()
-    emptied[drug] = 0.0
+    emptied[[*drug, *roles.supplies]] = 0.0
     sizes = np.abs(evaluate(system, points)).mean(axis=1, keepdims=True)
     arising = ~(np.abs(evaluate(system, emptied)) <= 1e-3 * sizes).all(axis=1)
     return int(arising[drug].sum()) + len({*roles.doses} - {i for rate in system for i in variables_of(rate)})

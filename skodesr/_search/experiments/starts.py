@@ -19,8 +19,10 @@ from skodesr._search.cost import Weighing
 from skodesr._search.edits import loosen
 from skodesr._search.experiments import seeds
 from skodesr._search.experiments.moves import descend
+from skodesr._search.experiments.neighbours import new_effects
 from skodesr._search.experiments.prices import path_points
 from skodesr._search.pool import Pool
+from skodesr._search.systems import standard
 from skodesr._search.systems.attempt import SystemAttempt
 
 
@@ -78,12 +80,13 @@ def _structures(attempt: SystemAttempt, rough: Shooting, model: Model) -> list[F
 
 
 def _guessed(attempt: SystemAttempt, rough: Shooting, model: Model) -> list[Fit]:
-    """The guesses, as fillings of a model whose holes are whole equations."""
+    """The guesses and the best standard models, as fillings of a model whose holes are whole equations."""
     starts = []
-    for _, fit, _, _ in (
-        attempt.task.guesses if all(hole.equation is not None for hole in model.holes) else ()
-    ):
-        if fit.model.sizes == model.sizes[: len(fit.model.sizes)]:
+    for fit in attempt.task.seeds if all(hole.equation is not None for hole in model.holes) else ():
+        if (
+            len(fit.model.equations) == len(model.equations)
+            and fit.model.sizes == model.sizes[: len(fit.model.sizes)]
+        ):
             written = fit.model.written_out((), list(map(constant, fit.solution.constants)))
             values = {
                 named.name: value
@@ -113,19 +116,29 @@ def plainest(attempt: SystemAttempt) -> None:
     _seed(attempt, rough, [*_guessed(attempt, rough, model), *starts])
 
 
-def _is_settled(alike: SystemAttempt) -> bool:
-    """Whether the best system for alike runs leaves only low noise on many points of whole runs."""
-    settings, (_, fit, problem, _) = alike.settings.experiments, alike.pool.best
-    quiet = np.nanmean((problem.data.x - problem.path(fit).x) ** 2) < settings.quiet**2
-    whole = problem.process_noise == problem.whole_runs and problem.count > settings.many
-    return bool(quiet and whole and problem.independence(fit) > settings.white)
+def may_vary(alike: SystemAttempt) -> bool:
+    """Whether the best system for alike runs calls for a hidden state or an effect, or has too few values to tell."""
+    task, settings = alike.task, alike.settings.experiments
+    if alike.anchored or task.varied is None or not alike.has_pool:
+        return False
+    _, fit, problem, _ = leader = alike.leader
+    if (
+        task.must_vary
+        or not alike.leaves_noise(leader)
+        or (task.most_found and problem.count <= settings.few)
+    ):
+        return True
+    promising = new_effects(problem, problem.on_grid(fit), False, settings.effect_gain, 1)
+    return task.varied.pricing.chooses_effects and any(promising)
 
 
 def from_alike_runs(attempt: SystemAttempt) -> None:
-    """From the leaders there. If those leave only noise, other terms are tried only once an effect is found."""
+    """From the leaders there, with any effects. Other terms are tried if those have one, or leave a pattern."""
     alike = attempt.alike = attempt.earlier
     assert alike is not None and attempt.task.varied is not None
     attempt.use(attempt.task.varied)
+    attempt.standard = []
+    standard.glance(attempt)
     model, rough = attempt.models.with_found(0), _rough(attempt)
     solutions = [candidate.fit.solution for candidate in alike.pool.leaders(attempt.settings.loop.reported)]
     starts = [rough.start(model, s._replace(fillings=tuple(map(loosen, s.fillings)))) for s in solutions]
@@ -134,38 +147,36 @@ def from_alike_runs(attempt: SystemAttempt) -> None:
             split(term)[1] for solution in solutions[:4] for term in terms_of(tidy(solution.fillings[k]))
         )
         attempt.bodies[len(model.equations), k] = list({body.form: body for body in bodies}.values())
-    if _is_settled(alike):
-        _seed(attempt, rough, starts[:1], grown=False)
-        for process_noise in attempt.ladder if attempt.has_pool else ():
-            attempt.tighten(process_noise, 1)
+    _seed(attempt, rough, starts[: attempt.settings.standard.finalists], grown=False)
+    for process_noise in attempt.ladder if attempt.has_pool else ():
+        attempt.tighten(process_noise)
+    if attempt.has_pool:
         with attempt.budget.stoppable():
-            if attempt.has_pool:
-                descend(attempt, attempt.pool.best, terms=False)
-        if attempt.has_pool and not len(attempt.pool.best.fit.population.spreads):
-            attempt.ladder = ()
+            descend(attempt, attempt.pool.best, terms=False)
+        standard.enter(attempt)
+        leader = attempt.leader
+        differs = leader is attempt.pool.best and len(leader.fit.population.spreads)
+        if not differs and (attempt.leaves_noise(leader) or not attempt.pricing.chooses_effects):
+            attempt.ladder, attempt.refills = (), True
             return
     _seed(attempt, rough, [*starts, *_guessed(attempt, rough, model), *_structures(attempt, rough, model)])
 
 
 def wants_state(count: int, attempt: SystemAttempt) -> bool:
-    """Few points may leave no pattern even under a wrong model, and an elaborate one can hide it."""
+    """Whether the best model so far, standard or found, leaves more than noise."""
+    if count > attempt.task.most_found or not (attempt.anchored and attempt.has_pool):
+        return False
+    settings, ranking, leader = attempt.settings.experiments, attempt.settings.ranking, attempt.leader
+    _, best, problem, _ = leader
     if (
-        count > attempt.task.most_found
-        or not (attempt.anchored and attempt.has_pool)
-        or attempt.found != count - 1
+        attempt.found != count - 1
+        or len(best.model.equations) + problem.data.u.shape[1] > settings.most_variables
     ):
         return False
-    settings = attempt.settings.experiments
-    ranking = attempt.settings.ranking
-    _, best, problem, _ = attempt.pool.best
-    if len(best.model.equations) + problem.data.u.shape[1] > settings.most_variables:
-        return False
+    if count == 1:
+        return not attempt.leaves_noise(leader) or (bool(best.fillings) and len(problem.data.doses) > 1)
     if max(map(attempt.price_of, range(len(best.fillings))), default=0.0) >= settings.elaborate:
         return True
-    if count == 1 and (problem.count <= settings.many or len(problem.data.doses) > 1):
-        return True
-    if attempt.alike and _is_settled(attempt.alike) and not len(best.population.spreads):
-        return False
     looser = problem.around(best, settings.process_noises[1]) if not problem.process_noise else problem
     gain = best.misfit - looser.with_process_noise(settings.process_noises[1]).fit(best).misfit
     return problem.independence(best) <= ranking.white or gain >= ranking.jostled_gain
@@ -197,12 +208,17 @@ def came_from_alike_runs(attempt: SystemAttempt) -> bool:
 
 
 def back_to_alike_runs(attempt: SystemAttempt) -> None:
-    """Unless runs differ or a state is hidden. Process noise must not explain as much, as it does in chaos."""
-    alike, pool, best = attempt.alike, attempt.pool, attempt.pool.best.fit
+    """Unless runs differ or a state may be hidden. Process noise must not explain as much, as it does in chaos."""
+    alike, pool, leader, settings = attempt.alike, attempt.pool, attempt.leader, attempt.settings.experiments
     assert alike is not None
-    differs = bool(len(best.population.spreads) or attempt.found)
-    named = any(constant.per_run for constant in best.model.constants)
-    if differs and not named and pool.problem.count >= attempt.settings.experiments.many / 2:
+    n, best = len(attempt.models.with_found(0).equations), leader.fit
+    close = [one.fit for one in attempt.standard if one.cost < leader.cost + settings.rivalry]
+    differs = bool(len(best.population.spreads)) or any(
+        len(fit.model.equations) > n for fit in (best, *close)
+    )
+    if attempt.task.must_vary:
+        return
+    if differs and pool.problem.count >= settings.many:
         costs = []
         for start in (best, pool.problem.start(attempt.models.with_found(0), alike.pool.best.fit.solution)):
             lowest = np.inf
@@ -214,4 +230,5 @@ def back_to_alike_runs(attempt: SystemAttempt) -> None:
         differs = costs[0] < costs[1]
     if not differs:
         attempt.use(alike.models)
-        attempt.pool, attempt.runner_up = alike.pool, np.inf
+        attempt.pool, attempt.rivals = alike.pool, []
+        attempt.standard, attempt.standard_beside = alike.standard, alike.standard_beside

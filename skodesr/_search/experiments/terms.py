@@ -23,6 +23,9 @@ class Roles(NamedTuple):
     covariates: list[int]  # states and inputs that differ between runs only
     doses: list[int]
     drugs: list[int]  # measured states that are empty before a dose
+    supplies: Sequence[
+        int
+    ] = ()  # inputs that are switched on and off, where every measured state starts empty
 
     @classmethod
     def of(cls, model: Model, data: Dataset) -> "Roles":
@@ -42,6 +45,8 @@ class Roles(NamedTuple):
                 (roles.measured if k < m else roles.inputs).append(index)
             elif differs[k]:
                 roles.covariates.append(index)
+        if all(model.starts.get(i) == 0 and i not in model.onsets for i in roles.measured):
+            return roles._replace(supplies=[k for k in roles.inputs if data.u[:, k - n].min() == 0])
         return roles
 
     @property

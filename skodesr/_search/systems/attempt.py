@@ -10,6 +10,7 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._expressions.tree import ZERO, Expr, System, add, variables_of
+from skodesr._fitting.discrepancy import streak_chance
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.screening import Regressions, arguments_of, around, parted
 from skodesr._fitting.shooting import Shooting
@@ -43,6 +44,18 @@ class Task:
     guesses: list[Candidate] = field(default_factory=list)  # fitted to the first layout
 
     @property
+    def seeds(self) -> list[Fit]:
+        """Whole models from which the search may begin."""
+        return [one.fit for one in (*self.guesses, *(self.first.standard or ())[:2])]
+
+    @property
+    def must_vary(self) -> bool:
+        """Whether the user has named a constant that differs by run, or a guess with a hidden state."""
+        model, guesses = self.first.knowledge[0][:2]
+        wider = any(len(guess.equations) > len(model.equations) for guess in guesses)
+        return wider or any(one.per_run for each in (model, *guesses) for one in each.constants)
+
+    @property
     def first(self) -> Models:
         models = self.alike or self.varied
         assert models is not None
@@ -54,11 +67,13 @@ class SystemAttempt(Attempt[Shooting]):
         super().__init__(plan, budget, rng)
         self.task = task
         self.use(task.first)
-        self.runner_up: float = np.inf  # how much dearer the best with another count of states is
+        self.rivals: list[Candidate] = []  # the best with another count of hidden states
         self.alike: SystemAttempt | None = None  # the attempt on alike runs that this one goes on from
         self.bodies: dict[tuple[int, int], list[Expr]] = {}  # its terms, by the count of states and the hole
         self.guesses: list[Candidate] = []  # as they compare with the pool
-        self.jostled = False  # whether the pool was ranked under process noise
+        self.standard: list[Candidate] = []  # likewise, by cost
+        self.standard_beside: Pool[Shooting] | None = None  # the pool with which they compare
+        self.jostled: Pool[Shooting] | None = None  # the one that was ranked under process noise, if any
 
     def _begin(self) -> None:
         super()._begin()
@@ -81,6 +96,34 @@ class SystemAttempt(Attempt[Shooting]):
     @property
     def searches(self) -> bool:
         return bool((self.pool.best.fit.model if self.has_pool else self.models.with_found(0)).holes)
+
+    @property
+    def is_jostled(self) -> bool:
+        return self.jostled is self.pool
+
+    @property
+    def leader(self) -> Candidate:
+        """The best of the pool and of the standard models that were last weighed."""
+        return min([self.pool.best, *self.standard[:1]], key=lambda candidate: candidate.cost)
+
+    def leaves_noise(self, candidate: Candidate) -> bool:
+        """On whole runs. An elaborate form can hide a pattern, and few values cannot show one."""
+        settings, (_, fit, problem, _) = self.settings.experiments, candidate
+        prior = self.pricing.prior(fit.model)
+        prices = (
+            prior.of_hole[k].price(filling, prior.context(k, ())) for k, filling in enumerate(fit.fillings)
+        )
+        return (
+            problem.process_noise <= problem.whole_runs
+            and max(prices, default=0.0) < settings.elaborate
+            and problem.independence(fit) > settings.white
+            and streak_chance(problem.ordered_residuals(fit)) > settings.streak
+            and (
+                problem.count > settings.few
+                or not fit.fillings
+                or problem.variance_left(fit) < settings.close
+            )
+        )
 
     @property
     def found(self) -> int:
@@ -195,9 +238,11 @@ class SystemAttempt(Attempt[Shooting]):
             )
         (other,) = others
         rival = self.pool.on(other.pool.problem, other.pool.weighing, self.pool.ranked()[:2], self.budget)
-        lead = np.inf if rival is self.pool else rival.best.cost - other.pool.best.cost
-        self.runner_up = other.runner_up = abs(lead)
-        return self if lead < 0 else other
+        if rival is not self.pool and rival.best.cost < other.pool.best.cost:
+            self.rivals = other.pool.ranked()[:2]
+            return self
+        other.rivals = self.pool.ranked()[:2]
+        return other
 
     def stock(self, fit: Fit, points: Array) -> None:
         """The blocks for each hole, suited to those `points` of the variables. Whole equations share theirs."""

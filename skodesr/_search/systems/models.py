@@ -14,6 +14,7 @@ from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.noise import Noise, denoise
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Constant, Model, Solution
+from skodesr._search.pool import Candidate
 from skodesr._search.settings import Settings
 from skodesr._search.systems.prices import SystemPricing
 from skodesr._search.systems.sampling import thinned
@@ -42,9 +43,9 @@ class Models:
         self.data = thinned(self.everything, runs, settings.systems.points)  # which the search sees
         self.first_solution: Solution | None = None
         self._made: dict[object, Model] = {}
-        guessed = bool(knowledge[0].guesses)
+        self.standard: list[Candidate] | None = None  # the catalogue's finalists, once it has had its glance
         self.pricing = SystemPricing(
-            self.with_found(0), self.data, parsimony, operators, settings, chooses_effects, guessed
+            self.with_found(0), self.data, parsimony, operators, settings, chooses_effects, knowledge[0]
         )
 
     @cached_property
@@ -75,9 +76,10 @@ class Models:
             return mul(node, power(variable(covariate), exponent)) if chosen else node
 
         assert model.original is not None
-        return self._variant(
-            (model.key, named, covariate, exponent), _rewritten(model.original, change), model
-        )
+        # The texts no longer hold, and blank ones have it written out with its named constants.
+        label = model.label._replace(texts=("",) * len(model.equations))
+        given = replace(_rewritten(model.original, change), label=label)
+        return self._variant((model.key, named, covariate, exponent), given, model)
 
     def _variant(self, key: object, given: Model, like: Model) -> Model:
         if key not in self._made:

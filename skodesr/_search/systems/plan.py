@@ -8,7 +8,7 @@ import numpy as np
 from skodesr._search.experiments import moves as experiment_moves
 from skodesr._search.experiments import starts as experiment_starts
 from skodesr._search.loop import Plan, Row
-from skodesr._search.systems import moves, ranking, starts, steps
+from skodesr._search.systems import moves, ranking, standard, starts, steps
 from skodesr._search.systems.attempt import SystemAttempt
 
 
@@ -61,8 +61,11 @@ def _has_no_experiment(attempt: SystemAttempt) -> bool:
     return attempt.anchored and attempt.searches and not attempt.has_pool
 
 
-def _may_vary(attempt: SystemAttempt) -> bool:
-    return not attempt.anchored and attempt.task.varied is not None and attempt.has_pool
+def _has_standard(attempt: SystemAttempt) -> bool:
+    return bool(attempt.models.standard or (attempt.alike and attempt.alike.standard))
+
+
+_STANDARD = Row("standard models", standard.enter, _has_standard, essential=True)
 
 
 def _first_on_sparse_runs(attempt: SystemAttempt) -> bool:
@@ -86,7 +89,7 @@ def _is_jostled(attempt: SystemAttempt) -> bool:
 
 
 def _ranks_alike_runs(attempt: SystemAttempt) -> bool:
-    return _on_alike_runs(attempt) and not attempt.jostled
+    return _on_alike_runs(attempt) and attempt.jostled is None
 
 
 def _is_unranked(attempt: SystemAttempt) -> bool:
@@ -124,9 +127,20 @@ PLAN = Plan(
         Row("process noise", ranking.allow_process_noise, _is_jostled),
         Row("discrepancy", ranking.allow_discrepancy, _ranks_alike_runs),
         [Row("plainest rates", experiment_starts.plainest, _has_no_experiment, essential=True)],
-        [Row("runs that differ", experiment_starts.from_alike_runs, _may_vary, essential=True)],
+        _STANDARD,
+        [
+            Row(
+                "runs that differ",
+                experiment_starts.from_alike_runs,
+                experiment_starts.may_vary,
+                essential=True,
+            )
+        ],
+        _STANDARD,
         [Row("hidden state", experiment_starts.another_state, partial(experiment_starts.wants_state, 1))],
+        _STANDARD,
         [Row("hidden state", experiment_starts.another_state, partial(experiment_starts.wants_state, 2))],
+        _STANDARD,
         Row(
             "alike runs",
             experiment_starts.back_to_alike_runs,
@@ -140,6 +154,10 @@ PLAN = Plan(
         Row("totals", steps.conserve, _has_laws, essential=True),
         Row("precision", steps.settle, essential=True),
         Row("discrepancy", ranking.allow_discrepancy, _is_unranked, essential=True),
+        _STANDARD,
+        Row("one more term", standard.extend, _has_standard),
+        Row("precision", standard.settle, _has_standard, essential=True),
+        Row("rivals", steps.enter_rivals),
         Row("guesses", steps.enter_guesses, essential=True),
         Row("one piece", steps.follow_in_one_piece, _searches_experiment),
     ),

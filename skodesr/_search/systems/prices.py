@@ -14,6 +14,7 @@ from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ONE, ZERO, split, terms_of
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.shooting import Shooting
+from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Pricing
 from skodesr._search.experiments import prices as population
@@ -33,11 +34,17 @@ class SystemPricing(Pricing):
         operators: Collection[str],
         settings: Settings,
         chooses_effects: bool,
-        has_guesses: bool,
+        knowledge: Knowledge,
     ) -> None:
         self.searched, self.data, self.parsimony, self.operators = searched, data, parsimony, operators
-        self.settings, self.chooses_effects, self.has_guesses = settings, chooses_effects, has_guesses
-        self._count = int(np.isfinite(data.x).sum())
+        self.settings, self.chooses_effects, self.has_guesses = (
+            settings,
+            chooses_effects,
+            bool(knowledge.guesses),
+        )
+        self.count, self.catalogue = int(np.isfinite(data.x).sum()), knowledge.catalogue
+        scales = np.ones(len(searched.sizes) - bool(data.doses))
+        self.whole = Prior(scales, self.count, parsimony, PRICES, settings, rates=True)  # for whole models
         self._priors: dict[tuple[int, int], ModelPrior] = {}
         self._roles: dict[int, Roles] = {}
         self._written: dict[object, float] = {}
@@ -52,7 +59,7 @@ class SystemPricing(Pricing):
             data = self.data
             amounts = data.n_measured > 2 and bool(data.never_negative.all()) and not data.u.size
             self._priors[key] = ModelPrior(
-                model, self._count, self.parsimony, self.operators, self.settings, amounts
+                model, self.count, self.parsimony, self.operators, self.settings, amounts
             )
         return self._priors[key]
 
@@ -70,6 +77,11 @@ class SystemPricing(Pricing):
 
     def _given_price(self, fit: Fit) -> float:
         """That of a whole model, as if the search had written what it adds to the user's own."""
+        if fit.model.label.name:
+            allowed = self.catalogue is None or self.catalogue.obeys(
+                fit.model.original or fit.model, fit.solution.constants
+            )
+            return self.whole.standard_price(fit.model) if allowed else math.inf
         if not self.has_guesses:
             return 0.0
         if fit.model.key not in self._written:
@@ -81,7 +93,7 @@ class SystemPricing(Pricing):
                 (searched, known, -bool(searched.holes)),
             ):
                 scales = np.ones(len(model.sizes) - bool(self.data.doses))
-                prior = Prior(scales, self._count, self.parsimony, PRICES, self.settings, rates=True)
+                prior = Prior(scales, self.count, self.parsimony, PRICES, self.settings, rates=True)
                 given = replace(model.original or model, laws=None)
                 total += sign * written_price(given, solution, prior, len(model.velocities))
             self._written[fit.model.key] = total

@@ -18,7 +18,7 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.integrator import FINISHED, integrate
 from skodesr._fitting.shooting import Shooting
 from skodesr._search.budget import Budget
-from skodesr._search.cost import Weighing, cost
+from skodesr._search.cost import Pricing, Weighing, cost
 from skodesr._search.edits import loosen, simplifications
 from skodesr._search.library import monomials
 from skodesr._search.pool import Candidate, Pool
@@ -152,12 +152,7 @@ def allow_process_noise(attempt: SystemAttempt) -> None:
         return [entry for entry in judged.values() if entry]
 
     def costed(entries: list[_Judged], share: float) -> list[Candidate]:
-        return [
-            c._replace(
-                cost=cost(c.problem, c.fit._replace(misfit=misfit), pool.pricing, Weighing(share)) + price
-            )
-            for misfit, price, _, c in entries
-        ]
+        return [_costed(entry, pool.pricing, share) for entry in entries]
 
     attempt.note(6)
     if not (entries := judge(attempt.history.values())):
@@ -168,7 +163,20 @@ def allow_process_noise(attempt: SystemAttempt) -> None:
     candidates = costed(judge(_plainest(attempt, costed(entries, share))), share)
     attempt.pool = Pool(min(candidates, key=lambda c: c.cost).problem, pool.pricing, Weighing(share))
     attempt.pool.candidates = {candidate.fit.key: candidate for candidate in candidates}
-    attempt.jostled = True
+    attempt.jostled = attempt.pool
+
+
+def _costed(judged: _Judged, pricing: Pricing, share: float) -> Candidate:
+    _, fit, problem, _ = judged.candidate
+    own = cost(problem, fit._replace(misfit=judged.misfit), pricing, Weighing(share))
+    return judged.candidate._replace(cost=own + judged.price)
+
+
+def under_process_noise(attempt: SystemAttempt, candidate: Candidate) -> Candidate:
+    """A further one, at a cost that compares with those of `allow_process_noise`."""
+    if (judged := _judged(candidate, attempt.budget)) is None:
+        return candidate._replace(cost=np.inf)
+    return _costed(judged, attempt.pricing, attempt.pool.weighing.share)
 
 
 def _judged(candidate: Candidate, budget: Budget) -> _Judged | None:

@@ -12,7 +12,7 @@ from skodesr._model.model import Model
 from skodesr._search.loop import Row, attempted
 from skodesr._search.pool import Candidate, Pool
 from skodesr._search.settings import Clock
-from skodesr._search.systems import moves, starts
+from skodesr._search.systems import moves, ranking, starts
 from skodesr._search.systems.attempt import SystemAttempt, cannot_integrate
 
 
@@ -141,34 +141,65 @@ def follow_in_one_piece(attempt: SystemAttempt) -> None:
     attempt.pool.candidates[best.fit.key] = best._replace(fit=fit, problem=problem)
 
 
-def fitted_guesses(attempt: SystemAttempt, found: int) -> list[Candidate]:
-    """Each in an attempt of its own, beside so many `found` states."""
+def fitted_guesses(attempt: SystemAttempt) -> list[Candidate]:
+    """Those that the attempt's layout can hold, each in an attempt of its own."""
     models, fitted = attempt.models, []
-    for k, guess in enumerate(models.knowledge[found].guesses):
-        start = Row("guess", partial(starts.given, model=models.rescaled(guess)), essential=True)
-        # So that guesses do not shift other draws.
-        own = attempted(attempt.fresh(attempt.rng.spawn(1)[0]), start)
-        if not own.has_pool:
-            raise cannot_integrate(f"guesses[{k}]: no solution")
-        fitted.append(own.pool.best)
+    for k, guess in enumerate(guesses := models.knowledge[0].guesses):
+        if attempt.anchored or len(guess.equations) == models.data.n_states:
+            start = Row("guess", partial(starts.given, model=models.rescaled(guess)), essential=True)
+            # So that guesses do not shift other draws.
+            own = attempted(attempt.fresh(attempt.rng.spawn(1)[0]), start)
+            if own.has_pool:
+                fitted.append(own.pool.best._replace(sources=()))
+            elif not guess.label.name:
+                raise cannot_integrate(f"guesses[{k}]: no solution")
+    if (
+        attempt.anchored or not attempt.task.must_vary
+    ):  # a standard one needs a solution in one placement only
+        names = {one.fit.model.label.name for one in fitted} | {"", models.with_found(0).label.name}
+        if lost := [guess.label.name for guess in guesses if guess.label.name not in names]:
+            raise cannot_integrate(f"guesses: no solution of {lost[0]!r}")
     return fitted
 
 
+def beside_pool(attempt: SystemAttempt, candidate: Candidate) -> Candidate:
+    """A further candidate on the pool's values and weighed like them, so that one form has one cost.
+
+    It has the noise and the steps of the pool, or its own if those suit it better.
+    """
+    pool, problem = attempt.pool, attempt.pool.problem
+    start, own = candidate.fit.unfitted(), Pool(problem, pool.pricing, pool.weighing)
+    if problem.anchored and not candidate.problem.anchored:
+        start = problem.start(attempt.models.rescaled(start.model.original or start.model), start.solution)
+        start = _carried(attempt, problem, start)
+    elif len(candidate.problem.data.t) != len(problem.data.t):
+        wide = problem if problem.process_noise else problem.around(pool.best.fit, LOOSE)
+        start = _carried(attempt, wide, candidate.fit)
+    elif problem.process_noise > problem.whole_runs or not problem.anchored:
+        start = start._replace(states=np.zeros(0))
+    if attempt.is_jostled:
+        return ranking.under_process_noise(
+            attempt, Candidate(0.0, problem.on_grid(start), problem, candidate.sources)
+        )
+    entered = own.enter(start, candidate.sources, None, 8, 1e-3)
+    if entered is not None and problem.is_stable(entered.fit):
+        start = entered.fit
+    else:
+        own.candidates.clear()
+    if not own.candidates or start.model.label.name:
+        suited = problem.around(start, problem.process_noise)
+        if (
+            fit := suited.fit(start.unfitted(), 60, 8, tolerance=1e-3)
+        ).misfit < np.inf and not problem.anchored:
+            fit = (suited := suited.with_input_error(fit)).fit(fit, tolerance=1e-3)
+        own.keep(fit, candidate.sources, suited)
+    return own.best if own.candidates else candidate._replace(cost=np.inf)
+
+
+def enter_rivals(attempt: SystemAttempt) -> None:
+    attempt.rivals = [beside_pool(attempt, rival) for rival in attempt.rivals]
+
+
 def enter_guesses(attempt: SystemAttempt) -> None:
-    """On the values and at the weights of the best candidate, so that one form has one cost."""
-    task, pool = attempt.task, attempt.pool
-    problem, reusable = pool.problem, attempt.models is task.first and not attempt.found
-    for guess in task.guesses if reusable else fitted_guesses(attempt, attempt.found):
-        start, own = guess.fit.unfitted(), Pool(problem, pool.pricing, pool.weighing)
-        if len(guess.problem.data.t) < len(problem.data.t):
-            start = _carried(
-                attempt, problem if problem.process_noise else problem.around(pool.best.fit, LOOSE), guess.fit
-            )
-        elif problem.process_noise > problem.whole_runs or not problem.anchored:
-            start = start._replace(states=np.zeros(0))
-        entered = own.enter(start, None, None, 8, 1e-3)
-        if entered is None or not problem.is_stable(entered.fit):  # it needs steps of its own
-            suited = problem.around(start, problem.process_noise)
-            own.candidates.clear()
-            entered = own.keep(suited.fit(start.unfitted(), 60, 8, tolerance=1e-3), None, suited)
-        attempt.guesses.append(entered or guess._replace(cost=np.inf))
+    guesses = attempt.task.guesses if attempt.models is attempt.task.first else fitted_guesses(attempt)
+    attempt.guesses = [beside_pool(attempt, guess) for guess in guesses]

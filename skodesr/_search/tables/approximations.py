@@ -48,9 +48,6 @@ class SizePrior(Prior):
     def factor_price(self, factor: Expr) -> float:
         return self._per_node * size_of((factor,)) + 0.1 * self._usual.factor_price(factor)
 
-    def spent(self, equation: Expr) -> int:
-        return equation.n_constants
-
 
 def with_lines(base: Expr, table: Table, settings: Tables) -> Iterator[Expr]:
     """`base` and an offset, plus ever more columns as they are, fitted. The last has all that the rows can bear."""

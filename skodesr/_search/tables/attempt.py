@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from skodesr._fitting.groups import Groups
 from skodesr._model.knowledge import Knowledge
 from skodesr._search.cost import Weighing, cost
 from skodesr._search.loop import Attempt, Plan
-from skodesr._search.pool import Candidate, Pool, losing_overflows
+from skodesr._search.pool import Candidate, Pool, Sources, losing_overflows
 from skodesr._search.settings import Clock
 from skodesr._search.tables.formulas import Formulas, FormulaSearch
 from skodesr._search.tables.prices import TablePricing
@@ -35,16 +35,23 @@ class TableAttempt(Attempt[Curves]):
         self.everything = everything
         self.search = search
         self.pricing = TablePricing(
-            self.model, self.sample.rows, search.parsimony, self.settings, chooses_effects
+            knowledge, self.sample.rows, search.parsimony, self.settings, chooses_effects
         )
         self.guesses: list[Candidate] = []
+        self.standard: list[Fit] = []  # the finalists of the glance at the catalogue
+        self.leader: Candidate | None = None  # and the best of them, really fitted
+        self.twin: object = None  # the key of the best form with its simple numbers set free
         self.lists: dict[int, Formulas] = {}  # by hole, what its last search found
         self.linearised: Fit | None = None  # around which that was
 
     @property
     def sample(self) -> Curves:
         """On which forms compete."""
-        return self.everything.head(max(self.settings.tables.ranked_rows, 4 * self.everything.n_groups))
+        return self.everything.head(self._sample_size)
+
+    @property
+    def _sample_size(self) -> int:
+        return max(self.settings.tables.ranked_rows, 4 * self.everything.n_groups)
 
     @property
     def searches(self) -> bool:
@@ -62,11 +69,11 @@ class TableAttempt(Attempt[Curves]):
 
     def is_long(self, problem: Curves) -> bool:
         """Whether it has more rows than the sample. Its fits then keep their effects, and do not hold their means."""
-        return len(problem.rows.weights) > max(self.settings.tables.ranked_rows, 4 * problem.n_groups)
+        return len(problem.rows.weights) > self._sample_size
 
-    def fitted(self, problem: Curves, start: Fit, precise: bool = False) -> Fit:
-        """Among groups, with the effects that the user named, or with those that pay for themselves."""
-        chooses = self.pricing.chooses_effects and not (
+    def fitted(self, problem: Curves, start: Fit, precise: bool = False, chooses: bool = True) -> Fit:
+        """Among groups, with the effects that pay for themselves; or unless it `chooses`, with those that it has."""
+        chooses &= self.pricing.chooses_effects and not (
             self.is_long(problem) and len(start.population.spreads)
         )
         named = np.asarray(start.population.loadings.any(axis=1))
@@ -90,13 +97,36 @@ class TableAttempt(Attempt[Curves]):
         if pool.candidates:
             self.pool = pool
 
+    def enter_under_each_noise(
+        self, pool: Pool[Curves], starts: Sequence[Fit], sources: Sources | None, chooses: bool = False
+    ) -> None:
+        """Each keeps the kind that suits it best. A kind that the first few clearly refuse is not tried further."""
+        settings, problems = self.settings.standard, [pool.problem]
+        if len(pool.problem.rows.weights) <= self.settings.tables.rows and starts:
+            problems = pool.problem.noise_models(pool.best.fit if pool.candidates else None)
+        lowest = np.full(len(problems), np.inf)
+        for rank, start in enumerate(starts):
+            if rank and self.budget.cut_short:
+                return
+            tried = np.flatnonzero((lowest < lowest.min() + 0.5 * settings.margin) | (rank < settings.probed))
+            for turn, k in enumerate(tried[np.argsort(lowest[tried], kind="stable")]):
+                fit = self.fitted(problems[k], start, chooses=chooses and not turn)
+                own = Pool(problems[k], self.pricing, pool.weighing).keep(fit)
+                if own is not None:
+                    start, lowest[k] = fit, min(lowest[k], own.cost)
+                    pool.keep(
+                        fit._replace(means=np.zeros(0)) if self.is_long(own.problem) else fit,
+                        sources,
+                        own.problem,
+                    )
+
     def weigh(self) -> None:
         """Where even the closest form leaves a pattern, rows count as fewer, and further ones are no more evidence."""
-        pool, settings, problem = self.pool, self.settings.tables, self.pool.problem
-        closest = min(
-            (candidate.fit for candidate in pool.candidates.values()),
-            key=lambda fit: (
-                cost(problem, fit, self.pricing, Weighing()) - 0.5 * self.pricing.price(problem, fit)
+        pool, settings = self.pool, self.settings.tables
+        _, closest, problem, _ = min(
+            pool.candidates.values(),
+            key=lambda c: (
+                cost(c.problem, c.fit, self.pricing, Weighing()) - 0.5 * self.pricing.price(c.problem, c.fit)
             ),
         )
         fraction, rows = problem.independence(problem.revived(closest)), len(problem.rows.weights)
@@ -105,9 +135,7 @@ class TableAttempt(Attempt[Curves]):
         self.pool = pool.reweighed(Weighing(counted / (ranked if fraction > 0.9 else rows)))
 
     def renew(self) -> bool:
-        """A plain search has weighed the rows itself."""
-        if not self.is_plain:
-            self.judge_noise()
+        self.judge_noise()
         self.weigh()
         return True
 

@@ -10,7 +10,7 @@ from skodesr._search.prior import front, size_of
 from skodesr._search.settings import Clock, Tables
 from skodesr._search.tables.approximations import approximation_costs, blocks_of, held_out_errors, with_lines
 from skodesr._search.tables.problems import Probes, regression_for
-from skodesr._search.tables.search import TableSearch
+from skodesr._search.tables.search import Rival, TableSearch
 from skodesr._search.tables.units import Formula, Units
 
 
@@ -21,8 +21,9 @@ def by_held_out_error(
     table: Table,
     usable: list[int],
     rule: Rule,
+    rival: Rival | None,
 ) -> list[Formula]:
-    """All by their held-out error, if that is clearly lower than the likeliest law's. Otherwise none."""
+    """All by their held-out error, if that is clearly lower than the likeliest law's and a `rival`'s. Else none."""
     prior, settings = search.prior, search.settings
     rows, law, patterned = table.head(settings.ranked_rows), formulas[0], search.fraction < settings.patterned
     if (
@@ -47,8 +48,9 @@ def by_held_out_error(
     totals = errors.sum(axis=1)
     costs = approximation_costs(totals, sizes, len(rows.y), prior, len(lines))
     costs += [*map(Probes(rows, prior.settings.evidence), equations)]
-    gains = errors[0] - errors[best := int(costs.argmin())]
-    if not gains.mean() > settings.clear_gain * gains.std() / np.sqrt(len(gains)) or best < 1:
+    laws = np.vstack([errors[:1], *([held_out_errors([rival.equation], rows, blocks)] if rival else [])])
+    gains = laws - errors[best := int(costs.argmin())]
+    if not (gains.mean(axis=1) > settings.clear_gain * gains.std(axis=1) / np.sqrt(gains.shape[1])).all():
         return []
     order = np.argsort(totals).tolist()
     listed = front(order, [sizes[k] for k in order], 0)

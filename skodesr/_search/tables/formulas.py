@@ -17,7 +17,7 @@ from skodesr._search.budget import Budget
 from skodesr._search.prior import Prior
 from skodesr._search.settings import Clock
 from skodesr._search.tables.choosing import by_held_out_error
-from skodesr._search.tables.search import TableSearch
+from skodesr._search.tables.search import Rival, TableSearch
 from skodesr._search.tables.units import Formula, Units, on_front
 
 # Given a table of few columns and the number that each has in the answer, the network's forms: a few, then more.
@@ -43,16 +43,24 @@ class FormulaSearch:
     rng: np.random.Generator
 
     def __call__(
-        self, table: Table, hole: Hole, seeds: Sequence[Expr], reweight: bool, approximate: bool = False
+        self,
+        table: Table,
+        hole: Hole,
+        seeds: Sequence[Expr],
+        reweight: bool,
+        approximate: bool,
+        rival: Rival | None,
     ) -> Formulas:
         """The search begins with the `seeds`. With `reweight`, it judges the noise for itself.
 
-        With `approximate`, a table that has no exact law gets the formula with the best held-out error.
+        With `approximate`, a table that has no exact law gets the formula with the best held-out error. Where a
+        standard `rival` leaves only noise, nothing suggests natural units, so the search has its own.
         """
         (usable, columns, notes), settings = self._columns(table, hole), self.budget.settings
         searchable = bool(columns) and np.ptp(table.y) > 0
         columns = columns or [0]
-        scales = search_scales(table.x[columns]) if self.fit_constants else np.ones(len(columns))
+        brief = rival is not None and rival.leaves_noise
+        scales = search_scales(table.x[columns], not brief) if self.fit_constants else np.ones(len(columns))
         prior = Prior(
             scales, min(len(table.y), 3 * settings.tables.rows), self.parsimony, self.operators, settings
         )
@@ -65,12 +73,14 @@ class FormulaSearch:
             if searchable:
                 if reweight and self.fit_constants:
                     search.notice_noise()
-                places = {i: mul(number(scales[k]), variable(k)) for k, i in enumerate(columns)}
-                for seed in seeds:
+                places = [ZERO] * len(table.x)
+                for k, i in enumerate(columns):
+                    places[i] = mul(number(scales[k]), variable(k))
+                for seed in [*seeds, *([rival.equation] if rival else [])]:
                     if variables_of(seed) <= set(columns):
-                        seed = substitute(seed, [places.get(i, ZERO) for i in range(max(columns) + 1)])
-                        search.search.offer_all([seed, expand(seed)])
-                self._search(search, proposals, reweight)
+                        search.search.offer_all([seed := substitute(seed, places), expand(seed)])
+                scaled = rival and rival._replace(equation=substitute(rival.equation, places))
+                self._search(search, proposals, reweight, scaled if brief else None)
         if searchable and self.fit_constants and self.budget.cut_short:
             search.salvage(proposals, self.edit)
         ranked = self.budget.essential(
@@ -90,7 +100,7 @@ class FormulaSearch:
         better: list[Formula] = []
         if approximate and searchable and self.edit and self.fit_constants and not self.budget.cut_short:
             with self.budget.stoppable():
-                better = by_held_out_error(search, units, formulas, whole, usable, hole.rule)
+                better = by_held_out_error(search, units, formulas, whole, usable, hole.rule, rival)
         if better:
             formulas = better
             notes.append("No short law explains the data, so the formula was chosen by its held-out error.")
@@ -130,18 +140,23 @@ class FormulaSearch:
             columns = sorted({*needed, *(free[i] for i in chosen)})
         return usable, columns, notes
 
-    def _search(self, search: TableSearch, proposals: list[Expr], reweight: bool) -> None:
-        """Quickly at first, and widely unless that convinces. The network's forms are added to `proposals`."""
-        batches: Iterator[list[Expr]] = iter(())
-        if self.propose:
-            self.budget.count()
-            shown = most_relevant(search.table, MAX_VARIABLES, self.rng)
-            batches = self.propose(search.table.with_columns(shown), shown)
+    def _search(
+        self, search: TableSearch, proposals: list[Expr], reweight: bool, rival: Rival | None
+    ) -> None:
+        """Quickly at first, and widely unless that convinces or leaves a `rival` unbeaten.
+
+        The network's forms are added to `proposals`.
+        """
+        batches = self._batches(search.table)
 
         def next_batch() -> list[Expr]:
             proposals.extend(batch := next(batches, []))
             return batch if self.fit_constants or self.edit else []
 
+        if rival is not None:
+            search.begin()
+            if search.lead_over(rival) < 0:
+                return
         search.take(next_batch())
         if not self.edit:
             search.take(next_batch())
@@ -152,3 +167,9 @@ class FormulaSearch:
             search.begin()
         if not (self.fit_constants and search.convincing):
             search.widen(next_batch if self.propose else None)
+
+    def _batches(self, table: Table) -> Iterator[list[Expr]]:
+        if self.propose:
+            self.budget.count()
+            shown = most_relevant(table, MAX_VARIABLES, self.rng)
+            yield from self.propose(table.with_columns(shown), shown)

@@ -24,6 +24,7 @@ from skodesr._search.library import Library
 from skodesr._search.pool import Pool
 from skodesr._search.prior import Context, Prior
 from skodesr._search.tables.attempt import TableAttempt
+from skodesr._search.tables.search import Rival
 from skodesr._search.tables.units import Formula
 
 
@@ -38,7 +39,7 @@ def is_stale(attempt: TableAttempt) -> bool:
     return bool(np.log(new[old > 0] / old[old > 0]).std() > 0.3)
 
 
-def _typical(problem: Curves, fit: Fit) -> tuple[Fit, Working]:
+def typical(problem: Curves, fit: Fit) -> tuple[Fit, Working]:
     """The fit with the typical constants, and the rows as they would be if every group had those."""
     working = problem.working(fit.means if fit.means.size else None)
     if not len(fit.population.spreads):
@@ -59,7 +60,7 @@ def _search(attempt: TableAttempt, fit: Fit, k: int) -> list[Formula]:
     problem = attempt.everything if attempt.is_plain else attempt.pool.problem
     model = fit.model
     hole = fit.model.holes[k]
-    (fit, working), x = _typical(problem, fit), problem.rows.x
+    (fit, working), x = typical(problem, fit), problem.rows.x
     whole, formulas = hole.equation, list[Formula]()
     points = x if whole is not None else np.nan_to_num(arguments_of(model, fit.solution, k, x))
     reweight = whole is not None and not model.likelihoods[whole].stated
@@ -81,7 +82,7 @@ def _search(attempt: TableAttempt, fit: Fit, k: int) -> list[Formula]:
             g.model.written_out((), list(map(constant, g.solution.constants)))[whole or 0] for g in guessed
         ]
         found = attempt.lists[k] = attempt.budget.essential(
-            partial(attempt.search, table, hole, seeds, reweight, attempt.is_plain)
+            partial(attempt.search, table, hole, seeds, reweight, attempt.is_plain, _rival(attempt))
         )
         formulas = found.ranked
         if reweight and attempt.is_plain:
@@ -93,6 +94,16 @@ def _search(attempt: TableAttempt, fit: Fit, k: int) -> list[Formula]:
             *(Formula(filling, 0.0, "search") for filling in _screened(attempt, fit, working, k)),
         ]
     return formulas
+
+
+def _rival(attempt: TableAttempt) -> Rival | None:
+    if attempt.leader is None:
+        return None
+    _, fit, problem, _ = attempt.leader
+    (equation,) = fit.model.written_out((), list(map(constant, fit.solution.constants)))
+    price = attempt.pricing.prior.standard_price(fit.model) - attempt.pricing.prior.normaliser
+    noisy = fit.unexplained[0] > 1e-9 and problem.independence(fit) > attempt.settings.tables.white
+    return Rival(equation, price, len(fit.unknowns), bool(noisy))
 
 
 def _screened(attempt: TableAttempt, fit: Fit, working: Working, k: int) -> list[Expr]:

@@ -8,10 +8,11 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.multistart import fit_given
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Weighing
+from skodesr._search.edits import freed
 from skodesr._search.holes import flexible
 from skodesr._search.loop import Plan, Row
 from skodesr._search.pool import Candidate, Pool
-from skodesr._search.tables import moves
+from skodesr._search.tables import moves, standard
 from skodesr._search.tables.attempt import TableAttempt
 
 
@@ -46,6 +47,8 @@ def given(attempt: TableAttempt) -> None:
 def searched(attempt: TableAttempt) -> None:
     """While the named constants are sought, a hole is first a constant and then a polynomial."""
     _fit_guesses(attempt)
+    if standard.has_catalogue(attempt):
+        standard.glance_first(attempt)
     model, problem, budget, settings = attempt.model, attempt.sample, attempt.budget, attempt.settings
     start = problem.start(model, Solution((constant(),) * len(model.holes), (1.0,) * len(model.constants)))
     if not model.is_separable:
@@ -84,34 +87,69 @@ def settle(attempt: TableAttempt) -> None:
     attempt.move_to(problem, [Candidate(0.0, fit, problem, sources), *others], precise=True)
 
 
+def allow_other_noise(attempt: TableAttempt) -> None:
+    leaders = attempt.pool.leaders(attempt.settings.loop.reported)
+    attempt.enter_under_each_noise(attempt.pool, [candidate.fit for candidate in leaders], None)
+
+
+def set_numbers_free(attempt: TableAttempt) -> None:
+    _, fit, problem, sources = attempt.pool.best
+    if (start := fit.with_fillings(tuple(map(freed, fit.fillings)))).key != fit.key:
+        attempt.pool.keep(twin := attempt.fitted(problem, start), sources, problem)
+        attempt.twin = twin.key
+
+
+def polish(attempt: TableAttempt) -> None:
+    """The leaders to many digits, so that one function can be told in any spelling."""
+    pool = attempt.pool
+    for _, fit, problem, sources in pool.ranked()[: attempt.settings.standard.probed]:
+        if not attempt.is_long(problem):
+            pool.keep(problem.fit(fit, tolerance=1e-7), sources, problem)
+
+
 def enter_guesses(attempt: TableAttempt) -> None:
-    """On the rows and at the weights of the best candidate, so that one form has one cost."""
+    """On the rows of the pool, and as its candidates are weighed, so that one form has one cost."""
     pool = attempt.pool
     for k, guess in enumerate(attempt.guesses):
         own = Pool(pool.problem, pool.pricing, pool.weighing)
-        if (entered := own.keep(attempt.fitted(pool.problem, guess.fit, precise=True))) is None:
-            raise Undefined(f"guesses[{k}]", guess.fit.model)
-        attempt.guesses[k] = entered
+        if own.keep(fit := attempt.fitted(pool.problem, guess.fit, precise=True)) is None:
+            if fit.misfit == np.inf:
+                raise Undefined(f"guesses[{k}]", guess.fit.model)
+            attempt.guesses[k] = guess._replace(fit=fit, problem=pool.problem)  # which a rule forbids
+            continue
+        if attempt.searches:
+            attempt.enter_under_each_noise(own, [fit], None)
+        attempt.guesses[k] = own.best
 
 
 def by_held_out_error(attempt: TableAttempt) -> None:
-    """Approximations compare by that, from the cost of the one that it chose."""
+    """Approximations compare by that, from the cost of the one that it chose. Standard models follow the best law."""
     costs = {
         k: {formula.equation.form: formula.cost - found.ranked[0].cost for formula in found.ranked}
         for k, found in attempt.lists.items()
         if found.approximate
     }
     pool = attempt.pool
-    losses = {
-        key: sum(own[c.fit.fillings[k].form] for k, own in costs.items())
-        for key, c in pool.candidates.items()
-    }
-    anchor = min(
-        (c for key, c in pool.candidates.items() if losses[key] == min(losses.values())), key=lambda c: c.cost
-    )
+    found = {key: c for key, c in pool.candidates.items() if c.fit.fillings}
+    losses = {key: sum(own[c.fit.fillings[k].form] for k, own in costs.items()) for key, c in found.items()}
+    anchor = min((c for key, c in found.items() if losses[key] == min(losses.values())), key=lambda c: c.cost)
+    lowest, law = pool.best.cost, min(found, key=lambda key: found[key].cost)
     for key, candidate in pool.candidates.items():
-        if losses[key]:
-            pool.candidates[key] = candidate._replace(cost=anchor.cost + losses[key])
+        if loss := losses.get(key, losses[law] + candidate.cost - lowest + 1.0):
+            pool.candidates[key] = candidate._replace(cost=anchor.cost + loss)
+
+
+def _is_noisy(attempt: TableAttempt) -> bool:
+    return attempt.searches and bool(attempt.pool.best.fit.unexplained.max() > 1e-12)
+
+
+def _may_free(attempt: TableAttempt) -> bool:
+    approximate = any(found.approximate for found in attempt.lists.values())
+    return _is_noisy(attempt) and attempt.search.fit_constants and not approximate
+
+
+def _may_extend(attempt: TableAttempt) -> bool:
+    return standard.has_catalogue(attempt) and _is_noisy(attempt)
 
 
 def _has_more_rows(attempt: TableAttempt) -> bool:
@@ -129,6 +167,11 @@ PLAN = Plan(
         Row("all data", on_all_rows, _has_more_rows, essential=True),
         Row("outliers", TableAttempt.judge_noise, _is_unweighed, essential=True),
         Row("precision", settle, _is_unweighed, essential=True),
+        Row("noise", allow_other_noise, _is_noisy),
+        Row("standard models", standard.enter, standard.has_catalogue),
+        Row("one more term", standard.extend, _may_extend),
+        Row("free numbers", set_numbers_free, _may_free),
+        Row("precision", polish, _is_noisy),
         Row("discrepancy", TableAttempt.weigh, essential=True),
         Row("guesses", enter_guesses, essential=True),
         Row(

@@ -6,10 +6,11 @@ import numpy as np
 
 from skodesr._data.tables import Table
 from skodesr._expressions.operators import PRICES
-from skodesr._expressions.tree import ZERO, Expr
+from skodesr._expressions.tree import ZERO
 from skodesr._fitting.curves import Curves, Rows
 from skodesr._fitting.fit import Fit
-from skodesr._model.model import Model, Solution
+from skodesr._model.knowledge import Knowledge
+from skodesr._model.model import Solution
 from skodesr._search.cost import Pricing
 from skodesr._search.prior import Prior, written_price
 from skodesr._search.settings import Settings
@@ -18,12 +19,13 @@ from skodesr._search.tables.units import Formula
 
 
 class TablePricing(Pricing):
-    """For models in the user's units. `searched` is the user's own."""
+    """For models in the user's units."""
 
     def __init__(
-        self, searched: Model, rows: Rows, parsimony: float, settings: Settings, chooses_effects: bool
+        self, knowledge: Knowledge, rows: Rows, parsimony: float, settings: Settings, chooses_effects: bool
     ) -> None:
-        self.settings, self.chooses_effects, self.searched = settings, chooses_effects, searched
+        self.settings, self.chooses_effects, self.catalogue = settings, chooses_effects, knowledge.catalogue
+        self.searched = searched = knowledge.model
         self.effect = parsimony * settings.experiments.effect
         count = min(len(rows.weights), 3 * settings.tables.rows)
         self.prior = Prior(np.ones(len(rows.x)), count, parsimony, PRICES, settings)
@@ -45,17 +47,20 @@ class TablePricing(Pricing):
     def price(self, problem: Curves, fit: Fit) -> float:
         if (prices := self._prices(fit)) is not None:
             return self._known + sum(prices)
+        effects = self.effect * len(fit.population.spreads)
+        if fit.model.label.name:
+            allowed = self.catalogue is None or self.catalogue.obeys(fit.model, fit.solution.constants)
+            return self.prior.standard_price(fit.model) + effects if allowed else math.inf
         if not all(
             hole.rule.allows(filling) for hole, filling in zip(fit.model.holes, fit.fillings, strict=True)
         ):
             return math.inf
-        return written_price(fit.model, fit.solution, self.prior) + self.effect * len(fit.population.spreads)
+        return written_price(fit.model, fit.solution, self.prior) + effects
 
     def judgement(self, problem: Curves, fit: Fit, share: float) -> float:
-        if self._prices(fit) is not None or not self.searched.holes:
+        if not self.searched.holes:
             return 0.0
-        return sum(probes(equation) for probes, equation in zip(self._probes, fit.system, strict=True))
-
-    def spent(self, filling: Expr, hole: int) -> float:
-        noted = self._noted.get((hole, filling.form))
-        return noted.spent if noted else filling.n_constants
+        total = self.settings.prices.amended_noise * len(problem.amended())
+        if self._prices(fit) is None:
+            total += sum(probes(equation) for probes, equation in zip(self._probes, fit.system, strict=True))
+        return total

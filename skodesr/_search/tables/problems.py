@@ -4,15 +4,13 @@ import numpy as np
 
 from skodesr._data.precision import rounding_variance
 from skodesr._data.tables import Table
-from skodesr._expressions.operators import TAN
+from skodesr._expressions.operators import COS, SIN, TAN
 from skodesr._expressions.program import evaluate
-from skodesr._expressions.tree import (
-    Expr,
-    walk,
-)
+from skodesr._expressions.tree import Expr, walk
 from skodesr._fitting.regression import Regression
 from skodesr._fitting.squares import RESOLUTION
 from skodesr._search.equations import Found
+from skodesr._search.prior import has_wave
 from skodesr._search.settings import Evidence
 
 _POLE_TAIL = 20.0  # times the upper quartile of a target's deviations
@@ -51,6 +49,7 @@ class Probes:
         a, b = rng.integers(len(table.y), size=(2, self.settings.probes))
         shares = rng.random(self.settings.probes)
         self.points = shares * table.x[:, a] + (1 - shares) * table.x[:, b]
+        self.most_turns = np.unique(table.x, axis=1).shape[1] / settings.rows_per_turn
         self.middle, self.width = (table.y.max() + table.y.min()) / 2, np.ptp(table.y) + 1e-300
 
     def __call__(self, equation: Expr) -> float:
@@ -60,6 +59,13 @@ class Probes:
         )
         if angles and np.ptp(np.round(evaluate(angles, self.points) / np.pi), axis=1).any():
             return self.settings.wildest  # a pole, however narrow
-        if np.isnan(reach):
-            return self.settings.wild_price
-        return float(min(self.settings.wild_price * np.log(max(reach / 0.7, 1.0)), self.settings.wildest))
+        wildness = (1.0 if np.isnan(reach) else np.log(max(reach / 0.7, 1.0))) + self._unseen_waves(equation)
+        return float(min(self.settings.wild_price * wildness, self.settings.wildest))
+
+    def _unseen_waves(self, equation: Expr) -> int:
+        """Those of a fitted frequency whose waving the rows cannot show: too slow, or too fast."""
+        waves = (node for node in walk(equation) if node.op in (SIN, COS)) if has_wave(equation) else ()
+        if not (angles := [wave.args[0] for wave in waves if wave.n_constants]):
+            return 0
+        turns = np.ptp(evaluate(angles, self.points), axis=1) / (2 * np.pi)
+        return int(((turns < 0.9 * self.settings.least_turns) | (turns > self.most_turns)).any())

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +19,14 @@ from skodesr._expressions.tree import (
     has_inner_constants,
     variables_of,
 )
+from skodesr._fitting.regression import fit_equation
 from skodesr._fitting.table_noise import Weighting, neighbour_fraction
 from skodesr._model.rules import Rule
 from skodesr._search.budget import Budget
 from skodesr._search.edits import (
     differences,
     factorings,
+    freed,
     rewrappings,
     simplifications,
     unsnapped,
@@ -44,6 +46,15 @@ from skodesr._search.tables.products import products, simple_products
 from skodesr._search.tables.snapping import snap, without_hidden_constants
 from skodesr._search.tables.waves import with_waves
 from skodesr._search.tables.weighting import Weighed
+
+
+class Rival(NamedTuple):
+    """The best standard model."""
+
+    equation: Expr
+    price: float
+    n_constants: int
+    leaves_noise: bool  # and nothing else; exact data leave none
 
 
 class TableSearch:
@@ -144,6 +155,13 @@ class TableSearch:
             self.settings.short * self.prior.parsimony * (1.3 if self.exact else 1) / self.budget.effort**0.25
         )
         return self.fraction > self.settings.white and self.search.ranked()[0].price < limit
+
+    def lead_over(self, rival: Rival) -> float:
+        """Of the best form, in nats. The `rival` is in the search's units."""
+        problem = self.search.problem
+        error = fit_equation(problem, rival.equation)[1]
+        cost = evidence((problem.rest + error) / problem.spread, problem.observations, rival.n_constants)
+        return cost + rival.price - self.search.lowest
 
     def begin(self) -> None:
         """Forms that need no edits, and a first round of those."""
@@ -280,9 +298,8 @@ class TableSearch:
     def finish(self, edit: bool, reweight: bool) -> list[Found]:
         """The leaders, ranked on more rows. `reweight` lets noise grow with the target."""
         self._weigh(self.search, self.sample)
-        if reweight and len(self.table.y) <= self.settings.fewest_rows and not self.exact:
-            self._choose_noise()
-        elif reweight and (not self.exact or self.weighed.weighting.outliers.any()):
+        reweight &= len(self.table.y) > self.settings.fewest_rows
+        if reweight and (not self.exact or self.weighed.weighting.outliers.any()):
             self.weighed = self.weighed.around(
                 self.search.ranked()[0].equation, self.fraction > self.settings.white
             )
@@ -298,6 +315,7 @@ class TableSearch:
 
         def polish(found: Found) -> None:
             snap(final, found)
+            final.offer(freed(found.equation))
             if edit:
                 final.offer_all([*factorings(found.equation), *differences(found.equation, self.prior)])
                 final.offer_all(simplifications(found.equation, self.prior))
@@ -358,20 +376,6 @@ class TableSearch:
             )
         closest = sorted(search.found.values(), key=lambda found: found.error)
         return [*search.ranked()[:8], *front(closest, [size_of((f.equation,)) for f in closest], 0)]
-
-    def _choose_noise(self) -> None:
-        """Few rows cannot show how noise grows, so the leaders are weighed under both additive and relative noise."""
-        y = self.table.y
-        if not (y * y[0] > 0).all() or np.abs(y).max() < self.settings.wide * np.abs(y).min():
-            return
-        costs, relative = [], self.weighed.with_floor(0.01 * np.abs(y).min())
-        for table in (self.table, relative.table):
-            search = self._refit(self.search.shortlist(*self.settings.finalists), table, len(y))
-            # Costs are measured from the mean, so its own misfit makes them compare.
-            spread = table.weights @ (y - np.average(y, weights=table.weights)) ** 2 + 1e-300
-            costs.append(search.lowest + 0.5 * (len(y) * np.log(spread) - np.log(table.weights).sum()))
-        if costs[1] + self.settings.relative_price < costs[0]:
-            self.weighed, self.table = relative, relative.table
 
     def without_constants(self, proposals: Iterable[Expr]) -> list[Found]:
         """`proposals` as they stand, and the forms found whose constants all snap, ranked on all rows."""

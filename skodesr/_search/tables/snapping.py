@@ -8,7 +8,6 @@ from skodesr._expressions.rewriting import in_units, tidy
 from skodesr._expressions.tree import Expr, constants_of, mul, number, substitute, variable, with_leaves
 from skodesr._fitting.regression import uncertainty_of
 from skodesr._search.equations import EquationSearch, Found
-from skodesr._search.evidence import digits_price
 from skodesr._search.prior import Prior
 
 
@@ -41,11 +40,8 @@ def snap(search: EquationSearch, found: Found) -> Found:
     failures, best, settings = 0, found, search.settings.tables
 
     def plain_cost(form: Found) -> float:
-        """Until the last inner constant is fixed, each simple number counts as a coincidence."""
-        problem, equation = search.problem, form.equation
-        disguised = search.prior.spent(equation) - equation.n_constants
-        digits = digits_price(disguised, problem.observations, (problem.rest + form.error) / problem.spread)
-        return form.cost - search.prior.coincidence_price(equation) - digits
+        """Only the last constant that is fixed may show that the units are natural."""
+        return form.cost - search.prior.coincidence_price(form.equation)
 
     while failures < settings.snap_failures:
         options = sorted(

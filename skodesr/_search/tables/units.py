@@ -21,7 +21,6 @@ class Formula(NamedTuple):
     cost: float  # beside its rivals for the same hole
     source: str
     price: float | None = None  # as the search wrote it, where a number may be simple only in its units
-    spent: float = 0.0
 
 
 @dataclass
@@ -46,8 +45,7 @@ class Units:
         return bool(np.allclose(after, before, 1e-6, 1e-6 * np.abs(before).max(), equal_nan=True))
 
     def formula(self, found: Found) -> Formula:
-        spent = self.search.prior.spent(found.equation)
-        return Formula(self.convert(found.equation), found.cost, found.source, found.price, spent)
+        return Formula(self.convert(found.equation), found.cost, found.source, found.price)
 
 
 def on_front(formulas: list[Formula], rows: Table, close: int) -> list[Formula]:

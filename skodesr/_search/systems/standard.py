@@ -1,0 +1,176 @@
+"""The catalogue's part in the search for a system. Its models are fitted apart, and then weighed as the pool is."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from skodesr._expressions.rewriting import in_units
+from skodesr._fitting.fit import Fit
+from skodesr._fitting.multistart import LOOSE
+from skodesr._fitting.screening import around
+from skodesr._fitting.shooting import Shooting
+from skodesr._model.model import Model, Solution
+from skodesr._search.cost import Weighing
+from skodesr._search.experiments.moves import descend
+from skodesr._search.experiments.prices import path_points
+from skodesr._search.library import Library
+from skodesr._search.pool import STANDARD, Candidate, Pool, losing_overflows
+from skodesr._search.prior import Prior
+from skodesr._search.standard import EXTENDED, members, single_terms, with_hole, with_term
+from skodesr._search.systems.attempt import SystemAttempt
+from skodesr._search.systems.steps import beside_pool
+
+
+def _optima(
+    attempt: SystemAttempt, rough: Shooting, models: Sequence[Model], effort: float, pool: Pool[Shooting]
+) -> None:
+    rng, budget = np.random.default_rng(len(pool.candidates)), attempt.budget
+    for model in models:
+        budget.count()
+        with losing_overflows():
+            start = rough.start(model, Solution((), (1.0,) * len(model.constants)))
+            for problem, fit in rough.optima(start, rng, effort * budget.effort, lambda: budget.cut_short):
+                pool.keep(fit, STANDARD, problem)
+
+
+def _leading(pool: Pool[Shooting], count: int, margin: float) -> list[Candidate]:
+    """The margin grows with the data, for what tighter runs or an effect may overturn."""
+    ranked = pool.ranked()[:count]
+    return [one for one in ranked if one.cost < ranked[0].cost + margin + 0.1 * pool.problem.count]
+
+
+def _on_whole_runs(candidate: Candidate) -> tuple[Shooting, Fit]:
+    _, fit, problem, _ = candidate
+    for process_noise in (0.3, problem.whole_runs):
+        problem = problem.around(fit, process_noise)
+        if (fit := problem.fit(fit.unfitted(), 40, 3, tolerance=0.03)).misfit == np.inf:
+            break
+    return problem, fit
+
+
+def glance(attempt: SystemAttempt) -> None:
+    """At every model that suits the attempt's layout. The leaders get more first values, whole runs and effects."""
+    models, task, settings = attempt.models, attempt.task, attempt.settings.standard
+    if (catalogue := models.knowledge[0].catalogue) is None or models.standard is not None:
+        return
+    base = models.with_found(0)
+    most = len(base.equations) + task.most_found * attempt.anchored
+    placed = [model for model in catalogue.models() if len(model.equations) <= most]
+    placed = [
+        model for model in placed if len(model.constants) + len(base.likelihoods) < models.pricing.count
+    ]
+    if attempt.anchored and task.alike and not models.pricing.chooses_effects:
+        placed = [model for model in placed if len(model.equations) > len(base.equations)]
+    rough, models.standard = Shooting.rough(base, models.data, LOOSE), []
+    loose, whole = (Pool(rough, models.pricing, Weighing()) for _ in range(2))
+    with attempt.budget.stoppable():
+        _optima(attempt, rough, list(map(models.rescaled, placed)), settings.efforts[0], loose)
+        again = [one.fit.model for one in loose.ranked()[: settings.finalists]]
+        _optima(attempt, rough, [m for m in again if len(m.constants) > 2], settings.efforts[1], loose)
+        finalists = _leading(loose, settings.finalists, settings.margin)
+        for family in catalogue.families():
+            with losing_overflows():
+                bare = rough.fit(rough.start(models.rescaled(family.member(())), Solution()))
+                for fit in (
+                    members(family, rough, bare, models.pricing.whole, attempt.budget)
+                    if bare.misfit < np.inf
+                    else ()
+                ):
+                    finalists.append(Candidate(0.0, fit, rough, STANDARD))
+        for candidate in finalists:
+            attempt.budget.count()
+            with losing_overflows():
+                problem, fit = _on_whole_runs(candidate)
+                whole.keep(fit, STANDARD, problem)
+        if attempt.anchored and models.pricing.chooses_effects:
+            for candidate in whole.ranked()[: settings.varied]:
+                with losing_overflows():
+                    _with_effects(attempt, candidate, whole)
+    distinct = {(one.fit.model.label.name, one.fit.model.key): one for one in reversed(whole.ranked())}
+    whole.candidates = dict(distinct.items())
+    models.standard = _leading(whole, settings.finalists, settings.margin)
+
+
+def _with_effects(attempt: SystemAttempt, candidate: Candidate, pool: Pool[Shooting]) -> None:
+    own = attempt.fresh(0)
+    own.pool = Pool(candidate.problem, pool.pricing, pool.weighing)
+    own.pool.candidates[candidate.fit.key] = candidate
+    descend(own, candidate, terms=False)
+    if (best := own.pool.best) is not candidate:
+        problem = best.problem.around(best.fit, best.problem.process_noise)
+        pool.keep(problem.fit(best.fit.unfitted(), 30, 4), STANDARD, problem)
+
+
+def enter(attempt: SystemAttempt) -> None:
+    """Anew, if the pool is not the one beside which they were last weighed."""
+    if attempt.models.standard is None or attempt.standard_beside is attempt.pool:
+        return
+    starts, alike = list(attempt.models.standard), attempt.task.alike
+    if attempt.anchored and alike is not None and not attempt.pricing.chooses_effects:
+        starts += alike.standard or ()
+    entered: list[Candidate] = []
+    for candidate in starts:
+        if entered and attempt.budget.cut_short:
+            break
+        with losing_overflows():
+            entered.append(beside_pool(attempt, candidate))
+    attempt.standard = sorted((one for one in entered if one.cost < np.inf), key=lambda one: one.cost)
+    leader, pool = attempt.leader, attempt.pool
+    if (
+        leader is not pool.best and not attempt.is_jostled
+    ):  # the pool was weighed by a worse model's residuals
+        share = max(pool.weighing.share, leader.problem.independence(leader.fit))
+        attempt.pool = pool = pool.reweighed(pool.weighing._replace(share=share))
+        own = Pool(pool.problem, pool.pricing, pool.weighing)
+        for one in attempt.standard:
+            own.keep(one.fit, STANDARD, one.problem)
+        attempt.standard = own.ranked()
+    attempt.standard_beside = attempt.pool
+
+
+def extend(attempt: SystemAttempt) -> None:
+    """The best standard model plus one term, if it leaves a pattern or the search has beaten it."""
+    plain = [one for one in attempt.standard if not one.fit.model.label.name.endswith(EXTENDED)]
+    if not plain or (plain[0] is attempt.leader and attempt.leaves_noise(plain[0])):
+        return
+    _, fit, problem, _ = plain[0]
+    if len(fit.unknowns) + len(problem.counts) + 2 >= problem.count:
+        return
+    own = Pool(problem, attempt.pricing, attempt.pool.weighing)
+    for start in _extensions(attempt, problem, fit):
+        attempt.budget.count()
+        own.enter(start, STANDARD)
+    longer = [beside_pool(attempt, one) for one in own.ranked()[: attempt.settings.standard.terms]]
+    attempt.standard = sorted([*attempt.standard, *longer], key=lambda one: one.cost)
+
+
+def _extensions(attempt: SystemAttempt, problem: Shooting, fit: Fit) -> Iterator[Fit]:
+    pricing, catalogue = attempt.pricing, attempt.models.knowledge[0].catalogue
+    assert catalogue is not None and fit.model.original is not None
+    width, n = len(fit.model.sizes) - problem.anchored, len(fit.model.equations)
+    if width > attempt.settings.forms.few_variables or catalogue.setting.model.laws is not None:
+        return
+    names = list(catalogue.setting.variables)
+    hidden = fit.model.label.hidden or ()
+    names[n - len(hidden) : catalogue.setting.n_states] = hidden
+    scales, points = np.array(fit.model.sizes[:width]), path_points(problem, fit, 400)[:width]
+    prior = Prior(scales, pricing.count, pricing.parsimony, pricing.operators, attempt.settings, rates=True)
+    library = Library.for_states(np.nan_to_num(points), prior)
+    library = library.without(frozenset(n + k for k in problem.data.doses), prior)
+    first = len(catalogue.setting.model.velocities)
+    equations = range(first, first + len(problem.counts))
+    for i in equations:
+        regression = around(problem, with_hole(fit, i, width), lambda _: library.span)(0)
+        for found in single_terms(regression, library, prior, attempt.budget):
+            term = in_units(found.equation, scales.tolist(), 1.0, spread=False)
+            yield with_term(
+                fit, i, term, prior.extension_price(found.equation) + np.log(len(equations)), names
+            )
+
+
+def settle(attempt: SystemAttempt) -> None:
+    """The leader precisely and as `predict` will run it. It keeps its cost."""
+    best = attempt.leader
+    if best is not attempt.pool.best and best.problem.process_noise <= best.problem.whole_runs:
+        problem, fit = best.problem.settled(best.fit)
+        attempt.standard[0] = best._replace(fit=fit, problem=problem)

@@ -1,0 +1,139 @@
+"""The catalogue's part in the search of a table: a glance at every model first, and real fits at the end."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from skodesr._data.tables import search_scales
+from skodesr._expressions.rewriting import in_units
+from skodesr._expressions.tree import variables_of
+from skodesr._fitting.curves import Curves, Working
+from skodesr._fitting.fit import Fit
+from skodesr._fitting.guessing import Guesses
+from skodesr._fitting.screening import around_curve
+from skodesr._fitting.squares import Squares, glance
+from skodesr._model.model import Model, Solution
+from skodesr._search.cost import Weighing
+from skodesr._search.library import Library
+from skodesr._search.pool import STANDARD, Candidate, Pool, losing_overflows
+from skodesr._search.prior import Prior
+from skodesr._search.standard import members, single_terms, with_hole, with_term
+from skodesr._search.tables.attempt import TableAttempt
+from skodesr._search.tables.moves import typical
+
+
+def has_catalogue(attempt: TableAttempt) -> bool:
+    return attempt.knowledge.catalogue is not None and not attempt.budget.cut_short
+
+
+def _glanced(attempt: TableAttempt, problem: Curves, models: Sequence[Model], families: bool) -> Pool[Curves]:
+    """Without effects, and under each kind of noise that needs no fit to weigh the rows."""
+    catalogue, settings = attempt.knowledge.catalogue, attempt.settings
+    assert catalogue is not None
+    problem = problem.head(settings.tables.rows)
+    problems, rows = problem.noise_models(None), problem.rows
+    pool, rng = Pool(problem, attempt.pricing, Weighing()), np.random.default_rng(0)
+    workings, size = [one.working(None) for one in problems], np.sqrt((rows.y**2).mean(axis=1))
+    spare = problem.count - settings.evidence.spare_rows
+    with attempt.budget.stoppable():
+        for model in (model for model in models if len(model.constants) <= spare):
+            attempt.budget.count()
+            guesses = Guesses.of(model, rows.x, size)
+            starts, solution = guesses.first[None], Solution((), tuple(guesses.first.tolist()))
+            for own, working in zip(problems, workings, strict=True):
+                with losing_overflows():
+                    unknowns, error = glance(
+                        Squares(model, solution, rows.x, *working[:2]), starts, guesses, rng
+                    )
+                    if error == np.inf:
+                        break
+                    starts, fit = unknowns[None], own.start(model, solution.with_unknowns(unknowns))
+                    pool.keep(own.scored(fit, own.means(fit))[0], None, own)
+        for family in catalogue.families() if families else ():
+            for own in problems:
+                with losing_overflows():
+                    bare = own.fit(own.start(family.member(()), Solution((), (float(np.median(rows.y)),))))
+                    for fit in members(family, own, bare, attempt.pricing.prior, attempt.budget):
+                        pool.keep(fit, None, own)
+    return pool
+
+
+def _finalists(attempt: TableAttempt, pool: Pool[Curves], count: int) -> list[Fit]:
+    ranked, margin = pool.ranked()[:count], attempt.settings.standard.margin
+    reach = margin + 0.1 * pool.problem.count  # for what a pattern or an effect may overturn
+    return [candidate.fit for candidate in ranked if candidate.cost < ranked[0].cost + reach]
+
+
+def _has_one_column(attempt: TableAttempt) -> bool:
+    return len(attempt.everything.rows.x) == 1
+
+
+def glance_first(attempt: TableAttempt) -> None:
+    """Where there is one column. If a curve leaves only noise, the search that follows is a brief one."""
+    if _has_one_column(attempt) and attempt.knowledge.catalogue is not None:
+        problem = attempt.sample
+        pool = _glanced(attempt, problem, attempt.knowledge.catalogue.models(), families=False)
+        attempt.standard = _finalists(attempt, pool, attempt.settings.standard.finalists)
+        fitted = Pool(problem, attempt.pricing, Weighing())
+        attempt.enter_under_each_noise(
+            fitted, attempt.standard[: attempt.settings.standard.probed], STANDARD, chooses=True
+        )
+        attempt.leader = fitted.best if fitted.candidates else None
+
+
+def _on_typical_curve(attempt: TableAttempt, best: Candidate) -> Curves:
+    """The rows as they would be if every group had the typical constants of a candidate."""
+    problem = attempt.pool.problem
+    if not len(best.fit.population.spreads):
+        return problem
+    targets = typical(best.problem, best.problem.revived(best.fit))[1].targets
+    return Curves(problem.likelihoods, problem.rows._replace(y=targets), problem.n_groups).with_weightings(
+        problem.weightings
+    )
+
+
+def enter(attempt: TableAttempt) -> None:
+    """The finalists join the pool. The glance is taken again if the search has since made the rows look different."""
+    catalogue, pool, settings = attempt.knowledge.catalogue, attempt.pool, attempt.settings.standard
+    assert catalogue is not None
+    best = min([pool.best, *filter(None, [attempt.leader])], key=lambda candidate: candidate.cost)
+    best = best if best.problem.rows is pool.problem.rows else pool.best
+    problem = _on_typical_curve(attempt, best)
+    if not attempt.standard or problem is not pool.problem or problem.count < len(problem.rows.weights):
+        used = sorted({k for equation in best.fit.system for k in variables_of(equation)})
+        models = catalogue.models(None if _has_one_column(attempt) else used) if len(used) <= 2 else []
+        if len(used) == 2:  # a curve of one of them is no rival
+            models = [model for model in models if len(variables_of(model.equations[0])) == 2]
+        glanced = _finalists(attempt, _glanced(attempt, problem, models, families=True), settings.finalists)
+        attempt.standard = list(
+            {fit.key: fit for fit in (*attempt.standard[: settings.probed], *glanced)}.values()
+        )
+    attempt.enter_under_each_noise(pool, attempt.standard, STANDARD, chooses=True)
+
+
+def extend(attempt: TableAttempt) -> None:
+    """The best standard models, each plus one term."""
+    pool, settings = attempt.pool, attempt.settings.standard
+    starts: list[Fit] = []
+    for candidate in [one for one in pool.ranked() if one.sources == STANDARD][: settings.extended]:
+        if len(candidate.fit.unknowns) < pool.problem.count - attempt.settings.evidence.spare_rows:
+            starts += _extensions(attempt, candidate)
+    attempt.enter_under_each_noise(pool, starts, STANDARD)
+
+
+def _extensions(attempt: TableAttempt, candidate: Candidate) -> Iterator[Fit]:
+    assert attempt.knowledge.catalogue is not None
+    problem, search, count = candidate.problem, attempt.search, attempt.settings.tables.rows
+    fit, working = typical(problem, problem.revived(candidate.fit))
+    x = np.ascontiguousarray(problem.rows.x[:, :count])
+    if len(x) > attempt.settings.forms.few_variables:
+        return
+    scales, working = search_scales(x, natural=False), Working(*(part[:, :count] for part in working))
+    regression = around_curve(with_hole(fit, 0, len(x)), x, working, 0, scales)
+    prior = Prior(scales, problem.count, search.parsimony, search.operators, attempt.settings)
+    library = Library.for_states(regression.points, prior)
+    for found in single_terms(regression, library, prior, attempt.budget):
+        term = in_units(found.equation, scales.tolist(), 1.0, spread=False)
+        yield with_term(
+            fit, 0, term, prior.extension_price(found.equation), attempt.knowledge.catalogue.setting.variables
+        )
