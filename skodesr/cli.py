@@ -9,14 +9,14 @@ from typing import Any
 from skodesr._commands.discovering import discover
 from skodesr._commands.flags import make_parser
 from skodesr._commands.predicting import predict
-from skodesr._commands.using import export, simulate
+from skodesr._commands.using import export, models, simulate
 
 __all__ = ["main"]
 
 # Messages name the library's parameters, which here are flags.
 _PARAMETER = re.compile(
     r"\b(time|run|variable|value|columns|where|names|sheet|decimal|encoding"
-    r"|order|inputs|conserve|known|noise|sigma|hidden|starts|group)="
+    r"|order|inputs|conserve|known|noise|sigma|hidden|starts|group|standard)="
 )
 
 
@@ -41,7 +41,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = show
         try:
-            {"simulate": simulate, "predict": predict, "export": export}.get(args.command, discover)(args)
+            commands = {"simulate": simulate, "predict": predict, "export": export, "models": models}
+            commands.get(args.command, discover)(args)
         except OSError as error:
             parser.exit(
                 1, f"error: {f'{error.filename}: {error.strerror}.' if error.filename else _line(error)}\n"

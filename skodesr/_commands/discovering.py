@@ -46,7 +46,10 @@ class _Fitted(NamedTuple):
 
 
 def _parameters(args: argparse.Namespace, *own: str) -> dict[str, Any]:
-    return given(args, *own, *_MODEL, *_FITTING) | {"verbose": int(sys.stderr.isatty())}
+    parameters = given(args, *own, *_MODEL, *_FITTING)
+    if args.standard is not None and args.standard != ["all"]:
+        parameters["standard"] = None if args.standard in ([], ["none"]) else args.standard
+    return parameters | {"verbose": int(sys.stderr.isatty())}
 
 
 def _ode(args: argparse.Namespace) -> _Fitted:

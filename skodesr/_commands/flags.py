@@ -51,7 +51,7 @@ def _add_common(add: Callable[..., Any]) -> None:
         "--known",
         action="append",
         metavar="[NAME=]TEXT",
-        help="a state's or target's equation, as in 'R=k*I'",
+        help="a state's or target's equation, as in 'R=k*I'; or a standard model's name",
     )
     add(
         "--constants",
@@ -68,6 +68,12 @@ def _add_common(add: Callable[..., Any]) -> None:
         help="unknown ones in --known, for the search to fill in",
     )
     add("--guesses", nargs="+", action="extend", metavar="MODEL", help="whole models, as in 'A=-k*A; B=k*A'")
+    add(
+        "--standard",
+        nargs="*",
+        metavar="NAME",
+        help="the standard models that compete: all (default), or none",
+    )
     add(
         "--noise",
         nargs="+",
@@ -110,7 +116,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="columns that drive the system: linear, hold or dose",
     )
     add("--hidden", nargs="+", metavar="NAME", help="states that are never measured: names, a count, or auto")
-    add("--per-run", nargs="+", metavar="NAME", help="constants that differ by run: names, or auto")
+    add("--per-run", nargs="*", metavar="NAME", help="constants that differ by run: names, auto, or nothing")
     add("--autonomous", action=argparse.BooleanOptionalAction, help="--no-autonomous lets time appear, as t")
     add("--order", type=int, choices=[1, 2])
     add(
@@ -141,6 +147,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--level", type=float, help="for a table: add the bounds of a band, as in 0.95")
     add("--noise", action="store_true", help="let the band cover a new measurement")
     add("--out", type=Path, metavar="PREDICTED.csv", help="default: standard output")
+
+    commands.add_parser("models", help="list the standard models, as CSV")
 
     add = commands.add_parser("export", help="write a saved model as code").add_argument
     add("model", type=Path, metavar="MODEL.json")

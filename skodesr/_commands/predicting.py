@@ -40,7 +40,8 @@ def _predicted_rows(model: Any, file: Path, args: argparse.Namespace) -> pd.Data
     names = model._column_names(model)
     used = [model._variables[i] for i in sorted(model._used_columns())]
     group = [] if model._group_column is None else [names[model._group_column]]
-    cells = read_alike(file, args, model._reading, [*used, *model._outputs], group)
+    rivals = [model._variables[i] for i in sorted(model._used_columns(in_bands=args.level is not None))]
+    cells = read_alike(file, args, model._reading, [*rivals, *model._outputs], group)
     if missing := [name for name in (*used, *group) if not cells.has(name)]:
         raise ValueError(f"it lacks the columns {missing}; it has {cells.names}.")
     X = pd.DataFrame(
@@ -48,7 +49,18 @@ def _predicted_rows(model: Any, file: Path, args: argparse.Namespace) -> pd.Data
     )
     for name in group:
         X[name] = _group_labels(cells, cells.name(name, "group"), model._labels)
-    X = X.dropna().reindex(columns=names, fill_value=1.0)
+    X = X.dropna()
+    for name in (name for name in rivals if name not in used):
+        column = cells.numbers(cells.name(name, "columns"), strict=True)[X.index] if cells.has(name) else None
+        if column is not None and column.notna().all():
+            X[name] = column
+        else:
+            warnings.warn(
+                f"The band leaves out the rival formulas that need {name!r}, which is not in every row.",
+                stacklevel=1,
+            )
+            model = model._without_column(model._variables.index(name))
+    X = X.reindex(columns=names, fill_value=1.0)
     if len(X) < len(cells.frame):
         blank = len(cells.frame) - len(X)
         warnings.warn(

@@ -11,6 +11,7 @@ import pandas as pd
 from skodesr._commands.files import format_of, remembered
 from skodesr._data.arguments import listed
 from skodesr._expressions.parsing import names_in
+from skodesr._model.catalogue.entries import entries
 from skodesr._reading.columns import Cells, naming
 from skodesr._reading.values import says_nothing
 
@@ -43,6 +44,9 @@ def read_rows(args: argparse.Namespace) -> tuple[pd.DataFrame, pd.DataFrame, dic
         args.group = args.group and cells.name(args.group, "group")
         needed = {*_mentioned(args.known, args.guesses, args.require), *sigma_columns(args.sigma)}
         whole = isinstance(args.known, str) or len(args.known or ()) == len(targets)
+        whole &= not (
+            isinstance(args.known, str) and args.known in entries()
+        )  # which does not say its columns
         if whole and not args.columns:  # a first column that could be the numbers of the rows does not matter
             names = [name for name in cells.names if name in needed or not cells.counts_rows(name)]
         else:

@@ -76,3 +76,7 @@ def _from_day_zero(series: dict[str, pd.Series], model: Any) -> dict[str, pd.Ser
 def export(args: argparse.Namespace) -> None:
     check_outputs([args.out], [args.model])
     write(args.out, skodesr.load(args.model).export(args.format))
+
+
+def models(_: argparse.Namespace) -> None:
+    write_table(None, skodesr.standard_models())

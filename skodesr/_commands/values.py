@@ -66,7 +66,7 @@ def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def names_or_choice(texts: list[str] | None) -> list[str] | str | int | None:
-    if texts is None or len(texts) > 1:
+    if texts is None or len(texts) != 1:
         return texts
     return "auto" if texts == ["auto"] else int(texts[0]) if texts[0].isdecimal() else texts
 

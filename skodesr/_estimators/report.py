@@ -56,15 +56,16 @@ def _typeset(left: str, equation: sympy.Expr) -> str:
 
 def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Sequence[str] = ()) -> str:
     """The `warnings` are those of reading the data."""
-    rows = [["row", *model.candidates_.columns]]
-    for k, equations, size, score, cost, source in model.candidates_.itertuples():
-        rows.append([k, "\n".join(map(to_text, equations)), size, f"{score:.4f}", f"{cost:.1f}", source])
+    rows = [["row", "name", "probability", "equations", "size", "score", "cost", "source"]]
+    for k, equations, size, score, cost, source, name, probability in model.candidates_.itertuples():
+        texts = "\n".join(map(to_text, equations))
+        rows.append([k, name, f"{probability:.3f}", texts, size, f"{score:.4f}", f"{cost:.1f}", source])
     table = "".join(
         "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in row) + "</tr>\n"
         for row, tag in zip(rows, ["th"] + ["td"] * len(rows), strict=False)
     )
     verdict, details = model.summary().split("\n\n", 1)
-    sides = zip(model._left_sides(), model.equations_, strict=True)
+    sides = zip(model._left_sides(), model._written(), strict=True)
     omitted = [*warnings, *(note for note in model._notes if "left out" in note or "only" in note.lower())]
     try:
         code = model.export("python")
@@ -81,7 +82,6 @@ def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Seq
 <pre>{escape(details)}</pre>
 {"".join(map(_image, figures))}
 <h2>Candidates</h2>
-<p>A cost that is lower by 3 makes a model 20 times as likely.</p>
 <table>{table}</table>
 <h2>Settings</h2>
 <pre>{escape(repr(model))}</pre>

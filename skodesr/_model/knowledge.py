@@ -20,10 +20,10 @@ from skodesr._expressions.tree import (
     variable,
     variables_of,
 )
-from skodesr._model.catalogue.choice import Catalogue, checked_names, hint, misplaced_dose
+from skodesr._model.catalogue.choice import Catalogue, checked_names, hint, misplaced_dose, rate_laws
 from skodesr._model.catalogue.entries import Entry, entries
 from skodesr._model.catalogue.families import family_fields
-from skodesr._model.catalogue.placing import MOST_PLACEMENTS, Setting, dose_places, placements
+from skodesr._model.catalogue.placing import MOST_PLACEMENTS, Setting, placements, places_in
 from skodesr._model.constraints import read_laws, read_rule, with_laws
 from skodesr._model.likelihood import LIKELIHOODS, Likelihood
 from skodesr._model.model import Hole, Label, Model
@@ -61,12 +61,13 @@ class Knowledge(NamedTuple):
         what: str = "states",
         starts: Mapping[int, float | str] | None = None,
         doses: Collection[int] = (),
+        drivers: Collection[int] = (),
         whole: bool = True,
     ) -> "Knowledge":
         """`settings` are an estimator's parameters, and `outputs` name the equations that they may speak of.
 
-        The `leading` equations stand before those. `doses` are variables. A standard model that is `known` may fit
-        the data's variables in several ways. The first is then the model, and the others are guesses. Unless the
+        The `leading` equations stand before those. `doses` and `drivers` are variables. A `known` standard model may
+        fit the data's variables in several ways. The first is then the model, and the others are guesses. Unless the
         settings are `whole`, they may name constants that only their guesses had.
         """
         timed, texts = what == "states", settings.get("guesses")
@@ -101,11 +102,20 @@ class Knowledge(NamedTuple):
             model, variables, timed, declared, [] if is_auto(varying) else listed(varying), doses
         )
         restricted = None if settings.get("operators") is None else operators
-        catalogue = Catalogue(checked_names(settings.get("standard"), timed), setting, restricted, rules)
+        catalogue = Catalogue(
+            checked_names(settings.get("standard"), timed),
+            setting._replace(drivers=drivers),
+            restricted,
+            rules,
+        )
         guesses = []
         if named:
             placed = _placed("known", named, setting)
-            if not (placed := [one for one in placed if catalogue._replace(operators=None).allows(one)]):
+            if not (
+                placed := [
+                    one for one in placed if catalogue._replace(setting=setting, operators=None).allows(one)
+                ]
+            ):
                 raise ValueError(
                     f"known: {named.name!r} contradicts require, forbid or conserve, or omits a dose."
                 )
@@ -142,8 +152,23 @@ class Knowledge(NamedTuple):
             raise ValueError(f"functions has {unused}, which stand in no equation of known.")
         if not named:
             _check_doses(model, doses, names)
+        if model.holes and (given or (not timed and len(outputs) > 1)):
+            model = _with_rate_laws(model, settings.get("standard"), timed)
         competes = catalogue.names and len(model.holes) == len(outputs) and not given
         return cls(model, guesses, bool(len(laws)), catalogue if competes else None)
+
+
+def _with_rate_laws(model: Model, standard: Any, timed: bool) -> Model:
+    """Where whole standard models cannot compete, the usual curves may still fill a function of one argument."""
+    everything = isinstance(standard, str) and standard == "all"
+    names = [name for name, one in entries().items() if one.weight > 1] if everything else listed(standard)
+    holes = (
+        one._replace(curves=rate_laws(tuple(names)))
+        if len(one.arguments) == 1 and (one.equation is None or not timed)
+        else one
+        for one in model.holes
+    )
+    return replace(model, holes=tuple(holes))
 
 
 def _standard(parameter: str, text: Any, names: Names) -> Entry | None:
@@ -165,7 +190,9 @@ def _standard(parameter: str, text: Any, names: Names) -> Entry | None:
 def _placed(parameter: str, entry: Entry, setting: Setting) -> list[Model]:
     models = placements(entry, setting, customary=True)
     models = [
-        m for m in models if not any(misplaced_dose(e, [*dose_places(m, setting)]) for e in m.equations)
+        m
+        for m in models
+        if not any(misplaced_dose(e, places_in(m, setting, setting.doses)) for e in m.equations)
     ]
     if not 0 < len(models) <= MOST_PLACEMENTS:
         need = f"{len(entry.arguments)} column(s) and one target"

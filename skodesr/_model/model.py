@@ -60,6 +60,9 @@ class Hole(NamedTuple):
     rule: Rule = Rule()
     scales: tuple[float, ...] = ()  # in a rescaled model: the size of each argument
     output: float = 1.0  # and that of the result
+    curves: tuple[
+        tuple[Expr, float], ...
+    ] = ()  # of one argument: standard ones that may fill it, and their weights
 
 
 class Label(NamedTuple):

@@ -14,7 +14,7 @@ T is summed over the terms whose factors each hold one variable and at most one 
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -35,7 +35,7 @@ from skodesr._expressions.operators import (
     SIN,
     VARIABLE,
 )
-from skodesr._expressions.rewriting import expand, tidy
+from skodesr._expressions.rewriting import expand, in_units, tidy
 from skodesr._expressions.tree import (
     Expr,
     System,
@@ -70,6 +70,7 @@ class Context(NamedTuple):
     state: int | None = None
     shared: Mapping[str, Expr] = {}
     rule: Rule = _NO_RULE
+    curves: Sequence[tuple[Expr, float]] = ()  # as in a `Hole`
 
     @classmethod
     def of(cls, state: int, others: Iterable[Expr], rule: Rule = _NO_RULE) -> "Context":
@@ -102,7 +103,8 @@ class Prior:
         self.operators = frozenset(operators)
         self.parsimony = parsimony
         self.rates = rates
-        self._constant = 0.5 * math.log(max(n_observations, self.prices.least_observations))
+        least = self.prices.least_observations if rates else self.prices.least_rows
+        self._constant = 0.5 * math.log(max(n_observations, least))
         self._variable = self.prices.variable + self.prices.per_choice * math.log(len(scales) + 0.5)
         self._natural = {f"{sign * scale:.12g}" for scale in scales for sign in (1, -1)}
         self._structures: dict[str, float] = {}
@@ -155,7 +157,17 @@ class Prior:
         if len(pairs) > 1 and all(own in map(_raised_form, factors_of(body)) for _, body in pairs):
             total -= self.prices.own_state * (len(pairs) - 1) * self._variable
         total += max(total - self.prices.long, 0) ** 2 / self.prices.lengthening
-        return self.parsimony * total + self.coincidence_price(equation)
+        total = self.parsimony * total + self.coincidence_price(equation)
+        return total - self.standard_gain(equation, total, context.curves) if context.curves else total
+
+    def standard_gain(self, equation: Expr, price: float, curves: Sequence[tuple[Expr, float]]) -> float:
+        """What a filling of that `price` in the grammar saves, if it is also one of the standard `curves`."""
+        if not (weight := _weights(tuple(curves)).get(equation.form)):
+            return 0.0
+        structure = (price + self.normaliser - self.constants_price(equation.n_constants)) / self.parsimony
+        return self.parsimony * math.log1p(
+            weight / self.settings.standard.grammar * math.exp(min(structure, 50))
+        )
 
     def _shared_price(self, body: Expr, other: Expr, structure: float) -> float:
         """One process often feeds two equations. Its constants are then known to the digits that agree."""
@@ -294,7 +306,7 @@ class ModelPrior:
         """For one hole, beside the fillings of some `others`, which are in the order of the holes."""
         hole = self._holes[index]
         if hole.equation is None:
-            return Context(rule=hole.rule)
+            return Context(rule=hole.rule, curves=hole.curves)
         whole = [f for f, other in zip(others, self._holes, strict=False) if other.equation is not None]
         return Context.of(hole.equation, [*self._given, *whole], hole.rule)
 
@@ -323,6 +335,13 @@ def written_price(model: Model, solution: Solution, prior: Prior, first: int = 0
         total, chosen = total + price + prior.normaliser, [*chosen, form]
     repeated = sum(form.n_constants for form in chosen) - model.directions(solution.fillings).shape[1]
     return total - prior.constants_price(max(repeated, 0))
+
+
+@lru_cache(16)
+def _weights(curves: tuple[tuple[Expr, float], ...]) -> dict[str, float]:
+    """By each form that they take, in the search's units or in the user's."""
+    forms = ((law, in_units(law, [1.3], 1.7, spread=False), in_units(law, [1.3], 1.7)) for law, _ in curves)
+    return {form.form: weight for own, (_, weight) in zip(forms, curves, strict=True) for form in own}
 
 
 @cache

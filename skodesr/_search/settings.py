@@ -19,7 +19,10 @@ class Prices:
     # Naming one costs the first, plus the second times the log of their number.
     variable: float = 0.5
     per_choice: float = 0.7
-    least_observations: int = 30  # a constant costs ½ log n, but never less than at this n
+    # A constant costs ½ log n, but never less than at this n. A formula's inner constants range over decades, so their
+    # prior is wider than that of a rate's coefficients.
+    least_observations: int = 30
+    least_rows: int = 300
     shared_term: float = 0.7  # in place of its structure, for a term that another equation holds too
     shared_gap: float = 0.35  # inner constants that differ by more than this share belong to another process
     shared_constant: float = 0.8  # the most of a constant's price that agreeing with another saves
@@ -60,7 +63,7 @@ class Prices:
 class Standard:
     """The catalogue's part in the prior and in the search. benchmarks/calibration.py measures the first three."""
 
-    grammar: float = 25.0  # the weight of all discovered forms together, where a field's staple has 9
+    grammar: float = 12.0  # the weight of all discovered forms together, where a field's staple has 25
     extension: float = 0.2  # the odds that a standard model has one more term
     # Costs are divided by this for probabilities, since the search sees only the likeliest of countless forms.
     temperature: float = 1.0
@@ -76,7 +79,9 @@ class Standard:
     terms: int = 3
     # × effort: of a given system's first values, the share that each standard one gets, and then each leader.
     efforts: tuple[float, float] = (0.035, 0.15)
-    varied: int = 5  # leading systems that are tried with constants by run
+    brief: float = 0.4  # of the usual screening, where a standard system leaves only noise
+    effects: int = 4  # that each system is first given at once
+    varied: int = 2  # leading systems whose effects are then chosen one by one
 
 
 @dataclass(frozen=True)
@@ -355,6 +360,7 @@ class Tables:
     price_factors: tuple[int, int] = (1, 20)
     curves: tuple[int, int] = (60, 20)  # × effort, for up to two columns and for more
     # × effort: edits without gain that end a round.
+    brief_patience: int = 2
     first_patience: int = 8
     patience: int = 12
     exact_patience: int = 4
@@ -399,6 +405,7 @@ class Tables:
     blocks: int = 5  # that are held out along each column
     clear_gain: float = 2.0  # standard errors by which an approximation must beat the likeliest law
     snap_failures: int = 3
+    effect: float = 0.7  # the price of a constant that differs by group, as a third of them are taken to
     # Of linearising again, where a hole is not the whole formula or the noise is not Gaussian.
     rounds: int = 3
 

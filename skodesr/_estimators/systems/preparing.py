@@ -48,6 +48,7 @@ def read_knowledge(
         settings = {**settings, "known": known, "guesses": None, "standard": None}
     layout = layout.with_found(count, [*listed(settings["constants"]), *listed(settings["functions"])])
     m, n = data.n_measured, len(layout.integrated)
+    changes = np.diff(data.u, axis=0)[np.diff(data.run_of_point) == 0]
     return layout, Knowledge.read(
         settings,
         layout.variables,
@@ -57,6 +58,7 @@ def read_knowledge(
         tuple(map(variable, range(m, m * layout.order))),
         starts=layout.known_starts,
         doses=[n + k for k in data.doses],
+        drivers=[n + k for k in range(len(layout.inputs)) if changes[:, k].any()],
         whole=not count,
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -450,6 +451,17 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     def _used_columns(self, in_bands: bool = False) -> set[int]:
         answers = [self._answer, *(answer for answer, _ in self._mixture if in_bands)]
         return {i for answer in answers for equation in answer.system for i in variables_of(equation)}
+
+    def _without_column(self, column: int) -> Self:
+        """A copy in which no candidate that uses it has any probability."""
+        other = copy.copy(self)
+        other._answers = [
+            answer._replace(probability=0.0)
+            if any(column in variables_of(e) for e in answer.system)
+            else answer
+            for answer in self._answers
+        ]
+        return other
 
     def _left_sides(self) -> list[tuple[str, str]]:
         return [(quoted(name), latex_name(name)) for name in self._outputs]

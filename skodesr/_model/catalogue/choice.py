@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from skodesr._compiled import Array
 from skodesr._data.arguments import listed
 from skodesr._expressions.operators import VARIABLE
-from skodesr._expressions.rewriting import expand
+from skodesr._expressions.rewriting import expand, tidy
 from skodesr._expressions.tree import (
     Expr,
     add,
@@ -21,13 +22,15 @@ from skodesr._expressions.tree import (
     number,
     operators_in,
     split,
+    substitute,
     terms_of,
+    variable,
     variables_of,
     walk,
 )
-from skodesr._model.catalogue.entries import entries
+from skodesr._model.catalogue.entries import entries, parsed
 from skodesr._model.catalogue.families import Family, family_fields, family_text, placed_family
-from skodesr._model.catalogue.placing import Setting, dose_places, placements
+from skodesr._model.catalogue.placing import Setting, placements, places_in
 from skodesr._model.model import Model
 from skodesr._model.rules import Rule
 
@@ -76,10 +79,8 @@ def checked_names(standard: Any, timed: bool) -> list[str]:
             raise ValueError(f"standard must be 'all', None or a list of names, not {standard!r}.")
         if name not in kinds:
             raise ValueError(f"standard has {name!r}, which is no standard model. {hint(name)}")
-        if kinds[name] != timed:
-            raise ValueError(
-                f"standard has {name!r}, which is a model of {'runs' if kinds[name] else 'a table'}."
-            )
+        if kinds[name] and not timed:  # the other way round, a curve may be a rate law
+            raise ValueError(f"standard has {name!r}, which is a model of runs over time.")
     return list(dict.fromkeys(names))
 
 
@@ -90,6 +91,22 @@ def misplaced_dose(equation: Expr, doses: Collection[int]) -> Expr | None:
         if len(dosed) > 1 or any(factor.op != VARIABLE for factor in dosed):
             return term
     return None
+
+
+@cache
+def rate_laws(names: tuple[str, ...]) -> tuple[tuple[Expr, float], ...]:
+    """Those curves of one column as fillings of a hole, with their weights.
+
+    A filling's constants are all apart, so a curve that needs one of them twice is left out.
+    """
+    laws = []
+    for entry in (entries()[name] for name in names if name in entries()):
+        if entry.kind == "curve" and len(entry.arguments) == 1:
+            expression, words = parsed(entry.formulas["y"])
+            leaves = [variable(0) if word in entry.arguments else constant(0.8) for word in words]
+            if (law := tidy(substitute(expression, leaves))).n_constants == len(entry.constants):
+                laws.append((law, max(entry.weight, 1)))
+    return tuple(laws)
 
 
 class Catalogue(NamedTuple):
@@ -121,9 +138,14 @@ class Catalogue(NamedTuple):
         return [family for family in families if family.parts]
 
     def allows(self, model: Model) -> bool:
-        """For a model in the user's units."""
+        """For a model in the user's units. It takes every dose, and one of the inputs that drive the runs."""
         used = {k for equation in model.equations for k in variables_of(equation)}
-        return used >= set(dose_places(model, self.setting)) and self._admits(model) and self.obeys(model)
+        doses, drivers = (
+            places_in(model, self.setting, own) for own in (self.setting.doses, self.setting.drivers)
+        )
+        if not used >= doses or (drivers and not used & drivers):
+            return False
+        return self._admits(model) and self.obeys(model)
 
     def obeys(self, model: Model, values: Sequence[float] | None = None) -> bool:
         """Whether it keeps `require` and `forbid`. Signs are checked only with the `values` of its constants."""
@@ -139,7 +161,7 @@ class Catalogue(NamedTuple):
             needed = {name for e in model.equations for node in walk(e) for name in operators_in(node)}
             if not needed <= set(self.operators):
                 return False
-        doses = list(dose_places(model, self.setting))
+        doses = places_in(model, self.setting, self.setting.doses)
         if any(misplaced_dose(equation, doses) for equation in model.equations):
             return False
         laws = self.setting.model.laws

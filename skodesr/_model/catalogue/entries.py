@@ -4,7 +4,8 @@ formula     text; for a system, by state. Every name that is no variable is a co
 signed      the constants that may be negative. The others are positive, unless `bounds` says more.
 measured    of a system: how many of its first states must be measured. The default is 1.
 starts      of the states that may be hidden. One without a start is left out, or else must be measured.
-weight      the prior odds: 9 for a field's staple, 3 for a usual model, 1 for a special one. These are
+design      of a curve of one column: how that is usually laid out. See designs.py.
+weight      the prior odds: 25 for a field's staple, 5 for a usual model, 1 for a special one. These are
             model-labelled. A weight of 0 marks another spelling of a curve, which is fitted only on request.
 reference   to whom it is credited, or a textbook that gives it.
 """
@@ -34,6 +35,7 @@ class Entry(NamedTuple):
     starts: Mapping[str, str]
     constants: tuple[Constant, ...]
     measured: int
+    design: str
     weight: float
     reference: str
 
@@ -91,6 +93,7 @@ def _entry(name: str, kind: str, fields: Mapping[str, Any]) -> Entry:
         starts,
         constants,
         fields.get("measured", 1),
+        fields.get("design", "any"),
         fields["weight"],
         fields["reference"],
     )

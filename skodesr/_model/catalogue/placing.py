@@ -1,7 +1,7 @@
 """An entry of the catalogue as a model of the user's own variables."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
 from typing import NamedTuple
@@ -24,6 +24,7 @@ class Setting(NamedTuple):
     declared: Mapping[str, Constant]  # these replace a standard model's constants of the same name
     varying: Collection[str]  # the constants that differ by run or group
     doses: Collection[int] = ()
+    drivers: Collection[int] = ()  # inputs that change within a run
 
     @property
     def n_measured(self) -> int:
@@ -154,6 +155,6 @@ def _placed(
     )
 
 
-def dose_places(model: Model, setting: Setting) -> Iterator[int]:
-    """The doses among the variables of a model, whose count of hidden states may be its own."""
-    return (k + len(model.equations) - setting.n_states for k in setting.doses)
+def places_in(model: Model, setting: Setting, inputs: Collection[int]) -> set[int]:
+    """Those `inputs` among the variables of a model, whose count of hidden states may be its own."""
+    return {k + len(model.equations) - setting.n_states for k in inputs}

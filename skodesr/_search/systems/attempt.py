@@ -106,6 +106,11 @@ class SystemAttempt(Attempt[Shooting]):
         """The best of the pool and of the standard models that were last weighed."""
         return min([self.pool.best, *self.standard[:1]], key=lambda candidate: candidate.cost)
 
+    @property
+    def is_explained(self) -> bool:
+        """Whether a standard model leaves only noise, so that a brief search is enough."""
+        return bool(self.models.standard) and self.leaves_noise((self.models.standard or [])[0])
+
     def leaves_noise(self, candidate: Candidate) -> bool:
         """On whole runs. An elaborate form can hide a pattern, and few values cannot show one."""
         settings, (_, fit, problem, _) = self.settings.experiments, candidate
@@ -266,13 +271,15 @@ class SystemAttempt(Attempt[Shooting]):
         """The most promising forms for each of the `holes`, if that `share` of the values counts."""
         model, prior = best.fit.model if best else self.models.with_found(0), self.prior
         systems, tasks, dosed = self.settings.systems, {}, {}
+        brief = self.settings.standard.brief if self.is_explained else 1.0
         for k in holes:
             self.budget.count()
             problem, hole = problems(k), model.holes[k]
             doses = {len(model.equations) + j for j in self.models.data.doses if hole.equation is not None}
             offers = [Offer(found.equation, found.source) for found in self.remembered.get(k, ())]
             offers += self.task.offers[k] if len(self.task.offers) == len(model.holes) else ()
-            work = self.screening * min(1.0, self.settings.forms.few_variables / len(hole.scales))
+            offers += [Offer(law, "search", guessed=True) for law, _ in hole.curves]
+            work = brief * self.screening * min(1.0, self.settings.forms.few_variables / len(hole.scales))
             others, dosed[k] = (), ZERO
             if best is not None:
                 filling = best.fit.fillings[k]
@@ -281,7 +288,7 @@ class SystemAttempt(Attempt[Shooting]):
                 others = best.fit.solution.with_filling(k, ZERO).fillings  # type: ignore[assignment]
                 # A filling that a screening has left alone is seldom beaten in the next.
                 if self.screened.get(k) == filling.form and (
-                    work < self.screening or self.price_of(k) < systems.short
+                    work < brief * self.screening or self.price_of(k) < systems.short
                 ):
                     work *= systems.calm_share
                 self.screened[k] = filling.form

@@ -39,6 +39,8 @@ def _wants_another(rank: int, attempt: SystemAttempt) -> bool:
     if not _on_alike_runs(attempt) or not attempt.has_pool or attempt.budget.cut_short:
         return False
     systems = attempt.settings.systems
+    if attempt.is_explained:
+        return False
     if attempt.models.smoothed[1].variance(np.ones(1)).max() < systems.quiet**2 and attempt.is_adequate():
         return False
     attempt.exhausted |= not attempt.has_work_left

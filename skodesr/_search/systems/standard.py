@@ -9,9 +9,11 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.multistart import LOOSE
 from skodesr._fitting.screening import around
 from skodesr._fitting.shooting import Shooting
+from skodesr._fitting.variation import LEAST_SPREAD
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Weighing
 from skodesr._search.experiments.moves import descend
+from skodesr._search.experiments.neighbours import own_estimates, possible_loadings
 from skodesr._search.experiments.prices import path_points
 from skodesr._search.library import Library
 from skodesr._search.pool import STANDARD, Candidate, Pool, losing_overflows
@@ -77,28 +79,51 @@ def glance(attempt: SystemAttempt) -> None:
                     else ()
                 ):
                     finalists.append(Candidate(0.0, fit, rough, STANDARD))
+        varies = attempt.anchored and models.pricing.chooses_effects
         for candidate in finalists:
             attempt.budget.count()
             with losing_overflows():
                 problem, fit = _on_whole_runs(candidate)
                 whole.keep(fit, STANDARD, problem)
-        if attempt.anchored and models.pricing.chooses_effects:
-            for candidate in whole.ranked()[: settings.varied]:
-                with losing_overflows():
-                    _with_effects(attempt, candidate, whole)
-    distinct = {(one.fit.model.label.name, one.fit.model.key): one for one in reversed(whole.ranked())}
-    whole.candidates = dict(distinct.items())
+                if varies and fit.misfit < np.inf and whole.candidates:
+                    _with_every_effect(whole, problem, fit)
+        for candidate in whole.ranked()[: settings.varied] if varies else ():
+            with losing_overflows():
+                _with_best_effects(attempt, candidate, whole)
+    distinct = {
+        one.fit.model.key: one for one in reversed(whole.ranked())
+    }  # the best choice of effects for each
+    whole.candidates = {one.fit.key: one for one in distinct.values()}
     models.standard = _leading(whole, settings.finalists, settings.margin)
 
 
-def _with_effects(attempt: SystemAttempt, candidate: Candidate, pool: Pool[Shooting]) -> None:
+def _with_every_effect(pool: Pool[Shooting], problem: Shooting, fit: Fit) -> None:
+    """On each constant for which a score test promises any gain. One by one, each may be too weak to stay."""
+    if len(loadings := possible_loadings(fit, tied=True)):
+        _, spreads, gains = own_estimates(problem, fit, loadings).likeliest(
+            np.full(len(loadings), LEAST_SPREAD), 1.0
+        )
+        for k in np.argsort(-gains)[: pool.pricing.settings.standard.effects]:
+            if gains[k] > pool.pricing.settings.experiments.effect_promise:
+                fit = fit.with_effect(loadings[k], max(spreads[k], 0.1))
+    if len(fit.population.spreads):
+        own = Pool(problem, pool.pricing, pool.weighing)
+        if entered := own.enter(fit._replace(misfit=np.inf), STANDARD, tolerance=0.3):
+            _keep_with_own_noise(pool, entered)
+
+
+def _with_best_effects(attempt: SystemAttempt, candidate: Candidate, pool: Pool[Shooting]) -> None:
     own = attempt.fresh(0)
     own.pool = Pool(candidate.problem, pool.pricing, pool.weighing)
     own.pool.candidates[candidate.fit.key] = candidate
     descend(own, candidate, terms=False)
-    if (best := own.pool.best) is not candidate:
-        problem = best.problem.around(best.fit, best.problem.process_noise)
-        pool.keep(problem.fit(best.fit.unfitted(), 30, 4), STANDARD, problem)
+    if own.pool.best is not candidate:
+        _keep_with_own_noise(pool, own.pool.best)
+
+
+def _keep_with_own_noise(pool: Pool[Shooting], candidate: Candidate) -> None:
+    problem = candidate.problem.around(candidate.fit, candidate.problem.process_noise)
+    pool.keep(problem.fit(candidate.fit.unfitted(), 30, 3), STANDARD, problem)
 
 
 def enter(attempt: SystemAttempt) -> None:
@@ -129,9 +154,12 @@ def enter(attempt: SystemAttempt) -> None:
 
 
 def extend(attempt: SystemAttempt) -> None:
-    """The best standard model plus one term, if it leaves a pattern or the search has beaten it."""
+    """The best standard model plus one term, unless it leaves only noise or trails far behind a model that does."""
     plain = [one for one in attempt.standard if not one.fit.model.label.name.endswith(EXTENDED)]
-    if not plain or (plain[0] is attempt.leader and attempt.leaves_noise(plain[0])):
+    if not plain:
+        return
+    leader, reach = attempt.leader, 2 * attempt.settings.standard.margin + 0.25 * attempt.pool.problem.count
+    if attempt.leaves_noise(leader) and not 0 < plain[0].cost - leader.cost < reach:
         return
     _, fit, problem, _ = plain[0]
     if len(fit.unknowns) + len(problem.counts) + 2 >= problem.count:
@@ -154,7 +182,15 @@ def _extensions(attempt: SystemAttempt, problem: Shooting, fit: Fit) -> Iterator
     hidden = fit.model.label.hidden or ()
     names[n - len(hidden) : catalogue.setting.n_states] = hidden
     scales, points = np.array(fit.model.sizes[:width]), path_points(problem, fit, 400)[:width]
-    prior = Prior(scales, pricing.count, pricing.parsimony, pricing.operators, attempt.settings, rates=True)
+    prior = Prior(
+        scales,
+        pricing.count,
+        pricing.parsimony,
+        pricing.operators,
+        attempt.settings,
+        True,
+        bool(problem.data.never_negative.all()),
+    )
     library = Library.for_states(np.nan_to_num(points), prior)
     library = library.without(frozenset(n + k for k in problem.data.doses), prior)
     first = len(catalogue.setting.model.velocities)

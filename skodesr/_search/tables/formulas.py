@@ -14,7 +14,7 @@ from skodesr._fitting.table_noise import Weighting
 from skodesr._model.model import Hole
 from skodesr._networks.grapheq.graphs import MAX_VARIABLES
 from skodesr._search.budget import Budget
-from skodesr._search.prior import Prior
+from skodesr._search.prior import Context, Prior
 from skodesr._search.settings import Clock
 from skodesr._search.tables.choosing import by_held_out_error
 from skodesr._search.tables.search import Rival, TableSearch
@@ -65,7 +65,9 @@ class FormulaSearch:
             scales, min(len(table.y), 3 * settings.tables.rows), self.parsimony, self.operators, settings
         )
         rule = hole.rule.for_columns(columns).rescaled(scales.tolist())
-        search = TableSearch(table.with_columns(columns, scales), prior, self.budget, rule)
+        search = TableSearch(
+            table.with_columns(columns, scales), prior, self.budget, Context(rule=rule, curves=hole.curves)
+        )
         if not search.search.found:
             raise ValueError(f"No formula for {hole.name!r} obeys require and max_size in every row.")
         proposals: list[Expr] = []
@@ -79,6 +81,8 @@ class FormulaSearch:
                 for seed in [*seeds, *([rival.equation] if rival else [])]:
                     if variables_of(seed) <= set(columns):
                         search.search.offer_all([seed := substitute(seed, places), expand(seed)])
+                for law, _ in hole.curves:
+                    search.search.offer(law, rng=self.rng)
                 scaled = rival and rival._replace(equation=substitute(rival.equation, places))
                 self._search(search, proposals, reweight, scaled if brief else None)
         if searchable and self.fit_constants and self.budget.cut_short:
@@ -154,7 +158,7 @@ class FormulaSearch:
             return batch if self.fit_constants or self.edit else []
 
         if rival is not None:
-            search.begin()
+            search.sketch()
             if search.lead_over(rival) < 0:
                 return
         search.take(next_batch())

@@ -19,7 +19,7 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.screening import arguments_of, around_curve, influences
 from skodesr._search.edits import loosen, unsnapped
 from skodesr._search.equations import EquationSearch
-from skodesr._search.holes import HoleSearch
+from skodesr._search.holes import HoleSearch, Offer
 from skodesr._search.library import Library
 from skodesr._search.pool import Pool
 from skodesr._search.prior import Context, Prior
@@ -101,7 +101,7 @@ def _rival(attempt: TableAttempt) -> Rival | None:
         return None
     _, fit, problem, _ = attempt.leader
     (equation,) = fit.model.written_out((), list(map(constant, fit.solution.constants)))
-    price = attempt.pricing.prior.standard_price(fit.model) - attempt.pricing.prior.normaliser
+    price = attempt.pricing.standard_price(fit.model) - attempt.pricing.prior.normaliser
     noisy = fit.unexplained[0] > 1e-9 and problem.independence(fit) > attempt.settings.tables.white
     return Rival(equation, price, len(fit.unknowns), bool(noisy))
 
@@ -115,9 +115,11 @@ def _screened(attempt: TableAttempt, fit: Fit, working: Working, k: int) -> list
         search.budget.count()
         problem = around_curve(fit, x, Working(*(part[:, :count] for part in working)), k, scales)
         prior = Prior(scales, problem.observations, search.parsimony, search.operators, attempt.settings)
-        forms = EquationSearch(problem, prior, search.budget, Context())
+        curves = fit.model.holes[k].curves
+        forms = EquationSearch(problem, prior, search.budget, Context(curves=curves))
+        offers = [Offer(law, "search", guessed=True) for law, _ in curves]
         library = Library.for_states(np.nan_to_num(problem.points), prior)
-        found, _ = HoleSearch(forms, [], library, 1.0, int(search.rng.integers(2**63))).run()
+        found, _ = HoleSearch(forms, offers, library, 1.0, int(search.rng.integers(2**63))).run()
         fillings = [in_units(one.equation, scales.tolist(), 1.0, spread=False) for one in found]
     return fillings or [constant()]
 

@@ -6,14 +6,17 @@ import numpy as np
 
 from skodesr._data.tables import Table
 from skodesr._expressions.operators import PRICES
-from skodesr._expressions.tree import ZERO
+from skodesr._expressions.tree import ZERO, variables_of
 from skodesr._fitting.curves import Curves, Rows
 from skodesr._fitting.fit import Fit
+from skodesr._model.catalogue.designs import design_price, layout_of
+from skodesr._model.catalogue.entries import entries
 from skodesr._model.knowledge import Knowledge
-from skodesr._model.model import Solution
+from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Pricing
 from skodesr._search.prior import Prior, written_price
 from skodesr._search.settings import Settings
+from skodesr._search.standard import EXTENDED
 from skodesr._search.tables.problems import Probes
 from skodesr._search.tables.units import Formula
 
@@ -26,10 +29,11 @@ class TablePricing(Pricing):
     ) -> None:
         self.settings, self.chooses_effects, self.catalogue = settings, chooses_effects, knowledge.catalogue
         self.searched = searched = knowledge.model
-        self.effect = parsimony * settings.experiments.effect
+        self.effect = parsimony * settings.tables.effect
         count = min(len(rows.weights), 3 * settings.tables.rows)
         self.prior = Prior(np.ones(len(rows.x)), count, parsimony, PRICES, settings)
         self._probes = [Probes(Table(rows.x, y, rows.weights), settings.evidence) for y in rows.y]
+        self._columns = rows.x[:, : settings.tables.rows]
         self._noted: dict[tuple[int, str], Formula] = {}
         self._known = 0.0
         if searched.is_separable:
@@ -44,18 +48,31 @@ class TablePricing(Pricing):
         noted = [self._noted.get((k, filling.form)) for k, filling in enumerate(fit.fillings)]
         return [one.price or 0.0 for one in noted if one] if noted and all(noted) else None
 
+    def standard_price(self, model: Model) -> float:
+        entry = entries().get(model.label.name.removesuffix(EXTENDED))
+        price = self.prior.standard_price(model)
+        if entry is None or len(columns := variables_of(model.equations[0])) > 1:
+            return price
+        return price + design_price(entry.design, layout_of(self._columns[min(columns)]))
+
     def price(self, problem: Curves, fit: Fit) -> float:
         if (prices := self._prices(fit)) is not None:
             return self._known + sum(prices)
         effects = self.effect * len(fit.population.spreads)
         if fit.model.label.name:
             allowed = self.catalogue is None or self.catalogue.obeys(fit.model, fit.solution.constants)
-            return self.prior.standard_price(fit.model) + effects if allowed else math.inf
+            return self.standard_price(fit.model) + effects if allowed else math.inf
         if not all(
             hole.rule.allows(filling) for hole, filling in zip(fit.model.holes, fit.fillings, strict=True)
         ):
             return math.inf
-        return written_price(fit.model, fit.solution, self.prior) + effects
+        pairs = (
+            (hole.curves, f) for hole, f in zip(fit.model.holes, fit.fillings, strict=True) if hole.curves
+        )
+        gain = sum(
+            self.prior.standard_gain(filling, self.prior.price(filling), curves) for curves, filling in pairs
+        )
+        return written_price(fit.model, fit.solution, self.prior) + effects - gain
 
     def judgement(self, problem: Curves, fit: Fit, share: float) -> float:
         if not self.searched.holes:

@@ -21,7 +21,6 @@ from skodesr._expressions.tree import (
 )
 from skodesr._fitting.regression import fit_equation
 from skodesr._fitting.table_noise import Weighting, neighbour_fraction
-from skodesr._model.rules import Rule
 from skodesr._search.budget import Budget
 from skodesr._search.edits import (
     differences,
@@ -60,8 +59,8 @@ class Rival(NamedTuple):
 class TableSearch:
     """The rows of `table` are in random order, so that its first rows are a fair sample."""
 
-    def __init__(self, table: Table, prior: Prior, budget: Budget, rule: Rule) -> None:
-        self.prior, self.budget, self.context = prior, budget, Context(rule=rule)
+    def __init__(self, table: Table, prior: Prior, budget: Budget, context: Context) -> None:
+        self.prior, self.budget, self.context = prior, budget, context
         self.fraction, self.settled, self.settings = 1.0, True, prior.settings.tables
         self._count_rows(Weighed(table, Weighting.plain(table.y), self.settings))
 
@@ -162,6 +161,17 @@ class TableSearch:
         error = fit_equation(problem, rival.equation)[1]
         cost = evidence((problem.rest + error) / problem.spread, problem.observations, rival.n_constants)
         return cost + rival.price - self.search.lowest
+
+    def sketch(self) -> None:
+        """The quickest part of `begin`, for a table of one column that a standard model already explains."""
+        search = self.search
+        search.offer_all(products(search.problem, self.sample.y, self.prior))
+        self._offer_waves()
+        search.offer_all(self._selector.sums(*self.settings.block_sums, plain=True))
+        search.offer_all(self._selector.sums(*self.settings.block_sums, plain=False))
+        for beside in ([], [ONE]):
+            search.offer_all(self._selector.curves(beside, self.budget.scaled(self.settings.curves[1])))
+        self.edit([self.settings.generous_count], self.settings.brief_patience)
 
     def begin(self) -> None:
         """Forms that need no edits, and a first round of those."""
