@@ -1,0 +1,200 @@
+"""`python -m benchmarks.calibration`: of the forms that get some probability, how many are right.
+
+Truths are standard models, drawn by their weights. A fifth are new instead: half of those have one more term, and
+half are sums of terms alone. Designs are those of a laboratory: 8 to 60 values, replicates, 2 to 20% noise that is
+additive, log-normal or both, and random units.
+
+A candidate is right if it can follow the truth exactly, on twice the range, with no more constants than that has.
+"""
+
+import argparse
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import sympy
+from scipy.optimize import least_squares
+
+from benchmarks.problems import Array, Flow
+from skodesr import GraphEqRegressor, MIORegressor
+from skodesr._expressions.parsing import parse
+from skodesr._expressions.tree import ZERO
+from skodesr._fitting.guessing import Guesses
+from skodesr._model.catalogue.entries import Entry, entries
+from skodesr._model.catalogue.placing import Setting, placements
+from skodesr._model.likelihood import Automatic
+from skodesr._model.model import Model
+
+_NEW = 0.2
+_TERMS = ("a", "a*x", "a*x^2", "a*x^3", "a*sqrt(x)", "a/(b + x)", "a*exp(-b*x)", "a*x*exp(-b*x)", "a*sin(4*b*x)")
+_BINS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+
+
+class Truth(NamedTuple):
+    equations: list[sympy.Expr]  # in x0, x1, ...
+    n_constants: int
+    kind: str
+
+
+def _constants(entry: Entry, points: Array, rng: np.random.Generator) -> dict[str, float]:
+    """Around their natural sizes, for variables like the `points`."""
+    timed, n = entry.kind == "system", len(points)
+    names = [f"x{k}" for k in range(n)]
+    blank = Model((ZERO,) * n, (Automatic(),) * n)
+    model = placements(entry, Setting(blank, names, timed, {}, ()))[0]
+    guesses = Guesses.of(model, points, np.full(n, 3.0 if timed else 1.0))
+    values = guesses.first * np.exp(rng.normal(0, 0.7, len(model.constants)))
+    values *= np.where((guesses.limits[:, 0] < 0) & (rng.random(len(values)) < 0.25), -1, 1)
+    return dict(zip((one.name for one in model.constants), np.clip(values, *guesses.limits.T).tolist(), strict=True))
+
+
+def _term(variables: Sequence[sympy.Symbol], rng: np.random.Generator) -> tuple[sympy.Expr, int]:
+    term = parse(str(rng.choice(_TERMS)), ["x", "a", "b"])
+    x, a, b = sympy.symbols("x a b")
+    values = {a: rng.choice([-1, 1]) * rng.uniform(0.2, 1), b: rng.uniform(0.5, 4)}
+    return term.xreplace(values | {x: variables[rng.integers(len(variables))]}), len(term.free_symbols - {x})
+
+
+def _entries(kind: str) -> list[Entry]:
+    """The curves of one column, or the systems that have no input."""
+    return [one for one in entries().values() if one.kind == kind and len(one.arguments) == (kind == "curve")]
+
+
+def draw_truth(entry: Entry, points: Array, rng: np.random.Generator) -> Truth:
+    variables = sympy.symbols(f"x:{len(points)}")
+    own = list(entry.formulas) if entry.kind == "system" else ["x"]
+    values = _constants(entry, points, rng)
+    names = {sympy.Symbol(name): value for name, value in (values | dict(zip(own, variables, strict=True))).items()}
+    equations = [parse(text, [*own, *values]).xreplace(names) for text in entry.formulas.values()]
+    count, kind = len(values), str(rng.choice(["standard", "extended", "new"], p=[1 - _NEW, _NEW / 2, _NEW / 2]))
+    places = {"standard": [], "extended": [rng.integers(len(equations))], "new": [*range(len(equations))] * 2}[kind]
+    if kind == "new":
+        equations, count = [sympy.Integer(0)] * len(equations), 0
+    for i in places:
+        term, added = _term(variables, rng)
+        equations[i], count = equations[i] + term, count + added
+    return Truth(equations, count, kind)
+
+
+def _noisy(clean: Array, rng: np.random.Generator) -> Array:
+    level, relative = np.exp(rng.uniform(np.log(0.02), np.log(0.2))), rng.choice([0.0, 0.5, 1.0])
+    scaled = clean * np.exp(relative * level * rng.standard_normal(clean.shape))
+    return np.asarray(scaled + (1 - relative) * level * clean.std(axis=0) * rng.standard_normal(clean.shape))
+
+
+def _values(equations: Sequence[sympy.Expr], points: Array) -> Array:
+    function = sympy.lambdify(sympy.symbols(f"x:{len(points)}"), list(equations))
+    return np.array([row + 0 * points[0] for row in function(*points)], float)
+
+
+def _is_telling(clean: Array) -> bool:
+    """Whether every column is finite, changes clearly, and is not one spike."""
+    if not np.isfinite(clean).all():
+        return False
+    changes = np.ptp(clean, axis=0)
+    return bool(
+        (changes > 0.3 * np.abs(clean).max(axis=0)).all()
+        and (np.subtract(*np.quantile(clean, [0.8, 0.2], axis=0)) > 0.1 * changes).all()
+    )
+
+
+def _column(design: str, count: int, rng: np.random.Generator) -> Array:
+    if design == "temperatures":
+        return np.linspace(rng.uniform(0.5, 0.8), 1, count)
+    if rng.random() < {"doses": 0.65, "sizes": 0.45, "steps": 0.05}.get(design, 0.3):
+        return np.geomspace(10 ** -rng.uniform(1.3, 3), 1, count)
+    return np.linspace(1 / count, 1, count)
+
+
+def _problem(kind: str, rng: np.random.Generator) -> tuple[Truth, Any, Array, Array] | None:
+    """The truth, a fitted estimator, and the true rates or values at some points, all in the data's units."""
+    chosen = _entries(kind)
+    weights = np.array([one.weight for one in chosen])
+    entry = chosen[rng.choice(len(chosen), p=weights / weights.sum())]
+    count, repeats = round(np.exp(rng.uniform(np.log(8), np.log(60)))), int(rng.choice([1, 1, 2, 3]))
+    count = max(count // repeats, 6)
+    n = len(entry.formulas)
+    units, unit = 10 ** rng.uniform(-3, 3, (n, 1)), 10 ** rng.uniform(-3, 3)
+    if kind == "curve":
+        x = np.repeat(_column(entry.design, count, rng), repeats)[None]
+        truth = draw_truth(entry, x, rng)
+        if not _is_telling(clean := _values(truth.equations, x).T):
+            return None
+        model = GraphEqRegressor(random_state=0).fit(units * x.T, unit * _noisy(clean, rng)[:, 0])
+        points = np.geomspace(x.min(), 2 * x.max(), 100)[None]
+        return truth, model, units * points, unit * _values(truth.equations, points)
+    truth, t = draw_truth(entry, np.ones((n, 1)), rng), np.linspace(0, rng.uniform(1, 3), count)
+    runs = [Flow(truth.equations)(10 ** rng.uniform(-1, 0.3, n), t) for _ in range(repeats)]
+    if not all(map(_is_telling, runs)):
+        return None
+    model = MIORegressor(random_state=0).fit([(unit * t, _noisy(run, rng) * units.T) for run in runs])
+    points = np.vstack(runs).T[:, rng.integers(count * repeats, size=100)] * rng.uniform(0.5, 2, (n, 100))
+    return truth, model, units * points, units / unit * _values(truth.equations, points)
+
+
+def is_right(model: Any, n_constants: int, points: Array, expected: Array) -> bool:
+    """For the selected candidate."""
+    constants = model.constants_
+    if len(constants) > n_constants or len(model.forms_) != len(expected) or constants["spread"].any():
+        return False
+    symbols = [*sympy.symbols(f"x:{len(points)}"), *map(sympy.Symbol, constants["name"])]
+    function, start = sympy.lambdify(symbols, model.forms_), constants["value"].to_numpy()
+    usable = np.isfinite(expected).all(axis=0)
+    sizes = np.abs(expected[:, usable]) + expected[:, usable].std(axis=1, keepdims=True)
+
+    def gaps(factors: Array) -> Array:
+        found = np.array([row + 0 * points[0] for row in function(*points, *(factors * start))], float)
+        return np.asarray(np.nan_to_num((found - expected)[:, usable] / (sizes + 1e-300), nan=10).clip(-10, 10).ravel())
+
+    left = least_squares(gaps, np.ones(len(start)), max_nfev=200).fun if len(start) else gaps(start)
+    return bool(np.abs(left).max() < 1e-4)
+
+
+def trials(kind: str, count: int, seed: int = 0) -> Iterator[dict[str, Any]]:
+    """A row for each candidate that has any chance."""
+    for number in range(count):
+        rng, drawn = np.random.default_rng([seed, number]), None
+        while drawn is None:
+            drawn = _problem(kind, rng)
+        truth, model, points, expected = drawn
+        verdict = model.verdict_
+        for row, candidate in model.candidates_.iterrows():
+            if candidate["probability"] > 1e-3:
+                yield {
+                    "problem": number,
+                    "truth": truth.kind,
+                    "row": row,
+                    "cost": candidate["cost"],
+                    "probability": candidate["probability"],
+                    "supported": not row and verdict == "supported",
+                    "right": is_right(model.select(row), truth.n_constants, points, expected),
+                }
+
+
+def reliability(results: pd.DataFrame) -> pd.DataFrame:
+    groups = results.groupby(pd.cut(results["probability"], _BINS))
+    return groups.agg(forms=("right", "size"), stated=("probability", "mean"), right=("right", "mean"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.calibration", description=__doc__)
+    parser.add_argument("kind", choices=["curve", "system"])
+    parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", help="a CSV file for every candidate")
+    args = parser.parse_args()
+    with warnings.catch_warnings(action="ignore"):
+        results = pd.DataFrame(trials(args.kind, args.count, args.seed))
+    if args.out:
+        results.to_csv(args.out, index=False)
+    print(reliability(results).round(2).to_string())
+    first = results[results["row"] == 0]
+    print(first.groupby("truth")["right"].agg(["size", "mean"]).round(2).to_string())
+    supported = first["right"][first["supported"]]
+    print(f"supported: {len(supported)} of {len(first)}, and {supported.mean():.0%} of those are right")
+
+
+if __name__ == "__main__":
+    main()
