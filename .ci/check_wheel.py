@@ -13,6 +13,7 @@ import skodesr
 
 assert skodesr.__file__.startswith(sys.argv[1]), skodesr.__file__
 assert "torch" not in sys.modules
+assert len(skodesr.standard_models()) > 100
 
 model = skodesr.MIORegressor(proposals="network", random_state=0).fit(skodesr.datasets.make_predator_prey())
 assert model.candidates_["score"][0] > 0.95, model.summary()
@@ -39,4 +40,4 @@ with tempfile.TemporaryDirectory() as name:
     )
     python("-m", "pip", "install", "--quiet", "--no-deps", "--target", folder / "site", *folder.glob("*.whl"))
     python("-c", FIT, folder / "site", cwd=folder, env=os.environ | {"PYTHONPATH": str(folder / "site")})
-print("The wheel carries its weights and fits from another folder.")
+print("The wheel carries its weights and its catalogue, and fits from another folder.")

@@ -28,7 +28,17 @@ from skodesr._model.likelihood import Automatic
 from skodesr._model.model import Model
 
 _NEW = 0.2
-_TERMS = ("a", "a*x", "a*x^2", "a*x^3", "a*sqrt(x)", "a/(b + x)", "a*exp(-b*x)", "a*x*exp(-b*x)", "a*sin(4*b*x)")
+_TERMS = (
+    "a",
+    "a*x",
+    "a*x^2",
+    "a*x^3",
+    "a*sqrt(x)",
+    "a/(b + x)",
+    "a*exp(-b*x)",
+    "a*x*exp(-b*x)",
+    "a*sin(4*b*x)",
+)
 _BINS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 
 
@@ -47,7 +57,9 @@ def _constants(entry: Entry, points: Array, rng: np.random.Generator) -> dict[st
     guesses = Guesses.of(model, points, np.full(n, 3.0 if timed else 1.0))
     values = guesses.first * np.exp(rng.normal(0, 0.7, len(model.constants)))
     values *= np.where((guesses.limits[:, 0] < 0) & (rng.random(len(values)) < 0.25), -1, 1)
-    return dict(zip((one.name for one in model.constants), np.clip(values, *guesses.limits.T).tolist(), strict=True))
+    return dict(
+        zip((one.name for one in model.constants), np.clip(values, *guesses.limits.T).tolist(), strict=True)
+    )
 
 
 def _term(variables: Sequence[sympy.Symbol], rng: np.random.Generator) -> tuple[sympy.Expr, int]:
@@ -66,10 +78,19 @@ def draw_truth(entry: Entry, points: Array, rng: np.random.Generator) -> Truth:
     variables = sympy.symbols(f"x:{len(points)}")
     own = list(entry.formulas) if entry.kind == "system" else ["x"]
     values = _constants(entry, points, rng)
-    names = {sympy.Symbol(name): value for name, value in (values | dict(zip(own, variables, strict=True))).items()}
+    names = {
+        sympy.Symbol(name): value for name, value in (values | dict(zip(own, variables, strict=True))).items()
+    }
     equations = [parse(text, [*own, *values]).xreplace(names) for text in entry.formulas.values()]
-    count, kind = len(values), str(rng.choice(["standard", "extended", "new"], p=[1 - _NEW, _NEW / 2, _NEW / 2]))
-    places = {"standard": [], "extended": [rng.integers(len(equations))], "new": [*range(len(equations))] * 2}[kind]
+    count, kind = (
+        len(values),
+        str(rng.choice(["standard", "extended", "new"], p=[1 - _NEW, _NEW / 2, _NEW / 2])),
+    )
+    places = {
+        "standard": [],
+        "extended": [rng.integers(len(equations))],
+        "new": [*range(len(equations))] * 2,
+    }[kind]
     if kind == "new":
         equations, count = [sympy.Integer(0)] * len(equations), 0
     for i in places:
@@ -146,7 +167,9 @@ def is_right(model: Any, n_constants: int, points: Array, expected: Array) -> bo
 
     def gaps(factors: Array) -> Array:
         found = np.array([row + 0 * points[0] for row in function(*points, *(factors * start))], float)
-        return np.asarray(np.nan_to_num((found - expected)[:, usable] / (sizes + 1e-300), nan=10).clip(-10, 10).ravel())
+        return np.asarray(
+            np.nan_to_num((found - expected)[:, usable] / (sizes + 1e-300), nan=10).clip(-10, 10).ravel()
+        )
 
     left = least_squares(gaps, np.ones(len(start)), max_nfev=200).fun if len(start) else gaps(start)
     return bool(np.abs(left).max() < 1e-4)

@@ -184,7 +184,7 @@ class Prior:
         """For holding in the user's units alone. See dimensions.py."""
         if (price := self._coincidences.get(equation.form)) is None:
             prices, (count, angles) = self.prices, coincidences(equation)
-            by_chance = prices.coincidence * (count + (0 if self.rates else prices.angle * angles))
+            by_chance = prices.coincidence * (count + prices.angle * angles)
             price = min(by_chance, prices.natural_units + prices.exception * equation.n_constants)
             self._coincidences[equation.form] = price
         return self.parsimony * price

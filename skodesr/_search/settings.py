@@ -55,7 +55,7 @@ class Prices:
     natural_units: float = 3.0
     exception: float = 2.0
     coincidence: float = 6.0
-    angle: float = 0.5  # of a coincidence: that a table's column is an angle in radians
+    angle: float = 0.5  # of a coincidence: that a variable is an angle in radians
     amended_noise: float = 1.0  # for noise that grows with the value, where the user left that open
 
 
@@ -80,6 +80,7 @@ class Standard:
     # × effort: of a given system's first values, the share that each standard one gets, and then each leader.
     efforts: tuple[float, float] = (0.035, 0.15)
     brief: float = 0.4  # of the usual screening, where a standard system leaves only noise
+    pooled: float = 0.25  # of the values count in the glance, where effects are still to be chosen
     effects: int = 4  # that each system is first given at once
     varied: int = 2  # leading systems whose effects are then chosen one by one
 
@@ -301,10 +302,9 @@ class Experiments:
     renewed: int = 8
     refitted: int = 2
     least_count: int = 60  # points that count, however they hang together
-    # A model leaves only noise if this share of its residuals counts, and noise gives such streaks more often than
-    # the second. Up to so many values show no pattern, so there it must also leave less than that of the variance.
+    # A model leaves only noise if this share of its residuals counts. Up to so many values show no pattern, so there
+    # it must also leave less than that of the variance.
     white: float = 0.85
-    streak: float = 0.03
     few: int = 40
     close: float = 0.02
     effect_gain: float = 4.0  # that the score test must promise, for constants by run to be tried
@@ -322,7 +322,7 @@ class Verdicts:
     POOR_FIT = 0.9  # below this R², a pattern earns a warning
     WHITE = 0.6  # residuals leave a pattern if a smaller fraction of them counts as independent
     HINT = 0.85  # below this fraction, the summary names `hidden` and `per_run`
-    STREAK = 0.01  # so do runs of one sign that independent noise gives more rarely than this
+    STREAK = 0.03  # so do runs of one sign that independent noise gives more rarely than this
     LIKELY = 0.9  # the least probability of a form that is supported
     RIVAL = 0.05  # of the highest probability: the least of a rival
     # Bands take the probabilities to this power. Rivals that lost then stand in for the forms that nobody tried.

@@ -116,8 +116,13 @@ class Catalogue(NamedTuple):
     rules: Sequence[Rule]  # of each of the user's equations
 
     def models(self, columns: Sequence[int] | None = None) -> list[Model]:
-        """The curves of some `columns`, or the systems."""
-        chosen = (entries()[name] for name in self.names if name in entries())
+        """The curves of some `columns`, or the systems.
+
+        The compartments behind an input hold amounts in its unit, so no measured column is taken for one.
+        """
+        chosen = [entries()[name] for name in self.names if name in entries()]
+        seen = self.setting.n_measured
+        chosen = [e for e in chosen if not (e.arguments and e.starts.keys() & [*e.formulas][:seen])]
         return [
             model
             for entry in chosen

@@ -25,6 +25,7 @@ from skodesr._search.library import Library
 from skodesr._search.loop import Attempt, Plan
 from skodesr._search.pool import Candidate, Pool, Sources
 from skodesr._search.prior import ModelPrior
+from skodesr._search.settings import Verdicts
 from skodesr._search.systems.forcing import forcing_waves
 from skodesr._search.systems.models import Models
 from skodesr._search.systems.prices import SystemPricing
@@ -122,7 +123,7 @@ class SystemAttempt(Attempt[Shooting]):
             problem.process_noise <= problem.whole_runs
             and max(prices, default=0.0) < settings.elaborate
             and problem.independence(fit) > settings.white
-            and streak_chance(problem.ordered_residuals(fit)) > settings.streak
+            and streak_chance(problem.ordered_residuals(fit)) > Verdicts.STREAK
             and (
                 problem.count > settings.few
                 or not fit.fillings

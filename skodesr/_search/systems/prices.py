@@ -105,7 +105,8 @@ class SystemPricing(Pricing):
             total = self.parsimony * population.implausibility(
                 problem, fit, roles, self.settings, bool(self.searched.holes)
             )
-            if fit.model.holes and problem.process_noise == problem.whole_runs and total < math.inf:
+            offered = fit.model.holes or (self.searched.holes and fit.model.label.hidden)
+            if offered and problem.process_noise == problem.whole_runs and total < math.inf:
                 steered = problem.departure(fit) / self.settings.experiments.steered
                 total += 0.5 * share * problem.count * math.log(np.clip(steered, 1, 1e3))
             return total

@@ -35,14 +35,22 @@ def _optima(
                 pool.keep(fit, STANDARD, problem)
 
 
-def _leading(pool: Pool[Shooting], count: int, margin: float) -> list[Candidate]:
+def _leading(ranked: list[Candidate], problem: Shooting, count: int, margin: float) -> list[Candidate]:
     """The margin grows with the data, for what tighter runs or an effect may overturn."""
-    ranked = pool.ranked()[:count]
-    return [one for one in ranked if one.cost < ranked[0].cost + margin + 0.1 * pool.problem.count]
+    return [one for one in ranked[:count] if one.cost < ranked[0].cost + margin + 0.1 * problem.count]
 
 
-def _on_whole_runs(candidate: Candidate) -> tuple[Shooting, Fit]:
-    _, fit, problem, _ = candidate
+def _finalists(loose: Pool[Shooting]) -> list[Candidate]:
+    """Process noise on a hidden state can steer a model along any data, so those with one compete apart."""
+    settings, chosen = loose.pricing.settings.standard, []
+    for hidden in (False, True):
+        own = [one for one in loose.ranked() if bool(one.fit.model.label.hidden) == hidden]
+        chosen.append(_leading(own, loose.problem, settings.finalists, settings.margin))
+    count = settings.finalists // max(sum(map(bool, chosen)), 1)
+    return [one for own in chosen for one in own[:count]]
+
+
+def _on_whole_runs(problem: Shooting, fit: Fit) -> tuple[Shooting, Fit]:
     for process_noise in (0.3, problem.whole_runs):
         problem = problem.around(fit, process_noise)
         if (fit := problem.fit(fit.unfitted(), 40, 3, tolerance=0.03)).misfit == np.inf:
@@ -55,61 +63,65 @@ def glance(attempt: SystemAttempt) -> None:
     models, task, settings = attempt.models, attempt.task, attempt.settings.standard
     if (catalogue := models.knowledge[0].catalogue) is None or models.standard is not None:
         return
-    base = models.with_found(0)
+    base, varies = models.with_found(0), attempt.anchored and models.pricing.chooses_effects
     most = len(base.equations) + task.most_found * attempt.anchored
-    placed = [model for model in catalogue.models() if len(model.equations) <= most]
-    placed = [
-        model for model in placed if len(model.constants) + len(base.likelihoods) < models.pricing.count
-    ]
-    if attempt.anchored and task.alike and not models.pricing.chooses_effects:
-        placed = [model for model in placed if len(model.equations) > len(base.equations)]
+    least = len(base.equations) + bool(attempt.anchored and task.alike and not varies)
+    spare = models.pricing.count - len(base.likelihoods)
+    placed = [m for m in catalogue.models() if least <= len(m.equations) <= most and len(m.constants) < spare]
     rough, models.standard = Shooting.rough(base, models.data, LOOSE), []
-    loose, whole = (Pool(rough, models.pricing, Weighing()) for _ in range(2))
+    loose = Pool(rough, models.pricing, Weighing(settings.pooled if varies else 1.0))
+    whole = Pool(rough, models.pricing, Weighing())
     with attempt.budget.stoppable():
         _optima(attempt, rough, list(map(models.rescaled, placed)), settings.efforts[0], loose)
         again = [one.fit.model for one in loose.ranked()[: settings.finalists]]
         _optima(attempt, rough, [m for m in again if len(m.constants) > 2], settings.efforts[1], loose)
-        finalists = _leading(loose, settings.finalists, settings.margin)
+        finalists = [(one.problem, one.fit) for one in _finalists(loose)]
         for family in catalogue.families():
             with losing_overflows():
                 bare = rough.fit(rough.start(models.rescaled(family.member(())), Solution()))
-                for fit in (
-                    members(family, rough, bare, models.pricing.whole, attempt.budget)
-                    if bare.misfit < np.inf
-                    else ()
-                ):
-                    finalists.append(Candidate(0.0, fit, rough, STANDARD))
-        varies = attempt.anchored and models.pricing.chooses_effects
-        for candidate in finalists:
+                if bare.misfit < np.inf:
+                    fits = members(family, rough, bare, models.pricing.whole, attempt.budget)
+                    finalists += [(rough, fit) for fit in fits]
+        for problem, fit in finalists:
             attempt.budget.count()
             with losing_overflows():
-                problem, fit = _on_whole_runs(candidate)
+                problem, fit = _on_whole_runs(problem, fit)
                 whole.keep(fit, STANDARD, problem)
-                if varies and fit.misfit < np.inf and whole.candidates:
+                if varies and fit.misfit < np.inf:
                     _with_every_effect(whole, problem, fit)
-        for candidate in whole.ranked()[: settings.varied] if varies else ():
+        for candidate in _distinct(whole)[: settings.varied] if varies else ():
             with losing_overflows():
                 _with_best_effects(attempt, candidate, whole)
-    distinct = {
-        one.fit.model.key: one for one in reversed(whole.ranked())
-    }  # the best choice of effects for each
-    whole.candidates = {one.fit.key: one for one in distinct.values()}
-    models.standard = _leading(whole, settings.finalists, settings.margin)
+    models.standard = _leading(_distinct(whole), rough, settings.finalists, settings.margin)
+
+
+def _distinct(pool: Pool[Shooting]) -> list[Candidate]:
+    """Each model with its best choice of effects."""
+    best = {one.fit.model.key: one for one in reversed(pool.ranked())}
+    return sorted(best.values(), key=lambda one: one.cost)
 
 
 def _with_every_effect(pool: Pool[Shooting], problem: Shooting, fit: Fit) -> None:
-    """On each constant for which a score test promises any gain. One by one, each may be too weak to stay."""
-    if len(loadings := possible_loadings(fit, tied=True)):
-        _, spreads, gains = own_estimates(problem, fit, loadings).likeliest(
-            np.full(len(loadings), LEAST_SPREAD), 1.0
-        )
-        for k in np.argsort(-gains)[: pool.pricing.settings.standard.effects]:
-            if gains[k] > pool.pricing.settings.experiments.effect_promise:
-                fit = fit.with_effect(loadings[k], max(spreads[k], 0.1))
-    if len(fit.population.spreads):
-        own = Pool(problem, pool.pricing, pool.weighing)
-        if entered := own.enter(fit._replace(misfit=np.inf), STANDARD, tolerance=0.3):
-            _keep_with_own_noise(pool, entered)
+    """On each constant for which a score test promises any gain. One by one, each may be too weak to stay.
+
+    They are first fitted under process noise, since on whole runs so large a step would be refused.
+    """
+    settings, loadings = pool.pricing.settings, possible_loadings(fit, tied=True)
+    if not len(loadings):
+        return
+    estimates = own_estimates(problem, fit, loadings)
+    _, spreads, gains = estimates.likeliest(np.full(len(loadings), LEAST_SPREAD), 1.0)
+    chosen = np.argsort(-gains)[: settings.standard.effects]
+    if not len(chosen := chosen[gains[chosen] > settings.experiments.effect_promise]):
+        return
+    for k in chosen:
+        fit = fit.with_effect(loadings[k], max(spreads[k], 0.1))
+    problem = problem.with_process_noise(settings.experiments.process_noises[1])
+    if (fit := problem.fit(fit.unfitted(), 25, tolerance=0.5)).misfit < np.inf:
+        problem, fit = _on_whole_runs(problem, fit)
+        if fit.misfit < np.inf and (idle := fit.population.spreads < settings.loop.least_effect).any():
+            fit = problem.fit(fit.with_effects(~idle).unfitted())
+        pool.keep(fit, STANDARD, problem)
 
 
 def _with_best_effects(attempt: SystemAttempt, candidate: Candidate, pool: Pool[Shooting]) -> None:
@@ -118,12 +130,9 @@ def _with_best_effects(attempt: SystemAttempt, candidate: Candidate, pool: Pool[
     own.pool.candidates[candidate.fit.key] = candidate
     descend(own, candidate, terms=False)
     if own.pool.best is not candidate:
-        _keep_with_own_noise(pool, own.pool.best)
-
-
-def _keep_with_own_noise(pool: Pool[Shooting], candidate: Candidate) -> None:
-    problem = candidate.problem.around(candidate.fit, candidate.problem.process_noise)
-    pool.keep(problem.fit(candidate.fit.unfitted(), 30, 3), STANDARD, problem)
+        _, fit, problem, _ = own.pool.best
+        problem = problem.around(fit, problem.process_noise)
+        pool.keep(problem.fit(fit.unfitted(), 30, 3), STANDARD, problem)
 
 
 def enter(attempt: SystemAttempt) -> None:
