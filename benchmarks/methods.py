@@ -64,7 +64,7 @@ METHODS = {
     },
     "experiments": {
         "skodesr-both": _ours(MIORegressor)["skodesr-both"],
-        "skodesr-auto": _ours(partial(MIORegressor, hidden="auto", per_run="auto"))["skodesr-both"],
+        "skodesr-alike": _ours(partial(MIORegressor, hidden=0, per_run=[]))["skodesr-both"],
     },
     "tables": _ours(GraphEqRegressor)
     | {

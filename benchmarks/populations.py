@@ -59,13 +59,11 @@ def main() -> None:
     print(f"Ten times the subjects take {hundred / ten:.1f} and then {thousand / hundred:.1f} times as long")
     print(f"Memory after 1,000 subjects: {psutil.Process().memory_info().rss / 1e6:.0f} MB")
     data = [observe(problem, 4, 0.05, 0, 0) for problem in catalogue.systems()]
-    _seconds(data[0], hidden="auto", per_run="auto")  # loads the network
-    ratios = [_seconds(runs, hidden="auto", per_run="auto") / _seconds(runs) for runs in data]
-    print(f"With both on 'auto', a textbook system takes a median {np.median(ratios):.1f} times as long")
+    _seconds(data[0])  # loads the network
+    ratios = [_seconds(runs) / _seconds(runs, hidden=0, per_run=[]) for runs in data]
+    print(f"Open to hidden states and effects, a textbook system takes {np.median(ratios):.1f} times as long")
     drug: dict[str, Any] = {"runs": subjects(12, 0), "inputs": {"amount": "dose"}}
-    print(
-        f"The drug study takes {_seconds(**drug, hidden='auto', per_run='auto') / _seconds(**drug):.1f} times"
-    )
+    print(f"The drug study takes {_seconds(**drug) / _seconds(**drug, hidden=0, per_run=[]):.1f} times")
 
 
 if __name__ == "__main__":

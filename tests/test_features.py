@@ -121,9 +121,11 @@ def test_a_guess_costs_what_the_same_form_does_when_it_is_found(kind):
     guess = {"experiment": "dose - k*x", "table with a hole": "k*g*x"}.get(
         kind, "-k*x" if "system" in kind else "k*x"
     )
-    rows = fit(kind, lambda x: 0.537 * x, guess=guess).candidates_
-    given, found = (rows["cost"][(rows["source"] == "given") == side].min() for side in (True, False))
-    assert given == pytest.approx(found, abs=3)
+    rows, alone = (
+        fit(kind, lambda x: 0.537 * x, guess=own, standard=None).candidates_ for own in (guess, None)
+    )
+    assert rows["source"][0] == "given"
+    assert rows["cost"][0] == pytest.approx(alone["cost"][0], abs=3)
 
 
 def test_every_building_block(kind):

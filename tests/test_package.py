@@ -48,5 +48,6 @@ def test_compilation_is_announced_once(caplog, monkeypatch):
 def test_demo(tmp_path, capsys):
     demo.main(["--plot", str(tmp_path / "demo.png")])
     found = capsys.readouterr().out.split("Found")[1]
-    assert float(found.split("prey' = ")[1].split("*")[0]) == pytest.approx(-0.5, rel=0.05)
+    assert "prey' = a*prey - b*prey*predator" in found
+    assert float(found.split("\n   b ")[1].split()[0]) == pytest.approx(0.5, rel=0.05)
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")

@@ -210,10 +210,11 @@ def test_the_stored_names_do_not_follow_a_renamed_field():
         .__getstate__()["fit"]
     )
     assert " ".join(fit["layout"]) == "columns inputs autonomous order sigma starts kinds hidden"
-    assert " ".join(fit["next_run"]) == "start low high t inputs doses"
+    assert " ".join(fit["answers"][0]["next_run"]) == "start low high t inputs doses"
     assert " ".join(fit["noise"]) == "additive relative"
-    findings = "explained residuals fraction spare known_noise too_large distance doubt remarks noise likelihoods bent"
+    findings = "explained residuals fraction spare known_noise too_large streak loose twin doubt remarks noise likelihoods bent"
     assert " ".join(fit["answers"][0]["findings"]) == findings
+    assert " ".join(fit["answers"][0]["label"]) == "name price texts hidden roles"
 
 
 def test_format_3_keeps_the_kind_of_noise_for_its_bands():

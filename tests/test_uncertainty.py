@@ -18,7 +18,7 @@ def test_errors_of_an_ode_in_large_units():
     best, covariance = curve_fit(
         logistic, t, x, [0.003, -4e-7, 200], method="trf", x_scale=[1e-3, 1e-7, 100], jac="cs"
     )
-    table = MIORegressor(random_state=0).fit((t, x)).constants_
+    table = MIORegressor(standard=None, random_state=0).fit((t, x)).constants_
     assert table[["equation", "term"]].to_numpy().tolist() == [["x0", "x0"], ["x0", "x0**2"]]
     np.testing.assert_allclose(table["value"], best[:2], rtol=2e-3)
     np.testing.assert_allclose(table["std_error"], np.sqrt(covariance.diagonal())[:2], rtol=0.1)
@@ -33,10 +33,10 @@ def test_errors_and_bands_of_a_formula():
     y = saturation(x, 212, 640) + 3 * np.random.default_rng(0).standard_normal(80)
     best, covariance = curve_fit(saturation, x, y, [200, 600])
     model = GraphEqRegressor(random_state=0).fit(x[:, None], y)
-    assert model.constants_["term"][1] == "x0/(? + x0)"
+    assert model.constants_["name"].tolist() == ["Vmax", "Km"]
     np.testing.assert_allclose(model.constants_["value"], best, rtol=1e-4)
     np.testing.assert_allclose(model.constants_["std_error"], np.sqrt(covariance.diagonal()), rtol=0.1)
-    lower, upper = model.bands([[1e9]])
+    lower, upper = model.select(0).bands([[1e9]])
     assert upper - lower == pytest.approx(2 * 1.96 * np.sqrt(covariance[0, 0]), rel=0.12)
     with pytest.raises(ValueError, match="level must lie between"):
         model.bands([[1]], level=95)

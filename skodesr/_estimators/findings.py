@@ -9,13 +9,12 @@ from skodesr._data.arguments import some_of
 from skodesr._estimators.answers import Answer
 from skodesr._expressions.symbolic import quoted
 from skodesr._fitting.discrepancy import streak_chance
-from skodesr._fitting.fit import Fit
+from skodesr._fitting.fit import EXACT, Fit
 from skodesr._fitting.problem import Problem
 from skodesr._search.pool import Candidate
 from skodesr._search.settings import Verdicts
 
 _NOTABLE = 1.1  # times the plain standard errors
-_EXACT = 1e-12  # of the variance: where a fit leaves less, its weights change nothing
 
 
 def source_of(candidate: Candidate, edit: bool) -> str:
@@ -32,7 +31,7 @@ def with_findings(
     likelihoods = problem.likelihoods
     spare = problem.degrees_of_freedom(fit)
     remarks = list(answer.findings.remarks)
-    amended = [quoted(names[k]) for k in problem.amended() if fit.unexplained[k] > _EXACT]
+    amended = [quoted(names[k]) for k in problem.amended() if fit.unexplained[k] > EXACT]
     if amended and len(answer.errors):
         remarks.append(
             f"The noise of {some_of(amended)} grows with its value, so the fit was weighted for relative noise. "

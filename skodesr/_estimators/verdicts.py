@@ -68,7 +68,9 @@ def judge(
             f"plot them for something that it lacks, such as {missing}.",
         )
     searched, reason = any(other.source != "given" for other in answers), None
-    if answer.probability < Verdicts.LIKELY:
+    # The best form with its simple numbers set free is still that form.
+    twins = [other for other in answers[1:] if other.findings.twin and not row]
+    if answer.probability + sum(twin.probability for twin in twins) < Verdicts.LIKELY:
         others = [k for k in likely(answers) if k != row]
         rows = f" (rows {some_of(others, 5)} of candidates_)" if others else ""
         reason = (

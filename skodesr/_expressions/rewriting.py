@@ -29,7 +29,7 @@ from skodesr._expressions.tree import (
     with_constants,
 )
 
-_LARGEST_EXPANDED_POWER = 4
+LARGEST_EXPANDED_POWER = 4
 _TIDY: dict[tuple[str, int], bool] = {}
 _REMEMBERED = 50_000
 
@@ -44,7 +44,7 @@ def expand(expr: Expr) -> Expr:
     choices: list[tuple[Expr, ...]] = []
     for factor in factors_of(expr):
         base, exponent = as_power(factor)
-        if base.op == ADD and is_whole(exponent) and 0 < exponent.value <= _LARGEST_EXPANDED_POWER:
+        if base.op == ADD and is_whole(exponent) and 0 < exponent.value <= LARGEST_EXPANDED_POWER:
             choices += [base.args] * int(exponent.value)
         else:
             choices.append((factor,))

@@ -13,7 +13,7 @@ from skodesr._compiled import Array
 from skodesr._data.precision import rounding_variance
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import variables_of
-from skodesr._fitting.fit import Fit
+from skodesr._fitting.fit import EXACT, Fit
 from skodesr._fitting.groups import Groups
 from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.problem import Problem
@@ -329,7 +329,7 @@ class Curves(Problem):
     def ordered_residuals(self, fit: Fit) -> list[list[Array]]:
         """Only a table of one column has an order. Replicates count as their mean."""
         head = self.head(_JUDGED_ROWS)
-        if len(head.rows.x) > 1 or fit.unexplained.max() < 1e-12:
+        if len(head.rows.x) > 1 or fit.unexplained.max() < EXACT:
             return []
         means = self.revived(fit).means[:, :_JUDGED_ROWS]
         targets, precision, _ = head.working(means)

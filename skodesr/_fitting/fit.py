@@ -19,6 +19,7 @@ from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 from skodesr._model.symmetries import Symmetries
 
+EXACT = 1e-12  # of the variance: a fit that leaves less has no noise to weigh
 Place = tuple[int, str, int]  # a part, or -1 for the named constants; a term's body; 0 for its coefficient
 
 

@@ -145,6 +145,7 @@ class Shooting(Problem):
         self.spreads = (weights * (values - means) ** 2).sum(
             axis=0
         ) + 1e-300  # the errors that those would leave
+        self.unresolved = float(unresolved.sum())  # of the floor: what is no error of measurement
         self.floor = (self._precision * (self._working - targets[where]) ** 2 + unresolved).sum(axis=0)
         return targets, total
 
@@ -214,7 +215,8 @@ class Shooting(Problem):
             return self
         shifts = (self._precision * (moved.states - fit.states)[self.grid.where][:, :n] ** 2).sum(axis=0)
         other = copy.copy(self)
-        other.floor = self.floor + shifts * np.resize([not p.stated for p in self.likelihoods], n)
+        shifts *= np.resize([not p.stated for p in self.likelihoods], n)
+        other.floor, other.unresolved = self.floor + shifts, self.unresolved + float(shifts.sum())
         return other
 
     def with_outliers_judged(self, fit: Fit, suspecting: bool) -> Shooting | None:

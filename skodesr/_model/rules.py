@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
-from skodesr._expressions.operators import VARIABLE
-from skodesr._expressions.rewriting import expand
+from skodesr._expressions.operators import ADD, VARIABLE
+from skodesr._expressions.rewriting import LARGEST_EXPANDED_POWER, expand
 from skodesr._expressions.tree import (
     Expr,
     add,
     as_power,
     constant,
     factors_of,
+    is_whole,
     map_leaves,
     mul,
     number,
@@ -91,7 +92,7 @@ class Rule(NamedTuple):
         # A second copy of a signed term, inside a bracket, could overturn its sign.
         signed = {body.form for sign, body in self.required if sign}
         others = (term for term in terms_of(equation) if signed and split(term)[1].form not in signed)
-        return not any(signed & coefficients(expand(term)).keys() for term in others)
+        return not any(signed & coefficients(expand(_lowered(term))).keys() for term in others)
 
     def completed(self, equation: Expr) -> Expr:
         """With every required term. One that was missing starts next to zero."""
@@ -127,6 +128,13 @@ class Rule(NamedTuple):
             for k, (sign, body) in enumerate(self.required)
             if 0 < sign * _value(equation, body) <= 2 * _PINNED
         ]
+
+
+def _lowered(term: Expr) -> Expr:
+    """With the whole powers of sums that are too high to expand at a lower one, which has the same first terms."""
+    powers = map(as_power, factors_of(term))
+    high = LARGEST_EXPANDED_POWER
+    return mul(*[power(b, high if b.op == ADD and is_whole(e) and e.value > high else e) for b, e in powers])
 
 
 def coefficients(equation: Expr) -> dict[str, Expr]:

@@ -80,6 +80,8 @@ class Standard:
     # × effort: of a given system's first values, the share that each standard one gets, and then each leader.
     efforts: tuple[float, float] = (0.035, 0.15)
     brief: float = 0.4  # of the usual screening, where a standard system leaves only noise
+    # Of the variance: a standard system that leaves more does not describe the data, however well it is known.
+    most_left: float = 0.9
     pooled: float = 0.25  # of the values count in the glance, where effects are still to be chosen
     effects: int = 4  # that each system is first given at once
     varied: int = 2  # leading systems whose effects are then chosen one by one
@@ -307,10 +309,9 @@ class Experiments:
     white: float = 0.85
     few: int = 40
     close: float = 0.02
+    slight: float = 1e-4  # of the variance: a pattern that is smaller buys no discovered hidden state
     effect_gain: float = 4.0  # that the score test must promise, for constants by run to be tried
-    many: int = (
-        150  # values from which on process noise may be what a hidden state or an effect stands in for
-    )
+    many: int = 150  # values from which on a hidden state or an effect may stand in for process noise
     rivalry: float = 3.0  # within which a standard model with a hidden state stays a rival of one without
 
 

@@ -57,6 +57,8 @@ def members(family: Family, problem: Problem, bare: Fit, prior: Prior, budget: B
     for _ in range(budget.settings.standard.family_rounds):
         budget.count()
         fit, values = fits[best], np.zeros(len(everything.constants))
+        if not fit.deviances.sum() > 0:
+            break
         values[[*range(first), *(first + k for k in best)]] = fit.unknowns
         normal = problem.normal_equations(with_model(fit, everything, Solution((), tuple(values.tolist()))))
         error, spread = fit.deviances.sum(), fit.deviances.sum() / fit.unexplained.mean()

@@ -130,7 +130,7 @@ def test_an_experiment_is_forecast():
         "noise": 0.02,
     }
     misses = [
-        fitter.fit(job | {"method": name, "seed": 0})["miss"] for name in ("skodesr-auto", "skodesr-both")
+        fitter.fit(job | {"method": name, "seed": 0})["miss"] for name in ("skodesr-both", "skodesr-alike")
     ]
     assert misses[0] < misses[1]
 

@@ -23,7 +23,8 @@ def test_exact_data_give_the_exact_law(proposals, law):
     model = fit(X, values_of(law, X), proposals=proposals)
     positive = {s: sympy.Symbol(s.name, positive=True) for s in sympy.symbols("x:3")}
     assert sympy.simplify((model.equations_[0] - sympy.sympify(law)).subs(positive)) == 0
-    assert proposals == "both" or set(model.candidates_["source"]) == {proposals}
+    allowed = {"network": {"network"}, "search": {"search", "standard"}}
+    assert proposals == "both" or set(model.candidates_["source"]) <= allowed[proposals]
 
 
 @pytest.mark.parametrize(

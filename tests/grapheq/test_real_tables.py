@@ -39,9 +39,9 @@ def grouped():
 
 def test_groups_share_a_formula(grouped):
     model, X, y, limits = grouped
-    assert str(model.forms_) == "[c0*s/(c1 + s)]"
-    assert list(model.groups_.columns) == ["group", "c0"]
-    np.testing.assert_allclose(model.groups_["c0"], limits, rtol=0.06)
+    assert str(model.forms_) == "[Vmax*s/(Km + s)]"
+    assert list(model.groups_.columns) == ["group", "Vmax"]
+    np.testing.assert_allclose(model.groups_["Vmax"], limits, rtol=0.06)
     np.testing.assert_allclose(model.constants_["spread"], [limits.std(), 0], rtol=0.1)
     assert pickle.loads(pickle.dumps(model)).score(X, y) == model.score(X, y) > 0.995
     assert len(model.plot(X, y).axes[0].lines) == 40
@@ -180,7 +180,7 @@ def test_a_long_table_gets_the_least_squares_constants_of_all_its_rows():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 5, 120_000)
     y = 2.37 * np.exp(-0.613 * x) + rng.normal(0, 0.05, len(x))
-    best, covariance = curve_fit(lambda x, a, k: a * np.exp(k * x), x, y, [2, -1])
+    best, covariance = curve_fit(lambda x, a, k: a * np.exp(-k * x), x, y, [2, 1])
     table = GraphEqRegressor(proposals="search", effort=0.3, random_state=0).fit(x[:, None], y).constants_
     np.testing.assert_allclose(table["value"], best, rtol=5e-5)
     np.testing.assert_allclose(table["std_error"], covariance.diagonal() ** 0.5, rtol=0.02)

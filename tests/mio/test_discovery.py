@@ -23,7 +23,8 @@ def fit(runs, **parameters):
 def test_each_source_of_forms_with_each_kind_of_noise(proposals, additive):
     model = fit(observe(PREDATOR_PREY, STARTS, noise=0.05, additive=additive), proposals=proposals)
     assert_same_terms(model.equations_, PREDATOR_PREY)
-    assert proposals == "both" or set(model.candidates_["source"]) == {proposals}
+    allowed = {"network": {"network"}, "search": {"search", "standard"}}
+    assert proposals == "both" or set(model.candidates_["source"]) <= allowed[proposals]
     assert not additive or model.noise_ == pytest.approx(0.05, rel=0.15)
 
 

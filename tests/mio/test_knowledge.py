@@ -55,7 +55,7 @@ def test_a_weighted_total_ties_inner_constants_too():
     runs = named(
         observe([f"-2*{rate}", rate], [(5, 0), (2, 1), (8, 0.5)], end=3, noise=0.03, additive=True), "AB"
     )
-    free, tied = fit(runs), fit(runs, conserve=["A + 2*B"])
+    free, tied = fit(runs, standard=None), fit(runs, conserve=["A + 2*B"], standard=None)
     assert "A + 2*B is constant" in free.summary()
     da, db = tied.equations_
     for a in (0.1, 20):

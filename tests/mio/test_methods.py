@@ -1,4 +1,5 @@
 import copy
+import re
 
 import numpy as np
 import pandas as pd
@@ -88,7 +89,7 @@ def test_the_score_of_dense_runs_is_just_below_the_mean_r2_of_predict(fitted, fr
 
 def test_every_candidate_can_become_the_model(fitted, frames):
     model, table = copy.deepcopy(fitted), fitted.candidates_
-    assert list(table.columns) == ["equations", "size", "score", "cost", "source"]
+    assert list(table.columns) == ["equations", "size", "score", "cost", "source", "name", "probability"]
     assert table["cost"].is_monotonic_increasing
     assert table["size"].min() < table["size"][0]
     for row in table.itertuples():
@@ -100,9 +101,11 @@ def test_every_candidate_can_become_the_model(fitted, frames):
 
 
 def test_text_and_latex_show_the_constants(fitted):
-    digits = f"{float(fitted.equations_[1].coeff('prey').coeff('predator')):.4f}"
-    assert f"predator' = {digits}*predator*prey" in fitted.summary()
-    assert rf"\frac{{d\,\text{{predator}}}}{{dt}} &= {digits.rstrip('0')}\," in fitted.latex()
+    value = fitted.constants_.set_index("name")["value"]["c"]
+    assert "predator' = c*prey*predator - d*predator\n" in fitted.summary()
+    assert re.search(rf"c +{value:.4f} ", fitted.summary())
+    assert r"\frac{d\,\text{predator}}{dt} &= c" in fitted.latex()
+    assert f"{value:.4g}" in fitted.latex()
 
 
 def test_plot_draws_each_run_and_takes_names_as_text(frames):

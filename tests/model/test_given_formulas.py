@@ -94,7 +94,7 @@ def test_an_unknown_function(known, truth, count):
     rng = np.random.default_rng(0)
     table = rng.uniform([280, 0.5, 0.5], [400, 5, 5], (120, 3))
     y = values_of(truth, table) * rng.normal(1, 0.01, 120)
-    model = fit(table, y, known=known, constants=["a"], functions=["g"])
+    model = fit(table, y, known=known, constants=["a"], functions=["g"], standard=None)
     wider = rng.uniform([230, 0.3, 0.3], [500, 9, 9], (30, 3))
     np.testing.assert_allclose(model.predict(wider), values_of(truth, wider), rtol=0.04, atol=0.03)
     assert len(model.constants_) <= count

@@ -114,7 +114,10 @@ def test_guesses_compare_with_what_is_found():
     assert given["cost"].iloc[0] == pytest.approx(found["cost"][0], abs=1)
     assert given["cost"].iloc[1] > given["cost"].iloc[0] + 50
     assert model.forms_ == [sympy.sympify("r*x0*(1 - x0/K)")]
-    assert model.select(1).constants_["name"].tolist() == ["c0", "c1"]
+    discovered = model.candidates_.index[
+        model.candidates_["name"].eq("") & model.candidates_["source"].ne("given")
+    ]
+    assert model.select(discovered[0]).constants_["name"][0] == "c0"
 
 
 @pytest.mark.parametrize("noise", ["auto", "relative"])

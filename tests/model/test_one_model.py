@@ -71,7 +71,8 @@ def test_a_start_with_a_constant_leaves_the_search_alone(rng):
         for D in (50.0, 200.0, 90.0)
     ]
     model = MIORegressor(inputs=["D"], starts={"C": "D/V"}, constants=["V"], random_state=0).fit(runs)
-    np.testing.assert_allclose(model.constants_["value"], [8, -0.3], rtol=0.02)
+    values = model.constants_.set_index("name")["value"].to_dict()
+    assert values == pytest.approx({"V": 8, "k": 0.3}, rel=0.02)
 
 
 def test_spellings_of_one_start_give_one_answer(rng):

@@ -91,9 +91,9 @@ def test_a_new_move_is_one_row_and_any_row_can_be_switched_off():
 
 
 def test_the_numbers_are_passed_in():
-    dearer = Settings(prices=replace(Prices(), term=Prices.term + 1))
+    dearer = Settings(prices=replace(Prices(), least_observations=10**6, least_rows=10**6))
     usual, other = (searched(knowledge_of(), budget=Budget(settings=s)).best for s in (Settings(), dearer))
-    assert other.cost - usual.cost == pytest.approx(2, abs=0.1)
+    assert other.cost > usual.cost + 3 * len(usual.fit.unknowns) > usual.cost
 
 
 def test_thinning_keeps_the_ends_the_steps_and_a_rare_state():

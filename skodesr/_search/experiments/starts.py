@@ -122,11 +122,11 @@ def may_vary(alike: SystemAttempt) -> bool:
     if alike.anchored or task.varied is None or not alike.has_pool:
         return False
     _, fit, problem, _ = leader = alike.leader
-    if (
-        task.must_vary
-        or not alike.leaves_noise(leader)
-        or (task.most_found and problem.count <= settings.few)
-    ):
+    if task.must_vary:
+        return True
+    if fit.deviances.sum() < 2 * problem.unresolved:
+        return False
+    if not alike.leaves_noise(leader) or (task.most_found and problem.count <= settings.few):
         return True
     promising = new_effects(problem, problem.on_grid(fit), False, settings.effect_gain, 1)
     return task.varied.pricing.chooses_effects and any(promising)
@@ -156,7 +156,7 @@ def from_alike_runs(attempt: SystemAttempt) -> None:
         standard.enter(attempt)
         leader = attempt.leader
         differs = leader is attempt.pool.best and len(leader.fit.population.spreads)
-        if not differs and (attempt.leaves_noise(leader) or not attempt.pricing.chooses_effects):
+        if not differs and (attempt.is_enough(leader) or not attempt.pricing.chooses_effects):
             attempt.ladder, attempt.refills = (), True
             return
     _seed(attempt, rough, [*starts, *_guessed(attempt, rough, model), *_structures(attempt, rough, model)])
@@ -174,7 +174,7 @@ def wants_state(count: int, attempt: SystemAttempt) -> bool:
     ):
         return False
     if count == 1:
-        return not attempt.leaves_noise(leader) or (bool(best.fillings) and len(problem.data.doses) > 1)
+        return not attempt.is_enough(leader) or (bool(best.fillings) and len(problem.data.doses) > 1)
     if max(map(attempt.price_of, range(len(best.fillings))), default=0.0) >= settings.elaborate:
         return True
     looser = problem.around(best, settings.process_noises[1]) if not problem.process_noise else problem

@@ -112,24 +112,31 @@ class SystemAttempt(Attempt[Shooting]):
         """Whether a standard model leaves only noise, so that a brief search is enough."""
         return bool(self.models.standard) and self.leaves_noise((self.models.standard or [])[0])
 
-    def leaves_noise(self, candidate: Candidate) -> bool:
-        """On whole runs. An elaborate form can hide a pattern, and few values cannot show one."""
-        settings, (_, fit, problem, _) = self.settings.experiments, candidate
+    def _is_plain(self, candidate: Candidate) -> bool:
+        """Whether it follows whole runs with a form too short to hide a pattern."""
+        _, fit, problem, _ = candidate
         prior = self.pricing.prior(fit.model)
-        prices = (
-            prior.of_hole[k].price(filling, prior.context(k, ())) for k, filling in enumerate(fit.fillings)
+        prices = (prior.of_hole[k].price(one, prior.context(k, ())) for k, one in enumerate(fit.fillings))
+        short = max(prices, default=0.0) < self.settings.experiments.elaborate
+        return short and problem.process_noise <= problem.whole_runs
+
+    def leaves_noise(self, candidate: Candidate) -> bool:
+        """Few values cannot show a pattern, so there a discovered form must also be close."""
+        settings, (_, fit, problem, _) = self.settings.experiments, candidate
+        close = (
+            problem.count > settings.few or not fit.fillings or problem.variance_left(fit) < settings.close
         )
         return (
-            problem.process_noise <= problem.whole_runs
-            and max(prices, default=0.0) < settings.elaborate
+            close
+            and self._is_plain(candidate)
             and problem.independence(fit) > settings.white
             and streak_chance(problem.ordered_residuals(fit)) > Verdicts.STREAK
-            and (
-                problem.count > settings.few
-                or not fit.fillings
-                or problem.variance_left(fit) < settings.close
-            )
         )
+
+    def is_enough(self, candidate: Candidate) -> bool:
+        """Whether what it leaves is noise, or too slight to tell a hidden state from a drift or a solver's error."""
+        slight = candidate.fit.unexplained.max() < self.settings.experiments.slight
+        return (slight and self._is_plain(candidate)) or self.leaves_noise(candidate)
 
     @property
     def found(self) -> int:

@@ -92,7 +92,15 @@ def glance(attempt: SystemAttempt) -> None:
         for candidate in _distinct(whole)[: settings.varied] if varies else ():
             with losing_overflows():
                 _with_best_effects(attempt, candidate, whole)
-    models.standard = _leading(_distinct(whole), rough, settings.finalists, settings.margin)
+    chosen = _leading(_distinct(whole), rough, settings.finalists, settings.margin)
+    models.standard = chosen = [one for one in chosen if _left(one) < settings.most_left]
+    if chosen and not attempt.anchored and _left(chosen[0]) > attempt.settings.ranking.follows_closely:
+        keys = {one.fit.key for one in chosen}  # others may win under process noise
+        chosen += [one for one in loose.ranked()[: settings.probed] if one.fit.key not in keys]
+
+
+def _left(candidate: Candidate) -> float:
+    return float(candidate.problem.variance_left(candidate.fit))
 
 
 def _distinct(pool: Pool[Shooting]) -> list[Candidate]:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from skodesr._fitting.curves import Curves
-from skodesr._fitting.fit import Fit
+from skodesr._fitting.fit import EXACT, Fit
 from skodesr._fitting.groups import Groups
 from skodesr._model.knowledge import Knowledge
 from skodesr._search.cost import Weighing, cost
@@ -18,6 +18,11 @@ from skodesr._search.settings import Clock
 from skodesr._search.tables.formulas import Formulas, FormulaSearch
 from skodesr._search.tables.prices import TablePricing
 from skodesr._search.tables.problems import counted_rows
+
+
+def is_exact(pool: Pool[Curves]) -> bool:
+    """Whether its best fit leaves no noise, of whatever kind."""
+    return bool(pool.candidates) and bool(pool.best.fit.unexplained.max() <= EXACT)
 
 
 class TableAttempt(Attempt[Curves]):
@@ -102,7 +107,7 @@ class TableAttempt(Attempt[Curves]):
     ) -> None:
         """Each keeps the kind that suits it best. A kind that the first few clearly refuse is not tried further."""
         settings, problems = self.settings.standard, [pool.problem]
-        if len(pool.problem.rows.weights) <= self.settings.tables.rows and starts:
+        if len(pool.problem.rows.weights) <= self.settings.tables.rows and starts and not is_exact(pool):
             problems = pool.problem.noise_models(pool.best.fit if pool.candidates else None)
         lowest = np.full(len(problems), np.inf)
         for rank, start in enumerate(starts):

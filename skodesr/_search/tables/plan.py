@@ -13,7 +13,7 @@ from skodesr._search.holes import flexible
 from skodesr._search.loop import Plan, Row
 from skodesr._search.pool import Candidate, Pool
 from skodesr._search.tables import moves, standard
-from skodesr._search.tables.attempt import TableAttempt
+from skodesr._search.tables.attempt import TableAttempt, is_exact
 
 
 class Undefined(Exception):
@@ -140,7 +140,7 @@ def by_held_out_error(attempt: TableAttempt) -> None:
 
 
 def _is_noisy(attempt: TableAttempt) -> bool:
-    return attempt.searches and bool(attempt.pool.best.fit.unexplained.max() > 1e-12)
+    return attempt.searches and not is_exact(attempt.pool)
 
 
 def _may_free(attempt: TableAttempt) -> bool:
