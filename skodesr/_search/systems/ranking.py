@@ -192,6 +192,11 @@ def _judged(candidate: Candidate, budget: Budget) -> _Judged | None:
         stages.append((problem, fit))
     if not (stages := stages[1:]):
         return None
+    if candidate.problem.process_noise <= whole:  # where optima are many, and it may have had a better one
+        problem = candidate.problem.around(candidate.fit, whole, stiff=stiff)
+        fit = problem.fit(candidate.fit.unfitted(), 30, tolerance=0.01)
+        if stages[-1][0].process_noise == whole and fit.misfit < stages[-1][1].misfit:
+            stages[-1] = problem, fit
     misfits = [
         fit.misfit + ranking.process_noise_price * (problem.process_noise > whole) for problem, fit in stages
     ]

@@ -92,11 +92,11 @@ def glance(attempt: SystemAttempt) -> None:
         for candidate in _distinct(whole)[: settings.varied] if varies else ():
             with losing_overflows():
                 _with_best_effects(attempt, candidate, whole)
-    chosen = _leading(_distinct(whole), rough, settings.finalists, settings.margin)
-    models.standard = chosen = [one for one in chosen if _left(one) < settings.most_left]
+    ranked = [one for one in _distinct(whole) if _left(one) < settings.most_left]
+    models.standard = chosen = _leading(ranked, rough, settings.finalists, settings.margin)
     if chosen and not attempt.anchored and _left(chosen[0]) > attempt.settings.ranking.follows_closely:
-        keys = {one.fit.key for one in chosen}  # others may win under process noise
-        chosen += [one for one in loose.ranked()[: settings.probed] if one.fit.key not in keys]
+        keys = {one.fit.key for one in loose.ranked()[: settings.probed]}  # which may win under process noise
+        chosen += [one for one in ranked[len(chosen) :] if one.fit.key in keys]
 
 
 def _left(candidate: Candidate) -> float:

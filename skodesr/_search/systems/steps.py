@@ -169,6 +169,8 @@ def beside_pool(attempt: SystemAttempt, candidate: Candidate) -> Candidate:
     """
     pool, problem = attempt.pool, attempt.pool.problem
     start, own = candidate.fit.unfitted(), Pool(problem, pool.pricing, pool.weighing)
+    if attempt.is_jostled and np.array_equal(candidate.problem.data.measured, problem.data.measured, True):
+        return ranking.under_process_noise(attempt, candidate)
     if problem.anchored and not candidate.problem.anchored:
         start = problem.start(attempt.models.rescaled(start.model.original or start.model), start.solution)
         start = _carried(attempt, problem, start)
