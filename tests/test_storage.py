@@ -212,8 +212,8 @@ def test_the_stored_names_do_not_follow_a_renamed_field():
     assert " ".join(fit["layout"]) == "columns inputs autonomous order sigma starts kinds hidden"
     assert " ".join(fit["answers"][0]["next_run"]) == "start low high t inputs doses"
     assert " ".join(fit["noise"]) == "additive relative"
-    findings = "explained residuals fraction spare known_noise too_large streak loose twin doubt remarks noise likelihoods bent"
-    assert " ".join(fit["answers"][0]["findings"]) == findings
+    findings = "explained residuals fraction spare known_noise too_large streak loose twin doubt"
+    assert " ".join(fit["answers"][0]["findings"]) == f"{findings} remarks noise likelihoods bent"
     assert " ".join(fit["answers"][0]["label"]) == "name price texts hidden roles"
 
 

@@ -73,9 +73,7 @@ def optima(
     lowest = np.inf
     for done, constants in enumerate([guesses.first, *guesses.draw(rng, count, fastest)], 1):
         drawn = start._replace(solution=start.solution._replace(constants=tuple(constants.tolist())))
-        shooting, fit = _descended(
-            rough, drawn, lowest + _CLOSE, implicit=not rough.anchored or done % 4 == 0
-        )
+        shooting, fit = descended(rough, drawn, lowest + _CLOSE, implicit=not rough.anchored or done % 4 == 0)
         if fit.misfit < np.inf:
             found.append((float(guesses.oddness(np.array(fit.solution.constants))), shooting, fit))
         if not found:
@@ -101,7 +99,7 @@ def optima(
     return chosen
 
 
-def _descended(rough: Shooting, start: Fit, hopeless: float, implicit: bool) -> tuple[Shooting, Fit]:
+def descended(rough: Shooting, start: Fit, hopeless: float, implicit: bool) -> tuple[Shooting, Fit]:
     """From one start, with `implicit` steps if it turns out to need them."""
     shooting = rough.with_implicit_steps() if implicit and not rough.is_stable(start) else rough
     if not rough.anchored:

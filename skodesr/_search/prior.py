@@ -53,6 +53,7 @@ from skodesr._expressions.tree import (
     split,
     terms_of,
     variable,
+    variables_of,
     walk,
 )
 from skodesr._model.model import Model, Solution
@@ -184,6 +185,9 @@ class Prior:
         """For holding in the user's units alone. See dimensions.py."""
         if (price := self._coincidences.get(equation.form)) is None:
             prices, (count, angles) = self.prices, coincidences(equation)
+            if self.rates and angles:  # a state may well be an angle, unless its values span many turns
+                waves = (node for node in walk(equation) if node.op in (SIN, COS))
+                angles *= any(self.scales[k] > prices.turns for wave in waves for k in variables_of(wave))
             by_chance = prices.coincidence * (count + prices.angle * angles)
             price = min(by_chance, prices.natural_units + prices.exception * equation.n_constants)
             self._coincidences[equation.form] = price

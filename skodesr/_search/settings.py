@@ -56,6 +56,7 @@ class Prices:
     exception: float = 2.0
     coincidence: float = 6.0
     angle: float = 0.5  # of a coincidence: that a variable is an angle in radians
+    turns: float = 20.0  # the size up to which a state is that for free
     amended_noise: float = 1.0  # for noise that grows with the value, where the user left that open
 
 
@@ -79,6 +80,7 @@ class Standard:
     terms: int = 3
     # × effort: of a given system's first values, the share that each standard one gets, and then each leader.
     efforts: tuple[float, float] = (0.035, 0.15)
+    dense: int = 100  # beyond so many values, their slopes suffice to choose the systems that are shot
     brief: float = 0.4  # of the usual screening, where a standard system leaves only noise
     # Of the variance: a standard system that leaves more does not describe the data, however well it is known.
     most_left: float = 0.9

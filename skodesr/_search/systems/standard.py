@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from skodesr._expressions.rewriting import in_units
+from skodesr._fitting import squares
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.multistart import LOOSE
+from skodesr._fitting.multistart import LOOSE, descended, guesses_for
 from skodesr._fitting.screening import around
 from skodesr._fitting.shooting import Shooting
+from skodesr._fitting.squares import Squares
 from skodesr._fitting.variation import LEAST_SPREAD
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Weighing
@@ -33,6 +35,45 @@ def _optima(
             start = rough.start(model, Solution((), (1.0,) * len(model.constants)))
             for problem, fit in rough.optima(start, rng, effort * budget.effort, lambda: budget.cut_short):
                 pool.keep(fit, STANDARD, problem)
+
+
+def _by_slopes(attempt: SystemAttempt, rough: Shooting, models: Sequence[Model]) -> list[Fit]:
+    """Starts whose rates match the slopes of the smoothed runs, the likeliest first. That takes no integration."""
+    path, rng, scored = attempt.models.smoothed[0], np.random.default_rng(0), []
+    rows = np.flatnonzero(path.gaps > 0)
+    rows = rows[:: len(rows) // attempt.settings.standard.dense + 1]
+    points = (path.variables[:, rows] + path.variables[:, rows - 1]) / 2
+    slopes = (path.x[rows] - path.x[rows - 1]).T / path.gaps[rows]
+    precision = path.gaps[rows] / (((slopes**2) @ path.gaps[rows])[:, None] + 1e-3)
+    for model in models:
+        attempt.budget.count()
+        guesses = guesses_for(rough, model)[0]
+        solution = Solution((), tuple(guesses.first.tolist()))
+        with losing_overflows():
+            fitted = Squares(model, solution, points, slopes, precision)
+            unknowns, error = squares.glance(fitted, guesses.first[None], guesses, rng)
+            if error < np.inf:
+                start = rough.start(model, solution.with_unknowns(unknowns))
+                misfit = 0.5 * len(rows) * np.log(error + 1e-3)
+                scored.append((misfit + attempt.pricing.whole.standard_price(model), start))
+    return [start for _, start in sorted(scored, key=lambda pair: pair[0])]
+
+
+def _first_fits(attempt: SystemAttempt, models: Sequence[Model], loose: Pool[Shooting]) -> None:
+    """Under much process noise. Unless the slopes are good, the leaders get more first values."""
+    rough, settings = loose.problem, attempt.settings.standard
+    dense = not attempt.anchored and rough.count > settings.dense
+    if attempt.anchored:
+        _optima(attempt, rough, models, settings.efforts[0], loose)
+    else:
+        for start in _by_slopes(attempt, rough, models)[: settings.finalists // 2 if dense else None]:
+            attempt.budget.count()
+            with losing_overflows():
+                problem, fit = descended(rough, start, np.inf, implicit=False)
+                loose.keep(fit, STANDARD, problem)
+    if not dense:
+        again = [one.fit.model for one in loose.ranked()[: settings.finalists // 2]]
+        _optima(attempt, rough, [m for m in again if len(m.constants) > 2], settings.efforts[1], loose)
 
 
 def _leading(ranked: list[Candidate], problem: Shooting, count: int, margin: float) -> list[Candidate]:
@@ -72,16 +113,17 @@ def glance(attempt: SystemAttempt) -> None:
     loose = Pool(rough, models.pricing, Weighing(settings.pooled if varies else 1.0))
     whole = Pool(rough, models.pricing, Weighing())
     with attempt.budget.stoppable():
-        _optima(attempt, rough, list(map(models.rescaled, placed)), settings.efforts[0], loose)
-        again = [one.fit.model for one in loose.ranked()[: settings.finalists]]
-        _optima(attempt, rough, [m for m in again if len(m.constants) > 2], settings.efforts[1], loose)
-        finalists = [(one.problem, one.fit) for one in _finalists(loose)]
+        _first_fits(attempt, list(map(models.rescaled, placed)), loose)
+        finalists = []
         for family in catalogue.families():
             with losing_overflows():
                 bare = rough.fit(rough.start(models.rescaled(family.member(())), Solution()))
                 if bare.misfit < np.inf:
                     fits = members(family, rough, bare, models.pricing.whole, attempt.budget)
                     finalists += [(rough, fit) for fit in fits]
+        while finalists and not attempt.anchored:  # where all are at one process noise
+            loose.keep(finalists.pop()[1], STANDARD)
+        finalists = [(one.problem, one.fit) for one in _finalists(loose)] + finalists
         for problem, fit in finalists:
             attempt.budget.count()
             with losing_overflows():
