@@ -1,7 +1,7 @@
 """Families of standard models, for several columns or states. families.toml holds them.
 
     data        "table" or "system"
-    base        for a table: the constant that every member has
+    base        for a table: any constant that every member has
     parts       what a member may add, or with `product` multiply by, each with one `constant` that switches it off
                 at 0. A part stands once for every choice of different columns or states x, z and w, and an input u.
                 In a system its keys say which states' rates it enters.

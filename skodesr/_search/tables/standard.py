@@ -52,7 +52,8 @@ def _glanced(attempt: TableAttempt, problem: Curves, models: Sequence[Model], fa
         for family in catalogue.families() if families else ():
             for own in problems:
                 with losing_overflows():
-                    bare = own.fit(own.start(family.member(()), Solution((), (float(np.median(rows.y)),))))
+                    base = (float(np.median(rows.y)),) if family.base else ()
+                    bare = own.fit(own.start(family.member(()), Solution((), base)))
                     for fit in members(family, own, bare, attempt.pricing.prior, attempt.budget):
                         pool.keep(fit, None, own)
     return pool
