@@ -133,7 +133,7 @@ def may_vary(alike: SystemAttempt) -> bool:
 
 
 def from_alike_runs(attempt: SystemAttempt) -> None:
-    """From the leaders there, with any effects. Other terms are tried if those have one, or leave a pattern."""
+    """From the leaders there, with any effects. Other terms are tried if the best has one, or leaves a pattern."""
     alike = attempt.alike = attempt.earlier
     assert alike is not None and attempt.task.varied is not None
     attempt.use(attempt.task.varied)
@@ -155,7 +155,7 @@ def from_alike_runs(attempt: SystemAttempt) -> None:
             descend(attempt, attempt.pool.best, terms=False)
         standard.enter(attempt)
         leader = attempt.leader
-        differs = leader is attempt.pool.best and len(leader.fit.population.spreads)
+        differs = len(leader.fit.population.spreads) and not leader.fit.model.label.hidden
         if not differs and (attempt.is_enough(leader) or not attempt.pricing.chooses_effects):
             attempt.ladder, attempt.refills = (), True
             return

@@ -13,7 +13,7 @@ from skodesr._expressions.tree import ZERO, Expr, System, mul, parameter, power,
 from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.noise import Noise, denoise
 from skodesr._model.knowledge import Knowledge
-from skodesr._model.model import Constant, Model, Solution
+from skodesr._model.model import Constant, Label, Model, Solution
 from skodesr._search.pool import Candidate
 from skodesr._search.settings import Settings
 from skodesr._search.systems.prices import SystemPricing
@@ -43,6 +43,7 @@ class Models:
         self.data = thinned(self.everything, runs, settings.systems.points)  # which the search sees
         self.first_solution: Solution | None = None
         self._made: dict[object, Model] = {}
+        self.ruled_out: set[Label] = set()  # the standard models that are not worth a fit
         self.standard: list[Candidate] | None = None  # the catalogue's finalists, once it has had its glance
         self.pricing = SystemPricing(
             self.with_found(0), self.data, parsimony, operators, settings, chooses_effects, knowledge[0]

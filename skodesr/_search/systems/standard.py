@@ -64,9 +64,13 @@ def _first_fits(attempt: SystemAttempt, models: Sequence[Model], loose: Pool[Sho
     rough, settings = loose.problem, attempt.settings.standard
     dense = not attempt.anchored and rough.count > settings.dense
     if attempt.anchored:
+        if (alike := attempt.task.alike) is not None:
+            models = [model for model in models if model.label not in alike.ruled_out]
         _optima(attempt, rough, models, settings.efforts[0], loose)
     else:
-        for start in _by_slopes(attempt, rough, models)[: settings.finalists // 2 if dense else None]:
+        starts = _by_slopes(attempt, rough, models)[: settings.finalists // 2 if dense else None]
+        attempt.models.ruled_out = {model.label for model in models} - {one.model.label for one in starts}
+        for start in starts:
             attempt.budget.count()
             with losing_overflows():
                 problem, fit = descended(rough, start, np.inf, implicit=False)
@@ -213,13 +217,16 @@ def enter(attempt: SystemAttempt) -> None:
 
 
 def extend(attempt: SystemAttempt) -> None:
-    """The best standard model plus one term, unless it leaves only noise or trails far behind a model that does."""
+    """The best standard model plus one term, unless it trails far behind."""
     plain = [one for one in attempt.standard if not one.fit.model.label.name.endswith(EXTENDED)]
     if not plain:
         return
     leader, reach = attempt.leader, 2 * attempt.settings.standard.margin + 0.25 * attempt.pool.problem.count
-    if attempt.leaves_noise(leader) and not 0 < plain[0].cost - leader.cost < reach:
+    behind, is_noise = plain[0].cost - leader.cost, attempt.leaves_noise(leader)
+    if is_noise and behind > reach:
         return
+    if not plain[0].fit.model.label.hidden and (behind > 4 * reach or (is_noise and behind <= 0)):
+        return  # the search began from it, and has tried its neighbours
     _, fit, problem, _ = plain[0]
     if len(fit.unknowns) + len(problem.counts) + 2 >= problem.count:
         return
