@@ -51,7 +51,7 @@ class Truth(NamedTuple):
 def _constants(entry: Entry, points: Array, rng: np.random.Generator) -> dict[str, float]:
     """Around their natural sizes, for variables like the `points`."""
     timed, n = entry.kind == "system", len(points)
-    names = [f"x{k}" for k in range(n)]
+    names = [f"column {k}" for k in range(n)]
     blank = Model((ZERO,) * n, (Automatic(),) * n)
     model = placements(entry, Setting(blank, names, timed, {}, ()))[0]
     guesses = Guesses.of(model, points, np.full(n, 3.0 if timed else 1.0))
@@ -184,7 +184,7 @@ def trials(kind: str, count: int, seed: int = 0) -> Iterator[dict[str, Any]]:
         truth, model, points, expected = drawn
         verdict = model.verdict_
         for row, candidate in model.candidates_.iterrows():
-            if candidate["probability"] > 1e-3:
+            if candidate["probability"] > 1e-3 or row < 8:
                 yield {
                     "problem": number,
                     "truth": truth.kind,

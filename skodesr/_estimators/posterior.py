@@ -125,7 +125,7 @@ def mixture(answers: Sequence[Answer], size: int) -> list[tuple[Answer, int]]:
 
     A number that was taken for a simple one is not known to be exact, so the same form with it free stands in.
     """
-    weights = np.array([answer.probability for answer in answers]) ** Verdicts.FLATTENING
+    weights = np.array([answer.probability for answer in answers])
     if (twin := next((k for k, answer in enumerate(answers) if answer.findings.twin), 0)) > 0:
         weights[twin], weights[0] = weights[twin] + weights[0], 0.0
     counts = np.diff(np.round(size * np.cumsum([0, *weights]) / weights.sum())).astype(int)

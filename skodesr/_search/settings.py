@@ -66,8 +66,9 @@ class Standard:
 
     grammar: float = 12.0  # the weight of all discovered forms together, where a field's staple has 25
     extension: float = 0.2  # the odds that a standard model has one more term
-    # Costs are divided by this for probabilities, since the search sees only the likeliest of countless forms.
-    temperature: float = 1.0
+    # Costs are divided by this for probabilities. The search sees only the likeliest of countless forms, and a constant
+    # that the data leave loose pays as much as one that they fix.
+    temperature: float = 2.5
     # Models that get a real fit after the glance, if they trail by less than the margin.
     finalists: int = 12
     margin: float = 10.0
@@ -327,9 +328,7 @@ class Verdicts:
     HINT = 0.85  # below this fraction, the summary names `hidden` and `per_run`
     STREAK = 0.03  # so do runs of one sign that independent noise gives more rarely than this
     LIKELY = 0.9  # the least probability of a form that is supported
-    RIVAL = 0.05  # of the highest probability: the least of a rival
-    # Bands take the probabilities to this power. Rivals that lost then stand in for the forms that nobody tried.
-    FLATTENING = 0.5
+    RIVAL = 0.1  # of the highest probability: the least of a rival
     PROBES = 200  # points near the data, at which candidates are compared
     REACH = 1.2  # the spread of those points, as a share of the data's range
     QUANTILE = 0.9  # of the differences over those points

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 from benchmarks import calibration
 from skodesr import GraphEqRegressor
@@ -16,6 +17,7 @@ def test_a_form_is_right_only_if_it_can_follow_the_truth_with_no_more_constants(
     ]
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_trials_are_binned_by_their_probability():
     results = pd.DataFrame(calibration.trials("curve", 2))
     assert (results.groupby("problem")["probability"].sum() <= 1 + 1e-9).all()

@@ -25,7 +25,17 @@ def test_the_table_lists_every_model_once_with_its_credit():
 
 
 def test_every_field_names_what_its_entry_has():
-    fields = {"formula", "signed", "bounds", "measured", "starts", "design", "weight", "reference"}
+    fields = {
+        "formula",
+        "signed",
+        "bounds",
+        "measured",
+        "starts",
+        "design",
+        "proportion",
+        "weight",
+        "reference",
+    }
     for name, own in (read_file("curves") | read_file("systems")).items():
         entry = entries()[name]
         constants = {one.name for one in entry.constants}

@@ -63,6 +63,13 @@ def test_units_change_no_form_probability_or_verdict(rising):
     np.testing.assert_allclose(ours["probability"], theirs["probability"], atol=0.02)
 
 
+def test_a_curve_without_a_height_is_offered_for_proportions_alone():
+    x = np.linspace(0, 8, 15)
+    y = 1 / (1 + np.exp(4 - 1.3 * x)) + noise(15, 0.01)
+    assert formula(x, y).candidates_["name"][0] == "logit"
+    assert "logit" not in set(formula(x[:7], 1e-3 * y[:7]).candidates_["name"])
+
+
 def test_a_rate_near_one_stays_a_constant():
     x = np.linspace(0, 4, 12)
     model = formula(x, 7.3 * np.exp(-x) + noise(12, 0.1))
@@ -108,7 +115,8 @@ def test_the_defaults_find_two_compartments_in_subjects_that_differ():
         runs.append(pd.DataFrame({"t": [0, 0.2, *t], "rate": [200] + [0] * 11, "conc": [None, None, *conc]}))
     model = MIORegressor(inputs={"rate": "hold"}, starts={"conc": 0}, effort=0.5, random_state=0).fit(runs)
     assert model.candidates_["name"][0] == "two_compartments"
-    assert model.constants_.set_index("name")["spread"]["V"] > 0.1
+    volume = model.constants_.set_index("name").loc["V"]
+    assert volume["spread"] == pytest.approx(0.3 * volume["value"], rel=0.5)
     assert not model.simulate({}, [0, 1, 8], {"rate": 0})["conc"].any()
 
 

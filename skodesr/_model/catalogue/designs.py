@@ -20,9 +20,7 @@ _SHARES = {
     "temperatures": (0.02, 0.2, 0.75, 0.03),
 }
 _NARROW = 0.3  # of the highest value: the lowest one of a narrow layout is above this
-_SKEWED = (
-    0.28  # and the median one of a geometric layout below this, where that of an even layout is near 0.5
-)
+_SKEWED = 0.28  # and the median one of a geometric layout below this; that of an even one is near 0.5
 
 
 def layout_of(column: Array) -> str:
@@ -32,6 +30,11 @@ def layout_of(column: Array) -> str:
     if values[0] > _NARROW * values[-1]:
         return "narrow"
     return "geometric" if np.median(values) < _SKEWED * values[-1] else "even"
+
+
+def is_proportion(target: Array) -> bool:
+    """Whether it fills much of the range from 0 to 1, and leaves that by no more than noise would."""
+    return bool(target.min() > -0.1 and 0.4 < target.max() < 1.1)
 
 
 def design_price(design: str, layout: str) -> float:

@@ -5,6 +5,7 @@ signed      the constants that may be negative. The others are positive, unless 
 measured    of a system: how many of its first states must be measured. The default is 1.
 starts      of the states that may be hidden. One without a start is left out, or else must be measured.
 design      of a curve of one column: how that is usually laid out. See designs.py.
+proportion  whether a curve has no constant for its height, since it gives a share between 0 and 1.
 weight      the prior odds: 25 for a field's staple, 5 for a usual model, 1 for a special one. These are
             model-labelled. A weight of 0 marks another spelling of a curve, which is fitted only on request.
 reference   to whom it is credited, or a textbook that gives it.
@@ -36,6 +37,7 @@ class Entry(NamedTuple):
     constants: tuple[Constant, ...]
     measured: int
     design: str
+    proportion: bool
     weight: float
     reference: str
 
@@ -94,6 +96,7 @@ def _entry(name: str, kind: str, fields: Mapping[str, Any]) -> Entry:
         constants,
         fields.get("measured", 1),
         fields.get("design", "any"),
+        fields.get("proportion", False),
         fields["weight"],
         fields["reference"],
     )

@@ -12,6 +12,8 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.screening import around_curve
 from skodesr._fitting.squares import Squares, glance
+from skodesr._model.catalogue.designs import is_proportion
+from skodesr._model.catalogue.entries import entries
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Weighing
 from skodesr._search.library import Library
@@ -34,6 +36,8 @@ def _glanced(attempt: TableAttempt, problem: Curves, models: Sequence[Model], fa
     problems, rows = problem.noise_models(None), problem.rows
     pool, rng = Pool(problem, attempt.pricing, Weighing()), np.random.default_rng(0)
     workings, size = [one.working(None) for one in problems], np.sqrt((rows.y**2).mean(axis=1))
+    if not is_proportion(rows.y):
+        models = [model for model in models if not entries()[model.label.name].proportion]
     spare = problem.count - settings.evidence.spare_rows
     with attempt.budget.stoppable():
         for model in (model for model in models if len(model.constants) <= spare):
