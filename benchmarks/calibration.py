@@ -66,7 +66,9 @@ def _term(variables: Sequence[sympy.Symbol], rng: np.random.Generator) -> tuple[
     term = parse(str(rng.choice(_TERMS)), ["x", "a", "b"])
     x, a, b = sympy.symbols("x a b")
     values = {a: rng.choice([-1, 1]) * rng.uniform(0.2, 1), b: rng.uniform(0.5, 4)}
-    return term.xreplace(values | {x: variables[rng.integers(len(variables))]}), len(term.free_symbols - {x})
+    return term.xreplace(values | {x: variables[int(rng.integers(len(variables)))]}), len(
+        term.free_symbols - {x}
+    )
 
 
 def _entries(kind: str) -> list[Entry]:
@@ -184,11 +186,12 @@ def trials(kind: str, count: int, seed: int = 0) -> Iterator[dict[str, Any]]:
         truth, model, points, expected = drawn
         verdict = model.verdict_
         for row, candidate in model.candidates_.iterrows():
-            if candidate["probability"] > 1e-3 or row < 8:
+            if candidate["probability"] > 1e-3:
                 yield {
                     "problem": number,
                     "truth": truth.kind,
                     "row": row,
+                    "source": candidate["source"],
                     "cost": candidate["cost"],
                     "probability": candidate["probability"],
                     "supported": not row and verdict == "supported",

@@ -155,3 +155,12 @@ def test_a_closed_pipe_loses_no_model_and_one_column_is_enough_to_predict(folder
     assert pd.read_csv(io.StringIO(capsys.readouterr().out))["y_predicted"].tolist() == pytest.approx(
         [12, 18.75]
     )
+
+
+def test_standard_models_are_listed_named_and_left_out(folder, capsys):
+    main(["models"])
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out)).equals(skodesr.standard_models())
+    main(["table", "table.csv", "--target", "y", "--known", "power_law"])
+    assert "y = a*x^b\n" in capsys.readouterr().out
+    main(["table", "table.csv", "--target", "y", "--standard", "none", "--save", "m.json"])
+    assert skodesr.load("m.json").standard is None

@@ -220,3 +220,25 @@ def test_the_stored_names_do_not_follow_a_renamed_field():
 def test_format_3_keeps_the_kind_of_noise_for_its_bands():
     lower, upper = (band["x0"].iloc[-1] for band in opened("counts-v3.json").bands([100], [0, 6], noise=True))
     assert (lower, upper) == (0, 2)
+
+
+@pytest.mark.parametrize("suffix", ["json", "pickle"])
+def test_format_4_keeps_the_rivals_with_their_names_probabilities_and_states(suffix):
+    models = {name: opened(f"{name}-v4.{suffix}") for name in ("rivals", "oral")}
+    expected = json.loads((STORED / "expected-v4.json").read_text())
+    for name, model in models.items():
+        assert model.candidates_["name"].tolist() == expected[name]["names"]
+        assert model.candidates_["probability"].tolist() == expected[name]["probabilities"]
+    table, oral = models.values()
+    np.testing.assert_allclose(
+        np.ravel(table.bands(pd.DataFrame({"s": [30.0]}))), expected["band"], rtol=0.02
+    )
+    np.testing.assert_allclose(oral.simulate({}, [0, 5], {"amount": 100}).iloc[1], expected["forecast"], 1e-6)
+    assert "conc' = ka*h0/V - ke*conc" in oral.summary()
+    assert [oral.select(k).state_names_ for k in oral.candidates_.index] == expected["states"]
+
+
+def test_older_formats_get_probabilities_and_keep_their_bands_on_one_form():
+    model, X = opened("table-v1.json"), pd.DataFrame({"a": [20], "b": [30]})
+    assert model.candidates_["probability"].sum() == pytest.approx(1)
+    np.testing.assert_array_equal(model.bands(X), model.select(0).bands(X))

@@ -1,6 +1,7 @@
 """From costs to probabilities, with each function in one row.
 
-A candidate of cost c has the weight exp(-c / T). A function that the catalogue and the grammar both give has the
+A candidate of cost c has the weight exp(-c). A standard model that trails the best one by d is taken to trail by
+d / T, with a temperature T that simulation has calibrated. A function that the catalogue and the grammar both give has the
 sum of their weights. Candidates that were fitted and are not listed keep their share, so the listed ones sum to
 at most 1.
 """
@@ -108,8 +109,16 @@ def distinct(answers: Sequence[Answer], predictions: Sequence[Array]) -> list[An
 def with_probabilities(
     answers: Sequence[Answer], unlisted: Sequence[float], temperature: float
 ) -> list[Answer]:
-    """`unlisted` holds the costs of further candidates."""
-    logs = -np.array([*(answer.cost for answer in answers), *unlisted]) / temperature
+    """By cost. `unlisted` holds the costs of further candidates."""
+    lowest = min(answer.cost for answer in answers)
+    answers = [
+        a._replace(cost=lowest + (a.cost - lowest) / temperature)
+        if a.model.label.name and a.cost > lowest
+        else a
+        for a in answers
+    ]
+    answers = sorted(answers, key=lambda answer: answer.cost)
+    logs = -np.array([*(answer.cost for answer in answers), *unlisted])
     shares = np.exp(logs - logsumexp(logs)) if np.isfinite(logs).any() else np.eye(len(logs))[0]
     return [answer._replace(probability=float(share)) for answer, share in zip(answers, shares, strict=False)]
 
@@ -125,7 +134,8 @@ def mixture(answers: Sequence[Answer], size: int) -> list[tuple[Answer, int]]:
 
     A number that was taken for a simple one is not known to be exact, so the same form with it free stands in.
     """
-    weights = np.array([answer.probability for answer in answers])
+    odds = np.array([answer.probability for answer in answers])
+    weights = (odds / odds.max()) ** [1.0 if a.model.label.name else Verdicts.FLATTENING for a in answers]
     if (twin := next((k for k, answer in enumerate(answers) if answer.findings.twin), 0)) > 0:
         weights[twin], weights[0] = weights[twin] + weights[0], 0.0
     counts = np.diff(np.round(size * np.cumsum([0, *weights]) / weights.sum())).astype(int)

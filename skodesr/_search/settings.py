@@ -66,9 +66,9 @@ class Standard:
 
     grammar: float = 12.0  # the weight of all discovered forms together, where a field's staple has 25
     extension: float = 0.2  # the odds that a standard model has one more term
-    # Costs are divided by this for probabilities. The search sees only the likeliest of countless forms, and a constant
-    # that the data leave loose pays as much as one that they fix.
-    temperature: float = 2.5
+    # In the posterior, what a standard model trails the best by is divided by this. Its further constants have paid
+    # as if the data fixed them, and often they are real but too slight to show.
+    temperature: float = 3.0
     # Models that get a real fit after the glance, if they trail by less than the margin.
     finalists: int = 12
     margin: float = 10.0
@@ -329,6 +329,8 @@ class Verdicts:
     STREAK = 0.03  # so do runs of one sign that independent noise gives more rarely than this
     LIKELY = 0.9  # the least probability of a form that is supported
     RIVAL = 0.1  # of the highest probability: the least of a rival
+    # Bands take the odds of discovered rivals to this power, so that they stand in for forms that nobody tried.
+    FLATTENING = 0.4
     PROBES = 200  # points near the data, at which candidates are compared
     REACH = 1.2  # the spread of those points, as a share of the data's range
     QUANTILE = 0.9  # of the differences over those points

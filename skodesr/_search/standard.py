@@ -124,12 +124,14 @@ def with_hole(fit: Fit, equation: int, width: int) -> Fit:
 
 
 def single_terms(regression: Regression, library: Library, prior: Prior, budget: Budget) -> list[Found]:
-    """The likeliest fillings of one term, the best first."""
+    """The likeliest fillings of one term, and a plain one, since a curve may only be mending the linearisation."""
     count, search = budget.settings.standard.terms, EquationSearch(regression, prior, budget, Context())
     selector = Selector(regression, library, prior, Context())
     search.offer_all([*selector.sums(count, 1, plain=True), *selector.sums(2 * count, 1, plain=False)])
     search.offer_all(selector.curves([], 2 * count))
-    return search.ranked()[:count]
+    ranked = search.ranked()
+    plain = [found for found in ranked if found.equation.n_constants == 1][:1]
+    return [found for rank, found in enumerate(ranked) if rank < count or any(found is one for one in plain)]
 
 
 def with_term(fit: Fit, equation: int, term: Expr, price: float, names: Sequence[str]) -> Fit:

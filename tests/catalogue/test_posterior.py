@@ -52,7 +52,7 @@ def test_bands_cover_the_rivals_until_one_is_selected(rising):
 
 def test_the_plot_names_the_rivals(rising):
     figure = rising.plot(RISE[:, None], rising.predict(RISE[:, None]))
-    labels = [label for axis in figure.axes for label in axis.get_legend_handles_labels()[1]]
+    labels = [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
     assert any(label.startswith(rising.candidates_["name"][1]) for label in labels)
 
 
