@@ -2,7 +2,7 @@
 
 Truths are standard models, drawn by their weights. A fifth are new instead: half of those have one more term, and
 half are sums of terms alone. Designs are those of a laboratory: 8 to 60 values, replicates, 2 to 20% noise that is
-additive, log-normal or both, and random units.
+additive, log-normal or both, and random units. A system's states share theirs, as its flows presume.
 
 A candidate is right if it can follow the truth exactly, on twice the range, with no more constants than that has.
 """
@@ -139,7 +139,7 @@ def _problem(kind: str, rng: np.random.Generator) -> tuple[Truth, Any, Array, Ar
     count, repeats = round(np.exp(rng.uniform(np.log(8), np.log(60)))), int(rng.choice([1, 1, 2, 3]))
     count = max(count // repeats, 6)
     n = len(entry.formulas)
-    units, unit = 10 ** rng.uniform(-3, 3, (n, 1)), 10 ** rng.uniform(-3, 3)
+    units, unit = 10 ** rng.uniform(-3, 3), 10 ** rng.uniform(-3, 3)
     if kind == "curve":
         x = np.repeat(_column(entry.design, count, rng), repeats)[None]
         truth = draw_truth(entry, x, rng)
@@ -152,7 +152,7 @@ def _problem(kind: str, rng: np.random.Generator) -> tuple[Truth, Any, Array, Ar
     runs = [Flow(truth.equations)(10 ** rng.uniform(-1, 0.3, n), t) for _ in range(repeats)]
     if not all(map(_is_telling, runs)):
         return None
-    model = MIORegressor(random_state=0).fit([(unit * t, _noisy(run, rng) * units.T) for run in runs])
+    model = MIORegressor(random_state=0).fit([(unit * t, _noisy(run, rng) * units) for run in runs])
     points = np.vstack(runs).T[:, rng.integers(count * repeats, size=100)] * rng.uniform(0.5, 2, (n, 100))
     return truth, model, units * points, units / unit * _values(truth.equations, points)
 

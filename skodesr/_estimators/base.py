@@ -178,7 +178,8 @@ class EquationEstimator(BaseEstimator):
                 for a, size in pairs
                 if size > self.max_size and a.source == "given"
             ]
-        return with_probabilities(answers, posterior.unlisted, self._settings.standard.temperature) + large
+        temperature = self._settings.standard.temperatures[self._is_system]
+        return with_probabilities(answers, posterior.unlisted, temperature) + large
 
     def _publish(self, answers: Sequence[Answer], selected: int = 0, chosen: bool = False) -> None:
         self._answers, self._chosen, rows = list(answers), chosen, []

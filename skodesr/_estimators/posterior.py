@@ -1,8 +1,8 @@
 """From costs to probabilities, with each function in one row.
 
 A candidate of cost c has the weight exp(-c). A standard model that trails the best one by d is taken to trail by
-d / T, with a temperature T that simulation has calibrated. A function that the catalogue and the grammar both give has the
-sum of their weights. Candidates that were fitted and are not listed keep their share, so the listed ones sum to
+d / T, with a temperature T that simulation has calibrated. A function that the catalogue and the grammar both give has
+the sum of their weights. Candidates that were fitted and are not listed keep their share, so the listed ones sum to
 at most 1.
 """
 

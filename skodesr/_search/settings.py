@@ -66,9 +66,9 @@ class Standard:
 
     grammar: float = 12.0  # the weight of all discovered forms together, where a field's staple has 25
     extension: float = 0.2  # the odds that a standard model has one more term
-    # In the posterior, what a standard model trails the best by is divided by this. Its further constants have paid
-    # as if the data fixed them, and often they are real but too slight to show.
-    temperature: float = 3.0
+    # In the posterior, what a standard model trails the best by is divided by this, for a table and for a system.
+    # Its further constants have paid as if the data fixed them, and often they are real but too slight to show.
+    temperatures: tuple[float, float] = (2.0, 3.0)
     # Models that get a real fit after the glance, if they trail by less than the margin.
     finalists: int = 12
     margin: float = 10.0
