@@ -33,7 +33,7 @@ def fit(kind, law=line, spoil=gaussian, guess=None, **settings):
     rng = np.random.default_rng(0)
     settings |= {"proposals": "search", "effort": 0.3, "random_state": 0}
     if guess:
-        settings |= {"constants": ["k"], "guesses": [guess]}
+        settings |= {"constants": ["k", "V"][: 1 + ("V" in guess)], "guesses": [guess]}
     if "table" in kind or kind == "groups":
         x = np.linspace(20, 400, 90)
         X = pd.DataFrame(
@@ -118,7 +118,7 @@ def test_a_smooth_discrepancy_widens_the_errors_and_says_so(kind):
 
 
 def test_a_guess_costs_what_the_same_form_does_when_it_is_found(kind):
-    guess = {"experiment": "dose - k*x", "table with a hole": "k*g*x"}.get(
+    guess = {"experiment": "dose/V - k*x", "table with a hole": "k*g*x"}.get(
         kind, "-k*x" if "system" in kind else "k*x"
     )
     rows, alone = (

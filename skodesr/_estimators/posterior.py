@@ -19,6 +19,7 @@ from skodesr._expressions.rewriting import expand, tidy
 from skodesr._expressions.tree import forms_of
 from skodesr._search.edits import loosen
 from skodesr._search.settings import Verdicts
+from skodesr._search.standard import EXTENDED
 
 # Relative gaps within which two candidates are one function: if they have the same terms; if they have as many
 # constants, or a standard model has gone to a limit; and in any case.
@@ -106,15 +107,18 @@ def distinct(answers: Sequence[Answer], predictions: Sequence[Array]) -> list[An
     return sorted((_merged([answers[k] for k in group]) for group in groups), key=lambda answer: answer.cost)
 
 
+def _is_named(answer: Answer) -> bool:
+    """Whether it is a standard model with no discovered term."""
+    return bool(name := answer.model.label.name) and not name.endswith(EXTENDED)
+
+
 def with_probabilities(
     answers: Sequence[Answer], unlisted: Sequence[float], temperature: float
 ) -> list[Answer]:
     """By cost. `unlisted` holds the costs of further candidates."""
     lowest = min(answer.cost for answer in answers)
     answers = [
-        a._replace(cost=lowest + (a.cost - lowest) / temperature)
-        if a.model.label.name and a.cost > lowest
-        else a
+        a._replace(cost=lowest + (a.cost - lowest) / temperature) if _is_named(a) and a.cost > lowest else a
         for a in answers
     ]
     answers = sorted(answers, key=lambda answer: answer.cost)
@@ -135,7 +139,7 @@ def mixture(answers: Sequence[Answer], size: int) -> list[tuple[Answer, int]]:
     A number that was taken for a simple one is not known to be exact, so the same form with it free stands in.
     """
     odds = np.array([answer.probability for answer in answers])
-    weights = (odds / odds.max()) ** [1.0 if a.model.label.name else Verdicts.FLATTENING for a in answers]
+    weights = (odds / odds.max()) ** [1.0 if _is_named(a) else Verdicts.FLATTENING for a in answers]
     if (twin := next((k for k, answer in enumerate(answers) if answer.findings.twin), 0)) > 0:
         weights[twin], weights[0] = weights[twin] + weights[0], 0.0
     counts = np.diff(np.round(size * np.cumsum([0, *weights]) / weights.sum())).astype(int)

@@ -92,7 +92,7 @@ def test_absorption_is_discovered(study):
     conc, h0 = sympy.symbols("conc h0")
     assert float(model.equations_[0].diff(conc)) == pytest.approx(-0.1, rel=0.1)
     assert float(model.equations_[1].diff(h0)) == pytest.approx(-1.2, rel=0.25)
-    assert "arbitrary" in model.summary()
+    assert "h0 is its gut" in model.summary()
 
 
 def test_the_constant_that_differs_is_found():

@@ -77,7 +77,8 @@ class TablePricing(Pricing):
     def judgement(self, problem: Curves, fit: Fit, share: float) -> float:
         if not self.searched.holes:
             return 0.0
-        total = self.settings.prices.amended_noise * len(problem.amended())
+        mixed = sum(weighting.floor < np.inf for weighting in problem.weightings)  # which fits a ratio too
+        total = self.settings.prices.amended_noise * (len(problem.amended()) + mixed)
         if self._prices(fit) is None:
             total += sum(probes(equation) for probes, equation in zip(self._probes, fit.system, strict=True))
         return total
