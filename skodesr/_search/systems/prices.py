@@ -96,8 +96,8 @@ class SystemPricing(Pricing):
                 prior = Prior(scales, self.count, self.parsimony, PRICES, self.settings, rates=True)
                 given = replace(model.original or model, laws=None)
                 total += sign * written_price(given, solution, prior, len(model.velocities))
-            inner = sum(hole.equation is None for hole in searched.holes)
-            self._written[fit.model.key] = total + inner * self.whole.normaliser
+            total += sum(self.whole.price(filling) + self.whole.normaliser for filling in blank)
+            self._written[fit.model.key] = total
         return self._written[fit.model.key]
 
     def judgement(self, problem: Shooting, fit: Fit, share: float) -> float:
