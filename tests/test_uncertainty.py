@@ -52,3 +52,10 @@ def test_forecast_bands_hold_the_truth_and_widen(fitted):
     assert 2 * width.loc[:10].mean() < width.loc[30:].mean() < 1
     narrow = fitted.bands([3, 1], t, level=0.5)
     assert ((lower <= narrow[0]) & (narrow[1] <= upper)).all(axis=None)
+
+
+def test_a_band_for_new_counts_is_poissons():
+    x = np.linspace(1, 10, 2000)[:, None]
+    counts = np.random.default_rng(0).poisson(40 * x[:, 0])
+    model = GraphEqRegressor(known="proportional", noise="poisson").fit(x, counts)
+    assert np.ptp(model.bands([[10]], noise=True)) == pytest.approx(2 * 1.96 * 20, rel=0.05)

@@ -124,7 +124,7 @@ class Curves(Problem):
             else:
                 own = likelihood.level(y[kept], (level if means is None else mean)[kept], 1 / shape[kept])
                 least = likelihood.level(y[kept], (1 + RESOLUTION) * y[kept], 1 / shape[kept])
-                variances[k] = ((own + least) or 1.0) * shape
+                variances[k] = ((own + least * likelihood.has_level) or 1.0) * shape
             targets[k], precision[k] = likelihood.working(y, mean, variances[k], rows.weights)
             precision[k][~kept] = 0.0
         return Working(targets, precision, variances)
