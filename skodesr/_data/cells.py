@@ -8,15 +8,15 @@ import pandas as pd
 from skodesr._compiled import Array
 
 
-def as_numbers(values: pd.Series, what: str) -> Array:
-    """Floats, with NaN for blanks. Anything else is refused, with `what` it was found in."""
+def as_numbers(values: pd.Series, what: str, labels: str = "split the rows by it and drop it") -> Array:
+    """Floats, with NaN for blanks. Anything else is refused, naming `what` holds it and the remedy for `labels`."""
     if values.dtype.kind in "cmM":
         raise ValueError(f"{what} holds {values.dtype} values, not real numbers.")
     numbers = pd.to_numeric(values, errors="coerce")
     if (unreadable := np.flatnonzero(numbers.isna().to_numpy() & values.notna().to_numpy())).size:
         raise ValueError(
             f"{what} holds {values.iloc[unreadable[0]]!r} in row {unreadable[0]}, which is not a number. "
-            "Mend that value. If the column holds labels, split the rows by it and drop it."
+            f"Mend that value. If the column holds labels, {labels}."
         )
     return np.asarray(numbers.to_numpy(np.float64, na_value=np.nan))
 

@@ -188,6 +188,12 @@ class Answer(NamedTuple):
         table = pd.DataFrame(rows, columns=["equation", "term", "value"]).astype({"value": float})
         return table.assign(std_error=self.errors, name=self.names(variables), spread=self.spreads)
 
+    def covariances(self, variables: Sequence[str]) -> pd.DataFrame:
+        names, unknown = self.names(variables), np.isinf(self.errors)
+        matrix = np.where(unknown | unknown[:, None], np.nan, self.covariance)
+        matrix[unknown, unknown] = np.inf
+        return pd.DataFrame(matrix, names, names)
+
     def _place(self, index: int, variables: Sequence[str], outputs: Sequence[str]) -> tuple[str, str]:
         """The first equation and term in which a named constant stands."""
         names = [BLANK if k == index else named.name for k, named in enumerate(self.model.constants)]

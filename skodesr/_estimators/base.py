@@ -79,6 +79,7 @@ class EquationEstimator(BaseEstimator):
     forms_: list[sympy.Expr]
     functions_: dict[str, sympy.Lambda]
     constants_: pd.DataFrame
+    covariance_: pd.DataFrame
     stop_reason_: str
     verdict_: str
     _verdict: str  # as a sentence
@@ -251,6 +252,7 @@ class EquationEstimator(BaseEstimator):
         self.forms_ = self._answer.forms(self._variables)[-len(self._outputs) :]
         self.functions_ = self._answer.functions()
         self.constants_ = self._answer.constants(self._variables, self._outputs)
+        self.covariance_ = self._answer.covariances(self._variables)
         # A table's search often spends its effort on rivals of a formula that it has long found.
         stopped = self.stop_reason_ not in (("converged",) if self._is_system else ("converged", "effort"))
         self.verdict_, self._verdict = judge(

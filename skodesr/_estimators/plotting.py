@@ -8,6 +8,10 @@ import pandas as pd
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
+from skodesr._compiled import Array
+from skodesr._estimators.answers import Findings
+from skodesr._model.likelihood import LogNormal
+
 DOTS: dict[str, Any] = {"marker": ".", "linestyle": "", "markersize": 4, "alpha": 0.6}
 BEYOND = 0.4  # of the range of the data: how far rivals are followed past it
 RIVAL_STYLES: list[dict[str, Any]] = [
@@ -31,6 +35,19 @@ def add_legend(panel: Any, lines: Mapping[str, Any]) -> None:
     if lines:
         for text in panel.legend(lines.values(), lines, frameon=False, fontsize="small").get_texts():
             text.set_parse_math(False)
+
+
+def residuals_of(measured: Array, means: Array, findings: Findings, column: int) -> tuple[Array, str]:
+    """On the scale on which their noise is even, and the name of their unit unless that is the column's own."""
+    terms = findings.noise[column] if findings.noise else (0.0,)
+    if not any(terms[1:]):
+        return measured - means, ""
+    if findings.likelihoods and findings.likelihoods[column] == LogNormal.name:
+        scale = np.sqrt(terms[0] / terms[2])  # below which the logarithm is linear
+        gaps = (np.arcsinh(measured / scale) - np.arcsinh(means / scale)) / np.sqrt(terms[2])
+    else:
+        gaps = (measured - means) / np.sqrt(np.polyval(terms[::-1], np.abs(means)))
+    return gaps, " (standard deviations)"
 
 
 def plot_front(candidates: pd.DataFrame, selected: int) -> Figure:

@@ -40,6 +40,7 @@ _DERIVED = (
     "forms_",
     "functions_",
     "constants_",
+    "covariance_",
     "runs_",
     "groups_",
     "verdict_",

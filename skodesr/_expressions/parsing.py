@@ -18,6 +18,7 @@ _NAMES = (
 )
 _FUNCTIONS = {name: getattr(sympy, name) for name in _NAMES.split()}
 _FUNCTIONS |= {"abs": sympy.Abs, "arcsin": sympy.asin, "arccos": sympy.acos, "arctan": sympy.atan}
+_FUNCTIONS |= {"ln": sympy.log, "log10": lambda x: sympy.log(x, 10), "log2": lambda x: sympy.log(x, 2)}
 _PAIR_FUNCTIONS = {"Max": sympy.Max, "Min": sympy.Min, "max": sympy.Max, "min": sympy.Min}
 RESERVED = frozenset({*_FUNCTIONS, *_PAIR_FUNCTIONS})
 _MOST_PAIR_FUNCTIONS = 12  # SymPy compares their arguments, which is slow

@@ -14,6 +14,7 @@ from skodesr._expressions.tree import Expr, build, factors_of, hole, number, par
 BLANK = "?"  # the name that stands for one constant of a term
 _LARGEST_SHIFT = 20.0  # in an exponent, which may become a factor
 _OPS = {operator.symbolic: op for op, operator in OPERATORS.items()}
+_REWRITTEN = ("sqrt", "ln", "log10", "log2", "sinh", "cosh")  # in terms of the operators
 _LATEX_ESCAPES = str.maketrans(
     {char: "\\" + char for char in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
@@ -65,12 +66,14 @@ def from_sympy(
         return parameter(list(constants).index(expr.name))
     if expr.is_number:
         return number(float(expr))
+    if expr.func in (sympy.sinh, sympy.cosh):
+        return from_sympy(expr.rewrite(sympy.exp, deep=False), names, constants, functions)
     args = [from_sympy(arg, names, constants, functions) for arg in expr.args]
     if isinstance(expr, AppliedUndef):
         return hole(list(functions).index(expr.name), args)
     if expr.func not in _OPS:
         raise ValueError(
-            f"{expr.func.__name__} is not among the functions {list(FUNCTIONS.values())} and sqrt."
+            f"{expr.func.__name__} is not among the functions {[*FUNCTIONS.values(), *_REWRITTEN]}."
         )
     op = _OPS[expr.func]
     if OPERATORS[op].arity == 2:  # SymPy's Min and Max take more

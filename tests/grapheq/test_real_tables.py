@@ -40,7 +40,7 @@ def grouped():
 def test_groups_share_a_formula(grouped):
     model, X, y, limits = grouped
     assert str(model.forms_) == "[Vmax*s/(Km + s)]"
-    assert list(model.groups_.columns) == ["group", "Vmax"]
+    assert list(model.groups_.columns) == ["group", "Vmax", "Vmax_std_error"]
     np.testing.assert_allclose(model.groups_["Vmax"], limits, rtol=0.06)
     np.testing.assert_allclose(model.constants_["spread"], [limits.std(), 0], rtol=0.1)
     assert pickle.loads(pickle.dumps(model)).score(X, y) == model.score(X, y) > 0.995

@@ -94,7 +94,7 @@ def test_a_known_equation_that_is_undefined_on_the_data():
         ({"require": ["S"]}, "must be a dict"),
         ({"forbid": {"S": ["Q"]}}, r"forbid\['S'\]: .*'Q' is not among the names"),
         ({"known": {"S": "open('x')"}}, "not a known function"),
-        ({"known": {"S": "cosh(I)"}}, "cosh is not among the functions"),
+        ({"known": {"S": "acosh(I)"}}, "acosh is not among the functions"),
         ({"known": {"S": "*".join(f"(S + I + {k})" for k in range(1, 20))}}, "multiplies out to more"),
         ({"require": {"S": ["S + I"]}}, "not one term"),
         ({"require": {"S": ["+I", "-I"]}}, "lists I twice"),

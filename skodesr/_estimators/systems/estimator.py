@@ -146,6 +146,8 @@ class MIORegressor(EquationEstimator):
     constants_ : pandas.DataFrame
         Each fitted constant's `equation`, `term`, `value`, `std_error`, `name` and `spread`. A constant inside
         a term is its "?".
+    covariance_ : pandas.DataFrame
+        Of those constants, by name.
     state_names_ : list of str
         The column names, else "x0", "x1", ..., and then any hidden states.
     runs_ : pandas.DataFrame
@@ -546,7 +548,7 @@ class MIORegressor(EquationEstimator):
             if kind == "observed":
                 return plot_observed(runs, layout.states)
             if kind == "residuals":
-                return plot_residuals(runs, layout.states, self._time_name)
+                return plot_residuals(runs, layout.states, self._time_name, self._answer.findings)
             noise, rivals = Noise(**self._noise), {}
             for k in self._rivals[:MOST_RIVALS]:
                 own = self._layout_with(self._answers[k].model.label.hidden)

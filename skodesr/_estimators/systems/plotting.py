@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
 from skodesr._data.layout import Layout
-from skodesr._estimators.plotting import BEYOND, DOTS, RIVAL_STYLES, label, panels
+from skodesr._estimators.answers import Findings
+from skodesr._estimators.plotting import BEYOND, DOTS, RIVAL_STYLES, label, panels, residuals_of
 from skodesr._estimators.systems.runs import Followed
 from skodesr._fitting.noise import Noise
 
@@ -108,15 +109,15 @@ def _spans_decades(values: Array) -> bool:
     return bool(len(seen) and seen.min() > 0 and np.log10(seen.max() / np.quantile(seen, 0.1)) > _DECADES)
 
 
-def plot_residuals(runs: Sequence[Followed], names: Sequence[str], time: str) -> Figure:
+def plot_residuals(runs: Sequence[Followed], names: Sequence[str], time: str, findings: Findings) -> Figure:
     figure, axes = panels(len(names), 1, (7, 1.0 + 1.9 * len(names)), sharex=True)
-    for k, run in enumerate(runs):
-        residuals = run.x - run.at(run.t)[:, : len(names)]
-        for panel, column in zip(axes, residuals.T, strict=True):
-            panel.plot(run.t, column, color=f"C{k}", label=f"run {run.label}", **DOTS)
-    for panel, name in zip(axes, names, strict=True):
+    means = [run.at(run.t) for run in runs]
+    for i, (panel, name) in enumerate(zip(axes, names, strict=True)):
+        for k, run in enumerate(runs):
+            residuals, unit = residuals_of(run.x[:, i], means[k][:, i], findings, i)
+            panel.plot(run.t, residuals, color=f"C{k}", label=f"run {run.label}", **DOTS)
         panel.axhline(0, color="black", linewidth=0.8)
-        label(panel, time if panel is axes[-1] else "", name)
+        label(panel, time if panel is axes[-1] else "", name + unit.replace(" (", "\n("))
     axes[0].set_title("Measured minus model. A pattern means that something is missing")
     return _with_legend(figure, axes[0])
 

@@ -83,7 +83,7 @@ def refuse_unreadable(data: Any, label: str) -> None:
         if (values := data.to_numpy()).dtype.kind in "iuf" and np.isfinite(values).all():
             return
         for name, column in pd.DataFrame(data).items():
-            values = as_numbers(column, f"{label}: column {name!r}")
+            values = as_numbers(column, f"{label}: column {name!r}", f"leave it in X and pass group={name!r}")
             if not np.isfinite(values).all():
                 row = np.argmin(np.isfinite(values))
                 cause = "blank (NaN)" if np.isnan(values[row]) else "infinite (inf)"

@@ -123,8 +123,10 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     constants_ : pandas.DataFrame
         Each fitted constant's `equation`, `term`, `value`, `std_error`, `name` and `spread`. A constant inside
         a term is its "?".
+    covariance_ : pandas.DataFrame
+        Of those constants, by name.
     groups_ : pandas.DataFrame
-        Each group's label and own constants. Only with `group`.
+        Each group's label and own constants, with their standard errors. Only with `group`.
     verdict_ : {"supported", "ambiguous", "approximate", "poor"}
         Whether to believe the model. `summary` begins with the reason.
     stop_reason_ : {"converged", "effort", "max_time", "interrupted"}
@@ -316,7 +318,12 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self.__dict__.pop("groups_", None)
         if (population := self._answer.population) is not None:
             values, names = self._answer.own_values(self._answer.runs), self._answer.names(self._variables)
-            own = {names[k]: values[:, k] for k in np.flatnonzero(population.loadings.any(axis=1))}
+            errors = np.sqrt(np.abs(self._answer.own_covariances.diagonal(axis1=1, axis2=2)))
+            errors[:, np.isinf(self._answer.errors)] = np.inf
+            varying = np.flatnonzero(population.loadings.any(axis=1))
+            own = {names[k]: values[:, k] for k in varying}
+            for k in varying:
+                own.setdefault(f"{names[k]}_std_error", errors[:, k])
             self.groups_ = pd.DataFrame({"group" + "_" * ("group" in own): list(self._labels)} | own)
 
     def _checked(self, X: Any) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
-from skodesr._estimators.plotting import BEYOND, DOTS, RIVAL_STYLES, add_legend, label, panels
+from skodesr._estimators.plotting import BEYOND, DOTS, RIVAL_STYLES, add_legend, label, panels, residuals_of
 from skodesr._estimators.tables.forecast import bands_of, values_of
 
 _MOST_PANELS, _MOST_GROUPS = 18, 10
@@ -31,6 +31,19 @@ def _scale(values: Array) -> str:
     return "log" if 0 < 300 * values.min() < values.max() else "linear"
 
 
+def _axis(panel: Any, values: Array, end: float) -> Array:
+    """Places from the lowest value to the `end`. The axis is logarithmic over decades, with a place for any zero."""
+    positive = values[values > 0]
+    if values.min() < 0 or not positive.size or _scale(positive) == "linear":
+        return np.linspace(values.min(), end, 1000)
+    places = np.geomspace(positive.min(), end, 1000)
+    if values.min() > 0:
+        panel.set_xscale("log")
+        return places
+    panel.set_xscale("symlog", linthresh=positive.min())
+    return np.append(np.linspace(0, positive.min(), 100, endpoint=False), places)
+
+
 def plot_columns(shown: Shown, used: Sequence[int]) -> Figure:
     """The other columns are held at their medians, and each measurement is moved there with its residual.
 
@@ -43,9 +56,8 @@ def plot_columns(shown: Shown, used: Sequence[int]) -> Figure:
     figure, axes = panels(height, width, (2.8 + 3.0 * width, 1.2 + 3.0 * height))
     fitted, middle, numbers = values_of(answer, x, groups), np.median(x, axis=0), np.unique(groups)
     for panel, (k, i) in zip(axes, pairs, strict=False):
-        own, scale = np.arange(x.shape[1]) == i, _scale(x[:, i])
-        ends = x[:, i].min(), x[:, i].max() + BEYOND * np.ptp(x[:, i]) * bool(shown.rivals)
-        grid = (np.geomspace if scale == "log" else np.linspace)(*ends, 1000)
+        own = np.arange(x.shape[1]) == i
+        grid = _axis(panel, x[:, i], x[:, i].max() + BEYOND * np.ptp(x[:, i]) * bool(shown.rivals))
         line, held = (
             np.where(own, grid[:, None], middle),
             values_of(answer, np.where(own, x, middle), groups)[:, k],
@@ -74,7 +86,7 @@ def plot_columns(shown: Shown, used: Sequence[int]) -> Figure:
             )
         if panel is axes[0]:
             add_legend(panel, legend)
-        panel.set(xscale=scale, yscale="log" if wide else "linear")
+        panel.set(yscale="log" if wide else "linear")
         if (seen := moved[np.isfinite(moved)]).size and np.ptp(seen):  # a band or a rival may go far
             margin = (0.2 + BEYOND * bool(shown.rivals)) * np.ptp(seen)
             limits = (
@@ -94,13 +106,16 @@ def plot_agreement(shown: Shown, residuals: bool) -> Figure:
     """The measurements, or their residuals, against the formula's values."""
     figure, axes = panels(len(shown.targets), 1, (6.4, 0.8 + 3.4 * len(shown.targets)))
     predicted = values_of(shown.answer, shown.x, shown.groups)
-    for panel, values, measured, name in zip(axes, predicted.T, shown.y.T, shown.targets, strict=True):
-        panel.plot(values, measured - values * residuals, color="C0", **DOTS)
+    for k, (panel, name) in enumerate(zip(axes, shown.targets, strict=True)):
+        values, measured = predicted[:, k], shown.y[:, k]
+        gaps, unit = residuals_of(measured, values, shown.answer.findings, k)
+        panel.plot(values, gaps if residuals else measured, color="C0", **DOTS)
         ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
         panel.plot(ends, ends * (not residuals), color="black", linewidth=0.8)
-        if not residuals and _scale(measured) == _scale(ends) == "log":
-            panel.set(xscale="log", yscale="log")
-        label(panel, f"{name} by the formula", "measured minus formula" if residuals else f"{name} measured")
+        if _scale(measured) == _scale(ends) == "log":
+            panel.set(xscale="log", yscale="linear" if residuals else "log")
+        vertical = f"measured minus formula{unit}" if residuals else f"{name} measured"
+        label(panel, f"{name} by the formula", vertical)
     axes[0].set_title(
         "Residuals. A pattern means that something is missing" if residuals else "Data against formula"
     )
