@@ -49,7 +49,10 @@ def test_cross_validation_splits_by_run(frames):
 
 def test_the_better_setting_wins_on_trajectories(frames):
     grid = GridSearchCV(
-        MIORegressor(effort=0.3, random_state=0), {"parsimony": [300, 1]}, cv=3, n_jobs=2
+        MIORegressor(hidden=0, per_run=[], effort=0.3, random_state=0),
+        {"parsimony": [300, 1]},
+        cv=3,
+        n_jobs=2,
     ).fit(frames)
     worse, better = grid.cv_results_["mean_test_score"]
     assert grid.best_params_ == {"parsimony": 1}

@@ -51,7 +51,9 @@ def test_a_measured_input(driven, driven_runs):
 
 
 def test_inputs_pass_through_a_grid_search(driven_runs):
-    grid = GridSearchCV(MIORegressor(inputs=["u"], effort=0.3), {"forbid": [{"x": ["u"]}, None]}, cv=3)
+    grid = GridSearchCV(
+        MIORegressor(inputs=["u"], hidden=0, per_run=[], effort=0.3), {"forbid": [{"x": ["u"]}, None]}, cv=3
+    )
     with pytest.warns(UserWarning, match="The fit is poor"):
         assert grid.fit(driven_runs).best_params_ == {"forbid": None}
     assert grid.best_score_ > 0.98

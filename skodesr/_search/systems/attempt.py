@@ -109,8 +109,14 @@ class SystemAttempt(Attempt[Shooting]):
 
     @property
     def is_explained(self) -> bool:
-        """Whether a standard model leaves only noise, so that a brief search is enough."""
-        return bool(self.models.standard) and self.leaves_noise((self.models.standard or [])[0])
+        """Whether a standard model leaves only noise, so that a brief search is enough.
+
+        That must be low, since turns that the points are too few to show look like noise too.
+        """
+        if not self.models.standard:
+            return False
+        _, fit, problem, _ = best = self.models.standard[0]
+        return problem.variance_left(fit) < self.settings.experiments.close and self.leaves_noise(best)
 
     def _is_plain(self, candidate: Candidate) -> bool:
         """Whether it follows whole runs with a form too short to hide a pattern."""
