@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from skodesr._commands.asking import estimate, invert, show
 from skodesr._commands.discovering import discover
 from skodesr._commands.flags import make_parser
 from skodesr._commands.predicting import predict
@@ -16,7 +17,7 @@ __all__ = ["main"]
 # Messages name the library's parameters, which here are flags.
 _PARAMETER = re.compile(
     r"\b(time|run|variable|value|columns|where|names|sheet|decimal|encoding"
-    r"|order|inputs|conserve|known|noise|sigma|hidden|starts|group|standard)="
+    r"|order|inputs|conserve|known|noise|sigma|hidden|starts|group|standard|censored|observe|lags)="
 )
 
 
@@ -34,14 +35,15 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     args.warned = []
 
-    def show(message: object, *_: Any, **__: Any) -> None:
+    def note(message: object, *_: Any, **__: Any) -> None:
         args.warned.append(_line(message))
         print(f"warning: {args.warned[-1]}", file=sys.stderr)
 
     with warnings.catch_warnings():
-        warnings.showwarning = show
+        warnings.showwarning = note
         try:
             commands = {"simulate": simulate, "predict": predict, "export": export, "models": models}
+            commands |= {"estimate": estimate, "invert": invert, "show": show}
             commands.get(args.command, discover)(args)
         except OSError as error:
             parser.exit(

@@ -179,3 +179,11 @@ def test_a_candidate_that_overflows_is_only_lost(kind, monkeypatch):
         monkeypatch.setattr(problem, "fit", failing(problem.fit))
     assert_follows(fit(kind))
     assert failures
+
+
+def test_values_below_a_limit(kind):
+    limit = 60 if "table" in kind or kind == "groups" else 70
+    model = fit(kind, spoil=lambda values, rng: gaussian(values, rng).clip(limit), censored=limit)
+    assert_follows(model)
+    assert is_line(model)
+    assert "beyond their limit" in model.summary()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import skodesr
+from skodesr._commands.asking import TABLES
 from skodesr._commands.values import (
     assignment,
 )
@@ -79,7 +80,7 @@ def _add_common(add: Callable[..., Any]) -> None:
         nargs="+",
         action="extend",
         metavar="[NAME=]KIND",
-        help="auto, additive, relative, poisson or robust",
+        help="auto, additive, relative, poisson, binomial or robust",
     )
     add(
         "--sigma",
@@ -87,6 +88,13 @@ def _add_common(add: Callable[..., Any]) -> None:
         action="extend",
         metavar="[NAME=]VALUE",
         help="a known standard deviation, or its column",
+    )
+    add(
+        "--censored",
+        nargs="+",
+        action="extend",
+        metavar="[NAME=]VALUE",
+        help="a lower limit, or a column of marks",
     )
     for flag, example in (("require", "I=+S*I"), ("forbid", "S=R")):
         add(f"--{flag}", action="append", metavar="[NAME=]TEXT", help=f"a term, as in '{example}'")
@@ -99,6 +107,45 @@ def _add_common(add: Callable[..., Any]) -> None:
     add("--save", type=Path, metavar="MODEL.json")
     add("--plot", type=Path, metavar="PICTURE", help="the data against the model, as .png, .pdf or .svg")
     add("--report", type=Path, metavar="REPORT.html", help="everything in one file")
+
+
+def _add_questions(commands: Any) -> None:
+    def command(name: str, purpose: str, interval: bool = True) -> Any:
+        add = commands.add_parser(name, help=f"write {purpose}, as CSV").add_argument
+        add("model", type=Path, metavar="MODEL.json")
+        add("--out", type=Path, metavar="FILE", help="default: standard output")
+        if interval:
+            add("--level", type=float, default=0.95, help="default: %(default)s")
+        return add
+
+    add = command("estimate", "numbers that follow from a saved model's constants, with intervals")
+    add(
+        "texts",
+        nargs="*",
+        metavar="TEXT",
+        help="such as 'log(2)/k' or 'EC50[A]/EC50[B]' (default: each constant)",
+    )
+    add(
+        "--data",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="those of the fit, for profile intervals",
+    )
+    _add_runs(add)
+    _add_reading(add)
+
+    add = command("invert", "the x at which a saved curve has each value, with intervals")
+    add("values", nargs="+", type=float, metavar="Y")
+    add("--group", metavar="LABEL", help="whose curve it is")
+    add(
+        "--noise",
+        action=argparse.BooleanOptionalAction,
+        help="--no-noise: each is a level, and no measurement",
+    )
+
+    command("show", "a table of a saved model", interval=False)("table", choices=TABLES)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -127,6 +174,20 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="STATE=VALUE",
         help="known in every run: a number, or text such as Dose/V",
     )
+    add(
+        "--observe",
+        action="append",
+        type=assignment,
+        metavar="NAME=TEXT",
+        help="a column that is no state, as in 'total=A + B'",
+    )
+    add(
+        "--lags",
+        nargs="*",
+        type=assignment,
+        metavar="INPUT=VALUE",
+        help="a number or a constant for each, or nothing",
+    )
     add("--conserve", action="append", metavar="SUM", help="as in 'S + I + R'")
     _add_common(add)
 
@@ -134,6 +195,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("files", nargs=1, type=Path, metavar="FILE", help="CSV, TSV or xlsx")
     add("--target", nargs="+", required=True, metavar="NAME")
     add("--group", metavar="NAME", help="a column of labels, whose groups share one formula")
+    add("--sample-weight", metavar="NAME", help="a column of weights, or of trials for --noise binomial")
     add("--per-group", nargs="+", metavar="NAME", help="constants that differ by group: names, or auto")
     _add_common(add)
 
@@ -148,6 +210,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--noise", action="store_true", help="let the band cover a new measurement")
     add("--out", type=Path, metavar="PREDICTED.csv", help="default: standard output")
 
+    _add_questions(commands)
     commands.add_parser("models", help="list the standard models, as CSV")
 
     add = commands.add_parser("export", help="write a saved model as code").add_argument

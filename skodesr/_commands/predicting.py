@@ -4,7 +4,7 @@ import argparse
 import warnings
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from skodesr._data.arguments import listed
 from skodesr._data.labels import label_text, name_key
 from skodesr._data.times import TIME_NAMES
 from skodesr._reading.columns import Cells, naming
+from skodesr._reading.events import Events
 from skodesr._reading.runs import Roles, runs_of
 from skodesr._reading.splitting import Run
 
@@ -48,7 +49,7 @@ def _predicted_rows(model: Any, file: Path, args: argparse.Namespace) -> pd.Data
         {name: cells.numbers(cells.name(name, "columns"), strict=True) for name in used}, cells.frame.index
     )
     for name in group:
-        X[name] = _group_labels(cells, cells.name(name, "group"), model._labels)
+        X[name] = group_labels(cells, cells.name(name, "group"), model._labels)
     X = X.dropna()
     for name in (name for name in rivals if name not in used):
         column = cells.numbers(cells.name(name, "columns"), strict=True)[X.index] if cells.has(name) else None
@@ -86,7 +87,7 @@ def _predicted_rows(model: Any, file: Path, args: argparse.Namespace) -> pd.Data
     return table
 
 
-def _group_labels(cells: Cells, name: Hashable, known: list[Any]) -> pd.Series:
+def group_labels(cells: Cells, name: Hashable, known: list[Any]) -> pd.Series:
     """As they are written, unless the fit's labels are numbers or dates, which a file writes in its own way."""
     labels = cells.labels([name])[name]
     labels = labels.mask(labels == "")
@@ -115,9 +116,12 @@ def _roles(model: Any, cells: Cells, args: argparse.Namespace, stated: Roles) ->
         roles = roles._replace(time=model._time_name if own else None)
     if roles.variable:
         return roles._replace(columns=args.columns, also=layout.inputs)
-    return roles._replace(
-        columns=args.columns or (layout.states + layout.inputs if _by_name(model, cells) else None)
-    )
+    names = [*layout.states, *layout.inputs, *filter(cells.has, layout.annotations)]
+    if Events.of(cells, roles.run_columns(cells)):  # which makes DV_1 and DV_2 of DV
+        names = list(
+            dict.fromkeys(name if cells.has(name) else name.rpartition("_")[0] or name for name in names)
+        )
+    return roles._replace(columns=args.columns or (names if _by_name(model, cells) else None))
 
 
 def _by_name(model: Any, cells: Cells) -> bool:
@@ -125,7 +129,15 @@ def _by_name(model: Any, cells: Cells) -> bool:
     return hasattr(model, "feature_names_in_") or all(map(cells.has, model._layout.columns))
 
 
-def _predicted_runs(model: Any, file: Path, args: argparse.Namespace, earlier: int) -> pd.DataFrame:
+class Read(NamedTuple):
+    frames: list[pd.DataFrame]  # as the model takes them
+    runs: list[Run]
+    cells: Cells
+    roles: Roles
+    beside: list[Hashable]
+
+
+def runs_like_fit(model: Any, file: Path, args: argparse.Namespace, earlier: int) -> Read:
     """`earlier` runs count toward the numbers of those without a label."""
     layout, fit = model._layout, model._reading
     own = layout.states + layout.inputs
@@ -146,15 +158,20 @@ def _predicted_runs(model: Any, file: Path, args: argparse.Namespace, earlier: i
     frames = [
         run.frame.rename(columns=lambda c: c if c in own else spelled.get(name_key(c), c)) for run in runs
     ]
-    frames = [frame.reindex(columns=own) if named else frame for frame in frames]
+    frames = [frame.reindex(columns=layout.columns) if named else frame for frame in frames]
     if args.time is not None:  # which says that this column is the fit's time
         frames = [frame.rename_axis(model._time_name) for frame in frames]
     for frame in frames:
         frame.attrs["time"] = frame.index.name
+    model.set_params(time=None)
+    return Read(frames, runs, cells, roles, beside)
+
+
+def _predicted_runs(model: Any, file: Path, args: argparse.Namespace, earlier: int) -> pd.DataFrame:
+    frames, runs, cells, roles, beside = runs_like_fit(model, file, args, earlier)
+    layout, clock, named = model._layout, runs[0].frame.index.name, _by_name(model, cells)
     labels = [str(earlier + k if run.label is None else run.label) for k, run in enumerate(runs)]
-    predicted = pd.concat(model.set_params(time=None).predict(frames)).set_axis(
-        np.concatenate([run.lines for run in runs])
-    )
+    predicted = pd.concat(model.predict(frames)).set_axis(np.concatenate([run.lines for run in runs]))
     labelled = pd.Series(np.repeat(labels, list(map(len, frames))), predicted.index)[predicted.index >= 0]
     predicted = predicted[predicted.index >= 0]
 
@@ -163,13 +180,17 @@ def _predicted_runs(model: Any, file: Path, args: argparse.Namespace, earlier: i
     )
     if roles.variable:
         table = _shared_by_variables(table, cells, roles, clock, beside).loc[predicted.index]
-        shown = [name for name in predicted if name in layout.states or not cells.has(name)]
+        shown = [
+            name
+            for name in predicted
+            if name in layout.states or not (cells.has(name) or name in layout.annotations)
+        ]
         table = pd.concat([table, predicted[shown]], axis=1)
     else:
         table = table[table.index.isin(predicted.index)]
         for state in layout.states:
             column = state if named else predicted.columns[layout.columns.index(state)]
-            table[cells.name(column, "columns")] = predicted[column]
+            table[cells.name(column, "columns") if cells.has(column) else column] = predicted[column]
     if roles.run_columns(cells) != ["run"]:
         table.insert(0, free_name("run", table), labelled)
     table.attrs["runs"] = len(runs)

@@ -2,7 +2,7 @@
 
 import argparse
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -25,8 +25,20 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def sigma_columns(sigma: Any) -> list[str]:
-    return list(_texts(sigma))
+def named_columns(*parameters: Any) -> list[str]:
+    return list(_texts(list(parameters)))
+
+
+def columns_of(cells: Cells, names: Sequence[Any], role: str) -> pd.DataFrame:
+    """Of numbers, with the marks of any that are only limits."""
+    table = cells.measured([cells.name(name, role) for name in names])
+    odd = [name for name in table if table[name].dtype.kind not in "biuf"]
+    return table.assign(**{str(name): cells.numbers(name, strict=True) for name in odd}).astype(float)
+
+
+def trials_in(table: pd.DataFrame, weights: Sequence[str]) -> pd.Series | None:
+    """The column of `weights`, if one is named."""
+    return table[weights[0]] if weights else None
 
 
 def _mentioned(*parameters: Any) -> set[str]:
@@ -35,14 +47,16 @@ def _mentioned(*parameters: Any) -> set[str]:
 
 def read_rows(args: argparse.Namespace) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
     """The columns that a formula may use, the targets, and what the model remembers of the file."""
-    beside = [*args.target, *listed(args.group), *sigma_columns(args.sigma)]
+    further = named_columns(args.sigma, args.censored, args.sample_weight)
+    beside = [*args.target, *listed(args.group), *further]
     with naming(args.files[0]):
         cells = Cells.read(
             args.files[0], format_of(args), args.where, [*beside, *listed(args.columns)], listed(args.group)
         )
         targets = [cells.name(name, "--target") for name in args.target]
         args.group = args.group and cells.name(args.group, "group")
-        needed = {*_mentioned(args.known, args.guesses, args.require), *sigma_columns(args.sigma)}
+        args.sample_weight = args.sample_weight and cells.name(args.sample_weight, "--sample-weight")
+        needed = {*_mentioned(args.known, args.guesses, args.require), *further, args.sample_weight}
         whole = isinstance(args.known, str) or len(args.known or ()) == len(targets)
         whole &= not (
             isinstance(args.known, str) and args.known in entries()
@@ -51,12 +65,14 @@ def read_rows(args: argparse.Namespace) -> tuple[pd.DataFrame, pd.DataFrame, dic
             names = [name for name in cells.names if name in needed or not cells.counts_rows(name)]
         else:
             names = cells.chosen(args.columns and [*args.columns, *beside])
-        y = pd.DataFrame({name: cells.numbers(name, strict=True) for name in targets})
-        X = pd.DataFrame(index=y.index)
-        for name in (name for name in names if name not in targets):
+        measured = columns_of(cells, targets, "--target")
+        y, X = measured[targets], measured.drop(columns=targets).fillna(0.0)
+        for name in (name for name in names if name not in measured):
             if name == args.group:
                 labels = cells.labels([name])[name]
                 X[name] = labels.mask(labels == "")
+            elif name in named_columns(args.censored):
+                X[name] = cells.numbers(name, strict=True).fillna(0.0)
             elif name in needed:
                 X[name] = cells.numbers(name, strict=True)
             elif whole:  # the model takes it, as it would from a frame, unless that would cost a row
@@ -78,14 +94,17 @@ def _is_idle(column: pd.Series, cells: Cells) -> bool:
     return bool(column.isna().all()) or (text and (says_nothing(column) or column.name in cells.filtered))
 
 
-def fit_rows(model: Any, X: pd.DataFrame, y: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+def fit_rows(
+    model: Any, X: pd.DataFrame, y: pd.DataFrame, weights: Sequence[str]
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     """Fit the whole rows, and again without a column whose blanks cost rows although the formula does not use it.
 
     Returns the data of the last fit, and a remark on the rows that it left out.
     """
     needed = {
         *_mentioned(model.known, model.guesses, model.require),
-        *sigma_columns(model.sigma),
+        *named_columns(model.sigma, model.censored),
+        *weights,
         model.group,
     }
     while True:
@@ -97,13 +116,14 @@ def fit_rows(model: Any, X: pd.DataFrame, y: pd.DataFrame) -> tuple[pd.DataFrame
                 f"Blanks in the columns {gappy} leave only {whole.sum()} of {len(whole)} rows. Choose the others "
                 "with --columns, or delete the rows that lack a value."
             )
-        model.fit(X[whole], y[whole])
+        model.fit(X[whole].drop(columns=weights), y[whole], trials_in(X[whole], weights))
         used = {model._variables[i] for i in model._used_columns()}
         idle = [name for name in gappy if name not in used]
         if not idle or len(idle) == len(model._variables):
             break
         X = X.drop(columns=idle)
         model.set_params(forbid=_without(model.forbid, idle))
+    X = X.drop(columns=weights)
     if whole.all():
         return X, y, []
     remark = f"{(~whole).sum()} of {len(whole)} rows have a blank cell, and were left out."

@@ -12,6 +12,7 @@ from skodesr._commands.files import read_alike
 from skodesr._commands.outputs import check_outputs, write, write_table
 from skodesr._commands.values import assignment, finite_numbers
 from skodesr._data.arguments import listed
+from skodesr._data.inputs import dosing_columns
 from skodesr._data.times import DATES
 from skodesr._data.trajectories import MOST_POINTS
 from skodesr._reading.columns import naming
@@ -60,6 +61,8 @@ def _inputs_in(file: Path, model: Any, args: argparse.Namespace) -> dict[str, pd
     if others:
         raise ValueError(f"it holds {len(others) + 1} runs, and a forecast takes the inputs of one.")
     columns = {name: cells.name(name, "inputs") for name in present}
+    columns |= {c: c for name in present for c in dosing_columns(name)}
+    columns |= {c: c for name in names if name not in present for c in (name, *dosing_columns(name))}
     return {name: run.frame[column] for name, column in columns.items() if column in run.frame}
 
 

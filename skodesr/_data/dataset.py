@@ -7,14 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import median_filter
 
 from skodesr._compiled import Array
+from skodesr._data.limits import ABOVE, BELOW
 from skodesr._data.schedule import Schedule
 
 Pairs = Sequence[tuple[Array, Array]]
+_BY_POINT = ("t", "x", "u", "sigma", "aside", "limits", "dosing")
 _UNEVEN = 50.0  # a sampling interval that changes by more than this factor along a run was meant to
 
 
@@ -35,6 +38,11 @@ class Dataset:
     numbers: Array  # (runs,): the place of each among those that the user passed
     doses: tuple[int, ...] = ()  # the inputs that are impulses, laid out as in inputs.py
     aside: Array | None = None  # like `sigma`: the values that are left out of `x` as outliers, else NaN
+    # (points, 2, measured states): for a value that is blank in `x`, the limit that it lies below, and above.
+    limits: Array | None = None
+    # (points, 2, inputs): for a dose in `u`, how long it runs in, and the interval of a steady state; else 0.
+    dosing: Array | None = None
+    increases: bool = False  # whether some column is a rise since the previous row, so that no row may go
 
     @classmethod
     def join(cls, pairs: Pairs, n_inputs: int = 0, n_unmeasured: int = 0) -> Dataset:
@@ -131,9 +139,31 @@ class Dataset:
 
     def schedule(self, run: int) -> Schedule:
         """On the user's clock."""
-        t, u = self.t[self.parts[run]] + self.origins[run], self.u[self.parts[run]]
+        return self._schedule(run, self.origins[run])
+
+    @cached_property
+    def schedules(self) -> list[Schedule]:
+        """Each from time 0."""
+        return [self._schedule(run, 0.0) for run in range(len(self))]
+
+    def _schedule(self, run: int, origin: float) -> Schedule:
+        t, u = self.t[part := self.parts[run]] + origin, self.u[part]
         amounts = u * np.isin(np.arange(u.shape[1]), self.doses)
-        return Schedule(t, u - amounts, np.column_stack([t, amounts])[amounts.any(axis=1)])
+        plain = Schedule(t, u - amounts, np.column_stack([t, amounts])[amounts.any(axis=1)])
+        if self.dosing is None:
+            return plain
+        columns = [
+            Schedule.of_doses(t[rows], amounts[rows, k], *self.dosing[part][rows, :, k].T)
+            if rows.any()
+            else plain.column(k)
+            for k, rows in enumerate(amounts.T != 0)
+        ]
+        return Schedule.merged(columns, t)
+
+    @property
+    def boluses(self) -> Array:
+        """`u`, without the doses that run in over some time."""
+        return self.u if self.dosing is None else self.u * (self.dosing[:, 0] == 0)
 
     def with_states(self, x: Array) -> Dataset:
         other = copy.copy(self)  # with all that has been worked out from the times
@@ -159,31 +189,27 @@ class Dataset:
         sizes = self.bounds[runs + 1] - self.bounds[runs]
         bounds = np.append(0, np.cumsum(sizes))
         rows = np.arange(bounds[-1]) + np.repeat(self.bounds[runs] - bounds[:-1], sizes)
-        return Dataset(
-            self.t[rows],
-            self.x[rows],
-            bounds,
-            self.u[rows],
-            self.sigma[rows],
-            self.origins[runs],
-            self.numbers[runs],
-            self.doses,
-            None if self.aside is None else self.aside[rows],
+        return replace(
+            self, bounds=bounds, origins=self.origins[runs], numbers=self.numbers[runs], **self._taken(rows)
         )
 
     def with_points(self, kept: Array) -> Dataset:
         """The mask must keep each run's first point."""
-        bounds = np.append(0, np.cumsum(kept))[self.bounds]
-        aside = None if self.aside is None else self.aside[kept]
-        return replace(
-            self,
-            t=self.t[kept],
-            x=self.x[kept],
-            bounds=bounds,
-            u=self.u[kept],
-            sigma=self.sigma[kept],
-            aside=aside,
-        )
+        return replace(self, bounds=np.append(0, np.cumsum(kept))[self.bounds], **self._taken(kept))
+
+    def _taken(self, rows: Array) -> dict[str, Any]:
+        return {name: part[rows] for name in _BY_POINT if (part := getattr(self, name)) is not None}
+
+    def censored(self, state: int) -> tuple[Array, Array]:
+        """Each point's limit or NaN, and its side or 0."""
+        below, above = np.full((2, len(self.t)), np.nan) if self.limits is None else self.limits[..., state].T
+        return np.fmin(below, above), BELOW * np.isfinite(below) + ABOVE * np.isfinite(above)
+
+    @property
+    def is_measured(self) -> Array:
+        """A mask like `measured`, of the values and the limits."""
+        seen = np.isfinite(self.measured)
+        return seen if self.limits is None else seen | np.isfinite(self.limits).any(axis=1)
 
     @property
     def outliers(self) -> Array:
@@ -211,6 +237,8 @@ class Dataset:
             u=self.u / inputs,
             sigma=self.sigma / states[: self.n_measured],
             aside=None if self.aside is None else self.aside / states[: self.n_measured],
+            dosing=None if self.dosing is None else self.dosing / scale.time,
+            limits=None if self.limits is None else self.limits / states[: self.n_measured],
         )
 
 

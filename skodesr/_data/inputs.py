@@ -58,12 +58,31 @@ def with_events(data: Dataset, held: Sequence[int], doses: Sequence[int]) -> Dat
     counts = 1 + steps + 2 * dosed
     ends = np.cumsum(counts)
     t, u = np.repeat(data.t, counts), np.repeat(data.u, counts, axis=0)
-    x, sigma = (np.full((len(t), part.shape[1]), np.nan) for part in (data.x, data.sigma))
-    x[ends - 1], sigma[ends - 1], u[:, doses] = data.x, data.sigma, 0.0
+    spread: dict[str, Any] = {}
+    for name in ("x", "sigma", "limits"):
+        if (part := getattr(data, name)) is not None:
+            spread[name] = np.full((len(t), *part.shape[1:]), np.nan)
+            spread[name][ends - 1] = part
+    u[:, doses] = 0.0
+    if data.dosing is not None:  # which stays beside its amount
+        spread["dosing"] = np.zeros((len(t), 2, u.shape[1]))
+        spread["dosing"][ends - 1 - dosed, :, : data.dosing.shape[2]] = data.dosing
     u[np.ix_((ends - counts)[steps], held)] = previous[steps]
     u[np.ix_(ends[dosed] - 2, doses)] = data.u[dosed][:, doses]
     bounds = np.append(0, ends)[data.bounds]
-    return replace(data, t=t, x=x, u=u, sigma=sigma, bounds=bounds, doses=(*data.doses, *doses))
+    return replace(data, t=t, u=u, bounds=bounds, doses=(*data.doses, *doses), **spread)
+
+
+def dosing_columns(dose: str) -> list[str]:
+    """The names of the columns that say how long each dose runs in, and at what interval it reached a steady state."""
+    return [f"{dose}_duration", f"{dose}_interval"]
+
+
+def checked_dosing(values: Array, name: str) -> Array:
+    """A blank is 0."""
+    if (odd := (values < 0) | np.isinf(values)).any():
+        raise ValueError(f"The column {name!r} has {values[odd][0]:g}, which is no length of time.")
+    return np.nan_to_num(values)
 
 
 def with_times(inputs: Any, kinds: Mapping[str, str], t: pd.Series, scale: Timescale) -> dict[str, Any]:
@@ -108,8 +127,8 @@ def _paired(inputs: Any, name: str, kinds: Mapping[str, str], t: pd.Series, time
     return given if index.name is None and (counts or shared) else (index, given)
 
 
-def course(given: Any, name: str, kind: str, t: Array) -> Schedule:
-    """One input of a simulation over the times `t`, as `with_times` gives it."""
+def course(given: Any, name: str, kind: str, t: Array, dosing: Sequence[Any] = (0.0, 0.0)) -> Schedule:
+    """One input of a simulation over the times `t`, as `with_times` gives it; and likewise its `dosing_columns`."""
     if callable(given):
         if kind == "dose":
             raise ValueError(f"The input {name!r} is a dose, not a function. Give a Series indexed by time.")
@@ -135,9 +154,17 @@ def course(given: Any, name: str, kind: str, t: Array) -> Schedule:
         )
     known = np.flatnonzero(np.isfinite(values))
     known = known[np.argsort(times[known], kind="stable")]
-    times, values = times[known], values[known]
     if kind == "dose":
-        return Schedule(t[:1], np.zeros((1, 1)), np.column_stack([times, values])[values != 0])
+        further = []
+        for column, own in zip(dosing_columns(name), dosing, strict=True):
+            own = as_numbers(pd.Series(np.ravel(own[1] if _is_pair(own) else own)), f"the input {column!r}")
+            if len(own) not in (1, len(values)):
+                raise ValueError(f"The input {column!r} must have one value, or one for each of {name!r}.")
+            further.append(np.broadcast_to(checked_dosing(own, column), len(values)))
+        if not len(known := known[values[known] != 0]):
+            return Schedule(t[:1], np.zeros((1, 1)))
+        return Schedule.of_doses(*(part[known] for part in (times, values, *further)))
+    times, values = times[known], values[known]
     if not len(times):
         raise ValueError(f"The input {name!r} is blank in every row.")
     slack = 1e-9 * np.ptp(t)

@@ -1,6 +1,8 @@
 """Which columns are states and which are inputs, and how equations number their variables."""
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -13,7 +15,16 @@ from skodesr._data.arguments import by_name, checked_sigma, is_auto, listed
 from skodesr._data.cells import as_pandas
 from skodesr._data.dataset import Dataset
 from skodesr._data.events import check_states
-from skodesr._data.inputs import across_blanks, checked_kinds, course, with_events, with_times
+from skodesr._data.inputs import (
+    across_blanks,
+    checked_dosing,
+    checked_kinds,
+    course,
+    dosing_columns,
+    with_events,
+    with_times,
+)
+from skodesr._data.limits import ABOVE, BELOW, checked_limits, marked, marks_in
 from skodesr._data.schedule import Schedule
 from skodesr._data.times import Timescale, counted
 from skodesr._data.trajectories import Trajectory, run_name
@@ -36,6 +47,10 @@ class Layout(NamedTuple):
     ] = {}  # by state: its known value at each run's first time, or text for it
     kinds: Mapping[str, str] = {}  # of the inputs
     hidden: Sequence[str] = ()
+    censored: Mapping[str, float | str] = {}  # by state: its lower limit, or the column of its marks
+    observe: Mapping[
+        str, str
+    ] = {}  # the measured columns that are no true states, although they count among them
 
     @classmethod
     def checked(
@@ -47,6 +62,8 @@ class Layout(NamedTuple):
         sigma: Any,
         starts: Any,
         hidden: Any,
+        censored: Any = None,
+        observe: Any = None,
     ) -> "Layout":
         if len(columns) > 2 * MOST_VARIABLES:  # at once, since what follows is quadratic
             raise _too_many(len(columns))
@@ -60,11 +77,16 @@ class Layout(NamedTuple):
             raise ValueError(f"inputs has {unknown}, which are not among the columns {list(columns)}.")
         given = sigma.values() if isinstance(sigma, Mapping) else [sigma]
         apart = {*names, *(name for name in given if isinstance(name, str))}
-        layout = layout._replace(sigma=checked_sigma(sigma, [c for c in columns if c not in apart], columns))
+        apart |= {*layout.annotations}
+        measured = [c for c in columns if c not in apart and c not in marks_in(censored, columns)]
+        layout = layout._replace(
+            sigma=checked_sigma(sigma, measured, columns),
+            censored=checked_limits(censored, measured, columns),
+        )
         if not layout.states:
             raise ValueError("Every column is an input, so no state is left to find an equation for.")
         check_states(layout.states, "dose" in kinds.values())
-        layout = layout._with_given(hidden)
+        layout = layout._with_given(hidden)._with_observed(observe)
         if len(variables := layout.variables) > MOST_VARIABLES:
             raise _too_many(len(variables))
         if repeated := [name for name in columns if variables.count(name) > 1]:
@@ -75,7 +97,7 @@ class Layout(NamedTuple):
             raise ValueError(
                 f"starts must be a dict from the names of the states to numbers, not {starts!r}."
             )
-        for name, value in (known := by_name("starts", starts, layout.integrated, "states")).items():
+        for name, value in (known := by_name("starts", starts, layout.true_states, "states")).items():
             number = isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(float(value))
             if not number and not isinstance(value, str):
                 raise ValueError(f"starts[{name!r}] must be a finite number or text, not {value!r}.")
@@ -105,6 +127,16 @@ class Layout(NamedTuple):
             )
         return self._replace(hidden=names)
 
+    def _with_observed(self, observe: Any) -> "Layout":
+        if not isinstance(observe, Mapping | None):
+            raise ValueError(f"observe must be a dict from measured columns to text, not {observe!r}.")
+        texts = by_name("observe", observe, self.states, "measured columns")
+        if odd := [name for name, text in texts.items() if not isinstance(text, str)]:
+            raise ValueError(f"observe[{odd[0]!r}] must be text, such as 'A + B', not {texts[odd[0]]!r}.")
+        if texts and self.order == 2:
+            raise ValueError("observe needs order=1. Write each velocity as a hidden state.")
+        return self._replace(observe=texts)
+
     def with_found(self, count: int, taken: Sequence[str] = ()) -> "Layout":
         """With so many more hidden states: h0, h1, ..., with underscores if such a name is in use."""
         names = list(self.hidden)
@@ -123,7 +155,18 @@ class Layout(NamedTuple):
 
     @property
     def known_starts(self) -> dict[int, Any]:
-        return {self.integrated.index(name): value for name, value in self.starts.items()}
+        starts = {**dict.fromkeys(self.observe, 0.0), **self.starts}
+        return {self.integrated.index(name): value for name, value in starts.items()}
+
+    @property
+    def increases(self) -> list[str]:
+        """The columns that hold a rise since the previous row."""
+        return [name for name, text in self.observe.items() if re.search(r"\bincrease`?\s*\(", text)]
+
+    @property
+    def true_states(self) -> list[str]:
+        """`integrated`, without the observed columns."""
+        return [name for name in self.integrated if name not in self.observe]
 
     def of_kind(self, kind: str) -> list[int]:
         """Positions among the inputs."""
@@ -131,11 +174,16 @@ class Layout(NamedTuple):
 
     @property
     def states(self) -> list[str]:
-        return [name for name in self.columns if name not in self.inputs and name not in self.sigma_columns]
+        return [name for name in self.columns if name not in self.inputs and name not in self.annotations]
 
     @property
-    def sigma_columns(self) -> list[str]:
-        return [name for name in self.columns if name in self.sigma.values()] if self.sigma else []
+    def annotations(self) -> list[str]:
+        """The columns that only say how others were measured or given."""
+        named = [*self.sigma.values(), *self.censored.values()]
+        named += [
+            c for k in self.of_kind("dose") for c in dosing_columns(self.inputs[k]) if c not in self.inputs
+        ]
+        return [name for name in self.columns if name in named] if named else []
 
     @property
     def integrated(self) -> list[str]:
@@ -166,6 +214,7 @@ class Layout(NamedTuple):
         run = np.repeat(np.arange(len(trajectories)), [len(one.t) for one in trajectories])
         columns = dict(zip(self.columns, table.T, strict=True))
         kept = np.any([np.isfinite(columns[name]) for name in self.states + self.inputs], axis=0)
+        kept |= bool(increases := self.increases)
         if self.starts or self.hidden or first_times:
             kept |= t == np.minimum.reduceat(t, np.searchsorted(run, np.arange(len(trajectories))))[run]
         if ends and not self.autonomous:
@@ -188,14 +237,37 @@ class Layout(NamedTuple):
             ]
         x = np.full((len(t), len(self.integrated)), np.nan)
         sigma = np.full((len(t), len(self.states)), np.nan)
+        limits = np.full((len(t), 2, len(self.states)), np.nan)
         for i, name in enumerate(self.states):
             given = self.sigma.get(name, np.nan)
-            x[:, i] = columns[name][rows]
+            values, sides = (part[rows] for part in marked(columns[name], self.censored.get(name), columns))
+            x[:, i], *limits[..., i].T[:] = (
+                np.where(sides == side, values, np.nan) for side in (0, BELOW, ABOVE)
+            )
             sigma[:, i] = columns[given][rows] if isinstance(given, str) else given
         numbers, firsts, sizes = np.unique(run, return_index=True, return_counts=True)
         bounds = np.append(firsts, len(t))
-        data = Dataset(t - np.repeat(t[firsts], sizes), x, bounds, u, sigma, t[firsts], numbers)
+        for i in map(self.states.index, increases):  # no row precedes the first
+            first = t == np.repeat(t[firsts], sizes)
+            x[first, i], limits[first, :, i] = np.nan, np.nan
+        data = Dataset(
+            t - np.repeat(t[firsts], sizes),
+            x,
+            bounds,
+            u,
+            sigma,
+            t[firsts],
+            numbers,
+            increases=bool(increases),
+        )
+        data = replace(data, limits=limits) if np.isfinite(limits).any() else data
         held, doses = self.of_kind("hold"), self.of_kind("dose")
+        dosing = np.zeros((len(t), 2, u.shape[1]))
+        for k in doses:
+            for j, name in enumerate(dosing_columns(self.inputs[k])):
+                if name in self.annotations:
+                    dosing[:, j, k] = checked_dosing(columns[name][rows], name) * (u[:, k] != 0)
+        data = replace(data, dosing=dosing) if dosing.any() else data
         return with_events(data, held, doses) if held or doses else data
 
     def moments(self, run: Trajectory) -> Array:
@@ -251,8 +323,14 @@ class Layout(NamedTuple):
         if self.inputs and (missing := [name for name in self.inputs if name not in inputs]):
             raise ValueError(f"inputs lacks {missing}; it has {list(inputs)}.")
         kinds = {name: self.kinds.get(name, "linear") for name in self.inputs}
-        given = with_times(inputs, kinds, times, scale)
-        courses = [course(given[name], name, kind, t) for name, kind in kinds.items()]
+        further = {
+            c: "dose" for name in kinds if kinds[name] == "dose" for c in dosing_columns(name) if c in inputs
+        }
+        given = with_times(inputs, further | kinds, times, scale)
+        courses = [
+            course(given[name], name, kind, t, [given.get(c, 0.0) for c in dosing_columns(name)])
+            for name, kind in kinds.items()
+        ]
         span = np.array([t.min(), t.max()])
         return Schedule.merged(
             courses if self.autonomous else [*courses, Schedule(span, span[:, None])], span

@@ -362,7 +362,7 @@ def usable_runs(
     def named(runs: list[int]) -> str:
         return some_of([run_name(trajectories, k) for k in runs])
 
-    usable = np.flatnonzero(changes(np.asarray(seen.any(axis=1))))
+    usable = np.flatnonzero(changes(np.asarray(data.is_measured.any(axis=1))))
     skipped = np.setdiff1d(np.arange(len(trajectories)), data.numbers[usable]).tolist()
     for k in skipped:
         if len(t := trajectories[k].t) > 1 and np.ptp(t) == 0:
@@ -373,15 +373,17 @@ def usable_runs(
     for name, column in zip(names, seen.T, strict=True):
         if not enough or column[np.isin(data.run_of_point, usable)].sum() < 2:
             counts = np.bincount(data.numbers[data.run_of_point[column]], minlength=1)
+            beyond = "" if data.limits is None else " Values beyond a limit do not count."
             raise ValueError(
                 f"Too few points: state {name!r} needs {LEAST_POINTS} distinct times in one run, or as many steps "
                 f"over several, or 2 beside a state that has those. "
                 f"Run {run_name(trajectories, int(counts.argmax()))}, the fullest, has {counts.max()} sample(s)."
+                + beyond
             )
     notes, sizes = [], [len(run.t) for run in trajectories]
     if skipped:
         notes.append(f"Runs with values at fewer than two times were skipped: {named(skipped)}.")
-    if not data.doses and (blanks := sum(sizes) * len(names) - int(seen.sum())):
+    if not data.doses and (blanks := sum(sizes) * len(names) - int(data.is_measured.sum())):
         notes.append(f"{blanks} blank cell(s) were left out of the fit.")
     run, t = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([run.t for run in trajectories])
     if unsorted := np.unique(run[1:][(np.diff(t) < 0) & (np.diff(run) == 0)]).tolist():

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,8 @@ import sympy
 from scipy.stats import chi2
 
 from skodesr._compiled import Array
+from skodesr._expressions.marks import with_lags
+from skodesr._expressions.operators import OBSERVED
 from skodesr._expressions.storage import from_plain, to_plain
 from skodesr._expressions.symbolic import BLANK, to_sympy, to_text
 from skodesr._expressions.tree import (
@@ -30,6 +32,16 @@ from skodesr._expressions.tree import (
 from skodesr._fitting.uncertainty import Uncertainty, draws
 from skodesr._model.model import Constant, Hole, Label, Model, Solution
 from skodesr._model.population import Population
+
+Item = TypeVar("Item")
+_ADDED = (
+    "probability",
+    "sizes",
+    "own_links",
+    "unresolved",
+    "log_likelihood",
+    "aic",
+)  # fields that are stored as they are
 
 
 class Findings(NamedTuple):
@@ -66,7 +78,11 @@ class Answer(NamedTuple):
     findings: Findings = Findings()
     population: Population | None = None  # if runs have hidden states, doses, or constants of their own
     runs: Array = np.zeros((0, 0))  # each run's fitted start, and then its effects; or each group's effects
-    own_covariances: Array = np.zeros((0, 0, 0))  # of each group's unknowns
+    own_covariances: Array = np.zeros((0, 0, 0))  # of each group's or run's own unknowns
+    own_links: Array = np.zeros((0, 0, 0))  # the covariance between those and the typical ones
+    unresolved: Array = np.zeros((0, 0))  # as `Uncertainty` has it, if the data leave any direction open
+    log_likelihood: float = np.nan
+    aic: float = np.nan
     probability: float = 1.0
     sizes: Array = np.zeros(0)  # of a system's variables
     next_run: Mapping[str, Array] = {}  # and the fields of its `Experiment`
@@ -75,7 +91,11 @@ class Answer(NamedTuple):
     def of(
         cls, model: Model, solution: Solution, uncertainty: Uncertainty, cost: float, source: str
     ) -> "Answer":
-        return cls(model, solution, uncertainty.covariance, uncertainty.errors, cost, source)
+        answer = cls(model, solution, uncertainty.covariance, uncertainty.errors, cost, source)
+        return answer._replace(unresolved=uncertainty.unresolved) if np.isinf(answer.errors).any() else answer
+
+    def with_likelihood(self, value: float, parameters: int) -> "Answer":
+        return self._replace(log_likelihood=value, aic=2 * (parameters - value))
 
     def found(self, **findings: Any) -> "Answer":
         return self._replace(findings=self.findings._replace(**findings))
@@ -88,13 +108,45 @@ class Answer(NamedTuple):
     @property
     def system(self) -> System:
         """Every equation of the model, with numbers only."""
-        return self.model.written_out(self.solution.fillings, list(map(constant, self.solution.constants)))
+        values, n = list(map(constant, self.solution.constants)), len(self.model.equations)
+        lags = {n + k: constant(lag) for k, lag in self.lags.items()}
+        return with_lags(self.model.written_out(self.solution.fillings, values), lags)
+
+    def of_states(self, items: Sequence[Item]) -> list[Item]:
+        """Of one item for each equation, those of the columns that are not observed."""
+        return [item for i, item in enumerate(items) if i not in self.model.observed]
+
+    @property
+    def lags(self) -> dict[int, float]:
+        """By the place of each input."""
+        if not self.model.lags:
+            return {}
+        written = Model(tuple(self.model.lags.values()), ()).written_out(
+            (), list(map(constant, self.solution.constants))
+        )
+        return {k: lag.value for k, lag in zip(self.model.lags, written, strict=True)}
 
     def own_values(self, effects: Array) -> Array:
         """The unknowns `(runs, unknowns)` of runs with these `effects`."""
         if self.population is None:
             return np.tile(self.solution.unknowns, (len(effects), 1))
         return self.population.own_values(self.model, self.solution.unknowns, effects)
+
+    @property
+    def effects(self) -> Array:
+        """Of each group or run."""
+        return self.runs[:, self.runs.shape[1] - (len(self.population.spreads) if self.population else 0) :]
+
+    def own_table(self, names: Sequence[str]) -> dict[str, Array]:
+        """The constants that differ by group or run, and then their standard errors, which older files lack."""
+        varying: list[int] = (
+            np.flatnonzero(self.population.loadings.any(axis=1)).tolist() if self.population else []
+        )
+        values = self.own_values(self.effects)
+        errors = np.sqrt(np.abs(self.own_covariances.diagonal(axis1=1, axis2=2)))
+        errors = np.where(np.isinf(self.errors), np.inf, errors if errors.size else np.nan * values)
+        own = {names[k]: values[:, k] for k in varying}
+        return own | {key: errors[:, k] for k in varying if (key := f"{names[k]}_std_error") not in own}
 
     def own_system(self, effects: Array) -> System:
         return self.with_unknowns(self.own_values(effects[None])[0]).system
@@ -198,13 +250,15 @@ class Answer(NamedTuple):
         """The first equation and term in which a named constant stands."""
         names = [BLANK if k == index else named.name for k, named in enumerate(self.model.constants)]
         for output, equation in zip(outputs, self.model.equations[-len(outputs) :], strict=True):
-            for term in terms_of(equation):
+            for term in terms_of(equation.args[0] if equation.op == OBSERVED else equation):
                 if index in parameters_of(term):
                     bare = mul(term, power(parameter(index), -1))
                     shown = term if index in parameters_of(bare) else bare
                     return output, to_text(
                         to_sympy(shown, variables, names, [one.name for one in self.model.holes])
                     )
+        if late := [k for k, lag in self.model.lags.items() if index in parameters_of(lag)]:
+            return variables[len(self.model.equations) + late[0]], "lag"
         starts = (i for i, onset in self.model.onsets.items() if index in parameters_of(onset))
         return variables[next(starts, 0)], "start"
 
@@ -236,12 +290,12 @@ class Answer(NamedTuple):
             "findings": self.findings._asdict(),
             "starts": dict(self.model.starts),
             "onsets": {i: to_plain(onset) for i, onset in self.model.onsets.items()},
+            "lags": {k: to_plain(lag) for k, lag in self.model.lags.items()},
             "population": self.population and self.population.stored(),
             "runs": self.runs,
             "own_covariances": self.own_covariances,
             "label": self.model.label._asdict(),
-            "probability": self.probability,
-            "sizes": self.sizes,
+            **{key: getattr(self, key) for key in _ADDED},
             "next_run": dict(self.next_run),
         }
 
@@ -260,15 +314,19 @@ class Answer(NamedTuple):
         solution = Solution(fillings, tuple(named["value"] for named in stored["constants"]))
         findings, label = Findings(**stored["findings"]), Label(**stored["label"])
         rest = (stored[key] for key in ("covariance", "errors", "cost", "source", "score", "chi_square"))
-        onsets = {i: from_plain(onset) for i, onset in stored.get("onsets", {}).items()}
-        model = Model(equations, (), constants, holes, None, stored.get("starts", {}), onsets, label=label)
+        onsets, lags = (
+            {i: from_plain(e) for i, e in stored.get(key, {}).items()} for key in ("onsets", "lags")
+        )
+        model = Model(
+            equations, (), constants, holes, None, stored.get("starts", {}), onsets, lags, label=label
+        )
         population = Population.restored(stored["population"]) if stored.get("population") else None
         runs = stored.get("runs", np.zeros((0, 0)))
         own = stored.get("own_covariances", np.zeros((0, 0, 0)))
         answer = cls(model, solution, *rest)._replace(
             findings=findings, population=population, runs=runs, own_covariances=own
         )
-        return answer._replace(**{key: stored[key] for key in ("probability", "sizes", "next_run")})
+        return answer._replace(**{key: stored[key] for key in (*_ADDED, "next_run") if key in stored})
 
 
 def _term_text(body: Expr, variables: Sequence[str], blank: int | None = None) -> str:

@@ -64,4 +64,5 @@ def band(centre: Array, drawn: Array, level: float, findings: Findings) -> tuple
     lower, upper = interval(drawn, level)
     for k, name in enumerate(findings.likelihoods):
         lower[:, k] = np.maximum(lower[:, k], 0.0 if LIKELIHOODS[name].positive else -np.inf)
+        upper[:, k] = np.minimum(upper[:, k], LIKELIHOODS[name].highest)
     return np.fmin(lower, centre), np.fmax(upper, centre)

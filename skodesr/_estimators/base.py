@@ -6,7 +6,7 @@ import numbers
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -16,18 +16,23 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from skodesr._compiled import Array, numerics
 from skodesr._data.arguments import check_number
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.bands import DRAWS
+from skodesr._estimators.estimates import estimates
 from skodesr._estimators.export import exported
 from skodesr._estimators.export.subjects import Subject
 from skodesr._estimators.posterior import Posterior, likely, mixture, with_probabilities
 from skodesr._estimators.schema import restore, state_of
 from skodesr._estimators.summary import constants_text, doubts_on_constants, origin, rivals_text
 from skodesr._estimators.verdicts import judge
+from skodesr._expressions.marks import without_lags
 from skodesr._expressions.operators import ON_REQUEST
 from skodesr._expressions.symbolic import latex_name, quoted, to_latex, to_sympy, to_text
 from skodesr._expressions.tree import Expr, System, variables_of
+from skodesr._fitting.fit import Fit
+from skodesr._fitting.problem import Problem
 from skodesr._model.catalogue.choice import checked_names
 from skodesr._search.budget import Budget
 from skodesr._search.settings import Clock, Settings
@@ -72,6 +77,7 @@ class EquationEstimator(BaseEstimator):
     _answers: list[Answer]
     _variables: list[str]
     _outputs: list[str]  # the state or target of each equation
+    _labels: Sequence[Any] = ()  # of the groups or runs
     _selected: int
     _chosen: bool  # whether the user selected it, so that its form is taken as right
     _notes: list[str]
@@ -101,6 +107,17 @@ class EquationEstimator(BaseEstimator):
 
     def _start_lines(self) -> list[str]:
         return []
+
+    def _lag_lines(self, answer: Answer) -> list[str]:
+        variables, named = (
+            self._names(answer.model.label.hidden)[0],
+            [one.name for one in answer.model.constants],
+        )
+        inputs = variables[len(answer.model.equations) :]
+        return [
+            f"{quoted(inputs[k])} acts late, by {to_text(to_sympy(lag, (), named))}"
+            for k, lag in answer.model.lags.items()
+        ]
 
     def _advice(self) -> list[str]:
         return []
@@ -191,9 +208,8 @@ class EquationEstimator(BaseEstimator):
 
         for answer in answers:
             variables, outputs = self._names((label := answer.model.label).hidden)
-            equations, sizes = zip(
-                *(shown(e, (*variables,)) for e in answer.system[-len(outputs) :]), strict=True
-            )
+            own = answer.of_states(without_lags(answer.system)[-len(outputs) :])
+            equations, sizes = zip(*(shown(e, (*variables,)) for e in own), strict=True)
             rows.append(
                 (
                     list(equations),
@@ -203,9 +219,21 @@ class EquationEstimator(BaseEstimator):
                     answer.source,
                     label.name,
                     answer.probability,
+                    answer.log_likelihood,
+                    answer.aic,
                 )
             )
-        columns = ["equations", "size", "score", "cost", "source", "name", "probability"]
+        columns = [
+            "equations",
+            "size",
+            "score",
+            "cost",
+            "source",
+            "name",
+            "probability",
+            "log_likelihood",
+            "aic",
+        ]
         self.candidates_ = pd.DataFrame(rows, columns=columns)
         self._show(selected)
 
@@ -216,7 +244,7 @@ class EquationEstimator(BaseEstimator):
     @property
     def _system(self) -> System:
         """The equations that `equations_` shows."""
-        return self._answer.system[-len(self._outputs) :]
+        return tuple(self._answer.of_states(without_lags(self._answer.system)[-len(self._outputs) :]))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_answers")
@@ -249,7 +277,7 @@ class EquationEstimator(BaseEstimator):
         self._selected = row
         self._variables, self._outputs = self._names(self._answer.model.label.hidden)
         self.equations_ = [to_sympy(equation, self._variables) for equation in self._system]
-        self.forms_ = self._answer.forms(self._variables)[-len(self._outputs) :]
+        self.forms_ = self._answer.of_states(self._answer.forms(self._variables)[-len(self._outputs) :])
         self.functions_ = self._answer.functions()
         self.constants_ = self._answer.constants(self._variables, self._outputs)
         self.covariance_ = self._answer.covariances(self._variables)
@@ -259,10 +287,34 @@ class EquationEstimator(BaseEstimator):
             self._answers, self._selected, self._outputs, stopped, self._is_system
         )
 
-    def _check_band(self, level: float) -> None:
+    def estimate(
+        self, *texts: str, level: float = 0.95, X: Any = None, y: Any = None, sample_weight: Any = None
+    ) -> pd.DataFrame:
+        """The `value`, `std_error`, `lower` and `upper` of each text over the constants, such as "log(2)/k"; or with
+        none, of each constant. `EC50[A]` is the own constant of the group or run A. The form is taken as right.
+
+        Given the data of the fit again, as `fit` took them, intervals come from the profile likelihood, and one that
+        the data leave open ends at a bound or at infinity.
+        """
+        self._check_level(level)
+        if X is None and (y is not None or sample_weight is not None):
+            raise ValueError("A profile needs X too, as fit took it.")
+        names, owners = list(self.constants_["name"]), "run" if self._is_system else "group"
+        refit = None if X is None else partial(self._refitted, X, y, sample_weight)
+        with numerics():
+            return estimates(self._answer, texts or names, names, self._labels, owners, level, refit)
+
+    def _refitted(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, Fit, Array]:
+        """The model as a fit to those data, and the directions in which its unknowns may move."""
+        raise NotImplementedError
+
+    def _check_level(self, level: float) -> None:
         check_is_fitted(self)
         if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
             raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
+
+    def _check_band(self, level: float) -> None:
+        self._check_level(level)
         if np.isinf(self._answer.errors).any():
             text = (
                 "The data cannot determine some constants, so the band holds only in conditions like theirs."
@@ -296,7 +348,13 @@ class EquationEstimator(BaseEstimator):
         check_is_fitted(self)
         answer, answers = self._answer, self._answers
         sides = zip(self._left_sides(), self._texts(answer), strict=True)
-        lines = [self._verdict, "", *(f"{left} = {text}" for (left, _), text in sides), *self._start_lines()]
+        lines = [
+            self._verdict,
+            "",
+            *(f"{left} = {text}" for (left, _), text in sides),
+            *self._start_lines(),
+            *self._lag_lines(answer),
+        ]
         for name, function in self.functions_.items():
             lines.append(
                 f"{quoted(name)}({', '.join(map(to_text, function.variables))}) = {to_text(function.expr)}"
@@ -309,6 +367,8 @@ class EquationEstimator(BaseEstimator):
             lines[-1] += (
                 f" ({', '.join(f'{quoted(n)} {r:.4f}' for n, r in zip(self._outputs, explained, strict=False))})"
             )
+        if answer.score < 1 - 1e-9 and np.isfinite(answer.aic):
+            lines.append(f"Log likelihood: {answer.log_likelihood:.2f}; AIC: {answer.aic:.2f}")
         notes = [*self._notes, *answer.findings.remarks]
         if answer.chi_square:
             chi_square, spare = answer.chi_square
@@ -319,7 +379,9 @@ class EquationEstimator(BaseEstimator):
         if len(answers) > 1:
             lines.append(f"Probability: {answer.probability:.2f}")
             lines += rivals_text(
-                answers, self._rivals, ["; ".join(self._texts(answers[k])) for k in self._rivals]
+                answers,
+                self._rivals,
+                ["; ".join([*self._texts(answers[k]), *self._lag_lines(answers[k])]) for k in self._rivals],
             )
         notes += doubts_on_constants(answer, self.constants_)
         if self.stop_reason_ != "converged":
@@ -336,6 +398,9 @@ class EquationEstimator(BaseEstimator):
         sides = zip(self._left_sides(), self._written(), strict=True)
         rows = [f"{left} &= {to_latex(equation, digits)}" for (_, left), equation in sides]
         answer = self._answer
+        for k, lag in answer.lags.items():
+            late = latex_name(self._variables[len(answer.model.equations) + k])
+            rows.append(rf"{late} &\to {late}(t - {to_latex(sympy.Float(lag), digits)})")
         named = zip(answer.model.constants, answer.solution.constants, answer.errors, strict=False)
         for one, value, error in named if answer.is_written else ():
             spread = rf" \pm {to_latex(sympy.Float(error), min(digits, 2))}" if 0 < error < np.inf else ""

@@ -9,6 +9,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
+from skodesr._data.limits import ABOVE, BELOW
 from skodesr._estimators.answers import Findings
 from skodesr._model.likelihood import LogNormal
 
@@ -35,6 +36,15 @@ def add_legend(panel: Any, lines: Mapping[str, Any]) -> None:
     if lines:
         for text in panel.legend(lines.values(), lines, frameon=False, fontsize="small").get_texts():
             text.set_parse_math(False)
+
+
+def plot_values(panel: Any, x: Array, y: Array, sides: Array, **style: Any) -> None:
+    """A value that is only a limit is an open triangle, which points to where the truth lies."""
+    panel.plot(x[sides == 0], y[sides == 0], **DOTS | style)
+    for side, marker in ((BELOW, "v"), (ABOVE, "^")):
+        if (own := sides == side).any():
+            shape = {"marker": marker, "markersize": 6, "markerfacecolor": "none", "label": None}
+            panel.plot(x[own], y[own], **DOTS | style | shape)
 
 
 def residuals_of(measured: Array, means: Array, findings: Findings, column: int) -> tuple[Array, str]:

@@ -11,6 +11,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from sympy.printing.mathml import MathMLPresentationPrinter
 
+from skodesr._estimators.summary import warranted
 from skodesr._expressions.symbolic import to_text
 
 _STYLE = """
@@ -56,14 +57,21 @@ def _typeset(left: str, equation: sympy.Expr) -> str:
 
 def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Sequence[str] = ()) -> str:
     """The `warnings` are those of reading the data."""
-    rows = [["row", "name", "probability", "equations", "size", "score", "cost", "source"]]
-    for k, equations, size, score, cost, source, name, probability in model.candidates_.itertuples():
+    rows = [["row", "name", "probability", "equations", "size", "score", "cost", "AIC", "source"]]
+    for k, equations, size, score, cost, source, name, probability, _, aic in model.candidates_.itertuples():
         texts = "\n".join(map(to_text, equations))
-        rows.append([k, name, f"{probability:.3f}", texts, size, f"{score:.4f}", f"{cost:.1f}", source])
-    table = "".join(
-        "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in row) + "</tr>\n"
-        for row, tag in zip(rows, ["th"] + ["td"] * len(rows), strict=False)
-    )
+        rows.append(
+            [k, name, f"{probability:.3f}", texts, size, f"{score:.4f}", f"{cost:.1f}", f"{aic:.1f}", source]
+        )
+    constants = [
+        [
+            name,
+            warranted(value, error),
+            f"{error:.2g}",
+            f"{warranted(lower, error)} to {warranted(upper, error)}",
+        ]
+        for name, value, error, lower, upper in model.estimate().itertuples()
+    ]
     verdict, details = model.summary().split("\n\n", 1)
     sides = zip(model._left_sides(), model._written(), strict=True)
     omitted = [*warnings, *(note for note in model._notes if "left out" in note or "only" in note.lower())]
@@ -76,13 +84,15 @@ def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Seq
 <h1>{escape(title)}</h1>
 {"".join(_typeset(left.replace("`", ""), equation) for (left, _), equation in sides)}
 <p><strong>{escape(verdict)}</strong></p>
+<h2>Constants</h2>
+{_table([["name", "value", "standard error", "95% interval"], *constants])}
 <h2>Left out of the data</h2>
 <ul>{"".join(f"<li>{escape(text)}</li>" for text in omitted or ["Nothing."])}</ul>
 <h2>The fit</h2>
 <pre>{escape(details)}</pre>
 {"".join(map(_image, figures))}
 <h2>Candidates</h2>
-<table>{table}</table>
+{_table(rows)}
 <h2>Settings</h2>
 <pre>{escape(repr(model))}</pre>
 <h2>LaTeX</h2>
@@ -91,6 +101,15 @@ def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Seq
 <pre>{escape(code)}</pre>
 </body></html>
 """
+
+
+def _table(rows: Sequence[Sequence[Any]]) -> str:
+    """The first row is the header."""
+    lines = (
+        "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in row) + "</tr>\n"
+        for row, tag in zip(rows, ["th"] + ["td"] * len(rows), strict=False)
+    )
+    return f"<table>{''.join(lines)}</table>"
 
 
 def _image(figure: Figure) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.stats import t as student
 
-from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
+from skodesr._estimators.estimates import intervals
 from skodesr._expressions.symbolic import quoted
 from skodesr._model.catalogue.choice import reference_of
 from skodesr._search.standard import EXTENDED
@@ -23,20 +22,6 @@ def warranted(value: float, error: float) -> str:
     digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
     text = f"{value:#.{min(max(digits, 2), 8)}g}".replace(".e", "e").rstrip(".")
     return f"{float(text):.0f}" if "e+0" in text and abs(value) < 1e6 else text
-
-
-def intervals(answer: Answer) -> Array:
-    """At 95%, `(unknowns, 2)`. They are symmetric on the log scale for a constant that must be positive."""
-    values, findings = answer.solution.unknowns, answer.findings
-    widths = student.ppf(0.975, 1e6 if findings.known_noise else min(findings.spare, 1e6)) * answer.errors
-    bounds = np.full((len(values), 2), (-np.inf, np.inf))
-    for k, named in enumerate(answer.model.constants):
-        bounds[k] = named.low, named.high
-    with np.errstate(all="ignore"):
-        plain = values[:, None] + widths[:, None] * [-1, 1]
-        logged = values[:, None] * np.exp((widths / values)[:, None] * [-1, 1])
-    positive = (bounds[:, 0] >= 0) & (widths < 5 * values)
-    return np.asarray(np.clip(np.where(positive[:, None], logged, plain), bounds[:, :1], bounds[:, 1:]))
 
 
 def constants_text(answer: Answer, table: pd.DataFrame) -> str:

@@ -1,5 +1,6 @@
 """The table of operators, and the value of each at one point."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ from skodesr._compiled import kernel
 VARIABLE, CONSTANT, NUMBER, ADD, MUL, POW, EXP, LOG, SIN, COS, TAN, ASIN, ABS = range(13)
 # Fast cases of POW, which only programs hold.
 SQUARE, INVERSE, SQRT, WHOLE_POW = range(13, 17)
-TANH, ATAN, SIGN, MIN, MAX = range(17, 22)
+TANH, ATAN, SIGN, MIN, MAX, ERF = range(17, 23)
+# What a system says besides its rates; see marks.py.
+INCREASE, OBSERVED, LAG = range(23, 26)
 # A named constant, and an unknown function, which only models hold. Hole k has the code HOLE + k.
-PARAMETER, HOLE = range(22, 24)
+PARAMETER, HOLE = range(26, 28)
 
 
 class Operator(NamedTuple):
@@ -38,6 +41,7 @@ OPERATORS = {
     # The search uses these only when they are named, which makes them likely.
     TANH: Operator("tanh", 1, sympy.tanh, 3.0),
     ATAN: Operator("atan", 1, sympy.atan, 3.0),
+    ERF: Operator("erf", 1, sympy.erf, 3.0),
     SIGN: Operator("sign", 1, sympy.sign, 3.0),
     MIN: Operator("min", 2, sympy.Min, 3.0),
     MAX: Operator("max", 2, sympy.Max, 3.0),
@@ -45,6 +49,7 @@ OPERATORS = {
 NAMES = {op: operator.name for op, operator in OPERATORS.items()}
 FUNCTIONS = {op: name for op, name in NAMES.items() if op > POW}
 ON_REQUEST = tuple(name for op, name in NAMES.items() if op >= TANH)
+MARKS = {INCREASE: "increase", OBSERVED: "observed", LAG: "lag"}
 # By the names that `operators=` takes. A ratio and a root are powers with prices of their own.
 PRICES = {"div": 2.0, "sqrt": 2.5} | {o.name: o.price for op, o in OPERATORS.items() if op >= POW}
 
@@ -90,6 +95,8 @@ def apply(op: int, a: float, b: float) -> float:
         return np.tanh(a)
     if op == ATAN:
         return np.arctan(a)
+    if op == ERF:
+        return math.erf(a)
     if op == SIGN:
         return np.sign(a)
     if op == MIN:

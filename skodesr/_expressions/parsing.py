@@ -13,9 +13,8 @@ LONGEST_TEXT = 20_000
 DEEPEST_NESTING = 50
 _LARGEST_EXPONENT = 1000
 
-_NAMES = (
-    "exp log sqrt sin cos tan cot sec csc asin acos atan acot sinh cosh tanh coth asinh acosh atanh Abs sign"
-)
+_NAMES = "exp log sqrt sin cos tan cot sec csc asin acos atan acot sinh cosh tanh coth asinh acosh atanh"
+_NAMES += " erf Abs sign"
 _FUNCTIONS = {name: getattr(sympy, name) for name in _NAMES.split()}
 _FUNCTIONS |= {"abs": sympy.Abs, "arcsin": sympy.asin, "arccos": sympy.acos, "arctan": sympy.atan}
 _FUNCTIONS |= {"ln": sympy.log, "log10": lambda x: sympy.log(x, 10), "log2": lambda x: sympy.log(x, 2)}

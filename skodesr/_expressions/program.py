@@ -18,6 +18,7 @@ from skodesr._expressions.operators import (
     ATAN,
     CONSTANT,
     COS,
+    ERF,
     EXP,
     INVERSE,
     LOG,
@@ -25,6 +26,7 @@ from skodesr._expressions.operators import (
     MIN,
     MUL,
     NUMBER,
+    OBSERVED,
     POW,
     SIN,
     SQRT,
@@ -35,7 +37,17 @@ from skodesr._expressions.operators import (
     WHOLE_POW,
     apply,
 )
-from skodesr._expressions.tree import Expr, System, build, constant, is_whole, number, power, variable
+from skodesr._expressions.tree import (
+    Expr,
+    System,
+    build,
+    constant,
+    constants_of,
+    is_whole,
+    number,
+    power,
+    variable,
+)
 
 _FAST_POWERS = {"2": SQUARE, "-1": INVERSE, "0.5": SQRT}
 _FAST_EXPONENTS = {op: float(form) for form, op in _FAST_POWERS.items()}
@@ -73,7 +85,9 @@ def _emit(expr: Expr, code: list[int], values: list[float], free: list[int]) -> 
         code += (op, int(expr.value) if op == VARIABLE else 0, 0)
         values.append(expr.value)
         return len(values) - 1
-    if op == POW and args[1].form in _FAST_POWERS:
+    if op >= OBSERVED:  # a mark is 0, and its constants keep their places
+        op, args = MUL, (number(0), number(0), *map(constant, constants_of(expr)))
+    elif op == POW and args[1].form in _FAST_POWERS:
         op, args = _FAST_POWERS[args[1].form], args[:1]
     elif op == POW and is_whole(args[1]) and abs(args[1].value) < 64:
         op = WHOLE_POW
@@ -279,6 +293,9 @@ def _slopes(op: int, a: Array, b: Array, value: Array, out: Array) -> None:
     elif op == TANH:
         for j in range(len(out)):
             out[j] = 1.0 - value[j] * value[j]
+    elif op == ERF:
+        for j in range(len(out)):
+            out[j] = 2 / np.sqrt(np.pi) * np.exp(-a[j] * a[j])
     else:  # that of a sign is zero
         for j in range(len(out)):
             out[j] = np.copysign(1.0, a[j]) if op == ABS else 0.0

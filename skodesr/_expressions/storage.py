@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from skodesr._expressions.operators import CONSTANT, HOLE, NAMES, NUMBER, PARAMETER, VARIABLE
+from skodesr._expressions.operators import CONSTANT, HOLE, MARKS, NAMES, NUMBER, PARAMETER, VARIABLE
 from skodesr._expressions.tree import Expr
 
 _LEAVES = {VARIABLE: "variable", CONSTANT: "constant", NUMBER: "number", PARAMETER: "parameter"}
-_CODES = {name: op for op, name in (NAMES | _LEAVES).items()}
+_NAMES = NAMES | MARKS | _LEAVES
+_CODES = {name: op for op, name in _NAMES.items()}
 
 
 def to_plain(expr: Expr) -> list[Any]:
     if expr.op >= HOLE:
         return ["hole", expr.op - HOLE, *map(to_plain, expr.args)]
-    return [NAMES[expr.op], *map(to_plain, expr.args)] if expr.args else [_LEAVES[expr.op], expr.value]
+    return [_NAMES[expr.op], *(map(to_plain, expr.args) if expr.args else [expr.value])]
 
 
 def from_plain(plain: list[Any]) -> Expr:

@@ -8,7 +8,18 @@ from sympy.core.function import AppliedUndef
 from sympy.printing.str import StrPrinter
 
 from skodesr._expressions.numbers import as_simple
-from skodesr._expressions.operators import EXP, FUNCTIONS, HOLE, NUMBER, OPERATORS, PARAMETER, VARIABLE
+from skodesr._expressions.operators import (
+    EXP,
+    FUNCTIONS,
+    HOLE,
+    INCREASE,
+    MARKS,
+    NUMBER,
+    OBSERVED,
+    OPERATORS,
+    PARAMETER,
+    VARIABLE,
+)
 from skodesr._expressions.tree import Expr, build, factors_of, hole, number, parameter, terms_of, variable
 
 BLANK = "?"  # the name that stands for one constant of a term
@@ -36,6 +47,9 @@ def to_sympy(
         return sympy.Rational(expr.value)
     if expr.is_scalar:
         return sympy.Float(expr.value)
+    if expr.op in MARKS:
+        inner = to_sympy(expr.args[0], names, constants, functions)
+        return {OBSERVED: inner, INCREASE: sympy.Function("increase")(inner)}.get(expr.op, sympy.S.Zero)
     function = sympy.Function(functions[expr.op - HOLE]) if expr.op >= HOLE else OPERATORS[expr.op].symbolic
     args = [to_sympy(arg, names, constants, functions) for arg in expr.args]
     if expr.op == EXP and args[0].is_Add and abs(args[0].as_coeff_Add()[0]) > _LARGEST_SHIFT:

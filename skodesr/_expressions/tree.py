@@ -18,7 +18,9 @@ from skodesr._expressions.operators import (
     EXP,
     FUNCTIONS,
     HOLE,
+    INCREASE,
     LOG,
+    MARKS,
     MAX,
     MIN,
     MUL,
@@ -53,7 +55,10 @@ class Expr:
             for arg in args:
                 forms.append(arg.form)
                 count += arg.n_constants
-            self.form, self.n_constants = f"{NAMES.get(op) or f'h{op - HOLE}'}({','.join(forms)})", count
+            self.form, self.n_constants = (
+                f"{NAMES.get(op) or MARKS.get(op) or f'h{op - HOLE}'}({','.join(forms)})",
+                count,
+            )
         elif op == PARAMETER:
             self.form, self.n_constants = f"p{int(value)}", 0
         else:
@@ -221,7 +226,7 @@ def build(op: int, args: Sequence[Expr]) -> Expr:
         return add(*args)
     if op == MUL:
         return mul(*args)
-    if op >= HOLE:
+    if op >= INCREASE:  # a mark or a hole
         return Expr(op, tuple(args))
     if op == MIN or op == MAX:
         a, b = sorted(args, key=_by_form)

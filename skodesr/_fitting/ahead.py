@@ -21,5 +21,5 @@ def compile_regression() -> None:
 if __name__ == "__main__":
     program, starts, nodes = to_program([constant()]), np.ones((1, 1)), np.ones((2, 1, 1))
     explicit_sweep(program, starts, starts, nodes)
-    descend(program, Segments(starts, nodes, nodes, starts, nodes), starts, FREE, 1, np.inf, 0.1, None)
+    descend(program, Segments(starts, nodes, nodes, starts, nodes), starts, FREE, 1, np.inf, 0.1, None, None)
     integrate((constant(),), np.ones(1), np.arange(2.0), np.ones(1))

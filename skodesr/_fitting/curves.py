@@ -21,6 +21,7 @@ from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._fitting.squares import RESOLUTION, Squares, lowest
 from skodesr._fitting.table_noise import Weighting, neighbour_fraction
 from skodesr._fitting.uncertainty import Uncertainty
+from skodesr._model.censoring import Censored
 from skodesr._model.likelihood import AutomaticLogNormal, Likelihood, Student, Terms
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
@@ -41,9 +42,12 @@ class Rows(NamedTuple):
     weights: Array  # (rows,), all positive
     sigma: Array  # like y: known standard deviations, else NaN
     groups: Array  # (rows,): the number of each one's, from 0; or -1 in a table without any
+    sides: Array = np.zeros(
+        (0, 0)
+    )  # like y, if any value is only a limit: 1 if the truth is below it, -1 above
 
     def taken(self, rows: Array | slice) -> Rows:
-        return Rows(*(np.ascontiguousarray(part[..., rows]) for part in self))
+        return Rows(*(np.ascontiguousarray(part[..., rows]) if part.size else part for part in self))
 
     def shuffled(self, rng: np.random.Generator, merged: bool) -> tuple[Rows, Array]:
         """Those with a weight, in random order; and where each row went, or -1.
@@ -74,12 +78,26 @@ class Curves(Problem):
     def __init__(self, likelihoods: tuple[Likelihood, ...], rows: Rows, n_groups: int = 0) -> None:
         self.likelihoods, self.rows, self.n_groups = likelihoods, rows, n_groups
         self.weightings = [Weighting.plain(y) for y in rows.y]
-        self.counts = np.full(len(rows.y), len(rows.weights))
+        self.is_censored = bool(rows.sides.any())
+        self.counts = np.array([np.count_nonzero(self._kept(k)) for k in range(len(rows.y))])
+
+    def _kept(self, k: int) -> Array:
+        """The plain values of a target."""
+        kept = ~self.weightings[k].outliers
+        return kept & (self.rows.sides[k] == 0) if self.is_censored else kept
+
+    def _censored(self, k: int, variances: Array) -> tuple[Array, Censored]:
+        """Those rows of a target, and their part of the likelihood."""
+        rows = self.rows
+        which = np.flatnonzero(rows.sides[k])
+        return which, Censored(
+            self.likelihoods[k], *(a[which] for a in (rows.y[k], rows.sides[k], variances, rows.weights))
+        )
 
     def with_weightings(self, weightings: list[Weighting]) -> Curves:
         other = copy.copy(self)
         other.weightings = weightings
-        other.counts = np.array([np.count_nonzero(~one.outliers) for one in weightings])
+        other.counts = np.array([np.count_nonzero(other._kept(k)) for k in range(len(weightings))])
         return other
 
     def head(self, count: int) -> Curves:
@@ -113,7 +131,7 @@ class Curves(Problem):
         for k, (likelihood, y, weighting) in enumerate(
             zip(self.likelihoods, rows.y, self.weightings, strict=True)
         ):
-            kept, shape = ~weighting.outliers, weighting.shape / rows.weights
+            kept, shape = self._kept(k), weighting.shape / rows.weights
             level = np.full(len(y), np.median(y))
             if means is not None:
                 mean = means[k]
@@ -127,13 +145,22 @@ class Curves(Problem):
                 variances[k] = ((own + least * likelihood.has_level) or 1.0) * shape
             targets[k], precision[k] = likelihood.working(y, mean, variances[k], rows.weights)
             precision[k][~kept] = 0.0
+            if self.is_censored and rows.sides[k].any():
+                (which, censored), dispersion = self._censored(k, variances[k]), 1.0
+                if means is not None:
+                    deviance = likelihood.deviance(*(a[kept] for a in (y, mean, variances[k], rows.weights)))
+                    dispersion = censored.dispersion(mean[which], deviance + 1e-12, self.counts[k])
+                targets[k, which], precision[k, which] = censored.working(
+                    None if means is None else mean[which], dispersion
+                )
         return Working(targets, precision, variances)
 
     def _deviances(self, means: Array, working: Working) -> Array:
         deviances = np.empty(len(means))
-        for k, (likelihood, weighting) in enumerate(zip(self.likelihoods, self.weightings, strict=True)):
+        for k, likelihood in enumerate(self.likelihoods):
+            kept = self._kept(k)
             parts = (self.rows.y[k], means[k], working.variances[k], self.rows.weights)
-            deviances[k] = likelihood.deviance(*(part[~weighting.outliers] for part in parts))
+            deviances[k] = likelihood.deviance(*(part[kept] for part in parts))
         return deviances
 
     def scored(
@@ -150,9 +177,14 @@ class Curves(Problem):
         floors = (precision * (self._rounding + RESOLUTION**2 * self.rows.y**2)).sum(axis=1) + 1e-300
         floors *= [likelihood.has_level for likelihood in self.likelihoods]
         misfit = integrated
-        for k, (likelihood, weighting) in enumerate(zip(self.likelihoods, self.weightings, strict=True)):
-            kept = ~weighting.outliers
-            misfit += likelihood.misfit(deviances[k] + floors[k], self.counts[k])
+        for k, likelihood in enumerate(self.likelihoods):
+            kept = self._kept(k)
+            if self.is_censored and self.rows.sides[k].any():
+                which, censored = self._censored(k, variances[k])
+                own, deviances[k] = censored.misfit(means[k, which], deviances[k] + floors[k], self.counts[k])
+                misfit += own
+            else:
+                misfit += likelihood.misfit(deviances[k] + floors[k], self.counts[k])
             misfit -= likelihood.log_weights(self.rows.y[k][kept], variances[k][kept])
         unexplained = (deviances + floors) / (spreads + floors + 1e-300)
         misfit = float(misfit) if misfit == misfit else np.inf
@@ -172,7 +204,7 @@ class Curves(Problem):
         for _ in range(_MOST_REWEIGHTINGS if len(start.unknowns) else 0):
             before, earlier, goal = fit, working, self._descended(fit, working, precise)
             fit, working = self.scored(goal, self.means(goal))
-            gaussian = all(likelihood.is_gaussian for likelihood in self.likelihoods)
+            gaussian = self.is_gaussian
             for share in () if gaussian else 0.5 ** np.arange(1, 8):  # the working squares may overshoot
                 if not fit.misfit > before.misfit:
                     break
@@ -187,6 +219,25 @@ class Curves(Problem):
             ):
                 break
         return fit
+
+    def held(self, fit: Fit) -> Fit:
+        if len(fit.population.spreads):
+            return Groups(self, fit, held=True).fit(fit)
+        return self.scored(fit, self.means(fit))[0]
+
+    def log_likelihood(self, fit: Fit) -> tuple[float, int]:
+        working, total = self.working(fit.means), -fit.misfit
+        deviances, count = (
+            self._deviances(fit.means, working),
+            len(fit.unknowns) + len(fit.population.spreads),
+        )
+        for k, (likelihood, weighting) in enumerate(zip(self.likelihoods, self.weightings, strict=True)):
+            y, variances, weights = (
+                a[self._kept(k)] for a in (self.rows.y[k], working.variances[k], self.rows.weights)
+            )
+            total -= likelihood.omitted(y, max(deviances[k], fit.deviances[k]), variances, weights)
+            count += likelihood.has_level + (weighting.floor < np.inf)
+        return total, count
 
     def _descended(self, fit: Fit, working: Working, precise: bool) -> Fit:
         """Where the targets share nothing and nothing is bounded, the compiled regression is far quicker."""
@@ -234,9 +285,11 @@ class Curves(Problem):
         rows = self.rows
         return self.with_weightings(
             [
-                weighting if likelihood.stated else weighting.around(y, mean, rows.weights)
-                for likelihood, weighting, y, mean in zip(
-                    self.likelihoods, self.weightings, rows.y, fit.means, strict=True
+                weighting
+                if likelihood.stated
+                else weighting.around(rows.y[k], fit.means[k], rows.weights * self._kept(k))
+                for k, (likelihood, weighting) in enumerate(
+                    zip(self.likelihoods, self.weightings, strict=True)
                 )
             ]
         )
@@ -251,7 +304,9 @@ class Curves(Problem):
             models.append(relative := copy.copy(additive))
             relative.likelihoods = (AutomaticLogNormal.of(y, absolute=False),)
         if fit is not None and weighting.floor == np.inf:
-            weighting = weighting.around(y, self.revived(fit).means[0], self.rows.weights, lead=1.0)
+            weighting = weighting.around(
+                y, self.revived(fit).means[0], self.rows.weights * self._kept(0), lead=1.0
+            )
         return models + [self.with_weightings([weighting])] * (weighting.floor < np.inf)
 
     def settled(self, fit: Fit) -> tuple[Curves, Fit]:
@@ -272,7 +327,13 @@ class Curves(Problem):
         rows, weightings = self.rows, list(self.weightings)
         for k, (likelihood, weighting) in enumerate(zip(self.likelihoods, self.weightings, strict=True)):
             if not likelihood.stated:
-                gross = weighting.gross(self._places(rows.x), rows.y[k], fit.means[k], rows.weights)
+                plain, gross = (
+                    rows.sides[k] == 0 if self.is_censored else slice(None),
+                    np.zeros(len(rows.weights), bool),
+                )
+                gross[plain] = weighting.gross(
+                    *(a[..., plain] for a in (self._places(rows.x), rows.y[k], fit.means[k], rows.weights))
+                )
                 weightings[k] = weighting._replace(outliers=gross & (suspecting | weighting.outliers))
         return self.with_weightings(weightings)
 
@@ -311,7 +372,7 @@ class Curves(Problem):
         targets, precision, _ = head.working(means)
         shares = []
         for k, equation in enumerate(fit.system):
-            kept, errors = precision[k] > 0, precision[k] * (targets[k] - means[k]) ** 2
+            kept, errors = head._kept(k) & (precision[k] > 0), precision[k] * (targets[k] - means[k]) ** 2
             floor = precision[k] @ (
                 2 * self._rounding[k, :_JUDGED_ROWS] + 100 * RESOLUTION**2 * targets[k] ** 2
             )
@@ -337,7 +398,8 @@ class Curves(Problem):
             np.vstack([head.rows.groups, head.rows.x]), axis=1, return_inverse=True
         )
         columns = []
-        for weights, errors in zip(precision, targets - means, strict=True):
+        for k, errors in enumerate(targets - means):
+            weights = precision[k] * head._kept(k)
             totals = np.bincount(places.ravel(), weights)
             residuals = np.bincount(places.ravel(), weights * errors) / np.sqrt(totals + 1e-300)
             columns.append([residuals[(groups == group) & (totals > 0)] for group in np.unique(groups)])
@@ -352,7 +414,9 @@ class Curves(Problem):
         """At the rows' mean variance, as far as `sample_weight` or `sigma` make them differ."""
         working, terms = self.working(fit.means), []
         spent = min(self.count - self.degrees_of_freedom(fit), self.count / 2)
-        levels = self._levels(self._deviances(fit.means, working), spent)
+        levels = self._levels(
+            fit.deviances if self.is_censored else self._deviances(fit.means, working), spent
+        )
         for likelihood, weighting, level, variances in zip(
             self.likelihoods, self.weightings, levels, working.variances, strict=True
         ):
@@ -370,6 +434,8 @@ class Curves(Problem):
         return Uncertainty.of_slopes(self._factor(fit, targets, precision / levels[:, None])[:, :-1].T)
 
     def normal_equations(self, fit: Fit) -> Array:
+        if len(fit.population.spreads):
+            return Groups(self, fit).solved(self.revived(fit)).normal
         factor = self._factor(fit, *self.working(self.revived(fit).means)[:2])
         return np.asarray(factor.T @ factor)
 

@@ -21,8 +21,8 @@ from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ZERO, constant, variables_of
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.noise import RESOLUTION, Noise, denoise
-from skodesr._fitting.segments import Segments
-from skodesr._fitting.variation import Estimates
+from skodesr._fitting.segments import Segments, eliminated
+from skodesr._fitting.variation import Estimates, unshrunk
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 
@@ -163,16 +163,37 @@ def with_priors(shooting: Shooting, fit: Fit) -> tuple[Segments, Array, float]:
     return Segments(base.sizes, targets, weights, links, base.inputs), starts, float(added)
 
 
-def with_new_spreads(shooting: Shooting, fit: Fit, band: Array, segments: Segments) -> tuple[Fit, float]:
-    """And the nats that they promise. Dividing each first node's posterior by its prior leaves what its run says."""
-    population, data, firsts = fit.population, shooting.data, shooting.firsts
-    m, n, width = data.n_measured, len(population.centres), fit.states.shape[1]
+def _roots(band: Array, firsts: Array, width: int) -> Array:
+    """Columns whose inner products, over the rows of one run, are the covariance of its first node."""
     factor = band.T[::-1].copy()
     factor[-1] = 1 / factor[-1]
     units = np.zeros((len(band), width))
     units[(firsts[:, None] * width + np.arange(width)), np.arange(width)] = 1.0
-    solved = dtbtrs(factor, units, uplo="U", trans="T")[0]
-    posterior = 1 / np.add.reduceat(solved**2, firsts * width).T
+    return np.asarray(dtbtrs(factor, units, uplo="U", trans="T")[0])
+
+
+def own_uncertainty(shooting: Shooting, fit: Fit, widening: float) -> tuple[Array, Array]:
+    """For each run, the covariance of its effects given the typical constants θ, and their slopes by θ.
+
+    An effect moves the constants along Q. If a run holds the information N on θ, those slopes are -spread² Qᵀ N.
+    """
+    (n, width), count = (len(fit.model.equations), fit.states.shape[1]), len(shooting.data)
+    population, lanes = fit.population, list(map(slice, shooting.firsts, shooting.grid.firsts[1:]))
+    along = population.own_slopes(fit.model, fit.unknowns, np.zeros((1, width - n)))[1][0]
+    informations = along.T @ shooting.linearised(fit).normal()[:-1, :-1] @ along / fit.level / count
+    spreads = unshrunk(population.spreads, informations.diagonal(), count)
+    wider = shooting.linearised(fit._replace(population=population._replace(spreads=spreads)))
+    slopes = np.array([-(along * spreads**2).T @ wider.normal(own)[:-1, :-1] / fit.level for own in lanes])
+    roots = _roots(eliminated(*wider[:3])[0], shooting.firsts, width)[:, n:]
+    given = np.add.reduceat(roots[:, :, None] * roots[:, None], shooting.firsts * width)
+    return widening * fit.level * given, slopes
+
+
+def with_new_spreads(shooting: Shooting, fit: Fit, band: Array, segments: Segments) -> tuple[Fit, float]:
+    """And the nats that they promise. Dividing each first node's posterior by its prior leaves what its run says."""
+    population, data, firsts = fit.population, shooting.data, shooting.firsts
+    m, n, width = data.n_measured, len(population.centres), fit.states.shape[1]
+    posterior = 1 / np.add.reduceat(_roots(band, firsts, width) ** 2, firsts * width).T
     precisions = np.maximum(posterior - segments.weights[0][:, firsts] ** 2, 1e-7 * posterior)
     values = (fit.states[0] - segments.targets[0])[:, firsts] * posterior / precisions
     present = np.append(population.scatter, population.spreads)

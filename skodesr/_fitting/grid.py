@@ -23,6 +23,8 @@ class Grid(NamedTuple):
     inputs: Array
     guess: Array
     rows: Array  # (steps + 1, segments): each node as a fractional row number, by which grids compare
+    times: Array  # like `rows`
+    measured: Array  # (steps + 1, measured states, segments): whether a node has a value
 
     @classmethod
     def of(cls, data: Dataset, guess: Array, counts: Array, whole: bool = False) -> "Grid":
@@ -31,12 +33,15 @@ class Grid(NamedTuple):
         With `whole`, each run is one segment.
         """
         run, last = data.run_of_point, data.bounds[1:] - 1
+        counts, length = (
+            _by_whole_intervals(data, counts) if data.increases and not whole else (counts, STEPS)
+        )
         taken = np.cumsum(counts)
         taken -= taken[data.bounds[:-1]][run]
-        length = int(taken.max()) if whole else STEPS
+        length = int(taken.max()) if whole else length
         firsts = np.append(0, np.cumsum(-(-taken[last] // length)))
         segment = np.maximum(taken - 1, 0) // length
-        where = (taken - length * segment, slice(None), firsts[run] + segment)
+        where: Any = (taken - length * segment, slice(None), firsts[run] + segment)
 
         # On one axis that counts steps, the runs lie apart, and so do the two sides of an input's step.
         places, owner = taken + length * firsts[run] + run, np.repeat(np.arange(len(data)), np.diff(firsts))
@@ -45,7 +50,7 @@ class Grid(NamedTuple):
         distinct = np.append(True, np.diff(places) > 0)
         new = np.append(True, (np.diff(data.t) != 0) | (np.diff(run) != 0))
         pulses = np.cumsum(np.diff(data.u[:, data.doses], axis=0, prepend=0).any(axis=1))
-        columns = np.column_stack([data.t, np.cumsum(new) - 1.0, pulses, np.arange(len(new)), data.u])
+        columns = np.column_stack([data.t, np.cumsum(new) - 1.0, pulses, np.arange(len(new)), data.boluses])
         columns[:, [4 + k for k in data.doses]] /= np.where(data.t == 0, _FIRST_IMPULSE, IMPULSE)[:, None]
         laid = Schedule(places[distinct], columns[distinct]).at(nodes.ravel())
         even = bool((data.pace == data.step).all())
@@ -56,11 +61,37 @@ class Grid(NamedTuple):
         sizes = np.diff(laid[:, 0], axis=0)
         if data.doses:
             sizes += np.where(laid[1:, 0] == 0, _FIRST_IMPULSE, IMPULSE) * np.diff(laid[:, 2], axis=0)
-        return cls(where, firsts, sizes, laid[:, 4:].copy(), states, laid[:, 3])
+        measured = np.zeros((len(nodes), data.n_measured, firsts[-1]), bool)
+        np.logical_or.at(measured, where, data.is_measured)
+        return cls(where, firsts, sizes, laid[:, 4:].copy(), states, laid[:, 3], laid[:, 0], measured)
+
+    def previous(self) -> Array:
+        """`(nodes, segments)`: the last node of the last row at an earlier time. At time 0 it is the node itself."""
+        nodes, is_row = np.arange(len(self.times))[:, None], np.zeros(self.times.shape, bool)
+        is_row[self.where[0], self.where[2]] = True
+        closing = is_row[:-1] & (np.diff(self.times, axis=0) > 0)
+        last = np.maximum.accumulate(np.vstack([0 * closing[:1], closing * nodes[:-1]]))
+        return np.where(self.times == 0, nodes, last)
 
     @property
     def run_of_segment(self) -> Array:
         return np.repeat(np.arange(len(self.firsts) - 1), np.diff(self.firsts))
+
+
+def _by_whole_intervals(data: Dataset, counts: Array) -> tuple[Array, int]:
+    """With further steps, so that each segment begins at a row; and the steps of a segment."""
+    firsts = np.flatnonzero(data.gaps > 0)
+    runs, counts = data.run_of_point[firsts], counts.copy()
+    opening = np.diff(runs, prepend=-1) > 0
+    totals = np.add.reduceat(counts, np.where(opening, data.bounds[runs], firsts)).tolist()
+    length, taken = max(STEPS, *totals), 0
+    for k, total in enumerate(totals):
+        taken *= not opening[k]
+        if taken + total > length:
+            counts[firsts[k - 1]] += length - taken
+            taken = 0
+        taken += total
+    return counts, length
 
 
 def _spline(t: Array, x: Array, run: Array, places: Array, even: bool) -> Array:

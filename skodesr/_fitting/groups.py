@@ -23,6 +23,7 @@ from skodesr._expressions.program import run_with_slopes, to_program
 from skodesr._expressions.tree import Expr, variable
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.squares import RESOLUTION
+from skodesr._fitting.variation import unshrunk
 
 if TYPE_CHECKING:
     from skodesr._fitting.curves import Curves, Working
@@ -41,13 +42,16 @@ class Solved(NamedTuple):
     step: Array
     effects: Array  # (groups, unknowns)
     information: Array  # of θ, at a level of 1
-    own: Array  # (groups, unknowns, unknowns): the covariance of θ + η, likewise
+    own: Array  # (groups, unknowns, unknowns): the covariance of η given θ, likewise
+    leaning: Array  # like `own`: the slopes of θ + η by θ
+    normal: Array  # S
 
 
 class Groups:
     """For fits of one form. Here every unknown has an effect, whose spread is 0 unless it differs by group."""
 
-    def __init__(self, problem: Curves, fit: Fit) -> None:
+    def __init__(self, problem: Curves, fit: Fit, held: bool = False) -> None:
+        """If they are `held`, the typical constants do not move."""
         self.problem, self.groups = problem, problem.rows.groups
         system, self.slots = fit.model.assembled(fit.solution)
 
@@ -67,6 +71,7 @@ class Groups:
         slopes = self.values(fit._replace(states=0 * fit.states))[1][..., :_PROBED].reshape(len(self.low), -1)
         factor, order = qr(slopes.T / (np.linalg.norm(slopes, axis=1) + 1e-300), mode="r", pivoting=True)
         self.moving = np.isin(np.arange(len(order)), order[: np.count_nonzero(abs(factor.diagonal()) > 1e-9)])
+        self.moving &= not held
 
     @staticmethod
     def _effects(fit: Fit) -> Array:
@@ -102,6 +107,16 @@ class Groups:
         working = self.problem.working(fit.means)
         return self._solved(working, self._grams(fit, working), self._ratios(fit), updates=0)
 
+    def own_uncertainty(self, fit: Fit, covariance: Array, widening: float) -> tuple[Array, Array]:
+        """The covariance of each group's constants, and that between them and the typical ones."""
+        working, ratios = self.problem.working(fit.means), self._ratios(fit)
+        grams = self._grams(fit, working)
+        fitted = self._solved(working, grams, ratios, updates=0)
+        wider = unshrunk(ratios, fitted.information.diagonal() / len(grams), len(grams)) * (ratios > 0)
+        solved = self._solved(working, grams, wider, updates=0)
+        links = solved.leaning @ covariance
+        return widening * fitted.level * solved.own + links @ solved.leaning.transpose(0, 2, 1), links
+
     def _solved(self, working: Working, grams: Array, ratios: Array, updates: int = _UPDATES) -> Solved:
         k, n, precision = len(ratios), self.problem.count, working.precision
         absolute = all(likelihood.absolute for likelihood in self.problem.likelihoods)
@@ -126,7 +141,6 @@ class Groups:
                 ratios[free] = np.clip(wanted, 1e-3 / sizes[free], 1e6 / sizes[free])
         left, log_determinant = np.eye(k) - taken, float(np.linalg.slogdet(inner)[1].sum())
         misfit = 0.5 * ((error if absolute else n * np.log(error / n)) + log_determinant)
-        own = shrunk + left @ covariance @ left.transpose(0, 2, 1)
         return Solved(
             misfit,
             log_determinant,
@@ -135,7 +149,9 @@ class Groups:
             step,
             effects,
             total[:k, :k] * np.outer(self.moving, self.moving),
-            own,
+            shrunk,
+            left,
+            total,
         )
 
     def _penalised(self, fit: Fit, working: Working, ratios: Array) -> tuple[float, float]:

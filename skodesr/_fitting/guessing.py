@@ -14,10 +14,12 @@ from skodesr._expressions.operators import (
     ABS,
     ADD,
     HOLE,
+    INCREASE,
     MAX,
     MIN,
     MUL,
     NUMBER,
+    OBSERVED,
     PARAMETER,
     POW,
     SIGN,
@@ -29,6 +31,7 @@ from skodesr._model.model import Model
 _SPREADS = (0.4, 1.0, 1.0, 2.0)  # decades; each start draws one
 _EXPONENT_SPREAD = 0.3
 _NEGATIVE = 0.25  # the share of draws; people write their models so that most constants are positive
+_USUAL_LAG = 0.05  # of a run
 
 
 class Guesses(NamedTuple):
@@ -55,7 +58,7 @@ class Guesses(NamedTuple):
                 value = magnitudes[int(node.value)] if node.op == VARIABLE else np.log(abs(node.value) or 1)
                 return np.asarray(value * basis[-1])
             inner = [size(arg) for arg in node.args if arg.form != "0"]
-            if node.op == MUL or node.op == ABS:
+            if node.op in (MUL, ABS, OBSERVED, INCREASE):
                 return np.sum(inner, axis=0)
             if node.op in (ADD, MIN, MAX):
                 rows.extend(np.diff(inner, axis=0))
@@ -72,7 +75,10 @@ class Guesses(NamedTuple):
             return 0 * basis[0]
 
         for equation, output in zip(model.equations, outputs, strict=True):
-            rows.append(size(equation) - basis[-2] - np.log(output or 1) * basis[-1])
+            rows.append(
+                size(equation) - basis[-2] * (equation.op != OBSERVED) - np.log(output or 1) * basis[-1]
+            )
+        rows += [size(lag) + basis[-2] - np.log(_USUAL_LAG) * basis[-1] for lag in model.lags.values()]
         matrix = np.array(rows)
         speed, sizes = np.linalg.lstsq(matrix[:, :-2], -matrix[:, -2:])[0][:n].T
         given = np.array([np.nan if named.guess is None else named.guess for named in model.constants])

@@ -43,7 +43,7 @@ def individual(
 
     If `whole`, the last fit is of the run in one piece, as it is then predicted.
     """
-    n, m, seen = len(model.equations), run.n_measured, np.flatnonzero(np.isfinite(run.measured).any(axis=1))
+    n, m, seen = len(model.equations), run.n_measured, np.flatnonzero(run.is_measured.any(axis=1))
     blank = np.full(n, np.nan)
     if not len(seen):
         return typical_start(model, population, unknowns, blank, run.u[0]), np.zeros(len(population.spreads))
@@ -70,7 +70,7 @@ def individual(
     flow = population.flow(model, solution, data.u.shape[1], fixed=True)[0]
     first = np.append(population.centres + population.lifts(model), np.zeros(len(population.spreads)))
     usual = integrate(
-        flow, first, data.t, np.ones(len(first)), 1e-5, 0.05, replace(data, origins=np.zeros(1)).schedule(0)
+        flow, first, data.t, np.ones(len(first)), 1e-5, 0.05, data.schedules[0]._replace(period=None)
     )[0]
     usual = np.where(np.isfinite(usual), usual, np.append(np.ones(n), first[n:]))
     rough = np.hstack(

@@ -1,5 +1,6 @@
 """Adaptive integration of one trajectory, with a budget of steps instead of a clock."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -7,13 +8,15 @@ from scipy.integrate import RK45, Radau
 
 from skodesr._compiled import Array, kernel
 from skodesr._data.schedule import IMPULSE, Schedule
-from skodesr._expressions.operators import SIGN
-from skodesr._expressions.program import Program, at_point, to_program
-from skodesr._expressions.tree import System
+from skodesr._expressions.marks import lags_in, observed_in, with_increases, without_lags
+from skodesr._expressions.operators import OBSERVED, SIGN
+from skodesr._expressions.program import Program, at_point, evaluate, to_program
+from skodesr._expressions.tree import System, variables_of
 
 FINISHED, DIVERGED, OUT_OF_STEPS = range(3)
 _EXPLICIT_STEPS = 500_000
 _IMPLICIT_STEPS = 3_000
+_MOST_NEWTON_STEPS, _LEAK = 20, 1e-8  # for a steady state
 _SLIDING = 2e-5  # of the whole time
 
 # Dormand and Prince's pair of orders 5 and 4. The last stage of a step is the first of the next.
@@ -34,7 +37,82 @@ def integrate(
 
     `t` runs in one direction and may repeat. `scale` is the typical size of each variable, and `effort`
     scales the budget of steps. The state at the time of a dose is the one after it, but `start` is before it.
+    A steady state replaces the `start`. An observed column's increase is that since the previous one of the times.
     """
+    lags, observed = lags_in(system), observed_in(system)
+    if not (lags or observed or (inputs and inputs.period)):
+        return _through_doses(system, start, t, scale, rtol, effort, inputs)
+    n, t = len(system), np.asarray(t, np.float64)
+    if inputs is not None and lags:
+        values = evaluate(list(lags.values()), np.reshape(start, (n, 1)))[:, 0].clip(0)
+        inputs = inputs.delayed({k - n: value for k, value in zip(lags, values.tolist(), strict=True)})
+    if inputs is not None and inputs.period is not None:
+        start, t = (
+            _steady_state(system, start, scale, effort, inputs.period),
+            np.append(inputs.steady_time, t),
+        )
+    states, status = _through_doses(system, start, t, scale, rtol, effort, inputs)
+    if observed:
+        way = 1 if t[-1] >= t[0] else -1
+        earlier = np.searchsorted(way * t, way * t - 1e-12 * np.abs(t).max()) - 1
+        now = np.hstack([states, np.zeros((len(t), 0)) if inputs is None else inputs.at(t)]).T
+        points = np.vstack([now, now[:, np.where(earlier < 0, np.arange(len(t)), earlier)]])
+        states[:, list(observed)] = evaluate(
+            [with_increases(g, len(now)) for g in observed.values()], points
+        ).T
+    return states[bool(inputs and inputs.period) :], status
+
+
+def unused_states(system: System) -> Array:
+    """A mask of those on which no rate depends, such as a running total."""
+    used = {k for rate in without_lags(system) if rate.op != OBSERVED for k in variables_of(rate)}
+    return np.array([i not in used for i in range(len(system))])
+
+
+def settled_by_newton(
+    period: Callable[[Array], tuple[Array, Array]], first: Array, unused: Array, sizes: Array
+) -> tuple[Array, Callable[[Array, Array], Array]]:
+    """The states `(runs, states)` that a `period` brings back. It gives their ends Φ, and the slopes M of those.
+
+    The equation is Φ(x) - x = ε (x - first), so that a conserved total keeps its first value, as `unused` states do.
+    Also returns the function from slopes of Φ and of `first` by anything else to those of x.
+    """
+    x, used, identity = first.copy(), ~unused[:, None], np.eye(len(unused))
+    for _ in range(_MOST_NEWTON_STEPS):
+        ends, slopes = period(x)
+        if not np.isfinite(slopes.sum() + ends.sum()):
+            return np.nan * x, lambda _, by_first: np.nan * by_first
+        matrix = _LEAK * identity + used * (identity - slopes)
+        step = np.linalg.solve(matrix, used * (ends - x)[..., None] - _LEAK * (x - first)[..., None])[..., 0]
+        # A stride beyond all that the states have been is cut short, as for a drug that saturates.
+        x = (
+            x
+            + step
+            / np.maximum(np.abs(step) / (30 * (np.abs(ends) + np.abs(x) + sizes)), 1.0).max(axis=1)[:, None]
+        )
+        if (np.abs(step) < 1e-7 * (np.abs(x) + 1e-3 * sizes)).all():
+            return x, lambda by_period, by_first: np.linalg.solve(matrix, used * by_period + _LEAK * by_first)  # noqa: B023
+    return np.nan * x, lambda _, by_first: np.nan * by_first
+
+
+def _steady_state(system: System, start: Array, scale: Array, effort: float, period: Schedule) -> Array:
+    """Just before a dose."""
+    t, sizes = period.times[[0, -1]], scale[: len(system)]
+
+    def ends(x: Array) -> tuple[Array, Array]:
+        nudges = 1e-5 * (np.abs(x[0]) + sizes)
+        paths = [
+            _through_doses(system, row, t, scale, 1e-11, effort, period)[0][-1]
+            for row in (x[0], *(x + np.diag(nudges)))
+        ]
+        return paths[0][None], ((np.array(paths[1:]) - paths[0]).T / nudges)[None]
+
+    return np.asarray(settled_by_newton(ends, np.array([start], float), unused_states(system), sizes)[0][0])
+
+
+def _through_doses(
+    system: System, start: Array, t: Array, scale: Array, rtol: float, effort: float, inputs: Schedule | None
+) -> tuple[Array, int]:
     program, start, t = to_program(system), np.array(start, np.float64), np.array(t, np.float64)
     if inputs is None or not len(inputs.doses):
         return _between_doses(program, start, t, scale, rtol, effort, inputs)
@@ -69,7 +147,7 @@ def _between_doses(
 ) -> tuple[Array, int]:
     u, rows = np.empty((len(t), 0)), None
     if inputs is not None and inputs.values.size:  # every corner of an input ends a step
-        (t, u, _), rows = inputs.along(t)
+        (t, u, *_), rows = inputs.along(t)
     t -= t[0]
     sizes = [min(abs(x) or size, size) for x, size in zip(start.tolist(), scale.tolist(), strict=False)]
     atol = np.array([1e-3 * rtol * size + 1e-300 for size in sizes])

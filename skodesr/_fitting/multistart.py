@@ -122,7 +122,7 @@ def descended(rough: Shooting, start: Fit, hopeless: float, implicit: bool) -> t
 def settled(shooting: Shooting, fit: Fit) -> tuple[Shooting, Fit]:
     """With ever less process noise, and then with new weights until they settle."""
     before, whole = np.inf, shooting.whole_runs
-    reweighted = not all(likelihood.is_gaussian for likelihood in fit.model.likelihoods)
+    reweighted = shooting.is_censored or not all(p.is_gaussian for p in fit.model.likelihoods)
     for process_noise in (0.3,) * (shooting.process_noise > 0.3) + (whole,) * _MOST_REWEIGHTINGS:
         path, final = shooting.path(fit).measured, process_noise == whole
         closer = shooting.around(fit, process_noise, precise=final)

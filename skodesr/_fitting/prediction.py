@@ -7,8 +7,9 @@ from scipy.linalg import orth
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset, Scale
+from skodesr._expressions.marks import lags_in, replaced, without_lags
 from skodesr._expressions.operators import CONSTANT
-from skodesr._expressions.tree import System, map_leaves, number
+from skodesr._expressions.tree import System, number
 from skodesr._fitting.grid import STEPS
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import RESOLUTION, Noise, denoise
@@ -86,11 +87,12 @@ class Predictor:
     def _fitted_path(self, system: System, data: Dataset) -> tuple[Array, bool]:
         """By shooting with ever less process noise; and whether its gaps have closed."""
         fixed = tuple(
-            map_leaves(e, lambda leaf: number(leaf.value) if leaf.op == CONSTANT else leaf) for e in system
+            replaced(e, lambda leaf: number(leaf.value) if leaf.op == CONSTANT else None) for e in system
         )
-        model = Model(fixed, (Automatic(),) * data.n_measured, starts=self.starts).rescaled(
-            self.scale.sizes.tolist(), self.scale.time
-        )
+        lags = {k - len(fixed): lag for k, lag in lags_in(fixed).items()}
+        model = Model(
+            without_lags(fixed), (Automatic(),) * data.n_measured, starts=self.starts, lags=lags
+        ).rescaled(self.scale.sizes.tolist(), self.scale.time)
         path = self._smoothed = self._smoothed or denoise(data, model.velocities)[0]
         noise = Noise(*(np.resize(part, data.n_states) for part in self._noise))
         steps = Steps.enough([model.equations], path, noise, self._stiff).times(2)

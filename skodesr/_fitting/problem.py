@@ -21,11 +21,17 @@ class Problem(ABC):
     """It fixes how the values are weighed. Misfits are normalised, so they compare wherever the values are the same."""
 
     likelihoods: tuple[Likelihood, ...]  # of the measured columns
-    counts: Array  # of the values in each
+    counts: Array  # of the values in each, without the censored ones
+    is_censored: bool
 
     @property
     def count(self) -> int:
         return int(self.counts.sum())
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether its weights hold for any model."""
+        return not self.is_censored and all(likelihood.is_gaussian for likelihood in self.likelihoods)
 
     @abstractmethod
     def start(self, model: Model, solution: Solution) -> Fit:
@@ -45,6 +51,14 @@ class Problem(ABC):
         Each further round estimates the spreads between runs anew. From a start that was fitted here before an
         edit, the fit may be abandoned once a misfit below `hopeless` is out of reach.
         """
+
+    @abstractmethod
+    def held(self, fit: Fit) -> Fit:
+        """With its unknowns as they are, and its starts and effects refitted."""
+
+    @abstractmethod
+    def log_likelihood(self, fit: Fit) -> tuple[float, int]:
+        """As R's `logLik` gives it, and how many parameters it has, with those of the noise and the spreads."""
 
     @abstractmethod
     def optima(
@@ -124,5 +138,5 @@ class Problem(ABC):
         left = max(self.count - spent, 1) / self.count
         columns = zip(self.likelihoods, deviances, self.counts, strict=True)
         return np.array(
-            [p.dispersion(deviance + 1e-250, left * n) * p.inefficiency for p, deviance, n in columns]
+            [p.inflation(deviance + 1e-250, left * n) * p.inefficiency for p, deviance, n in columns]
         )

@@ -44,6 +44,7 @@ from skodesr._fitting.regression import Regression
 from skodesr._fitting.segments import Segments
 from skodesr._fitting.shooting import Shooting
 from skodesr._fitting.steppers import sweep
+from skodesr._fitting.sweeping import Sweeper
 from skodesr._model.model import Model, Solution
 
 # Given points (arguments, points), two sets of values whose products span the functions of interest.
@@ -158,9 +159,10 @@ class _Anchors(NamedTuple):
         )
 
 
-def _nodes(shooting: Shooting, states: Array) -> Array:
+def _nodes(shooting: Shooting, states: Array, inputs: Array) -> Array:
     """The variables at every node, `(variables, segments × nodes)`, with no dose."""
-    data, inputs = shooting.data, shooting.segments.inputs
+    data = shooting.data
+    inputs = inputs[:, : data.u.shape[1]]
     if shooting.anchored:
         inputs = (inputs * ~np.isin(np.arange(inputs.shape[1]), data.doses)[:, None])[:, :-1]
         states = states.copy()
@@ -171,7 +173,7 @@ def _nodes(shooting: Shooting, states: Array) -> Array:
 
 def integral_form(shooting: Shooting, model: Model, span: Span) -> Regressions:
     """Along the guess, for holes that are a measured state's whole equation. They need nothing of each other."""
-    anchors = _Anchors.of(shooting, _nodes(shooting, shooting.guess), span)
+    anchors = _Anchors.of(shooting, _nodes(shooting, shooting.guess, shooting.segments.inputs), span)
     sizes, targets, weights, links, inputs = shooting.segments
 
     def of_hole(hole: int) -> Regression:
@@ -192,9 +194,11 @@ def around(shooting: Shooting, fit: Fit, spans: Callable[[int], Span]) -> Regres
     """Each hole's regression for replacing its filling in `fit` while the other unknowns adapt."""
     fit = shooting.on_grid(fit)
     model, solution, n = fit.model, fit.solution, len(fit.model.equations)
-    variables, (flow, slots) = _nodes(shooting, fit.states[:, :n]), shooting.flow(fit)
-    linearised = _Linearised(shooting.laid_out(fit)[0], flow, fit.states[0].copy(), shooting.newton)
-    slopes = linearised.by_constant
+    flow, slots = shooting.flow(fit)
+    linearised = _Linearised(
+        shooting.laid_out(fit)[0], flow, fit.states[0].copy(), shooting.newton, shooting.sweeper(fit, flow)
+    )
+    variables, slopes = _nodes(shooting, fit.states[:, :n], linearised.inputs), linearised.by_constant
     if shooting.anchored or not model.is_separable:
         slopes = slopes @ np.eye(len(fit.unknowns))[slots]
     count, floor = float(shooting.count), float(shooting.floor.sum())
@@ -235,14 +239,25 @@ def _with_forcing(system: System) -> Program:
 class _Linearised:
     """Shooting to first order around a fit. Rows are ordered (segment, node, state), gaps last."""
 
-    def __init__(self, segments: Segments, system: System, starts: Array, newton: float | None) -> None:
+    def __init__(
+        self,
+        segments: Segments,
+        system: System,
+        starts: Array,
+        newton: float | None,
+        sweeper: Sweeper | None = None,
+    ) -> None:
         program, (steps, lanes), n = to_program(system), segments.sizes.shape, len(system)
         self.sizes, self.implicit = segments.sizes, newton is not None
         self.weights = np.concatenate([segments.weights, segments.links[None]]).transpose(2, 0, 1)
-        states, slopes = sweep(program, segments.sizes, starts, segments.inputs, newton)
+        self.sweeper, self.inputs, self.partials = sweeper, segments.inputs, dict[int, Array]()
+        if sweeper is None:
+            states, slopes = sweep(program, segments.sizes, starts, segments.inputs, newton)
+        else:
+            states, slopes, self.inputs, self.partials = sweeper.swept(program.values[program.free], starts)
         each_node = np.ascontiguousarray(states[:-1].transpose(1, 0, 2).reshape(n, -1))
         held = _with_forcing(system) if self.implicit else program._replace(free=program.free[:0])
-        ends = np.array([segments.inputs[:-1], segments.inputs[1:]]).transpose(0, 2, 1, 3)
+        ends = np.array([self.inputs[:-1], self.inputs[1:]]).transpose(0, 2, 1, 3)
         each_input = np.array(ends.reshape(2, -1, steps * lanes), order="C")
         transitions = sweep(held, segments.sizes.reshape(1, -1), each_node, each_input, newton)[1][1]
         self.transitions = transitions.reshape(n, -1, steps, lanes).transpose(2, 3, 0, 1).copy()
@@ -290,6 +305,11 @@ class _Linearised:
                     )
                 else:
                     response[:, step + 1, i] += half * force[step + 1]
+        for i, partials in self.partials.items():
+            assert self.sweeper is not None
+            response[:, :, i] = self.sweeper.changes(partials, response.transpose(1, 2, 3, 0)).transpose(
+                2, 0, 1
+            )
         return response
 
     def regression(self, forcing: dict[int, Array], adapting: Array) -> tuple[Array, Array, float]:

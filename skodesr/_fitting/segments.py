@@ -4,6 +4,7 @@ The unknowns are the constants and the start of every segment. The gap between o
 the next one's start is one more residual, so the normal equations are banded, with a dense border.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -200,11 +201,13 @@ def descend(
     hopeless: float,
     tolerance: float,
     newton: float | None,
+    sweeper: Callable[[Program, Array], tuple[Array, Array]] | None,
 ) -> tuple[Array, Array, Array, float]:
     """Levenberg-Marquardt. Returns the constants, the states, the squared error of each state, and the
     half log determinant of the starts' precision.
 
     It ends when less than `tolerance` is left to gain, or when an error below `hopeless` is out of reach.
+    A `sweeper` replaces the compiled sweeps, and then this must run as plain Python.
     """
     n_free = len(program.free)
     program = Program(program.code, program.values.copy(), program.outputs, program.free)
@@ -218,7 +221,9 @@ def descend(
     for iteration in range(iterations):
         for k in range(n_free):
             program.values[program.free[k]] = trial[k]
-        if newton is None:  # Numba compiles only the branch that is taken
+        if sweeper is not None:  # Numba compiles only the branch that is taken
+            states, slopes = sweeper(program, trial_starts)
+        elif newton is None:
             states, slopes = explicit_sweep(program, segments.sizes, trial_starts, segments.inputs)
         else:
             states, slopes = implicit_sweep(program, segments.sizes, trial_starts, segments.inputs, newton)
@@ -230,7 +235,9 @@ def descend(
             best = (trial, states, errors, log_determinant)
         # A good step opens small gaps, which the next step closes. Judging steps mostly by the error that
         # remains once they are closed keeps the fit from crawling.
-        new_merit = 0.97 * closed + 0.03 * total if np.isfinite(new_corner.sum()) else np.inf
+        # A dose that moves into another segment opens a wide one.
+        counted = total if sweeper is None else min(total, 3 * closed)
+        new_merit = 0.97 * closed + 0.03 * counted if np.isfinite(new_corner.sum()) else np.inf
         accepted, gained = new_merit < merit, merit - new_merit
         if accepted:
             constants, starts, merit, share = trial, trial_starts, new_merit, min(1.0, 2 * share)

@@ -44,7 +44,9 @@ from skodesr._fitting.problem import Problem
 from skodesr._fitting.segments import FREE, Freedom, Segments, descend, eliminated
 from skodesr._fitting.steppers import sweep
 from skodesr._fitting.stepping import Steps, hides_growth
+from skodesr._fitting.sweeping import Sweeper, needs_sweeper
 from skodesr._fitting.uncertainty import Uncertainty
+from skodesr._model.censoring import Censored
 from skodesr._model.likelihood import Automatic, Terms
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
@@ -81,7 +83,7 @@ class Shooting(Problem):
         self, model: Model, data: Dataset, guess: Dataset, noise: Noise, process_noise: float, steps: Steps
     ) -> None:
         self.likelihoods, self.data, self.noise = model.likelihoods, data, noise
-        self.process_noise, self.steps = process_noise, steps
+        self.process_noise, self.steps, self.is_censored = process_noise, steps, data.limits is not None
         self.anchored = bool(data.doses)  # by the pulse of effects.py, without which there are no doses
         self.grid = grid = Grid.of(data, guess.x, steps.counts, whole=not process_noise)
         self.guess, self.firsts = grid.guess, grid.firsts[:-1]
@@ -131,6 +133,13 @@ class Shooting(Problem):
             self._log_weights += likelihood.log_weights(y, variances[seen])
             if likelihood.has_level:
                 unresolved[seen, i] = RESOLUTION**2 / variances[seen]
+            if censored := self._censored(i):
+                rows, beyond = censored
+                deviance = likelihood.deviance(y, mean, variances[seen])
+                dispersion = max(beyond.dispersion(guess.x[rows, i], deviance + 1e-12, len(y)), 1.0)
+                self._working[rows, i], self._precision[rows, i] = beyond.working(
+                    guess.x[rows, i], dispersion
+                )
         total, targets = np.zeros_like(self.guess), np.zeros_like(self.guess)
         np.add.at(total, where, self._precision)
         np.add.at(targets, where, self._precision * self._working)
@@ -148,6 +157,18 @@ class Shooting(Problem):
         self.unresolved = float(unresolved.sum())  # of the floor: what is no error of measurement
         self.floor = (self._precision * (self._working - targets[where]) ** 2 + unresolved).sum(axis=0)
         return targets, total
+
+    def _censored(self, i: int) -> tuple[Array, Censored] | None:
+        """Those points of a measured state, and their part of the likelihood."""
+        if not self.is_censored:
+            return None
+        limits, sides = self.data.censored(i)
+        rows = np.flatnonzero(sides)
+        return (
+            (rows, Censored(self.likelihoods[i], limits[rows], sides[rows], self._variances[rows, i]))
+            if len(rows)
+            else None
+        )
 
     @property
     def newton(self) -> float | None:
@@ -248,9 +269,21 @@ class Shooting(Problem):
 
     def flow(self, fit: Fit, bare: bool = False, fixed: bool = False) -> tuple[System, Array]:
         """The equations for kernels, and which unknown each of their constants is."""
-        if self.anchored:
+        if self.anchored or fixed or fit.model.lags:
             return fit.population.flow(fit.model, fit.solution, self.data.u.shape[1], bare, fixed)
         return fit.model.assembled(fit.solution)
+
+    def sweeper(self, fit: Fit, flow: System) -> Sweeper | None:
+        """Unless the compiled sweeps can take that flow alone."""
+        n = len(fit.model.equations)
+        return (
+            Sweeper(flow, n, self.data, self.grid, self.newton) if needs_sweeper(flow, self.data, n) else None
+        )
+
+    def _swept(self, program: Program, starts: Array, sweeper: Sweeper | None) -> tuple[Array, Array]:
+        if sweeper is not None:
+            return sweeper(program, starts.copy())
+        return sweep(program, self.segments.sizes, starts.copy(), self.segments.inputs, self.newton)
 
     def on_grid(self, fit: Fit) -> Fit:
         """With its states at the nodes of this grid, which lays out the same points."""
@@ -285,14 +318,15 @@ class Shooting(Problem):
         """A `fixed` fit keeps all constants."""
         fit = self.on_grid(start)
         flow, slots = self.flow(fit, fixed=fixed)
-        program = to_program(flow)
+        program, sweeper = to_program(flow), self.sweeper(fit, flow)
+        descent = descend if sweeper is None else getattr(descend, "py_func", descend)
         freedom, reach = self._freedom(fit, program, slots), np.inf
         if np.isfinite(fit.misfit):
             reach = fit.deviances.sum() * np.exp(min(2 * (hopeless - fit.misfit) / self.count, 50))
         best, unknowns = fit._replace(misfit=np.inf), fit.unknowns
         for turn in range(rounds if self.anchored else 1):
             segments, starts, log_weights = self.laid_out(fit)
-            values, states, errors, log_determinant = descend(
+            values, states, errors, log_determinant = descent(
                 program,
                 segments,
                 starts,
@@ -301,6 +335,7 @@ class Shooting(Problem):
                 np.inf if turn else reach,
                 tolerance,
                 self.newton,
+                sweeper,
             )
             if not np.isfinite(errors).all():
                 break
@@ -312,7 +347,7 @@ class Shooting(Problem):
             if worse:  # spreads that compete for the same differences may overshoot together
                 fit = effects.halfway(best, fit)
                 continue
-            best, swept = fit, sweep(program, segments.sizes, states[0].copy(), segments.inputs, self.newton)
+            best, swept = fit, self._swept(program, states[0], sweeper)
             fit, gain = effects.with_new_spreads(self, fit, eliminated(segments, *swept)[0], segments)
             if gain < min(0.2, 2 * tolerance):
                 break
@@ -325,6 +360,34 @@ class Shooting(Problem):
         return (
             effects.normalised(self, best) if self.anchored and not fixed and best.misfit < np.inf else best
         )
+
+    def held(self, fit: Fit) -> Fit:
+        return self.fit(fit._replace(misfit=np.inf), 40, tolerance=1e-5, fixed=True)
+
+    def log_likelihood(self, fit: Fit) -> tuple[float, int]:
+        """In the user's units. Starts are parameters, unless enough runs or effects make them draws."""
+        population, n_runs, path = fit.population, len(self.data), self.path(fit).measured
+        drawn = self.anchored and bool(n_runs > 2 or len(population.spreads))
+        total, count = -fit.misfit * drawn, self.directions(fit).shape[1] + len(population.spreads)
+        free = population.scatter > 2 * effects.NEARLY_EMPTY
+        count += free.sum() + free[: len(self.counts)].sum() if drawn else free.sum() * n_runs
+        if self.anchored and not drawn:  # an onset is then the start itself
+            count -= sum(onset.n_constants > 0 for onset in population.onsets)
+        for i, likelihood in enumerate(self.likelihoods):
+            seen = self._seen[:, i]
+            y, variances, deviance = self.data.x[seen, i], self._variances[seen, i], fit.deviances[i]
+            if not drawn:
+                deviance = likelihood.deviance(y, path[seen, i], variances)
+                total += likelihood.log_weights(y, variances) - self._misfit(i, path[:, i], deviance)[0]
+            total -= likelihood.omitted(y, deviance, variances) + len(y) * np.log(fit.model.sizes[i])
+            count += likelihood.has_level + (not likelihood.stated and self.noise.relative[i] > 0)
+        return float(total), int(count)
+
+    def _misfit(self, i: int, path: Array, deviance: float) -> tuple[float, float]:
+        """Of a measured state, with its censored values; and the deviance that gives its noise."""
+        if censored := self._censored(i):
+            return censored[1].misfit(path[censored[0]], deviance, self.counts[i])
+        return self.likelihoods[i].misfit(deviance, self.counts[i]), deviance
 
     def laid_out(self, fit: Fit) -> tuple[Segments, Array, float]:
         """The segments of a fit on this grid, their starts, and the logarithm of the weights that it adds."""
@@ -351,12 +414,16 @@ class Shooting(Problem):
         ].sum() * counts / self.count
         misfit, level = integrated - self._log_weights, 0.0
         for i, (likelihood, count) in enumerate(zip(self.likelihoods, counts.tolist(), strict=True)):
-            if not likelihood.is_gaussian:
-                seen = self._seen[:, i]
-                mean = states[self.grid.where][seen, i]
-                deviances[i] -= self._precision[seen, i] @ (self._working[seen, i] - mean) ** 2
-                deviances[i] += likelihood.deviance(self.data.x[seen, i], mean, self._variances[seen, i])
-            misfit += likelihood.misfit(deviances[i], count)
+            if likelihood.is_gaussian and not self.is_censored:
+                misfit += likelihood.misfit(deviances[i], count)
+            else:
+                seen, path = self._seen[:, i], states[self.grid.where][:, i]
+                deviances[i] -= self._precision[:, i] @ (self._working[:, i] - path) ** 2
+                deviances[i] += likelihood.deviance(
+                    self.data.x[seen, i], path[seen], self._variances[seen, i]
+                )
+                own, deviances[i] = self._misfit(i, path, deviances[i])
+                misfit += own
             level += likelihood.dispersion(deviances[i], max(count, 1)) * count / self.count
         return fit._replace(
             states=states,
@@ -396,7 +463,7 @@ class Shooting(Problem):
     def linearised(self, fit: Fit) -> Linearised:
         fit = self.on_grid(fit)
         (flow, slots), segments = self.flow(fit), self.laid_out(fit)[0]
-        swept = sweep(to_program(flow), segments.sizes, fit.states[0].copy(), segments.inputs, self.newton)
+        swept = self._swept(to_program(flow), fit.states[0], self.sweeper(fit, flow))
         return Linearised(segments, *swept, np.eye(len(fit.unknowns))[slots])
 
     def normal_equations(self, fit: Fit) -> Array:

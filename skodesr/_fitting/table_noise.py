@@ -40,7 +40,7 @@ class Weighting(NamedTuple):
         return np.minimum(shape_of(self.sizes, self.floor), 1e250)
 
     def around(self, y: Array, mean: Array, weights: Array, lead: float = _CLEARLY) -> "Weighting":
-        kept = ~self.outliers
+        kept = ~self.outliers & (weights > 0)
         return Weighting(relative_floor(y[kept], mean[kept], weights[kept], lead), mean, self.outliers)
 
     def gross(self, x: Array, y: Array, mean: Array, weights: Array) -> Array:

@@ -41,3 +41,15 @@ class Estimates(NamedTuple):
         misfits, centres = self.misfits(trials)
         chosen = misfits.argmin(axis=1)
         return centres[rows, chosen], trials[rows, chosen], misfits[:, 0] - misfits[rows, chosen]
+
+
+def unshrunk(spreads: Array, informations: Array, count: int) -> Array:
+    """The spreads under which one of `count` owners gets an honest error, although they were only estimated.
+
+    An effect of sampling variance s² is shrunk by B = s² / (s² + spread²), which should be (count - 3) / (count - 1)
+    times less (Morris 1983, JASA 78): with three or fewer, not at all. The `informations` are 1 / (s² + spread²).
+    """
+    factor = (count - 1) / max(count - 3, 0.01)
+    return np.asarray(
+        np.sqrt(spreads**2 + max(factor - 1, 0.0) / np.where(informations > 0, informations, np.inf))
+    )

@@ -27,6 +27,7 @@ from skodesr._model.catalogue.placing import MOST_PLACEMENTS, Setting, placement
 from skodesr._model.constraints import read_laws, read_rule, with_laws
 from skodesr._model.likelihood import LIKELIHOODS, Likelihood
 from skodesr._model.model import Hole, Label, Model
+from skodesr._model.observing import read_lags, read_observed, refuse_observed
 from skodesr._model.rules import Rule
 from skodesr._model.text import Names, naming
 
@@ -63,6 +64,8 @@ class Knowledge(NamedTuple):
         doses: Collection[int] = (),
         drivers: Collection[int] = (),
         whole: bool = True,
+        observe: Mapping[str, str] | None = None,
+        inputs: Sequence[str] = (),
     ) -> "Knowledge":
         """`settings` are an estimator's parameters, and `outputs` name the equations that they may speak of.
 
@@ -80,21 +83,38 @@ class Knowledge(NamedTuple):
         further = [one.name for entry in (named, *guessed) if entry for one in entry.constants]
         varying = settings.get(key := "per_run" if timed else "per_group")
         names = names.varying(key, varying, further if whole else listed(varying))
+        names, lags = read_lags(settings.get("lags"), names, list(inputs))
+        observed = read_observed(observe or {}, names, len(outputs), doses)
+        if observed and (entry := next(filter(None, (named, *guessed)), None)):
+            raise ValueError(
+                f"observe needs equations that are written out. Those of {entry.name!r} are {entry.text}."
+            )
+        states = [name for name in outputs if name not in observed]
         onsets = _onsets(starts or {}, names, len(leading) + len(outputs), doses)
         fixed = {i: onsets.pop(i).value for i in list(onsets) if onsets[i].is_scalar}  # such as "0" or "1/3"
         numbers = {i: 0.0 if isinstance(start, str) else start for i, start in (starts or {}).items()} | fixed
-        given = _equations("known", None if named else settings.get("known"), names, outputs, what)
-        require, forbid = (_by_output(key, settings.get(key), outputs, what) for key in ("require", "forbid"))
+        given = _equations("known", None if named else settings.get("known"), names, states, what, observed)
+        require, forbid = (_by_output(key, settings.get(key), states, what) for key in ("require", "forbid"))
         known = {name: equation for name, (equation, _) in given.items()}
         rules = [
             read_rule(name, require.get(name), forbid.get(name), known.get(name), names, operators)
             for name in outputs
         ]
+        apart = frozenset(outputs.index(name) for name in observed)
+        rules = [
+            rule._replace(banned_variables=rule.banned_variables | apart) if name in states else rule
+            for name, rule in zip(outputs, rules, strict=True)
+        ]
+        given |= observed
         if (most := settings.get("max_size")) is not None:  # each other equation has a node at least
             rules = [rule._replace(largest=max(most - len(outputs) + 1, 1)) for rule in rules]
-        model = replace(_model(names, outputs, given, rules, leading, likelihoods, onsets), starts=numbers)
+        model = replace(
+            _model(names, outputs, given, rules, leading, likelihoods, onsets, lags), starts=numbers
+        )
         with naming("conserve"):
             laws = read_laws(listed(settings.get("conserve")), names, outputs, bool(leading))
+            if laws[:, sorted(apart)].any():
+                raise ValueError("a column of observe is no state, so it cannot stand in a total.")
         model = with_laws(model, laws, rules, names)
 
         declared = {one.name: one for one in names.constants}
@@ -125,9 +145,9 @@ class Knowledge(NamedTuple):
                 guesses += _placed(f"guesses[{k}]", entry, setting)
                 continue
             bare = (
-                {outputs[0]: text} if isinstance(text, str) and len(likelihoods) == 1 < len(outputs) else text
+                {states[0]: text} if isinstance(text, str) and len(likelihoods) == 1 < len(states) else text
             )
-            own = given | _equations(f"guesses[{k}]", bare, names, outputs, what)
+            own = given | _equations(f"guesses[{k}]", bare, names, states, what, observed)
             mentioned = {variables[i] for equation, _ in own.values() for i in variables_of(equation)}
             idle = [name for name in setting.hidden if name not in own and name not in mentioned]
             if missing := [name for name in outputs if name not in own and name not in idle]:
@@ -136,7 +156,14 @@ class Knowledge(NamedTuple):
                 raise ValueError(f"guesses[{k}] holds an unknown function. A guess is a whole model.")
             begun = {i: onset for i, onset in onsets.items() if variables[i] not in idle}
             guess = _model(
-                names, outputs, dict.fromkeys(idle, (ZERO, "")) | own, rules, leading, likelihoods, begun
+                names,
+                outputs,
+                dict.fromkeys(idle, (ZERO, "")) | own,
+                rules,
+                leading,
+                likelihoods,
+                begun,
+                lags,
             )
             _check_doses(guess, doses, names)
             guesses.append(_without(replace(guess, starts=numbers), idle, setting))
@@ -246,7 +273,7 @@ def _by_output(parameter: str, value: Any, outputs: Sequence[str], what: str) ->
 
 
 def _equations(
-    parameter: str, value: Any, names: Names, outputs: Sequence[str], what: str
+    parameter: str, value: Any, names: Names, outputs: Sequence[str], what: str, observed: Collection[str]
 ) -> dict[str, tuple[Expr, str]]:
     """Each with its text. One output's equation may be given bare."""
     bare = isinstance(value, str) and len(outputs) == 1
@@ -254,6 +281,7 @@ def _equations(
     for name, text in _by_output(parameter, {outputs[0]: value} if bare else value, outputs, what).items():
         with naming(parameter if bare else f"{parameter}[{name!r}]"):
             equations[name] = names.read(text), " ".join(str(text).split())
+            refuse_observed(equations[name][0], observed, names)
     return equations
 
 
@@ -265,6 +293,7 @@ def _model(
     leading: System,
     likelihoods: Sequence[Likelihood],
     onsets: Mapping[int, Expr],
+    lags: Mapping[int, Expr],
 ) -> Model:
     """With a hole for each equation that is not `given`, and only the constants and functions that it uses."""
     variables = tuple(names.variables)
@@ -274,7 +303,7 @@ def _model(
         if name not in given
     ]
     wholes = {one.name: hole(k, map(variable, range(len(variables)))) for k, one in enumerate(holes)}
-    draft = Model((*(equation for equation, _ in given.values()), *onsets.values()), ())
+    draft = Model((*(equation for equation, _ in given.values()), *onsets.values(), *lags.values()), ())
     used = sorted({k for equation in draft.equations for k in parameters_of(equation)})
     places = {}
     for k, name in enumerate(names.functions):
@@ -290,10 +319,13 @@ def _model(
     written = draft.rewritten(renumbered)
     equations = wholes | dict(zip(given, written, strict=False))
     system = (*leading, *(equations[name] for name in outputs))
-    begun = dict(zip(onsets, written[len(given) :], strict=True))
+    begun = dict(zip(onsets, written[len(given) :], strict=False))
+    late = dict(zip(lags, written[len(given) + len(onsets) :], strict=True))
     constants = tuple(names.constants[k] for k in used)
     texts = (*[None] * len(leading), *(given[name][1] if name in given else None for name in outputs))
-    return Model(system, tuple(likelihoods), constants, tuple(holes), onsets=begun, label=Label(texts=texts))
+    return Model(
+        system, tuple(likelihoods), constants, tuple(holes), onsets=begun, lags=late, label=Label(texts=texts)
+    )
 
 
 def _argument_names(function: str, calls: list[Expr], names: Names) -> tuple[str, ...]:
@@ -321,6 +353,8 @@ def read_likelihoods(
         kind = kinds.get(name, "auto")
         if not isinstance(kind, str) or kind not in LIKELIHOODS:
             raise ValueError(f"noise must be one of {list(LIKELIHOODS)}, not {kind!r}.")
+        if LIKELIHOODS[kind].highest < np.inf and what == "states":
+            raise ValueError(f"noise={kind!r} is for tables, whose sample_weight holds the trials.")
         with naming(repr(name)):
             likelihoods.append(LIKELIHOODS[kind].of(column, name in absolute))
     return likelihoods

@@ -4,11 +4,12 @@ A likelihood gives its true value, which ranks models, and a *working* target an
 of least squares is a step toward its maximum. That is iteratively reweighted least squares (Green 1984,
 J. R. Stat. Soc. B 46), so the kernels know only sums of squares. For a value y with the mean m:
 
-    class       deviance                          working target       working precision
-    Gaussian    (y - m)² / v                      y                    1 / v
-    LogNormal   (log y - log m)² / v              m + m log(y / m)     1 / (v m²)
-    Poisson     2 (y log(y / m) - y + m)          y                    1 / m
-    Student     (ν + 1) log(1 + (y - m)² / ν v)   y                    (ν + 1) / (ν v + (y - m)²)
+    class       deviance                                             working target     working precision
+    Gaussian    (y - m)² / v                                         y                  1 / v
+    LogNormal   (log y - log m)² / v                                 m + m log(y / m)   1 / (v m²)
+    Poisson     2 (y log(y / m) - y + m)                             y                  1 / m
+    Binomial    2 (y log(y / m) + (1 - y) log((1 - y) / (1 - m)))    y                  1 / (m (1 - m))
+    Student     (ν + 1) log(1 + (y - m)² / ν v)                      y                  (ν + 1) / (ν v + (y - m)²)
 """
 
 from dataclasses import dataclass, replace
@@ -16,10 +17,11 @@ from typing import ClassVar
 
 import numpy as np
 from scipy import stats
-from scipy.special import xlogy
+from scipy.special import gammaln, ndtri, xlogy
 
 from skodesr._compiled import Array
 
+_LEAST_SHARE = 1e-9
 _NU = 4.0  # Student's degrees of freedom; Lange, Little and Taylor (1989) found 4 to serve widely
 
 # The variance of a measurement with the mean m is the first, plus the second times |m|, plus the third times m².
@@ -38,6 +40,7 @@ class Likelihood:
     stated: ClassVar[bool] = True  # whether the user chose it, so that the data may not amend it
     is_gaussian: ClassVar[bool] = True  # whether the working sum of squares is the deviance
     positive: ClassVar[bool] = False  # whether the mean must be
+    highest: ClassVar[float] = np.inf  # that it can be
     inefficiency: ClassVar[float] = 1.0  # the working information over Fisher's
 
     @classmethod
@@ -91,6 +94,22 @@ class Likelihood:
     def dispersion(self, deviance: float, count: float) -> float:
         """The factor on the variance that a deviance calls for."""
         return 1.0 if self.absolute else deviance / count
+
+    def inflation(self, deviance: float, spare: float) -> float:
+        """The same for standard errors and bands, with so many degrees of freedom."""
+        return self.dispersion(deviance, spare)
+
+    def normal_scores(
+        self, limits: Array, sides: Array, mean: Array, variance: Array, weights: Array | float
+    ) -> Array:
+        """The z for which Φ(z) is the probability of a value beyond each limit: below it if its side is 1."""
+        return np.asarray(sides * (limits - mean) / np.sqrt(variance))
+
+    def omitted(
+        self, y: Array, deviance: float, variance: Array | float, weights: Array | float = 1.0
+    ) -> float:
+        """What `misfit` less `log_weights` lacks of the negative log likelihood that other programs report."""
+        return 0.5 * len(y) * (np.log(2 * np.pi) + 1)
 
     def misfit(self, deviance: float, count: float) -> float:
         """The negative log likelihood in nats at the most likely dispersion, plus `log_weights`."""
@@ -156,6 +175,11 @@ class LogNormal(Likelihood):
     def log_weights(self, y: Array, variance: Array | float) -> float:
         return super().log_weights(y, variance) - float(np.log(np.hypot(y, self.unit)).sum())
 
+    def normal_scores(
+        self, limits: Array, sides: Array, mean: Array, variance: Array, weights: Array | float
+    ) -> Array:
+        return super().normal_scores(self._log(limits), sides, self._log(mean), variance, weights)
+
     @classmethod
     def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
         median = np.maximum(mean, 0.0)
@@ -169,22 +193,48 @@ class AutomaticLogNormal(LogNormal):
     stated = False
 
 
-class Poisson(Likelihood):
-    """Counts, which may scatter more than Poisson's, but never less."""
+def _scores(below: Array, above: Array, sides: Array) -> Array:
+    """From the probabilities of the two sides of a limit. The smaller one has more digits."""
+    lower = np.where(below < above, ndtri(np.maximum(below, 1e-300)), -ndtri(np.maximum(above, 1e-300)))
+    return np.asarray(sides * lower)
 
-    name = "poisson"
+
+class _Counted(Likelihood):
+    """Counts, which may scatter more than chance alone makes them, but never less. A limit includes its own value."""
+
     is_gaussian = False
     positive = True
 
     @classmethod
     def of(cls, values: Array, absolute: bool) -> Likelihood:
         if absolute:
-            raise ValueError("noise='poisson' fixes the variance, so it takes no sigma.")
+            raise ValueError(f"noise={cls.name!r} fixes the variance, so it takes no sigma.")
         return cls()
 
     @property
     def has_level(self) -> bool:
         return False
+
+    def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
+        return 1.0
+
+    def dispersion(self, deviance: float, count: float) -> float:
+        return max(deviance / count, 1.0)
+
+    def _saturated(self, y: Array, weights: Array | float) -> float:
+        """The log likelihood where each mean is its value."""
+        raise NotImplementedError
+
+    def omitted(
+        self, y: Array, deviance: float, variance: Array | float, weights: Array | float = 1.0
+    ) -> float:
+        """As in a generalised linear model, the dispersion is 1."""
+        counted = self.misfit(deviance, len(y)) - self.log_weights(y, variance)
+        return deviance / 2 - self._saturated(y, weights) - counted
+
+
+class Poisson(_Counted):
+    name = "poisson"
 
     @property
     def least_mean(self) -> float:
@@ -195,9 +245,6 @@ class Poisson(Likelihood):
 
     def _rate(self, mean: Array) -> Array:
         return np.asarray(np.maximum(mean, 1e-3 * self.unit))
-
-    def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
-        return 1.0
 
     def terms(self, level: float) -> Terms:
         return 0.0, level * self.unit, 0.0
@@ -214,8 +261,19 @@ class Poisson(Likelihood):
     def log_weights(self, y: Array, variance: Array | float) -> float:
         return float(-0.5 * np.log(self.unit * (y + self.unit / 6)).sum())
 
-    def dispersion(self, deviance: float, count: float) -> float:
-        return max(deviance / count, 1.0)
+    def normal_scores(
+        self, limits: Array, sides: Array, mean: Array, variance: Array, weights: Array | float
+    ) -> Array:
+        counts, rate = weights * limits / self.unit, weights * self._rate(mean) / self.unit
+        last = np.where(sides > 0, np.floor(counts + 1e-9), np.ceil(counts - 1e-9) - 1)
+        return _scores(stats.poisson.cdf(last, rate), stats.poisson.sf(last, rate), sides)
+
+    def _saturated(self, y: Array, weights: Array | float) -> float:
+        counts = y / self.unit
+        return float(
+            (weights * (xlogy(counts, counts) - counts - gammaln(counts + 1))).sum()
+            - len(y) * np.log(self.unit)
+        )
 
     @classmethod
     def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
@@ -228,6 +286,81 @@ class Poisson(Likelihood):
         few = rate < 10 * dispersion
         counts[few] = stats.nbinom.ppf(shares[few], (rate / (dispersion - 1))[few], 1 / dispersion[few])
         return np.asarray(counts)
+
+
+class Binomial(_Counted):
+    """Shares of as many trials as their weights."""
+
+    name = "binomial"
+    highest = 1.0
+
+    @classmethod
+    def of(cls, values: Array, absolute: bool) -> Likelihood:
+        super().of(values, absolute)
+        return (Bernoulli if np.isin(values, (0, 1)).all() else Binomial)()
+
+    @property
+    def least_mean(self) -> float:
+        return _LEAST_SHARE
+
+    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
+        cause = "is not between 0 and 1. noise='binomial' needs shares, with their trials as sample_weight"
+        return (values < 0) | (values > 1), cause
+
+    def terms(self, level: float) -> Terms:
+        return 0.0, level, -level
+
+    def working(
+        self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
+    ) -> tuple[Array, Array]:
+        """A mean that meets its value, as before any fit, gets half a trial on each side."""
+        share = np.where(
+            mean == np.maximum(y, _LEAST_SHARE), (weights * y + 0.5) / (weights + 1), _share(mean)
+        )
+        share = np.clip(share, y / self.reach, 1 - (1 - y) / self.reach)
+        return y, weights / (share * (1 - share))
+
+    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
+        share, beyond = _share(mean), np.abs(mean - np.clip(mean, 0, 1))
+        gaps = xlogy(y, y / share) + xlogy(1 - y, (1 - y) / (1 - share)) + beyond
+        return float(2 * (weights * gaps).sum())
+
+    def log_weights(self, y: Array, variance: Array | float) -> float:
+        return float(-0.5 * np.log(variance * (y + variance / 6) * (1 - y + variance / 6)).sum())
+
+    def inflation(self, deviance: float, spare: float) -> float:
+        """Finney's heterogeneity factor, which counts only where it is significant."""
+        return self.dispersion(deviance, spare) if stats.chi2.sf(deviance, spare) < 0.05 else 1.0
+
+    def normal_scores(
+        self, limits: Array, sides: Array, mean: Array, variance: Array, weights: Array | float
+    ) -> Array:
+        trials = np.maximum(np.round(weights), 1)
+        last = np.where(sides > 0, np.floor(trials * limits + 1e-9), np.ceil(trials * limits - 1e-9) - 1)
+        outcomes = stats.binom(trials, _share(mean))
+        return _scores(outcomes.cdf(last), outcomes.sf(last), sides)
+
+    def _saturated(self, y: Array, weights: Array | float) -> float:
+        hits, misses = weights * y, weights * (1 - y)
+        ways = gammaln(hits + misses + 1) - gammaln(hits + 1) - gammaln(misses + 1)
+        return float((ways + xlogy(hits, y) + xlogy(misses, 1 - y)).sum())
+
+    @classmethod
+    def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
+        share = _share(mean)
+        trials = np.maximum(np.round(share * (1 - share) / np.where(variance > 0, variance, np.inf)), 1)
+        return np.asarray(stats.binom.ppf(shares, trials, share) / trials)
+
+
+class Bernoulli(Binomial):
+    """Outcomes of 0 or 1, which can show no further scatter."""
+
+    def dispersion(self, deviance: float, count: float) -> float:
+        return 1.0
+
+
+def _share(mean: Array) -> Array:
+    return np.asarray(np.clip(mean, _LEAST_SHARE, 1 - _LEAST_SHARE))
 
 
 class Student(Likelihood):
@@ -253,9 +386,20 @@ class Student(Likelihood):
     def dispersion(self, deviance: float, count: float) -> float:
         return 1.0
 
+    def normal_scores(
+        self, limits: Array, sides: Array, mean: Array, variance: Array, weights: Array | float
+    ) -> Array:
+        gaps = (limits - mean) / np.sqrt(variance)
+        return _scores(stats.t.cdf(gaps, _NU), stats.t.sf(gaps, _NU), sides)
+
+    def omitted(
+        self, y: Array, deviance: float, variance: Array | float, weights: Array | float = 1.0
+    ) -> float:
+        return float(len(y) * (0.5 - stats.t.logpdf(0, _NU)))
+
     @classmethod
     def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
         return super().quantile(shares, mean, variance, min(freedom, _NU))
 
 
-LIKELIHOODS = {kind.name: kind for kind in (Automatic, Likelihood, LogNormal, Poisson, Student)}
+LIKELIHOODS = {kind.name: kind for kind in (Automatic, Likelihood, LogNormal, Poisson, Binomial, Student)}

@@ -18,7 +18,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import CONSTANT, HOLE, PARAMETER, VARIABLE
+from skodesr._expressions.operators import CONSTANT, HOLE, OBSERVED, PARAMETER, VARIABLE
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import (
@@ -105,6 +105,9 @@ class Model:
     laws: Array | None = None  # (totals, states): the weights of totals that the fillings must conserve
     starts: Mapping[int, float] = field(default_factory=dict)  # by state: its known value in every run
     onsets: Mapping[int, Expr] = field(default_factory=dict)  # added to that, from named constants and inputs
+    lags: Mapping[int, Expr] = field(
+        default_factory=dict
+    )  # by the place among the inputs, from named constants
     original: Model | None = None  # of a rescaled model: the same in the user's units
     sizes: tuple[float, ...] = ()  # and the size of each variable
     time: float = 1.0  # and the unit of time
@@ -118,7 +121,13 @@ class Model:
             forms_of(tuple(self.onsets.values())),
             self.constants,
             self.laws is None,
+            tuple((k, lag.form) for k, lag in self.lags.items()),
         )
+
+    @cached_property
+    def observed(self) -> list[int]:
+        """The measured columns that are no states; see marks.py."""
+        return [i for i, equation in enumerate(self.equations) if equation.op == OBSERVED]
 
     @cached_property
     def _whole(self) -> dict[int, int]:
@@ -307,7 +316,13 @@ class Model:
         laws = None if self.laws is None else self.laws * sizes[: len(self.equations)]
         return replace(
             self,
-            equations=tuple(mul(number(time / size), equation) for equation, size in pairs),
+            equations=tuple(
+                Expr(OBSERVED, (mul(number(1 / size), e.args[0]),))
+                if e.op == OBSERVED
+                else mul(number(time / size), e)
+                for e, size in pairs
+            ),
+            lags={k: mul(number(1 / time), lag) for k, lag in self.lags.items()},
             likelihoods=tuple(
                 replace(p, unit=p.unit / size) for p, size in zip(self.likelihoods, sizes, strict=False)
             ),

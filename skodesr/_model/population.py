@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array
+from skodesr._expressions.marks import with_lags
 from skodesr._expressions.operators import ADD, CONSTANT, EXP, MUL, PARAMETER, POW, VARIABLE
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ZERO, Expr, System, constant, number, variable
@@ -87,6 +88,15 @@ class Population(NamedTuple):
             return np.tile(unknowns, (len(effects), 1))
         return evaluate([self.own(model, k, number(c), 0) for k, c in enumerate(unknowns)], effects.T).T
 
+    def own_slopes(self, model: Model, unknowns: Array, effects: Array) -> tuple[Array, Array]:
+        """Of `own_values`: by the unknowns `(runs, unknowns, unknowns)`, and by the effects."""
+        nudges = 1e-7 * np.abs(unknowns) + 1e-100
+        values = self.own_values(model, unknowns, effects)
+        by_unknowns = (self.own_values(model, unknowns + nudges, effects) - values) / nudges
+        nudged = [self.own_values(model, unknowns, effects + step) for step in np.diag(1e-6 * self.spreads)]
+        by_effects = (np.stack(nudged, axis=-1) - values[..., None]) / (1e-6 * self.spreads)
+        return by_unknowns[..., None] * np.eye(len(unknowns)), by_effects
+
     def lifts(self, model: Model) -> Array:
         """Where each state waits before the first time, besides its draw."""
         unknown = (i for i in range(len(model.likelihoods), len(model.equations)) if i not in model.starts)
@@ -100,7 +110,7 @@ class Population(NamedTuple):
         """The equations for kernels, and which unknown each of their constants is.
 
         The variables are the states, the effects, and the inputs, of which the last is the pulse at the first time.
-        A `bare` flow has no effects and no lifts. In a `fixed` one, the constants are numbers.
+        A `bare` flow has no effects, lifts or lags. In a `fixed` one, the constants are numbers.
         """
         system, uses = model.assembled(solution)
         n, shift, slots = len(system), 0 if bare else len(self.spreads), list[int]()
@@ -121,11 +131,15 @@ class Population(NamedTuple):
             node = number(node.value) if fixed else node
             return self.own(model, unknown, node, n) if shift else node
 
+        lifts = self.lifts(model) * (not bare and np.isfinite(self.scatter).all())  # a plain run has no pulse
         rates, places, pulse = [], iter(uses.tolist()), variable(n + shift + n_inputs - 1)
-        for i, (equation, lift) in enumerate(zip(system, self.lifts(model) * (not bare), strict=True)):
+        for i, (equation, lift) in enumerate(zip(system, lifts, strict=True)):
             rate = visit(equation, places)
             onset = _sum(visit(model.onsets.get(i, ZERO), fresh), visit(self.onsets[i], fresh), number(-lift))
             rates.append(rate if onset.form == "0" else _sum(rate, Expr(MUL, (onset, pulse))))
+            if not i and not bare:
+                lags = {n + shift + k: visit(lag, fresh) for k, lag in model.lags.items()}
+                rates = list(with_lags(tuple(rates), lags))
         return (*rates, *[ZERO] * shift), np.array(slots, np.int64)
 
     def stored(self) -> dict[str, Any]:

@@ -11,7 +11,20 @@ import numpy as np
 from scipy.linalg import null_space, qr
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import ABS, ADD, CONSTANT, MAX, MIN, MUL, NUMBER, POW, SIGN, VARIABLE
+from skodesr._expressions.operators import (
+    ABS,
+    ADD,
+    CONSTANT,
+    INCREASE,
+    MAX,
+    MIN,
+    MUL,
+    NUMBER,
+    OBSERVED,
+    POW,
+    SIGN,
+    VARIABLE,
+)
 from skodesr._expressions.tree import Expr, System
 from skodesr._model.model import Model
 
@@ -40,7 +53,7 @@ class Symmetries(NamedTuple):
             if not node.args:
                 return basis[n_unknowns + int(node.value)] if node.op == VARIABLE and node.value < n else none
             inner = [degree(arg, places) for arg in node.args if arg.form != "0"]
-            if node.op in (MUL, ABS):
+            if node.op in (MUL, ABS, OBSERVED, INCREASE):
                 return sum(inner, none)
             if node.op in (ADD, MIN, MAX):
                 rows.extend(other - inner[0] for other in inner[1:])

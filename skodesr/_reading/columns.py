@@ -12,8 +12,11 @@ import pandas as pd
 
 from skodesr._data.arguments import listed
 from skodesr._data.cells import as_pandas, is_polars
+from skodesr._data.inputs import dosing_columns
 from skodesr._data.labels import label_text, name_key, visible
+from skodesr._data.limits import SUFFIX
 from skodesr._reading.grids import Format, Grid
+from skodesr._reading.limits import with_marks, without_signs
 from skodesr._reading.messages import unreadable, warn
 from skodesr._reading.summaries import without_summaries
 from skodesr._reading.values import check_grouping, converted, decimal_mark, exact_number, is_blank, is_value
@@ -179,6 +182,19 @@ class Cells(NamedTuple):
             f"the first column, {first!r}, could hold data or the numbers of the rows. Name the columns to keep "
             "with columns=, or all of them with names=."
         )
+
+    def measured(self, names: Sequence[Hashable]) -> pd.DataFrame:
+        """`typed`, but a limit such as "<0.1" is a number with a mark. A column brings those that annotate it."""
+        beside = (
+            c for name in names for c in (f"{name}{SUFFIX}", *dosing_columns(str(name))) if c in self.frame
+        )
+        names, frame, sides = list(dict.fromkeys([*names, *beside])), self.frame.copy(deep=False), {}
+        for name in (name for name in names if frame[name].dtype.kind in "OUT"):
+            bare, own = without_signs(frame[name].astype(object))
+            if own is not None:
+                frame.isetitem(frame.columns.get_loc(name), bare)
+                sides[name] = own
+        return with_marks(self._replace(frame=frame).typed(names), sides)
 
     def typed(self, names: Sequence[Hashable]) -> pd.DataFrame:
         table = self.frame[list(names)]

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from skodesr._data.arguments import listed
+from skodesr._data.limits import with_noted_limits
 from skodesr._reading.columns import Cells, Source, is_source, naming
 from skodesr._reading.grids import Format
 from skodesr._reading.runs import Roles, read_sources
@@ -23,6 +24,8 @@ def read_table(
     encoding: str | None = None,
 ) -> pd.DataFrame:
     """Read a CSV, TSV or xlsx file as people keep it: numbers become floats, and blanks NaN.
+
+    A cell such as "<0.1" becomes 0.1, with a mark in a further column `NAME_censored`.
 
     Parameters
     ----------
@@ -46,7 +49,7 @@ def read_table(
     columns = None if columns is None else listed(columns)
     with naming(source):
         cells = Cells.read(source, Format(names, sheet, decimal, dayfirst, encoding), where, columns or ())
-        return cells.typed(cells.chosen(columns)).reset_index(drop=True)
+        return with_noted_limits(cells.measured(cells.chosen(columns)).reset_index(drop=True))
 
 
 def read_trajectories(

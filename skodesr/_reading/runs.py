@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from skodesr._data.arguments import listed
+from skodesr._data.inputs import dosing_columns
 from skodesr._data.labels import name_key
+from skodesr._data.limits import SUFFIX
 from skodesr._data.times import TIME_NAMES
 from skodesr._data.trajectories import check_run_count
 from skodesr._reading.clocks import find_clock, read_times
 from skodesr._reading.columns import Cells, Source, naming
-from skodesr._reading.events import Events
+from skodesr._reading.events import Events, in_occasions
 from skodesr._reading.grids import Format
 from skodesr._reading.splitting import Run, measurements, run_numbers, split_runs
 from skodesr._reading.widening import widened
@@ -48,12 +50,24 @@ def read_sources(
     """The runs of all, and the cells of the last."""
     frames: list[pd.DataFrame] = []
     beside: list[Hashable] = []
+    compartments: set[str] = set()
     for source in sources:
         with naming(source):
             cells = Cells.read(source, format, where, roles.wanted, roles.labels, listed(roles.variable))
             runs, own = runs_of(cells, roles, len(frames))
+            if len(sources) > 1 and (events := Events.of(cells, roles.run_columns(cells))):
+                compartments.update(events.compartments[:1])
         frames += [run.frame for run in runs]
         beside += own
+    if len(compartments) > 1:
+        raise ValueError(
+            f"The sources dose different compartments, {sorted(compartments)}. Put them in one table."
+        )
+    if len(sources) > 1:
+        marks = dict.fromkeys(
+            c for frame in frames for name in frame for c in _annotations(name) if c in frame
+        )
+        frames = [frame.assign(**{name: 0.0 for name in marks if name not in frame}) for frame in frames]
     if roles.variable is not None:
         frames = _with_variables(frames, listed(roles.columns), beside)
     return frames, cells
@@ -97,23 +111,35 @@ def runs_of(cells: Cells, roles: Roles, earlier: int = 0) -> tuple[list[Run], li
         unused = (*cells.filtered, *beside, *(events.flags() if events else ()))
         named = [name for name in cells.chosen(None, clock) if name not in unused]
     measured = [name for name in named if name in others and name not in (clock, *dates)]
-    table = pd.concat([times, cells.typed(list(dict.fromkeys([*measured, *beside])))], axis=1)
-    one_run = pd.Series(0, table.index)
+    table = pd.concat([times, cells.measured(list(dict.fromkeys([*measured, *beside])))], axis=1)
+    within = pd.Series(0, table.index) if numbers is None else numbers
     if events:
-        table = events.applied(cells, table, one_run if numbers is None else numbers, value, bool(kinds))
+        plain, table = list(table), events.applied(table, within, value, bool(kinds))
+        beside += [name for name in table if name not in plain and not str(name).endswith(SUFFIX)] * bool(
+            kinds
+        )
+    beside += [c for name in beside for c in _annotations(name) if c in table and c not in beside]
     table = measurements(table)
 
-    if variables is not None and numbers is None:
+    restarts = events.restarts(within) if events else None
+    if numbers is None and (variables is not None or (restarts is not None and restarts.any())):
         runs = [Run(table.set_index(clock), table.index.to_numpy(), None)]
     else:
         runs = split_runs(table, marks, numbers, earlier)
+    if restarts is not None:
+        runs = [part for run in runs for part in in_occasions(run, restarts)]
+        check_run_count(earlier + len(runs))
     if variables is not None:
         runs = [widened(run, variables, [name for name in beside if name in table]) for run in runs]
     if events:
-        runs = [Run(*events.with_further_doses(run.frame, run.lines), run.label) for run in runs]
+        runs = list(map(events.with_further_doses, runs))
     for run in runs:
         run.frame.attrs = {"time": clock, "run": run.label}
     return runs, beside
+
+
+def _annotations(name: Hashable) -> list[str]:
+    return [f"{name}{SUFFIX}", *dosing_columns(str(name))]
 
 
 def _beside(cells: Cells, columns: list[Any], variables: pd.Series, taken: list[Any]) -> list[Hashable]:
@@ -141,7 +167,8 @@ def _with_variables(
             raise ValueError(
                 f"columns has {name!r}, which is not among the variables or the columns of numbers."
             )
-        chosen += alike
+        chosen += [*alike, *(own for own in _annotations(alike[0]) if own in every)]
+    chosen += [name for name in beside if name in every] * bool(chosen)
     return [
         frame.reindex(columns=every if {*chosen} <= {*beside} else list(dict.fromkeys(chosen)))
         for frame in frames

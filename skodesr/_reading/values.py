@@ -35,6 +35,7 @@ _NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}
 
 # What could be either thousands or three decimals; and what could be a number too small to be grouped.
 LIKE_GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+LIMIT = re.compile(r"^(?:[<>]=?|[≤≥])\s*")  # what stands before a number that is only a limit
 UNGROUPED = re.compile(r"[-+−]?[0-9]{1,4}")
 
 
@@ -48,7 +49,8 @@ def marks_of(cell: str) -> list[str]:
 
 
 def is_value(cell: str) -> bool:
-    """Whether a cell is a number under either decimal mark, or a date."""
+    """Whether a cell is a number under either decimal mark, or a limit or a date."""
+    cell = LIMIT.sub("", cell) if cell[:1] in "<>≤≥" else cell
     return bool(_NUMBERS["."].fullmatch(cell) or _NUMBERS[","].fullmatch(cell) or DATE.fullmatch(cell))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from skodesr._data.labels import name_key
+from skodesr._data.limits import SUFFIX
 from skodesr._data.times import restarts
 from skodesr._reading.splitting import Run, check_letter_case, unlabelled
 
@@ -14,6 +15,7 @@ def widened(run: Run, variables: pd.Series, beside: list[Hashable]) -> Run:
     """Rows at one time merge, unless they differ `beside` the value, or are events of their own."""
     rows = run.frame.reset_index().set_axis(run.lines)
     rows, inputs = rows.drop(columns=beside), rows[beside]
+    marks = rows.pop(marked) if (marked := f"{rows.columns[1]}{SUFFIX}") in rows else None
     if rows.shape[1] != 2:
         raise ValueError(f"each of the columns {list(rows.columns[1:])} could hold the values. Pass value=.")
     times, values = rows.iloc[:, 0], rows.iloc[:, 1]
@@ -38,6 +40,9 @@ def widened(run: Run, variables: pd.Series, beside: list[Hashable]) -> Run:
     wide = values.set_axis(pd.MultiIndex.from_arrays([*keys, kinds])).unstack()
     measured = set(kinds[~event])  # a compartment that only takes doses is no variable
     wide = wide[[kind for kind in names if kind and kind in measured]].rename_axis(columns=None)
+    if marks is not None:
+        sides = marks.set_axis(pd.MultiIndex.from_arrays([*keys, kinds])).unstack()[list(wide)]
+        wide = wide.join(sides.loc[:, sides.fillna(0).any()].add_suffix(SUFFIX).rename_axis(columns=None))
     if beside:
         wide = wide.join(inputs.groupby(keys).first().set_axis(wide.index))
     lines = pd.Series(run.lines, run.lines).groupby(keys).first()

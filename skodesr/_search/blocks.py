@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import ABS, ATAN, COS, EXP, LOG, MAX, MIN, SIGN, SIN, TANH
+from skodesr._expressions.operators import ABS, ATAN, COS, ERF, EXP, LOG, MAX, MIN, SIGN, SIN, TANH
 from skodesr._expressions.rewriting import tidy
 from skodesr._expressions.tree import (
     ONE,
@@ -127,7 +127,7 @@ def _powers(a: Axis) -> Atoms:
 
 
 def _soft_limits(a: Axis) -> Atoms:
-    for op in (TANH, ATAN):
+    for op in (TANH, ATAN, ERF):
         yield call(op, mul(number(a.scale), a.x))
         yield from (call(op, _line(slope / max(-a.low, a.high), a.x)) for slope in (1.5, 5.0, 15.0))
         for middle, slope in product(a.at(0.25, 0.5, 0.75), np.array([4.0, 15.0]) / a.width):
@@ -218,7 +218,7 @@ OF_ONE = (
     Kind(_exponentials_of_inverses, common=False),
     Kind(_rises_from_zero, common=False),
     Kind(_powers),
-    Kind(_soft_limits, needs=("tanh", "atan")),
+    Kind(_soft_limits, needs=("tanh", "atan", "erf")),
     Kind(_hinges, needs=("min", "max")),
 )
 OF_TWO = (

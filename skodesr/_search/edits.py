@@ -11,6 +11,7 @@ from skodesr._expressions.operators import (
     ATAN,
     CONSTANT,
     COS,
+    ERF,
     EXP,
     FUNCTIONS,
     LOG,
@@ -44,7 +45,7 @@ from skodesr._search.dimensions import coincidences
 from skodesr._search.prior import Prior
 
 Path = tuple[int, ...]
-_WRAPPERS = (EXP, LOG, SIN, COS, TAN, ASIN, TANH, ATAN)
+_WRAPPERS = (EXP, LOG, SIN, COS, TAN, ASIN, TANH, ATAN, ERF)
 
 
 def sites(expr: Expr, path: Path = (), inside: bool = False) -> Iterator[tuple[Path, Expr, bool]]:
@@ -113,7 +114,7 @@ def _simpler_nodes(node: Expr, prior: Prior) -> Iterator[Expr]:
     elif node.op != VARIABLE:
         yield from node.args[:1] if node.op == POW else node.args
     yield from distributions(node)
-    if node.op in (SIN, COS, EXP, TANH, ATAN):
+    if node.op in (SIN, COS, EXP, TANH, ATAN, ERF):
         natural = _in_natural_units(node.args[0], prior)
         yield call(node.op, natural)
         if node.op in (SIN, COS):
@@ -163,7 +164,7 @@ def variations(equation: Expr, prior: Prior) -> Iterator[Expr]:
             yield replace(equation, path, power(base, exponent + math.copysign(1, exponent)))
             if base.op != VARIABLE:
                 yield replace(equation, path, power(base, constant(exponent)))
-        elif node.op in (SIN, COS, EXP, TANH, ATAN):
+        elif node.op in (SIN, COS, EXP, TANH, ATAN, ERF):
             argument = loosen(node.args[0])
             yield replace(equation, path, call(node.op, argument))
             if node.op == EXP:  # one that levels off

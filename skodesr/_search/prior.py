@@ -30,6 +30,7 @@ from skodesr._expressions.operators import (
     MIN,
     MUL,
     NUMBER,
+    OBSERVED,
     POW,
     PRICES,
     SIN,
@@ -303,7 +304,7 @@ class ModelPrior:
                 amounts,
             )
             self.of_hole.append(self.of_hole[0] if k and own.rates else own)
-        given = Model(tuple(e for e in model.equations if not holes_of(e)), ())
+        given = Model(tuple(e for e in model.equations if not holes_of(e) and e.op != OBSERVED), ())
         self._given = [expand(e) for e in given.written_out((), [constant()] * len(model.constants))]
 
     def context(self, index: int, others: System) -> Context:
@@ -333,6 +334,9 @@ def written_price(model: Model, solution: Solution, prior: Prior, first: int = 0
     written = model.written_out(solution.fillings, [constant(value) for value in solution.constants])
     total, chosen = 0.0, list(written[:first])
     for i, equation in enumerate(written[first:], first):
+        if i in model.observed:  # which all candidates share
+            chosen.append(number(0))
+            continue
         context = Context.of(i, chosen) if prior.rates else _ALONE
         forms = [tidy(form, pivot) for form in (equation, expand(equation)) for pivot in (0, -1)]
         price, _, form = min((prior.price(form, context), k, form) for k, form in enumerate(forms))

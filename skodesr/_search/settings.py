@@ -263,6 +263,9 @@ class Experiments:
     hidden: float = 5.0
     effect: float = 2.0
     further_loading: float = 0.4
+    lag: float = 4.0  # of an input
+    lagged: int = 3  # the standard models, and the found ones, that are tried with one
+    first_lags: tuple[float, ...] = (1.0, 2.5)  # times the Gauss-Newton step
     # A term of a hidden start, and more if it follows a variable.
     onset: float = 1.5
     onset_variable: float = 3.0

@@ -31,6 +31,7 @@ PYTHON = Language(
     | {
         "asin": "numpy.arcsin({})",
         "atan": "numpy.arctan({})",
+        "erf": "erf({})",
         "whole": "{}**{}",
         "pow": "numpy.power({}, {})",
     }
@@ -54,7 +55,8 @@ PYTHON = Language(
         "    y = numpy.column_stack([numpy.broadcast_to(y, len(X)) for y in [{results}]])\n"
         "    return y[:, 0] if y.shape[1] == 1 else y",
     ),
-    preamble="import numpy\n",
+    {"erf": "from math import erf\n\nerf = numpy.vectorize(erf, otypes=[float])"},
+    "import numpy\n",
 )
 
 C = Language(
@@ -91,6 +93,7 @@ JULIA = Language(
     | {f"real{name}": f"real{name}(a) = isinf(a) ? NaN : {name}(a)" for name in ("sin", "cos", "tan")}
     | {
         "realasin": "realasin(a) = abs(a) > 1 ? NaN : asin(a)",
+        "erf": "erf(a) = ccall((:erf, Base.Math.libm), Float64, (Float64,), a)",
         "realpow": "realpow(a, b) = a < 0 && !isinteger(b) ? NaN : a^b",
     },
 )
@@ -121,7 +124,8 @@ MATLAB = Language(
 R = Language(
     "#",
     1,
-    {"whole": "{}^{}", "pow": "(({})^({}))", "min": "pmin({}, {})", "max": "pmax({}, {})"},
+    {"whole": "{}^{}", "pow": "(({})^({}))", "min": "pmin({}, {})", "max": "pmax({}, {})"}
+    | {"erf": "(2*pnorm(sqrt(2)*({})) - 1)"},
     "{name} <- {value}",
     "{vector}[[{k}]]",
     "as.numeric(X[, {k}, drop = TRUE])",

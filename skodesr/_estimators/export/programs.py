@@ -17,6 +17,7 @@ _PURPOSES = {
     "rhs": "The rate of each state.",
     "jump": "What the doses in u add to each state, at their time. They do not count in rhs.",
     "start": "x, with the typical start of each known or hidden state.",
+    "observe": "The measured columns that are no states.",
 }
 _LABEL_IMPORTS = """import re
 import unicodedata
@@ -48,6 +49,15 @@ def _opening(subject: Subject, name: str) -> list[str]:
     lines = ["Written by skodesr.", "", f"{'x' if subject.is_system else 'columns'}: {_listed(columns)}"]
     if subject.u:
         lines.append(f"u: {_listed(one.label for one in subject.u)}")
+    for k, lag in subject.lags.items():
+        remedy = (
+            "A function u is delayed for you, but other values and doses are not"
+            if name == "python"
+            else "Delay it yourself"
+        )
+        lines.append(f"{_listed([subject.u[k].label])[1:-1]} acts {lag!r} late. {remedy}.")
+    if subject.observed:
+        lines.append(f"observe: {_listed(subject.observed)}")
     if not subject.is_system:
         lines.append(f"targets: {_listed(subject.outputs)}")
     if subject.labels and name != "python":
@@ -73,6 +83,9 @@ def _function(subject: Subject, name: str, function: str) -> str:
     begin, end = language.system if subject.is_system else language.table
     begin, end = begin.format(name=function), end.format(results=results.rstrip(", \n"))
     lines = [f"    {line}" for line in _assignments(subject, language, formulas)]
+    if name == "python" and subject.lags:
+        lags = [subject.lags.get(k, 0.0) for k in range(len(subject.u))]
+        begin = begin.replace("u(t) if", f"[u(t - lag)[k] for k, lag in enumerate({lags!r})] if")
     if function == "rhs" and name == "r":  # deSolve wants the rates in a list, and starts and events bare
         end = f"    list(c({results.rstrip(', ')}))\n}}"
     if (
@@ -81,12 +94,13 @@ def _function(subject: Subject, name: str, function: str) -> str:
         and (others := [own for own in subject.functions if own != "rhs"])
     ):
         # Only a file's first function can be called, so it hands out the others.
-        begin = "function [out, jump, start] = rhs(t, x, u)"
+        begin = f"function [out, jump, start{', observe' * ('observe' in others)}] = rhs(t, x, u)"
         lines.append("    if nargout > 1")
         lines.append(f"        jump = {'jump_of(t, x, u)' if 'jump' in others else 'zeros(numel(x), 1)'};")
         lines.append(f"        start = {'start_of(t, x, u)' if 'start' in others else 'x(:)'};")
+        lines += ["        observe = observe_of(t, x, u);"] * ("observe" in others)
         lines.append("    end")
-    elif name == "matlab" and function in ("jump", "start"):
+    elif name == "matlab" and function in ("jump", "start", "observe"):
         begin = language.system[0].format(name=f"{function}_of")
     return "\n".join([f"{language.comment} {_PURPOSES[function]}", begin, *lines, end])
 

@@ -16,6 +16,8 @@ def sbml(subject: Subject) -> str:
             f"SBML cannot express the dose {subject.doses[0]!r}, whose times are no part of the model. "
             "Export it as 'python'."
         )
+    if any("erf(" in formula.form for formulas in subject.functions.values() for formula in formulas):
+        raise ValueError("SBML cannot express the function 'erf'. Export it as 'python'.")
     try:
         import libsbml
     except ImportError:
@@ -35,6 +37,8 @@ def sbml(subject: Subject) -> str:
         return element
 
     variables = [*(one.symbol for one in (*subject.x, *subject.u)), "time"]
+    for k, lag in subject.lags.items():
+        variables[len(subject.x) + k] = f"delay({subject.u[k].symbol}, {lag!r})"
     printer = Printer(_CALLS, variables, [one.symbol for one in subject.constants])
     for state, rate in zip(subject.x, subject.functions["rhs"], strict=True):
         species = named(model.createSpecies(), state)
@@ -48,6 +52,13 @@ def sbml(subject: Subject) -> str:
         assignment = model.createInitialAssignment()
         assignment.setSymbol(subject.x[i].symbol)
         assignment.setMath(libsbml.parseL3Formula(printer.text(subject.functions["start"][i])))
+    for k, (label, value) in enumerate(
+        zip(subject.observed, subject.functions.get("observe", ()), strict=True)
+    ):
+        named(model.createParameter(), Named(label, f"observed{k}")).setConstant(False)
+        rule = model.createAssignmentRule()
+        rule.setVariable(f"observed{k}")
+        rule.setMath(libsbml.parseL3Formula(printer.text(value)))
     for one in (*subject.u, *subject.constants):
         parameter = named(model.createParameter(), one)
         parameter.setValue(one.values[0])

@@ -10,6 +10,7 @@ from skodesr._estimators.export.subjects import Subject
 from skodesr._expressions.tree import variables_of
 
 _CALLS = {name: f"{name.upper()}({{}})" for name in "exp sqrt sin cos tan asin atan tanh sign abs".split()}  # noqa: SIM905
+_CALLS |= {"erf": "ERF({})"}
 _CALLS |= {"log": "LN({})", "pow": "POWER({}, {})", "min": "MIN({}, {})", "max": "MAX({}, {})"}
 _MOST_CHARACTERS, _MOST_CASES, _LONGEST_TEXT = 8192, 125, 255
 

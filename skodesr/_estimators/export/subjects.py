@@ -1,12 +1,13 @@
 """What every format is written from. A user's name stands in it only as a label, beside a safe symbol."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from skodesr._data.layout import Layout
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.systems.advice import Experiment
+from skodesr._expressions.marks import observed_in
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import ZERO, Expr, add, number, substitute, terms_of, variable, variables_of
 
@@ -27,11 +28,13 @@ class Subject(NamedTuple):
     u: list[Named]  # the inputs
     constants: list[Named]
     outputs: list[str]
-    functions: dict[str, list[Expr]]  # "predict"; or "rhs", and perhaps "jump" and "start"
+    functions: dict[str, list[Expr]]  # "predict"; or "rhs", and perhaps "jump", "start" and "observe"
     doses: Sequence[str] = ()
     group: int | None = None  # the column
     labels: Sequence[Any] = ()
     given_starts: Sequence[int] = ()  # the states whose start is a formula
+    observed: Sequence[str] = ()  # the columns that "observe" gives
+    lags: Mapping[int, float] = {}  # by the place of each input
 
 
 def _symbols(labels: Sequence[str]) -> list[str]:
@@ -69,6 +72,11 @@ def table_subject(
 
 def system_subject(answer: Answer, layout: Layout, run: Experiment) -> Subject:
     """With the typical constants. The usual states and inputs are the first of the `run`."""
+    if layout.increases:
+        raise ValueError(
+            f"No export can express the increase in observe[{layout.increases[0]!r}], which depends on the times of "
+            "the rows. Use simulate."
+        )
     n, count = len(layout.integrated), len(layout.integrated) + len(layout.inputs)
     labels = [*layout.variables[:count], *answer.names(layout.variables)]
     values = [*run.start, *run.inputs[0, : len(layout.inputs)], *answer.solution.unknowns]
@@ -82,17 +90,34 @@ def system_subject(answer: Answer, layout: Layout, run: Experiment) -> Subject:
         )  # a dose may stand in a bracket
         return add(*(term for term in terms if bool(variables_of(term) & doses) == dosed))
 
-    functions = {"rhs": [part(rate, dosed=False) for rate in rates]}
+    functions = {"rhs": [part(rate, dosed=False) for rate in answer.of_states(rates)]}
     if doses:
-        functions["jump"] = [part(rate, dosed=True) for rate in rates]
+        functions["jump"] = [part(rate, dosed=True) for rate in answer.of_states(rates)]
     if layout.starts or layout.hidden:
         centres = answer.population.centres if answer.population else answer.model.starts
         functions["start"] = [
             add(answer.model.onsets.get(i, ZERO), number(centres[i]))
             if one.label in (*layout.starts, *layout.hidden)
             else variable(i)
-            for i, one in enumerate(x)
+            for i, one in answer.of_states(list(enumerate(x)))
         ]
     dosed = [named[k].label for k in sorted(doses)]
-    given = [i for i, onset in answer.model.onsets.items() if onset.form != "0"]
-    return Subject(True, x, u, constants, layout.integrated, functions, dosed, given_starts=given)
+    if layout.observe:
+        functions["observe"] = list(observed_in(rates).values())
+    kept = answer.of_states(range(len(layout.variables)))
+    places = [variable(kept.index(k)) if k in kept else ZERO for k in range(len(layout.variables))]
+    functions = {name: [substitute(formula, places) for formula in own] for name, own in functions.items()}
+    given = [kept.index(i) for i, onset in answer.model.onsets.items() if onset.form != "0"]
+    observed = [layout.integrated[i] for i in answer.model.observed]
+    return Subject(
+        True,
+        answer.of_states(x),
+        u,
+        constants,
+        layout.true_states,
+        functions,
+        dosed,
+        given_starts=given,
+        observed=observed,
+        lags=answer.lags,
+    )

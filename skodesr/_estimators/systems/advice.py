@@ -85,7 +85,7 @@ class Experiment(NamedTuple):
         inputs = (
             Schedule(path.t[path.parts[run]], path.u[path.parts[run]]).at(t) * scale.sizes[path.n_states :]
         )
-        doses = replace(path, origins=0 * path.origins).schedule(run).doses * scale.time
+        doses = replace(path, origins=0 * path.origins, dosing=None).schedule(run).doses * scale.time
         doses[:, 0] += path.origins[run]
         doses[:, 1:] *= scale.sizes[path.n_states :]
         return cls(

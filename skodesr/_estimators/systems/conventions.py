@@ -41,6 +41,7 @@ class Stated(NamedTuple):
     uncertainty: Uncertainty
     sizes: Array  # by which the rescaled states and inputs are multiplied
     remarks: list[str]
+    jacobian: Array  # of the stated unknowns by those of the fit
 
 
 def stated(
@@ -78,7 +79,8 @@ def stated(
         logs = -inverse @ rules @ np.log(np.abs(new) + 1e-300)
         factors, scales = np.exp(symmetries.unknowns @ logs), np.exp(symmetries.states @ logs)
         shift = (new[:, None] * symmetries.unknowns) @ inverse @ (rules / np.where(new == 0, 1.0, new))
-        uncertainty = uncertainty.mapped(factors[:, None] * (np.eye(len(new)) - shift))
+        uncertainty = uncertainty.mapped(rescaling := factors[:, None] * (np.eye(len(new)) - shift))
+        jacobian = rescaling @ jacobian
         left = (new * factors)[:, None] * symmetries.unknowns[:, ~rules.any(axis=1)]
         uncertainty = uncertainty._replace(unresolved=uncertainty.unresolved + 1e12 * left @ left.T)
         population = population._replace(
@@ -101,7 +103,13 @@ def stated(
     population = fit.population._replace(onsets=(ZERO,) * n, loadings=kept @ fit.population.loadings)
     solution = fit.solution._replace(fillings=fillings)
     return Stated(
-        replace(given, onsets=onsets), solution, population, uncertainty.mapped(kept), sizes, remarks
+        replace(given, onsets=onsets),
+        solution,
+        population,
+        uncertainty.mapped(kept),
+        sizes,
+        remarks,
+        kept @ jacobian,
     )
 
 

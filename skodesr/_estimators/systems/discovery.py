@@ -52,6 +52,7 @@ class Discovery:
     rng: np.random.Generator
     labels: Sequence[Any]  # of the runs
     chooses_effects: bool
+    chooses_lags: bool
     notes: list[str] = field(default_factory=list)
 
     def __call__(self, alike: Dataset | None, varied: Dataset | None) -> SystemAttempt:
@@ -63,6 +64,10 @@ class Discovery:
         task = Task(None if alike is None else self._alike(cut), None, self.edit, len(self.knowledge) - 1)
         if varied is not None:
             task.varied = self._varied(anchored(in_canonical_order(varied)), task.alike)
+        if self.chooses_lags:
+            changes = np.diff(first.u, axis=0)[np.diff(first.run_of_point) == 0]
+            task.delayable = [k for k in range(len(self.layout.inputs)) if changes[:, k].any()]
+            task.names = self.layout.variables
         attempt = SystemAttempt(task, PLAN, self.budget, self.rng)
         task.guesses = fitted_guesses(attempt)
         attempt.do(Row("standard models", standard.glance))

@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import Array, numerics
-from skodesr._data.arguments import check_number, check_weights, is_auto, listed
+from skodesr._data.arguments import check_number, check_weights, is_auto, listed, some_of
 from skodesr._data.labels import plain_label
 from skodesr._data.layout import MOST_FOUND, MOST_VARIABLES, Layout, check_width
 from skodesr._data.times import ROWS, Timescale
@@ -36,13 +36,16 @@ from skodesr._estimators.systems.discovery import Discovery, Proposer
 from skodesr._estimators.systems.forecast import Forecast
 from skodesr._estimators.systems.outcome import Outcome, Reporter
 from skodesr._estimators.systems.preparing import read_knowledge
+from skodesr._estimators.systems.refitting import refitted
 from skodesr._estimators.systems.rivals import agreement_notes
 from skodesr._estimators.systems.runs import Followed, follow, runs_table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import latex_name, quoted, to_sympy, to_text
 from skodesr._fitting import ahead
+from skodesr._fitting.fit import Fit
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.prediction import run_score
+from skodesr._fitting.shooting import Shooting
 from skodesr._helper import compiling_ahead
 from skodesr._networks.mio.tokens import MAX_STATES
 from skodesr._search.systems.sampling import in_canonical_order
@@ -66,8 +69,8 @@ class MIORegressor(EquationEstimator):
         A bundled model's name, or a file that `python -m skodesr.pretrain mio` wrote.
     operators : list of str, default=None
         What an answer may contain besides sums, products and whole powers. None allows all of
-        "div", "sqrt", "pow", "exp", "log", "sin", "cos" and "abs". "tanh", "atan", "sign", "min" and "max"
-        are used only if they are named.
+        "div", "sqrt", "pow", "exp", "log", "sin", "cos" and "abs". "tanh", "atan", "erf", "sign", "min" and
+        "max" are used only if they are named.
     parsimony : float, default=1.0
         Scales the price of complexity. Higher values give shorter equations.
     effort : float, default=1.0
@@ -107,6 +110,15 @@ class MIORegressor(EquationEstimator):
         The kind of noise, for all or by state.
     sigma : float, str or dict, default=None
         Known standard deviations: a number or a column's name, for all or by state.
+    observe : dict, default=None
+        Measured columns that are no states, as text over states, constants and inputs: `{"total": "A + B"}`.
+        `increase(x)` is the rise of x since the run's previous row.
+    lags : dict, default=None
+        For an input or a dose, the time by which it acts late: a number, or one of the `constants`. With None, a
+        search for whole equations tries a lag where the residuals call for one.
+    censored : float, str or dict, default=None
+        A limit at or below which a value says only that; or a column with 1 where the truth is below the value, -1
+        where it is above, and else 0. For all or by state. A column `NAME_censored` is used without being named.
     starts : dict, default=None
         States whose value at each run's first time is known: `{"product": 0}`. Text may use constants and
         inputs: `{"conc": "Dose/V"}`.
@@ -142,7 +154,7 @@ class MIORegressor(EquationEstimator):
         A `sympy.Lambda` for each of `functions`.
     candidates_ : pandas.DataFrame
         The best system, its close rivals and the best smaller ones, with the columns `equations`,
-        `size`, `score`, `cost`, `source`, `name` and `probability`.
+        `size`, `score`, `cost`, `source`, `name`, `probability`, `log_likelihood` and `aic`.
     constants_ : pandas.DataFrame
         Each fitted constant's `equation`, `term`, `value`, `std_error`, `name` and `spread`. A constant inside
         a term is its "?".
@@ -151,7 +163,7 @@ class MIORegressor(EquationEstimator):
     state_names_ : list of str
         The column names, else "x0", "x1", ..., and then any hidden states.
     runs_ : pandas.DataFrame
-        Each run's label, fitted start and own constants.
+        Each run's label, fitted start and own constants, with their standard errors.
     noise_ : ndarray of shape (n_states,)
         The root mean square residual of `predict` for each state.
     verdict_ : {"supported", "ambiguous", "approximate", "poor"}
@@ -174,7 +186,6 @@ class MIORegressor(EquationEstimator):
 
     _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "abs")
     noise_: Array
-    _labels: Sequence[Any] = ()
     _is_system = True
     _stored: ClassVar = {
         "states": "state_names_",
@@ -211,6 +222,9 @@ class MIORegressor(EquationEstimator):
         standard: Iterable[str] | str | None = "all",
         noise: str | Mapping[str, str] = "auto",
         sigma: float | str | Mapping[str, float | str] | None = None,
+        observe: Mapping[str, str] | None = None,
+        lags: Mapping[str, float | str] | None = None,
+        censored: float | str | Mapping[str, float | str] | None = None,
         starts: Mapping[str, float | str] | None = None,
         hidden: Iterable[str] | int | str | None = None,
         per_run: Iterable[str] | str | None = None,
@@ -243,6 +257,9 @@ class MIORegressor(EquationEstimator):
         self.standard = standard
         self.noise = noise
         self.sigma = sigma
+        self.observe = observe
+        self.lags = lags
+        self.censored = censored
         self.starts = starts
         self.hidden = hidden
         self.per_run = per_run
@@ -275,16 +292,34 @@ class MIORegressor(EquationEstimator):
         given_names = next((run.names for run in trajectories if run.names), None)
         names = list(given_names or (f"x{i}" for i in range(trajectories[0].x.shape[1])))
         layout = Layout.checked(
-            names, self.inputs, self.autonomous, self.order, self.sigma, self.starts, self.hidden
+            names,
+            self.inputs,
+            self.autonomous,
+            self.order,
+            self.sigma,
+            self.starts,
+            self.hidden,
+            self.censored,
+            self.observe,
         )
         trajectories = with_same_columns(trajectories, names)
         labels = [run_name(trajectories, k) for k in range(len(trajectories))]
-        anchored = bool(layout.starts or layout.of_kind("dose"))
+        anchored = bool(layout.starts or layout.observe or layout.of_kind("dose"))
         data, notes = usable_runs(trajectories, layout.dataset(trajectories), layout.states, anchored)
+        if layout.increases:
+            rising = some_of(list(map(quoted, layout.increases)))
+            notes.append(f"An increase needs an earlier row, so {rising} has none at a run's first time.")
+        if beyond := int((data.is_measured & np.isnan(data.measured)).sum()):
+            notes.append(f"{beyond:,} value(s) count as lying beyond their limit.")
         settings = self._knowledge_settings()
         read = [read_knowledge(settings, layout, data, operators, labels, 0)]
         knowledge = read[0][1]
         model = knowledge.model
+        for k, lag in model.lags.items():
+            if lag.is_scalar and lag.value >= data.durations.max():
+                raise ValueError(
+                    f"lags[{layout.inputs[k]!r}] is {lag.value:g}, which is longer than every run."
+                )
         searches = any(hole.equation is not None for hole in model.holes)
         finds, chooses = (
             is_auto(value) or (value is None and searches and self.proposals != "network")
@@ -295,7 +330,10 @@ class MIORegressor(EquationEstimator):
         )
         read += [read_knowledge(settings, layout, data, operators, labels, k) for k in range(1, most + 1)]
         widths = [len(one.equations) - len(layout.integrated) for one in (model, *knowledge.guesses)]
-        alike, varied = not (layout.hidden or data.doses or model.onsets or widths[0]), None
+        alike, varied = (
+            not (layout.hidden or data.doses or model.onsets or widths[0] or layout.observe or model.lags),
+            None,
+        )
         if not alike or finds or chooses or listed(self.per_run) or any(width > 0 for width in widths):
             varied = layout.dataset(trajectories, first_times=True)
             varied = varied.with_runs(np.flatnonzero(np.isin(varied.numbers, data.numbers)))
@@ -326,7 +364,17 @@ class MIORegressor(EquationEstimator):
             def discover() -> Outcome:
                 layouts, known = [one for one, _ in read], [one for _, one in read]
                 discovery = Discovery(
-                    layout, known, propose, edit, operators, self.parsimony, budget, rng, labels, chooses
+                    layout,
+                    known,
+                    propose,
+                    edit,
+                    operators,
+                    self.parsimony,
+                    budget,
+                    rng,
+                    labels,
+                    chooses,
+                    searches and self.lags is None,
                 )
                 attempt = discovery(data if alike else None, varied)
                 given = in_canonical_order(varied if attempt.anchored and varied is not None else data)
@@ -362,7 +410,7 @@ class MIORegressor(EquationEstimator):
 
     def _show(self, row: int) -> None:
         super()._show(row)
-        self.state_names_ = list(self._outputs)
+        self.state_names_ = self._answer.of_states(self._outputs)
         self.noise_ = np.array(self._answer.findings.residuals or self.noise_)
         self.runs_ = runs_table(self._answer, self._layout, self._labels)
 
@@ -400,22 +448,25 @@ class MIORegressor(EquationEstimator):
             check_number("dt", self.dt, 0, above=True)
         return read_runs(X, self.time, self.dt, usual)
 
-    def _followed(self, X: Any) -> tuple[list[Trajectory], list[Followed], Callable[[list[Any]], Any]]:
+    def _like_fit(self, X: Any) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
         layout = self._layout
         usual = None if self._time_name in layout.columns else self._time_name
         trajectories, collect = self._read(X, usual)
         for k, run in enumerate(trajectories):
             run = trajectories[k] = on_timescale(run, k, self._timescale, self.dt, layout.autonomous)
             if hasattr(self, "feature_names_in_") or set(run.names or ()) == set(layout.columns):
-                run = trajectories[k] = run.with_blank(layout.sigma_columns).aligned(
-                    layout.columns, f"Run {k}"
-                )
+                run = trajectories[k] = run.with_blank(layout.annotations).aligned(layout.columns, f"Run {k}")
             check_width(run.x, layout.columns, f"Run {k}: X")
-        return (
-            trajectories,
-            follow(self._answer, layout, trajectories, Noise(**self._noise)),
-            collect,
-        )
+        return trajectories, collect
+
+    def _followed(self, X: Any) -> tuple[list[Trajectory], list[Followed], Callable[[list[Any]], Any]]:
+        trajectories, collect = self._like_fit(X)
+        return trajectories, follow(self._answer, self._layout, trajectories, Noise(**self._noise)), collect
+
+    def _refitted(self, X: Any, y: Any, sample_weight: Any) -> tuple[Shooting, Fit, Array]:
+        if sample_weight is not None:
+            raise ValueError("A fit to runs takes no sample_weight, and so neither does its profile.")
+        return refitted(self._answer, self._layout, self._like_fit(X)[0], Noise(**self._noise))
 
     def predict(self, X: Any) -> Any:
         """The model's trajectory through each run of `X`, in a container like `X`.
@@ -511,11 +562,13 @@ class MIORegressor(EquationEstimator):
                 np.exp((costs.min(initial=np.inf) - costs) / 3),
                 Noise(**self._noise),
             )
-        return pd.Series(start, layout.integrated)
+        return pd.Series(start, layout.integrated)[layout.true_states]
 
     def _longest_run(self) -> tuple[Array, Array]:
         """Its fitted start, and its first and last time."""
-        return self._answer.next_run["start"], self._answer.next_run["t"][[0, -1]]
+        return np.delete(self._answer.next_run["start"], self._answer.model.observed), self._answer.next_run[
+            "t"
+        ][[0, -1]]
 
     def vector_field(self, x: Any) -> Any:
         """The values of `equations_` at `x`: one point or an array `(points, variables)`, or by name.
@@ -524,7 +577,9 @@ class MIORegressor(EquationEstimator):
         a mapping of numbers gives a Series, and an array gives an array.
         """
         layout = self._layout
-        points = layout.points(x, layout.variables, "x", self._time_name)
+        given = layout.points(x, names := layout.true_states + layout.driven, "x", self._time_name)
+        points = np.zeros((len(given), len(layout.variables)))
+        points[:, np.isin(layout.variables, names)] = given
         with numerics():
             rates = evaluate(self._system, points.T).T
         if isinstance(x, Mapping | pd.Series) and all(np.ndim(value) == 0 for value in dict(x).values()):
@@ -560,7 +615,10 @@ class MIORegressor(EquationEstimator):
 
     def _left_sides(self) -> list[tuple[str, str]]:
         layout, sides = self._layout, []
-        for name in self.state_names_:
+        for name in self._outputs:
+            if name in layout.observe:
+                sides.append((quoted(name), latex_name(name)))
+                continue
             order = 1 if name in layout.hidden else layout.order
             raised = "^2" * (order - 1)
             sides.append(
@@ -588,7 +646,7 @@ class MIORegressor(EquationEstimator):
 
     def _describe_data(self) -> list[str]:
         noise = ", ".join(
-            f"{quoted(name)} {level:.3g}" for name, level in zip(self.state_names_, self.noise_, strict=False)
+            f"{quoted(name)} {level:.3g}" for name, level in zip(self._outputs, self.noise_, strict=False)
         )
         runs, points = self._counts
         return [f"Data: {runs} run{'s' * (runs != 1)}, {points} points", f"Noise (root mean square): {noise}"]

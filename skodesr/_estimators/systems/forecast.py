@@ -45,9 +45,13 @@ class Forecast(NamedTuple):
         cls, layout: Layout, answer: Answer, x0: Any, t: Iterable[float], inputs: Any, scale: Timescale
     ) -> "Forecast":
         optional = [*layout.hidden, *layout.starts]
-        starts = layout.points({} if x0 is None else x0, layout.integrated, "x0", scale.name, optional)
-        if len(starts) != 1 or np.isnan(starts[0, ~np.isin(layout.integrated, optional)]).any():
-            raise ValueError(f"x0 must be one number for each of the states {layout.integrated}, not {x0!r}.")
+        starts = layout.points(
+            {} if x0 is None else x0, names := layout.true_states, "x0", scale.name, optional
+        )
+        if len(starts) != 1 or np.isnan(starts[0, ~np.isin(names, optional)]).any():
+            raise ValueError(f"x0 must be one number for each of the states {names}, not {x0!r}.")
+        start = np.zeros(len(layout.integrated))
+        start[np.isin(layout.integrated, names)] = starts[0]
         given, kind = _checked_times(t)
         if kind != NUMBERS:  # numbers are in the model's unit, which for dates is days
             scale.check(kind, "t")
@@ -58,7 +62,7 @@ class Forecast(NamedTuple):
         if kind == DATES and scale.kind == DURATIONS and not layout.autonomous:
             raise ValueError("t has dates, which do not say when time is 0. Give durations, as in the fit.")
         driven = layout.drive(inputs, given, scale)
-        return cls(layout, answer, starts[0], times, pd.Index(given, name=scale.name), driven)
+        return cls(layout, answer, start, times, pd.Index(given, name=scale.name), driven)
 
     def unknowns(self, constants: Any) -> Array:
         """The typical values, but for those that `constants` names."""
@@ -89,7 +93,7 @@ class Forecast(NamedTuple):
         states, status = integrate(system, start, times, self.answer.sizes, rtol, effort, self.inputs)
         if status == FINISHED:
             return states, None
-        last = min(int(np.isfinite(states[:, 0]).sum()), len(times) - 1) - 1
+        last = min(int(np.isfinite(states).any(axis=1).sum()), len(times) - 1) - 1
         cause = "diverges or leaves the equations' domain" if status == DIVERGED else "needs too many steps"
         return (
             states,

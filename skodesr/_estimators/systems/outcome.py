@@ -21,6 +21,7 @@ from skodesr._estimators.systems.rivals import signature
 from skodesr._estimators.verdicts import with_loose_constants
 from skodesr._expressions.symbolic import quoted, to_sympy, to_text
 from skodesr._expressions.tree import ZERO, forms_of
+from skodesr._fitting.effects import own_uncertainty
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.prediction import Predictor, run_score
@@ -106,7 +107,7 @@ class Reporter:
         if not candidate.problem.anchored:
             return path
         n = len(candidate.fit.model.equations)
-        return replace(path, x=path.x[:, :n], u=path.u[:, :-1], doses=path.doses[:-1])
+        return replace(path, x=path.x[:, :n], u=path.u[:, :-1], doses=path.doses[:-1], dosing=None)
 
     def _report(self, candidate: Candidate, quick: bool) -> _Report:
         """Following each run afresh is dear. If `quick`, the fit's own path stands in wherever that is the same."""
@@ -115,8 +116,9 @@ class Reporter:
         independence = problem.independence(fit)
         sizes = np.array(fit.model.sizes[: len(layout.variables)])
         doses = [len(fit.model.equations) + k for k in self.given.doses]
-        model, solution, population, uncertainty, sizes, remarks = stated(
-            fit, problem.uncertainty(fit, independence), sizes, layout.variables, doses
+        fitted = problem.uncertainty(fit, independence)
+        model, solution, population, uncertainty, sizes, remarks, jacobian = stated(
+            fit, fitted, sizes, layout.variables, doses
         )
         model = replace(model, label=model.label._replace(hidden=tuple(layout.hidden)))
         source, path = source_of(candidate, self.attempt.task.edit), self._path(candidate)
@@ -124,7 +126,9 @@ class Reporter:
             path, Scale(self.attempt.models.scale.time, sizes), problem.data.never_negative
         )
         answer = Answer.of(model, solution, uncertainty, candidate.cost, source)
-        answer = answer._replace(sizes=sizes, next_run=next_run._asdict())
+        answer = answer._replace(sizes=sizes, next_run=next_run._asdict()).with_likelihood(
+            *problem.log_likelihood(fit)
+        )
         answer = with_loose_constants(answer, path.variables[:, :: len(path.t) // 300 + 1] * sizes[:, None])
         if len(layout.hidden) > len(self.layouts[0].hidden) and any(
             bends(fit.model, f) for f in fit.fillings
@@ -156,7 +160,27 @@ class Reporter:
             answer = self._followed(
                 answer, [(data.numbers[r], x[p], states[p]) for r, p in enumerate(data.parts)], sizes
             )
+        if len(population.spreads):
+            answer = self._with_own_errors(answer, candidate, fitted.covariance, jacobian)
         return _Report(answer, candidate, sizes)
+
+    def _with_own_errors(
+        self, answer: Answer, candidate: Candidate, covariance: Array, jacobian: Array
+    ) -> Answer:
+        """From the `covariance` of the fit's unknowns, and the `jacobian` of the answer's by those."""
+        assert answer.population is not None
+        problem, numbers = candidate.problem, candidate.problem.data.numbers
+        given, leaning = own_uncertainty(problem, candidate.fit, problem.widening(answer.findings.fraction))
+        by_unknowns, by_effects = answer.population.own_slopes(
+            answer.model, answer.solution.unknowns, answer.effects[numbers]
+        )
+        slopes = by_unknowns @ jacobian + by_effects @ leaning
+        own, links = np.full((2, len(answer.runs), *answer.covariance.shape), np.nan)
+        own[numbers] = slopes @ covariance @ slopes.swapaxes(1, 2) + by_effects @ given @ by_effects.swapaxes(
+            1, 2
+        )
+        links[numbers] = slopes @ covariance @ jacobian.T
+        return answer._replace(own_covariances=own, own_links=links)
 
     def _hidden_starts(self, answer: Answer, layout: Layout, scatter: Array, sizes: Array) -> Iterator[str]:
         model, names, n = answer.model, layout.variables, len(answer.model.equations)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from skodesr._compiled import Array
 from skodesr._data.layout import Layout
 from skodesr._estimators.answers import Findings
-from skodesr._estimators.plotting import BEYOND, DOTS, RIVAL_STYLES, label, panels, residuals_of
+from skodesr._estimators.plotting import BEYOND, DOTS, RIVAL_STYLES, label, panels, plot_values, residuals_of
 from skodesr._estimators.systems.runs import Followed
 from skodesr._fitting.noise import Noise
 
@@ -56,11 +56,16 @@ def plot_runs(
         own, colour = grid[k * apart], "C0" if apart else f"C{k}"
         end = run.t[-1] + BEYOND * np.ptp(run.t) * bool(rivals and not k)
         t = np.union1d(np.linspace(run.t[0], end, 500), run.t if len(run.t) < 500 else [])
+        t = run.t if layout.increases else t  # which have a value only from row to row
         path = run.at(t)
+        for name in layout.increases:
+            path[t == t[0], layout.states.index(name)] = np.nan
         reach = 1.96 * np.sqrt(noise.variance(path[:, :m]))
         for i, panel in zip([*range(m), *hidden], own, strict=False):
             if i < m:
-                panel.plot(run.t, run.x[:, i], color="black" if apart else colour, **DOTS)
+                plot_values(
+                    panel, run.t, run.shown[:, i], run.sides[:, i], color="black" if apart else colour
+                )
                 panel.fill_between(
                     t,
                     path[:, i] - reach[:, i],
@@ -84,7 +89,7 @@ def plot_runs(
             own[0].set_title(f"run {run.label}", size=9, parse_math=False)
     used = grid[: len(shown) if apart else 1]
     for i, (name, row) in enumerate(zip(names, used.T, strict=True)):
-        values = np.concatenate([run.x[:, i] for run in shown]) if i < m else np.zeros(1)
+        values = np.concatenate([run.shown[:, i] for run in shown]) if i < m else np.zeros(1)
         limits = [panel.get_ylim() for panel in row]
         for k, panel in enumerate(row):
             if _spans_decades(values):
@@ -114,8 +119,8 @@ def plot_residuals(runs: Sequence[Followed], names: Sequence[str], time: str, fi
     means = [run.at(run.t) for run in runs]
     for i, (panel, name) in enumerate(zip(axes, names, strict=True)):
         for k, run in enumerate(runs):
-            residuals, unit = residuals_of(run.x[:, i], means[k][:, i], findings, i)
-            panel.plot(run.t, residuals, color=f"C{k}", label=f"run {run.label}", **DOTS)
+            residuals, unit = residuals_of(run.shown[:, i], means[k][:, i], findings, i)
+            plot_values(panel, run.t, residuals, run.sides[:, i], color=f"C{k}", label=f"run {run.label}")
         panel.axhline(0, color="black", linewidth=0.8)
         label(panel, time if panel is axes[-1] else "", name + unit.replace(" (", "\n("))
     axes[0].set_title("Measured minus model. A pattern means that something is missing")
@@ -126,8 +131,10 @@ def plot_observed(runs: Sequence[Followed], names: Sequence[str]) -> Figure:
     rows, columns = -(-len(names) // 3), min(len(names), 3)
     figure, axes = panels(rows, columns, (2 + 3.8 * columns, 0.6 + 3.8 * rows))
     for k, run in enumerate(runs):
-        for panel, predicted, observed in zip(axes, run.at(run.t).T, run.x.T, strict=False):
-            panel.plot(predicted, observed, color=f"C{k}", label=f"run {run.label}", **DOTS)
+        for panel, predicted, observed, sides in zip(
+            axes, run.at(run.t).T, run.shown.T, run.sides.T, strict=False
+        ):
+            plot_values(panel, predicted, observed, sides, color=f"C{k}", label=f"run {run.label}")
     for i, (panel, name) in enumerate(zip(axes, names, strict=False)):
         if _spans_decades(np.concatenate([run.x[:, i] for run in runs])):
             panel.set(xscale="log", yscale="log")

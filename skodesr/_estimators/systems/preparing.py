@@ -31,10 +31,9 @@ def read_knowledge(
 ) -> tuple[Layout, Knowledge]:
     """From an estimator's `settings`, with `count` found states."""
     likelihoods = read_likelihoods(settings["noise"], layout.sigma, layout.states, data.measured, "states")
-    for name, likelihood, values, sigma in zip(
-        layout.states, likelihoods, data.x.T, data.sigma.T, strict=False
-    ):
-        wrong, cause = impossible(likelihood, values, sigma, data.t == 0)
+    for i, (name, likelihood) in enumerate(zip(layout.states, likelihoods, strict=True)):
+        values = np.fmin(data.x[:, i], data.censored(i)[0])
+        wrong, cause = impossible(likelihood, values, data.sigma[:, i], data.t == 0)
         if wrong.any():
             runs = data.run_of_point[wrong]
             places = zip(data.numbers[runs], data.t[wrong] + data.origins[runs], strict=True)
@@ -43,7 +42,9 @@ def read_knowledge(
             )
     if count:  # only the search has found states; and a bare text is the equation of the user's one state
         known = (
-            {layout.states[0]: settings["known"]} if isinstance(settings["known"], str) else settings["known"]
+            {layout.true_states[0]: settings["known"]}
+            if isinstance(settings["known"], str)
+            else settings["known"]
         )
         settings = {**settings, "known": known, "guesses": None, "standard": None}
     layout = layout.with_found(count, [*listed(settings["constants"]), *listed(settings["functions"])])
@@ -60,6 +61,8 @@ def read_knowledge(
         doses=[n + k for k in data.doses],
         drivers=[n + k for k in range(len(layout.inputs)) if changes[:, k].any()],
         whole=not count,
+        observe=layout.observe,
+        inputs=layout.inputs,
     )
 
 

@@ -40,13 +40,16 @@ class Followed(NamedTuple):
     inputs: Schedule
     at: Callable[[Array], Array]  # all states, at sorted times
     held_out: Callable[[], Array]  # the measured states at `t`, each as the run's other values predict it
+    effects: Array
+    shown: Array  # `x`, with the limits of censored values
+    sides: Array  # and their sides
 
 
 def follow(
     answer: Answer, layout: Layout, trajectories: Sequence[Trajectory], noise: Noise
 ) -> list[Followed]:
     sizes = answer.sizes
-    anchored = layout.of_kind("dose") or {*layout.states} <= {*layout.starts}
+    anchored = layout.of_kind("dose") or {*layout.states} <= {*layout.starts, *layout.observe}
     for k, one in enumerate(trajectories):
         if not anchored and np.isnan(one.x[:, [layout.columns.index(name) for name in layout.states]]).all():
             raise ValueError(
@@ -56,7 +59,7 @@ def follow(
     runs = []
     for k in range(len(data)):
         run, inputs = data.with_runs([k]), data.schedule(k)
-        t = inputs.times
+        t = run.t + run.origins[0]
         if run.doses:
             dosed, later = run.u[:, run.doses].any(axis=1), np.searchsorted(t, t, "right") - 1
             t = np.where(np.cumsum(dosed)[later] > np.cumsum(dosed), np.nextafter(t, -np.inf), t)
@@ -68,7 +71,10 @@ def follow(
             if (outliers := judged_by_model(run, path, deviations, judged, 1.0)).any():
                 course = course_of(answer, kept := run.with_outliers(outliers), sizes, noise)
         at, held_out = partial(course.at, course.values), partial(_held_out, course, kept, t, noise, sizes)
-        runs.append(Followed(run_name(trajectories, data.numbers[k]), t, run.measured, inputs, at, held_out))
+        limits, sides = np.transpose([run.censored(i) for i in range(run.n_measured)], (1, 2, 0))
+        effects = course.values[len(course.values) - answer.effects.shape[1] :]
+        label, shown = run_name(trajectories, data.numbers[k]), np.fmin(run.measured, limits)
+        runs.append(Followed(label, t, run.measured, inputs, at, held_out, effects, shown, sides))
     return runs
 
 
@@ -136,10 +142,9 @@ def runs_table(answer: Answer, layout: Layout, labels: Sequence[Any]) -> pd.Data
     n, width = len(layout.integrated), max(answer.runs.shape[1], len(layout.integrated))
     rows = np.full((len(labels), width), np.nan)
     rows[: len(answer.runs), : answer.runs.shape[1]] = answer.runs
-    table = pd.DataFrame(rows[:, :n], columns=layout.integrated)
-    if answer.population is not None:
-        values, names = answer.own_values(rows[:, n:]), answer.names(layout.variables)
-        for k in np.flatnonzero(answer.population.loadings.any(axis=1)):
-            table[names[k]] = values[:, k]
+    table = pd.DataFrame(rows[:, :n], columns=layout.integrated)[layout.true_states]
+    if answer.effects.size:
+        for name, column in answer.own_table(answer.names(layout.variables)).items():
+            table[name] = pd.Series(column)
     table.insert(0, "run" + "_" * ("run" in table), pd.Series(list(labels), dtype=object).infer_objects())
     return table

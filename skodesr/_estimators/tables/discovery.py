@@ -1,6 +1,7 @@
 """From a model and a checked table to ranked answers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.metrics import r2_score
 
 from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
+from skodesr._data.limits import within_limits
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.findings import source_of, with_findings
 from skodesr._estimators.posterior import Posterior, agreement, distinct, likely, nearby
@@ -17,9 +19,12 @@ from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import variables_of
 from skodesr._fitting.curves import Curves, Rows
+from skodesr._fitting.fit import Fit
 from skodesr._fitting.groups import Groups
 from skodesr._fitting.guessing import Guesses
+from skodesr._fitting.table_noise import Weighting
 from skodesr._model.knowledge import Knowledge
+from skodesr._model.likelihood import LIKELIHOODS
 from skodesr._model.model import Model, Solution
 from skodesr._search import loop
 from skodesr._search.pool import Candidate
@@ -42,7 +47,7 @@ def discover(
     """The answers, and notes. The targets have those `names`, and the rows those `labels`."""
     model, n_groups = knowledge.model, int(given.groups.max()) + 1
     plain = all(likelihood.is_gaussian and not likelihood.absolute for likelihood in model.likelihoods)
-    merged = bool(model.holes) and model.is_separable and plain and not n_groups
+    merged = bool(model.holes) and model.is_separable and plain and not n_groups and not given.sides.size
     rows, places = given.shuffled(search.rng if merged else np.random.default_rng(0), merged)
     problem = Curves(model.likelihoods, rows, n_groups)
     try:
@@ -58,7 +63,7 @@ def discover(
     keys = {attempt.twin, *(candidate.fit.key for candidate in leaders)}
     keys |= {c.fit.key for c in pool.ranked() if attempt.is_plain and c.fit.fillings}  # the whole front
     listed = [*(c for c in pool.ranked() if c.fit.key in keys), *attempt.guesses]
-    answers = [_answer(attempt, candidate, names) for candidate in listed]
+    answers = [_answer(attempt, candidate, names, given, places) for candidate in listed]
     x, largest = _shown_rows(rows)
     probes = nearby(x)
     answers = distinct(answers, [evaluate(answer.of_group(largest).system, probes) for answer in answers])
@@ -95,7 +100,10 @@ def _cannot_evaluate(parameter: str, model: Model, given: Rows) -> ValueError:
     )
 
 
-def _answer(attempt: TableAttempt, candidate: Candidate, names: Sequence[str]) -> Answer:
+def _answer(
+    attempt: TableAttempt, candidate: Candidate, names: Sequence[str], given: Rows, places: Array
+) -> Answer:
+    """The `given` rows went to those `places`."""
     problem: Curves = candidate.problem
     fit, rows = problem.revived(candidate.fit), problem.rows
     independence, source = problem.independence(fit), source_of(candidate, attempt.search.edit)
@@ -103,22 +111,61 @@ def _answer(attempt: TableAttempt, candidate: Candidate, names: Sequence[str]) -
         fit.model, fit.solution, problem.uncertainty(fit, independence), candidate.cost, source
     )
     if problem.n_groups:
-        own = np.tile(answer.covariance, (problem.n_groups, 1, 1))
+        own = links = np.tile(answer.covariance, (problem.n_groups, 1, 1))
         if len(fit.population.spreads):
-            solved = Groups(problem, fit).solved(fit)
-            own = solved.level * solved.own
-        answer = answer._replace(population=fit.population, runs=fit.states[0].T, own_covariances=own)
+            own, links = Groups(problem, fit).own_uncertainty(
+                fit, answer.covariance, problem.widening(independence)
+            )
+        answer = answer._replace(
+            population=fit.population, runs=fit.states[0].T, own_covariances=own, own_links=links
+        )
+    if len(kept := places[places >= 0]) > len(rows.weights):  # equal rows were merged
+        apart = Curves(problem.likelihoods, given.taken(places >= 0))
+        apart = apart.with_weightings(
+            [Weighting(w.floor, w.sizes[kept], w.outliers[kept]) for w in problem.weightings]
+        )
+        answer = answer.with_likelihood(*apart.log_likelihood(apart.held(fit)))
+    else:
+        answer = answer.with_likelihood(*problem.log_likelihood(fit))
     answer = with_findings(answer, problem, fit, independence, names, np.ones(len(names)))
     if fit.model.holes and any(found.approximate and found.patterned for found in attempt.lists.values()):
         # However white, it is no law.
         answer = answer.found(fraction=min(independence, 0.99 * Verdicts.WHITE))
     answer, explained = answer.found(twin=fit.key == attempt.twin), []
-    for y, mean, weighting in zip(rows.y, fit.means, problem.weightings, strict=True):
+    for y, mean, weighting in zip(
+        rows.y, within_limits(fit.means, rows.y, rows.sides), problem.weightings, strict=True
+    ):
         kept = ~weighting.outliers
         explained.append(
             float(r2_score(y[kept], mean[kept], sample_weight=rows.weights[kept])) if kept.sum() > 1 else 1.0
         )
     return answer._replace(score=float(np.mean(explained))).found(explained=tuple(explained))
+
+
+def refitted(answer: Answer, given: Rows) -> tuple[Curves, Fit, Array]:
+    """As a fit to its rows again, under the noise that it had; and the directions in which its unknowns may move."""
+    rows, findings = given.shuffled(np.random.default_rng(0), merged=False)[0], answer.findings
+    kinds = findings.likelihoods or ("auto",) * len(rows.y)
+    likelihoods = tuple(
+        LIKELIHOODS[kind].of(y, bool(np.isfinite(sigma).any())).exact
+        for kind, y, sigma in zip(kinds, rows.y, rows.sigma, strict=True)
+    )
+    problem = Curves(likelihoods, rows, len(answer.runs) if answer.population else 0)
+    model = replace(answer.parametrised, likelihoods=likelihoods)
+    fit = problem.start(model, Solution((), tuple(answer.solution.unknowns.tolist())))
+    if answer.population is not None:
+        fit = fit._replace(population=answer.population._replace(onsets=()), states=answer.runs.T[None])
+    weightings, means = list(problem.weightings), problem.means(fit)
+    for k, (additive, _, relative) in enumerate(findings.noise):
+        if kinds[k] == "auto" and relative > 0:
+            weightings[k] = weightings[k]._replace(floor=np.sqrt(additive / relative), sizes=means[k])
+    problem = problem.with_weightings(weightings)
+    fit = problem.scored(fit, means)[0]
+    if fit.misfit < np.inf:
+        if answer.population is not None and not any(likelihood.absolute for likelihood in likelihoods):
+            fit = fit._replace(level=problem.count / problem.degrees_of_freedom(fit))
+        problem = problem.with_outliers_judged(fit, suspecting=True) or problem
+    return problem, problem.held(fit), np.eye(len(fit.unknowns))
 
 
 def agreement_notes(answers: Sequence[Answer], rows: Rows, variables: Sequence[str]) -> Iterator[str]:

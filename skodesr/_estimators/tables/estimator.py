@@ -16,8 +16,11 @@ from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from skodesr._compiled import Array, numerics
 from skodesr._data.arguments import check_number, check_weights, checked_sigma, is_auto, some_of
-from skodesr._data.cells import as_pandas
+from skodesr._data.cells import as_numbers, as_pandas
+from skodesr._data.labels import label_finder
+from skodesr._data.limits import checked_limits, marked, refuse_unmarked, within_limits
 from skodesr._data.tables import Table
+from skodesr._estimators.bands import DRAWS
 from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.export.subjects import Subject, table_subject
 from skodesr._estimators.summary import MOST_RIVALS
@@ -31,11 +34,13 @@ from skodesr._estimators.tables.columns import (
     refuse_unreadable,
     split_labels,
 )
-from skodesr._estimators.tables.discovery import agreement_notes, discover
+from skodesr._estimators.tables.discovery import agreement_notes, discover, refitted
 from skodesr._estimators.tables.forecast import bands_of, values_of
+from skodesr._estimators.tables.inversion import inverted
 from skodesr._expressions.symbolic import latex_name, quoted
 from skodesr._expressions.tree import Expr, variables_of
-from skodesr._fitting.curves import Rows
+from skodesr._fitting.curves import Curves, Rows
+from skodesr._fitting.fit import Fit
 from skodesr._model.knowledge import Knowledge, impossible, read_likelihoods
 from skodesr._search.budget import Budget
 from skodesr._search.settings import Clock
@@ -62,7 +67,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         A bundled model's name, or a file that `python -m skodesr.pretrain grapheq` wrote.
     operators : list of str, default=None
         What an answer may contain besides sums, products and whole powers. None allows all of
-        "div", "sqrt", "pow", "exp", "log", "sin", "cos", "tan", "asin" and "abs". "tanh", "atan", "sign",
+        "div", "sqrt", "pow", "exp", "log", "sin", "cos", "tan", "asin" and "abs". "tanh", "atan", "erf", "sign",
         "min" and "max" are used only if they are named.
     parsimony : float, default=1.0
         Scales the price of complexity. Higher values give shorter formulas.
@@ -82,10 +87,13 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         Whole models, each written like `known`. They are fitted, seed the search, and appear in `candidates_`.
     standard : "all", list of str or None, default="all"
         The standard models that compete with the search; `skodesr.standard_models()` lists them.
-    noise : {"auto", "additive", "relative", "poisson", "robust"} or dict, default="auto"
-        The kind of noise, for all or by target.
+    noise : {"auto", "additive", "relative", "poisson", "binomial", "robust"} or dict, default="auto"
+        The kind of noise, for all or by target. "binomial" is for shares, whose trials are the `sample_weight`.
     sigma : float, str or dict, default=None
         Known standard deviations: a number or a column's name, for all or by target.
+    censored : float, str or dict, default=None
+        A limit at or below which a value says only that; or a column with 1 where the truth is below the value, -1
+        where it is above, and else 0. For all or by target. A column `NAME_censored` is used without being named.
     require, forbid : list of str or dict, default=None
         Terms that the formula must hold, with a sign if it is known; and columns or terms that it may not.
     max_size : int, default=None
@@ -119,7 +127,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         A `sympy.Lambda` for each of `functions`.
     candidates_ : pandas.DataFrame
         The best model, its close rivals and the front of size against error, with the columns `equations`,
-        `size`, `score`, `cost`, `source`, `name` and `probability`.
+        `size`, `score`, `cost`, `source`, `name`, `probability`, `log_likelihood` and `aic`.
     constants_ : pandas.DataFrame
         Each fitted constant's `equation`, `term`, `value`, `std_error`, `name` and `spread`. A constant inside
         a term is its "?".
@@ -148,13 +156,14 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     _stored: ClassVar = {
         "flat": "_flat",
         "n_rows": "_n_rows",
-        "sigma_columns": "_sigma_columns",
+        "sigma_columns": "_annotations",
+        "ranges": "_ranges",
         "group_column": "_group_column",
         "labels": "_labels",
     }
     _group_column: int | None = None
-    _labels: Sequence[Any] = ()
-    _sigma_columns: Sequence[str] = ()
+    _annotations: Sequence[str] = ()  # the columns that only say how the targets were measured
+    _ranges: Array | None = None  # (variables, 2): the lowest and the highest value of each
 
     def __init__(
         self,
@@ -172,6 +181,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         standard: Iterable[str] | str | None = "all",
         noise: str | Mapping[str, str] = "auto",
         sigma: float | str | Mapping[str, float | str] | None = None,
+        censored: float | str | Mapping[str, float | str] | None = None,
         require: Iterable[str] | Mapping[str, Iterable[str]] | None = None,
         forbid: Iterable[str] | Mapping[str, Iterable[str]] | None = None,
         max_size: int | None = None,
@@ -198,6 +208,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self.standard = standard
         self.noise = noise
         self.sigma = sigma
+        self.censored = censored
         self.require = require
         self.forbid = forbid
         self.max_size = max_size
@@ -242,23 +253,27 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         columns = targets.astype(np.float64).reshape(len(inputs), -1)
         target_names = names_of_targets(y, columns.shape[1])
         refuse_extreme(columns, target_names)
+        columns, deviations, sides, annotations = self._annotated(inputs, columns, names, target_names)
+        refuse_unmarked(y, target_names, sides)
         sigma = checked_sigma(self.sigma, target_names, names)
-        deviations = np.full(columns.shape, np.nan) if sigma else np.broadcast_to(np.nan, columns.shape)
-        for name, value in sigma.items():
-            deviations[:, target_names.index(name)] = (
-                inputs[:, names.index(value)] if isinstance(value, str) else value
-            )
-        sigma_columns = sorted({value for value in sigma.values() if isinstance(value, str)})
         likelihoods = read_likelihoods(self.noise, sigma, target_names, columns, "targets")
-        for name, likelihood, values, known in zip(
-            target_names, likelihoods, columns.T, deviations.T, strict=True
-        ):
-            wrong, cause = impossible(likelihood, np.where(weights > 0, values, np.nan), known)
+        for k, (name, likelihood) in enumerate(zip(target_names, likelihoods, strict=True)):
+            wrong, cause = impossible(
+                likelihood, np.where(weights > 0, columns[:, k], np.nan), deviations[:, k]
+            )
             if wrong.any():
                 raise ValueError(f"{name!r} {cause}: rows {some_of(np.flatnonzero(wrong).tolist())}.")
-        usable = [i for i, name in enumerate(names) if name not in sigma_columns and i != position]
+            if sides.size and np.count_nonzero(weights * (sides[:, k] == 0)) < 2:
+                raise ValueError(
+                    f"censored leaves {name!r} fewer than two values that are not beyond a limit."
+                )
+            if likelihood.highest == 1 and sample_weight is None and (columns[:, k] % 1).any():
+                raise ValueError(
+                    f"{name!r} holds shares, so noise='binomial' needs their trials as sample_weight."
+                )
+        usable = [i for i, name in enumerate(names) if name not in annotations and i != position]
         if not usable:
-            raise ValueError("X has no column besides sigma and the group.")
+            raise ValueError("X has no column besides those of sigma, censored and the group.")
         variables = [names[i] for i in usable]
         if not grouped and self.per_group is not None and not is_auto(self.per_group):
             raise ValueError("per_group needs group=, the column of labels.")
@@ -266,14 +281,18 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             self._knowledge_settings(), variables, target_names, likelihoods, operators, what="targets"
         )
 
-        notes = []
+        notes = [f"{np.count_nonzero(sides):,} value(s) count as lying beyond their limit."] * bool(
+            sides.size
+        )
         rows = Rows(
             (inputs[:, usable] if len(usable) < len(names) else inputs).T,
             columns.T,
             weights,
             deviations.T,
             groups,
+            sides.T,
         )
+        ranges = np.column_stack([rows.x[:, weights > 0].min(axis=1), rows.x[:, weights > 0].max(axis=1)])
         index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(inputs))
         count = budget.affordable(
             len(inputs), Clock.TABLE_PER_ROW * len(target_names) + Clock.TABLE_PER_CELL * len(names)
@@ -302,11 +321,30 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         validate_data(self, X, skip_check_array=True)
         self._flat, self._n_rows = targets.ndim == 1, len(inputs)
         self._notes, self._reading = notes + remarks, {}
-        self._sigma_columns, self._group_column, self._labels = sigma_columns, position, distinct
+        self._annotations, self._group_column, self._labels = annotations, position, distinct
+        self._ranges = ranges
         self.stop_reason_ = budget.stop_reason
         self._variables, self._outputs = variables, target_names
         self._publish(answers)
         return self
+
+    def _annotated(
+        self, inputs: Array, targets: Array, names: Sequence[str], outputs: Sequence[str]
+    ) -> tuple[Array, Array, Array, list[str]]:
+        """The targets with their limits, their known deviations, their sides if any, and the columns that say so."""
+        sigma, limits = (
+            checked_sigma(self.sigma, outputs, names),
+            checked_limits(self.censored, outputs, names),
+        )
+        columns, sides = dict(zip(names, inputs.T, strict=True)), np.zeros((0, 0))
+        deviations = np.full(targets.shape, np.nan) if sigma else np.broadcast_to(np.nan, targets.shape)
+        for name, value in sigma.items():
+            deviations[:, outputs.index(name)] = columns[value] if isinstance(value, str) else value
+        if limits:
+            pairs = [marked(y, limits.get(name), columns) for name, y in zip(outputs, targets.T, strict=True)]
+            targets, sides = np.transpose(pairs, (1, 2, 0))
+        named = sorted({value for value in (*sigma.values(), *limits.values()) if isinstance(value, str)})
+        return targets, deviations, sides if sides.any() else np.zeros((0, 0)), named
 
     @staticmethod
     def _column_names(estimator: Any) -> list[str]:
@@ -316,22 +354,47 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     def _show(self, row: int) -> None:
         super()._show(row)
         self.__dict__.pop("groups_", None)
-        if (population := self._answer.population) is not None:
-            values, names = self._answer.own_values(self._answer.runs), self._answer.names(self._variables)
-            errors = np.sqrt(np.abs(self._answer.own_covariances.diagonal(axis1=1, axis2=2)))
-            errors[:, np.isinf(self._answer.errors)] = np.inf
-            varying = np.flatnonzero(population.loadings.any(axis=1))
-            own = {names[k]: values[:, k] for k in varying}
-            for k in varying:
-                own.setdefault(f"{names[k]}_std_error", errors[:, k])
+        if self._answer.population is not None:
+            own = self._answer.own_table(self._answer.names(self._variables))
             self.groups_ = pd.DataFrame({"group" + "_" * ("group" in own): list(self._labels)} | own)
 
     def _checked(self, X: Any) -> tuple[Array, Array]:
-        """The values of the variables, and the number of each row's group. Sigma is needed only for fitting."""
+        """The values of the variables, and the number of each row's group."""
+        inputs, groups = self._all_columns(X)
+        names = self._column_names(self)
+        return inputs[:, np.isin(names, self._variables)] if len(names) > len(
+            self._variables
+        ) else inputs, groups
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any = None) -> Rows:
+        """Measurements like those of the fit."""
+        (inputs, groups), names = self._all_columns(X), self._column_names(self)
+        targets = check_X_y(inputs, as_pandas(y), multi_output=True, y_numeric=True, estimator=self)[1]
+        if (targets := targets.reshape(len(inputs), -1)).shape[1] != len(self._outputs):
+            raise ValueError(f"y has {targets.shape[1]} columns, but the targets are {self._outputs}.")
+        targets, deviations, sides, _ = self._annotated(inputs, targets.astype(float), names, self._outputs)
+        x, weights = (
+            inputs[:, np.isin(names, self._variables)],
+            check_weights(sample_weight, len(inputs), "rows"),
+        )
+        return Rows(x.T, targets.T, weights, deviations.T, groups, sides.T)
+
+    def _refitted(self, X: Any, y: Any, sample_weight: Any) -> tuple[Curves, Fit, Array]:
+        if y is None:
+            raise ValueError("A profile needs y too, as fit took it.")
+        rows = self._rows(X, y, sample_weight)
+        if len(rows.weights) != self._n_rows or (self._labels and (rows.groups < 0).any()):
+            raise ValueError(
+                f"These are not the data of the fit, which had {self._n_rows} rows. Pass the same ones."
+            )
+        return refitted(self._answer, rows)
+
+    def _all_columns(self, X: Any) -> tuple[Array, Array]:
+        """And the number of each row's group. A frame may lack the columns of `sigma` and `censored`."""
         check_is_fitted(self)
         names, X = self._column_names(self), as_pandas(X)
-        if self._sigma_columns and isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_"):
-            X = X.assign(**dict.fromkeys(self._sigma_columns, 1.0))
+        if self._annotations and isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_"):
+            X = X.assign(**{name: X[name].fillna(0.0) if name in X else 0.0 for name in self._annotations})
             X = X[names] if set(X.columns) == set(names) else X
         X, labels = split_labels(X, self._group_column)
         inputs = validate_data(self, X, dtype=np.float64, reset=False)
@@ -339,10 +402,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         if labels is not None and (groups < 0).any():
             unseen = some_of(list(map(repr, labels[groups < 0].unique().tolist())))
             warnings.warn(
-                f"The fit saw no group {unseen}, so such rows get the typical constants.", stacklevel=3
+                f"The fit saw no group {unseen}, so such rows get the typical constants.", stacklevel=4
             )
-        if len(names) > len(self._variables):
-            inputs = inputs[:, np.isin(names, self._variables)]
         return inputs, groups
 
     def _network(self) -> GraphEqNetwork:
@@ -387,6 +448,12 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of `predict`, as a mean over the targets. It is minus infinity if a row that counts has no value."""
         predicted = self.predict(X)
+        if self.censored is not None or self._annotations:
+            rows = self._rows(X, y)
+            y, predicted = (
+                rows.y.T,
+                within_limits(predicted.reshape(len(predicted), -1).T, rows.y, rows.sides).T,
+            )
         finite = np.isfinite(predicted)
         counts = check_weights(sample_weight, len(predicted), "rows") > 0
         with np.errstate(over="ignore"):
@@ -410,12 +477,58 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             else names
         )
         for name, column in (
-            checked_sigma(self.sigma, self._outputs, names).items() if self._sigma_columns else ()
+            checked_sigma(self.sigma, self._outputs, names).items() if self._annotations else ()
         ):
             if column in table:
                 sigma[:, self._outputs.index(name)] = table[column]
         lower, upper = bands_of(self._answer, self._mixture, inputs, groups, level, noise, sigma)
         return (lower[:, 0], upper[:, 0]) if self._flat else (lower, upper)
+
+    def invert(
+        self, y: Any, level: float = 0.95, *, noise: bool | None = None, group: Any = None
+    ) -> pd.DataFrame:
+        """For a curve of one column: the x that gives each `y`, as `value`, `lower` and `upper`.
+
+        The interval holds every x whose band holds that y. With `noise`, y is one new measurement; without, it is a
+        level of the curve, as for an LD50. None is True, unless the noise is binomial. `group` names whose curve it is.
+        A y that the curve never reaches gives NaN, and one that it has twice within the data is refused.
+        """
+        self._check_band(level)
+        answer, used = self._answer, sorted(self._used_columns()) or [0]
+        if len(self._outputs) > 1 or len(used) > 1:
+            raise ValueError(
+                f"invert needs one target and one column, but {self._outputs} depend on "
+                f"{[self._variables[k] for k in used]}."
+            )
+        if self._ranges is None:
+            raise ValueError(
+                "This model was stored without the range of its data. Fit it again to invert it."
+            )
+        if np.ndim(y := as_pandas(y)) > 1:
+            raise ValueError(f"y must be a number or a list of them, but has shape {np.shape(y)}.")
+        targets = as_numbers(pd.Series(np.atleast_1d(y)), "y")
+        if (number := -1 if group is None else label_finder(self._labels)(group)) < 0 and group is not None:
+            raise ValueError(
+                f"The fit has no group {group!r}, but {some_of(list(map(repr, self._labels))) or 'none'}."
+            )
+        noise = "binomial" not in answer.findings.likelihoods if noise is None else noise
+        mixture = [
+            (one, count)
+            for one, count in self._mixture
+            if set().union(*map(variables_of, one.system)) <= {*used}
+        ]
+
+        def rows(x: Array) -> tuple[Array, Array]:
+            return np.tile(x[:, None], len(self._variables)), np.full(len(x), number)
+
+        with numerics():
+            found = inverted(
+                lambda x: values_of(answer, *rows(x))[:, 0],
+                lambda x: bands_of(answer, mixture or [(answer, DRAWS)], *rows(x), level, noise)[..., 0],
+                self._ranges[used[0]],
+                targets,
+            )
+        return pd.DataFrame(found, pd.Index(targets, name=self._outputs[0]), ["value", "lower", "upper"])
 
     def plot(self, X: Any = None, y: Any = None, *, kind: str = "fit") -> Figure:
         """Draw a table and the model as a "fit", their "residuals", or the formula along each of its "columns".
@@ -426,18 +539,14 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
 
         if figure := self._plot_front(kind, ("fit", "residuals", "columns", "front")):
             return figure
-        (inputs, groups), used = self._checked(X), sorted(self._used_columns())
-        targets = check_X_y(inputs, y, multi_output=True, y_numeric=True, estimator=self)[1].reshape(
-            len(inputs), -1
-        )
-        if targets.shape[1] != len(self._outputs):
-            raise ValueError(f"y has {targets.shape[1]} columns, but the targets are {self._outputs}.")
+        rows, used = self._rows(X, y), sorted(self._used_columns())
         rivals = {self._row_name(k): self._answers[k] for k in self._rivals[:MOST_RIVALS]}
         shown = Shown(
             self._answer,
-            inputs,
-            groups,
-            targets,
+            rows.x.T,
+            rows.groups,
+            rows.y.T,
+            rows.sides.T if rows.sides.size else np.zeros(rows.y.T.shape),
             self._variables,
             self._outputs,
             self._labels,

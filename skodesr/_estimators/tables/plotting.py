@@ -9,7 +9,15 @@ from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
-from skodesr._estimators.plotting import BEYOND, DOTS, RIVAL_STYLES, add_legend, label, panels, residuals_of
+from skodesr._estimators.plotting import (
+    BEYOND,
+    RIVAL_STYLES,
+    add_legend,
+    label,
+    panels,
+    plot_values,
+    residuals_of,
+)
 from skodesr._estimators.tables.forecast import bands_of, values_of
 
 _MOST_PANELS, _MOST_GROUPS = 18, 10
@@ -20,6 +28,7 @@ class Shown(NamedTuple):
     x: Array  # (rows, columns)
     groups: Array
     y: Array  # (rows, targets)
+    sides: Array  # like y
     columns: Sequence[str]
     targets: Sequence[str]
     labels: Sequence[Any]
@@ -71,8 +80,9 @@ def plot_columns(shown: Shown, used: Sequence[int]) -> Figure:
                 np.full(len(grid), group),
                 f"C{rank + (len(numbers) == 1)}",
             )
-            panel.plot(
-                x[rows, i], moved[rows], color=f"C{rank}", **DOTS | {"markersize": 7 if len(x) < 100 else 4}
+            size = 7 if len(x) < 100 else 4
+            plot_values(
+                panel, x[rows, i], moved[rows], shown.sides[rows, k], color=f"C{rank}", markersize=size
             )
             (drawn,) = panel.plot(grid, values_of(answer, line, members)[:, k], color=colour)
             if 1 < len(numbers) <= _MOST_GROUPS:
@@ -109,7 +119,7 @@ def plot_agreement(shown: Shown, residuals: bool) -> Figure:
     for k, (panel, name) in enumerate(zip(axes, shown.targets, strict=True)):
         values, measured = predicted[:, k], shown.y[:, k]
         gaps, unit = residuals_of(measured, values, shown.answer.findings, k)
-        panel.plot(values, gaps if residuals else measured, color="C0", **DOTS)
+        plot_values(panel, values, gaps if residuals else measured, shown.sides[:, k], color="C0")
         ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
         panel.plot(ends, ends * (not residuals), color="black", linewidth=0.8)
         if _scale(measured) == _scale(ends) == "log":

@@ -116,7 +116,9 @@ def _placed(
         return None
     if any(places.get(word) in base.onsets for word in words_in(open_starts.values())):
         return None  # a start may follow a measured one, but not one that is itself a formula
-    inherited = sorted({k for onset in base.onsets.values() for k in parameters_of(onset)})
+    inherited = sorted(
+        {k for own in (*base.onsets.values(), *base.lags.values()) for k in parameters_of(own)}
+    )
     constants = {one.name: setting.constant(one) for one in entry.constants if one.name in used}
     listed = list(dict.fromkeys([*constants.values(), *(base.constants[k] for k in inherited)]))
     leaves = {word: variable(k) for word, k in places.items()}
@@ -151,6 +153,7 @@ def _placed(
         laws=None,
         starts={**base.starts, **dict.fromkeys(open_starts, 0.0)},
         onsets=onsets,
+        lags={k: map_leaves(lag, carried) for k, lag in base.lags.items()},
         label=label,
     )
 

@@ -36,10 +36,10 @@ class Roles(NamedTuple):
         counts = np.add.reduceat(np.isfinite(columns), data.bounds[:-1], dtype=int)
         steady = np.asarray(~(lowest < highest).any(axis=0) & (counts > 1).any(axis=0))
         differs = np.nanmin(lowest, axis=0) < np.nanmax(highest, axis=0)
-        drugs = [i for i, empty in enumerate(drugs_in(data)) if empty]
+        drugs = [i for i, empty in enumerate(drugs_in(data)) if empty and i not in model.observed]
         roles = cls([], list(range(m, n)), [], [], [n + k for k in data.doses[:-1]], drugs)
         for k in range(columns.shape[1]):
-            if (index := k if k < m else k + n - m) in roles.doses:
+            if (index := k if k < m else k + n - m) in (*roles.doses, *model.observed):
                 continue
             if not steady[k]:
                 (roles.measured if k < m else roles.inputs).append(index)

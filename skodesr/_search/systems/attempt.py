@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -43,6 +43,8 @@ class Task:
     most_found: int = 0  # hidden states
     offers: Sequence[Sequence[Offer]] = ()  # forms for each hole, such as the network's
     guesses: list[Candidate] = field(default_factory=list)  # fitted to the first layout
+    delayable: Sequence[int] = ()  # the inputs for which the search may find a lag
+    names: Collection[str] = ()  # of the variables
 
     @property
     def seeds(self) -> list[Fit]:

@@ -8,7 +8,7 @@ import numpy as np
 from skodesr._search.experiments import moves as experiment_moves
 from skodesr._search.experiments import starts as experiment_starts
 from skodesr._search.loop import Plan, Row
-from skodesr._search.systems import moves, ranking, standard, starts, steps
+from skodesr._search.systems import lags, moves, ranking, standard, starts, steps
 from skodesr._search.systems.attempt import SystemAttempt
 
 
@@ -160,6 +160,7 @@ PLAN = Plan(
         Row("one more term", standard.extend, _has_standard),
         Row("precision", standard.settle, _has_standard, essential=True),
         Row("rivals", steps.enter_rivals),
+        Row("lag", lags.enter, lags.may_lag),
         Row("guesses", steps.enter_guesses, essential=True),
         Row("one piece", steps.follow_in_one_piece, _searches_experiment),
     ),

@@ -71,6 +71,8 @@ class SystemPricing(Pricing):
     def price(self, problem: Shooting, fit: Fit) -> float:
         model = fit.model
         total = self.prior(model).price(model, fit.fillings) if model.holes else self._given_price(fit)
+        if len(model.lags) > len(self.searched.lags):
+            total += self.parsimony * self.settings.experiments.lag
         if problem.anchored:
             total += self.parsimony * population.choices(problem, fit, self.settings)
         return float(total)

@@ -23,7 +23,7 @@ def thinned(data: Dataset, most_runs: int = 150, most_points: int = 2400) -> Dat
             counts = np.bincount(data.run_of_point[seen], minlength=len(data))
             runs += [] if counts[runs].any() else np.argsort(-counts, kind="stable")[:4].tolist()
         sample = data.with_runs(list(dict.fromkeys(runs)))
-    if (stride := -(-len(sample.t) // most_points)) == 1:
+    if (stride := -(-len(sample.t) // most_points)) == 1 or data.increases:
         return sample
     kept = np.zeros(len(sample.t), bool)
     kept[sample.bounds[:-1]] = kept[sample.bounds[1:] - 1] = True
@@ -31,7 +31,7 @@ def thinned(data: Dataset, most_runs: int = 150, most_points: int = 2400) -> Dat
         kept |= sample.jumps | np.roll(sample.jumps, -1)
     for part in sample.parts:
         for column in np.hstack(
-            [sample.measured[part], sample.u[part]]
+            [np.where(sample.is_measured[part], 0.0, np.nan), sample.u[part]]
         ).T:  # per state, since sensors may take turns
             seen = np.flatnonzero(np.isfinite(column))
             kept[part][seen[:: min(stride, max(1, len(seen) // 16))]] = True

@@ -126,9 +126,7 @@ def settle(attempt: SystemAttempt) -> None:
             for other in others:
                 attempt.pool.enter(other.fit.unfitted(), None, None, 6, 1e-3)
     elif attempt.anchored:
-        for _ in range(
-            1 if all(likelihood.is_gaussian for likelihood in attempt.pool.problem.likelihoods) else 3
-        ):
+        for _ in range(1 if attempt.pool.problem.is_gaussian else 3):
             attempt.pool = attempt.renewed(
                 attempt.pool.problem.whole_runs, attempt.settings.loop.reported, True, least=0.0
             )

@@ -65,8 +65,8 @@ class TableAttempt(Attempt[Curves]):
     @property
     def is_plain(self) -> bool:
         """Whether each hole is a regression of its own, which no other fit would change."""
-        gaussian = all(likelihood.is_gaussian for likelihood in self.model.likelihoods)
-        return self.searches and self.model.is_separable and gaussian and not self.everything.n_groups
+        problem = self.everything
+        return self.searches and self.model.is_separable and problem.is_gaussian and not problem.n_groups
 
     @property
     def has_work_left(self) -> bool:

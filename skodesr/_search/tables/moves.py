@@ -63,7 +63,7 @@ def _search(attempt: TableAttempt, fit: Fit, k: int) -> list[Formula]:
     (fit, working), x = typical(problem, fit), problem.rows.x
     whole, formulas = hole.equation, list[Formula]()
     points = x if whole is not None else np.nan_to_num(arguments_of(model, fit.solution, k, x))
-    reweight = whole is not None and not model.likelihoods[whole].stated
+    reweight = whole is not None and not model.likelihoods[whole].stated and not problem.is_censored
     target = weights = np.zeros(0)
     if whole is not None:
         target = working.targets[whole]
