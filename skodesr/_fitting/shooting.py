@@ -199,14 +199,19 @@ class Shooting(Problem):
         also: Iterable[System] = (),
         data: Dataset | None = None,
         stiff: bool = True,
+        kept: Noise | None = None,
     ) -> Shooting:
         """With the path and the noise of a fit, and steps that suit it and the systems `also`.
 
-        Other `data` must have the same points. Unless it may be `stiff`, the steps are explicit.
+        Other `data` must have the same points. Unless it may be `stiff`, the steps are explicit. Noise that is
+        `kept` is not estimated again.
         """
         data, wide = data or self.data, self.path(fit)
         path = data.with_states(wide.x[:, : data.n_states])
         noise = noise_around(data, path, fit.model.likelihoods)
+        for i, likelihood in enumerate(fit.model.likelihoods):
+            if kept is not None and not likelihood.stated:
+                noise.additive[i], noise.relative[i] = kept.additive[i], kept.relative[i]
         padded = Noise(*(np.resize(part, wide.n_states) for part in noise))
         steps = Steps.enough([flow := self.flow(fit)[0]], wide, padded, stiff)
         if also and not steps.implicit:

@@ -259,6 +259,7 @@ class Experiments:
 
     runs: int = 60  # that it sees
     most_variables: int = 12  # with one more hidden state
+    unasked_work: float = 1e5  # × effort: the most that one step of a fit may take, unless the user has asked
     # Prices: of a hidden state; of an effect, and of each constant that it scales.
     hidden: float = 5.0
     effect: float = 2.0

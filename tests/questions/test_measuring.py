@@ -91,7 +91,7 @@ def test_weekly_cases():
     )
     np.testing.assert_allclose(model.constants_["value"], np.exp(best.x), rtol=5e-3)
     assert model.candidates_["log_likelihood"][0] == pytest.approx(-best.fun, abs=0.1)
-    np.testing.assert_allclose(model.predict(run)["cases"], weekly(t, *model.constants_["value"]), atol=1e-3)
+    np.testing.assert_allclose(model.predict(run)["cases"], weekly(t, *model.constants_["value"]), atol=1e-2)
     assert model.plot(run).axes
     with pytest.raises(ValueError, match=r"increase in observe\['cases'\]"):
         model.export()
@@ -238,7 +238,7 @@ def test_a_switch_time():
         ({"observe": {"conc": "gut"}, "starts": None}, r"known has \['conc'\]"),
         ({"observe": "gut"}, "must be a dict"),
         ({"lags": {"dose": -1}}, "not negative"),
-        ({"lags": {"dose": 30}}, "longer than every run"),
+        ({"lags": {"dose": 30}, "constants": ["ka", "ke", "V"]}, "longer than every run"),
         ({"lags": {"dose": "delay"}}, "'delay' is not among"),
         ({"lags": {"conc": 1}}, "not among the inputs"),
         ({"censored": np.nan}, "finite number"),

@@ -53,6 +53,7 @@ class Discovery:
     labels: Sequence[Any]  # of the runs
     chooses_effects: bool
     chooses_lags: bool
+    asked: bool  # for hidden states or constants by run
     notes: list[str] = field(default_factory=list)
 
     def __call__(self, alike: Dataset | None, varied: Dataset | None) -> SystemAttempt:
@@ -63,6 +64,7 @@ class Discovery:
         cut = self._between_leaps(in_canonical_order(first), alike is not None)
         task = Task(None if alike is None else self._alike(cut), None, self.edit, len(self.knowledge) - 1)
         if varied is not None:
+            task.asked = self.asked
             task.varied = self._varied(anchored(in_canonical_order(varied)), task.alike)
         if self.chooses_lags:
             changes = np.diff(first.u, axis=0)[np.diff(first.run_of_point) == 0]

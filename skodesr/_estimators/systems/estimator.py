@@ -375,6 +375,7 @@ class MIORegressor(EquationEstimator):
                     labels,
                     chooses,
                     searches and self.lags is None,
+                    is_auto(self.hidden) or is_auto(self.per_run),
                 )
                 attempt = discovery(data if alike else None, varied)
                 given = in_canonical_order(varied if attempt.anchored and varied is not None else data)
@@ -388,6 +389,8 @@ class MIORegressor(EquationEstimator):
                 found = budget.essential(discover)
                 answers = self._ranked(found.posterior, len(layout.states) * (layout.order - 1))
                 notes += [*found.notes, *agreement_notes(answers, found.data)]
+        if found.spared:
+            finds = chooses = False
         notes += options_to_try(
             answers[0], finds or bool(layout.hidden), chooses or bool(listed(self.per_run)), len(data)
         )

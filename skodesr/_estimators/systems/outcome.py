@@ -46,6 +46,7 @@ class Outcome(NamedTuple):
     noise: Noise  # around the best answer
     notes: list[str]
     alarms: list[str]  # notes that deserve a warning too
+    spared: bool  # whether hidden states and constants by run were too dear to try unasked
 
 
 class _Report(NamedTuple):
@@ -98,7 +99,9 @@ class Reporter:
         answers = distinct(answers, [signature(answer, self.given, points) for answer in answers])
         listed = {id(one) for one in candidates}
         unlisted = [one.cost for one in (*attempt.pool.ranked(), *others) if id(one) not in listed]
-        return Outcome(Posterior(answers, unlisted), self.given, noise, notes, alarms)
+        return Outcome(
+            Posterior(answers, unlisted), self.given, noise, notes, alarms, attempt.spares_experiments
+        )
 
     @staticmethod
     def _path(candidate: Candidate) -> Dataset:

@@ -75,8 +75,9 @@ def refitted(
     )
     states = np.stack([np.interp(shooting.grid.rows, np.arange(len(path)), x) for x in path.T], axis=1)
     fit = Fit(model, solution, population, states, shooting.grid.rows)
+    kept = Noise(noise.additive / sizes[: data.n_measured] ** 2, noise.relative)
     for _ in range(2):
-        shooting = shooting.around(fit, shooting.whole_runs, precise=True)
+        shooting = shooting.around(fit, shooting.whole_runs, precise=True, kept=kept)
         fit = shooting.held(fit.unfitted())
     if fit.misfit < np.inf:
         shooting = shooting.with_outliers_judged(fit, suspecting=True) or shooting

@@ -124,7 +124,7 @@ def may_vary(alike: SystemAttempt) -> bool:
     _, fit, problem, _ = leader = alike.leader
     if task.must_vary:
         return True
-    if fit.deviances.sum() < 2 * problem.unresolved:
+    if alike.spares_experiments or fit.deviances.sum() < 2 * problem.unresolved:
         return False
     if not alike.leaves_noise(leader) or (task.most_found and problem.count <= settings.few):
         return True

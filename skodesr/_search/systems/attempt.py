@@ -41,6 +41,7 @@ class Task:
     varied: Models | None  # for hidden states, doses, starts that are formulas, and constants by run
     edit: bool = True  # or else the offers are the only forms that are tried for a whole equation
     most_found: int = 0  # hidden states
+    asked: bool = False  # whether the user has asked for hidden states or constants by run to be tried
     offers: Sequence[Sequence[Offer]] = ()  # forms for each hole, such as the network's
     guesses: list[Candidate] = field(default_factory=list)  # fitted to the first layout
     delayable: Sequence[int] = ()  # the inputs for which the search may find a lag
@@ -121,11 +122,13 @@ class SystemAttempt(Attempt[Shooting]):
         return problem.variance_left(fit) < self.settings.experiments.close and self.leaves_noise(best)
 
     def _is_plain(self, candidate: Candidate) -> bool:
-        """Whether it follows whole runs with a form too short to hide a pattern."""
+        """Whether it follows whole runs with a form too short to hide a pattern. Larger systems have longer ones."""
         _, fit, problem, _ = candidate
         prior = self.pricing.prior(fit.model)
         prices = (prior.of_hole[k].price(one, prior.context(k, ())) for k, one in enumerate(fit.fillings))
-        short = max(prices, default=0.0) < self.settings.experiments.elaborate
+        short = max(prices, default=0.0) < self.settings.experiments.elaborate * max(
+            problem.data.n_measured / 2, 1
+        )
         return short and problem.process_noise <= problem.whole_runs
 
     def leaves_noise(self, candidate: Candidate) -> bool:
@@ -145,6 +148,14 @@ class SystemAttempt(Attempt[Shooting]):
         """Whether what it leaves is noise, or too slight to tell a hidden state from a drift or a solver's error."""
         slight = candidate.fit.unexplained.max() < self.settings.experiments.slight
         return (slight and self._is_plain(candidate)) or self.leaves_noise(candidate)
+
+    @property
+    def spares_experiments(self) -> bool:
+        """Whether runs are taken as alike and wholly measured, because to try anything else would take minutes."""
+        if self.anchored or self.task.asked or self.task.must_vary:
+            return False
+        _, fit, problem, _ = self.leader
+        return problem.work(fit) > self.budget.effort * self.settings.experiments.unasked_work
 
     @property
     def found(self) -> int:

@@ -1,4 +1,4 @@
-"""The step that tries the leaders with an input that acts late."""
+"""The step that tries the leaders with an input that acts late, and searches again if that wins."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -9,8 +9,10 @@ from skodesr._expressions.tree import parameter, variables_of
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.multistart import LOOSE
 from skodesr._fitting.shooting import Shooting
-from skodesr._model.model import Constant, Solution
+from skodesr._model.model import Constant, Model, Solution
+from skodesr._search import loop
 from skodesr._search.pool import Candidate, losing_overflows
+from skodesr._search.systems import standard
 from skodesr._search.systems.attempt import SystemAttempt
 from skodesr._search.systems.steps import beside_pool
 
@@ -19,15 +21,20 @@ def may_lag(attempt: SystemAttempt) -> bool:
     return bool(attempt.task.delayable) and attempt.task.edit and not attempt.budget.cut_short
 
 
-def _with_lag(fit: Fit, k: int, value: float, taken: Collection[str]) -> Fit:
-    """Of input k, as the last named constant. `value` is in the fit's unit of time."""
-    given, name = fit.model.original or fit.model, "lag"
+def _late(given: Model, k: int, taken: Collection[str], guess: float | None = None) -> Model:
+    """With a lag of input k as its last named constant."""
+    name = "lag"
     while name in (*taken, *(one.name for one in given.constants)):
         name += "_"
-    count = len(given.constants)
-    lagged = replace(given, constants=(*given.constants, Constant(name, 0.0)), lags={k: parameter(count)})
+    constants = (*given.constants, Constant(name, 0.0, guess))
+    return replace(given, constants=constants, lags={k: parameter(len(given.constants))})
+
+
+def _with_lag(fit: Fit, k: int, value: float, taken: Collection[str]) -> Fit:
+    """`value` is in the fit's unit of time."""
+    count = len(fit.model.constants)
     return fit._replace(
-        model=lagged.rescaled(fit.model.sizes, fit.model.time),
+        model=_late(fit.model.original or fit.model, k, taken).rescaled(fit.model.sizes, fit.model.time),
         solution=Solution(fit.fillings, (*fit.solution.constants, value * fit.model.time)),
         population=fit.population._replace(loadings=np.insert(fit.population.loadings, count, 0.0, axis=0)),
         misfit=np.inf,
@@ -66,10 +73,27 @@ def _lagged(attempt: SystemAttempt, candidate: Candidate) -> Iterator[Candidate]
             yield beside_pool(attempt, Candidate(0.0, best, own, sources))
 
 
-def enter(attempt: SystemAttempt) -> None:
-    """A chain of hidden states can mimic a lag, so plainer models than the best get their turn too."""
+def _searched_again(attempt: SystemAttempt, lagged: Fit) -> list[Candidate]:
+    """The forms so far were chosen to mimic the lag, and the right one may have looked too poor to keep."""
+    (k,), task = lagged.model.lags, attempt.task
+    late = _late(attempt.models.knowledge[0].model, k, task.names, lagged.solution.constants[-1])
+    models = attempt.models.amended(constants=late.constants, lags=late.lags)
+    alike, varied = (None, models) if attempt.anchored else (models, None)
+    task = replace(task, alike=alike, varied=varied, offers=(), guesses=[], delayable=())
+    again = SystemAttempt(task, attempt.plan, attempt.budget, attempt.rng)
+    standard.glance(again)
+    if not (again := loop.search(again)).has_pool:
+        return []
     count = attempt.settings.experiments.lagged
+    return [beside_pool(attempt, one) for one in (*again.standard[:count], *again.leaders(1)[:count])]
+
+
+def enter(attempt: SystemAttempt) -> None:
+    count, lagged = attempt.settings.experiments.lagged, []
     for candidate in (*attempt.standard[:count], *attempt.leaders(1)[:count], *attempt.rivals[:1]):
-        if candidate.cost < np.inf and not candidate.fit.model.lags:
+        if candidate.cost < np.inf:
             with losing_overflows():
-                attempt.rivals += list(_lagged(attempt, candidate))
+                lagged += list(_lagged(attempt, candidate))
+    attempt.rivals += lagged
+    if lagged and (best := min(lagged, key=lambda one: one.cost)).cost < attempt.leader.cost:
+        attempt.rivals += _searched_again(attempt, best.fit)

@@ -1,8 +1,10 @@
 """One layout of the runs, and the models that the search moves between, rescaled like it."""
 
+import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,6 +50,13 @@ class Models:
         self.pricing = SystemPricing(
             self.with_found(0), self.data, parsimony, operators, settings, chooses_effects, knowledge[0]
         )
+
+    def amended(self, **changes: Any) -> Self:
+        """For another search of these data and at these prices, with those fields of the user's model changed."""
+        other = copy.copy(self)
+        other.knowledge = [one._replace(guesses=[]).amended(**changes) for one in self.knowledge]
+        other.first_solution, other._made, other.ruled_out, other.standard = None, {}, set(), None
+        return other
 
     @cached_property
     def smoothed(self) -> tuple[Dataset, Noise]:

@@ -186,7 +186,7 @@ def beside_pool(attempt: SystemAttempt, candidate: Candidate) -> Candidate:
         start = entered.fit
     else:
         own.candidates.clear()
-    if not own.candidates or start.model.label.name:
+    if not own.candidates or start.model.label.name or start.model.lags:
         suited = problem.around(start, problem.process_noise)
         if (
             fit := suited.fit(start.unfitted(), 60, 8, tolerance=1e-3)
