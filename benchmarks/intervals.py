@@ -1,6 +1,7 @@
 """`python -m benchmarks.intervals`: how often 95% intervals hold the truth, over draws of the noise.
 
-Only fits that found the true terms count. A constant that snapped to a simple value has no interval.
+First come the `questions` that users ask of a given model. Then come the constants and bands of a search, where
+only fits that found the true terms count. A constant that snapped to a simple value has no interval.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from benchmarks.problems import (
     truth,
     values,
 )
+from benchmarks.questions import QUESTIONS, coverage
 from skodesr import GraphEqRegressor, MIORegressor
 
 # Problems whose constants are all coefficients, so that each has one true value; and the kind of noise.
@@ -74,12 +76,13 @@ def _covered(problem: Problem, kind: str, points: int, draws: int) -> Iterator[d
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.intervals", description=__doc__)
-    parser.add_argument("--draws", type=int, default=100)
-    draws, problems = (
-        parser.parse_args().draws,
-        {p["name"]: p for p in catalogue.systems() + catalogue.laws()},
-    )
-    for (name, kind), points in product(_CASES, (8, 150)):
+    parser.add_argument("--draws", type=int, default=200)
+    parser.add_argument("--no-search", action="store_true", help="only the questions")
+    args = parser.parse_args()
+    draws, problems = args.draws, {p["name"]: p for p in catalogue.systems() + catalogue.laws()}
+    for question in QUESTIONS:
+        print(f"{question}: {coverage(question, draws):.1%}", flush=True)
+    for (name, kind), points in product(() if args.no_search else _CASES, (8, 150)):
         results = pd.DataFrame(
             list(_covered(problems[name], kind, points, draws)), columns=["constants", "bands"]
         )

@@ -1,7 +1,7 @@
 """Steps of shooting that end wherever an input changes, although such times move with the constants."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Nodes(NamedTuple):
         shares = ((times - self.time[places - 1]) / lengths)[:, None]
         inputs = (1 - shares) * self.inputs[places - 1] + shares * self.inputs[places]
         inputs[:, k] = values
-        added = (self.run[places], self.lane[places], times, pulses, inputs, False)
+        added: tuple[Any, ...] = (self.run[places], self.lane[places], times, pulses, inputs, False)
         return Nodes(*(np.insert(old, places, new, axis=0) for old, new in zip(self, added, strict=True)))
 
     def with_course(self, k: int, corners: Corners, lags: Array, replacing: bool) -> "Nodes":
