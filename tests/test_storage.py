@@ -242,3 +242,11 @@ def test_older_formats_get_probabilities_and_keep_their_bands_on_one_form():
     model, X = opened("table-v1.json"), pd.DataFrame({"a": [20], "b": [30]})
     assert model.candidates_["probability"].sum() == pytest.approx(1)
     np.testing.assert_array_equal(model.bands(X), model.select(0).bands(X))
+
+
+@pytest.mark.parametrize("suffix", ["json", "pickle"])
+def test_format_4_keeps_observed_columns_lags_limits_and_the_covariance(suffix):
+    model = opened(f"observed-v4.{suffix}")
+    np.testing.assert_allclose(model.simulate({}, [0, 1, 5], {"dose": 10})["total"], [0, 0, 5.236701], 1e-6)
+    np.testing.assert_allclose(model.estimate("log(2)/a").iloc[0], [0.8637, 0.01123, 0.8379, 0.8911], 1e-3)
+    assert "4 value(s) count as lying beyond their limit" in model.summary()
