@@ -7,6 +7,7 @@ our optimum. Our time includes the standard errors and the verdict.
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from skodesr import MIORegressor
 
 _HOURS = np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 6, 9, 12, 18, 24])
 _DAYS = 7.0 * np.arange(21)
-_RUNS = (1, 2, 4, 8)  # the size of each one's dose or seed
+_STUDIES = (4, 24)  # runs, whose doses or seeds range from 1 to 8
 
 
 def _solved(
@@ -87,8 +88,14 @@ CASES = {
 }
 
 
+def _sizes(n_runs: int) -> Array:
+    return np.geomspace(1, 8, n_runs)
+
+
 def _scores(case: Case, y: Array, rtol: float, logs: Array) -> Array:
-    means = np.concatenate([case.values(size, *np.exp(logs), rtol=rtol) for size in _RUNS])
+    means = np.concatenate(
+        [case.values(size, *np.exp(logs), rtol=rtol) for size in _sizes(len(y) // len(case.t))]
+    )
     return np.nan_to_num((np.maximum(y, case.limit) - means) / case.sigma)
 
 
@@ -114,13 +121,13 @@ def _fastest(call: Callable[[], Any]) -> tuple[float, Any]:
     return min(seconds), result
 
 
-def compare(case: Case) -> tuple[float, float, float]:
+def compare(case: Case, n_runs: int) -> tuple[float, float, float]:
     """SciPy's time over ours, and the misfit of each."""
-    rng = np.random.default_rng(0)
-    values = [rng.normal(case.values(size, *case.truth.values(), rtol=1e-10), case.sigma) for size in _RUNS]
+    rng, sizes = np.random.default_rng(0), _sizes(n_runs)
+    values = [rng.normal(case.values(size, *case.truth.values(), rtol=1e-10), case.sigma) for size in sizes]
     runs = [
         pd.DataFrame({"t": case.t, "y": y, **case.inputs(size)})
-        for size, y in zip(_RUNS, values, strict=True)
+        for size, y in zip(sizes, values, strict=True)
     ]
     first = {name: value * 1.5 ** (-1) ** k for k, (name, value) in enumerate(case.truth.items())}
     constants = {name: (0, value, None) for name, value in first.items()}
@@ -135,9 +142,12 @@ def compare(case: Case) -> tuple[float, float, float]:
 
 
 def main() -> None:
-    for name, case in CASES.items():
-        ratio, ours, theirs = compare(case)
-        print(f"{name}: {ratio:.1f} times as fast; misfit {ours:.2f} against {theirs:.2f}", flush=True)
+    for (name, case), n_runs in product(CASES.items(), _STUDIES):
+        ratio, ours, theirs = compare(case, n_runs)
+        print(
+            f"{name}, {n_runs} runs: {ratio:.1f} times as fast; misfit {ours:.2f} against {theirs:.2f}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

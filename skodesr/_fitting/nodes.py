@@ -1,7 +1,7 @@
 """Steps of shooting that end wherever an input changes, although such times move with the constants."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,8 +61,9 @@ class Nodes(NamedTuple):
         shares = ((times - self.time[places - 1]) / lengths)[:, None]
         inputs = (1 - shares) * self.inputs[places - 1] + shares * self.inputs[places]
         inputs[:, k] = values
-        added: tuple[Any, ...] = (self.run[places], self.lane[places], times, pulses, inputs, False)
-        return Nodes(*(np.insert(old, places, new, axis=0) for old, new in zip(self, added, strict=True)))
+        added = (self.run[places], self.lane[places], times, pulses, inputs, np.zeros(len(places), bool))
+        order = np.append(2 * np.arange(len(self.run)), 2 * places - 1).argsort(kind="stable")
+        return Nodes(*(np.concatenate(pair).take(order, axis=0) for pair in zip(self, added, strict=True)))
 
     def with_course(self, k: int, corners: Corners, lags: Array, replacing: bool) -> "Nodes":
         """With the course of input k, later by each run's lag, in its place or on top of it.
@@ -88,7 +89,7 @@ class Nodes(NamedTuple):
             )
         elif (before != after).any():
             values, widths = [before, after], widths * 2
-        places, times = (np.repeat(part[within], len(values)) for part in (places, times))
+        places, times = (part[within].repeat(len(values)) for part in (places, times))
         return self._replace(inputs=inputs)._inserted(
             places, np.minimum(times, self.time[places]), np.ravel(widths, "F"), k, np.ravel(values, "F")
         )
@@ -110,6 +111,6 @@ class Nodes(NamedTuple):
         firsts = np.cumsum(counts) - counts
         ranks = np.arange(counts.max())[:, None]
         rows = firsts + np.minimum(ranks, counts - 1)
-        sizes = np.diff(self.time[rows], axis=0) + self.pulse[rows[1:]] * (ranks[1:] < counts)
+        sizes = (times := self.time[rows])[1:] - times[:-1] + self.pulse[rows[1:]] * (ranks[1:] < counts)
         own = np.flatnonzero(self.original).reshape(len(counts), -1).T - firsts
         return sizes, np.ascontiguousarray(self.inputs[rows].transpose(0, 2, 1)), own

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array
+from skodesr._compiled import Array, kernel
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.marks import lags_in, observed_in, replaced, with_increases
 from skodesr._expressions.operators import ADD, CONSTANT, LAG, OBSERVED, PARAMETER, SIGN, VARIABLE
@@ -25,6 +25,7 @@ from skodesr._fitting.nodes import Corners, Nodes
 from skodesr._fitting.steppers import sweep
 
 _NUDGE = 1e-7  # of a run's length
+_NEVER = 1e100  # a lag that is longer acts no later
 _PERIOD_STEPS = (16, 400)
 
 
@@ -164,9 +165,9 @@ class Sweeper:
         self, nodes: Nodes, courses: dict[int, Corners], timing: Array, own: Array
     ) -> tuple[Array, Array, Array]:
         for k, corners in courses.items():
-            lags = np.nan_to_num(self.lags[k](own, timing)[0]) if k in self.lags else np.zeros(own.shape[1])
+            lags = self.lags[k](own, timing)[0] if k in self.lags else np.zeros(own.shape[1])
             nodes = nodes.with_course(
-                k, corners, np.maximum(lags, 0.0), k in self.lags or courses is not self.courses
+                k, corners, np.fmax(lags, 0.0).clip(max=_NEVER), k in self.lags or courses is not self.courses
             )
         for piece in self.switches:
             nodes = nodes.with_sign(piece(np.vstack([own[:, nodes.run], nodes.inputs.T]), timing)[0])
@@ -182,10 +183,7 @@ class Sweeper:
             parts = [*sweep(self.program, sizes, starts, inputs, self.newton), inputs]
             if places is None:
                 return parts
-            return [
-                np.ascontiguousarray(np.moveaxis(a[places, ..., np.arange(len(self.runs))], 1, -1))
-                for a in parts
-            ]
+            return [_at_nodes(part, places) for part in parts]
 
         states, slopes, at_nodes = run(starts)
         if len(self.steady):
@@ -242,6 +240,22 @@ class Sweeper:
             earlier = changes[self.previous, :, :, np.arange(changes.shape[-1])]
             total += np.einsum("tjl,tljq->tql", partials[1], earlier)
         return np.asarray(total)
+
+
+@kernel
+def _gathered(values: Array, places: Array) -> Array:
+    found = np.empty((len(places), *values.shape[1:]))
+    for node in range(len(places)):
+        for k in range(values.shape[1]):
+            for lane in range(values.shape[2]):
+                found[node, k, lane] = values[places[node, lane], k, lane]
+    return found
+
+
+def _at_nodes(values: Array, places: Array) -> Array:
+    """`values[places[node, lane], ..., lane]`."""
+    flat = values.reshape(len(values), -1, values.shape[-1])
+    return np.asarray(_gathered(flat, np.ascontiguousarray(places)).reshape(len(places), *values.shape[1:]))
 
 
 def _numbered(expr: Expr, numbers: Iterator[int]) -> Expr:
