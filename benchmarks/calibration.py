@@ -20,25 +20,11 @@ from scipy.optimize import least_squares
 from benchmarks.problems import Array, Flow
 from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._expressions.parsing import parse
-from skodesr._expressions.tree import ZERO
-from skodesr._fitting.guessing import Guesses
 from skodesr._model.catalogue.entries import Entry, entries
-from skodesr._model.catalogue.placing import Setting, placements
-from skodesr._model.likelihood import Automatic
-from skodesr._model.model import Model
+from skodesr.pretrain._designs import draw_column, draw_counts, is_telling, with_noise
+from skodesr.pretrain._standard import TERMS, law_of
 
 _NEW = 0.2
-_TERMS = (
-    "a",
-    "a*x",
-    "a*x^2",
-    "a*x^3",
-    "a*sqrt(x)",
-    "a/(b + x)",
-    "a*exp(-b*x)",
-    "a*x*exp(-b*x)",
-    "a*sin(4*b*x)",
-)
 _BINS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 
 
@@ -48,22 +34,8 @@ class Truth(NamedTuple):
     kind: str
 
 
-def _constants(entry: Entry, points: Array, rng: np.random.Generator) -> dict[str, float]:
-    """Around their natural sizes, for variables like the `points`."""
-    timed, n = entry.kind == "system", len(points)
-    names = [f"column {k}" for k in range(n)]
-    blank = Model((ZERO,) * n, (Automatic(),) * n)
-    model = placements(entry, Setting(blank, names, timed, {}, ()))[0]
-    guesses = Guesses.of(model, points, np.full(n, 3.0 if timed else 1.0))
-    values = guesses.first * np.exp(rng.normal(0, 0.7, len(model.constants)))
-    values *= np.where((guesses.limits[:, 0] < 0) & (rng.random(len(values)) < 0.25), -1, 1)
-    return dict(
-        zip((one.name for one in model.constants), np.clip(values, *guesses.limits.T).tolist(), strict=True)
-    )
-
-
 def _term(variables: Sequence[sympy.Symbol], rng: np.random.Generator) -> tuple[sympy.Expr, int]:
-    term = parse(str(rng.choice(_TERMS)), ["x", "a", "b"])
+    term = parse(str(rng.choice(TERMS)), ["x", "a", "b"])
     x, a, b = sympy.symbols("x a b")
     values = {a: rng.choice([-1, 1]) * rng.uniform(0.2, 1), b: rng.uniform(0.5, 4)}
     return term.xreplace(values | {x: variables[int(rng.integers(len(variables)))]}), len(
@@ -79,7 +51,10 @@ def _entries(kind: str) -> list[Entry]:
 def draw_truth(entry: Entry, points: Array, rng: np.random.Generator) -> Truth:
     variables = sympy.symbols(f"x:{len(points)}")
     own = list(entry.formulas) if entry.kind == "system" else ["x"]
-    values = _constants(entry, points, rng)
+    law = law_of(entry, points)
+    values = dict(
+        zip((one.name for one in law.model.constants), law.draw_constants(rng).tolist(), strict=True)
+    )
     names = {
         sympy.Symbol(name): value for name, value in (values | dict(zip(own, variables, strict=True))).items()
     }
@@ -101,34 +76,9 @@ def draw_truth(entry: Entry, points: Array, rng: np.random.Generator) -> Truth:
     return Truth(equations, count, kind)
 
 
-def _noisy(clean: Array, rng: np.random.Generator) -> Array:
-    level, relative = np.exp(rng.uniform(np.log(0.02), np.log(0.2))), rng.choice([0.0, 0.5, 1.0])
-    scaled = clean * np.exp(relative * level * rng.standard_normal(clean.shape))
-    return np.asarray(scaled + (1 - relative) * level * clean.std(axis=0) * rng.standard_normal(clean.shape))
-
-
 def _values(equations: Sequence[sympy.Expr], points: Array) -> Array:
     function = sympy.lambdify(sympy.symbols(f"x:{len(points)}"), list(equations))
     return np.array([row + 0 * points[0] for row in function(*points)], float)
-
-
-def _is_telling(clean: Array) -> bool:
-    """Whether every column is finite, changes clearly, and is not one spike."""
-    if not np.isfinite(clean).all():
-        return False
-    changes = np.ptp(clean, axis=0)
-    return bool(
-        (changes > 0.3 * np.abs(clean).max(axis=0)).all()
-        and (np.subtract(*np.quantile(clean, [0.8, 0.2], axis=0)) > 0.1 * changes).all()
-    )
-
-
-def _column(design: str, count: int, rng: np.random.Generator) -> Array:
-    if design == "temperatures":
-        return np.linspace(rng.uniform(0.5, 0.8), 1, count)
-    if rng.random() < {"doses": 0.65, "sizes": 0.45, "steps": 0.05}.get(design, 0.3):
-        return np.geomspace(10 ** -rng.uniform(1.3, 3), 1, count)
-    return np.linspace(1 / count, 1, count)
 
 
 def _problem(kind: str, rng: np.random.Generator) -> tuple[Truth, Any, Array, Array] | None:
@@ -136,23 +86,22 @@ def _problem(kind: str, rng: np.random.Generator) -> tuple[Truth, Any, Array, Ar
     chosen = _entries(kind)
     weights = np.array([one.weight for one in chosen])
     entry = chosen[rng.choice(len(chosen), p=weights / weights.sum())]
-    count, repeats = round(np.exp(rng.uniform(np.log(8), np.log(60)))), int(rng.choice([1, 1, 2, 3]))
-    count = max(count // repeats, 6)
+    count, repeats = draw_counts(rng)
     n = len(entry.formulas)
     units, unit = 10 ** rng.uniform(-3, 3), 10 ** rng.uniform(-3, 3)
     if kind == "curve":
-        x = np.repeat(_column(entry.design, count, rng), repeats)[None]
+        x = np.repeat(draw_column(entry.design, count, rng), repeats)[None]
         truth = draw_truth(entry, x, rng)
-        if not _is_telling(clean := _values(truth.equations, x).T):
+        if not is_telling(clean := _values(truth.equations, x).T):
             return None
-        model = GraphEqRegressor(random_state=0).fit(units * x.T, unit * _noisy(clean, rng)[:, 0])
+        model = GraphEqRegressor(random_state=0).fit(units * x.T, unit * with_noise(clean, rng)[:, 0])
         points = np.geomspace(x.min(), 2 * x.max(), 100)[None]
         return truth, model, units * points, unit * _values(truth.equations, points)
     truth, t = draw_truth(entry, np.ones((n, 1)), rng), np.linspace(0, rng.uniform(1, 3), count)
     runs = [Flow(truth.equations)(10 ** rng.uniform(-1, 0.3, n), t) for _ in range(repeats)]
-    if not all(map(_is_telling, runs)):
+    if not all(map(is_telling, runs)):
         return None
-    model = MIORegressor(random_state=0).fit([(unit * t, _noisy(run, rng) * units) for run in runs])
+    model = MIORegressor(random_state=0).fit([(unit * t, with_noise(run, rng) * units) for run in runs])
     points = np.vstack(runs).T[:, rng.integers(count * repeats, size=100)] * rng.uniform(0.5, 2, (n, 100))
     return truth, model, units * points, units / unit * _values(truth.equations, points)
 

@@ -20,14 +20,13 @@ from skodesr._networks.grapheq.network import GraphEqConfig, GraphEqNetwork
 from skodesr._networks.mio.aggregators import AGGREGATORS
 from skodesr._networks.mio.network import MIOConfig, MIONetwork
 from skodesr._networks.mio.paper import PaperConfig, PaperNetwork
-from skodesr._networks.mio.synthetic import FAMILIES
 from skodesr._networks.mio.tokens import MAX_STATES
 from skodesr._networks.weights import Network, load_network
 from skodesr.pretrain import _grapheq, _mio, _paper
 from skodesr.pretrain._families import Family, read_members
 from skodesr.pretrain._loop import Settings, Task, train
 from skodesr.pretrain._schedules import Schedule, cosine, noam, trapezoid
-from skodesr.pretrain._systems import Mix, evenly
+from skodesr.pretrain._systems import GENERATORS, Mix, evenly
 
 
 class _Recipe(NamedTuple):
@@ -129,17 +128,17 @@ def _add_examples(add: Callable[..., Any], recipe: _Recipe) -> None:
     add("--family", type=Path, metavar="JSON", help="a file of your own equations")
     add("--family-share", type=_positive(float, 1), default=0.5, help=f"of the examples ({_DEFAULT})")
     if recipe.mix:
-        add("--generators", nargs="+", choices=FAMILIES, help=f"default: {' '.join(recipe.mix.generators)}")
+        add("--generators", nargs="+", choices=GENERATORS, help=f"default: {' '.join(recipe.mix.generators)}")
         add(
             "--states", nargs="+", type=_positive(int, MAX_STATES), help=f"default: {list(recipe.mix.states)}"
         )
         add("--runs", nargs="+", type=_positive(int), default=list(recipe.mix.runs), help=_DEFAULT)
-        add(
-            "--hard-share",
-            type=_positive(float, 1),
-            default=0.0,
-            help="of the examples: with few points, runs that differ, or a state that is not seen",
-        )
+    add(
+        "--hard-share",
+        type=_positive(float, 1),
+        default=0.0,
+        help="of the examples: 8 to 60 noisy values, as a laboratory measures them",
+    )
 
 
 def _add_layers(add: Callable[..., Any], recipe: _Recipe) -> None:
@@ -179,7 +178,7 @@ def task_from(args: argparse.Namespace) -> Task:
 
     def drawing(family: Family | None) -> Callable[[int, np.random.Generator], Any]:
         if (mix := recipe.mix) is None:
-            return partial(recipe.examples.draw_batch, family=family)
+            return partial(recipe.examples.draw_batch, family=family, hard=args.hard_share)
         generators = evenly(args.generators) if args.generators else mix.generators
         states = evenly(args.states) if args.states else mix.states
         return partial(

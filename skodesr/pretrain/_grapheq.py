@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,15 @@ from skodesr._networks.grapheq.features import ROWS, describe, familiar
 from skodesr._networks.grapheq.graphs import MAX_NODES, from_equation
 from skodesr._networks.grapheq.network import GraphEqNetwork, stages
 from skodesr._networks.grapheq.synthetic import draw_table
+from skodesr.pretrain._designs import draw_counts, with_noise
 from skodesr.pretrain._families import Family, Member
+from skodesr.pretrain._standard import draw_standard_curve
 
 KL_WEIGHT = 0.005
 _AUTOENCODED = 4  # one graph in this many; prediction from the table is much the harder task
 _START_NOISE = 0.1
+_STANDARD = 0.1  # of the hard tables. A search fits every standard curve anyway.
+_LEAST_NOISE = 0.003
 
 
 class Batch(NamedTuple):
@@ -31,9 +36,15 @@ class Batch(NamedTuple):
     n_variables: Tensor
 
 
-def draw_batch(size: int, rng: np.random.Generator, family: Family | None = None) -> Batch:
-    members = (family and family.pick(rng) for _ in range(size))
-    return batch_of([_draw_from(member, rng) if member else draw_table(ROWS, rng) for member in members])
+def draw_batch(size: int, rng: np.random.Generator, family: Family | None = None, hard: float = 0.0) -> Batch:
+    """A share of the tables may be `hard`: few and noisy rows, as from a laboratory."""
+
+    def draw() -> tuple[Array, Array, Array]:
+        if member := family and family.pick(rng):
+            return _draw_from(member, rng)
+        return _draw_study(rng) if hard and rng.random() < hard else draw_table(ROWS, 0.3, rng)
+
+    return batch_of([draw() for _ in range(size)])
 
 
 def batch_of(tables: Iterable[tuple[Array, Array, Array]]) -> Batch:
@@ -42,17 +53,31 @@ def batch_of(tables: Iterable[tuple[Array, Array, Array]]) -> Batch:
 
 
 def _draw_from(member: Member, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-    """A graph and its table, with the columns in random order and in the units that a fit would show."""
     (formula,), x, y = member.draw_table(ROWS, rng)
-    order = rng.permutation(len(x))
+    y = y + (rng.random() < 0.7) * rng.uniform(0, 0.05) * y.std() * rng.standard_normal(ROWS)
     try:
-        graph = from_equation(_bare(substitute(formula, [variable(int(i)) for i in np.argsort(order)])))
+        return _shown(formula, x, y, rng)
     except ValueError as error:
         raise ValueError(
             f"{member.place} is no graph of at most {MAX_NODES - 1} of the network's operators."
         ) from error
-    y = y + (rng.random() < 0.7) * rng.uniform(0, 0.05) * y.std() * rng.standard_normal(ROWS)
-    table = Table(x[order], y, np.ones(ROWS))
+
+
+def _draw_study(rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    count, repeats = draw_counts(rng)
+    if rng.random() < _STANDARD:
+        formula, x, y = draw_standard_curve(count, repeats, rng)
+        with suppress(ValueError):  # a graph cannot hold every curve
+            return _shown(formula, x, with_noise(y, rng), rng)
+    graph, x, y = draw_table(count * repeats, 0.7, rng)
+    return graph, x, familiar(with_noise(y, rng, _LEAST_NOISE))
+
+
+def _shown(formula: Expr, x: Array, y: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """A graph and its table, with the columns in random order and in the units that a fit would show."""
+    order = rng.permutation(len(x))
+    graph = from_equation(_bare(substitute(formula, [variable(int(i)) for i in np.argsort(order)])))
+    table = Table(x[order], y, np.ones(len(y)))
     return graph, table.with_columns(range(len(x)), search_scales(table.x)).x, familiar(y)
 
 

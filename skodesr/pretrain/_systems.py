@@ -1,5 +1,6 @@
 """Which ODE systems a training draws, and how they are observed."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -7,18 +8,29 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
-from skodesr._expressions.tree import System, constant, constants_of, substitute, variable, with_constants
-from skodesr._fitting.integrator import integrate
-from skodesr._networks.mio.synthetic import AMPLITUDE_LIMIT, TIMES, draw_system
+from skodesr._expressions.tree import (
+    System,
+    add,
+    constant,
+    constants_of,
+    mul,
+    substitute,
+    variable,
+    with_constants,
+)
+from skodesr._networks.mio.synthetic import FAMILIES, TIMES, draw_system
+from skodesr.pretrain._designs import draw_counts, draw_input, with_noise
 from skodesr.pretrain._families import Family
+from skodesr.pretrain._standard import draw_standard_system, followed
 
 Option = TypeVar("Option")
 Sequences = list[list[int]]
-_HARDSHIPS = {"few points": 0.8, "runs differ": 0.1, "unseen state": 0.1}
+GENERATORS = (*FAMILIES, "standard")
+_STUDIES = {"plain": 0.65, "runs differ": 0.12, "input": 0.1, "fitted state": 0.09, "unseen state": 0.04}
 
 
 class Mix(NamedTuple):
-    """A share of the examples may be `hard`: where the sparse regressions that the network reads are weak."""
+    """A share of the examples may be `hard`: a laboratory's studies, on which sparse regressions are weak."""
 
     generators: Mapping[str, float] = {"polynomial": 0.2, "trees": 0.4, "processes": 0.4}
     states: Mapping[int, float] = {1: 0.17, 2: 0.38, 3: 0.3, 4: 0.15}
@@ -40,27 +52,24 @@ class Mix(NamedTuple):
         generator, n_states = _pick(self.generators, rng), _pick(self.states, rng)
         n_runs, t = int(rng.choice(self.runs)), self._times(rng)
         member = self.family and self.family.pick(rng)
-        hardship = _pick(_HARDSHIPS, rng) if self.hard and not member and rng.random() < self.hard else None
-        if hardship == "few points":
-            t = np.linspace(0, t[-1] * rng.uniform(0.6, 1.5), rng.integers(9, 15))
+        hard = self.hard and not member and rng.random() < self.hard
         while True:
             if member:
                 t = t / t[-1] * member.duration
                 system, states = member.draw_system(n_runs, t, rng)
+            elif hard:
+                system, t, states = _draw_study(generator, n_states, n_runs, rng)
             else:
-                system, states = draw_system(
-                    generator, n_states + (hardship == "unseen state"), n_runs, t, rng
-                )
-            if hardship == "unseen state":  # its terms are written as if it were constant
-                seen = [*map(variable, range(n_states)), constant()]
-                system, states = tuple(substitute(e, seen) for e in system[:-1]), states[..., :-1]
-            elif hardship == "runs differ":
-                states = _with_own_constants(system, states, t, rng)
-            order = rng.permutation(len(system))
+                system, states = _draw_runs(generator, n_states, n_runs, t, rng)
+            order = rng.permutation(states.shape[2])
             renamed = [variable(int(i)) for i in np.argsort(order)]
-            sequences = write(tuple(substitute(system[i], renamed) for i in order))
+            rates = (*system, constant())  # the network cannot tell an input from a state
+            sequences = write(tuple(substitute(rates[i], renamed) for i in order))
             if max(map(len, sequences)) <= longest:
-                return sequences, self._observe(t, states[:, :, order], rng)
+                states = states[:, :, order]
+                return sequences, Dataset.join([(t, x) for x in states]) if hard else self._observe(
+                    t, states, rng
+                )
             if member:
                 raise ValueError(f"{member.place} is too long for the network to write.")
 
@@ -87,23 +96,61 @@ class Mix(NamedTuple):
         return Dataset.join(pairs)
 
 
-def _with_own_constants(system: System, states: Array, t: Array, rng: np.random.Generator) -> Array:
+def _draw_runs(
+    generator: str, n_variables: int, n_runs: int, t: Array, rng: np.random.Generator
+) -> tuple[System, Array]:
+    if generator == "standard":
+        return draw_standard_system(n_variables, n_runs, t, rng)
+    return draw_system(generator, n_variables, n_runs, t, rng)
+
+
+def _draw_study(
+    generator: str, n_variables: int, n_runs: int, rng: np.random.Generator
+) -> tuple[System, Array, Array]:
+    """A system, the times, and noisy runs. A state that is not measured is unseen, or shown as a fit would draw it."""
+    kind, (count, repeats) = _pick(_STUDIES, rng), draw_counts(rng)
+    t = rng.uniform(4, 14) * np.linspace(0, 1, count) ** (1 if rng.random() < 0.7 else rng.uniform(1, 2.5))
+    own = generator == "standard"  # these have their own inputs and hidden states
+    driven, unseen = kind == "input" and n_variables > 1 and not own, kind == "unseen state" and not own
+    system, runs = _draw_runs(generator, n_variables + unseen - driven, n_runs, t, rng)
+    if driven:
+        system, runs = _driven(system, runs, t, rng)
+    elif unseen:  # its terms are written as if it were constant
+        seen = [*map(variable, range(n_variables)), constant()]
+        system, runs = tuple(substitute(rate, seen) for rate in system[:-1]), runs[..., :-1]
+    elif kind == "runs differ":
+        runs = _with_own_constants(system, runs, t, rng)
+    if n_runs < 3:
+        t, runs = np.repeat(t, repeats), np.repeat(runs, repeats, axis=1)
+    measured = runs[..., : max(len(system) - (kind == "fitted state"), 1)]
+    measured[:] = with_noise(measured.reshape(-1, measured.shape[2]), rng).reshape(measured.shape)
+    return system, t, runs
+
+
+def _driven(system: System, runs: Array, t: Array, rng: np.random.Generator) -> tuple[System, Array]:
+    """An input feeds one state, or speeds up its loss. It has no effect if the runs would then diverge."""
+    i, u = int(rng.integers(len(system))), variable(len(system))
+    inputs, size = draw_input(len(runs), t, rng)[..., None], rng.lognormal(-0.5, 0.7)
+    term = mul(constant(size), u) if rng.random() < 0.7 else mul(constant(-size), u, variable(i))
+    changed = (*system[:i], add(system[i], term), *system[i + 1 :])
+    again = followed(changed, runs[:, 0], t, inputs)
+    return (system, np.dstack([runs, inputs])) if again is None else (changed, again)
+
+
+def _with_own_constants(system: System, runs: Array, t: Array, rng: np.random.Generator) -> Array:
     """The runs again, each with about a third of the constants moved. One that then diverges stays as it was."""
-    values = np.array([value for equation in system for value in constants_of(equation)])
+    values, n = np.array([value for equation in system for value in constants_of(equation)]), len(system)
     spreads = rng.uniform(0.05, 0.3) * (rng.random(len(values)) < 0.35)
-    for run in states:
+    for run in runs:
         own = iter((values * rng.lognormal(0, spreads)).tolist())
         moved = tuple(with_constants(equation, own) for equation in system)
-        if (
-            np.abs(path := integrate(moved, run[0], t, np.ones(len(system)), 1e-4, 0.002)[0]).max()
-            < AMPLITUDE_LIMIT
-        ):
-            run[:] = path
-    return states
+        if (again := followed(moved, run[:1, :n], t, run[None, :, n:])) is not None:
+            run[:] = again[0]
+    return runs
 
 
 def evenly(options: Sequence[Option]) -> dict[Option, float]:
-    return dict.fromkeys(options, 1 / len(set(options)))
+    return {option: count / len(options) for option, count in Counter(options).items()}
 
 
 def _pick(shares: Mapping[Option, float], rng: np.random.Generator) -> Option:

@@ -3,10 +3,15 @@ import threading
 from collections import Counter
 
 import numpy as np
+import pytest
 import torch
 
+from skodesr._expressions.program import evaluate
+from skodesr._networks.grapheq.graphs import is_valid
+from skodesr.pretrain import _grapheq
 from skodesr.pretrain._batches import Stream, supply, without_waiting
-from skodesr.pretrain._systems import Mix
+from skodesr.pretrain._standard import draw_standard_system
+from skodesr.pretrain._systems import GENERATORS, Mix, evenly
 
 
 def draw(size, rng):
@@ -50,8 +55,31 @@ def test_reuse_leaves_the_fresh_batches_as_they_are():
     assert not any(batch.is_shared() for batch in fresh)
 
 
-def test_hard_examples_mostly_have_few_points():
-    rng, mix = np.random.default_rng(0), Mix(hard=1.0)
-    runs = [mix.draw(rng, lambda system: [[0]] * len(system), 1) for _ in range(40)]
+@pytest.mark.parametrize("generator", GENERATORS)
+def test_hard_examples_have_few_times_and_sometimes_replicates(generator):
+    rng, mix = np.random.default_rng(0), Mix({generator: 1.0}, hard=1.0)
+    runs = [mix.draw(rng, lambda system: [[0]] * len(system), 1) for _ in range(60)]
     assert all(len(equations) == data.n_states and np.isfinite(data.x).all() for equations, data in runs)
-    assert 24 < sum(np.diff(data.bounds).max() < 15 for _, data in runs) < 40
+    counts = [len(np.unique(data.t)) for _, data in runs]
+    assert 6 <= min(counts) < np.median(counts) < 25 < max(counts) <= 60
+    assert any(data.t[1] == 0 for _, data in runs)
+
+
+@pytest.mark.parametrize("n_variables", [1, 2, 3, 4])
+def test_the_runs_of_a_standard_system_obey_its_equations(n_variables):
+    rng, t = np.random.default_rng(n_variables), np.linspace(0, 7, 2000)
+    for _ in range(10):
+        system, (run,) = draw_standard_system(n_variables, 1, t, rng)
+        rates, states = evaluate(system, np.ascontiguousarray(run.T)).T, run[:, : len(system)]
+        gaps = np.trapezoid(rates, t, axis=0) - (states[-1] - states[0])
+        assert (np.abs(gaps) < 0.02 * np.ptp(states, axis=0)).all()
+
+
+def test_hard_tables_have_valid_graphs_and_finite_features():
+    batch = _grapheq.draw_batch(200, np.random.default_rng(0), hard=1.0)
+    assert all(map(is_valid, batch.graphs.numpy(), batch.n_variables.tolist()))
+    assert batch.summary.isfinite().all()
+
+
+def test_an_option_that_is_listed_twice_is_drawn_twice_as_often():
+    assert evenly("abac") == {"a": 0.5, "b": 0.25, "c": 0.25}

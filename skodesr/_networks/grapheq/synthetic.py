@@ -145,10 +145,10 @@ def _draw_inputs(values: Array, n_variables: int, rng: Generator) -> None:
 
 
 @kernel
-def draw_table(n_rows: int, rng: Generator) -> tuple[Array, Array, Array]:
-    """A graph, inputs `(variables, rows)` and targets. Some tables have constants, and some noise."""
+def draw_table(n_rows: int, share: float, rng: Generator) -> tuple[Array, Array, Array]:
+    """A graph, inputs `(variables, rows)` and targets. That `share` have constants, and some of those noise."""
     n_variables, values = pick_weighted(_VARIABLE_COUNTS, rng), np.zeros((NONE + 1, n_rows))
-    with_constants, factors = rng.random() < 0.3, np.ones(MAX_NODES)
+    with_constants, factors = rng.random() < share, np.ones(MAX_NODES)
     _draw_inputs(values, n_variables, rng)
     while True:
         graph = draw_graph(n_variables, rng)
