@@ -556,11 +556,26 @@ class Shooting(Problem):
         ]
 
     def _uncertainty(self, fit: Fit, widening: float) -> Uncertainty:
-        """Of the typical values, with the arbitrary scales held."""
+        """Of the typical values, with the arbitrary scales held.
+
+        A value stops informing on a lag once the lag passes its time, so the misfit has a kink there. The curvature
+        is then that at two standard errors further on, if it is the weaker one.
+        """
         level = widening * np.average(self._fitted_levels(fit), weights=self.counts)
         wide, kept = (
             effects.with_free_centres(self, fit) if self.anchored else (fit, np.eye(len(fit.unknowns)))
         )
         directions = np.hstack([kept.T @ self.directions(fit), np.eye(kept.shape[1])[:, ~kept.any(axis=0)]])
-        information = directions.T @ self.linearised(wide).normal()[:-1, :-1] @ directions
-        return Uncertainty.of(information / level).mapped(kept @ directions)
+
+        def at(unknowns: Array) -> Uncertainty:
+            information = (
+                directions.T @ self.linearised(wide.with_unknowns(unknowns)).normal()[:-1, :-1] @ directions
+            )
+            return Uncertainty.of(information / level).mapped(kept @ directions)
+
+        found = at(unknowns := wide.unknowns)
+        for k in sorted({k for lag in fit.model.lags.values() for k in parameters_of(lag)}):
+            if 0 < (error := found.errors[k]) < np.inf:
+                later = at(unknowns + 2 * error * (np.arange(len(unknowns)) == k))
+                found = later if error < later.errors[k] < np.inf else found
+        return found

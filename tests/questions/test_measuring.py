@@ -177,6 +177,17 @@ def test_a_dose_that_acts_late():
     assert '"dose" acts 0.6' in model.export("c")
 
 
+def test_a_lag_just_before_a_sample_is_as_uncertain_as_one_just_after_it():
+    at = SAMPLES[2]
+    errors = 0.1 * (-1) ** np.arange(len(SAMPLES)) * (SAMPLES > 2)
+    runs = [
+        swallowed(0).assign(conc=bateman(SAMPLES, 1.5, 0.15, 10, at + d) + errors) for d in (-0.004, 0.02)
+    ]
+    before, after = (MIORegressor(**LATE).fit(run).estimate("tlag").iloc[0] for run in runs)
+    assert before["value"] < at < after["value"]
+    assert before["std_error"] == pytest.approx(after["std_error"], rel=0.25)
+
+
 def test_each_subject_has_a_lag():
     lags = np.array([0.35, 0.6, 0.85, 0.45, 1.2])
     model = MIORegressor(**LATE, per_run=["tlag"]).fit([swallowed(lag, k) for k, lag in enumerate(lags)])
