@@ -3,23 +3,27 @@
 import json
 import time
 import warnings
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from sklearn.base import clone
 
-from benchmarks import catalogue
+from benchmarks import catalogue, measured
 from benchmarks.experiments import Study, written
 from benchmarks.measures import size
 from benchmarks.methods import METHODS
-from benchmarks.problems import is_system, noisy_table, observe
+from benchmarks.problems import Problem, is_system, noisy_table, observe
 from benchmarks.process import serve
+from benchmarks.report import MEASURED
 
 
 def fit(job: dict[str, Any]) -> dict[str, Any]:
     problem, seed, method = job["problem"], job["seed"], METHODS[job["task"]][job["method"]]
     model = clone(method.build(*job["options"]))
     model.set_params(**{key: seed for key in model.get_params() if key.endswith("random_state")})
+    if job["task"] in MEASURED:
+        return measured.judged(model, problem)
     data: tuple[Any, ...]
     if job["task"] == "experiments":
         study = Study(problem, job["runs"], job["noise"], seed)
@@ -44,7 +48,12 @@ def fit(job: dict[str, Any]) -> dict[str, Any]:
 def warm_up(text: str) -> None:
     """Pay for imports and compilation on an example, outside every measured time."""
     task, method, options = json.loads(text)
-    problem = {"systems": catalogue.systems(), "tables": catalogue.laws(), "experiments": written()}[task][0]
+    suites: dict[str, Callable[[], list[Problem]]] = {
+        "systems": catalogue.systems,
+        "tables": catalogue.laws,
+        "experiments": written,
+    }
+    problem = measured.example(task) if task in MEASURED else suites[task]()[0]
     settings = {"runs": 1, "rows": 100, "noise": 0.01, "drop": 0, "seed": 0}
     fit({"task": task, "method": method, "options": options, "problem": problem, **settings})
 

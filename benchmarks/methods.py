@@ -6,12 +6,14 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from benchmarks.blind import BlindRegressor
-from benchmarks.peers.base import OnSlopes
+from benchmarks.peers.base import OnSlopes, WithIndicators
+from benchmarks.peers.courses import OnCourses
 from benchmarks.peers.ffx import FFX
 from benchmarks.peers.odeformer import ODEFormer
 from benchmarks.peers.operon import Operon
 from benchmarks.peers.pysr import MIO_BINARY, MIO_UNARY, PySR
 from benchmarks.peers.sindy import SINDy, TunedSINDy
+from benchmarks.peers.textbook import TextbookCurve, TextbookSystem
 from skodesr import GraphEqRegressor, MIORegressor
 
 Options = dict[str, Any]
@@ -73,6 +75,28 @@ METHODS = {
         "pysr": Method(lambda s, python: PySR(s, python=python), ("peer_seconds", "pysr_python"), "pysr"),
     },
 }
+
+
+def _adapted(task: str, adapter: Callable[[Any], Any]) -> dict[str, Method]:
+    """The peers of a simulated task, on measured files."""
+
+    def adapted(method: Method) -> Method:
+        return method._replace(build=lambda *options: adapter(method.build(*options)))
+
+    return {name: adapted(one) for name, one in METHODS[task].items() if one.package and not one.hindsight}
+
+
+METHODS["curves"] = {
+    **_ours(GraphEqRegressor),
+    "scipy-aic": Method(TextbookCurve),
+    **_adapted("tables", WithIndicators),
+}
+METHODS["courses"] = {
+    **_ours(MIORegressor),
+    "scipy-aic": Method(TextbookSystem),
+    **_adapted("systems", OnCourses),
+}
+NAMES = list(dict.fromkeys(name for methods in METHODS.values() for name in methods))
 
 
 def missing_extra() -> str | None:

@@ -6,18 +6,16 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks.methods import METHODS
+from benchmarks.methods import NAMES
 from benchmarks.report import RATES, SETTINGS, summarise
 from skodesr._data.files import write_figure
-
-_ORDER = list(METHODS["systems"] | METHODS["tables"] | METHODS["experiments"])
 
 
 def _draw(panel: Any, rows: pd.DataFrame, x: str, rate: str, nudge: float = 0) -> None:
     """Each method keeps its colour in every plot. `nudge` sets the error bars of methods apart."""
     for k, (method, line) in enumerate(rows.sort_values(x).groupby("method")):
         errors = [(line[rate] - line[f"{rate}_low"]).abs(), (line[f"{rate}_high"] - line[rate]).abs()]
-        index, shift = _ORDER.index(method), nudge * (k - rows["method"].nunique() / 2)
+        index, shift = NAMES.index(method), nudge * (k - rows["method"].nunique() / 2)
         style = {
             "color": f"C{index % 10}",
             "marker": "o" if method.startswith("skodesr") else "s^"[index // 10],
@@ -35,7 +33,7 @@ def _finish(figure: Figure, path: Path) -> Path:
         for panel in figure.axes
         for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
     }
-    labels = sorted(entries, key=_ORDER.index)
+    labels = sorted(entries, key=NAMES.index)
     figure.legend([entries[label] for label in labels], labels, loc="outside right center", frameon=False)
     write_figure(path, figure, dpi=110)
     return path

@@ -2,7 +2,7 @@
 
 A system has `name`, `rhs`, `times` (first, last, count), `train` (starts) and `test` (one start).
 A table has `name`, `formula`, `low` and `high`. Variables are x0, x1, ...
-`points` replaces the count of times in training. For experiments, see experiments.py.
+`points` replaces the count of times in training. See also experiments.py and measured.py.
 """
 
 import warnings
@@ -27,11 +27,15 @@ def is_system(problem: Problem) -> bool:
 
 
 def task_of(problem: Problem) -> str:
+    if "csv" in problem:
+        return "curves" if "target" in problem else "courses"
     return "experiments" if "measured" in problem else "systems" if is_system(problem) else "tables"
 
 
 def width(problem: Problem) -> int:
-    """The number of states, or of columns."""
+    """The number of states, or of columns; 0 for a measured file."""
+    if "csv" in problem:
+        return 0
     return len(problem["rhs"] if is_system(problem) else problem["low"])
 
 
@@ -84,8 +88,21 @@ def observe(problem: Problem, runs: int, noise: float, drop: float, seed: int) -
     for start in problem["train"][:runs]:
         x = flow(start, t) * rng.normal(1, noise, (len(t), len(start)))
         kept = (rng.random(len(t)) >= drop) | (np.arange(len(t)) == 0)
+        if problem.get("drops_any"):  # exactly that share, and the first point is not spared
+            kept = rng.permutation(len(t)) >= int(drop * len(t))
         observed.append((t[kept], x[kept]))
     return observed
+
+
+def as_in_odeformer(problem: Problem) -> Problem:
+    """ODEFormer's protocol: 512 points from the first start, and a test from a start drawn from N(0, 1)."""
+    test = generator(problem, 0).standard_normal(width(problem)).tolist()
+    return problem | {
+        "times": [*problem["times"][:2], 512],
+        "train": problem["train"][:1],
+        "test": test,
+        "drops_any": True,
+    }
 
 
 def values(equation: sympy.Expr, X: Array) -> Array:

@@ -5,20 +5,24 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm
+from scipy.stats import gmean, norm
 
+from benchmarks.measured import WORST
 from skodesr._commands.outputs import spreadsheet_safe
 from skodesr._data.files import write_atomically
 
+MEASURED = ("curves", "courses")
 RATES = {
     "systems": ["generalization", "reconstruction", "form", "symbolic"],
     "tables": ["solved", "accurate", "form", "symbolic"],
     "experiments": ["forecast"],
+    **{task: ["as_good", "not_wild"] for task in MEASURED},
 }
 SETTINGS = {
     "systems": ["suite", "noise", "runs", "drop", "points"],
     "tables": ["suite", "noise", "rows"],
     "experiments": ["suite", "noise", "points"],
+    **{task: ["suite"] for task in MEASURED},
 }
 
 
@@ -40,6 +44,8 @@ def summarise(results: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
             low, high = wilson(share, n)
             row |= {rate: 100 * share, f"{rate}_low": 100 * low, f"{rate}_high": 100 * high}
         medians = group.reindex(columns=["size", "seconds"]).median().to_dict()
+        if group["task"].iloc[0] in MEASURED:
+            row["ratio"] = gmean(group.reindex(columns=["ratio"])["ratio"].fillna(WORST))
         rows.append(row | medians | {"failed": int((group["status"] != "ok").sum())})
     return pd.DataFrame(rows)
 
@@ -49,13 +55,14 @@ def markdown(results: pd.DataFrame) -> str:
     blocks = []
     for task, rows in results.groupby("task", sort=False):
         rates, settings = RATES[task], SETTINGS[task]
+        figure, digits = ("ratio", 2) if task in MEASURED else ("size", 0)
         for values, table in summarise(rows, [*settings, "method"]).groupby(settings, sort=False):
             named = zip(settings[1:], values[1:], strict=True)
             title = [values[0], *(f"{name} {v:g}" for name, v in named if v or name != "points")]
-            cells = [["method", "problems", *rates, "size", "seconds", "failed"]]
+            cells = [["method", "problems", *rates, figure, "seconds", "failed"]]
             for row in table.to_dict("records"):
                 shares = [f"{row[r]:.0f} ({abs(row[r + '_low']):.0f}–{row[r + '_high']:.0f})" for r in rates]
-                medians = [f"{row['size']:.0f}", f"{row['seconds']:.2f}"]
+                medians = [f"{row[figure]:.{digits}f}", f"{row['seconds']:.2f}"]
                 cells.append([row["method"], str(row["problems"]), *shares, *medians, str(row["failed"])])
             blocks.append(f"{', '.join(title)}\n\n{aligned(cells)}")
     return "\n\n".join(blocks)

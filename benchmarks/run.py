@@ -15,8 +15,8 @@ from typing import Any
 import pandas as pd
 
 from benchmarks import plots, report, suites
-from benchmarks.methods import METHODS, missing_extra, why_not
-from benchmarks.problems import Problem, task_of
+from benchmarks.methods import METHODS, NAMES, missing_extra, why_not
+from benchmarks.problems import Problem, as_in_odeformer, task_of
 from benchmarks.sweep import Job, sweep
 from skodesr._data.files import write_atomically
 
@@ -57,11 +57,12 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks.run", description=__doc__)
     add, count = parser.add_argument, _number(int, 1)
     add("--full", action="store_true", help=f"change the defaults from {_QUICK} to {_FULL}")
-    add("--suite", nargs="+", help=f"{', '.join(suites.NAMES)}, or the path of a JSON file")
+    add("--suite", nargs="+", help=f"{', '.join(suites.NAMES)}, a JSON file, or a folder of measured files")
+    add("--protocol", choices=["odeformer"], help="observe and test systems as that paper does")
     add(
         "--methods",
         nargs="+",
-        choices=list(METHODS["systems"] | METHODS["tables"] | METHODS["experiments"]),
+        choices=NAMES,
         help="default: all",
     )
     add("--noise", nargs="+", type=_number(float, 0))
@@ -90,10 +91,12 @@ def _jobs(args: argparse.Namespace) -> tuple[list[Job], dict[str, str]]:
     problems: dict[str, list[tuple[str, Problem]]] = {task: [] for task in METHODS}
     for suite in args.suite:
         for problem in suites.load(suite, args.states, args.count)[:: args.every]:
-            if (task := task_of(problem)) == "systems" and max(args.runs) > len(problem["train"]):
+            if (task := task_of(problem)) == "systems" and args.protocol:
+                problem = as_in_odeformer(problem)
+            if task == "systems" and max(args.runs) > len(problem["train"]):
                 raise ValueError(f"{problem['name']} has only {len(problem['train'])} training starts.")
             label = suite if suite in suites.NAMES else Path(suite).name
-            counts = args.points if args.points and task != "tables" else [None]
+            counts = args.points if args.points and task in ("systems", "experiments") else [None]
             problems[task] += [(label, problem | {"points": count} if count else problem) for count in counts]
     jobs, absent = [], {}
     for task, chosen in problems.items():
@@ -101,7 +104,8 @@ def _jobs(args: argparse.Namespace) -> tuple[list[Job], dict[str, str]]:
             [(None, None, args.rows)] if task == "tables" else itertools.product(args.runs, args.drop, [None])
         )
         shapes = [(max(args.runs), 0.0, None)] if task == "experiments" else shapes
-        settings = list(itertools.product(chosen, map(float, args.noise), shapes, args.seeds))
+        noises, shapes = ([0.0], [(None, None, None)]) if task in report.MEASURED else (args.noise, shapes)
+        settings = list(itertools.product(chosen, map(float, noises), shapes, args.seeds))
         for name, method in METHODS[task].items():
             if not chosen or (args.methods and name not in args.methods):
                 continue
@@ -124,7 +128,8 @@ def _jobs(args: argparse.Namespace) -> tuple[list[Job], dict[str, str]]:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = _parser()
-    parser.set_defaults(**(_FULL if parser.parse_args(argv).full else _QUICK))
+    first = parser.parse_args(argv)
+    parser.set_defaults(**(_FULL if first.full else _QUICK) | ({"runs": [1]} if first.protocol else {}))
     args = parser.parse_args(argv)
     if reason := missing_extra():
         parser.exit(1, f"error: {reason}\n")

@@ -1,4 +1,4 @@
-"""Suites by name, made from seeds, or from a JSON file."""
+"""Suites by name, made from seeds, or from a JSON file or a folder of measured files."""
 
 import itertools
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import catalogue, experiments, fields
+from benchmarks import catalogue, experiments, fields, measured
 from benchmarks.problems import Flow, Problem, clean_table, is_system, task_of, truth, width
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._networks.grapheq.graphs import OUTPUT, to_equation
@@ -32,6 +32,8 @@ def load(suite: str, widths: Sequence[int] | None = None, count: int = 10) -> li
     if suite in ("polynomial", "trees", "dags"):
         streams = [_dags(n) if suite == "dags" else _systems(suite, n) for n in widths or (1, 2, 3)]
         return [problem for stream in streams for problem in itertools.islice(stream, count)]
+    if suite not in _WRITTEN and Path(suite).is_dir():
+        return measured.load(Path(suite))
     problems = _WRITTEN[suite]() if suite in _WRITTEN else _file(suite)
     return [problem for problem in problems if not widths or width(problem) in widths]
 
@@ -70,7 +72,7 @@ def _dags(n_variables: int) -> Iterator[Problem]:
 
 def _file(path: str) -> list[Problem]:
     if not Path(path).is_file():
-        raise ValueError(f"{path!r} is neither a file nor one of the suites {', '.join(NAMES)}.")
+        raise ValueError(f"{path!r} is neither a file, a folder, nor one of the suites {', '.join(NAMES)}.")
     try:
         problems = json.loads(Path(path).read_bytes())
     except ValueError as error:

@@ -1,8 +1,10 @@
 """What gives every peer skodesr's `fit`, `predict`, `score` and `equations_`."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import sympy
 from scipy.interpolate import make_smoothing_spline
 from scipy.optimize import least_squares
@@ -11,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from benchmarks.measures import r2
 from benchmarks.problems import Array, Flow, Run, values
+from skodesr._data.tables import search_scales
 from skodesr._data.trajectories import read_runs
 
 
@@ -30,6 +33,36 @@ class TablePeer(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         predicted = values(self.equations_[0], validate_data(self, X, dtype=np.float64, reset=False))
         return np.where(np.isfinite(predicted), predicted, self.mean_)
+
+
+def in_search_units(discover: Callable[[Array, Array], sympy.Expr], X: Array, y: Array) -> sympy.Expr:
+    """PySR and Operon draw constants near 1 and work in single precision, so they get the units of our search."""
+    scales, (size,) = search_scales(X.T), search_scales(y[None])
+    pairs = zip(sympy.symbols(f"x:{len(scales)}"), scales, strict=True)
+    found = discover(X / scales, y / size).xreplace({x: x / scale for x, scale in pairs if scale != 1})
+    return found * (size if size != 1 else 1)
+
+
+class WithIndicators(BaseEstimator):
+    """A table peer that gets a column of 0 and 1 for each group but the first."""
+
+    def __init__(self, peer: TablePeer, group: str | None = None) -> None:
+        self.peer, self.group = peer, group
+
+    def _columns(self, X: pd.DataFrame) -> Array:
+        if self.group is None:
+            return np.asarray(X, float)
+        return np.column_stack(
+            [X.drop(columns=self.group), *(X[self.group] == one for one in self.labels_[1:])]
+        ).astype(float)
+
+    def fit(self, X: pd.DataFrame, y: Any) -> Self:
+        self.labels_ = X[self.group].unique() if self.group else []
+        self.peer.fit(self._columns(X), y)
+        return self
+
+    def predict(self, X: pd.DataFrame) -> Array:
+        return self.peer.predict(self._columns(X))
 
 
 class SystemPeer(BaseEstimator):

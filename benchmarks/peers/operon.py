@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import sympy
 
-from benchmarks.peers.base import TablePeer
+from benchmarks.peers.base import TablePeer, in_search_units
 from benchmarks.problems import Array, read, values
 
 
@@ -16,6 +16,9 @@ class Operon(TablePeer):
         self.seconds, self.max_length, self.random_state = seconds, max_length, random_state
 
     def _discover(self, X: Array, y: Array) -> sympy.Expr:
+        return in_search_units(self._search, X, y)
+
+    def _search(self, X: Array, y: Array) -> sympy.Expr:
         from pyoperon.sklearn import SymbolicRegressor
 
         with warnings.catch_warnings(action="ignore"):

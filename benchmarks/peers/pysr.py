@@ -7,10 +7,9 @@ from pathlib import Path
 
 import sympy
 
-from benchmarks.peers.base import TablePeer
+from benchmarks.peers.base import TablePeer, in_search_units
 from benchmarks.problems import Array, read
 from benchmarks.process import Child
-from skodesr._data.tables import search_scales
 
 # The MIO paper's, and the exp, log and sqrt that some systems need and that skodesr has.
 MIO_BINARY, MIO_UNARY = ("+", "*"), ("sin", "inv", "square", "exp", "log", "sqrt")
@@ -46,13 +45,8 @@ class PySR(TablePeer):
         self.python, self.random_state = python, random_state
 
     def _discover(self, X: Array, y: Array) -> sympy.Expr:
-        """PySR draws constants near 1 and works in single precision, so it gets the units that our search uses."""
-        scales, (size,) = search_scales(X.T), search_scales(y[None])
-        request = self.get_params() | {"X": (X / scales).tolist(), "y": (y / size).tolist()}
-        found = read(_server(os.path.abspath(self.python or sys.executable)).ask(request), X.shape[1])
-        scaled = {
-            x: x / scale
-            for x, scale in zip(sympy.symbols(f"x:{len(scales)}"), scales, strict=True)
-            if scale != 1
-        }
-        return found.xreplace(scaled) * (size if size != 1 else 1)
+        return in_search_units(self._search, X, y)
+
+    def _search(self, X: Array, y: Array) -> sympy.Expr:
+        request = self.get_params() | {"X": X.tolist(), "y": y.tolist()}
+        return read(_server(os.path.abspath(self.python or sys.executable)).ask(request), X.shape[1])

@@ -13,8 +13,7 @@ from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.integrator import FINISHED, dormand_prince
 from skodesr._model.catalogue.entries import Entry, entries, parsed
 from skodesr._model.catalogue.families import Family, family_fields, placed_family
-from skodesr._model.catalogue.placing import Setting, placements
-from skodesr._model.likelihood import Automatic
+from skodesr._model.catalogue.placing import placements, plain_setting
 from skodesr._model.model import Model
 from skodesr._networks.mio.synthetic import AMPLITUDE_LIMIT
 from skodesr.pretrain._designs import draw_column, draw_input, is_telling
@@ -70,15 +69,10 @@ def _draw_term(n_variables: int, rng: np.random.Generator) -> Expr:
     return substitute(term, [leaves[word] for word in words])
 
 
-def _setting(n_equations: int, n_variables: int, timed: bool) -> Setting:
-    blank = Model((ZERO,) * n_equations, (Automatic(),) * n_equations)
-    return Setting(blank, [f"column {k}" for k in range(n_variables)], timed, {}, ())
-
-
 def law_of(entry: Entry, points: Array) -> Law:
     """With every state measured."""
     timed = entry.kind == "system"
-    return Law.of(placements(entry, _setting(len(entry.formulas), len(points), timed))[0], points, timed)
+    return Law.of(placements(entry, plain_setting(len(entry.formulas), len(points), timed))[0], points, timed)
 
 
 def _width(entry: Entry) -> int:
@@ -94,7 +88,7 @@ def _usual_law(name: str) -> Law:
 
 @cache
 def _systems(n_variables: int) -> list[Entry | Family]:
-    setting = _setting(n_variables, n_variables, True)
+    setting = plain_setting(n_variables, n_variables, True)
     families = (placed_family(name, setting, _MOST_PARTS) for name in family_fields())
     fitting = (one for one in entries().values() if one.kind == "system" and _width(one) == n_variables)
     return [*fitting, *(family for family in families if family is not None)]

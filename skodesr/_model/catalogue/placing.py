@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from skodesr._expressions.operators import VARIABLE
 from skodesr._expressions.symbolic import quoted
-from skodesr._expressions.tree import Expr, map_leaves, parameter, parameters_of, substitute, variable
+from skodesr._expressions.tree import ZERO, Expr, map_leaves, parameter, parameters_of, substitute, variable
 from skodesr._model.catalogue.entries import INPUT, Entry, parsed, reworded, words_in
+from skodesr._model.likelihood import Automatic
 from skodesr._model.model import Constant, Label, Model
 
 MOST_PLACEMENTS = 24
@@ -47,6 +48,12 @@ class Setting(NamedTuple):
     def constant(self, default: Constant) -> Constant:
         name = self.free_name(default.name)
         return self.declared.get(name, default._replace(name=name, per_run=name in self.varying))
+
+
+def plain_setting(n_outputs: int, n_variables: int, timed: bool) -> Setting:
+    """Of which nothing is known but its size."""
+    blank = Model((ZERO,) * n_outputs, (Automatic(),) * n_outputs)
+    return Setting(blank, [f"column {k}" for k in range(n_variables)], timed, {}, ())
 
 
 def placements(
