@@ -1,0 +1,88 @@
+"""`python -m benchmarks.versions CHECKOUT [FOLDER ...]`: our times over those of another checkout of the package.
+
+It times a new process's import and first fit, with the kernels cached and without; or else each measured file
+in the folders. The two take turns, since a shared machine's speed drifts.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.process import Child, serve
+
+_FIRST_FIT = "import skodesr as s; s.MIORegressor(random_state=0).fit(s.datasets.make_predator_prey())"
+
+
+def _fit_seconds(problem: dict[str, Any]) -> float:
+    """Of the checkout that is first on the path. Systems may have hidden states and constants by run."""
+    import skodesr
+    from benchmarks import measured
+
+    warnings.simplefilter("ignore")
+    model = (
+        skodesr.GraphEqRegressor()
+        if "target" in problem
+        else skodesr.MIORegressor(hidden="auto", per_run="auto")
+    )
+    return float(measured.judged(model.set_params(random_state=0, n_jobs=1), problem)["seconds"])
+
+
+def first_fit_seconds(checkout: Path, cached: bool) -> float:
+    with tempfile.TemporaryDirectory() as empty:
+        began, environment = time.perf_counter(), os.environ | ({} if cached else {"NUMBA_CACHE_DIR": empty})
+        subprocess.run(
+            [sys.executable, "-c", _FIRST_FIT], cwd=checkout, env=environment, check=True, capture_output=True
+        )
+        return time.perf_counter() - began
+
+
+def _report(what: str, ours: float, theirs: float) -> None:
+    print(f"{what}: {ours / theirs:.2f} ({ours:.2f} s against {theirs:.2f} s)", flush=True)
+
+
+def _compare_folder(checkouts: list[Path], folder: Path, every: int) -> None:
+    from benchmarks import measured
+
+    children = [Child("benchmarks.versions", "serve", str(checkout)) for checkout in checkouts]
+    problems, seconds = measured.load(folder)[::every], []
+    for problem in [*problems[:: -(-len(problems) // 4)], *problems]:  # the first few load the kernels
+        seconds.append([child.ask(problem) for child in children])
+    for child in children:
+        child.close()
+    for name, summary in (("median", np.median), ("slowest", np.max)):
+        _report(f"{folder.name}, {name}", *summary(seconds[-len(problems) :], axis=0))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.versions", description=__doc__)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument(
+        "folders", type=Path, nargs="*", help="of measured files; without any, first fits are timed"
+    )
+    parser.add_argument("--every", type=int, default=1, help="take every k-th file")
+    args = parser.parse_args()
+    if not (args.checkout / "skodesr").is_dir():
+        parser.error(f"{args.checkout} is no checkout of skodesr.")
+    checkouts = [Path(__file__).parents[1], args.checkout.resolve()]
+    for folder in args.folders:
+        _compare_folder(checkouts, folder, args.every)
+    if not args.folders:
+        for what, cached, repeats in (("kernels cached", True, 4), ("after installing", False, 1)):
+            seconds = [[first_fit_seconds(one, cached) for one in checkouts] for _ in range(repeats)]
+            _report(f"import and first fit, {what}", *np.min(seconds, axis=0))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["serve"]:
+        sys.path.insert(0, sys.argv[2])
+        serve(_fit_seconds)
+    else:
+        main()
