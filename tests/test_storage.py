@@ -209,7 +209,10 @@ def test_the_stored_names_do_not_follow_a_renamed_field():
         .fit(([0, 1, 2, 3], [8, 4.1, 2, 1]))
         .__getstate__()["fit"]
     )
-    assert " ".join(fit["layout"]) == "columns inputs autonomous order sigma starts kinds hidden"
+    assert (
+        " ".join(fit["layout"])
+        == "columns inputs autonomous order sigma starts kinds hidden censored observe"
+    )
     assert " ".join(fit["answers"][0]["next_run"]) == "start low high t inputs doses"
     assert " ".join(fit["noise"]) == "additive relative"
     findings = "explained residuals fraction spare known_noise too_large streak loose twin doubt"

@@ -71,8 +71,9 @@ def test_a_line_of_units_does_not_replace_the_names(file):
 def test_late_rows_are_read_like_early_ones(file):
     early = "t;x\n" + "".join(f"{k};{k},5\n" for k in range(400))
     assert read_table(file(early + "400;1.990\n401;n.d.\n"))["x"][400] == 1990
-    with pytest.raises(ValueError, match="line 402: column 'x' holds '<0,1'"):
-        read_table(file(early + "400;<0,1\n"))
+    with pytest.raises(ValueError, match="line 402: column 'x' holds '~0,1'"):
+        read_table(file(early + "400;~0,1\n"))
+    assert read_table(file(early + "400;<0,1\n"))["x"][400] == 0.1
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_late_rows_are_read_like_early_ones(file):
         ("t,x\n22:00:00,1\n23:00:00,2\n0:00:00,3\n1:00:00,4\n", "line 4: .* past midnight"),
         ("t,x\n11:00 PM,1\n11:30 PM,2\n12:00 AM,3\n", "line 4: .* past midnight"),
         ("t,x,y\n0,1,20\n1,30\n2,5,60\n3,5,60\n", "line 3 has 2 cells for 3 columns"),
-        ("t,x,y\n" + BODY.replace("\n", ",<0.1\n"), "line 2: column 'y' holds '<0.1'"),
+        ("t,x,y\n" + BODY.replace("\n", ",5 mg\n"), "line 2: column 'y' holds '5 mg'"),
         ("t,x,dose\n0,5,100 mg\n1,4,\n2,3,\n", "line 2: column 'dose' holds '100 mg'"),
         ("t,a,b\n0,1,2\n1,2,3\n\nt,c,d\n0,4,5\n1,5,6\n", "line 5 looks like the header of another table"),
         ("t,a,b\n0,1,2\n1,2,3\nt,b,a\n2,4,5\n3,5,6\n", "line 4 looks like the header of another table"),

@@ -138,7 +138,7 @@ def test_a_state_called_t_is_not_taken_for_time(file):
         (b"\x89PNG\0\0", {}, "not a text or xlsx"),
         (b"PK\x03\x04junk", {}, "not a readable xlsx"),
         ("t,x\n0,1\n1,oops\n2,3\n3,4\n", {}, "line 3: column 'x' holds 'oops'"),
-        ("t,x\n0,<0.1\n1,2\n2,3\n3,4\n", {}, "line 2: column 'x' holds '<0.1'"),
+        ("t,x\n0,~0.1\n1,2\n2,3\n3,4\n", {}, "line 2: column 'x' holds '~0.1'"),
         ("t,x\n0,1\n1,2,5\n2,3\n", {}, "line 3 has 3 cells"),
         ("t,x\n0,1\n,2\n2,3\n", {}, "line 3 has values but no time"),
         ("t,x,x\n0,1,2\n1,2,3\n", {}, "more than once"),
