@@ -50,8 +50,9 @@ def _gap(a: Array, b: Array) -> float:
     if not usable.any():
         return np.inf
     a, b = a[:, usable], b[:, usable]
-    sizes = np.abs(a) + Verdicts.SMALL * np.median(np.abs(a), axis=1, keepdims=True) + 1e-300
-    return float(np.quantile(np.abs(a - b) / sizes, Verdicts.QUANTILE, axis=1).max())
+    sizes, last = np.abs(a), a.shape[1] - 1
+    sizes += Verdicts.SMALL * np.sort(sizes)[:, last // 2, None] + 1e-300
+    return float(np.sort(np.abs(a - b) / sizes)[:, round(Verdicts.QUANTILE * last)].max())
 
 
 def _terms(answer: Answer) -> tuple[str, ...]:

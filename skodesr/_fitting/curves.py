@@ -132,15 +132,13 @@ class Curves(Problem):
             zip(self.likelihoods, rows.y, self.weightings, strict=True)
         ):
             kept, shape = self._kept(k), weighting.shape / rows.weights
-            level = np.full(len(y), np.median(y))
-            if means is not None:
-                mean = means[k]
-            else:
-                mean = level if isinstance(likelihood, Student) else np.maximum(y, likelihood.least_mean)
+            mean = level = np.full(len(y), np.median(y)) if means is None else means[k]
+            if means is None and not isinstance(likelihood, Student):
+                mean = np.maximum(y, likelihood.least_mean)
             if likelihood.absolute:
                 variances[k] = rows.sigma[k] ** 2 / rows.weights
             else:
-                own = likelihood.level(y[kept], (level if means is None else mean)[kept], 1 / shape[kept])
+                own = likelihood.level(y[kept], level[kept], 1 / shape[kept])
                 least = likelihood.level(y[kept], (1 + RESOLUTION) * y[kept], 1 / shape[kept])
                 variances[k] = ((own + least * likelihood.has_level) or 1.0) * shape
             targets[k], precision[k] = likelihood.working(y, mean, variances[k], rows.weights)

@@ -47,6 +47,14 @@ class Solved(NamedTuple):
     normal: Array  # S
 
 
+def _inverse_within(directions: Array, normal: Array) -> Array:
+    """D (Dᵀ N D)⁺ Dᵀ, in a third of the time that `pinv` takes for so small a matrix."""
+    strengths, axes = np.linalg.eigh(directions.T @ normal @ directions)
+    kept = np.abs(strengths) > 1e-13 * np.abs(strengths).max(initial=0)
+    axes = directions @ axes[:, kept]
+    return np.asarray(axes / strengths[kept] @ axes.T)
+
+
 class Groups:
     """For fits of one form. Here every unknown has an effect, whose spread is 0 unless it differs by group."""
 
@@ -93,7 +101,7 @@ class Groups:
         """The means, and their slopes by the unknowns."""
         points = np.ascontiguousarray(np.vstack([self.problem.rows.x, self._effects(fit)[self.groups].T]))
         values, slopes = run_with_slopes(self.program, points, self.slots, fit.unknowns[None].copy())
-        return values[0], np.nan_to_num(slopes[0], posinf=0, neginf=0)
+        return values[0], np.where(np.isfinite(slopes[0]), slopes[0], 0.0)
 
     def _grams(self, fit: Fit, working: Working) -> Array:
         """[J z]ᵀ [J z] of each group."""
@@ -128,7 +136,7 @@ class Groups:
             shrunk = ratios[:, None] * np.linalg.inv(inner) * ratios
             gains = shrunk @ grams[:, :k]
             total = (grams - grams[:, :, :k] @ gains).sum(axis=0)
-            covariance = free_to @ np.linalg.pinv(free_to.T @ total[:k, :k] @ free_to, 1e-13) @ free_to.T
+            covariance = _inverse_within(free_to, total[:k, :k])
             step = covariance @ total[:k, k]
             error = max(total[k, k] - total[k, :k] @ step, 0.0) + floor
             level = 1.0 if absolute else error / max(n - k, 1)

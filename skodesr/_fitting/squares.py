@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
-from skodesr._compiled import Array, kernel
+from skodesr._compiled import Array, inlined, kernel
 from skodesr._expressions.operators import ADD, CONSTANT, COS, MUL, SIN
 from skodesr._expressions.program import Program, copy, run_with_slopes, to_program
 from skodesr._expressions.tree import Expr, System, walk
@@ -86,7 +86,7 @@ def _step(normal: Array, data: _Data, unknowns: Array, damping: float) -> None:
         unknowns[k] = min(max(unknowns[k] + moved[k] + step[k], data.low[k]), data.high[k])
 
 
-@kernel
+@inlined
 def _descend(
     program: Program, slots: Array, data: _Data, best: Array, iterations: int, tolerance: float
 ) -> float:
@@ -112,6 +112,16 @@ def _descend(
         copy(best, trial)
         _step(kept, data, trial, damping)
     return lowest
+
+
+@kernel
+def _descend_each(
+    program: Program, slots: Array, data: _Data, starts: Array, iterations: int, tolerance: float
+) -> Array:
+    errors = np.empty(len(starts))
+    for k in range(len(starts)):
+        errors[k] = _descend(program, slots, data, starts[k], iterations, tolerance)
+    return errors
 
 
 class Squares:
@@ -140,8 +150,7 @@ class Squares:
         """Each start's optimum and its error. One ends once a step gains less than `tolerance` nats."""
         data = _Data(self.x, self.targets, self.roots, self.low, self.high, self.linear, self.floor)
         unknowns = np.array(starts, np.float64, order="C")
-        errors = [_descend(self.program, self.slots, data, row, iterations, tolerance) for row in unknowns]
-        return unknowns, np.array(errors)
+        return unknowns, _descend_each(self.program, self.slots, data, unknowns, iterations, tolerance)
 
     def polished(self, unknowns: Array) -> Array:
         """To the last digit. SciPy works on the slopes themselves, which keeps what normal equations lose."""

@@ -68,7 +68,7 @@ class Likelihood:
 
     def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
         """The most likely v at a weight of 1."""
-        return float(np.mean(weights * (y - mean) ** 2))
+        return float((weights * (y - mean) ** 2).sum() / y.size)
 
     def terms(self, level: float) -> Terms:
         """Of the variance, where v or the dispersion is `level`."""
@@ -82,14 +82,14 @@ class Likelihood:
         self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
     ) -> tuple[Array, Array]:
         """The target and the precision. `weights` are for counts, since the other kinds have them in `variance`."""
-        return y, np.broadcast_to(1 / variance, y.shape)
+        return y, np.ones(y.shape) / variance
 
     def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
         return float(((y - mean) ** 2 / variance).sum())
 
     def log_weights(self, y: Array, variance: Array | float) -> float:
         """The logarithm of the density's normalising factor, but for what all models share."""
-        return float(-0.5 * np.log(np.broadcast_to(variance, y.shape)).sum())
+        return float(-0.5 * np.log(variance * np.ones(y.shape)).sum())
 
     def dispersion(self, deviance: float, count: float) -> float:
         """The factor on the variance that a deviance calls for."""

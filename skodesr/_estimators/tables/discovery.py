@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import r2_score
 
 from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
@@ -136,10 +135,14 @@ def _answer(
         rows.y, within_limits(fit.means, rows.y, rows.sides), problem.weightings, strict=True
     ):
         kept = ~weighting.outliers
-        explained.append(
-            float(r2_score(y[kept], mean[kept], sample_weight=rows.weights[kept])) if kept.sum() > 1 else 1.0
-        )
+        explained.append(_r2(y[kept], mean[kept], rows.weights[kept]) if kept.sum() > 1 else 1.0)
     return answer._replace(score=float(np.mean(explained))).found(explained=tuple(explained))
+
+
+def _r2(y: Array, mean: Array, weights: Array) -> float:
+    """As scikit-learn's, whose checks take longer than a small fit."""
+    left, spread = weights @ (y - mean) ** 2, weights @ (y - weights @ y / weights.sum()) ** 2
+    return float(1 - left / spread if spread else not left)
 
 
 def refitted(answer: Answer, given: Rows) -> tuple[Curves, Fit, Array]:

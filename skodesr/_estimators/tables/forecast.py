@@ -1,14 +1,13 @@
 """A fitted formula on rows: its values and its bands. `groups` are numbers, or -1 for a new one."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
 from skodesr._compiled import Array, numerics
 from skodesr._estimators.answers import Answer
-from skodesr._estimators.bands import band, drawn_values, is_bent, measured
-from skodesr._expressions.program import evaluate
+from skodesr._estimators.bands import Values, band, drawn_values, is_bent, measured
+from skodesr._expressions.program import evaluate, run, to_program
 from skodesr._expressions.tree import has_inner_constants
 
 _STEP = 1e-6  # of a draw's distance, for slopes
@@ -32,14 +31,21 @@ def values_of(answer: Answer, inputs: Array, groups: Array) -> Array:
     return values
 
 
-def _values(answer: Answer, x: Array, unknowns: Array) -> Array:
-    return evaluate(answer.with_unknowns(unknowns).system, x).T
+def _function(answer: Answer, x: Array) -> Values:
+    system, slots = answer.model.assembled(answer.solution)
+    program, points = to_program(system), np.array(x, np.float64, order="C")
+
+    def values(unknowns: Array) -> Array:
+        program.values[program.free] = unknowns[slots]
+        return np.asarray(run(program, points).T)
+
+    return values
 
 
 def bends_on(answer: Answer, x: Array) -> bool:
     """Whether its bands must be linearised, as its own rows `x` show."""
     nonlinear = answer.model.constants or any(map(has_inner_constants, answer.solution.fillings))
-    return bool(nonlinear) and is_bent(answer, partial(_values, answer, x), _STEP)
+    return bool(nonlinear) and is_bent(answer, _function(answer, x), _STEP)
 
 
 def bands_of(
@@ -60,7 +66,7 @@ def bands_of(
 
     def draws(form: Answer, count: int, group: int, block: Array) -> Array:
         own = form.of_group(group, noise)
-        values = partial(_values, own, inputs[block].T)
+        values = _function(own, inputs[block].T)
         drawn = drawn_values(own, values, _STEP if form.findings.bent else None, count)
         drawn = measured(drawn, form.findings, None if sigma is None else sigma[block]) if noise else drawn
         if form is not answer and (undefined := np.isnan(values(own.solution.unknowns))).any():

@@ -33,7 +33,7 @@ class TablePricing(Pricing):
         count = min(len(rows.weights), 3 * settings.tables.rows)
         self.prior = Prior(np.ones(len(rows.x)), count, parsimony, PRICES, settings)
         self._probes = [Probes(Table(rows.x, y, rows.weights), settings.evidence) for y in rows.y]
-        self._columns = rows.x[:, : settings.tables.rows]
+        self._layouts = list(map(layout_of, rows.x[:, : settings.tables.rows]))
         self._noted: dict[tuple[int, str], Formula] = {}
         self._known = 0.0
         if searched.is_separable:
@@ -53,7 +53,7 @@ class TablePricing(Pricing):
         price = self.prior.standard_price(model)
         if entry is None or len(columns := variables_of(model.equations[0])) > 1:
             return price
-        return price + design_price(entry.design, layout_of(self._columns[min(columns)]))
+        return price + design_price(entry.design, self._layouts[min(columns)])
 
     def price(self, problem: Curves, fit: Fit) -> float:
         if (prices := self._prices(fit)) is not None:
