@@ -10,6 +10,7 @@ from scipy.stats import t as student
 from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._data.precision import rounding_variance
 from skodesr._fitting.discrepancy import smoothness_gain
+from skodesr._fitting.variation import unshrunk
 from skodesr._search.evidence import evidence, worst_within
 from tests.support import PREDATOR_PREY, STARTS, assert_same_terms, observe
 
@@ -172,3 +173,16 @@ def test_exact_chaotic_equations_explain_their_run():
     )
     run = (t, solve_ivp(field, t[[0, -1]], [1, 2, 20], "DOP853", t, rtol=1e-11, atol=1e-12).y.T)
     assert system(run, known=known).score(run) > 0.999
+
+
+def test_two_groups_determine_their_own_constants_although_not_the_typical_one():
+    X = pd.DataFrame({"t": np.tile(np.linspace(0, 4, 12), 2), "g": np.repeat(["a", "b"], 12)})
+    y = np.random.default_rng(0).normal(5 * np.exp(-np.repeat([0.2, 1.5], 12) * X["t"]), 0.05)
+    model = GraphEqRegressor(known="A*exp(-k*t)", constants=["A", "k"], group="g", per_group=["k"]).fit(X, y)
+    typical = model.estimate("k").iloc[0]
+    assert 2 * typical["std_error"] > typical["value"]
+    assert model.verdict_ == "supported"
+
+
+def test_information_that_underflows_widens_no_spread():
+    assert unshrunk(np.zeros(1), np.array([5e-317]), 2).tolist() == [0]

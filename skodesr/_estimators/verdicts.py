@@ -24,10 +24,16 @@ def with_loose_constants(answer: Answer, points: Array) -> Answer:
     """Those that the data `points` hardly determine: 0 lies within two standard errors.
 
     For a baseline or a place, 0 is a value like any other. So that is loose only if its error moves the model much.
+    A few groups or runs say little of a typical value, so it is enough that each one's own is determined.
     """
     values, errors = answer.solution.unknowns, answer.errors
-    loose = np.flatnonzero(np.isfinite(errors) & ~(2 * errors <= np.abs(values))).tolist()
-    if not loose:
+    determined = ~np.isfinite(errors) | (2 * errors <= np.abs(values))
+    if answer.own_covariances.size and not determined.all():
+        own_errors = np.sqrt(np.abs(answer.own_covariances.diagonal(axis1=1, axis2=2)))
+        determined |= (answer.spreads > 0) & ~(
+            2 * own_errors > np.abs(answer.own_values(answer.effects))
+        ).any(axis=0)
+    if not (loose := np.flatnonzero(~determined).tolist()):
         return answer
     sums = (node for e in answer.parametrised.equations for node in walk(e) if node.op in (ADD, MIN, MAX))
     added = {int(body.value) for node in sums for _, body in map(split, node.args) if body.op == PARAMETER}
@@ -72,7 +78,7 @@ def judge(
     twins = [other for other in answers[1:] if other.findings.twin and not row]
     if answer.probability + sum(twin.probability for twin in twins) < Verdicts.LIKELY:
         others = [k for k in likely(answers) if k != row]
-        rows = f" (rows {some_of(others, 5)} of candidates_)" if others else ""
+        rows = f" (row{'s' * (len(others) > 1)} {some_of(others, 5)} of candidates_)" if others else ""
         reason = (
             f"this form has a probability of {answer.probability:.2f}, since others fit about as well{rows}"
         )

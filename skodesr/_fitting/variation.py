@@ -51,5 +51,5 @@ def unshrunk(spreads: Array, informations: Array, count: int) -> Array:
     """
     factor = (count - 1) / max(count - 3, 0.01)
     return np.asarray(
-        np.sqrt(spreads**2 + max(factor - 1, 0.0) / np.where(informations > 0, informations, np.inf))
+        np.sqrt(spreads**2 + max(factor - 1, 0.0) / np.where(informations > 1e-200, informations, np.inf))
     )

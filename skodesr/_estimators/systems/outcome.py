@@ -132,7 +132,6 @@ class Reporter:
         answer = answer._replace(sizes=sizes, next_run=next_run._asdict()).with_likelihood(
             *problem.log_likelihood(fit)
         )
-        answer = with_loose_constants(answer, path.variables[:, :: len(path.t) // 300 + 1] * sizes[:, None])
         if len(layout.hidden) > len(self.layouts[0].hidden) and any(
             bends(fit.model, f) for f in fit.fillings
         ):
@@ -165,6 +164,7 @@ class Reporter:
             )
         if len(population.spreads):
             answer = self._with_own_errors(answer, candidate, fitted.covariance, jacobian)
+        answer = with_loose_constants(answer, path.variables[:, :: len(path.t) // 300 + 1] * sizes[:, None])
         return _Report(answer, candidate, sizes)
 
     def _with_own_errors(
