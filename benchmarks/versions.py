@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.process import Child, serve
+from benchmarks.process import Child, Failed, serve
 
 _FIRST_FIT = "import skodesr as s; s.MIORegressor(random_state=0).fit(s.datasets.make_predator_prey())"
 
@@ -52,13 +52,18 @@ def _compare_folder(checkouts: list[Path], folder: Path, every: int) -> None:
     from benchmarks import measured
 
     children = [Child("benchmarks.versions", "serve", str(checkout)) for checkout in checkouts]
-    problems, seconds = measured.load(folder)[::every], []
+    problems, seconds = measured.load(folder)[::every], {}
     for problem in [*problems[:: -(-len(problems) // 4)], *problems]:  # the first few load the kernels
-        seconds.append([child.ask(problem) for child in children])
+        try:
+            seconds[problem["name"]] = [(asked := child).ask(problem) for child in children]
+        except Failed as error:
+            print(
+                f"{problem['name']} is left out, since {asked.command[-1]} fails on it: {error}", flush=True
+            )
     for child in children:
         child.close()
     for name, summary in (("median", np.median), ("slowest", np.max)):
-        _report(f"{folder.name}, {name}", *summary(seconds[-len(problems) :], axis=0))
+        _report(f"{folder.name}, {name}", *summary(list(seconds.values()), axis=0))
 
 
 def main() -> None:

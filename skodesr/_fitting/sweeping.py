@@ -136,11 +136,12 @@ class Sweeper:
     def swept(self, constants: Array, starts: Array) -> Swept:
         self.program.values[self.program.free] = constants
         own = starts[:, self.grid.firsts[:-1]]  # of each run
-        states, slopes, inputs = self._sweep(starts, constants, own)
+        states, slopes, inputs = self._sweep(self.program, starts, constants, own)
+        bare = self.program._replace(free=self.program.free[:0])  # which has no slopes by the constants
         for column, nudge in self._nudges(constants, own).items():
             moved = np.append(np.zeros(self.n), constants)
             moved[column] += nudge
-            later = self._sweep(starts, moved[self.n :], own + moved[: self.n, None])[0]
+            later = self._sweep(bare, starts, moved[self.n :], own + moved[: self.n, None])[0]
             slopes[:, :, column] += (later - states) / nudge
         partials = {i: self._observe(i, constants, states, slopes, inputs) for i in self.observed}
         return Swept(states, slopes, inputs, partials)
@@ -173,14 +174,16 @@ class Sweeper:
             nodes = nodes.with_sign(piece(np.vstack([own[:, nodes.run], nodes.inputs.T]), timing)[0])
         return nodes.laid()
 
-    def _sweep(self, starts: Array, timing: Array, own: Array) -> tuple[Array, Array, Array]:
+    def _sweep(
+        self, program: Program, starts: Array, timing: Array, own: Array
+    ) -> tuple[Array, Array, Array]:
         """The times of events follow from the constants `timing`, and from each run's `own` effects."""
         sizes, inputs, places = self.grid.sizes, self.grid.inputs, None
         if self.courses or self.switches:
             sizes, inputs, places = self._laid(self.nodes, self.courses, timing, own)
 
         def run(starts: Array) -> list[Array]:
-            parts = [*sweep(self.program, sizes, starts, inputs, self.newton), inputs]
+            parts = [*sweep(program, sizes, starts, inputs, self.newton), inputs]
             if places is None:
                 return parts
             return [_at_nodes(part, places) for part in parts]
@@ -190,7 +193,7 @@ class Sweeper:
             lanes = self.grid.firsts[self.steady]
             begun = self.grid.where[0][self.data.bounds[self.steady] + 2]  # the node past the onsets
             first, by_first = states[begun, :, lanes], slopes[begun, :, :, lanes]
-            steady, by_steady = self._steady(first, by_first, timing, own[:, self.steady])
+            steady, by_steady = self._steady(program, first, by_first, timing, own[:, self.steady])
             shifted = starts.copy()
             shifted[:, lanes] += (steady - first).T
             states, slopes, at_nodes = run(shifted)
@@ -200,14 +203,16 @@ class Sweeper:
             states[0] = starts
         return states, slopes, at_nodes
 
-    def _steady(self, first: Array, by_first: Array, timing: Array, own: Array) -> tuple[Array, Array]:
+    def _steady(
+        self, program: Program, first: Array, by_first: Array, timing: Array, own: Array
+    ) -> tuple[Array, Array]:
         """`(runs, states)`, and their slopes. What no interval changes stays as it is at `first`."""
         sizes, inputs, _ = self._laid(self.period_nodes, self.period_courses, timing, own)
         by_period = by_first
 
         def period(x: Array) -> tuple[Array, Array]:
             nonlocal by_period
-            states, slopes = sweep(self.program, sizes, np.ascontiguousarray(x.T), inputs, self.newton)
+            states, slopes = sweep(program, sizes, np.ascontiguousarray(x.T), inputs, self.newton)
             by_period = slopes[-1].transpose(2, 0, 1)
             return states[-1].T, by_period[..., : self.n]
 
