@@ -51,3 +51,13 @@ def test_demo(tmp_path, capsys):
     assert "prey' = a*prey - b*prey*predator" in found
     assert float(found.split("\n   b ")[1].split()[0]) == pytest.approx(0.5, rel=0.05)
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_data_that_a_standard_model_explains_load_no_network():
+    code = (
+        "import sys, numpy as np, skodesr; t = np.linspace(0, 5, 50); "
+        "y = np.random.default_rng(0).normal(3 * np.exp(-t), 0.02); "
+        "skodesr.GraphEqRegressor().fit(t[:, None], y); skodesr.MIORegressor().fit((t, y)); "
+        "print('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

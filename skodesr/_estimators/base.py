@@ -170,10 +170,17 @@ class EquationEstimator(BaseEstimator):
             return {**self.get_params(), "standard": None}
         return dict(self.get_params())
 
+    def _has_usual_network(self, bundled: str) -> bool:
+        """Such a one is loaded only if the search asks it. Any other is checked before the fit."""
+        return self.proposals == "both" and self.weights == bundled and self.device == "cpu"
+
     def _skips_network(self, budget: Budget, bundled: str) -> str | None:
         """A note, if importing torch would use up `max_time` and the user asked for nothing that needs it."""
-        default = self.proposals == "both" and self.weights == bundled and self.device == "cpu"
-        if default and "torch" not in sys.modules and not budget.allows(Clock.IMPORTING_TORCH):
+        if (
+            self._has_usual_network(bundled)
+            and "torch" not in sys.modules
+            and not budget.allows(Clock.IMPORTING_TORCH)
+        ):
             return "max_time left no time to load the network, so forms were left to the search."
         return None
 

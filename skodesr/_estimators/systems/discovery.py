@@ -73,7 +73,7 @@ class Discovery:
         attempt = SystemAttempt(task, PLAN, self.budget, self.rng)
         task.guesses = fitted_guesses(attempt)
         attempt.do(Row("standard models", standard.glance))
-        task.offers = self._offers(task)
+        task.offers = self._offers(task, None if attempt.is_explained else self.propose)
         if not (attempt := loop.search(attempt)).has_pool:
             raise cannot_integrate() if attempt.searches else self._no_solution(first)
         return attempt
@@ -162,15 +162,15 @@ class Discovery:
             self.knowledge, data, scale, preset, self.parsimony, self.operators, self.budget.settings, chooses
         )
 
-    def _offers(self, task: Task) -> list[list[Offer]]:
+    def _offers(self, task: Task, propose: Proposer | None) -> list[list[Offer]]:
         """The network knows only measured states, so it sees velocities and inputs as further ones."""
         model, data = task.first.with_found(0), task.first.data
         proposals: list[list[Expr]] = [[] for _ in model.equations]
-        if self.propose is not None and not self.budget.cut_short:
+        if propose is not None and not self.budget.cut_short:
             with self.budget.stoppable():
                 velocities = task.first.smoothed[0].x if model.velocities else data.x
                 seen = np.hstack([data.measured, velocities[:, data.n_measured :], data.u])
-                proposals = self.propose(Dataset.join([(data.t[part], seen[part]) for part in data.parts]))
+                proposals = propose(Dataset.join([(data.t[part], seen[part]) for part in data.parts]))
         fits = task.seeds if task.alike else []
         seeds = [fit.model.written_out((), list(map(constant, fit.solution.constants))) for fit in fits]
         offers: list[list[Offer]] = [[] for _ in model.holes]

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import Array, numerics
 from skodesr._data.arguments import check_number, check_weights, is_auto, listed, some_of
+from skodesr._data.dataset import Dataset
 from skodesr._data.labels import plain_label
 from skodesr._data.layout import MOST_FOUND, MOST_VARIABLES, Layout, check_width
 from skodesr._data.times import ROWS, Timescale
@@ -41,6 +42,7 @@ from skodesr._estimators.systems.rivals import agreement_notes
 from skodesr._estimators.systems.runs import Followed, follow, runs_table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import latex_name, quoted, to_sympy, to_text
+from skodesr._expressions.tree import Expr
 from skodesr._fitting import ahead
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.noise import Noise
@@ -434,17 +436,27 @@ class MIORegressor(EquationEstimator):
     def _timescale(self) -> Timescale:
         return Timescale(self._time_name, self._time_kind)
 
-    def _proposer(self, operators: Collection[str], rng: np.random.Generator) -> Proposer:
+    def _network(self) -> Any:
         # Imported here, because torch takes seconds to import and only this step needs it.
-        from skodesr._networks.mio.decoding import Beam, propose
         from skodesr._networks.mio.network import MIONetwork
         from skodesr._networks.mio.paper import PaperNetwork
         from skodesr._networks.weights import load_network
 
-        network = load_network((MIONetwork, PaperNetwork), self.weights, self.device)
-        return partial(
-            propose, network, operators=operators, beam=Beam(self.beam_size, self.temperature, rng)
-        )
+        return load_network((MIONetwork, PaperNetwork), self.weights, self.device)
+
+    def _proposer(self, operators: Collection[str], rng: np.random.Generator) -> Proposer:
+        if not self._has_usual_network("mio"):
+            self._network()
+
+        def propose(runs: Dataset) -> list[list[Expr]]:
+            from skodesr._networks.mio import decoding
+
+            with numerics():  # which now holds torch to one core too
+                return decoding.propose(
+                    self._network(), runs, operators, decoding.Beam(self.beam_size, self.temperature, rng)
+                )
+
+        return propose
 
     def _read(self, X: Any, usual: str | None = None) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
         if self.dt is not None:

@@ -414,17 +414,21 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         return load_network(GraphEqNetwork, self.weights, self.device)
 
     def _proposer(self, operators: Collection[str], budget: Budget, rng: np.random.Generator) -> Proposer:
-        from skodesr._networks.grapheq.latent import LatentSpace, glance, optimise
-
-        network, settings = self._network(), budget.settings.tables
+        if not self._has_usual_network("grapheq"):
+            self._network()
+        settings = budget.settings.tables
         n_iter = settings.iterations * (self.proposals == "network") if self.n_iter is None else self.n_iter
 
         def propose(table: Table, variables: list[int]) -> Iterator[list[Expr]]:
-            space = LatentSpace(network, table, operators, bool(self.fit_constants))
-            glance(space, budget)
+            from skodesr._networks.grapheq.latent import LatentSpace, glance, optimise
+
+            with numerics():  # which now holds torch to one core too
+                space = LatentSpace(self._network(), table, operators, bool(self.fit_constants))
+                glance(space, budget)
             yield space.equations(budget.scaled(settings.proposals // (1 if space.exact else 10)), variables)
             if not space.exact:
-                optimise(space, self.n_trials, n_iter, budget, rng)
+                with numerics():
+                    optimise(space, self.n_trials, n_iter, budget, rng)
                 yield space.equations(budget.scaled(settings.proposals), variables)
 
         return propose

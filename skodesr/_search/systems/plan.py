@@ -31,7 +31,7 @@ def _has_many_states(attempt: SystemAttempt) -> bool:
 
 def _has_proposals(attempt: SystemAttempt) -> bool:
     proposed = any(offer.source == "network" for own in attempt.task.offers for offer in own)
-    return _is_first(attempt) and attempt.task.edit and proposed
+    return _is_first(attempt) and attempt.task.edit and (proposed or attempt.is_explained)
 
 
 def _wants_another(rank: int, attempt: SystemAttempt) -> bool:

@@ -191,7 +191,7 @@ def integral(attempt: SystemAttempt, raw: bool = False, rung: int = 1) -> None:
 
 
 def network(attempt: SystemAttempt) -> None:
-    """If its forms and plain sums are short and leave only noise, a brief search around them is enough."""
+    """If its forms or the standard ones, and plain sums, are short and leave only noise, a brief search is enough."""
     systems = attempt.settings.systems
     attempt.screening = 0.0
     integral(attempt)
