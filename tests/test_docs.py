@@ -1,33 +1,40 @@
 import doctest
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
-from tests.support import assert_same_terms
-
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize(
-    "page", ["docs/tutorial-odes.md", "docs/tutorial-tables.md", "docs/tutorial-drugs.md"]
-)
+@pytest.mark.parametrize("page", sorted(path.name for path in ROOT.glob("docs/tutorial-*.md")))
 def test_examples_run_as_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    result = doctest.testfile(str(ROOT / page), False, optionflags=doctest.ELLIPSIS, encoding="utf-8")
+    result = doctest.testfile(
+        str(ROOT / "docs" / page),
+        False,
+        optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE,
+        encoding="utf-8",
+    )
     assert result.attempted > 0
     assert result.failed == 0
 
 
-def test_the_readme_example_finds_what_it_shows():
+def test_the_readme_example_prints_what_it_shows(capsys):
     text = (ROOT / "README.md").read_text("utf-8")
-    exec(
-        re.search("```python\n(.*?)```", text, re.DOTALL)[1].replace(
-            "Regressor()", "Regressor(random_state=0)"
-        ),
-        names := {},
-    )
-    assert_same_terms(names["model"].equations_, re.findall("' = (.*)", text))
+    code, shown = (re.search(f"```{kind}\n(.*?)```", text, re.DOTALL)[1] for kind in ("python", "text"))
+    exec(code.replace("Regressor()", "Regressor(random_state=0)"), names := {})
+    printed = capsys.readouterr().out
+    assert [line for line in shown.splitlines() if line not in printed] == []
+    model, far = names["model"], names["pd"].DataFrame({"p": [2000]})
+    lower, upper = model.bands(far)
+    assert all(lower < model.select(row).predict(far) < upper for row in (0, 1))
+
+
+def test_the_page_of_standard_models_is_the_catalogue():
+    page = runpy.run_path(str(ROOT / "docs" / "standard_models.py"))["page"]()
+    assert page == (ROOT / "docs" / "standard-models.md").read_text("utf-8"), "run docs/standard_models.py"
 
 
 def test_links_lead_to_files():
