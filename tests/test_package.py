@@ -56,8 +56,8 @@ def test_demo(tmp_path, capsys):
 def test_data_that_a_standard_model_explains_load_no_network():
     code = (
         "import sys, numpy as np, skodesr; t = np.linspace(0, 5, 50); "
-        "y = np.random.default_rng(0).normal(3 * np.exp(-t), 0.02); "
-        "skodesr.GraphEqRegressor().fit(t[:, None], y); skodesr.MIORegressor().fit((t, y)); "
+        "y = np.random.default_rng(1).normal(3.3 * np.exp(-0.73 * t), 0.02); "
+        "skodesr.GraphEqRegressor(random_state=0).fit(t[:, None], y); skodesr.MIORegressor().fit((t, y)); "
         "print('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
