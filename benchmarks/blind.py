@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks.suites import HELD_OUT
 from skodesr import MIORegressor
-from skodesr._estimators.systems.discovery import Proposer
 from skodesr._expressions.tree import Expr
 from skodesr._networks.mio.tokens import MAX_LENGTH, decode, encode
+from skodesr._search.systems.proposals import Proposer
 from skodesr.pretrain._systems import Mix
 
 
@@ -26,5 +26,5 @@ def commonest_forms(n_states: int) -> list[list[Expr]]:
 class BlindRegressor(MIORegressor):
     """What beam search would propose if the network's input were noise. Fitting and ranking are the same."""
 
-    def _proposer(self, operators: Collection[str], rng: np.random.Generator) -> Proposer:
-        return lambda runs: [forms[: self.beam_size] for forms in commonest_forms(runs.n_states)]
+    def _proposer(self, operators: Collection[str]) -> Proposer:
+        return lambda runs, states, rng: [commonest_forms(runs.n_states)[i][: self.beam_size] for i in states]

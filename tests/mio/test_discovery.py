@@ -87,7 +87,6 @@ def test_more_states_than_the_network_takes():
     equations = ["-0.9*x0", "0.9*x0 - 0.5*x1*x2", "0.7 - 0.6*x2", "0.5*x1*x2 - 0.4*x3", "0.4*x3 - 0.3*x4**2"]
     model = fit(observe(equations, np.random.default_rng(0).uniform(0.3, 4, (5, 5)), end=6, noise=0.01))
     assert_same_terms(model.equations_, equations)
-    assert "left to the search" in model.summary()
 
 
 def test_no_structure_is_invented():

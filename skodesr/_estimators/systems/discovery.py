@@ -1,6 +1,6 @@
 """From a model and checked runs to ranked fits: prepare, rescale, propose and search."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from skodesr._estimators.systems.preparing import (
 )
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.symbolic import quoted
-from skodesr._expressions.tree import Expr, constant
+from skodesr._expressions.tree import constant
 from skodesr._fitting.effects import anchored
 from skodesr._fitting.noise import denoise
 from skodesr._fitting.outliers import find_outliers
@@ -34,10 +34,9 @@ from skodesr._search.systems import standard
 from skodesr._search.systems.attempt import SystemAttempt, Task, cannot_integrate
 from skodesr._search.systems.models import Models
 from skodesr._search.systems.plan import PLAN
+from skodesr._search.systems.proposals import Proposer, proposed
 from skodesr._search.systems.sampling import in_canonical_order, thinned
 from skodesr._search.systems.steps import fitted_guesses
-
-Proposer = Callable[[Dataset], list[list[Expr]]]
 
 
 @dataclass
@@ -70,10 +69,11 @@ class Discovery:
             changes = np.diff(first.u, axis=0)[np.diff(first.run_of_point) == 0]
             task.delayable = [k for k in range(len(self.layout.inputs)) if changes[:, k].any()]
             task.names = self.layout.variables
+        task.propose = self.propose
         attempt = SystemAttempt(task, PLAN, self.budget, self.rng)
         task.guesses = fitted_guesses(attempt)
         attempt.do(Row("standard models", standard.glance))
-        task.offers = self._offers(task, None if attempt.is_explained else self.propose)
+        task.offers = self._offers(task, None if attempt.is_explained or attempt.anchored else self.propose)
         if not (attempt := loop.search(attempt)).has_pool:
             raise cannot_integrate() if attempt.searches else self._no_solution(first)
         return attempt
@@ -163,19 +163,17 @@ class Discovery:
         )
 
     def _offers(self, task: Task, propose: Proposer | None) -> list[list[Offer]]:
-        """The network knows only measured states, so it sees velocities and inputs as further ones."""
-        model, data = task.first.with_found(0), task.first.data
-        proposals: list[list[Expr]] = [[] for _ in model.equations]
+        """Experiments get the network's later, from their fitted paths."""
+        model = task.first.with_found(0)
+        offers: list[list[Offer]] = [[] for _ in model.holes]
         if propose is not None and not self.budget.cut_short:
             with self.budget.stoppable():
-                velocities = task.first.smoothed[0].x if model.velocities else data.x
-                seen = np.hstack([data.measured, velocities[:, data.n_measured :], data.u])
-                proposals = propose(Dataset.join([(data.t[part], seen[part]) for part in data.parts]))
+                offers = proposed(
+                    propose, model, task.first.data, task.first.smoothed[0], self.budget, self.rng
+                )
         fits = task.seeds if task.alike else []
         seeds = [fit.model.written_out((), list(map(constant, fit.solution.constants))) for fit in fits]
-        offers: list[list[Offer]] = [[] for _ in model.holes]
         for own, hole in zip(offers, model.holes, strict=True):
             if (i := hole.equation) is not None:
-                own += [Offer(form, "network", guessed=True) for form in proposals[i]]
                 own += [Offer(form, "search") for seed in seeds for form in (seed[i], expand(seed[i]))]
         return offers

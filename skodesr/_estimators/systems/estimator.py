@@ -33,7 +33,7 @@ from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.export.subjects import Subject, system_subject
 from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.systems.advice import Experiment, Rival, options_to_try
-from skodesr._estimators.systems.discovery import Discovery, Proposer
+from skodesr._estimators.systems.discovery import Discovery
 from skodesr._estimators.systems.forecast import Forecast
 from skodesr._estimators.systems.outcome import Outcome, Reporter
 from skodesr._estimators.systems.preparing import read_knowledge
@@ -49,7 +49,7 @@ from skodesr._fitting.noise import Noise
 from skodesr._fitting.prediction import run_score
 from skodesr._fitting.shooting import Shooting
 from skodesr._helper import compiling_ahead
-from skodesr._networks.mio.tokens import MAX_STATES
+from skodesr._search.systems.proposals import Proposer
 from skodesr._search.systems.sampling import in_canonical_order
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class MIORegressor(EquationEstimator):
     Parameters
     ----------
     proposals : {"both", "network", "search"}, default="both"
-        Where forms come from. Systems of 5 to 12 variables are always left to the search.
+        Where forms come from.
     weights : str or path, default="mio"
         A bundled model's name, or a file that `python -m skodesr.pretrain mio` wrote.
     operators : list of str, default=None
@@ -345,23 +345,15 @@ class MIORegressor(EquationEstimator):
         if timescale.kind == ROWS:
             notes.append("No times were given, so rates are per sample. Pass dt= for other units.")
             warnings.warn(notes[-1], stacklevel=2)
-        width = len(layout.variables)
-        wanted = alike and self.proposals != "search" and searches
-        skipped = self._skips_network(budget, "mio")
-        if width > MAX_STATES:
-            skipped = (
-                f"The network takes up to {MAX_STATES} variables, so these {width} were left to the search."
-            )
-        if wanted and skipped:
-            notes.append(skipped)
-            if self.proposals == "network":
-                warnings.warn(skipped, stacklevel=2)
+        wanted = self.proposals != "search" and bool(model.holes)
+        if wanted and (skipped := self._skips_network(budget, "mio")):
+            wanted, notes = False, [*notes, skipped]
 
         with compiling_ahead(ahead.__name__, ahead.KERNELS, self.n_jobs != 1) as helped:
             propose = None
             with budget.stoppable():
-                propose = self._proposer(operators, rng) if wanted and not skipped else None
-            edit = self.proposals != "network" or propose is None
+                propose = self._proposer(operators) if wanted else None
+            edit = self.proposals != "network" or propose is None or not (alike and searches)
 
             def discover() -> Outcome:
                 layouts, known = [one for one, _ in read], [one for _, one in read]
@@ -444,16 +436,20 @@ class MIORegressor(EquationEstimator):
 
         return load_network((MIONetwork, PaperNetwork), self.weights, self.device)
 
-    def _proposer(self, operators: Collection[str], rng: np.random.Generator) -> Proposer:
+    def _proposer(self, operators: Collection[str]) -> Proposer:
         if not self._has_usual_network("mio"):
             self._network()
 
-        def propose(runs: Dataset) -> list[list[Expr]]:
+        def propose(runs: Dataset, states: Sequence[int], rng: np.random.Generator) -> list[list[Expr]]:
             from skodesr._networks.mio import decoding
 
             with numerics():  # which now holds torch to one core too
                 return decoding.propose(
-                    self._network(), runs, operators, decoding.Beam(self.beam_size, self.temperature, rng)
+                    self._network(),
+                    runs,
+                    operators,
+                    decoding.Beam(self.beam_size, self.temperature, rng),
+                    states,
                 )
 
         return propose

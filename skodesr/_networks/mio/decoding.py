@@ -1,6 +1,6 @@
 """The network's proposals for each state's equation."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -63,13 +63,19 @@ class Beam(NamedTuple):
 
 @torch.inference_mode()
 def propose(
-    network: MIONetwork | PaperNetwork, runs: Dataset, operators: Collection[str], beam: Beam
+    network: MIONetwork | PaperNetwork,
+    runs: Dataset,
+    operators: Collection[str],
+    beam: Beam,
+    states: Sequence[int] | None = None,
 ) -> list[list[Expr]]:
-    """Up to `beam.size` distinct forms for each state of the rescaled `runs`, the most likely first."""
+    """Up to `beam.size` distinct forms for those `states` of the rescaled `runs`, or for all; the likeliest first."""
+    states = list(range(runs.n_states) if states is None else states)
     if isinstance(network, PaperNetwork):
         proposals = _whole_systems(network, runs, operators, beam)
+        proposals = [proposals[i] for i in states]
     else:
-        proposals = _single_equations(network, runs, operators, beam)
+        proposals = _single_equations(network, runs, operators, beam, states)
     distinct: list[dict[str, Expr]] = [{} for _ in proposals]
     for forms, equations in zip(distinct, proposals, strict=True):
         for equation in equations:
@@ -78,12 +84,14 @@ def propose(
 
 
 def _single_equations(
-    network: MIONetwork, runs: Dataset, operators: Collection[str], beam: Beam
+    network: MIONetwork, runs: Dataset, operators: Collection[str], beam: Beam, states: list[int]
 ) -> list[list[Expr]]:
     inputs = Inputs.of([describe(runs)]).to(network.device)
     functions = frozenset(token for name, token in _TOKEN_OF_OPERATOR.items() if name in operators)
     grammar, proposals = Grammar(runs.n_states, functions), []
-    for memory, role in zip(network.encode(inputs).split(1), inputs.role.split(1), strict=True):
+    for memory, role in zip(
+        network.encode(inputs)[states].split(1), inputs.role[states].split(1), strict=True
+    ):
         sequences = beam.sample(
             partial(network.decode, role=role), network.decoder.begin(memory), grammar.allowed
         )

@@ -29,6 +29,7 @@ from skodesr._search.settings import Verdicts
 from skodesr._search.systems.forcing import forcing_waves
 from skodesr._search.systems.models import Models
 from skodesr._search.systems.prices import SystemPricing
+from skodesr._search.systems.proposals import Proposer
 
 Lists = dict[int, list[Found]]  # by hole
 
@@ -44,6 +45,7 @@ class Task:
     sought: float = np.inf  # of those, beyond the standard models' own
     asked: bool = False  # whether the user has asked for hidden states or constants by run to be tried
     offers: Sequence[Sequence[Offer]] = ()  # forms for each hole, such as the network's
+    propose: Proposer | None = None
     guesses: list[Candidate] = field(default_factory=list)  # fitted to the first layout
     delayable: Sequence[int] = ()  # the inputs for which the search may find a lag
     names: Collection[str] = ()  # of the variables
@@ -84,6 +86,7 @@ class SystemAttempt(Attempt[Shooting]):
         super()._begin()
         self.libraries: list[Library] = []
         self.remembered: Lists = {}
+        self.proposed: Sequence[Sequence[Offer]] = ()  # by the network, from the path of an experiment
         self.screened: dict[int, str] = {}  # by hole, the form around which it last was
         self.screening = 1.0  # of the usual work
         self.restarted = False
@@ -305,7 +308,8 @@ class SystemAttempt(Attempt[Shooting]):
             problem, hole = problems(k), model.holes[k]
             doses = {len(model.equations) + j for j in self.models.data.doses if hole.equation is not None}
             offers = [Offer(found.equation, found.source) for found in self.remembered.get(k, ())]
-            offers += self.task.offers[k] if len(self.task.offers) == len(model.holes) else ()
+            for listed in (self.task.offers, self.proposed):
+                offers += listed[k] if len(listed) == len(model.holes) else ()
             offers += [Offer(law, "search", guessed=True) for law, _ in hole.curves]
             work = brief * self.screening * min(1.0, self.settings.forms.few_variables / len(hole.scales))
             others, dosed[k] = (), ZERO
@@ -337,11 +341,11 @@ class SystemAttempt(Attempt[Shooting]):
                 int(self.rng.integers(2**63)),
             )
         lists = {}
-        for k, (remembered, listed) in zip(
+        for k, (remembered, judged) in zip(
             tasks, self.budget.each([task.run for task in tasks.values()]), strict=True
         ):
             self.remembered[k] = remembered
-            lists[k] = [found._replace(equation=add(found.equation, dosed[k])) for found in listed]
+            lists[k] = [found._replace(equation=add(found.equation, dosed[k])) for found in judged]
         return lists
 
     def swap(self, lists: Lists) -> None:

@@ -29,6 +29,16 @@ from skodesr._search.equations import Found
 from skodesr._search.experiments.prices import path_points
 from skodesr._search.library import monomials
 from skodesr._search.systems.attempt import SystemAttempt
+from skodesr._search.systems.proposals import proposed
+
+
+def _propose(attempt: SystemAttempt) -> None:
+    """Once for each attempt on experiments."""
+    _, fit, problem, _ = attempt.pool.best
+    if attempt.task.propose is not None and not attempt.proposed and not attempt.is_explained:
+        path = problem.data.with_states(np.nan_to_num(problem.path(fit).x[:, : len(fit.model.equations)]))
+        rng = attempt.rng.spawn(1)[0]
+        attempt.proposed = proposed(attempt.task.propose, fit.model, problem.data, path, attempt.budget, rng)
 
 
 def refill(attempt: SystemAttempt) -> None:
@@ -37,6 +47,7 @@ def refill(attempt: SystemAttempt) -> None:
     holes = range(len(best.fit.fillings))
     if attempt.anchored:
         attempt.stock(best.fit, path_points(problem, best.fit, 400)[:-1])
+        _propose(attempt)
         states = attempt.pricing.roles(best.fit.model).states
         holes = [k for k in holes if best.fit.model.holes[k].equation in (None, *states)]  # type: ignore[assignment]
     problems = cache(attempt.around(best.fit))
