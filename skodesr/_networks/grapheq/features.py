@@ -98,6 +98,7 @@ def describe(x: Array, y: Array) -> tuple[Array, Array]:
     """Features of `POINTS` rows, and the summary, for inputs `(variables, rows)` in random order."""
     n, rows = x.shape
     terms, targets, (values, slopes) = _TERMS[_FIRST_TERM[n - 1] : _FIRST_TERM[n]], _targets(y), _legendre(x)
+    terms = terms[: max(1 + n, rows // 2)]  # more would follow the noise
     basis, logs = np.ones((len(terms), rows)), np.ones((2 * n + 1, rows))
     for i in range(n):
         for t in range(len(terms)):
@@ -105,8 +106,8 @@ def describe(x: Array, y: Array) -> tuple[Array, Array]:
                 basis[t, j] *= values[i, terms[t, i], j]
         for j in range(rows):
             logs[1 + i, j], logs[1 + n + i, j] = np.log(abs(x[i, j]) + 1e-9), x[i, j]
-    additive = 1 + n * _DEGREES[n - 1]
-    coefficients, missed = _least_squares(basis, targets, np.array([1 + n, 1 + 2 * n, additive, len(terms)]))
+    sizes = np.minimum(np.array([1 + n, 1 + 2 * n, 1 + n * _DEGREES[n - 1], len(terms)]), len(terms))
+    coefficients, missed = _least_squares(basis, targets, sizes)
     powers, missed_by_logs = _least_squares(logs, targets, np.array([2 * n + 1, n + 1]))
 
     summary, spreads = np.zeros(SUMMARY_FEATURES), np.array([target.std() + 1e-300 for target in targets])
