@@ -164,9 +164,7 @@ def from_alike_runs(attempt: SystemAttempt) -> None:
 
 def wants_state(count: int, attempt: SystemAttempt) -> bool:
     """Whether the best model so far, standard or found, leaves more than noise."""
-    if count > min(attempt.task.most_found, attempt.task.sought) or not (
-        attempt.anchored and attempt.has_pool
-    ):
+    if count > attempt.task.most_found or not (attempt.anchored and attempt.has_pool):
         return False
     settings, ranking, leader = attempt.settings.experiments, attempt.settings.ranking, attempt.leader
     _, best, problem, _ = leader

@@ -42,7 +42,6 @@ class Task:
     varied: Models | None  # for hidden states, doses, starts that are formulas, and constants by run
     edit: bool = True  # or else the offers are the only forms that are tried for a whole equation
     most_found: int = 0  # hidden states
-    sought: float = np.inf  # of those, beyond the standard models' own
     asked: bool = False  # whether the user has asked for hidden states or constants by run to be tried
     offers: Sequence[Sequence[Offer]] = ()  # forms for each hole, such as the network's
     propose: Proposer | None = None

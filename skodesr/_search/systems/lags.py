@@ -74,16 +74,12 @@ def _lagged(attempt: SystemAttempt, candidate: Candidate) -> Iterator[Candidate]
 
 
 def _searched_again(attempt: SystemAttempt, lagged: Fit) -> list[Candidate]:
-    """The forms so far were chosen to mimic the lag, and the right one may have looked too poor to keep.
-
-    Hidden states mimic it too, so no more are sought than the `lagged` model has found.
-    """
+    """The forms so far were chosen to mimic the lag, and the right one may have looked too poor to keep."""
     (k,), task = lagged.model.lags, attempt.task
     late = _late(attempt.models.knowledge[0].model, k, task.names, lagged.solution.constants[-1])
     models = attempt.models.amended(constants=late.constants, lags=late.lags)
     alike, varied = (None, models) if attempt.anchored else (models, None)
-    found = len(lagged.model.equations) - len(late.equations) if lagged.fillings else 0
-    task = replace(task, alike=alike, varied=varied, offers=(), guesses=[], delayable=(), sought=found)
+    task = replace(task, alike=alike, varied=varied, offers=(), guesses=[], delayable=())
     again = SystemAttempt(task, attempt.plan, attempt.budget, attempt.rng)
     standard.glance(again)
     if not (again := loop.search(again)).has_pool:
