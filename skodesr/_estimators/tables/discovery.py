@@ -1,7 +1,6 @@
 """From a model and a checked table to ranked answers."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +26,7 @@ from skodesr._model.knowledge import Knowledge
 from skodesr._model.likelihood import LIKELIHOODS
 from skodesr._model.model import Model, Solution
 from skodesr._search import loop
-from skodesr._search.pool import Candidate, losing_overflows
+from skodesr._search.pool import Candidate
 from skodesr._search.settings import Verdicts
 from skodesr._search.tables.attempt import TableAttempt
 from skodesr._search.tables.formulas import FormulaSearch
@@ -63,10 +62,7 @@ def discover(
     keys = {attempt.twin, *(candidate.fit.key for candidate in leaders)}
     keys |= {c.fit.key for c in pool.ranked() if attempt.is_plain and c.fit.fillings}  # the whole front
     listed = [*(c for c in pool.ranked() if c.fit.key in keys), *attempt.guesses]
-    answers: list[Answer] = []
-    for candidate in listed:
-        with losing_overflows() if answers and candidate.sources else nullcontext():  # a guess has none
-            answers.append(_answer(attempt, candidate, names, given, places))
+    answers = [_answer(attempt, candidate, names, given, places) for candidate in listed]
     x, largest = _shown_rows(rows)
     probes = nearby(x)
     answers = distinct(answers, [evaluate(answer.of_group(largest).system, probes) for answer in answers])
