@@ -20,9 +20,10 @@ from scipy.optimize import least_squares
 from benchmarks.problems import Array, Flow
 from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._expressions.parsing import parse
+from skodesr._expressions.symbolic import to_sympy
 from skodesr._model.catalogue.entries import Entry, entries
 from skodesr.pretrain._designs import draw_column, draw_counts, is_telling, with_noise
-from skodesr.pretrain._standard import TERMS, law_of
+from skodesr.pretrain._standard import draw_term, law_of
 
 _NEW = 0.2
 _BINS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
@@ -32,15 +33,6 @@ class Truth(NamedTuple):
     equations: list[sympy.Expr]  # in x0, x1, ...
     n_constants: int
     kind: str
-
-
-def _term(variables: Sequence[sympy.Symbol], rng: np.random.Generator) -> tuple[sympy.Expr, int]:
-    term = parse(str(rng.choice(TERMS)), ["x", "a", "b"])
-    x, a, b = sympy.symbols("x a b")
-    values = {a: rng.choice([-1, 1]) * rng.uniform(0.2, 1), b: rng.uniform(0.5, 4)}
-    return term.xreplace(values | {x: variables[int(rng.integers(len(variables)))]}), len(
-        term.free_symbols - {x}
-    )
 
 
 def _entries(kind: str) -> list[Entry]:
@@ -71,8 +63,9 @@ def draw_truth(entry: Entry, points: Array, rng: np.random.Generator) -> Truth:
     if kind == "new":
         equations, count = [sympy.Integer(0)] * len(equations), 0
     for i in places:
-        term, added = _term(variables, rng)
-        equations[i], count = equations[i] + term, count + added
+        term = draw_term(len(variables), rng)
+        equations[i] += to_sympy(term, list(map(str, variables)))
+        count += term.n_constants
     return Truth(equations, count, kind)
 
 

@@ -567,15 +567,13 @@ class Shooting(Problem):
         )
         directions = np.hstack([kept.T @ self.directions(fit), np.eye(kept.shape[1])[:, ~kept.any(axis=0)]])
 
-        def at(unknowns: Array) -> Uncertainty:
-            information = (
-                directions.T @ self.linearised(wide.with_unknowns(unknowns)).normal()[:-1, :-1] @ directions
-            )
+        def at(point: Fit) -> Uncertainty:
+            information = directions.T @ self.linearised(point).normal()[:-1, :-1] @ directions
             return Uncertainty.of(information / level).mapped(kept @ directions)
 
-        found = at(unknowns := wide.unknowns)
+        found = at(wide)
         for k in sorted({k for lag in fit.model.lags.values() for k in parameters_of(lag)}):
             if 0 < (error := found.errors[k]) < np.inf:
-                later = at(unknowns + 2 * error * (np.arange(len(unknowns)) == k))
+                later = at(wide.with_unknowns(wide.unknowns + 2 * error * np.eye(len(wide.unknowns))[k]))
                 found = later if error < later.errors[k] < np.inf else found
         return found

@@ -18,7 +18,7 @@ from skodesr._model.model import Model
 from skodesr._networks.mio.synthetic import AMPLITUDE_LIMIT
 from skodesr.pretrain._designs import draw_column, draw_input, is_telling
 
-TERMS = (
+_TERMS = (
     "a",
     "a*x",
     "a*x^2",
@@ -55,12 +55,12 @@ class Law(NamedTuple):
         equations = list(self.model.written_out((), list(map(constant, values))))
         if rng.random() < _EXTENDED:
             i = rng.integers(len(equations))
-            equations[i] = add(equations[i], _draw_term(n_variables, rng))
+            equations[i] = add(equations[i], draw_term(n_variables, rng))
         return tuple(equations)
 
 
-def _draw_term(n_variables: int, rng: np.random.Generator) -> Expr:
-    term, words = parsed(str(rng.choice(TERMS)))
+def draw_term(n_variables: int, rng: np.random.Generator) -> Expr:
+    term, words = parsed(str(rng.choice(_TERMS)))
     leaves = {
         "a": constant(rng.choice([-1, 1]) * rng.uniform(0.2, 1)),
         "b": constant(rng.uniform(0.5, 4)),

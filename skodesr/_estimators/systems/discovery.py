@@ -73,7 +73,7 @@ class Discovery:
         attempt = SystemAttempt(task, PLAN, self.budget, self.rng)
         task.guesses = fitted_guesses(attempt)
         attempt.do(Row("standard models", standard.glance))
-        task.offers = self._offers(task, None if attempt.is_explained or attempt.anchored else self.propose)
+        task.offers = self._offers(attempt)
         if not (attempt := loop.search(attempt)).has_pool:
             raise cannot_integrate() if attempt.searches else self._no_solution(first)
         return attempt
@@ -162,16 +162,16 @@ class Discovery:
             self.knowledge, data, scale, preset, self.parsimony, self.operators, self.budget.settings, chooses
         )
 
-    def _offers(self, task: Task, propose: Proposer | None) -> list[list[Offer]]:
+    def _offers(self, attempt: SystemAttempt) -> list[list[Offer]]:
         """Experiments get the network's later, from their fitted paths."""
-        model = task.first.with_found(0)
+        model, data = attempt.models.with_found(0), attempt.models.data
         offers: list[list[Offer]] = [[] for _ in model.holes]
-        if propose is not None and not self.budget.cut_short:
+        if self.propose and not (attempt.is_explained or attempt.anchored or self.budget.cut_short):
             with self.budget.stoppable():
                 offers = proposed(
-                    propose, model, task.first.data, task.first.smoothed[0], self.budget, self.rng
+                    self.propose, model, data, attempt.models.smoothed[0], self.budget, self.rng
                 )
-        fits = task.seeds if task.alike else []
+        fits = attempt.task.seeds if attempt.task.alike else []
         seeds = [fit.model.written_out((), list(map(constant, fit.solution.constants))) for fit in fits]
         for own, hole in zip(offers, model.holes, strict=True):
             if (i := hole.equation) is not None:
