@@ -9,7 +9,9 @@ unknown function. The constructors treat both as opaque.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import wraps
 from operator import attrgetter
+from typing import TypeVar
 
 from skodesr._expressions.operators import (
     ABS,
@@ -72,11 +74,28 @@ class Expr:
 
 
 System = tuple[Expr, ...]
+T = TypeVar("T")
 _new = object.__new__
+_CACHED_FORMS = 50_000
 
 
 def forms_of(system: System) -> tuple[str, ...]:
     return tuple(equation.form for equation in system)
+
+
+def by_form(function: Callable[[Expr], T]) -> Callable[[Expr], T]:
+    """Cache a function that does not depend on the values of constants."""
+    known: dict[str, T] = {}
+
+    @wraps(function)
+    def cached(expr: Expr) -> T:
+        if (result := known.get(expr.form)) is None:
+            if len(known) >= _CACHED_FORMS:
+                known.clear()
+            result = known[expr.form] = function(expr)
+        return result
+
+    return cached
 
 
 def variable(index: int) -> Expr:
@@ -103,7 +122,7 @@ def number(value: float) -> Expr:
 
 
 ZERO, ONE = number(0), number(1)
-_by_form = attrgetter("form")
+_FORM = attrgetter("form")
 
 
 def _fold(op: int, a: Expr, b: Expr = ZERO) -> Expr:
@@ -175,7 +194,7 @@ def mul(*multiplicands: Expr) -> Expr:
             merged[key] = factor
     if coefficient.form == "0":
         return ZERO
-    factors = sorted(merged.values(), key=_by_form)
+    factors = sorted(merged.values(), key=_FORM)
     if any(f.is_scalar or f.op == MUL for f in factors):
         return mul(coefficient, *factors)
     return scaled(
@@ -229,7 +248,7 @@ def build(op: int, args: Sequence[Expr]) -> Expr:
     if op >= INCREASE:  # a mark or a hole
         return Expr(op, tuple(args))
     if op == MIN or op == MAX:
-        a, b = sorted(args, key=_by_form)
+        a, b = sorted(args, key=_FORM)
         return _fold(op, a, b) if a.is_scalar and b.is_scalar else Expr(op, (a, b))
     return power(*args) if op == POW else call(op, args[0])
 

@@ -5,7 +5,9 @@ of a function is about 1, and an equation is as large as what it gives. In the l
 are linear equations. Further starts are drawn around those sizes.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -28,13 +30,14 @@ from skodesr._expressions.operators import (
 from skodesr._expressions.tree import Expr, split, walk
 from skodesr._model.model import Model
 
-_SPREADS = (0.4, 1.0, 1.0, 2.0)  # decades; each start draws one
+_SPREADS = np.array([0.4, 1.0, 1.0, 2.0])  # decades; each start draws one
 _EXPONENT_SPREAD = 0.3
 _NEGATIVE = 0.25  # the share of draws; people write their models so that most constants are positive
 _USUAL_LAG = 0.05  # of a run
 
 
-class Guesses(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Guesses:
     sizes: Array  # (constants,): the logarithm of each natural size
     speed: Array  # its derivative by the logarithm of the equations' sizes
     exponents: Array  # which stand in an exponent
@@ -59,12 +62,16 @@ class Guesses(NamedTuple):
                 return np.asarray(value * basis[-1])
             inner = [size(arg) for arg in node.args if arg.form != "0"]
             if node.op in (MUL, ABS, OBSERVED, INCREASE):
-                return np.sum(inner, axis=0)
+                return sum(inner[1:], inner[0]) if inner else 0 * basis[0]
             if node.op in (ADD, MIN, MAX):
-                rows.extend(np.diff(inner, axis=0))
+                rows.extend(b - a for a, b in pairwise(inner))
                 # A distance from a place is as large as the data are wide, however far from zero they lie.
                 width = _note_places(node, points, places)
-                return np.log(width) * basis[-1] if width and node.op == ADD else np.mean(inner, axis=0)
+                return (
+                    np.log(width) * basis[-1]
+                    if width and node.op == ADD
+                    else sum(inner[1:], inner[0]) / len(inner)
+                )
             if node.op == POW and node.args[1].op == NUMBER:
                 return node.args[1].value * inner[0]
             if node.op != SIGN:
@@ -85,7 +92,7 @@ class Guesses(NamedTuple):
         limits = np.reshape([(named.low, named.high) for named in model.constants], (-1, 2))
         return cls(np.clip(sizes, -300, 300), speed, exponents, places, limits, given)
 
-    @property
+    @cached_property
     def first(self) -> Array:
         natural = np.where(np.isnan(self.places[:, 0]), np.exp(self.sizes), self.places.mean(axis=1))
         return np.where(np.isnan(self.given), self._within(natural[None], 0.5)[0], self.given)
@@ -93,11 +100,13 @@ class Guesses(NamedTuple):
     def draw(self, rng: np.random.Generator, count: int, fastest: float = 1.0) -> Array:
         """Starts `(count, constants)`, for equations that may be up to `fastest` times as large as was said."""
         shape = (count, len(self.sizes))
-        spreads = np.where(self.exponents, _EXPONENT_SPREAD, rng.choice(_SPREADS, (count, 1)))
+        spreads = np.where(
+            self.exponents, _EXPONENT_SPREAD, _SPREADS[rng.integers(len(_SPREADS), size=(count, 1))]
+        )
         centres = self.sizes + self.speed * rng.uniform(0, np.log(fastest), (count, 1))
         values = np.exp(centres + np.log(10) * spreads * rng.standard_normal(shape))
         values[rng.random(shape) < _NEGATIVE * rng.integers(3, size=(count, 1))] *= -1
-        within = self.places[:, 0] + rng.random(shape) * np.diff(self.places)[:, 0]
+        within = self.places[:, 0] + rng.random(shape) * (self.places[:, 1] - self.places[:, 0])
         values = np.where(np.isfinite(within) & (rng.random(shape) < 0.7), within, values)
         near = self.given * np.exp(rng.standard_normal(shape))
         values = np.where(np.isfinite(near) & (near != 0) & (rng.random((count, 1)) < 0.4), near, values)
@@ -106,11 +115,11 @@ class Guesses(NamedTuple):
     def _within(self, values: Array, shares: Array | float) -> Array:
         """A value beyond a lone bound is taken as its distance from it. One beyond a range goes to that share of it."""
         low, high = self.limits.T
+        if (allowed := (low < values) & (values < high)).all():
+            return values
         ranged = np.where(low > 0, low * (high / low) ** shares, low + shares * (high - low))
         inside = np.where(np.isfinite(low), low + np.abs(values), high - np.abs(values))
-        return np.where(
-            (low < values) & (values < high), values, np.where(np.isfinite(high - low), ranged, inside)
-        )
+        return np.where(allowed, values, np.where(np.isfinite(high - low), ranged, inside))
 
     def oddness(self, values: Array) -> Array:
         """Which of several equally good solutions `(..., constants)` the user will have meant: the lowest."""

@@ -26,7 +26,7 @@ class Problem(ABC):
 
     @property
     def count(self) -> int:
-        return int(self.counts.sum())
+        return int(sum(self.counts.tolist()))
 
     @property
     def is_gaussian(self) -> bool:

@@ -5,6 +5,7 @@ each step (variable projection; Golub and Pereyra 1973), so only the others need
 """
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -130,9 +131,13 @@ class Squares:
     def __init__(self, model: Model, solution: Solution, x: Array, targets: Array, precision: Array) -> None:
         self.system, self.slots = model.assembled(solution)
         self.program = to_program(self.system)
-        self.x, self.targets, self.roots = map(np.ascontiguousarray, (x, targets, np.sqrt(precision)))
+        self.x = np.ascontiguousarray(x)
         self.low, self.high = np.array(model.limits(solution.fillings).T, np.float64, order="C")
         self.linear = _linear_unknowns(self.system, self.slots, len(self.low))
+        self.reweigh(targets, precision)
+
+    def reweigh(self, targets: Array, precision: Array) -> None:
+        self.targets, self.roots = np.ascontiguousarray(targets), np.ascontiguousarray(np.sqrt(precision))
         self.floor = float(RESOLUTION**2 * ((self.roots * targets) ** 2).sum()) + 1e-300
 
     def values(self, unknowns: Array) -> tuple[Array, Array]:
@@ -172,37 +177,50 @@ class Squares:
 def _linear_unknowns(system: System, slots: Array, count: int) -> Array:
     """A large set of unknowns in which the system is jointly linear."""
 
-    def degree(node: Expr, chosen: Iterator[bool]) -> int:
-        degrees = [degree(arg, chosen) for arg in node.args]
+    def powers(node: Expr, uses: Iterator[int]) -> tuple[set[int], set[tuple[int, int]]]:
+        """The unknowns below a node, and the pairs of them that it multiplies or bends."""
         if node.op == CONSTANT:
-            return int(next(chosen))
-        return sum(degrees) if node.op == MUL else max(degrees) if node.op == ADD else 2 * sum(degrees)
+            return {next(uses)}, set()
+        below, pairs = set[int](), set[tuple[int, int]]()
+        for own, within in (powers(arg, uses) for arg in node.args if arg.n_constants):
+            pairs.update(within, product(below, own) if node.op == MUL else ())
+            below |= own
+        return below, pairs if node.op in (ADD, MUL) else pairs | {(k, k) for k in below}
 
-    linear = np.zeros(count, bool)
+    uses, linear = iter(slots.tolist()), np.zeros(count, bool)
+    pairs = {pair for equation in system for pair in powers(equation, uses)[1]}
     for k in range(count):
         linear[k] = True
-        chosen = iter(linear[slots].tolist())
-        linear[k] = all(degree(equation, chosen) <= 1 for equation in system)
+        linear[k] = not any(linear[a] and linear[b] for a, b in pairs)
     return linear
 
 
 def _has_waves(system: System) -> bool:
-    return any(node.op in (SIN, COS) and node.n_constants for equation in system for node in walk(equation))
+    waving = (equation for equation in system if "sin(" in equation.form or "cos(" in equation.form)
+    return any(node.op in (SIN, COS) and node.n_constants for equation in waving for node in walk(equation))
 
 
-def glance(
-    squares: Squares, starts: Array, guesses: Guesses, rng: np.random.Generator
-) -> tuple[Array, float]:
-    """As `lowest`, in a fraction of the time: only the most promising of the `starts` and of some draws descend."""
-    searched = int(np.count_nonzero(~squares.linear))
+def promising(squares: Squares, guesses: Guesses, rng: np.random.Generator) -> Array:
+    """The best starts among the natural one and some draws."""
+    searched, starts = int(np.count_nonzero(~squares.linear)), guesses.first[None]
+    if not searched:
+        return starts
     count = _GLANCED * searched * (1 + 15 * _has_waves(squares.system))
     starts, errors = squares.descend(np.vstack([starts, guesses.draw(rng, count)]), 0, 0.0)
-    starts, errors = squares.descend(starts[np.argsort(errors)[: 1 + 3 * searched]], 5, 1e-2)
-    starts, errors = squares.descend(starts[np.argsort(errors)[: 1 + searched]], 40, 1e-3)
+    return starts[np.argsort(errors)[: 1 + 3 * searched]]
+
+
+def glance(squares: Squares, starts: Array, guesses: Guesses) -> tuple[Array, float]:
+    """As `lowest`, in a fraction of the time: only those of the `starts` descend that lead after a few steps."""
+    if len(starts) > (kept := 1 + int(np.count_nonzero(~squares.linear))):
+        starts, errors = squares.descend(starts, 5, 1e-2)
+        starts = starts[np.argsort(errors)[:kept]]
+    starts, errors = squares.descend(starts, 40, 1e-3)
+    least = float(errors.min())
     equal = starts[
-        0.5 * squares.targets.size * np.log((errors + squares.floor) / (errors.min() + squares.floor)) < _SAME
+        errors + squares.floor <= (least + squares.floor) * np.exp(2 * _SAME / squares.targets.size)
     ]
-    return equal[guesses.oddness(equal).argmin()] if len(equal) else starts[0], float(errors.min())
+    return equal[guesses.oddness(equal).argmin() if len(equal) > 1 else 0], least
 
 
 def lowest(

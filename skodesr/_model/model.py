@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
+from itertools import accumulate, count
 from math import inf
 from typing import NamedTuple
 
@@ -159,6 +159,14 @@ class Model:
             return self.velocities[equation][0]
         return equation if equation is not None and equation < len(self.likelihoods) else None
 
+    @cached_property
+    def first_uses(self) -> list[int | None]:
+        """The first equation that holds each named constant."""
+        named = [parameters_of(equation) for equation in self.equations] if self.constants else []
+        return [
+            next((i for i, own in enumerate(named) if k in own), None) for k in range(len(self.constants))
+        ]
+
     def calls(self, index: int) -> list[Expr]:
         """The different ways in which a hole stands in the equations."""
         nodes = (node for equation in self.equations for node in walk(equation) if node.op == HOLE + index)
@@ -193,13 +201,28 @@ class Model:
 
         Nothing is merged or reordered, so an unknown stands once for each of its uses.
         """
-        fillings, slots = solution.fillings, list[int]()
+        fillings = solution.fillings
         if self.is_separable:
-            system = [
-                fillings[self._whole[i]] if i in self._whole else e for i, e in enumerate(self.equations)
-            ]
-            return tuple(system), np.arange(sum(filling.n_constants for filling in fillings))
-        firsts = np.cumsum([len(solution.constants), *(filling.n_constants for filling in fillings)]).tolist()
+            pairs = enumerate(self.equations)
+            whole = tuple(fillings[self._whole[i]] if i in self._whole else e for i, e in pairs)
+            return whole, np.arange(sum(filling.n_constants for filling in fillings))
+        if fillings:
+            return self._assembled(solution)
+        system, slots = self._skeleton
+        values = (solution.constants[k] for k in slots.tolist())
+        return tuple(with_constants(equation, values) for equation in system), slots
+
+    @cached_property
+    def _skeleton(self) -> tuple[System, Array]:
+        """Without holes, only the values change from one solution to the next."""
+        count = 1 + max((k for equation in self.equations for k in parameters_of(equation)), default=0)
+        return self._assembled(Solution((), (0.0,) * count))
+
+    def _assembled(self, solution: Solution) -> tuple[System, Array]:
+        fillings, slots = solution.fillings, list[int]()
+        firsts = list(
+            accumulate((filling.n_constants for filling in fillings), initial=len(solution.constants))
+        )
 
         def given(node: Expr) -> Expr:
             if node.op == PARAMETER:
@@ -238,7 +261,7 @@ class Model:
         bounds = [(named.low, named.high) for named in self.constants]
         for one, filling in zip(self.holes, fillings, strict=True):
             bounds += one.rule.limits(filling)
-        return np.reshape(bounds, (-1, 2))
+        return np.array(bounds).reshape(-1, 2)
 
     def _rates(self, fillings: System) -> System:
         """What the laws see. An equation that they weigh is a hole, or holds only numbers."""

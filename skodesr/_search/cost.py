@@ -7,12 +7,12 @@ Starts and effects are integrated out within the misfit. The last two parts are 
 
 import math
 from abc import ABC, abstractmethod
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.tree import parameters_of
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.problem import Problem
 from skodesr._search.evidence import digits_price
@@ -43,22 +43,17 @@ class Pricing(ABC):
 
 def digits(problem: Problem, fit: Fit, share: float) -> float:
     """What the constants pay for their digits. Each is measured against the column in which it shows first."""
-    model, spent = fit.model, np.zeros(len(problem.counts) + 1)  # the last stands for all columns together
-
-    def place(equation: int | None) -> int:
-        return -1 if (column := model.shown_in(equation)) is None else column
-
-    for hole, filling in zip(model.holes, fit.fillings, strict=True):
-        spent[place(hole.equation)] += filling.n_constants
-    named = [parameters_of(equation) for equation in model.equations] if model.constants else []
-    for k in range(len(model.constants)):
-        spent[place(next((i for i, own in enumerate(named) if k in own), None))] += 1
+    model, counts = fit.model, [*problem.counts.tolist(), problem.count]  # the last stands for all together
+    spent, used = [0] * len(counts), 1.0
+    equations = [*(hole.equation for hole in model.holes), *model.first_uses]
+    for equation, count in zip_longest(equations, (filling.n_constants for filling in fit.fillings)):
+        spent[-1 if (column := model.shown_in(equation)) is None else column] += 1 if count is None else count
     if model.laws is not None or len(model.equations) > len(problem.counts) + len(model.velocities):
-        free = problem.directions(fit).shape[1] - (len(fit.unknowns) - len(fit.solution.unknowns))
-        spent *= max(free, 0) / max(len(fit.solution.unknowns), 1)  # the others are tied, or only fix a scale
-    logs = np.log(np.clip(fit.unexplained, 1e-300, 1.0))
-    counts = share * np.append(problem.counts, problem.count)
-    return sum(map(digits_price, spent, counts, np.exp(np.append(logs, logs.mean()))))
+        free = problem.directions(fit).shape[1] - sum(onset.n_constants for onset in fit.population.onsets)
+        used = max(free, 0) / max(sum(spent), 1)  # the others are tied, or only fix a scale
+    logs = [math.log(min(max(left, 1e-300), 1.0)) for left in fit.unexplained.tolist()]
+    columns = zip(spent, counts, [*logs, sum(logs) / len(logs)], strict=True)
+    return sum(digits_price(used * own, share * count, math.exp(log)) for own, count, log in columns)
 
 
 def _discrepancy(problem: Problem, fit: Fit, settings: Settings) -> float:

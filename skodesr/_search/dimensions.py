@@ -20,7 +20,7 @@ from skodesr._expressions.operators import (
     TAN,
     VARIABLE,
 )
-from skodesr._expressions.tree import Expr, split, terms_of
+from skodesr._expressions.tree import Expr, by_form, split, terms_of
 
 Dimension = frozenset[tuple[int, float]] | None  # the exponent of each variable; None for any
 _PLAIN: Dimension = frozenset()
@@ -28,6 +28,7 @@ _TARGET: Dimension = frozenset({(-1, 1.0)})
 _FITTED = 0.6180339887  # stands for an exponent that is no simple number
 
 
+@by_form
 def coincidences(equation: Expr) -> tuple[int, int]:
     """How many constants the form takes for simple numbers; and how many more it does as angles in radians."""
     claims: set[Dimension] = set()

@@ -69,9 +69,11 @@ class Standard:
     # In the posterior, what a standard model trails the best by is divided by this, for a table and for a system.
     # Its further constants have paid as if the data fixed them, and often they are real but too slight to show.
     temperatures: tuple[float, float] = (2.0, 3.0)
+    scored: int = 18  # curves under each kind of noise, whose likelihood is worked out after the glance
     # Models that get a real fit after the glance, if they trail by less than the margin.
     finalists: int = 12
     margin: float = 10.0
+    hopeless: float = 40.0  # behind the leader on whole runs, only two of them are weighed again
     probed: int = 3  # leaders that show whether a kind of noise is worth trying on the others
     # A family is linearised so often, and each time so many members are fitted.
     family_rounds: int = 4
@@ -82,6 +84,7 @@ class Standard:
     # × effort: of a given system's first values, the share that each standard one gets, and then each leader.
     efforts: tuple[float, float] = (0.035, 0.15)
     dense: int = 100  # beyond so many values, their slopes suffice to choose the systems that are shot
+    slopes: int = 50  # of each state, that are matched
     brief: float = 0.4  # of the usual screening, where a standard system leaves only noise
     # Of the variance: a standard system that leaves more does not describe the data, however well it is known.
     most_left: float = 0.9
@@ -195,9 +198,9 @@ class Systems:
     screening_work: float = 3e6
     needed: float = 8.0  # standard errors from zero, beyond which a term is not tried away
     calm_share: float = 0.25  # of the screening, for a filling that has not changed since the last
-    # If so many points count as independent around the network's forms, screening gets this share of its work.
+    # If so many points count as independent around the quickest forms, screening gets this share of its work.
     settled: float = 0.7
-    short_share: float = 0.5
+    short_share: float = 0.3
     short: float = 20.0  # but a filling above this price may only mimic the right one, and gets it all
     # Close rivals that go on to a new rung, and to the last.
     renewed: int = 5

@@ -34,7 +34,7 @@ from skodesr._search.systems import standard
 from skodesr._search.systems.attempt import SystemAttempt, Task, cannot_integrate
 from skodesr._search.systems.models import Models
 from skodesr._search.systems.plan import PLAN
-from skodesr._search.systems.proposals import Proposer, proposed
+from skodesr._search.systems.proposals import Proposer
 from skodesr._search.systems.sampling import in_canonical_order, thinned
 from skodesr._search.systems.steps import fitted_guesses
 
@@ -163,14 +163,9 @@ class Discovery:
         )
 
     def _offers(self, attempt: SystemAttempt) -> list[list[Offer]]:
-        """Experiments get the network's later, from their fitted paths."""
-        model, data = attempt.models.with_found(0), attempt.models.data
+        """From the guesses and the best standard models. The network is asked later, if need be."""
+        model = attempt.models.with_found(0)
         offers: list[list[Offer]] = [[] for _ in model.holes]
-        if self.propose and not (attempt.is_explained or attempt.anchored or self.budget.cut_short):
-            with self.budget.stoppable():
-                offers = proposed(
-                    self.propose, model, data, attempt.models.smoothed[0], self.budget, self.rng
-                )
         fits = attempt.task.seeds if attempt.task.alike else []
         seeds = [fit.model.written_out((), list(map(constant, fit.solution.constants))) for fit in fits]
         for own, hole in zip(offers, model.holes, strict=True):

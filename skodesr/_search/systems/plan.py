@@ -29,9 +29,22 @@ def _has_many_states(attempt: SystemAttempt) -> bool:
     return _is_first(attempt) and many and starts.may_be_polynomial(attempt)
 
 
+def _may_be_plain(attempt: SystemAttempt) -> bool:
+    """Many a form leaves only noise in sparse runs, so there it takes a standard model to spare the network."""
+    if not _is_first(attempt) or not attempt.task.edit or _has_many_states(attempt):
+        return False
+    return attempt.is_explained or not starts.is_sparse(attempt)
+
+
+def _wants_network(attempt: SystemAttempt) -> bool:
+    """Experiments get its forms later, from their fitted paths."""
+    spared = attempt.is_explained or attempt.budget.cut_short
+    return _is_first(attempt) and attempt.task.propose is not None and not spared
+
+
 def _has_proposals(attempt: SystemAttempt) -> bool:
     proposed = any(offer.source == "network" for own in attempt.task.offers for offer in own)
-    return _is_first(attempt) and attempt.task.edit and (proposed or attempt.is_explained)
+    return _is_first(attempt) and attempt.task.edit and proposed
 
 
 def _wants_another(rank: int, attempt: SystemAttempt) -> bool:
@@ -113,8 +126,10 @@ def _is_anchored(attempt: SystemAttempt) -> bool:
 PLAN = Plan(
     course=(
         [Row("given", starts.given, _is_given, essential=True)],
+        [Row("plain sums", starts.quick, _may_be_plain)],
+        [Row("proposals", starts.ask_network, _wants_network)],
         [Row("polynomials", starts.polynomials, _has_many_states)],
-        [Row("network", starts.network, _has_proposals)],
+        [Row("network", starts.quick, _has_proposals)],
         [Row("integral form", starts.integral, _is_first)],
         [Row("least", starts.least, _is_first, essential=True)],
         [

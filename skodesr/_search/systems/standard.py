@@ -41,7 +41,7 @@ def _by_slopes(attempt: SystemAttempt, rough: Shooting, models: Sequence[Model])
     """Starts whose rates match the slopes of the smoothed runs, the likeliest first. That takes no integration."""
     path, rng, scored = attempt.models.smoothed[0], np.random.default_rng(0), []
     rows = np.flatnonzero(path.gaps > 0)
-    rows = rows[:: len(rows) // attempt.settings.standard.dense + 1]
+    rows = rows[:: len(rows) // attempt.settings.standard.slopes + 1]
     points = (path.variables[:, rows] + path.variables[:, rows - 1]) / 2
     slopes = (path.x[rows] - path.x[rows - 1]).T / path.gaps[rows]
     precision = path.gaps[rows] / (((slopes**2) @ path.gaps[rows])[:, None] + 1e-3)
@@ -51,7 +51,7 @@ def _by_slopes(attempt: SystemAttempt, rough: Shooting, models: Sequence[Model])
         solution = Solution((), tuple(guesses.first.tolist()))
         with losing_overflows():
             fitted = Squares(model, solution, points, slopes, precision)
-            unknowns, error = squares.glance(fitted, guesses.first[None], guesses, rng)
+            unknowns, error = squares.glance(fitted, squares.promising(fitted, guesses, rng), guesses)
             if error < np.inf:
                 start = rough.start(model, solution.with_unknowns(unknowns))
                 misfit = 0.5 * len(rows) * np.log(error + 1e-3)
@@ -200,6 +200,10 @@ def enter(attempt: SystemAttempt) -> None:
     for candidate in starts:
         if entered and attempt.budget.cut_short:
             break
+        if len(entered) > 1 and not (attempt.anchored or attempt.is_jostled):
+            behind = max(entered[0].cost - attempt.pool.best.cost, 0.0) + candidate.cost - starts[0].cost
+            if attempt.pool.weighing.share * behind > attempt.settings.standard.hopeless:
+                break
         with losing_overflows():
             entered.append(beside_pool(attempt, candidate))
     attempt.standard = sorted((one for one in entered if one.cost < np.inf), key=lambda one: one.cost)

@@ -33,6 +33,7 @@ from skodesr._search.library import Library, monomials
 from skodesr._search.pool import Pool
 from skodesr._search.systems import moves
 from skodesr._search.systems.attempt import Lists, SystemAttempt, cannot_integrate
+from skodesr._search.systems.proposals import proposed
 
 
 def given(attempt: SystemAttempt, model: Model | None = None) -> None:
@@ -190,8 +191,18 @@ def integral(attempt: SystemAttempt, raw: bool = False, rung: int = 1) -> None:
     attempt.ladder = systems.ladder[rung:]
 
 
-def network(attempt: SystemAttempt) -> None:
-    """If its forms or the standard ones, and plain sums, are short and leave only noise, a brief search is enough."""
+def ask_network(attempt: SystemAttempt) -> None:
+    """Its forms join the offers of every later attempt."""
+    task, models = attempt.task, attempt.models
+    assert task.propose is not None
+    forms = proposed(
+        task.propose, models.with_found(0), models.data, models.smoothed[0], attempt.budget, attempt.rng
+    )
+    task.offers = [[*new, *old] for new, old in zip(forms, task.offers, strict=True)]
+
+
+def quick(attempt: SystemAttempt) -> None:
+    """If the offers so far, or plain sums, are short and leave only noise, a brief search is enough."""
     systems = attempt.settings.systems
     attempt.screening = 0.0
     integral(attempt)

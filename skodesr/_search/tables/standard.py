@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from skodesr._compiled import Array
 from skodesr._data.tables import search_scales
 from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.tree import variables_of
@@ -11,11 +12,12 @@ from skodesr._fitting.curves import Curves, Working
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.screening import around_curve
-from skodesr._fitting.squares import Squares, glance
+from skodesr._fitting.squares import Squares, glance, promising
 from skodesr._model.catalogue.designs import is_proportion
 from skodesr._model.catalogue.entries import entries
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Weighing
+from skodesr._search.evidence import evidence
 from skodesr._search.library import Library
 from skodesr._search.pool import STANDARD, Candidate, Pool, losing_overflows
 from skodesr._search.prior import Prior
@@ -28,31 +30,49 @@ def has_catalogue(attempt: TableAttempt) -> bool:
     return attempt.knowledge.catalogue is not None and not attempt.budget.cut_short
 
 
+def _optima(
+    attempt: TableAttempt, problems: list[Curves], models: Sequence[Model]
+) -> Iterator[tuple[Curves, list[Fit]]]:
+    """For each of the `problems`, which differ in their noise, the leaders by their working squares and prices."""
+    rows, rng, count = problems[0].rows, np.random.default_rng(0), problems[0].count
+    workings, size = [one.working(None)[:2] for one in problems], np.sqrt((rows.y**2).mean(axis=1))
+    spreads = [float((w * (y - np.average(y, weights=w)) ** 2).sum()) + 1e-300 for y, w in workings]
+    found: list[list[tuple[float, Model, Array]]] = [[] for _ in problems]
+    for model in models:
+        attempt.budget.count()
+        guesses = Guesses.of(model, rows.x, size)
+        price = attempt.pricing.standard_price(model)
+        with losing_overflows():
+            squares = Squares(model, Solution((), tuple(guesses.first.tolist())), rows.x, *workings[0])
+            starts = promising(squares, guesses, rng)
+            for own, working, spread in zip(found, workings, spreads, strict=True):
+                squares.reweigh(*working)
+                unknowns, error = glance(squares, starts, guesses)
+                if error == np.inf:
+                    break
+                misfit = evidence((error + squares.floor) / spread, count, len(unknowns))
+                own.append((misfit + price, model, unknowns))
+                starts = np.vstack([unknowns, starts[: np.count_nonzero(~squares.linear)]])
+    for problem, own in zip(problems, found, strict=True):
+        leaders = sorted(own, key=lambda entry: entry[0])[: attempt.settings.standard.scored]
+        yield problem, [problem.start(m, Solution((), tuple(values.tolist()))) for _, m, values in leaders]
+
+
 def _glanced(attempt: TableAttempt, problem: Curves, models: Sequence[Model], families: bool) -> Pool[Curves]:
     """Without effects, and under each kind of noise that needs no fit to weigh the rows."""
     catalogue, settings = attempt.knowledge.catalogue, attempt.settings
     assert catalogue is not None
     problem = problem.head(settings.tables.rows)
     problems, rows = problem.noise_models(None), problem.rows
-    pool, rng = Pool(problem, attempt.pricing, Weighing()), np.random.default_rng(0)
-    workings, size = [one.working(None) for one in problems], np.sqrt((rows.y**2).mean(axis=1))
+    pool = Pool(problem, attempt.pricing, Weighing())
     if not is_proportion(rows.y):
         models = [model for model in models if not entries()[model.label.name].proportion]
     spare = problem.count - settings.evidence.spare_rows
     with attempt.budget.stoppable():
-        for model in (model for model in models if len(model.constants) <= spare):
-            attempt.budget.count()
-            guesses = Guesses.of(model, rows.x, size)
-            starts, solution = guesses.first[None], Solution((), tuple(guesses.first.tolist()))
-            for own, working in zip(problems, workings, strict=True):
+        for own, starts in _optima(attempt, problems, [m for m in models if len(m.constants) <= spare]):
+            for start in starts:
                 with losing_overflows():
-                    unknowns, error = glance(
-                        Squares(model, solution, rows.x, *working[:2]), starts, guesses, rng
-                    )
-                    if error == np.inf:
-                        break
-                    starts, fit = unknowns[None], own.start(model, solution.with_unknowns(unknowns))
-                    pool.keep(own.scored(fit, own.means(fit))[0], None, own)
+                    pool.keep(own.held(start), None, own)
         for family in catalogue.families() if families else ():
             for own in problems:
                 with losing_overflows():
