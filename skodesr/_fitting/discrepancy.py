@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.fft import dct
-from scipy.stats import norm
+from scipy.special import ndtr
 
 from skodesr._compiled import Array
 
@@ -38,7 +38,7 @@ def streak_chance(columns: Sequence[Sequence[Array]]) -> float:
                 total / count
             )
             if correlation > _LEAST_CORRELATION:
-                chances.append(float(norm.sf(correlation * np.sqrt(pairs + 3))) * len(columns))
+                chances.append(float(ndtr(-correlation * np.sqrt(pairs + 3))) * len(columns))
     return min(chances)
 
 

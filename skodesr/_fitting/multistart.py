@@ -49,8 +49,9 @@ def guesses_for(shooting: Shooting, model: Model) -> tuple[Guesses, float]:
     data, n = shooting.data, len(model.equations)
     points = np.ones((n + data.u.shape[1], len(data.t)))
     points[: data.n_states] = shooting.guess[shooting.grid.where].T
-    points[n:] = np.where(np.isin(np.arange(data.u.shape[1]), data.doses), 1.0, data.u).T
-    both = replace(model, equations=(*model.equations, *model.onsets.values()))
+    points[n:] = data.u.T
+    points[[n + k for k in data.doses]] = 1.0
+    both = replace(model, equations=(*model.equations, *model.onsets.values())) if model.onsets else model
     fastest = data.durations.mean() / min(data.pace.min(), data.step)
     return Guesses.of(both, points, np.ones(len(both.equations))), max(
         min(fastest, 30.0) if data.doses else fastest, 1.0

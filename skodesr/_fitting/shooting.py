@@ -68,8 +68,8 @@ class Linearised(NamedTuple):
         """The equations of the unknowns, from some whole runs. The right-hand side is the last column."""
         segments = Segments(*(np.ascontiguousarray(part[..., lanes]) for part in self.segments))
         parts = (np.ascontiguousarray(part[..., lanes]) for part in (self.states, self.slopes))
-        ties = np.pad(self.ties, ((0, 1), (0, 1)))
-        ties[-1, -1] = 1.0
+        ties = np.zeros(np.add(self.ties.shape, 1))
+        ties[:-1, :-1], ties[-1, -1] = self.ties, 1.0
         return np.asarray(ties.T @ np.nan_to_num(eliminated(segments, *parts)[1], posinf=0, neginf=0) @ ties)
 
 
@@ -447,8 +447,9 @@ class Shooting(Problem):
         tied = fit.model.directions(fit.fillings)
         if not self.anchored:
             return tied
-        onsets = np.eye(len(fit.unknowns))[:, len(tied) :]
-        directions = np.hstack([np.pad(tied, ((0, onsets.shape[1]), (0, 0))), onsets])
+        (n, m), onsets = tied.shape, sum(onset.n_constants for onset in fit.population.onsets)
+        directions = np.eye(n + onsets, m + onsets, m - n)
+        directions[:n, :m] = tied
         return np.asarray(directions[:, ~directions[effects.held(self, fit)].any(axis=0)])
 
     def has_one_optimum(self, fit: Fit) -> bool:

@@ -5,6 +5,7 @@ nearly uniform in asinh(y / u), so that is where floors compare and where outlie
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -104,12 +105,18 @@ def neighbour_fraction(x: Array, residuals: Array, used: Sequence[int]) -> float
     return (1 - correlation) / (1 + correlation)
 
 
+@lru_cache(4)
+def _nearest(x: bytes, n_columns: int) -> Array:
+    """Each row's neighbour by rank. Every candidate of a table asks for the same ones."""
+    places = rankdata(np.frombuffer(x).reshape(n_columns, -1), axis=1).T
+    nearest = KDTree(places).query(places, k=2)[1]
+    return np.where(nearest[:, 0] == np.arange(len(places)), nearest[:, 1], nearest[:, 0])
+
+
 def _neighbour_correlation(x: Array, residuals: Array) -> float:
     """The rank correlation between each residual and its nearest neighbour's, less what chance alone gives."""
     if len(residuals) <= 5:
         return 0.0
-    places = rankdata(x, axis=1).T
-    nearest = KDTree(places).query(places, k=2)[1]
-    other = np.where(nearest[:, 0] == np.arange(len(places)), nearest[:, 1], nearest[:, 0])
+    other = _nearest(np.asarray(x, np.float64).tobytes(), len(x))
     scores = rankdata(residuals) - (len(residuals) + 1) / 2
     return float(max(scores @ scores[other] / max(scores @ scores, 1.0) - 1.5 / np.sqrt(len(scores)), 0.0))

@@ -293,9 +293,12 @@ class Reporter:
 def scored(answer: Answer, runs: list[tuple[Array, Array]]) -> Answer:
     """`runs` hold the measured states and their prediction. One that has diverged explains nothing."""
     x, predicted = (np.vstack(parts) for parts in zip(*runs, strict=True))
-    squares, variance = (x - predicted) ** 2, np.ma.masked_invalid(x).var(axis=0).filled(0.0)
-    mean_squares = np.ma.masked_invalid(squares).mean(axis=0).filled(np.inf)
-    lost = (np.isfinite(x) & ~np.isfinite(squares)).any(axis=0)
+    seen, squares = np.isfinite(x), (x - predicted) ** 2
+    counts, followed = np.maximum(seen.sum(axis=0), 1), np.isfinite(squares)
+    variance = ((x - x.sum(axis=0, where=seen) / counts) ** 2).sum(axis=0, where=seen) / counts
+    mean_squares = squares.sum(axis=0, where=followed) / np.maximum(followed.sum(axis=0), 1)
+    mean_squares[~followed.any(axis=0)] = np.inf
+    lost = (seen & ~followed).any(axis=0)
     still = variance <= 1e-20 * np.nanmax(np.nan_to_num(x) ** 2, axis=0)
     explained = np.where(
         still, 1.0 * (mean_squares <= 1e-12 * np.nan_to_num(x**2).max(axis=0)), 1 - mean_squares / variance
