@@ -1,6 +1,5 @@
 """How kernels are compiled and run, and the notice that tells the user about compilation."""
 
-import gc
 import logging
 import sys
 import threading
@@ -22,7 +21,6 @@ from skodesr._helper import after_helper, stop_waiting
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 COMPILING = "while compiling"  # the argument of a KeyboardInterrupt after which nothing can be fitted
-_YOUNG_OBJECTS = 100_000
 
 
 def kernel(
@@ -123,29 +121,13 @@ def announcing_compilation() -> Iterator[None]:
 
 
 @contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """A search makes millions of small objects and few cycles, and each full collection visits all of SymPy and torch.
-
-    Only the caller that raised the threshold restores it, so fits in several threads leave it as it was.
-    """
-    young, *older = gc.get_threshold()
-    if raised := 0 < young < _YOUNG_OBJECTS:
-        gc.set_threshold(_YOUNG_OBJECTS, *older)
-    try:
-        yield
-    finally:
-        if raised:
-            gc.set_threshold(young, *older)
-
-
-@contextmanager
 def numerics() -> Iterator[None]:
     """One core, which is fastest for such small matrices and keeps results the same on every run.
 
     Overflow is an expected result for a bad candidate, so NumPy stays quiet about it.
     """
     pools = _thread_pools("torch" in sys.modules)
-    with announcing_compilation(), pools.limit(limits=1), np.errstate(all="ignore"), _collecting_rarely():
+    with announcing_compilation(), pools.limit(limits=1), np.errstate(all="ignore"):
         yield
 
 

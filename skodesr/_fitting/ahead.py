@@ -1,15 +1,16 @@
-"""The kernels of shooting, which a helper process compiles by running this module."""
+"""The kernels of smoothing and shooting, which a helper process compiles by running this module."""
 
 import numpy as np
 
-from skodesr._expressions.program import to_program
+from skodesr._expressions.program import evaluate, run, to_program
 from skodesr._expressions.tree import constant
 from skodesr._fitting.integrator import dormand_prince, integrate
 from skodesr._fitting.regression import Regression, fit_equation
-from skodesr._fitting.segments import FREE, Segments, descend
+from skodesr._fitting.segments import FREE, Segments, descend, eliminated
+from skodesr._fitting.smoothing import smooth, tune
 from skodesr._fitting.steppers import explicit_sweep
 
-KERNELS = (explicit_sweep, descend, dormand_prince)
+KERNELS = (tune, smooth, run, explicit_sweep, descend, dormand_prince)
 
 
 def compile_regression() -> None:
@@ -20,6 +21,12 @@ def compile_regression() -> None:
 
 if __name__ == "__main__":
     program, starts, nodes = to_program([constant()]), np.ones((1, 1)), np.ones((2, 1, 1))
+    segments, row = Segments(starts, nodes, nodes, starts, nodes), np.ones(2)
+    # These first need no interpreter, which the caller is compiling meanwhile.
+    tune(row, row, row, np.array([0, 2], np.int64), 1.0)
+    smooth(row, row, row, 1.0)
+    eliminated(segments, nodes, np.ones((2, 1, 2, 1)))
+    evaluate([constant()], starts)
     explicit_sweep(program, starts, starts, nodes)
-    descend(program, Segments(starts, nodes, nodes, starts, nodes), starts, FREE, 1, np.inf, 0.1, None, None)
+    descend(program, segments, starts, FREE, 1, np.inf, 0.1, None, None)
     integrate((constant(),), np.ones(1), np.arange(2.0), np.ones(1))

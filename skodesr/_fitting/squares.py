@@ -36,7 +36,7 @@ class _Data(NamedTuple):
     floor: float
 
 
-@kernel
+@inlined
 def _normal(program: Program, slots: Array, data: _Data, unknowns: Array) -> Array:
     """The inner products of the weighted slopes and the residuals, which come last."""
     n = len(unknowns)
@@ -96,13 +96,16 @@ def _descend(
     kept, n_linear = np.zeros((n + 1, n + 1)), 0
     for k in range(n):
         n_linear += data.linear[k]
-    for _ in range(1 + iterations * (n_linear < n)):
-        if n_linear:
-            for k in range(n):
-                if data.linear[k]:  # or digits would cancel
-                    trial[k] = min(max(0.0, data.low[k]), data.high[k])
-            _step(_normal(program, slots, data, trial), data, trial, np.inf)
-        normal = _normal(program, slots, data, trial)
+    passes = 2 if n_linear else 1  # the first of two solves for the linear unknowns
+    for turn in range(passes * (1 + iterations * (n_linear < n))):
+        solving = turn % passes < passes - 1
+        for k in range(n if solving else 0):
+            if data.linear[k]:  # or digits would cancel
+                trial[k] = min(max(0.0, data.low[k]), data.high[k])
+        normal = _normal(program, slots, data, trial)  # in one place, since each use is compiled anew
+        if solving:
+            _step(normal, data, trial, np.inf)
+            continue
         gain = 0.5 * data.targets.size * np.log((lowest + data.floor) / (normal[n, n] + data.floor))
         if gain > 0:
             copy(trial, best)
@@ -174,25 +177,26 @@ class Squares:
         return np.asarray(result.x if 2 * result.cost < before else unknowns)
 
 
+def _products(node: Expr, uses: Iterator[int]) -> tuple[set[int], set[tuple[int, int]]]:
+    """The unknowns below a node, and the pairs of them that it multiplies. A bent one is its own partner."""
+    if node.op == CONSTANT:
+        return {next(uses)}, set()
+    below: set[int] = set()
+    pairs: set[tuple[int, int]] = set()
+    for own, within in [_products(arg, uses) for arg in node.args if arg.n_constants]:
+        pairs.update(within, product(below, own) if node.op == MUL else ())
+        below |= own
+    return below, pairs if node.op in (ADD, MUL) else pairs | {(k, k) for k in below}
+
+
 def _linear_unknowns(system: System, slots: Array, count: int) -> Array:
     """A large set of unknowns in which the system is jointly linear."""
-
-    def powers(node: Expr, uses: Iterator[int]) -> tuple[set[int], set[tuple[int, int]]]:
-        """The unknowns below a node, and the pairs of them that it multiplies or bends."""
-        if node.op == CONSTANT:
-            return {next(uses)}, set()
-        below, pairs = set[int](), set[tuple[int, int]]()
-        for own, within in (powers(arg, uses) for arg in node.args if arg.n_constants):
-            pairs.update(within, product(below, own) if node.op == MUL else ())
-            below |= own
-        return below, pairs if node.op in (ADD, MUL) else pairs | {(k, k) for k in below}
-
-    uses, linear = iter(slots.tolist()), np.zeros(count, bool)
-    pairs = {pair for equation in system for pair in powers(equation, uses)[1]}
+    uses, linear = iter(slots.tolist()), [False] * count
+    pairs = {pair for equation in system for pair in _products(equation, uses)[1]}
     for k in range(count):
         linear[k] = True
         linear[k] = not any(linear[a] and linear[b] for a, b in pairs)
-    return linear
+    return np.array(linear, bool)
 
 
 def _has_waves(system: System) -> bool:
