@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from skodesr._fitting.groups import Groups
 from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.problem import Problem
 from skodesr._fitting.regression import Regression, fit_equation
+from skodesr._fitting.rows import Rows, Working
 from skodesr._fitting.squares import RESOLUTION, Squares, lowest
 from skodesr._fitting.table_noise import Weighting, neighbour_fraction
 from skodesr._fitting.uncertainty import Uncertainty
@@ -32,44 +32,6 @@ _NEIGHBOURING_COLUMNS = 10
 _BLOCK = 50_000  # rows whose slopes are held at once
 _MOST_REWEIGHTINGS = 40
 _WHITE = 0.7  # a formula whose residuals are less independent than this is no judge of outliers
-
-
-class Rows(NamedTuple):
-    """A table with all its targets."""
-
-    x: Array  # (columns, rows)
-    y: Array  # (targets, rows)
-    weights: Array  # (rows,), all positive
-    sigma: Array  # like y: known standard deviations, else NaN
-    groups: Array  # (rows,): the number of each one's, from 0; or -1 in a table without any
-    sides: Array = np.zeros(
-        (0, 0)
-    )  # like y, if any value is only a limit: 1 if the truth is below it, -1 above
-
-    def taken(self, rows: Array | slice) -> Rows:
-        return Rows(*(np.ascontiguousarray(part[..., rows]) if part.size else part for part in self))
-
-    def shuffled(self, rng: np.random.Generator, merged: bool) -> tuple[Rows, Array]:
-        """Those with a weight, in random order; and where each row went, or -1.
-
-        If `merged`, the given order has no say, and equal rows become one with their summed weight.
-        """
-        places, kept = np.full(len(self.weights), -1), np.flatnonzero(self.weights > 0)
-        firsts = inverse = np.arange(len(kept))
-        if merged:
-            _, firsts, inverse = np.unique(np.vstack([self.x, self.y]).T[kept], True, True, axis=0)
-        order = rng.permutation(len(firsts))
-        places[kept] = np.argsort(order)[inverse.ravel()]
-        weights = np.bincount(places[kept], self.weights[kept])
-        return self.taken(kept[firsts[order]])._replace(weights=weights), places
-
-
-class Working(NamedTuple):
-    """The likelihoods as least squares. Each is `(targets, rows)`, and an outlier has no precision."""
-
-    targets: Array
-    precision: Array
-    variances: Array
 
 
 class Curves(Problem):
@@ -412,7 +374,7 @@ class Curves(Problem):
         """At the rows' mean variance, as far as `sample_weight` or `sigma` make them differ."""
         working, terms = self.working(fit.means), []
         spent = min(self.count - self.degrees_of_freedom(fit), self.count / 2)
-        levels = self._levels(
+        levels = self.levels(
             fit.deviances if self.is_censored else self._deviances(fit.means, working), spent
         )
         for likelihood, weighting, level, variances in zip(
@@ -428,7 +390,7 @@ class Curves(Problem):
             solved = Groups(self, fit).solved(fit)
             return Uncertainty.of(solved.information / solved.level / widening)
         targets, precision, _ = self.working(fit.means)
-        levels = widening * self._levels(fit.deviances, len(fit.unknowns))
+        levels = widening * self.levels(fit.deviances, len(fit.unknowns))
         return Uncertainty.of_slopes(self._factor(fit, targets, precision / levels[:, None])[:, :-1].T)
 
     def normal_equations(self, fit: Fit) -> Array:

@@ -26,7 +26,8 @@ from skodesr._fitting.squares import RESOLUTION
 from skodesr._fitting.variation import unshrunk
 
 if TYPE_CHECKING:
-    from skodesr._fitting.curves import Curves, Working
+    from skodesr._fitting.curves import Curves
+    from skodesr._fitting.rows import Working
 
 _ITERATIONS, _UPDATES, _HALVINGS = 25, 8, 8
 _PROBED = 1000  # rows

@@ -13,6 +13,7 @@ from skodesr._expressions.tree import parameters_of
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.problem import Problem
+from skodesr._fitting.run_statistics import departure
 from skodesr._model.model import Model, Solution
 
 if TYPE_CHECKING:
@@ -148,7 +149,7 @@ def in_one_piece(shooting: Shooting, fit: Fit) -> tuple[Shooting, Fit]:
     """
     if not 0 < shooting.process_noise <= shooting.whole_runs:
         return shooting, fit
-    if not any(map(parameters_of, fit.model.onsets.values())) and shooting.departure(fit) < _DEPARTURE:
+    if not any(map(parameters_of, fit.model.onsets.values())) and departure(shooting, fit) < _DEPARTURE:
         return shooting, fit
     data, width = shooting.data, fit.states.shape[1]
     longest = np.add.reduceat(shooting.steps.counts, data.bounds[:-1]).max()

@@ -133,7 +133,7 @@ class Problem(ABC):
             fit, self.widening(self.independence(fit) if independence is None else independence)
         )
 
-    def _levels(self, deviances: Array, spent: float) -> Array:
+    def levels(self, deviances: Array, spent: float) -> Array:
         """The factor on each column's working variance, if the fit has `spent` so many degrees of freedom."""
         left = max(self.count - spent, 1) / self.count
         columns = zip(self.likelihoods, deviances, self.counts, strict=True)

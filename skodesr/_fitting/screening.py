@@ -37,10 +37,10 @@ from skodesr._expressions.tree import (
     terms_of,
     variables_of,
 )
-from skodesr._fitting.curves import Working
 from skodesr._fitting.effects import FIRST_ROW
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.regression import Regression
+from skodesr._fitting.rows import Working
 from skodesr._fitting.segments import Segments
 from skodesr._fitting.shooting import Shooting
 from skodesr._fitting.steppers import sweep

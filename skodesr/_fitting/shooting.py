@@ -32,12 +32,11 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.program import Program, to_program
 from skodesr._expressions.tree import System, forms_of, has_inner_constants, parameters_of
-from skodesr._fitting import effects, multistart
+from skodesr._fitting import effects, multistart, run_statistics
 from skodesr._fitting.discrepancy import smoothness_gain
 from skodesr._fitting.effects import FIRST_ROW
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.grid import Grid
-from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import RESOLUTION, Noise, denoise, independent_share, noise_around
 from skodesr._fitting.outliers import judged_by_model
 from skodesr._fitting.problem import Problem
@@ -117,12 +116,12 @@ class Shooting(Problem):
         """
         data, where, m = self.data, self.grid.where, self.data.n_measured
         self._log_weights = 0.0
-        self._seen = np.isfinite(data.x)
-        self._variances = self.noise.variance(guess.x) + RESOLUTION**2
+        self.seen = np.isfinite(data.x)
+        self.variances = self.noise.variance(guess.x) + RESOLUTION**2
         self._working, self._precision = np.zeros((2, *data.x.shape))
         unresolved = np.zeros(data.x.shape)
         for i, likelihood in enumerate(self.likelihoods):
-            seen, variances = self._seen[:, i], self._variances[:, i]
+            seen, variances = self.seen[:, i], self.variances[:, i]
             if likelihood.absolute:
                 variances[:] = data.sigma[:, i] ** 2
             else:
@@ -148,7 +147,7 @@ class Shooting(Problem):
             self.guess[0, i, self.firsts] = targets[0, i, self.firsts] = start
             total[0, i, self.firsts] = self.certainty**2
             self._log_weights += np.log(self.certainty) * len(data)
-        self.counts = self._seen.sum(axis=0)[:m]
+        self.counts = self.seen.sum(axis=0)[:m]
         weights, values = self._precision[:, :m], self._working[:, :m]
         means = (weights * values).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-300)
         self.spreads = (weights * (values - means) ** 2).sum(
@@ -165,7 +164,7 @@ class Shooting(Problem):
         limits, sides = self.data.censored(i)
         rows = np.flatnonzero(sides)
         return (
-            (rows, Censored(self.likelihoods[i], limits[rows], sides[rows], self._variances[rows, i]))
+            (rows, Censored(self.likelihoods[i], limits[rows], sides[rows], self.variances[rows, i]))
             if len(rows)
             else None
         )
@@ -370,25 +369,9 @@ class Shooting(Problem):
         return self.fit(fit._replace(misfit=np.inf), 40, tolerance=1e-5, fixed=True)
 
     def log_likelihood(self, fit: Fit) -> tuple[float, int]:
-        """In the user's units. Starts are parameters, unless enough runs or effects make them draws."""
-        population, n_runs, path = fit.population, len(self.data), self.path(fit).measured
-        drawn = self.anchored and bool(n_runs > 2 or len(population.spreads))
-        total, count = -fit.misfit * drawn, self.directions(fit).shape[1] + len(population.spreads)
-        free = population.scatter > 2 * effects.NEARLY_EMPTY
-        count += free.sum() + free[: len(self.counts)].sum() if drawn else free.sum() * n_runs
-        if self.anchored and not drawn:  # an onset is then the start itself
-            count -= sum(onset.n_constants > 0 for onset in population.onsets)
-        for i, likelihood in enumerate(self.likelihoods):
-            seen = self._seen[:, i]
-            y, variances, deviance = self.data.x[seen, i], self._variances[seen, i], fit.deviances[i]
-            if not drawn:
-                deviance = likelihood.deviance(y, path[seen, i], variances)
-                total += likelihood.log_weights(y, variances) - self._misfit(i, path[:, i], deviance)[0]
-            total -= likelihood.omitted(y, deviance, variances) + len(y) * np.log(fit.model.sizes[i])
-            count += likelihood.has_level + (not likelihood.stated and self.noise.relative[i] > 0)
-        return float(total), int(count)
+        return run_statistics.log_likelihood(self, fit)
 
-    def _misfit(self, i: int, path: Array, deviance: float) -> tuple[float, float]:
+    def misfit_of(self, i: int, path: Array, deviance: float) -> tuple[float, float]:
         """Of a measured state, with its censored values; and the deviance that gives its noise."""
         if censored := self._censored(i):
             return censored[1].misfit(path[censored[0]], deviance, self.counts[i])
@@ -422,12 +405,10 @@ class Shooting(Problem):
             if likelihood.is_gaussian and not self.is_censored:
                 misfit += likelihood.misfit(deviances[i], count)
             else:
-                seen, path = self._seen[:, i], states[self.grid.where][:, i]
+                seen, path = self.seen[:, i], states[self.grid.where][:, i]
                 deviances[i] -= self._precision[:, i] @ (self._working[:, i] - path) ** 2
-                deviances[i] += likelihood.deviance(
-                    self.data.x[seen, i], path[seen], self._variances[seen, i]
-                )
-                own, deviances[i] = self._misfit(i, path, deviances[i])
+                deviances[i] += likelihood.deviance(self.data.x[seen, i], path[seen], self.variances[seen, i])
+                own, deviances[i] = self.misfit_of(i, path, deviances[i])
                 misfit += own
             level += likelihood.dispersion(deviances[i], max(count, 1)) * count / self.count
         return fit._replace(
@@ -483,19 +464,19 @@ class Shooting(Problem):
         ranges = highest - np.minimum.reduceat(path.min(axis=0), self.firsts, 1)
         steps = [np.diff(column[np.isfinite(column)]) for column in self.data.measured.T]
         rises = np.array([abs(np.sign(s).mean()) * np.sqrt(len(s)) for s in steps])
-        deviations = np.sqrt(self._variances.mean(axis=0))[: len(rises)]
+        deviations = np.sqrt(self.variances.mean(axis=0))[: len(rises)]
         return np.asarray((rises > 1.7) | (ranges.max(axis=1) > 6 * deviations))
 
     def ordered_residuals(self, fit: Fit) -> list[list[Array]]:
         path = fit.states[self.grid.where][:, : self.data.n_states]
         residuals = np.sqrt(self._precision) * (self._working - path)
-        columns = enumerate(self._seen.T[: self.data.n_measured])
+        columns = enumerate(self.seen.T[: self.data.n_measured])
         return [[residuals[part, i][seen[part]] for part in self.data.parts] for i, seen in columns]
 
     def smoothness(self, fit: Fit) -> Array:
         floors = (
             RESOLUTION**2 * np.mean(1 / v[seen])
-            for v, seen in zip(self._variances.T, self._seen.T, strict=True)
+            for v, seen in zip(self.variances.T, self.seen.T, strict=True)
         )
         return np.array(list(map(smoothness_gain, self.ordered_residuals(fit), floors)))
 
@@ -504,49 +485,15 @@ class Shooting(Problem):
         x, path = self.data.measured, self.path(fit).measured
         return float(np.mean(np.nanmean((x - path) ** 2, axis=0) / (np.nanvar(x, axis=0) + 1e-6)))
 
-    def departure(self, fit: Fit) -> float:
-        """The longest run's squared error if it is integrated in one piece, as by `predict`, over that of the fit.
-
-        However little process noise there is, an unstable model can be steered along any data by it.
-        """
-        data, path = self.data, self.path(fit)
-        part, m = data.parts[run := int(data.durations.argmax())], data.n_measured
-        flow, inputs = self.flow(fit, fixed=True)[0], replace(data, origins=np.zeros(len(data))).schedule(run)
-        if self.anchored:
-            inputs.doses[:, -1] = 0.0  # the path begins past the onsets
-        whole = integrate(flow, path.x[part][0], data.t[part], np.ones(len(flow)), 1e-5, 0.02, inputs)[0]
-        # At the time of a dose the integrator gives only the state after it.
-        seen = np.isfinite(data.measured[part]) & ~np.roll(data.jumps[part], -1)[:, None]
-        pieces, one = (((x[:, :m] - data.measured[part])[seen] ** 2).sum() for x in (path.x[part], whole))
-        return float(np.nan_to_num(one / (pieces + seen.sum() * (10 * RESOLUTION) ** 2 + 1e-300), nan=np.inf))
-
     def independence(self, fit: Fit) -> float:
         path = self.data.with_states(self.path(fit).x[:, : self.data.n_states])
         return independent_share(self.data, path, Noise(*(fit.level * part for part in self.noise)))
 
     def degrees_of_freedom(self, fit: Fit) -> int:
-        """A start or an effect that varies freely takes up to one in each run."""
-        varying = (np.append(fit.population.scatter, fit.population.spreads) > 0.02).sum()
-        left = self.count - self.directions(fit).shape[1]
-        least = min(left, len(self.data) - 1) if self.anchored else 1  # a prior pools what the runs leave
-        return int(max(left - varying * len(self.data), least, 1))
-
-    def _fitted_levels(self, fit: Fit) -> Array:
-        """The priors' errors are among the deviances, so only starts without a prior are spent."""
-        free = len(self.data) * np.isinf(fit.population.scatter).sum()
-        return self._levels(fit.deviances, self.directions(fit).shape[1] + free)
+        return run_statistics.degrees_of_freedom(self, fit)
 
     def noise_terms(self, fit: Fit) -> list[Terms]:
-        terms = []
-        for i, (likelihood, level) in enumerate(zip(self.likelihoods, self._fitted_levels(fit), strict=True)):
-            level /= likelihood.inefficiency
-            counted = likelihood.terms(level)
-            terms.append(
-                counted
-                if counted[1]
-                else (level * self.noise.additive[i], 0.0, level * self.noise.relative[i])
-            )
-        return terms
+        return run_statistics.noise_terms(self, fit)
 
     def amended(self) -> list[int]:
         additive, relative = self.noise
@@ -557,24 +504,4 @@ class Shooting(Problem):
         ]
 
     def _uncertainty(self, fit: Fit, widening: float) -> Uncertainty:
-        """Of the typical values, with the arbitrary scales held.
-
-        A value stops informing on a lag once the lag passes its time, so the misfit has a kink there. The curvature
-        is then that at two standard errors further on, if it is the weaker one.
-        """
-        level = widening * np.average(self._fitted_levels(fit), weights=self.counts)
-        wide, kept = (
-            effects.with_free_centres(self, fit) if self.anchored else (fit, np.eye(len(fit.unknowns)))
-        )
-        directions = np.hstack([kept.T @ self.directions(fit), np.eye(kept.shape[1])[:, ~kept.any(axis=0)]])
-
-        def at(point: Fit) -> Uncertainty:
-            information = directions.T @ self.linearised(point).normal()[:-1, :-1] @ directions
-            return Uncertainty.of(information / level).mapped(kept @ directions)
-
-        found = at(wide)
-        for k in sorted({k for lag in fit.model.lags.values() for k in parameters_of(lag)}):
-            if 0 < (error := found.errors[k]) < np.inf:
-                later = at(wide.with_unknowns(wide.unknowns + 2 * error * np.eye(len(wide.unknowns))[k]))
-                found = later if error < later.errors[k] < np.inf else found
-        return found
+        return run_statistics.uncertainty(self, fit, widening)

@@ -200,7 +200,7 @@ class Systems:
     calm_share: float = 0.25  # of the screening, for a filling that has not changed since the last
     # If so many points count as independent around the quickest forms, screening gets this share of its work.
     settled: float = 0.7
-    short_share: float = 0.3
+    short_share: float = 0.5
     short: float = 20.0  # but a filling above this price may only mimic the right one, and gets it all
     # Close rivals that go on to a new rung, and to the last.
     renewed: int = 5

@@ -60,7 +60,14 @@ def test_a_hidden_state_is_shown_and_a_dose_is_not(offered):
 
 
 def test_an_unknown_function_gets_forms_in_its_own_argument(offered):
-    runs = observe(["-x0 + x1**2", "-0.5*x1"], [[1, 2], [3, 1]], end=5, noise=0.01)
+    runs = observe(["-x0 + sin(4*x1)", "-0.5*x1"], [[1, 4], [3, 1]], end=5, noise=0.01)
     model = fit(runs, known={"x0": "-x0 + g(x1)", "x1": "-0.5*x1"}, functions=["g"])
     assert {form for _, form in offered} == {product(0)}
-    assert model.equations_[0].has(sympy.Symbol("x1") ** 2)
+    assert model.equations_[0].has(sympy.sin)
+
+
+@pytest.mark.parametrize(("force", "asked"), [("0.6*x0**3", False), ("3*sin(4*x0)", True)])
+def test_the_network_is_asked_only_if_plain_sums_leave_a_pattern(force, asked, offered):
+    starts = np.random.default_rng(0).uniform(-2, 2, (4, 2))
+    fit(observe(["x1", f"-0.3*x1 - {force}"], starts, end=6, noise=0.02))
+    assert bool(offered) == asked

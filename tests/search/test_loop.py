@@ -9,7 +9,8 @@ from skodesr._compiled import numerics
 from skodesr._data.dataset import Dataset, Scale
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._expressions.tree import constant, mul, variable
-from skodesr._fitting.curves import Curves, Rows
+from skodesr._fitting.curves import Curves
+from skodesr._fitting.rows import Rows
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.likelihood import Automatic
 from skodesr._search.budget import Budget
@@ -84,7 +85,9 @@ def test_a_new_move_is_one_row_and_any_row_can_be_switched_off():
     searched(knowledge_of(), plan=plan)
     assert calls
     calls.clear()
-    without = Settings(without=frozenset({"count", "integral form", "raw data", "raw polynomials"}))
+    without = Settings(
+        without=frozenset({"count", "plain sums", "integral form", "raw data", "raw polynomials"})
+    )
     pool = searched(knowledge_of(), budget=Budget(settings=without), plan=plan)
     assert not calls
     assert "x0*x1" not in str(shown(pool.best.fit.fillings))

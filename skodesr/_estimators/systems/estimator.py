@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import Array, numerics
-from skodesr._data.arguments import check_number, check_weights, is_auto, listed, some_of
+from skodesr._data.arguments import check_number, check_weights, is_auto, listed
 from skodesr._data.dataset import Dataset
 from skodesr._data.labels import plain_label
 from skodesr._data.layout import MOST_FOUND, MOST_VARIABLES, Layout, check_width
@@ -25,7 +25,6 @@ from skodesr._data.trajectories import (
     on_timescale,
     read_runs,
     run_name,
-    usable_runs,
     with_same_columns,
 )
 from skodesr._estimators.answers import Answer
@@ -36,7 +35,7 @@ from skodesr._estimators.systems.advice import Experiment, Rival, options_to_try
 from skodesr._estimators.systems.discovery import Discovery
 from skodesr._estimators.systems.forecast import Forecast
 from skodesr._estimators.systems.outcome import Outcome, Reporter
-from skodesr._estimators.systems.preparing import read_knowledge
+from skodesr._estimators.systems.preparing import fitted_runs, read_knowledge, refuse_long_lags
 from skodesr._estimators.systems.refitting import refitted
 from skodesr._estimators.systems.rivals import agreement_notes
 from skodesr._estimators.systems.runs import Followed, follow, runs_table
@@ -306,22 +305,12 @@ class MIORegressor(EquationEstimator):
         )
         trajectories = with_same_columns(trajectories, names)
         labels = [run_name(trajectories, k) for k in range(len(trajectories))]
-        anchored = bool(layout.starts or layout.observe or layout.of_kind("dose"))
-        data, notes = usable_runs(trajectories, layout.dataset(trajectories), layout.states, anchored)
-        if layout.increases:
-            rising = some_of(list(map(quoted, layout.increases)))
-            notes.append(f"An increase needs an earlier row, so {rising} has none at a run's first time.")
-        if beyond := int((data.is_measured & np.isnan(data.measured)).sum()):
-            notes.append(f"{beyond:,} value(s) count as lying beyond their limit.")
+        data, notes = fitted_runs(trajectories, layout)
         settings = self._knowledge_settings()
         read = [read_knowledge(settings, layout, data, operators, labels, 0)]
         knowledge = read[0][1]
         model = knowledge.model
-        for k, lag in model.lags.items():
-            if lag.is_scalar and lag.value >= data.durations.max():
-                raise ValueError(
-                    f"lags[{layout.inputs[k]!r}] is {lag.value:g}, which is longer than every run."
-                )
+        refuse_long_lags(model, layout, data)
         searches = any(hole.equation is not None for hole in model.holes)
         finds, chooses = (
             is_auto(value) or (value is None and searches and self.proposals != "network")

@@ -25,6 +25,7 @@ from skodesr._fitting.effects import own_uncertainty
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.prediction import Predictor, run_score
+from skodesr._fitting.run_statistics import departure
 from skodesr._fitting.shooting import SHORT_STRETCHES, Shooting
 from skodesr._model.model import Model
 from skodesr._search.experiments.prices import bends
@@ -155,7 +156,7 @@ class Reporter:
             problem.data.bounds, self.given.bounds
         )
         quick &= whole and np.diff(problem.data.bounds).min() >= _WELL_FIXED
-        if problem.anchored or (quick and problem.departure(fit) < _SAME_ERROR):
+        if problem.anchored or (quick and departure(problem, fit) < _SAME_ERROR):
             data, states, n = problem.data, problem.path(fit).x.copy(), len(model.equations)
             states[:, :n] *= sizes[:n]
             x = data.measured * sizes[: data.n_measured]

@@ -10,10 +10,13 @@ from skodesr._compiled import Array
 from skodesr._data.arguments import listed, some_of
 from skodesr._data.dataset import Dataset
 from skodesr._data.layout import Layout
+from skodesr._data.trajectories import Trajectory, usable_runs
+from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import variable
 from skodesr._fitting.noise import smooth_state
 from skodesr._model.knowledge import Knowledge, impossible, read_likelihoods
 from skodesr._model.likelihood import Likelihood
+from skodesr._model.model import Model
 
 _SMALL_COUNT = 3  # counts that never come near zero are as good as Gaussian
 _DISPERSIONS = (0.4, 4.0)  # within which counts scatter as Poisson's do
@@ -125,3 +128,21 @@ def cut_at(data: Dataset, cuts: Array) -> Dataset:
     )
     seen = np.add.reduceat(np.isfinite(data.measured).any(axis=1), firsts, dtype=int)
     return pieces.with_runs(np.flatnonzero((pieces.durations > 0) & (seen > 1)))
+
+
+def fitted_runs(trajectories: Sequence[Trajectory], layout: Layout) -> tuple[Dataset, list[str]]:
+    """Those that can be used, and notes on how their values count."""
+    anchored = bool(layout.starts or layout.observe or layout.of_kind("dose"))
+    data, notes = usable_runs(trajectories, layout.dataset(trajectories), layout.states, anchored)
+    if layout.increases:
+        rising = some_of(list(map(quoted, layout.increases)))
+        notes.append(f"An increase needs an earlier row, so {rising} has none at a run's first time.")
+    if beyond := int((data.is_measured & np.isnan(data.measured)).sum()):
+        notes.append(f"{beyond:,} value(s) count as lying beyond their limit.")
+    return data, notes
+
+
+def refuse_long_lags(model: Model, layout: Layout, data: Dataset) -> None:
+    for k, lag in model.lags.items():
+        if lag.is_scalar and lag.value >= data.durations.max():
+            raise ValueError(f"lags[{layout.inputs[k]!r}] is {lag.value:g}, which is longer than every run.")

@@ -11,6 +11,8 @@ from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
 from skodesr._data.cells import as_numbers
 from skodesr._data.labels import label_finder, label_text, plain_label
+from skodesr._model.knowledge import impossible
+from skodesr._model.likelihood import Likelihood
 
 MOST_ROWS, MOST_COLUMNS, MOST_GROUPS = 10_000_000, 10_000, 5_000
 
@@ -97,3 +99,12 @@ def refuse_extreme(targets: Array, names: Sequence[str]) -> None:
             raise ValueError(
                 f"{name!r} is as large as {size:.1g}, outside 1e-150 to 1e150. Give it in other units."
             )
+
+
+def refuse_impossible(name: str, likelihood: Likelihood, values: Array, sigma: Array, weighted: bool) -> None:
+    """A target's values that its kind of noise rules out. Rows without a weight are NaN."""
+    wrong, cause = impossible(likelihood, values, sigma)
+    if wrong.any():
+        raise ValueError(f"{name!r} {cause}: rows {some_of(np.flatnonzero(wrong).tolist())}.")
+    if likelihood.highest == 1 and not weighted and (values % 1 > 0).any():
+        raise ValueError(f"{name!r} holds shares, so noise='binomial' needs their trials as sample_weight.")

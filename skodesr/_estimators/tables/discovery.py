@@ -17,10 +17,11 @@ from skodesr._estimators.verdicts import with_loose_constants
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import variables_of
-from skodesr._fitting.curves import Curves, Rows
+from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.groups import Groups
 from skodesr._fitting.guessing import Guesses
+from skodesr._fitting.rows import Rows
 from skodesr._fitting.table_noise import Weighting
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.likelihood import LIKELIHOODS

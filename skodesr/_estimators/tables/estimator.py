@@ -31,6 +31,7 @@ from skodesr._estimators.tables.columns import (
     names_of_targets,
     refuse_extreme,
     refuse_huge,
+    refuse_impossible,
     refuse_unreadable,
     split_labels,
 )
@@ -39,9 +40,10 @@ from skodesr._estimators.tables.forecast import bands_of, values_of
 from skodesr._estimators.tables.inversion import inverted
 from skodesr._expressions.symbolic import latex_name, quoted
 from skodesr._expressions.tree import Expr, variables_of
-from skodesr._fitting.curves import Curves, Rows
+from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
-from skodesr._model.knowledge import Knowledge, impossible, read_likelihoods
+from skodesr._fitting.rows import Rows
+from skodesr._model.knowledge import Knowledge, read_likelihoods
 from skodesr._search.budget import Budget
 from skodesr._search.settings import Clock
 from skodesr._search.tables.formulas import FormulaSearch, Proposer
@@ -258,18 +260,11 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         sigma = checked_sigma(self.sigma, target_names, names)
         likelihoods = read_likelihoods(self.noise, sigma, target_names, columns, "targets")
         for k, (name, likelihood) in enumerate(zip(target_names, likelihoods, strict=True)):
-            wrong, cause = impossible(
-                likelihood, np.where(weights > 0, columns[:, k], np.nan), deviations[:, k]
-            )
-            if wrong.any():
-                raise ValueError(f"{name!r} {cause}: rows {some_of(np.flatnonzero(wrong).tolist())}.")
+            values = np.where(weights > 0, columns[:, k], np.nan)
+            refuse_impossible(name, likelihood, values, deviations[:, k], weighted=sample_weight is not None)
             if sides.size and np.count_nonzero(weights * (sides[:, k] == 0)) < 2:
                 raise ValueError(
                     f"censored leaves {name!r} fewer than two values that are not beyond a limit."
-                )
-            if likelihood.highest == 1 and sample_weight is None and (columns[:, k] % 1).any():
-                raise ValueError(
-                    f"{name!r} holds shares, so noise='binomial' needs their trials as sample_weight."
                 )
         usable = [i for i, name in enumerate(names) if name not in annotations and i != position]
         if not usable:
@@ -294,13 +289,9 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         )
         ranges = np.column_stack([rows.x[:, weights > 0].min(axis=1), rows.x[:, weights > 0].max(axis=1)])
         index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(inputs))
-        count = budget.affordable(
-            len(inputs), Clock.TABLE_PER_ROW * len(target_names) + Clock.TABLE_PER_CELL * len(names)
-        )
-        if (count := max(count, budget.settings.tables.rows)) < np.count_nonzero(weights):
-            chosen = rng.choice(np.flatnonzero(weights), count, replace=False)
+        if (chosen := self._affordable_rows(rows, len(names), budget, rng)) is not None:
             rows, index = rows.taken(chosen), index[chosen]
-            notes.append(f"max_time allowed only {count:,} of the rows, which were drawn at random.")
+            notes.append(f"max_time allowed only {len(chosen):,} of the rows, which were drawn at random.")
         propose, wanted = None, self.proposals != "search" and bool(knowledge.model.holes)
         if wanted and (skipped := self._skips_network(budget, "grapheq")):
             notes.append(skipped)
@@ -327,6 +318,16 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self._variables, self._outputs = variables, target_names
         self._publish(answers)
         return self
+
+    @staticmethod
+    def _affordable_rows(rows: Rows, width: int, budget: Budget, rng: np.random.Generator) -> Array | None:
+        """A random choice, unless there is time for all."""
+        seconds, usable = (
+            Clock.TABLE_PER_ROW * len(rows.y) + Clock.TABLE_PER_CELL * width,
+            np.flatnonzero(rows.weights),
+        )
+        count = max(budget.affordable(len(rows.weights), seconds), budget.settings.tables.rows)
+        return rng.choice(usable, count, replace=False) if count < len(usable) else None
 
     def _annotated(
         self, inputs: Array, targets: Array, names: Sequence[str], outputs: Sequence[str]

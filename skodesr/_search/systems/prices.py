@@ -13,6 +13,7 @@ from skodesr._expressions.operators import PRICES
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ONE, ZERO, split, terms_of
 from skodesr._fitting.fit import Fit
+from skodesr._fitting.run_statistics import departure
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
@@ -110,7 +111,7 @@ class SystemPricing(Pricing):
             )
             offered = fit.model.holes or (self.searched.holes and fit.model.label.hidden)
             if offered and problem.process_noise == problem.whole_runs and total < math.inf:
-                steered = problem.departure(fit) / self.settings.experiments.steered
+                steered = departure(problem, fit) / self.settings.experiments.steered
                 total += 0.5 * share * problem.count * math.log(np.clip(steered, 1, 1e3))
             return total
         if not self.searched.holes:

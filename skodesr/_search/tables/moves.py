@@ -14,8 +14,9 @@ from skodesr._data.tables import Table, search_scales
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.tree import Expr, add, constant
-from skodesr._fitting.curves import Curves, Working
+from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
+from skodesr._fitting.rows import Working
 from skodesr._fitting.screening import arguments_of, around_curve, influences
 from skodesr._search.edits import loosen, unsnapped
 from skodesr._search.equations import EquationSearch

@@ -7,8 +7,9 @@ import numpy as np
 from skodesr._data.tables import Table
 from skodesr._expressions.operators import PRICES
 from skodesr._expressions.tree import ZERO, variables_of
-from skodesr._fitting.curves import Curves, Rows
+from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
+from skodesr._fitting.rows import Rows
 from skodesr._model.catalogue.designs import design_price, layout_of
 from skodesr._model.catalogue.entries import entries
 from skodesr._model.knowledge import Knowledge

@@ -8,9 +8,10 @@ from skodesr._compiled import Array
 from skodesr._data.tables import search_scales
 from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.tree import variables_of
-from skodesr._fitting.curves import Curves, Working
+from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.guessing import Guesses
+from skodesr._fitting.rows import Working
 from skodesr._fitting.screening import around_curve
 from skodesr._fitting.squares import Squares, glance, promising
 from skodesr._model.catalogue.designs import is_proportion
