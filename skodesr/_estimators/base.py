@@ -6,7 +6,7 @@ import numbers
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -207,13 +207,21 @@ class EquationEstimator(BaseEstimator):
         return with_probabilities(answers, posterior.unlisted, temperature) + large
 
     def _publish(self, answers: Sequence[Answer], selected: int = 0, chosen: bool = False) -> None:
-        self._answers, self._chosen, rows = list(answers), chosen, []
+        self._answers, self._chosen = list(answers), chosen
+        self.__dict__.pop("candidates_", None)
+        self._show(selected)
+
+    @cached_property
+    def candidates_(self) -> pd.DataFrame:
+        """The ranked models. They are put into SymPy when first asked for, which a cross-validation never does."""
+        check_is_fitted(self)
+        rows = []
 
         @cache  # candidates share most of their equations
         def shown(equation: Expr, variables: tuple[str, ...]) -> tuple[sympy.Expr, int]:
             return (symbolic := to_sympy(equation, variables)), _size(symbolic)
 
-        for answer in answers:
+        for answer in self._answers:
             variables, outputs = self._names((label := answer.model.label).hidden)
             own = answer.of_states(without_lags(answer.system)[-len(outputs) :])
             equations, sizes = zip(*(shown(e, (*variables,)) for e in own), strict=True)
@@ -241,8 +249,7 @@ class EquationEstimator(BaseEstimator):
             "log_likelihood",
             "aic",
         ]
-        self.candidates_ = pd.DataFrame(rows, columns=columns)
-        self._show(selected)
+        return pd.DataFrame(rows, columns=columns)
 
     @property
     def _answer(self) -> Answer:

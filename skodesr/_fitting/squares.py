@@ -174,6 +174,10 @@ class Squares:
             gtol=None,
             max_nfev=max(5, min(300, 10**7 // self.targets.size)),
         )
+        # SciPy stays a hair within the bounds, which would show as a term of 1e-24.
+        bounded = np.choose(result.active_mask.astype(int) + 1, [self.low, result.x, self.high])
+        if (self.linearised(bounded[None])[0] ** 2).sum() <= (1 + 1e-12) * min(2 * result.cost, before):
+            return np.asarray(bounded)
         return np.asarray(result.x if 2 * result.cost < before else unknowns)
 
 

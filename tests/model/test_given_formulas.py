@@ -193,3 +193,18 @@ def test_mistakes_are_refused_before_any_fitting(kind, parameters, message, monk
 def test_rows_where_a_formula_is_undefined_are_named():
     with pytest.raises(ValueError, match="undefined in rows 0, 1,"):
         fit(X, SATURATION, known="a*log(x0 - 0.5)", constants=["a"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_constant_that_ends_at_its_bound_is_exactly_there(seed):
+    y = 3 * X[:, 0] / (1 - 0.02 * X[:, 0]) + np.random.default_rng(seed).normal(0, 0.05, 40)
+    model = fit(X, y, known="a*x0/(1 + b*x0)", constants={"a": (0, None), "b": (0, None)}, noise="additive")
+    assert values(model)["b"] == 0
+    assert model.equations_[0].is_polynomial()
+
+
+def test_the_candidates_are_those_of_the_last_fit():
+    model = fit(X, SATURATION, **MICHAELIS)
+    first = model.candidates_["equations"][0]
+    assert model.fit(X, 2 * SATURATION).candidates_["equations"][0] == model.equations_ != first
+    assert not hasattr(GraphEqRegressor(), "candidates_")
