@@ -39,7 +39,7 @@ def with_findings(
         )
     if len(answer.errors) and (widening := np.sqrt(problem.widening(independence))) > _NOTABLE:
         remarks.append(
-            f"Neighbouring residuals hang together, so the standard errors were widened {widening:.2g} times."
+            f"Neighbouring residuals are correlated, so the standard errors were widened {widening:.2g} times."
         )
     terms = np.array(problem.noise_terms(fit)) * np.power.outer(sizes[: len(likelihoods)], [2, 1, 0])
     answer = answer.found(

@@ -124,5 +124,5 @@ def options_to_try(answer: Answer, hidden: bool, per_run: bool, n_runs: int) -> 
     if not hidden:
         options.append('hidden="auto", for a state that was not measured')
     if options and answer.findings.fraction < Verdicts.HINT:
-        return [f"The residuals hang together within runs. Try {', or '.join(options)}."]
+        return [f"The residuals are autocorrelated within runs. Try {', or '.join(options)}."]
     return []
