@@ -10,6 +10,7 @@ from scipy.integrate import odeint
 
 from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._estimators.summary import warranted
+from skodesr._fitting import screening
 from skodesr._fitting.discrepancy import streak_chance
 from skodesr._model.text import Names
 from skodesr._search.dimensions import coincidences
@@ -89,6 +90,22 @@ def test_a_standard_model_may_gain_a_term():
     model = formula(x, y, standard=["hill"])
     assert model.candidates_["name"][0] == "hill + 1 term"
     assert model.constants_.set_index("name")["value"]["EC50"] == pytest.approx(1.3, rel=0.02)
+
+
+def test_a_long_record_is_screened_on_a_sample_for_that_term(monkeypatch):
+    screened, anchors = [], screening._Anchors.of
+
+    def counted(shooting, *arguments):
+        screened.append(len(shooting.data.t))
+        return anchors(shooting, *arguments)
+
+    monkeypatch.setattr(screening._Anchors, "of", counted)
+    truth = ["x0 - 0.5*x0*x1 - 0.1*x0**2 + 0.3", "0.3*x0*x1 - 0.8*x1"]
+    runs = observe(truth, [(6, 1), (1, 3)], points=3000)
+    model = MIORegressor(random_state=0, proposals="search").fit(runs)
+    assert model.candidates_["name"][0] == "logistic_prey + 1 term"
+    assert_same_terms(model.equations_, truth, rel=0.1)
+    assert max(screened) <= 2400
 
 
 @pytest.mark.parametrize(

@@ -231,7 +231,7 @@ def extend(attempt: SystemAttempt) -> None:
         return
     if not plain[0].fit.model.label.hidden and (behind > 4 * reach or (is_noise and behind <= 0)):
         return  # the search began from it, and has tried its neighbours
-    _, fit, problem, _ = plain[0]
+    _, fit, problem, _ = _as_searched(attempt, plain[0])
     if len(fit.unknowns) + len(problem.counts) + 2 >= problem.count:
         return
     own = Pool(problem, attempt.pricing, attempt.pool.weighing)
@@ -240,6 +240,14 @@ def extend(attempt: SystemAttempt) -> None:
         own.enter(start, STANDARD)
     longer = [beside_pool(attempt, one) for one in own.ranked()[: attempt.settings.standard.terms]]
     attempt.standard = sorted([*attempt.standard, *longer], key=lambda one: one.cost)
+
+
+def _as_searched(attempt: SystemAttempt, candidate: Candidate) -> Candidate:
+    """Its fit to the sample that the search sees, since screening takes kilobytes for each point."""
+    if len(candidate.problem.data.t) <= len(attempt.models.data.t):
+        return candidate
+    key = candidate.fit.model.key
+    return next((one for one in attempt.models.standard or () if one.fit.model.key == key), candidate)
 
 
 def _extensions(attempt: SystemAttempt, problem: Shooting, fit: Fit) -> Iterator[Fit]:
