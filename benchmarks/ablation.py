@@ -1,56 +1,160 @@
-"""`python -m benchmarks.ablation restart prune`: what each named row of the search's plan is worth."""
+"""`python -m benchmarks.ablation`: what each row of a search's plan, each refusal and each price is worth.
+
+Every case is first fitted with all rules, and the search reports those that changed its leader. Any other rule has
+no effect on that case. Each such *decisive* rule is then switched off in turn, and the case is fitted again to the
+same data. A price of the grammar, such as "prices.nesting", is set to 0, and counts as decisive in every case.
+
+With the score d that a case loses without the rule, the rule's gain is Σ d, and its standard error is √(Σ d²). Where
+a rule is decisive in more cases than can be afforded, a sample stands for them all.
+"""
 
 import argparse
-import time
-import warnings
-from collections.abc import Sequence
+import json
+import math
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from benchmarks import suites
-from benchmarks.measures import exact_form
-from benchmarks.problems import Problem, is_system, noisy_table, observe
-from skodesr import GraphEqRegressor, MIORegressor
-from skodesr._search.loop import Row
+from joblib import Parallel, delayed
+
+from benchmarks.cases import Case, cases_of, outcome_of
 from skodesr._search.settings import Settings
-from skodesr._search.systems.plan import PLAN as SYSTEMS
-from skodesr._search.tables.plan import PLAN as TABLES
+
+USUAL_SUITES = (
+    "systems",
+    "mechanisms:points=10",
+    "experiments",
+    "laws",
+    "responses:rows=8",
+)
+Record = dict[str, Any]
 
 
-def optional_rows() -> list[str]:
-    entries = [entry for plan in (SYSTEMS, TABLES) for entry in (*plan.course, plan.moves, plan.closing)]
-    rows = [row for entry in entries for row in ([entry] if isinstance(entry, Row) else entry)]
-    return sorted({row.name for row in rows if not row.essential})
+class Effect(NamedTuple):
+    kind: str  # "systems" or "tables"
+    rule: str
+    decisive: int  # cases
+    paired: int  # those of them that were fitted again
+    gain: float  # in problems
+    error: float
+    time: float  # of the paired fits with the rule, over their time without it
 
 
-def measured(problems: Sequence[Problem], settings: Settings, noise: float) -> tuple[int, float]:
-    """How many forms are found, and in how many seconds."""
-    found, began = 0, time.process_time()
-    for problem in problems:
-        model = (MIORegressor if is_system(problem) else GraphEqRegressor)(random_state=0)
-        model._settings = settings
-        data = (
-            [observe(problem, 4, noise, 0.0, 0)]
-            if is_system(problem)
-            else noisy_table(problem, 1000, noise, 0)
-        )
-        with warnings.catch_warnings(action="ignore"):
-            found += exact_form(problem, model.fit(*data).equations_)
-    return found, time.process_time() - began
+def numeric_settings() -> list[str]:
+    """Their names, as "group.field"."""
+    settings = Settings()
+    groups = [
+        group.name
+        for group in fields(settings)
+        if hasattr(getattr(settings, group.name), "__dataclass_fields__")
+    ]
+    return [f"{group}.{field.name}" for group in groups for field in fields(getattr(settings, group))]
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="+", choices=optional_rows())
-    parser.add_argument("--suite", nargs="+", default=["systems", "mechanisms"])
-    parser.add_argument("--every", type=int, default=1)
-    parser.add_argument("--noise", type=float, default=0.05)
+def settings_without(rule: str) -> Settings:
+    settings = Settings()
+    if rule not in numeric_settings():
+        return replace(settings, without=frozenset({rule}))
+    group, field = rule.split(".")
+    return replace(settings, **{group: replace(getattr(settings, group), **{field: 0.0})})
+
+
+@cache
+def _warm_up(is_table: bool) -> None:
+    """Load the kernels and the network, so that no case pays for that."""
+    outcome_of(next(cases_of("laws:rows=20" if is_table else "mechanisms:points=10", [0])), Settings())
+
+
+def _fitted(case: Case, rule: str) -> Record:
+    """Without that rule, or with all if it is empty."""
+    _warm_up(case.is_table)
+    decisive: set[str] = set()
+    outcome = outcome_of(case, replace(settings_without(rule), on_decisive=decisive.add))
+    return {"case": case.name, "without": rule, "decisive": sorted(decisive), **outcome._asdict()}
+
+
+class Fits:
+    """The records of fits by case and rule. Those in the `log` are not made again, and new ones are added to it."""
+
+    def __init__(self, log: Path | None, jobs: int) -> None:
+        self.log = log
+        self.jobs = jobs
+        lines = log.read_text().splitlines() if log and log.exists() else []
+        self.records = {(record["case"], record["without"]): record for record in map(json.loads, lines)}
+
+    def make(self, wanted: Iterable[tuple[Case, str]]) -> None:
+        missing = [(case, rule) for case, rule in wanted if (case.name, rule) not in self.records]
+        parallel = Parallel(self.jobs, return_as="generator_unordered", batch_size=1)
+        for record in parallel(delayed(_fitted)(case, rule) for case, rule in missing):
+            self.records[record["case"], record["without"]] = record
+            if self.log:
+                with self.log.open("a") as out:
+                    print(json.dumps(record), file=out)
+
+    def of(self, case: Case, rule: str = "") -> Record:
+        return self.records[case.name, rule]
+
+
+def _decisive_cases(
+    cases: Sequence[Case], fits: Fits, rules: Sequence[str]
+) -> Iterator[tuple[str, str, list[Case]]]:
+    """For each kind of search and each rule, in a random order that is the same in every run."""
+    for kind in ("systems", "tables"):
+        own = [case for case in cases if case.is_table == (kind == "tables")]
+        random.Random(0).shuffle(own)
+        reported = sorted({rule for case in own for rule in fits.of(case)["decisive"]})
+        for rule in rules or reported if own else ():
+            is_price = rule in numeric_settings()
+            yield kind, rule, [case for case in own if is_price or rule in fits.of(case)["decisive"]]
+
+
+def effect_of(losses: Sequence[float], decisive: int) -> tuple[float, float]:
+    """The gain and its standard error, from the `losses` in a sample of the `decisive` cases."""
+    weight = decisive / max(len(losses), 1)
+    return weight * sum(losses), weight * math.sqrt(sum(loss**2 for loss in losses))
+
+
+def effects(cases: Sequence[Case], fits: Fits, rules: Sequence[str], most: int) -> list[Effect]:
+    """Of those `rules`, or else of all that are ever decisive. Each is paired on at most so many cases."""
+    fits.make((case, "") for case in cases)
+    groups = list(_decisive_cases(cases, fits, rules))
+    fits.make((own[turn], rule) for turn in range(most) for _, rule, own in groups if turn < len(own))
+    found = []
+    for kind, rule, own in groups:
+        pairs = [(fits.of(case), fits.of(case, rule)) for case in own[:most]]
+        losses = [with_rule["score"] - without["score"] for with_rule, without in pairs]
+        seconds_with = sum(with_rule["seconds"] for with_rule, _ in pairs)
+        seconds_without = sum(without["seconds"] for _, without in pairs)
+        time = seconds_with / seconds_without if pairs else math.nan
+        found.append(Effect(kind, rule, len(own), len(pairs), *effect_of(losses, len(own)), time))
+    return found
+
+
+def main(argv: Sequence[str] | None = None) -> list[Effect]:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("rules", nargs="*", help="by default, all that are ever decisive")
+    parser.add_argument(
+        "--suite", nargs="+", default=USUAL_SUITES, help='each as "systems:points=10,every=2"'
+    )
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--most", type=int, default=30, help="the most cases on which one rule is paired")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--log", type=Path, help="a file of JSON lines, from which a later run goes on")
     options = parser.parse_args(argv)
-    problems = [problem for suite in options.suite for problem in suites.load(suite)][:: options.every]
-    measured(problems[:1], Settings(), options.noise)  # which loads the kernels and the network
-    found, usual = measured(problems, Settings(), options.noise)
-    print(f"with every row: {found} of {len(problems)} forms")
-    for row in options.rows:
-        found, seconds = measured(problems, Settings(without=frozenset({row})), options.noise)
-        print(f"without {row}: {found} forms, in {seconds / usual:.2f} of the time")
+    cases = [case for suite in options.suite for case in cases_of(suite, options.seeds)]
+    found = effects(cases, Fits(options.log, options.jobs), options.rules, options.most)
+    print(
+        f"Over {len(cases)} cases:\n\n| Search | Rule | Decisive in | Paired | Problems gained | Time |\n|{'---|' * 6}"
+    )
+    for one in found:
+        gain = f"{one.gain:.1f} ± {one.error:.1f}"
+        print(f"| {one.kind} | {one.rule} | {one.decisive} | {one.paired} | {gain} | {one.time:.2f} |")
+    return found
 
 
 if __name__ == "__main__":

@@ -36,9 +36,9 @@ class Pricing(ABC):
     def price(self, problem: Any, fit: Fit) -> float:
         """Of the form, which is known before it is fitted. Infinite if it is not allowed."""
 
-    def judgement(self, problem: Any, fit: Fit, share: float) -> float:
-        """The price of what a fitted model does."""
-        return 0.0
+    def penalties(self, problem: Any, fit: Fit, share: float) -> dict[str, float]:
+        """The prices of what a fitted model does, by name."""
+        return {}
 
 
 def digits(problem: Problem, fit: Fit, share: float) -> float:
@@ -65,10 +65,19 @@ def _discrepancy(problem: Problem, fit: Fit, settings: Settings) -> float:
     return float(np.maximum(problem.smoothness(fit) - prices, 0.0).sum())
 
 
-def cost(problem: Problem, fit: Fit, pricing: Pricing, weighing: Weighing) -> float:
+def cost(
+    problem: Problem,
+    fit: Fit,
+    pricing: Pricing,
+    weighing: Weighing,
+    penalties: dict[str, float] | None = None,
+) -> float:
     if not math.isfinite(misfit := fit.misfit):
         return math.inf
     if weighing.smooth:
         misfit -= _discrepancy(problem, fit, pricing.settings)
-    prior = pricing.price(problem, fit) + pricing.judgement(problem, fit, weighing.share)
+    if penalties is None:
+        penalties = pricing.penalties(problem, fit, weighing.share)
+    judgement = sum(value for name, value in penalties.items() if name not in pricing.settings.without)
+    prior = pricing.price(problem, fit) + judgement
     return float(weighing.share * misfit + digits(problem, fit, weighing.share) + prior)

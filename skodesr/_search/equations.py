@@ -86,7 +86,9 @@ class EquationSearch:
         known = self.found.get(equation.form)
         cost = self._evidence(equation, error) + price
         if self.probe and cost < self.lowest + margin and cost < (known.cost if known else math.inf):
-            wildness = self.probe(equation)
+            wildness = 0.0 if "wild between rows" in self.settings.without else self.probe(equation)
+            if cost < self.lowest <= cost + wildness:
+                self.settings.on_decisive("wild between rows")
             cost, price = cost + wildness, price + wildness
         if cost < (known.cost - 0.01 if known else math.inf):
             self.found[equation.form] = Found(cost, price, error, equation, known.source if known else source)

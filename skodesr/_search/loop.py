@@ -11,7 +11,8 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
@@ -105,7 +106,7 @@ class Attempt(ABC, Generic[P]):
                 if move.applies(self):
                     before = self.pool.best.cost if self.has_pool else math.inf
                     count = self.pool.problem.count
-                    with losing_overflows():
+                    with losing_overflows(), self.watching(move.name):
                         move.run(self)
                     self.gain += (
                         before - self.pool.best.cost if self.pool.problem.count == count else math.inf
@@ -115,6 +116,24 @@ class Attempt(ABC, Generic[P]):
             if not self.is_last_rung and self.gain < loop.fast:
                 self.rung += 1
         self.exhausted |= bool(self.ladder)
+
+    @property
+    def leading_form(self) -> object:
+        return self.pool.best.fit.key if self.has_pool else None
+
+    @contextmanager
+    def watching(self, name: str) -> Iterator[None]:
+        """Report the rule of that name as decisive if the block changes the leader."""
+        before = self.leading_form
+        yield
+        if self.leading_form != before:
+            self.settings.on_decisive(name)
+
+    def optional(self, name: str, stage: Callable[[], object]) -> None:
+        """Run a stage within a row, unless it is switched off."""
+        if name not in self.settings.without:
+            with self.watching(name):
+                stage()
 
     def do(self, row: Row) -> None:
         if row.essential:
@@ -127,7 +146,8 @@ class Attempt(ABC, Generic[P]):
     def close(self) -> None:
         for row in self.plan.closing:
             if self.has_pool and row.applies(self):
-                self.do(row)
+                with self.watching(row.name):
+                    self.do(row)
 
 
 def attempted(attempt: A, start: Row) -> A:
@@ -146,7 +166,8 @@ def search(best: A) -> A:
     for entry in best.plan.course:
         if isinstance(entry, Row):
             if best.has_pool and entry.applies(best):
-                best.do(entry)
+                with best.watching(entry.name):
+                    best.do(entry)
             continue
         starts = [start for start in entry if start.applies(best)]
         seeds = rng.integers(2**63, size=len(starts)).tolist()
@@ -165,7 +186,10 @@ def search(best: A) -> A:
             history |= attempt.history
             exhausted |= attempt.exhausted
         if found := [attempt for attempt in attempts if attempt.has_pool]:
+            before = best.leading_form
             best = best.likeliest(found)
+            if best.leading_form != before:
+                best.settings.on_decisive(starts[attempts.index(best)].name)
         best.history, best.exhausted = history, exhausted
     budget.exhausted |= best.exhausted
     return best

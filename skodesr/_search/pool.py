@@ -49,6 +49,7 @@ class Pool(Generic[P]):
         self.problem, self.pricing, self.weighing = problem, pricing, weighing
         self.settings = pricing.settings.loop
         self.candidates: dict[object, Candidate] = {}
+        self._penalties: dict[object, dict[str, float]] = {}
         self.expanded: dict[object, float] = {}  # for the moves: the cost at which each key last had its turn
 
     @property
@@ -113,11 +114,25 @@ class Pool(Generic[P]):
     def keep(self, fit: Fit, sources: Sources | None = None, problem: P | None = None) -> Candidate | None:
         """A finished fit, perhaps to another `problem` of the same values, unless its form has a better one."""
         problem = problem or self.problem
-        own, known = cost(problem, fit, self.pricing, self.weighing), self.candidates.get(fit.key)
+        penalties = self.pricing.penalties(problem, fit, self.weighing.share) if fit.misfit < math.inf else {}
+        own = cost(problem, fit, self.pricing, self.weighing, penalties)
+        self._report_decisive(fit, own, penalties)
+        known = self.candidates.get(fit.key)
         if own < (known.cost if known else math.inf):
+            self._penalties[fit.key] = penalties
             sources = known.sources if known else sources or ("search",) * len(fit.fillings)
             self.candidates[fit.key] = Candidate(own, fit, problem, sources)
         return self.candidates.get(fit.key)
+
+    def _report_decisive(self, fit: Fit, own: float, penalties: dict[str, float]) -> None:
+        """Name each penalty without which a new fit and the leader would change places."""
+        if not self.candidates or (leader := self.best).fit.key == fit.key:
+            return
+        theirs = self._penalties.get(leader.fit.key, {})
+        for name in {*penalties, *theirs}:
+            is_ahead = own - penalties.get(name, 0.0) < leader.cost - theirs.get(name, 0.0)
+            if is_ahead != (own < leader.cost):
+                self.pricing.settings.on_decisive(name)
 
     def on(
         self,

@@ -4,6 +4,7 @@ Counts marked "× effort" are scaled by that parameter. The building blocks' own
 each operator's price is in its table. A search takes them all as one `Settings`, from its `Budget`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 
@@ -449,6 +450,10 @@ class Tables:
     rounds: int = 3
 
 
+def _ignore(_: str) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Settings:
     prices: Prices = Prices()
@@ -461,7 +466,9 @@ class Settings:
     ranking: Ranking = Ranking()
     experiments: Experiments = Experiments()
     tables: Tables = Tables()
-    without: frozenset[str] = frozenset()  # the names of starts and moves that are switched off
+    without: frozenset[str] = frozenset()  # the names of the rules that are switched off
+    # It is called with the name of each rule that changes the leader of a search.
+    on_decisive: Callable[[str], None] = _ignore
 
 
 class Clock:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -64,10 +65,14 @@ def _expand(attempt: SystemAttempt, parent: Candidate, terms: bool = True) -> Ca
         else:
             pool.expanded[tried] = parent.cost
             found.append(pool.enter(start, parent=parent) or parent)
-    if first and pool.problem.process_noise == pool.problem.whole_runs:
+    is_whole = pool.problem.process_noise == pool.problem.whole_runs
+    if first and is_whole and "swapped rates" not in attempt.settings.without:
         for start in flipped(pool.problem, parent.fit, attempt.pricing):
             if keeps_order(start.model, start.solution.constants):
+                lowest = pool.best.cost
                 found.append(pool.enter(start) or parent)
+                if pool.best.cost < lowest - 0.5:
+                    attempt.settings.on_decisive("swapped rates")
     return min(found, key=lambda one: one.cost)
 
 
@@ -91,7 +96,7 @@ def explore(attempt: SystemAttempt) -> None:
         return
     for candidate in attempt.linear(2):
         if candidate.cost < pool.best.cost + 0.5 * pool.problem.count and attempt.turn < len(attempt.ladder):
-            descend(attempt, candidate, terms=False)
+            attempt.optional("linear rivals", partial(descend, attempt, candidate, terms=False))
     left = budget.scaled(settings.patience)
     for _ in range(budget.scaled(settings.expansions)):
         before = pool.best.cost

@@ -82,43 +82,52 @@ def slow_links(fit: Fit, points: Array, roles: Roles) -> list[tuple[int, int]]:
     return [(h, i) for h, i in pairs if h in variables_of(system[i]) and 0 < losses[h] < losses[i]]
 
 
-def implausibility(shooting: Shooting, fit: Fit, roles: Roles, settings: Settings, searching: bool) -> float:
+def implausibility(
+    shooting: Shooting, fit: Fit, roles: Roles, settings: Settings, searching: bool
+) -> dict[str, float]:
     """What a scientist would not write. A standard model has been written, so only its population counts."""
     prices = settings.experiments
     model, data, points = fit.model, shooting.data, path_points(shooting, fit)
     system, n, m = fit.system, len(model.equations), data.n_measured
     hidden = [i for i in roles.unmeasured if i not in model.velocities]
     scattered = fit.population.scatter[m:] > 0.02 * np.abs(points[m:n]).mean(axis=1)
-    total = prices.effect * scattered.sum()
-    total += prices.slow_hidden * len(slow_links(fit, points, roles)) if hidden else 0.0
+    found = {"scattered hidden start": prices.effect * scattered.sum()}
+    found["slow hidden state"] = prices.slow_hidden * len(slow_links(fit, points, roles)) if hidden else 0.0
     if not model.holes and (model.label.name or not searching):
-        return float(total)
+        return found
     if model.holes and _idle(system, m, hidden):
-        return math.inf
+        return {"idle hidden state": math.inf}
 
     amounts = (
         np.append(data.never_negative, [data.never_negative.all() and i in hidden for i in range(m, n)]) > 0
     )
     usual, (empty, more, far) = evaluate(system, points), (_own_rates(system, points, k) for k in (0, 1.1, 5))
     sizes = np.abs(usual).mean(axis=1, keepdims=True)
-    total += settings.prices.from_nothing * np.sum(((empty < -0.02 * sizes).mean(axis=1) > 0.2) & amounts)
-    total += prices.negative * sum(amounts[i] and points[i].min() < -0.1 * points[i].max() for i in hidden)
+    found["draining"] = settings.prices.from_nothing * np.sum(
+        ((empty < -0.02 * sizes).mean(axis=1) > 0.2) & amounts
+    )
+    found["negative hidden state"] = prices.negative * sum(
+        amounts[i] and points[i].min() < -0.1 * points[i].max() for i in hidden
+    )
     alone = np.array([variables_of(rate) & {*roles.states} == {i} for i, rate in enumerate(system)])
     endless = (
         alone
         & ((more < usual) & (usual > 0)).any(axis=1)
         & (far > 0)[np.arange(n), points[:n].argmax(axis=1)]
     )
-    total += 2 * prices.unfounded * np.sum(endless & amounts)
+    found["endless growth"] = 2 * prices.unfounded * np.sum(endless & amounts)
     waves = (node for filling in fit.solution.fillings for node in walk(filling) if node.op in (SIN, COS))
-    total += prices.unfounded * sum(all(i < n and amounts[i] for i in variables_of(wave)) for wave in waves)
+    found["wave of an amount"] = prices.unfounded * sum(
+        all(i < n and amounts[i] for i in variables_of(wave)) for wave in waves
+    )
     # A state that was empty and then rose has a source.
     firsts, peaks = data.bounds[:-1] + FIRST_ROW, np.fmax.reduceat(data.x, data.bounds[:-1])
     rose = ((data.x[firsts] == 0) & (peaks > 0.3)).mean(axis=0) > 0.3
-    total += 2 * prices.unfounded * np.sum(rose & (np.abs(empty) <= 0.05 * sizes).all(axis=1)[:m])
+    found["no source"] = 2 * prices.unfounded * np.sum(rose & (np.abs(empty) <= 0.05 * sizes).all(axis=1)[:m])
     # No fit is good enough to make a drug from nothing, so that price grows with the data.
     drugs = _unfounded_drugs(shooting, fit, roles, points)
-    return float(total + drugs * (prices.unfounded + prices.unfounded_per_point * shooting.count))
+    found["drug without a dose"] = drugs * (prices.unfounded + prices.unfounded_per_point * shooting.count)
+    return found
 
 
 def _unfounded_drugs(shooting: Shooting, fit: Fit, roles: Roles, points: Array) -> int:

@@ -218,7 +218,8 @@ def back_to_alike_runs(attempt: SystemAttempt) -> None:
     )
     if attempt.task.must_vary:
         return
-    if differs and pool.problem.count >= settings.many:
+    is_checked = "process noise instead" not in attempt.settings.without
+    if differs and pool.problem.count >= settings.many and is_checked:
         costs, problem = [], leader.problem  # whose steps and noise suit it, if it is a standard model
         for start in (best, problem.start(attempt.models.with_found(0), alike.pool.best.fit.solution)):
             lowest = np.inf
@@ -227,7 +228,8 @@ def back_to_alike_runs(attempt: SystemAttempt) -> None:
                 if entered := own.enter(start):
                     lowest, start = min(lowest, entered.cost), best if start is best else entered.fit
             costs.append(lowest)
-        differs = costs[0] < costs[1]
+        if not (differs := costs[0] < costs[1]):
+            attempt.settings.on_decisive("process noise instead")
     if not differs:
         attempt.use(alike.models)
         attempt.pool, attempt.rivals = alike.pool, []

@@ -114,6 +114,12 @@ class SystemAttempt(Attempt[Shooting]):
         return min([self.pool.best, *self.standard[:1]], key=lambda candidate: candidate.cost)
 
     @property
+    def leading_form(self) -> object:
+        if not self.has_pool:
+            return None
+        return min([self.leader, *self.rivals], key=lambda candidate: candidate.cost).fit.key
+
+    @property
     def is_explained(self) -> bool:
         """Whether a standard model leaves only noise, so that a brief search is enough.
 
@@ -220,9 +226,11 @@ class SystemAttempt(Attempt[Shooting]):
         self.note(2)
         self.spent += 0 if self.anchored else 2 * close * pool.problem.work(pool.best.fit)
         renewed = self.renewed(process_noise, close, precise)
-        if not self.anchored and process_noise < pool.problem.process_noise:
+        is_tighter = process_noise < pool.problem.process_noise
+        if not self.anchored and is_tighter and "short stretches" not in self.settings.without:
             before, after = (one.problem.variance_left(one.best.fit) for one in (pool, renewed))
             if after > systems.lost[0] + systems.lost[1] * before and self._lead() > systems.chaotic_lead:
+                self.settings.on_decisive("short stretches")
                 return False
         self.pool = renewed
         return True

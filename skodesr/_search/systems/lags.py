@@ -98,4 +98,6 @@ def enter(attempt: SystemAttempt) -> None:
                 lagged += list(_lagged(attempt, candidate))
     attempt.rivals += lagged
     if lagged and (best := min(lagged, key=lambda one: one.cost)).cost < attempt.leader.cost:
-        attempt.rivals += _searched_again(attempt, best.fit)
+        attempt.optional(
+            "search after a lag", lambda: attempt.rivals.extend(_searched_again(attempt, best.fit))
+        )

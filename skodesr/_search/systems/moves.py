@@ -69,13 +69,15 @@ def refill(attempt: SystemAttempt) -> None:
     if (
         attempt.task.edit
         and not attempt.anchored
+        and "exchanges" not in attempt.settings.without
         and attempt.pool.best.cost > before.cost - systems.exchange_below
     ):
         best, count = attempt.pool.best, attempt.budget.scaled(systems.exchanges) * bool(systems.exchanges)
         rivals = [attempt.remembered[k] for k in holes]
         for exchanged in exchanges(best.fit.fillings, rivals, problems, best.fit.model.holes, count):
             attempt.budget.count()
-            attempt.enter(exchanged, None, best)
+            with attempt.watching("exchanges"):
+                attempt.enter(exchanged, None, best)
 
 
 def exchanges(

@@ -127,7 +127,7 @@ PLAN = Plan(
     course=(
         [Row("given", starts.given, _is_given, essential=True)],
         [Row("plain sums", starts.quick, _may_be_plain)],
-        [Row("proposals", starts.ask_network, _wants_network)],
+        [Row("network", starts.ask_network, _wants_network)],
         [Row("polynomials", starts.polynomials, _has_many_states)],
         [Row("network", starts.quick, _has_proposals)],
         [Row("integral form", starts.integral, _is_first)],
@@ -156,7 +156,13 @@ PLAN = Plan(
         _STANDARD,
         [Row("hidden state", experiment_starts.another_state, partial(experiment_starts.wants_state, 1))],
         _STANDARD,
-        [Row("hidden state", experiment_starts.another_state, partial(experiment_starts.wants_state, 2))],
+        [
+            Row(
+                "second hidden state",
+                experiment_starts.another_state,
+                partial(experiment_starts.wants_state, 2),
+            )
+        ],
         _STANDARD,
         Row(
             "alike runs",

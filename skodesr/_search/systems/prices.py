@@ -103,26 +103,26 @@ class SystemPricing(Pricing):
             self._written[fit.model.key] = total
         return self._written[fit.model.key]
 
-    def judgement(self, problem: Shooting, fit: Fit, share: float) -> float:
+    def penalties(self, problem: Shooting, fit: Fit, share: float) -> dict[str, float]:
         if problem.anchored:
             roles = self.roles(fit.model)
-            total = self.parsimony * population.implausibility(
-                problem, fit, roles, self.settings, bool(self.searched.holes)
-            )
+            found = population.implausibility(problem, fit, roles, self.settings, bool(self.searched.holes))
+            found = {name: self.parsimony * value for name, value in found.items()}
             offered = fit.model.holes or (self.searched.holes and fit.model.label.hidden)
-            if offered and problem.process_noise == problem.whole_runs and total < math.inf:
+            if offered and problem.process_noise == problem.whole_runs and sum(found.values()) < math.inf:
                 steered = departure(problem, fit) / self.settings.experiments.steered
-                total += 0.5 * share * problem.count * math.log(np.clip(steered, 1, 1e3))
-            return total
+                found["steered"] = 0.5 * share * problem.count * math.log(np.clip(steered, 1, 1e3))
+            return found
         if not self.searched.holes:
-            return 0.0
-        return self.parsimony * (self._implausibility(problem, fit) - self._flows(fit))
+            return {}
+        found = self._implausibility(problem, fit) | {"flows": -self._flows(fit)}
+        return {name: self.parsimony * value for name, value in found.items()}
 
-    def _implausibility(self, problem: Shooting, fit: Fit) -> float:
+    def _implausibility(self, problem: Shooting, fit: Fit) -> dict[str, float]:
         """The price of rates that no measured system has, whatever their form."""
         prices, n, states = self.settings.prices, problem.data.n_measured, fit.states[::4]
         if problem.data.n_states > n:
-            return 0.0
+            return {}
         still = sum(
             rate.form == "0" and moves for rate, moves in zip(fit.system, problem.moving, strict=True)
         )
@@ -134,10 +134,10 @@ class SystemPricing(Pricing):
         rates = evaluate(fit.system, emptied.reshape(len(points), -1)).reshape(n, n + 1, -1)
         usual = np.abs(rates[:, n]).mean(axis=1, keepdims=True)
         draining = (rates[np.arange(n), np.arange(n)] < -0.02 * usual).mean(axis=1) > 0.2
-        return float(
-            prices.standing_still * still
-            + prices.from_nothing * np.sum(draining & problem.data.never_negative)
-        )
+        return {
+            "standing still": prices.standing_still * still,
+            "draining": prices.from_nothing * np.sum(draining & problem.data.never_negative),
+        }
 
     def _flows(self, fit: Fit) -> float:
         """What is saved where a term leaves one state as fast as it enters another, in the user's units."""

@@ -73,14 +73,15 @@ def allow_discrepancy(attempt: SystemAttempt) -> None:
     linear = _linear(attempt, pool) if attempt.task.edit else ()
     earlier = chain(_plainest(attempt, final.ranked()), linear, reversed(attempt.history.values()))
     for candidate in islice(earlier, pool.affordable(budget)):
-        enter(candidate.fit.unfitted(), candidate, None)
+        attempt.optional("earlier forms", partial(enter, candidate.fit.unfitted(), candidate, None))
     for _ in range(ranking.simplified if attempt.task.edit else 0):
         if (leader := next((c for c in final.ranked()[:2] if c.fit.key not in final.expanded), None)) is None:
             return
         final.expanded[leader.fit.key] = leader.cost
         for k, filling in enumerate(leader.fit.fillings):
             for simpler in _simpler(filling, attempt.prior.of_hole[k]):
-                enter(leader.fit.with_filling(k, simpler), leader, leader)
+                start = leader.fit.with_filling(k, simpler)
+                attempt.optional("simpler forms", partial(enter, start, leader, leader))
 
 
 def _linear(attempt: SystemAttempt, pool: Pool[Shooting]) -> Iterator[Candidate]:
@@ -161,7 +162,15 @@ def allow_process_noise(attempt: SystemAttempt) -> None:
     problem, fit = entries[int(np.argmin([c.cost for c in costed(entries, 0.5)]))].suited
     share = max(problem.independence(fit._replace(level=1.0)), attempt.settings.systems.least_fraction)
     share = min(share, max(pool.weighing.share, attempt.settings.ranking.least_count / problem.count))
-    candidates = costed(judge(_plainest(attempt, costed(entries, share))), share)
+    candidates = costed(entries, share)
+    if "plainest mixtures" not in attempt.settings.without:
+        lowest = min(one.cost for one in candidates)
+        candidates = costed(entries := judge(_plainest(attempt, candidates)), share)
+        if min(one.cost for one in candidates) < lowest:
+            attempt.settings.on_decisive("plainest mixtures")
+    costs = np.array([one.cost for one in candidates])
+    if costs.argmin() != (costs - [entry.price for entry in entries]).argmin():
+        attempt.settings.on_decisive("running away")
     attempt.pool = Pool(min(candidates, key=lambda c: c.cost).problem, pool.pricing, Weighing(share))
     attempt.pool.candidates = {candidate.fit.key: candidate for candidate in candidates}
     attempt.jostled = attempt.pool
@@ -207,9 +216,10 @@ def _judged(candidate: Candidate, budget: Budget) -> _Judged | None:
     problem, fit = stages[-1] if left < ranking.follows else suited
     on_whole = misfits[-1] + last.count * (last.process_noise > whole)
     runs_away = _runs_away(problem, fit, ranking.horizon)
+    price = ranking.runaway_price * runs_away + ranking.astray_price * (left > 2 * ranking.follows)
     return _Judged(
         min(misfits) + ranking.whole_share * (on_whole - min(misfits)),
-        ranking.runaway_price * runs_away + ranking.astray_price * (left > 2 * ranking.follows),
+        0.0 if "running away" in budget.settings.without else price,
         suited,
         Candidate(0.0, fit, problem, candidate.sources),
     )

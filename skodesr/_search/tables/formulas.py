@@ -102,10 +102,12 @@ class FormulaSearch:
             units.formula(found) for found in ranked[: None if self.budget.allows(-Clock.GRACE) else 1]
         ]
         better: list[Formula] = []
+        approximate &= "approximations" not in settings.without
         if approximate and searchable and self.edit and self.fit_constants and not self.budget.cut_short:
             with self.budget.stoppable():
                 better = by_held_out_error(search, units, formulas, whole, usable, hole.rule, rival)
         if better:
+            settings.on_decisive("approximations")
             formulas = better
         if len(columns) < len(usable) and variables_of(formulas[0].equation) <= set(columns):
             notes.append(
@@ -156,11 +158,12 @@ class FormulaSearch:
             proposals.extend(batch := next(batches, []))
             return batch if self.fit_constants or self.edit else []
 
-        if rival is not None:
+        if rival is not None and "brief search" not in self.budget.settings.without:
             search.sketch()
             if search.lead_over(rival) < 0:
+                self.budget.settings.on_decisive("brief search")
                 return
-        search.take(next_batch())
+        search.optional("network", lambda: search.take(next_batch()))
         if not self.edit:
             search.take(next_batch())
             return

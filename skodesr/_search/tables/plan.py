@@ -171,7 +171,7 @@ PLAN = Plan(
         Row("standard models", standard.enter, standard.has_catalogue),
         Row("one more term", standard.extend, _may_extend),
         Row("free numbers", set_numbers_free, _may_free),
-        Row("precision", polish, _is_noisy),
+        Row("polish", polish, _is_noisy),
         Row("discrepancy", TableAttempt.weigh, essential=True),
         Row("guesses", enter_guesses, essential=True),
         Row(

@@ -75,11 +75,12 @@ class TablePricing(Pricing):
         )
         return written_price(fit.model, fit.solution, self.prior) + effects - gain
 
-    def judgement(self, problem: Curves, fit: Fit, share: float) -> float:
+    def penalties(self, problem: Curves, fit: Fit, share: float) -> dict[str, float]:
         if not self.searched.holes:
-            return 0.0
+            return {}
         mixed = sum(weighting.floor < np.inf for weighting in problem.weightings)  # which fits a ratio too
-        total = self.settings.prices.amended_noise * (len(problem.amended()) + mixed)
+        found = {"growing noise": self.settings.prices.amended_noise * (len(problem.amended()) + mixed)}
         if self._prices(fit) is None:
-            total += sum(probes(equation) for probes, equation in zip(self._probes, fit.system, strict=True))
-        return total
+            pairs = zip(self._probes, fit.system, strict=True)
+            found["wild between rows"] = sum(probes(equation) for probes, equation in pairs)
+        return found

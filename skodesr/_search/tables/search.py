@@ -87,6 +87,14 @@ class TableSearch:
         )
         return search
 
+    def optional(self, name: str, stage: Callable[[], object], search: EquationSearch | None = None) -> None:
+        """Run a stage unless it is switched off, and report it as decisive if it changes the best form."""
+        if name not in self.budget.settings.without:
+            before = (search or self.search).ranked()[0].equation.form
+            stage()
+            if (search or self.search).ranked()[0].equation.form != before:
+                self.budget.settings.on_decisive(name)
+
     @property
     def exact(self) -> bool:
         """Whether the best form leaves nothing but rounding."""
@@ -94,7 +102,7 @@ class TableSearch:
 
     def notice_noise(self) -> None:
         """Before any search. Whether a wide target's noise is relative shows around the best product."""
-        if len(self.table.y) <= self.settings.fewest_rows:
+        if len(self.table.y) <= self.settings.fewest_rows or "first weights" in self.budget.settings.without:
             return
         weighed = self.weighed.before_any_form()
         if weighed.is_wide:
@@ -102,6 +110,7 @@ class TableSearch:
             trial.offer_all([constant(), *products(trial.problem, sample.y, self.prior)])
             weighed = weighed.around(trial.ranked()[0].equation, False) if trial.found else self.weighed
         if weighed.is_wide or weighed.weighting.outliers.any():
+            self.budget.settings.on_decisive("first weights")
             self._count_rows(weighed, self.search.ranked())
 
     def reconsider_noise(self) -> bool:
@@ -111,12 +120,15 @@ class TableSearch:
             self.exact and not before.weighting.outliers.any()
         ):
             return False
+        if "second weights" in self.budget.settings.without:
+            return False
         after = before.around(best.equation, self.fraction > self.settings.white)
         shifted = after.is_wide != before.is_wide or (
             after.is_wide and not 0.1 < after.weighting.floor / before.weighting.floor < 10
         )
         if not shifted and np.array_equal(after.weighting.outliers, before.weighting.outliers):
             return False
+        self.budget.settings.on_decisive("second weights")
         self._count_rows(after, self.search.shortlist(*self.settings.finalists))
         self._weigh(self.search, self.sample)
         return not self.convincing
@@ -177,21 +189,28 @@ class TableSearch:
         """Forms that need no edits, and a first round of those."""
         search, sample = self.search, self.sample
         if not self.exact:
-            search.offer_all(products(search.problem, sample.y, self.prior))
+            self.optional(
+                "products", lambda: search.offer_all(products(search.problem, sample.y, self.prior))
+            )
             if len(sample.y) <= self.settings.few_rows:
-                search.offer_all(simple_products(search.problem, sample.y, self.prior))
+                self.optional(
+                    "lattice", lambda: search.offer_all(simple_products(search.problem, sample.y, self.prior))
+                )
         if self.exact and search.ranked()[0].price < self.settings.short * self.prior.parsimony:
             return
-        self._offer_waves()
-        self._offer_blocks()
+        self.optional("waves", self._offer_waves)
+        self.optional("blocks", self._offer_blocks)
         self._weigh(search, sample)
         if not self.exact:
-            search.offer_all(
-                inside_functions(search.problem, sample.y, self._library, self.prior, self.budget)
+            self.optional(
+                "outer functions",
+                lambda: search.offer_all(
+                    inside_functions(search.problem, sample.y, self._library, self.prior, self.budget)
+                ),
             )
-        self.edit([self.settings.generous_count], self.settings.first_patience)
-        if self._offer_waves():
-            self.edit([self.settings.generous_count], self.settings.first_patience)
+        edit = partial(self.edit, [self.settings.generous_count], self.settings.first_patience)
+        self.optional("edits", edit)
+        self.optional("waves after edits", lambda: self._offer_waves() and edit())
 
     def _offer_waves(self) -> bool:
         """One after another, from more rows than the sample has. Returns whether any gained."""
@@ -231,7 +250,8 @@ class TableSearch:
             ],
         )
         own, other = self.budget.each([partial(own._edited, lines[0]), partial(other._edited, lines[1])])
-        self.search.adopt([*own.search.found.values(), *other.search.found.values()])
+        self.optional("wider edits", partial(self.search.adopt, own.search.found.values()))
+        self.optional("second wider edits", partial(self.search.adopt, other.search.found.values()))
         self._weigh(self.search, self.sample)
         if not (other.settled and own.settled):
             self.budget.exhausted = True
@@ -333,9 +353,10 @@ class TableSearch:
 
         if edit and len(ranked.y) > 2 * self.settings.rows and len(ranked.x) <= 3 and not self.exact:
             with self.budget.stoppable():
-                self._offer_weak_terms(final)
+                self.optional("weak terms", partial(self._offer_weak_terms, final), final)
         if not self.budget.cut_short:
-            final.explore(polish, self.budget.scaled(self.settings.polishing_fits), 4)
+            fits = self.budget.scaled(self.settings.polishing_fits)
+            self.optional("last edits", partial(final.explore, polish, fits, 4), final)
         for found in final.shortlist(*self.settings.reported):
             snap(final, found)
         count = final.problem.observations
