@@ -96,7 +96,7 @@ def _experiment(model: Any, case: Case) -> tuple[float, dict[str, Any]]:
     model.set_params(inputs=["u"] if "input" in problem else ()).fit(study.training)
     miss = study.miss(model)
     is_close = miss < problem.get("tolerance", _USUAL_TOLERANCE)
-    is_short = len(model.constants_) <= problem.get("most_constants", len(problem["constants"]) + 4)
+    is_short = len(model.constants_) <= problem.get("most_constants", len(case.problem["constants"]) + 4)
     return float(is_close and is_short), {"miss": miss, "constants": len(model.constants_)}
 
 

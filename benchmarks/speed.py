@@ -20,6 +20,7 @@ from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._expressions.program import run, to_program
 from skodesr._expressions.symbolic import from_sympy
 from skodesr._fitting.integrator import integrate
+from skodesr._model.dynamics import Dynamics
 from skodesr.datasets import make_predator_prey
 
 _SIZES = {"points": (1_000, 10_000, 100_000), "runs": (10, 100, 1_000), "rows": (10_000, 100_000, 1_000_000)}
@@ -48,7 +49,7 @@ def integrator_ratio(problem: dict[str, Any], method: str) -> float:
     exact = scipy("DOP853", 1e-13)
     theirs, allowed = _seconds(partial(scipy, method, 1e-8)), np.abs(scipy(method, 1e-8) - exact).max()
     calls = (
-        partial(integrate, _compiled(problem), start, t, np.abs(start), 10**-k)
+        partial(integrate, Dynamics(_compiled(problem)), start, t, np.abs(start), 10**-k)
         for k in np.arange(6, 14, 0.5).tolist()
     )
     return theirs / _seconds(next(call for call in calls if np.abs(call()[0] - exact).max() <= allowed))

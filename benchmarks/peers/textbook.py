@@ -137,12 +137,12 @@ class TextbookSystem(CoursePeer):
     ) -> tuple[float, str, Rates, Callable[[Array], Array]]:
         m, n, k = len(self.states_), len(model.equations), len(model.constants)
         function = _function([*model.equations], n + len(self.inputs), k)
-        onsets = _function([model.onsets.get(i, ZERO) for i in range(m, n)], m, k)
+        start_formulas = _function([model.start_formulas.get(i, ZERO) for i in range(m, n)], m, k)
         starts, free = map(np.array, zip(*map(self._start, courses), strict=True))
 
         def system(constants: Array) -> tuple[Rates, Callable[[Array], Array]]:
             return (lambda x, u: function(*x, *u, *constants)), (
-                lambda x: np.append(x, onsets(*x, *constants))
+                lambda x: np.append(x, start_formulas(*x, *constants))
             )
 
         def residuals(unknowns: Array) -> Array:

@@ -345,17 +345,17 @@ def run_name(trajectories: Sequence[Trajectory], k: int) -> Any:
 
 
 def usable_runs(
-    trajectories: Sequence[Trajectory], data: Dataset, names: Sequence[str], anchored: bool
+    trajectories: Sequence[Trajectory], data: Dataset, names: Sequence[str], has_given_start: bool
 ) -> tuple[Dataset, list[str]]:
     """Of `data`, which holds those `trajectories`, the runs that show a change; and notes on what was set aside.
 
-    If runs are `anchored` by a known start or a dose, their first time counts as one with a value.
+    If a run `has_given_start`, as a known one or a dose, its first time counts as one with a value.
     """
     seen = np.isfinite(data.measured)
 
     def changes(rows: Array) -> Array:
         """For each run, how often time moves on among these rows."""
-        rows = rows | (anchored & (data.t == 0))
+        rows = rows | (has_given_start & (data.t == 0))
         t, run = data.t[rows], data.run_of_point[rows]
         return np.bincount(run[1:][(np.diff(t) > 0) & (np.diff(run) == 0)], minlength=len(data))
 

@@ -10,8 +10,6 @@ import pandas as pd
 import sympy
 
 from skodesr._compiled import Array
-from skodesr._expressions.marks import with_lags
-from skodesr._expressions.operators import OBSERVED
 from skodesr._expressions.storage import from_plain, to_plain
 from skodesr._expressions.symbolic import BLANK, to_sympy, to_text
 from skodesr._expressions.tree import (
@@ -32,10 +30,12 @@ from skodesr._expressions.tree import (
 from skodesr._fitting.uncertainty import draws, root_of
 from skodesr._inference.regions import Region
 from skodesr._inference.traces import Optimum, Trace
+from skodesr._model.dynamics import Dynamics
 from skodesr._model.model import Constant, Hole, Label, Model, Solution
 from skodesr._model.population import Population
 
 Item = TypeVar("Item")
+_OUTPUT = "observed"  # The stored equation of an output is wrapped in a list that begins with this word.
 # The fields that are stored as they are.
 _PLAIN = (
     "probability",
@@ -161,23 +161,20 @@ class Answer(NamedTuple):
     @property
     def system(self) -> System:
         """Every equation of the model, with numbers only."""
-        values, n = list(map(constant, self.solution.constants)), len(self.model.equations)
-        lags = {n + k: constant(lag) for k, lag in self.lags.items()}
-        return with_lags(self.model.written_out(self.solution.fillings, values), lags)
+        return self.model.written_out(self.solution.fillings, list(map(constant, self.solution.constants)))
+
+    @property
+    def dynamics(self) -> Dynamics:
+        return self.model.dynamics(self.solution)
 
     def of_states(self, items: Sequence[Item]) -> list[Item]:
         """Of one item for each equation, those of the columns that are not observed."""
-        return [item for i, item in enumerate(items) if i not in self.model.observed]
+        return [item for i, item in enumerate(items) if i not in self.model.outputs]
 
     @property
     def lags(self) -> dict[int, float]:
         """By the place of each input."""
-        if not self.model.lags:
-            return {}
-        written = Model(tuple(self.model.lags.values()), ()).written_out(
-            (), list(map(constant, self.solution.constants))
-        )
-        return {k: lag.value for k, lag in zip(self.model.lags, written, strict=True)}
+        return {k: lag.value for k, lag in self.dynamics.lags.items()}
 
     def own_values(self, effects: Array) -> Array:
         """The unknowns `(runs, unknowns)` of runs with these `effects`."""
@@ -201,8 +198,8 @@ class Answer(NamedTuple):
         own = {names[k]: values[:, k] for k in varying}
         return own | {key: errors[:, k] for k in varying if (key := f"{names[k]}_std_error") not in own}
 
-    def own_system(self, effects: Array) -> System:
-        return self.with_unknowns(self.own_values(effects[None])[0]).system
+    def own_dynamics(self, effects: Array) -> Dynamics:
+        return self.with_unknowns(self.own_values(effects[None])[0]).dynamics
 
     def of_group(self, group: int, scattered: bool = False) -> "Answer":
         """With that group's constants and their covariance. -1 is a new one, whose own may be `scattered`."""
@@ -306,7 +303,7 @@ class Answer(NamedTuple):
         """The first equation and term in which a named constant stands."""
         names = [BLANK if k == index else named.name for k, named in enumerate(self.model.constants)]
         for output, equation in zip(outputs, self.model.equations[-len(outputs) :], strict=True):
-            for term in terms_of(equation.args[0] if equation.op == OBSERVED else equation):
+            for term in terms_of(equation):
                 if index in parameters_of(term):
                     bare = mul(term, power(parameter(index), -1))
                     shown = term if index in parameters_of(bare) else bare
@@ -315,16 +312,14 @@ class Answer(NamedTuple):
                     )
         if late := [k for k, lag in self.model.lags.items() if index in parameters_of(lag)]:
             return variables[len(self.model.equations) + late[0]], "lag"
-        starts = (i for i, onset in self.model.onsets.items() if index in parameters_of(onset))
+        starts = (i for i, formula in self.model.start_formulas.items() if index in parameters_of(formula))
         return variables[next(starts, 0)], "start"
 
     def stored(self) -> dict[str, Any]:
         holes = zip(self.model.holes, self.solution.fillings, strict=True)
         constants = zip(self.model.constants, self.solution.constants, strict=True)
         return {
-            "equations": [
-                None if self.model.is_whole(i) else to_plain(e) for i, e in enumerate(self.model.equations)
-            ],
+            "equations": [self._stored_equation(i) for i in range(len(self.model.equations))],
             "constants": [
                 {"name": c.name, "low": c.low, "high": c.high, "value": value} for c, value in constants
             ],
@@ -345,7 +340,7 @@ class Answer(NamedTuple):
             "chi_square": self.chi_square,
             "findings": self.findings._asdict(),
             "starts": dict(self.model.starts),
-            "onsets": {i: to_plain(onset) for i, onset in self.model.onsets.items()},
+            "onsets": {i: to_plain(formula) for i, formula in self.model.start_formulas.items()},
             "lags": {k: to_plain(lag) for k, lag in self.model.lags.items()},
             "population": self.population and self.population.stored(),
             "runs": self.runs,
@@ -360,26 +355,48 @@ class Answer(NamedTuple):
             ],
         }
 
+    def _stored_equation(self, i: int) -> list[Any] | None:
+        if self.model.is_whole(i):
+            return None
+        plain = to_plain(self.model.equations[i])
+        return [_OUTPUT, plain] if i in self.model.outputs else plain
+
     @classmethod
-    def restored(cls, stored: dict[str, Any], variables: Sequence[str]) -> "Answer":
-        """A whole equation that is a hole is stored as None, and takes all the `variables`."""
+    def restored(cls, stored: dict[str, Any], variables: Sequence[str], doses: Sequence[int]) -> "Answer":
+        """A whole equation that is a hole is stored as None, and takes all the `variables`.
+
+        `doses` are the places of those among the inputs.
+        """
         holes = tuple(
             Hole(h["name"], tuple(h["arguments"] or variables), h["equation"]) for h in stored["holes"]
         )
         wholes = {one.equation: hole(k, map(variable, range(len(variables)))) for k, one in enumerate(holes)}
+        plain = stored["equations"]
+        outputs = tuple(i for i, equation in enumerate(plain) if equation and equation[0] == _OUTPUT)
         equations = tuple(
-            wholes[i] if e is None else from_plain(e) for i, e in enumerate(stored["equations"])
+            wholes[i] if equation is None else from_plain(equation[1] if i in outputs else equation)
+            for i, equation in enumerate(plain)
         )
         constants = tuple(Constant(c["name"], c["low"], None, c["high"]) for c in stored["constants"])
         fillings = tuple(from_plain(one["filling"]) for one in stored["holes"])
         solution = Solution(fillings, tuple(named["value"] for named in stored["constants"]))
         findings, label = Findings(**stored["findings"]), Label(**stored["label"])
         rest = (stored[key] for key in ("covariance", "errors", "cost", "source", "score", "chi_square"))
-        onsets, lags = (
+        start_formulas, lags = (
             {i: from_plain(e) for i, e in stored.get(key, {}).items()} for key in ("onsets", "lags")
         )
         model = Model(
-            equations, (), constants, holes, None, stored.get("starts", {}), onsets, lags, label=label
+            equations,
+            (),
+            constants,
+            holes,
+            None,
+            stored.get("starts", {}),
+            start_formulas,
+            outputs,
+            tuple(doses),
+            lags,
+            label=label,
         )
         population = Population.restored(stored["population"]) if stored.get("population") else None
         runs = stored.get("runs", np.zeros((0, 0)))

@@ -29,7 +29,6 @@ from skodesr._estimators.posterior import Posterior, likely, mixture, with_proba
 from skodesr._estimators.schema import restore, state_of
 from skodesr._estimators.summary import constants_text, doubts_on_constants, origin, rivals_text
 from skodesr._estimators.verdicts import judge
-from skodesr._expressions.marks import without_lags
 from skodesr._expressions.operators import ON_REQUEST
 from skodesr._expressions.symbolic import latex_name, quoted, to_latex, to_sympy, to_text
 from skodesr._expressions.tree import Expr, System, variables_of
@@ -222,7 +221,7 @@ class EquationEstimator(BaseEstimator):
 
         for answer in self._answers:
             variables, outputs = self._names((label := answer.model.label).hidden)
-            own = answer.of_states(without_lags(answer.system)[-len(outputs) :])
+            own = answer.of_states(answer.system[-len(outputs) :])
             equations, sizes = zip(*(shown(e, (*variables,)) for e in own), strict=True)
             rows.append(
                 (
@@ -275,7 +274,7 @@ class EquationEstimator(BaseEstimator):
     @property
     def _system(self) -> System:
         """The equations that `equations_` shows."""
-        return tuple(self._answer.of_states(without_lags(self._answer.system)[-len(self._outputs) :]))
+        return tuple(self._answer.of_states(self._answer.system[-len(self._outputs) :]))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_answers")

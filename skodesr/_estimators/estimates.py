@@ -15,10 +15,9 @@ from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
 from skodesr._data.labels import label_finder
 from skodesr._estimators.answers import Answer
-from skodesr._expressions.marks import replaced
 from skodesr._expressions.operators import COS, PARAMETER, POW, TAN
 from skodesr._expressions.program import run_with_slopes, to_program
-from skodesr._expressions.tree import Expr, constant, parameters_of, walk
+from skodesr._expressions.tree import Expr, constant, parameters_of, replaced, walk
 from skodesr._fitting.uncertainty import root_of
 from skodesr._inference import regions
 from skodesr._inference.regions import Region

@@ -105,8 +105,9 @@ def restore(estimator: Any, state: dict[str, Any]) -> None:
     if fit := state["fit"]:
         fields = COMMON | estimator._stored
         vars(estimator).update({attribute: fit[name] for name, attribute in fields.items() if name in fit})
+        doses = Layout(**fit["layout"]).of_kind("dose") if "layout" in fit else []
         answers = [
-            Answer.restored(one, estimator._names(one["label"]["hidden"])[0]) for one in fit["answers"]
+            Answer.restored(one, estimator._names(one["label"]["hidden"])[0], doses) for one in fit["answers"]
         ]
         estimator._publish(answers, fit["selected"], fit["chosen"])
 

@@ -64,10 +64,12 @@ def with_loose_constants(answer: Answer, points: Array) -> Answer:
         return answer
     sums = (node for e in answer.parametrised.equations for node in walk(e) if node.op in (ADD, MIN, MAX))
     added = {int(body.value) for node in sums for _, body in map(split, node.args) if body.op == PARAMETER}
-    usual = evaluate(answer.system, points)
+    usual = evaluate(answer.dynamics.rates, points)
 
     def matters(k: int) -> bool:
-        moved = evaluate(answer.with_unknowns(values + errors[k] * np.eye(len(values))[k]).system, points)
+        moved = evaluate(
+            answer.with_unknowns(values + errors[k] * np.eye(len(values))[k]).dynamics.rates, points
+        )
         return not (np.sqrt(((moved - usual) ** 2).mean(axis=1)) <= Verdicts.LOOSE * usual.std(axis=1)).all()
 
     return answer.found(loose=tuple(k for k in loose if is_open[k] or k not in added or matters(k)))

@@ -14,10 +14,10 @@ VARIABLE, CONSTANT, NUMBER, ADD, MUL, POW, EXP, LOG, SIN, COS, TAN, ASIN, ABS = 
 # Fast cases of POW, which only programs hold.
 SQUARE, INVERSE, SQRT, WHOLE_POW = range(13, 17)
 TANH, ATAN, SIGN, MIN, MAX, ERF = range(17, 23)
-# What a system says besides its rates; see marks.py.
-INCREASE, OBSERVED, LAG = range(23, 26)
+# The rise of its argument since the previous collection, which only an output of a system may hold.
+INCREASE = 23
 # A named constant, and an unknown function, which only models hold. Hole k has the code HOLE + k.
-PARAMETER, HOLE = range(26, 28)
+PARAMETER, HOLE = range(24, 26)
 
 
 class Operator(NamedTuple):
@@ -49,7 +49,7 @@ OPERATORS = {
 NAMES = {op: operator.name for op, operator in OPERATORS.items()}
 FUNCTIONS = {op: name for op, name in NAMES.items() if op > POW}
 ON_REQUEST = tuple(name for op, name in NAMES.items() if op >= TANH)
-MARKS = {INCREASE: "increase", OBSERVED: "observed", LAG: "lag"}
+ALL_NAMES = NAMES | {INCREASE: "increase"}
 # By the names that `operators=` takes. A ratio and a root are powers with prices of their own.
 PRICES = {"div": 2.0, "sqrt": 2.5} | {o.name: o.price for op, o in OPERATORS.items() if op >= POW}
 

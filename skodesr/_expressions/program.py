@@ -26,7 +26,6 @@ from skodesr._expressions.operators import (
     MIN,
     MUL,
     NUMBER,
-    OBSERVED,
     POW,
     SIN,
     SQRT,
@@ -42,7 +41,6 @@ from skodesr._expressions.tree import (
     System,
     build,
     constant,
-    constants_of,
     is_whole,
     number,
     power,
@@ -85,9 +83,7 @@ def _emit(expr: Expr, code: list[int], values: list[float], free: list[int]) -> 
         code += (op, int(expr.value) if op == VARIABLE else 0, 0)
         values.append(expr.value)
         return len(values) - 1
-    if op >= OBSERVED:  # a mark is 0, and its constants keep their places
-        op, args = MUL, (number(0), number(0), *map(constant, constants_of(expr)))
-    elif op == POW and args[1].form in _FAST_POWERS:
+    if op == POW and args[1].form in _FAST_POWERS:
         op, args = _FAST_POWERS[args[1].form], args[:1]
     elif op == POW and is_whole(args[1]) and abs(args[1].value) < 64:
         op = WHOLE_POW

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from skodesr._expressions.operators import CONSTANT, HOLE, MARKS, NAMES, NUMBER, PARAMETER, VARIABLE
+from skodesr._expressions.operators import ALL_NAMES, CONSTANT, HOLE, NUMBER, PARAMETER, VARIABLE
 from skodesr._expressions.tree import Expr
 
 _LEAVES = {VARIABLE: "variable", CONSTANT: "constant", NUMBER: "number", PARAMETER: "parameter"}
-_NAMES = NAMES | MARKS | _LEAVES
+_NAMES = ALL_NAMES | _LEAVES
 _CODES = {name: op for op, name in _NAMES.items()}
 
 

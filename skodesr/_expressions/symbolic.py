@@ -13,9 +13,7 @@ from skodesr._expressions.operators import (
     FUNCTIONS,
     HOLE,
     INCREASE,
-    MARKS,
     NUMBER,
-    OBSERVED,
     OPERATORS,
     PARAMETER,
     VARIABLE,
@@ -47,9 +45,8 @@ def to_sympy(
         return sympy.Rational(expr.value)
     if expr.is_scalar:
         return sympy.Float(expr.value)
-    if expr.op in MARKS:
-        inner = to_sympy(expr.args[0], names, constants, functions)
-        return {OBSERVED: inner, INCREASE: sympy.Function("increase")(inner)}.get(expr.op, sympy.S.Zero)
+    if expr.op == INCREASE:
+        return sympy.Function("increase")(to_sympy(expr.args[0], names, constants, functions))
     function = sympy.Function(functions[expr.op - HOLE]) if expr.op >= HOLE else OPERATORS[expr.op].symbolic
     args = [to_sympy(arg, names, constants, functions) for arg in expr.args]
     if expr.op == EXP and args[0].is_Add and abs(args[0].as_coeff_Add()[0]) > _LARGEST_SHIFT:

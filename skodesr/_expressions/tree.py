@@ -16,17 +16,16 @@ from typing import TypeVar
 from skodesr._expressions.operators import (
     ABS,
     ADD,
+    ALL_NAMES,
     CONSTANT,
     EXP,
     FUNCTIONS,
     HOLE,
     INCREASE,
     LOG,
-    MARKS,
     MAX,
     MIN,
     MUL,
-    NAMES,
     NUMBER,
     PARAMETER,
     POW,
@@ -58,7 +57,7 @@ class Expr:
                 forms.append(arg.form)
                 count += arg.n_constants
             self.form, self.n_constants = (
-                f"{NAMES.get(op) or MARKS.get(op) or f'h{op - HOLE}'}({','.join(forms)})",
+                f"{ALL_NAMES.get(op) or f'h{op - HOLE}'}({','.join(forms)})",
                 count,
             )
         elif op == PARAMETER:
@@ -245,7 +244,7 @@ def build(op: int, args: Sequence[Expr]) -> Expr:
         return add(*args)
     if op == MUL:
         return mul(*args)
-    if op >= INCREASE:  # a mark or a hole
+    if op >= INCREASE:  # an increase or a hole
         return Expr(op, tuple(args))
     if op == MIN or op == MAX:
         a, b = sorted(args, key=_FORM)
@@ -315,6 +314,13 @@ def with_leaves(expr: Expr, leaves: Iterator[Expr | None]) -> Expr:
 
 def map_leaves(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     return build(expr.op, [map_leaves(arg, change) for arg in expr.args]) if expr.args else change(expr)
+
+
+def replaced(expr: Expr, change: Callable[[Expr], Expr | None]) -> Expr:
+    """From the outside in and from left to right, with nothing merged or reordered. None leaves a node alone."""
+    if (other := change(expr)) is not None:
+        return other
+    return Expr(expr.op, tuple([replaced(arg, change) for arg in expr.args])) if expr.args else expr
 
 
 def substitute(expr: Expr, replacements: Sequence[Expr]) -> Expr:

@@ -7,9 +7,10 @@ from skodesr._expressions.tree import constant
 from skodesr._fitting.dormand_prince import dormand_prince
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.regression import Regression, fit_equation
-from skodesr._fitting.segments import FREE, Segments, descend, eliminated
+from skodesr._fitting.segments import FREE, Programs, Segments, StartPrior, descend, eliminated
 from skodesr._fitting.smoothing import smooth, tune
 from skodesr._fitting.steppers import explicit_sweep
+from skodesr._model.dynamics import Dynamics
 
 KERNELS = (tune, smooth, run, explicit_sweep, descend, dormand_prince)
 
@@ -22,12 +23,25 @@ def compile_regression() -> None:
 
 if __name__ == "__main__":
     program, starts, nodes = to_program([constant()]), np.ones((1, 1)), np.ones((2, 1, 1))
-    segments, row = Segments(starts, nodes, nodes, starts, nodes), np.ones(2)
+    segments, row = Segments(starts, nodes, nodes, starts, nodes, np.zeros(1, np.int64)), np.ones(2)
+    prior = StartPrior(np.zeros(1), np.zeros(1))
     # These first need no interpreter, which the caller is compiling meanwhile.
     tune(row, row, row, np.array([0, 2], np.int64), 1.0)
     smooth(row, row, row, 1.0)
-    eliminated(segments, nodes, np.ones((2, 1, 2, 1)))
+    eliminated(segments, prior, starts, nodes, np.ones((2, 1, 2, 1)))
     evaluate([constant()], starts)
     explicit_sweep(program, starts, starts, nodes)
-    descend(program, segments, starts, FREE, 1, np.inf, 0.1, None, None)
-    integrate((constant(),), np.ones(1), np.arange(2.0), np.ones(1))
+    descend(
+        Programs(program, to_program([])),
+        np.ones(1),
+        segments,
+        prior,
+        starts,
+        FREE,
+        1,
+        np.inf,
+        0.1,
+        None,
+        None,
+    )
+    integrate(Dynamics((constant(),)), np.ones(1), np.arange(2.0), np.ones(1))

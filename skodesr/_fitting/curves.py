@@ -12,9 +12,9 @@ from skodesr._compiled import Array
 from skodesr._data.precision import rounding_variance
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import variables_of
-from skodesr._fitting.fit import EXACT, Fit
+from skodesr._fitting.fit import Fit
 from skodesr._fitting.groups import Groups
-from skodesr._fitting.guessing import Guesses
+from skodesr._fitting.guessing import SAME_OPTIMUM, Guesses
 from skodesr._fitting.problem import Problem
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._fitting.rows import Rows, Working
@@ -30,7 +30,6 @@ _JUDGED_ROWS = 1000  # in which residuals are compared with their neighbours'
 _NEIGHBOURING_COLUMNS = 10
 _BLOCK = 50_000  # rows whose slopes are held at once
 _MOST_REWEIGHTINGS = 40
-_WHITE = 0.7  # a formula whose residuals are less independent than this is no judge of outliers
 
 
 class Curves(Problem):
@@ -205,6 +204,18 @@ class Curves(Problem):
             fillings.append(fitted if fitted.form == filling.form else filling)
         return fit.with_fillings(tuple(fillings))
 
+    def best_optimum(
+        self, model: Model, rng: np.random.Generator, effort: float, stop: Callable[[], bool]
+    ) -> tuple[Curves, Fit] | None:
+        """The maximum of the likelihood for a model without holes. None if it is undefined whatever its constants."""
+        fitted: list[tuple[Curves, Fit]] = []
+        start = self.start(model, Solution((), (1.0,) * len(model.constants)))
+        for own, fit in self.optima(start, rng, effort, stop):
+            if not (fitted and stop()):
+                fitted.append(own.settled(fit))
+        lowest = min((fit.misfit for _, fit in fitted), default=np.inf)
+        return next((pair for pair in fitted if pair[1].misfit < lowest + SAME_OPTIMUM), None)
+
     def optima(
         self, start: Fit, rng: np.random.Generator, effort: float, stop: Callable[[], bool]
     ) -> list[tuple[Curves, Fit]]:
@@ -292,7 +303,7 @@ class Curves(Problem):
             return None
         if any((new.outliers & ~old.outliers).any() for old, new in pairs):
             cleared = refit(other) if refit else other.fit(fit)
-            if cleared.misfit == np.inf or other.independence(cleared) < _WHITE:
+            if cleared.misfit == np.inf or not other.is_white(cleared):
                 return self.with_outliers_judged(fit, suspecting=False)
         return other
 
@@ -331,24 +342,6 @@ class Curves(Problem):
             residuals = (np.sqrt(precision[k]) * (targets[k] - means[k]))[kept]
             shares.append(neighbour_fraction(places, residuals, used))
         return min(shares)
-
-    def ordered_residuals(self, fit: Fit) -> list[list[Array]]:
-        """Only a table of one column has an order. Replicates count as their mean."""
-        head = self.head(_JUDGED_ROWS)
-        if len(head.rows.x) > 1 or fit.unexplained.max() < EXACT:
-            return []
-        means = self.revived(fit).means[:, :_JUDGED_ROWS]
-        targets, precision, _ = head.working(means)
-        (groups, _), places = np.unique(
-            np.vstack([head.rows.groups, head.rows.x]), axis=1, return_inverse=True
-        )
-        columns = []
-        for k, errors in enumerate(targets - means):
-            weights = precision[k] * head._kept(k)
-            totals = np.bincount(places.ravel(), weights)
-            residuals = np.bincount(places.ravel(), weights * errors) / np.sqrt(totals + 1e-300)
-            columns.append([residuals[(groups == group) & (totals > 0)] for group in np.unique(groups)])
-        return columns
 
     def normal_equations(self, fit: Fit) -> Array:
         if len(fit.population.spreads):

@@ -12,34 +12,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.fft import dct
-from scipy.special import ndtr
 
 from skodesr._compiled import Array
 
-_LEAST_CORRELATION = 0.3
 _LOWEST_BAND = 4  # coefficients of each run
 # As a share of the best fit's. A smooth error hardly reaches the fast bands, and what leaks there must buy no term.
 _LEAST_VARIANCE = 0.4
 _BAND_PRICE = 1.5  # nats for each band with a variance of its own
-
-
-def streak_chance(columns: Sequence[Sequence[Array]]) -> float:
-    """How often independent noise would change so little from one residual to the next, in any of the `columns`.
-
-    This is von Neumann's (1941) ratio, whose distribution is nearly normal from a handful of values on. A correlation
-    too weak to matter does not count, however many values show it.
-    """
-    chances = [1.0]
-    for runs in columns:
-        pairs, total = sum(max(len(run) - 1, 0) for run in runs), sum(float(run @ run) for run in runs)
-        if pairs > 3 and total > 0:
-            count = sum(map(len, runs))
-            correlation = 1 - 0.5 * sum(float((np.diff(run) ** 2).sum()) for run in runs) / pairs / (
-                total / count
-            )
-            if correlation > _LEAST_CORRELATION:
-                chances.append(float(ndtr(-correlation * np.sqrt(pairs + 3))) * len(columns))
-    return min(chances)
 
 
 def smoothness_gain(runs: Sequence[Array], floor: float) -> float:

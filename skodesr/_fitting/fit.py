@@ -15,6 +15,7 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._expressions.tree import Expr, System, constants_of, forms_of, split, terms_of, with_constants
+from skodesr._model.dynamics import Dynamics
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 from skodesr._model.symmetries import Symmetries
@@ -29,7 +30,7 @@ def _none() -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """Its *parts* are the fillings and then the onsets. Its unknowns are the named constants and then theirs."""
+    """Its *parts* are the fillings and the found start formulas. Its unknowns are the named constants and theirs."""
 
     model: Model
     solution: Solution
@@ -52,8 +53,8 @@ class Fit:
 
     def unfitted(self) -> Fit:
         """As a start in a problem with other weights. Its states are kept only if the data cannot suggest them."""
-        latent = len(self.population.spreads) or not np.isinf(self.population.scatter).any()
-        return self._replace(level=1.0, misfit=np.inf, states=self.states if latent else _none())
+        states = _none() if self.population.is_flat else self.states
+        return self._replace(level=1.0, misfit=np.inf, states=states)
 
     @property
     def fillings(self) -> System:
@@ -65,8 +66,18 @@ class Fit:
         return self.model.assembled(self.solution)[0]
 
     @property
+    def rates(self) -> System:
+        """The `system`, with 0 in the place of each output."""
+        return Dynamics(self.system, self.model.outputs).rates
+
+    @cached_property
+    def dynamics(self) -> tuple[Dynamics, Array]:
+        """The system of any one run, with its effects; and which unknown each of its constants is."""
+        return self.population.dynamics(self.model, self.solution)
+
+    @property
     def parts(self) -> System:
-        return (*self.solution.fillings, *self.population.onsets)
+        return (*self.solution.fillings, *self.population.start_formulas)
 
     @property
     def unknowns(self) -> Array:
@@ -95,7 +106,7 @@ class Fit:
         return self.model.key, forms_of(self.parts), effects
 
     def with_fillings(self, fillings: System) -> Fit:
-        return self.with_parts((*fillings, *self.population.onsets))
+        return self.with_parts((*fillings, *self.population.start_formulas))
 
     def with_filling(self, index: int, filling: Expr) -> Fit:
         return self.with_fillings(self.solution.with_filling(index, filling).fillings)
@@ -105,7 +116,8 @@ class Fit:
         constants = tuple(next(values) for _ in self.solution.constants)
         parts, n = tuple(with_constants(part, values) for part in self.parts), len(self.solution.fillings)
         return self._replace(
-            solution=Solution(parts[:n], constants), population=self.population._replace(onsets=parts[n:])
+            solution=Solution(parts[:n], constants),
+            population=self.population._replace(start_formulas=parts[n:]),
         )
 
     def with_parts(self, parts: System, heirs: Mapping[Place, Place] | None = None) -> Fit:
@@ -116,7 +128,7 @@ class Fit:
         n, old = len(self.solution.fillings), self.population.loadings
         count = len(self.solution.constants) + sum(part.n_constants for part in parts)
         loadings = np.zeros((count, old.shape[1]))
-        population = self.population._replace(onsets=parts[n:], loadings=loadings)
+        population = self.population._replace(start_formulas=parts[n:], loadings=loadings)
         other = self._replace(solution=self.solution._replace(fillings=parts[:n]), population=population)
         if not old.shape[1]:
             return other
@@ -143,12 +155,11 @@ class Fit:
         states = np.pad(self.states, ((0, 0), (0, 1), (0, 0)))
         return self._replace(population=self.population.with_effect(loading, spread, additive), states=states)
 
-    def rescaled(self, symmetries: Symmetries, factors: Array, firsts: Array) -> Fit:
-        """The same fit, with each arbitrary scale multiplied by a factor. `firsts` are the runs' first segments."""
+    def rescaled(self, symmetries: Symmetries, factors: Array) -> Fit:
+        """The same fit, with each arbitrary scale multiplied by a factor."""
         scales, n = (factors**symmetries.states).prod(axis=1), len(symmetries.states)
         states = self.states.copy()
         states[:, :n] *= scales[:, None]
-        states[0][:n, firsts] += (self.population.lifts(self.model) * (1 - scales))[:, None]
         population = self.population._replace(scatter=self.population.scatter * np.abs(scales))
         moved = self._replace(states=states, population=population)
         return moved.with_unknowns(self.unknowns * (factors**symmetries.unknowns).prod(axis=1))

@@ -23,7 +23,6 @@ from skodesr._expressions.operators import (
     MIN,
     MUL,
     NUMBER,
-    OBSERVED,
     PARAMETER,
     POW,
     SIGN,
@@ -37,6 +36,7 @@ _EXPONENT_SPREAD = 0.3
 _NEGATIVE = 0.25  # the share of draws; people write their models so that most constants are positive
 _USUAL_LAG = 0.05  # of a run
 CLOSE = 10.0  # nats by which another optimum may trail the best, and still be worth a precise fit
+SAME_OPTIMUM = 0.5  # nats within which two starts have reached one optimum
 _MOST_OPTIMA = 5
 
 
@@ -68,7 +68,7 @@ class Guesses:
                 value = magnitudes[int(node.value)] if node.op == VARIABLE else np.log(abs(node.value) or 1)
                 return np.asarray(value * basis[-1])
             inner = [size(arg) for arg in node.args if arg.form != "0"]
-            if node.op in (MUL, ABS, OBSERVED, INCREASE):
+            if node.op in (MUL, ABS, INCREASE):
                 return sum(inner[1:], inner[0]) if inner else 0 * basis[0]
             if node.op in (ADD, MIN, MAX):
                 rows.extend(b - a for a, b in pairwise(inner))
@@ -89,8 +89,8 @@ class Guesses:
             return 0 * basis[0]
 
         for k, (equation, output) in enumerate(zip(model.equations, outputs, strict=True)):
-            is_observed = equation.op == OBSERVED
-            factor, body = split(equation.args[0] if is_observed else equation)
+            is_observed = k in model.outputs
+            factor, body = split(equation)
             if body.op == LOG and k < len(levels) and np.isfinite(levels[k]):
                 rows.append(size(body.args[0]) - levels[k] / factor.value * basis[-1])
             else:

@@ -9,13 +9,12 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.schedule import Schedule
-from skodesr._expressions.marks import lags_in, observed_in, with_increases, without_lags
-from skodesr._expressions.operators import OBSERVED
 from skodesr._expressions.program import Program, evaluate, to_program
 from skodesr._expressions.tree import System, variables_of
 from skodesr._fitting.dormand_prince import FINISHED, OUT_OF_STEPS, STIFF, dormand_prince, lane_registers
 from skodesr._fitting.stiff import finish_stiff
 from skodesr._fitting.timeline import Timeline
+from skodesr._model.dynamics import Dynamics, with_increases
 
 # The budget of explicit steps, and of an implicit solver's calls. Each row of a timeline adds to both.
 _EXPLICIT_STEPS = 500_000
@@ -99,7 +98,7 @@ class Solver:
 
 
 def integrate(
-    system: System,
+    dynamics: Dynamics,
     start: Array,
     t: Array,
     scale: Array,
@@ -117,18 +116,19 @@ def integrate(
     An observed column's increase is that since the previous one of the times, or of those among them that
     `collections` holds for that column.
     """
-    n = len(system)
+    rates = dynamics.rates
+    n = len(rates)
     t = np.asarray(t, np.float64)
     start = np.asarray(start, np.float64).reshape(n, 1)
-    solver = Solver(program := to_program(system), scale, rtol, effort)
+    solver = Solver(program := to_program(rates), scale, rtol, effort)
     constants = program.values[program.free, None]
 
-    if inputs is not None and (lags := lags_in(system)):
+    if inputs is not None and (lags := dynamics.lags):
         values = evaluate(list(lags.values()), start)[:, 0].clip(0)
-        inputs = inputs.delayed({k - n: value for k, value in zip(lags, values.tolist(), strict=True)})
+        inputs = inputs.delayed(dict(zip(lags, values.tolist(), strict=True)))
     times = t
     if inputs is not None and inputs.period is not None:
-        start = solver.steady_state(constants, start, inputs.period, unused_states(system))
+        start = solver.steady_state(constants, start, inputs.period, unused_states(rates))
         times = np.append(inputs.steady_time, t)
     timeline = Timeline.of(inputs, times)
     states, status = solver.solve(constants, start, timeline)
@@ -143,7 +143,7 @@ def integrate(
         rows[len(times) - len(t) :][early] = timeline.before[len(times) - len(t) :][early]
     states = states[rows, :, 0]
 
-    if observed := observed_in(system):
+    if observed := dynamics.output_formulas:
         now = np.hstack([states, timeline.inputs[rows]]).T
         for i, value in observed.items():
             then = now[:, previous_times(times, (collections or {}).get(i))]
@@ -166,10 +166,10 @@ def previous_times(t: Array, among: Array | None = None) -> Array:
     return np.where(earlier < 0, np.arange(len(t)), places[earlier])
 
 
-def unused_states(system: System) -> Array:
+def unused_states(rates: System) -> Array:
     """A mask of those on which no rate depends, such as a running total."""
-    used = {k for rate in without_lags(system) if rate.op != OBSERVED for k in variables_of(rate)}
-    return np.array([i not in used for i in range(len(system))])
+    used = {k for rate in rates for k in variables_of(rate)}
+    return np.array([i not in used for i in range(len(rates))])
 
 
 def settled_by_newton(

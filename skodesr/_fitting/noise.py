@@ -8,6 +8,7 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._fitting.smoothing import smooth, tune
+from skodesr._fitting.whiteness import effective_share
 from skodesr._model.likelihood import Likelihood
 
 # In rescaled units, no fit is rewarded for an error below this. It keeps exact data from buying terms
@@ -134,7 +135,8 @@ def denoise(
         rates.append(slopes)
         noises.append(noise)
     for k, (i, factor) in (velocities or {}).items():
-        path[:, k] = rates[i] / factor
+        if k < data.n_states:
+            path[:, k] = rates[i] / factor
     return data.with_states(path), _with_unmeasured(Noise(*np.hstack(noises)), data)
 
 
@@ -151,5 +153,4 @@ def independent_share(data: Dataset, path: Dataset, noise: Noise) -> float:
         apart = np.diff(data.t[seen]) > 0
         products += column[seen[1:]] @ (column[seen[:-1]] * apart)
         squares, count = squares + column[seen] @ column[seen], count + len(seen)
-    correlation = max(abs(products) / max(squares, count) - 1.5 / np.sqrt(count), 0.0)  # less chance's part
-    return float((1 - correlation) / (1 + correlation))
+    return effective_share(float(abs(products) / max(squares, count)), count)

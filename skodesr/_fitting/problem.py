@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Self
 
 import numpy as np
 
 from skodesr._compiled import Array
+from skodesr._fitting import whiteness
 from skodesr._fitting.fit import Fit
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.model import Model, Solution
@@ -50,37 +49,15 @@ class Problem(ABC):
         """
 
     @abstractmethod
-    def optima(
-        self, start: Fit, rng: np.random.Generator, effort: float, stop: Callable[[], bool]
-    ) -> list[tuple[Self, Fit]]:
-        """The best few of many first values for the named constants, the one that the user will have meant first."""
-
-    @abstractmethod
-    def settled(self, fit: Fit) -> tuple[Self, Fit]:
-        """Refitted precisely, with new weights until they no longer change."""
-
-    @abstractmethod
-    def with_outliers_judged(self, fit: Fit, suspecting: bool) -> Self | None:
-        """With the values back that a fit explains and, if `suspecting`, without those that it rules out.
-
-        None if that changes nothing.
-        """
-
-    @abstractmethod
     def independence(self, fit: Fit) -> float:
         """The effective sample size over the count, given how the residuals hang together."""
 
-    @abstractmethod
-    def ordered_residuals(self, fit: Fit) -> list[list[Array]]:
-        """For each column, the standardised ones of each run or group in their order, where they have one."""
+    def is_white(self, fit: Fit) -> bool:
+        return whiteness.is_white(self.independence(fit))
 
     @abstractmethod
     def normal_equations(self, fit: Fit) -> Array:
         """Of a Gauss-Newton step in the unknowns. The right-hand side is the last row."""
-
-    @abstractmethod
-    def amended(self) -> list[int]:
-        """The columns whose noise was left to the data, and grows with their values."""
 
     def smoothness(self, fit: Fit) -> Array:
         """For each column, the nats that its residuals gain as a smooth discrepancy, where their order shows one."""

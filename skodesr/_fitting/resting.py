@@ -16,7 +16,6 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._data.limits import ABOVE
-from skodesr._expressions.marks import observed_in, with_increases, without_lags
 from skodesr._expressions.operators import INCREASE, POW
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.rewriting import expand
@@ -39,6 +38,7 @@ from skodesr._expressions.tree import (
     walk,
 )
 from skodesr._fitting.integrator import unused_states
+from skodesr._model.dynamics import Dynamics, with_increases
 from skodesr._model.model import Model
 
 _CLEAR = 3.0  # standard deviations by which a value differs from 0
@@ -49,19 +49,14 @@ _COURSE_TIMES, _COURSE_SHARE = 3, 0.2
 _MOVE_STEPS, _MOVE_SHARE = 5.0, 0.25
 
 
-def _doses(data: Dataset, anchored: bool) -> list[int]:
-    """The user's. `anchored` data end in one more, which is no dose."""
-    return list(data.doses[:-1] if anchored else data.doses)
-
-
 def _by_run(mask: Array, data: Dataset) -> Array:
     """Whether each run has a marked row."""
     return np.asarray(np.logical_or.reduceat(mask, data.bounds[:-1]))
 
 
-def first_dose_times(data: Dataset, anchored: bool = False) -> Array:
+def first_dose_times(data: Dataset) -> Array:
     """Of each run. It is infinite for a run without a dose."""
-    is_dosed = data.u[:, _doses(data, anchored)].any(axis=1)
+    is_dosed = data.u[:, data.doses].any(axis=1)
     return np.asarray(np.minimum.reduceat(np.where(is_dosed, data.t, np.inf), data.bounds[:-1]))
 
 
@@ -72,9 +67,9 @@ def steady_runs(data: Dataset) -> Array:
     return np.asarray(_by_run(data.dosing[:, 1] > 0, data).any(axis=1))
 
 
-def before_doses(data: Dataset, anchored: bool = False) -> Array:
+def before_doses(data: Dataset) -> Array:
     """A mask of the rows that no dose precedes."""
-    given = np.cumsum(data.u[:, _doses(data, anchored)].any(axis=1))
+    given = np.cumsum(data.u[:, data.doses].any(axis=1))
     is_before = given == given[data.bounds[:-1]][data.run_of_point]
     return np.asarray(is_before & ~steady_runs(data)[data.run_of_point])
 
@@ -105,11 +100,11 @@ def _detected(data: Dataset, cells: Array, limits: Array) -> Array:
     return np.asarray(cells & ((np.abs(data.measured) > limits) | is_above))
 
 
-def unseen_starts(data: Dataset, anchored: bool = False) -> Array:
+def unseen_starts(data: Dataset) -> Array:
     """Which measured states nothing shows to differ from 0 before the first dose, in a study with doses."""
-    if not data.u[:, _doses(data, anchored)].any():
+    if not data.u[:, data.doses].any():
         return np.zeros(data.n_measured, bool)
-    cells = before_doses(data, anchored)[:, None]
+    cells = before_doses(data)[:, None]
     return np.asarray(~_detected(data, cells, _detection_limits(data, cells)).any(axis=0))
 
 
@@ -123,7 +118,6 @@ def drug_states(rates: System, width: int, doses: Collection[int], filled: Colle
 
     `rates` hold numbers only, over `width` variables, among which are those `doses`.
     """
-    rates = without_lags(rates)
     anything = _anything(width)
 
     def moving(empty: Collection[int]) -> set[int]:
@@ -143,17 +137,19 @@ def drug_states(rates: System, width: int, doses: Collection[int], filled: Colle
 
 
 class Openings:
-    """What the openings of runs say about the starts of a `model`, whose `rates` hold numbers only."""
+    """What the openings of runs say about the starts of a `model`, whose `equations` hold numbers only."""
 
-    def __init__(self, model: Model, rates: System, data: Dataset, anchored: bool = False) -> None:
+    def __init__(self, model: Model, equations: System, data: Dataset) -> None:
+        dynamics = Dynamics(equations, model.outputs)
+        rates = dynamics.rates
         n, m = len(rates), data.n_measured
-        width = n + data.u.shape[1] - anchored
-        doses = {n + k for k in _doses(data, anchored)}
+        width = n + data.u.shape[1]
+        doses = {n + k for k in data.doses}
         self.data = data
-        self.first_doses = first_dose_times(data, anchored)
+        self.first_doses = first_dose_times(data)
         self.is_dosed = np.isfinite(self.first_doses)
 
-        filled = [*model.onsets, *model.observed, *(i for i, start in model.starts.items() if start)]
+        filled = [*model.start_formulas, *model.outputs, *(i for i, start in model.starts.items() if start)]
         drugs = drug_states(rates, width, doses, filled) if doses else []
         self.drugs = np.isin(np.arange(n), drugs)
 
@@ -161,7 +157,7 @@ class Openings:
         self._shows = np.eye(m, n, dtype=bool)
         self._is_drug_column = self.drugs[:m].copy()
         without_drugs = np.where(np.isin(np.arange(width), drugs), 0.0, _anything(width))
-        for i, value in observed_in(rates).items():
+        for i, value in dynamics.output_formulas.items():
             is_increase = any(node.op == INCREASE for node in walk(value))
             self._shows[i] = np.isin(np.arange(n), list(variables_of(value))) & (not is_increase)
             now_and_before = np.append(without_drugs, 2 * without_drugs)[:, None]
@@ -169,13 +165,13 @@ class Openings:
             self._is_drug_column[i] = level == 0 or not np.isfinite(level)
 
         # A value at the time of the first dose belongs to the opening, unless doses go into this very state.
-        takes_doses = np.array([bool(variables_of(rate) & doses) for rate in without_lags(rates)])
+        takes_doses = np.array([bool(variables_of(rate) & doses) for rate in rates])
         until_dose = data.t <= self.first_doses[data.run_of_point]
         cells = until_dose[:, None] & ~(self._shows @ takes_doses)
         # A steady state leaves only the running totals as they were.
-        is_total = self._shows @ unused_states(rates) & ~np.isin(np.arange(m), model.observed)
+        is_total = self._shows @ unused_states(rates) & ~np.isin(np.arange(m), model.outputs)
         cells &= ~steady_runs(data)[data.run_of_point, None] | is_total
-        self.cells = (cells | before_doses(data, anchored)[:, None]) & data.is_measured
+        self.cells = (cells | before_doses(data)[:, None]) & data.is_measured
 
     def detection_limits(self, deviations: Array | float = 0.0) -> Array:
         return _detection_limits(self.data, self.cells, deviations)
@@ -229,14 +225,14 @@ def _moves(values: Array, whole_range: float) -> bool:
 
 
 def at_rest(model: Model, data: Dataset) -> Model:
-    """A model without holes, with its resting starts as known ones. It has the user's units, and anchored `data`."""
+    """A model without holes, with its resting starts as known ones. It has the user's units."""
     n, m = len(model.equations), data.n_measured
-    doses = [n + k for k in _doses(data, anchored=True)]
-    if model.holes or not data.u[:, data.doses[:-1]].any():
+    doses = model.dose_variables
+    if model.holes or not data.u[:, data.doses].any():
         return model
-    width = n + data.u.shape[1] - 1
-    rates = model.written_out((), [constant(1.1 + 0.1 * k) for k in range(len(model.constants))])
-    openings = Openings(model, rates, data, anchored=True)
+    width = n + data.u.shape[1]
+    equations = model.written_out((), [constant(1.1 + 0.1 * k) for k in range(len(model.constants))])
+    openings = Openings(model, equations, data)
     limits = openings.detection_limits()
     drugs = np.flatnonzero(openings.drugs).tolist()
 
@@ -263,7 +259,10 @@ def at_rest(model: Model, data: Dataset) -> Model:
     return replace(
         model,
         starts={**model.starts, **dict.fromkeys(resting, 0.0)},
-        onsets={**model.onsets, **{i: value for i, value in resting.items() if value.form != "0"}},
+        start_formulas={
+            **model.start_formulas,
+            **{i: value for i, value in resting.items() if value.form != "0"},
+        },
     )
 
 

@@ -37,15 +37,17 @@ from skodesr._expressions.tree import (
     terms_of,
     variables_of,
 )
-from skodesr._fitting.effects import FIRST_ROW
+from skodesr._fitting.events import EventSweeper
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.regression import Regression
 from skodesr._fitting.rows import Working
-from skodesr._fitting.segments import Segments
+from skodesr._fitting.segmented import Arrangement
+from skodesr._fitting.segments import StartPrior
 from skodesr._fitting.shooting import Shooting
 from skodesr._fitting.steppers import sweep
-from skodesr._fitting.sweeping import Sweeper
+from skodesr._fitting.sweeps import SweepWithEvents, sweep_for
 from skodesr._model.model import Model, Solution
+from skodesr._model.population import Population
 
 # Given points (arguments, points), two sets of values whose products span the functions of interest.
 Span = Callable[[Array], tuple[Array, Array]]
@@ -136,7 +138,7 @@ class _Anchors(NamedTuple):
     @classmethod
     def of(cls, shooting: Shooting, points: Array, span: Span) -> "_Anchors":
         """`points` are `(arguments, calls × segments × nodes)`."""
-        n, (nodes, _, lanes), (left, right) = len(points), shooting.guess.shape, span(points)
+        n, (nodes, _, lanes), (left, right) = len(points), shooting.grid.guess.shape, span(points)
         diagonal = (left**2).sum(axis=0) * (right**2).sum(axis=0)
         remaining, pivots = diagonal.copy(), []
         factor = np.zeros((min(64 + 32 * n, 96 + 20 * n, points.shape[1]), points.shape[1]))
@@ -163,28 +165,27 @@ def _nodes(shooting: Shooting, states: Array, inputs: Array) -> Array:
     """The variables at every node, `(variables, segments × nodes)`, with no dose."""
     data = shooting.data
     inputs = inputs[:, : data.u.shape[1]]
-    if shooting.anchored:
-        inputs = (inputs * ~np.isin(np.arange(inputs.shape[1]), data.doses)[:, None])[:, :-1]
-        states = states.copy()
-        states[:FIRST_ROW, :, shooting.firsts] = states[FIRST_ROW][:, shooting.firsts]  # past the onsets
+    inputs = inputs * ~np.isin(np.arange(inputs.shape[1]), data.doses)[:, None]
     states = np.concatenate([states, inputs], axis=1)
     return np.ascontiguousarray(states.transpose(1, 2, 0).reshape(states.shape[1], -1))
 
 
 def integral_form(shooting: Shooting, model: Model, span: Span) -> Regressions:
     """Along the guess, for holes that are a measured state's whole equation. They need nothing of each other."""
-    anchors = _Anchors.of(shooting, _nodes(shooting, shooting.guess, shooting.segments.inputs), span)
-    sizes, targets, weights, links, inputs = shooting.segments
+    anchors = _Anchors.of(shooting, _nodes(shooting, shooting.grid.guess, shooting.segments.inputs), span)
+    blank = Solution((ZERO,) * len(model.holes), (1.0,) * len(model.constants))
+    arranged = shooting.arranged(shooting.on_grid(Fit(model, blank, Population.alike(model, blank))))
+    observations = shooting.observations
 
     def of_hole(hole: int) -> Regression:
         i = model.holes[hole].equation
         assert i is not None
-        alone = Segments(sizes, targets[:, [i]], weights[:, [i]], links[[i]], inputs)
-        at_rest = _Linearised(alone, (ZERO,), np.zeros_like(alone.targets[0]), None)
+        at_rest = _Linearised.at_rest(arranged, i)
         mixing, target, rest = at_rest.regression({0: anchors.weights[0]}, at_rest.by_constant)
-        count, floor = float(shooting.counts[i]), float(shooting.floor[i])
+        rest += float(observations.floor[i])
+        count = float(shooting.counts[i])
         return Regression(
-            anchors.points, mixing, target, rest + floor, count, anchors.groups, shooting.spreads[i]
+            anchors.points, mixing, target, rest, count, anchors.groups, observations.total_squares[i]
         )
 
     return of_hole
@@ -194,15 +195,11 @@ def around(shooting: Shooting, fit: Fit, spans: Callable[[int], Span]) -> Regres
     """Each hole's regression for replacing its filling in `fit` while the other unknowns adapt."""
     fit = shooting.on_grid(fit)
     model, solution, n = fit.model, fit.solution, len(fit.model.equations)
-    flow, slots = shooting.flow(fit)
-    linearised = _Linearised(
-        shooting.laid_out(fit)[0], flow, fit.states[0].copy(), shooting.newton, shooting.sweeper(fit, flow)
-    )
-    variables, slopes = _nodes(shooting, fit.states[:, :n], linearised.inputs), linearised.by_constant
-    if shooting.anchored or not model.is_separable:
-        slopes = slopes @ np.eye(len(fit.unknowns))[slots]
-    count, floor = float(shooting.count), float(shooting.floor.sum())
-    logs = np.log(shooting.spreads / shooting.counts)
+    linearised = _Linearised.around(shooting, fit)
+    variables = _nodes(shooting, fit.states[:, :n], linearised.inputs)
+    slopes = linearised.by_constant @ np.eye(len(fit.unknowns))[fit.dynamics[1]]
+    count, floor = float(shooting.count), float(shooting.observations.floor.sum())
+    logs = np.log(shooting.observations.total_squares / shooting.counts)
     shared: dict[Span, _Anchors] = {}  # holes with the same arguments have the same span
 
     def of_hole(hole: int) -> Regression:
@@ -218,7 +215,7 @@ def around(shooting: Shooting, fit: Fit, spans: Callable[[int], Span]) -> Regres
                 i: (w[..., None] * anchors.weights).sum(axis=0) for i, w in enumerate(weights) if w.any()
             }
         forcing = forcing or {0: np.zeros_like(anchors.weights[0])}
-        doses = [] if state is None else [n + k for k in shooting.data.doses]
+        doses = [] if state is None else model.dose_variables
         mixing, target, rest = linearised.regression(forcing, _adapting(slopes, solution, hole, doses))
         present = evaluate([parted(fit.fillings[hole], doses)[0]], anchors.points)[0]
         target = target + np.nan_to_num(present, posinf=0, neginf=0) @ mixing
@@ -237,24 +234,56 @@ def _with_forcing(system: System) -> Program:
 
 
 class _Linearised:
-    """Shooting to first order around a fit. Rows are ordered (segment, node, state), gaps last."""
+    """Shooting to first order around a fit.
+
+    Rows are ordered by segment, node and state, with the gap as a last node. The rows of any priors follow.
+    """
+
+    @classmethod
+    def around(cls, shooting: Shooting, fit: Fit) -> "_Linearised":
+        dynamics = fit.dynamics[0]
+        arranged = shooting.arranged(fit)
+        own = sweep_for(shooting, dynamics, len(fit.model.equations))
+        states, slopes = own(own.constants, arranged.starts)
+        if not isinstance(own, SweepWithEvents):
+            return cls(arranged, dynamics.rates, states, slopes, shooting.newton)
+        swept = own.events.swept(own.constants, states[0].copy())
+        linearised = cls(arranged, dynamics.rates, states, slopes, shooting.newton, swept.inputs)
+        linearised.events, linearised.partials = own.events, swept.partials
+        return linearised
+
+    @classmethod
+    def at_rest(cls, arranged: Arrangement, state: int) -> "_Linearised":
+        """Around a model in which that one state stays at 0."""
+        segments, prior, starts, _ = arranged
+        own = [state]
+        segments = segments._replace(
+            targets=segments.targets[:, own], weights=segments.weights[:, own], links=segments.links[own]
+        )
+        alone = Arrangement(
+            segments, StartPrior(prior.centres[own], prior.weights[own]), 0 * starts[own], 0.0
+        )
+        states, slopes = sweep(to_program([ZERO]), segments.sizes, alone.starts, segments.inputs, None)
+        return cls(alone, (ZERO,), states, slopes, None)
 
     def __init__(
         self,
-        segments: Segments,
+        arranged: Arrangement,
         system: System,
-        starts: Array,
+        states: Array,
+        slopes: Array,
         newton: float | None,
-        sweeper: Sweeper | None = None,
+        inputs: Array | None = None,
     ) -> None:
+        segments, prior, starts, _ = arranged
         program, (steps, lanes), n = to_program(system), segments.sizes.shape, len(system)
         self.sizes, self.implicit = segments.sizes, newton is not None
         self.weights = np.concatenate([segments.weights, segments.links[None]]).transpose(2, 0, 1)
-        self.sweeper, self.inputs, self.partials = sweeper, segments.inputs, dict[int, Array]()
-        if sweeper is None:
-            states, slopes = sweep(program, segments.sizes, starts, segments.inputs, newton)
-        else:
-            states, slopes, self.inputs, self.partials = sweeper.swept(program.values[program.free], starts)
+        self.inputs = segments.inputs if inputs is None else inputs
+        self.events: EventSweeper | None = None
+        self.partials: dict[int, Array] = {}
+        with_prior = np.flatnonzero(prior.weights)
+        self.n_priors = len(with_prior) * len(segments.firsts)
         each_node = np.ascontiguousarray(states[:-1].transpose(1, 0, 2).reshape(n, -1))
         held = _with_forcing(system) if self.implicit else program._replace(free=program.free[:0])
         ends = np.array([self.inputs[:-1], self.inputs[1:]]).transpose(0, 2, 1, 3)
@@ -263,23 +292,32 @@ class _Linearised:
         self.transitions = transitions.reshape(n, -1, steps, lanes).transpose(2, 3, 0, 1).copy()
 
         by_unknown = self._weighted(slopes.transpose(3, 0, 1, 2))
-        by_start = by_unknown[:, :n].reshape(lanes, -1, n)
+        by_start = by_unknown[: self.weights.size, :n].reshape(lanes, -1, n)
         own = sparse.bsr_array((by_start, np.arange(lanes), np.arange(lanes + 1)))
         gap_rows = np.arange(own.shape[0]).reshape(self.weights.shape)[:-1, -1].ravel()
         following = (-self.weights[:-1, -1].ravel(), (gap_rows, np.arange(n, lanes * n)))
         self.by_start = own.tocsr() + sparse.csr_array(following, shape=own.shape)
+        prior_weights = np.tile(prior.weights[with_prior], len(segments.firsts))
+        if self.n_priors:
+            columns = (n * segments.firsts[:, None] + with_prior).ravel()
+            priors = sparse.csr_array(
+                (prior_weights, (np.arange(self.n_priors), columns)), (self.n_priors, lanes * n)
+            )
+            self.by_start = sparse.vstack([self.by_start, priors], "csr")
         normal = self.by_start.T @ self.by_start
         self.solver = splu((normal + sparse.diags_array(1e-6 + 1e-12 * normal.diagonal())).tocsc())
 
         goals = np.concatenate([segments.targets, np.roll(states[:1], -1, axis=2)])
         residual = self.weights * (goals - np.concatenate([states, states[-1:]])).transpose(2, 0, 1)
-        self.residual = self._without_starts(residual.ravel())
+        from_centres = (prior.centres[:, None] - starts[:, segments.firsts])[with_prior].T
+        self.residual = self._without_starts(np.append(residual, prior_weights * from_centres.ravel()))
         self.by_constant = self._without_starts(by_unknown[:, n:])
 
     def _weighted(self, changes: Array) -> Array:
         """Rows for changes of the states, which are `(segments, nodes, states, columns)`."""
         rows = np.concatenate([changes, changes[:, -1:]], axis=1) * self.weights[..., None]
-        return np.asarray(rows.reshape(self.weights.size, -1))
+        rows = rows.reshape(self.weights.size, -1)
+        return np.pad(rows, ((0, self.n_priors), (0, 0))) if self.n_priors else np.asarray(rows)
 
     def _without_starts(self, rows: Array) -> Array:
         return (
@@ -306,10 +344,10 @@ class _Linearised:
                 else:
                     response[:, step + 1, i] += half * force[step + 1]
         for i, partials in self.partials.items():
-            assert self.sweeper is not None
-            response[:, :, i] = self.sweeper.changes(i, partials, response.transpose(1, 2, 3, 0)).transpose(
-                2, 0, 1
-            )
+            assert self.events is not None
+            response[:, :, i] = self.events.output_changes(
+                i, partials, response.transpose(1, 2, 3, 0)
+            ).transpose(2, 0, 1)
         return response
 
     def regression(self, forcing: dict[int, Array], adapting: Array) -> tuple[Array, Array, float]:

@@ -12,6 +12,7 @@ import numpy as np
 from skodesr._compiled import Array, kernel
 from skodesr._expressions.program import Program
 from skodesr._fitting.bending import couplings, stepped
+from skodesr._fitting.initial import chained, initial_states
 from skodesr._fitting.linalg import FIRST_DAMPING, damped_solve, inner, next_damping
 from skodesr._fitting.steppers import explicit_sweep, implicit_sweep
 
@@ -22,6 +23,21 @@ class Segments(NamedTuple):
     weights: Array  # like targets: one over the standard deviation, zero where nothing was observed
     links: Array  # (states, segments): the weight of the gap to the next segment, zero at the end of a run
     inputs: Array  # (steps + 1, inputs, segments), linear within a step
+    firsts: Array  # (runs,): the first segment of each run
+
+
+class StartPrior(NamedTuple):
+    """The normal distribution of the offset at each run's first node. A weight of 0 is a flat prior."""
+
+    centres: Array  # (states,)
+    weights: Array  # (states,): one over the standard deviation
+
+
+class Programs(NamedTuple):
+    """The constants of the start formulas follow those of the rates."""
+
+    rates: Program
+    start_formulas: Program  # one for each state, or none at all
 
 
 class Freedom(NamedTuple):
@@ -34,8 +50,11 @@ class Freedom(NamedTuple):
 
     @classmethod
     def of(cls, program: Program, slots: Array, directions: Array, limits: Array) -> "Freedom":
-        """Constant k is the unknown `slots[k]`. The `directions` and `limits` are those of the unknowns."""
-        uses = np.eye(len(directions))[slots]
+        """Constant k is the unknown `slots[k]`, and the first ones stand in the `program`.
+
+        The `directions` and `limits` are those of the unknowns.
+        """
+        uses = np.eye(len(directions))[slots[: len(program.free)]]
         coupled = uses.T @ couplings(program) @ uses > 0
         moved = (directions != 0).astype(int)
         coupled[moved @ moved.sum(axis=0) != 1] = False  # or a step that bends would break a tie
@@ -48,7 +67,9 @@ _TOWARD_ZERO = 0.9
 
 
 @kernel
-def _normal_equations(segments: Segments, states: Array, slopes: Array) -> tuple[Array, Array, Array, Array]:
+def _normal_equations(
+    segments: Segments, prior: StartPrior, starts: Array, states: Array, slopes: Array
+) -> tuple[Array, Array, Array, Array]:
     """The squared error of each state, and the band, border and corner of the normal equations.
 
     `band[row, k]` is the entry `k` places left of the diagonal. The right-hand side is the last column
@@ -90,6 +111,13 @@ def _normal_equations(segments: Segments, states: Array, slopes: Array) -> tuple
                 band[j * n + b, b - a] += local[a, b, j]
             for q in range(n_free + 1):
                 border[j * n + a, q] += local[a, n + q, j]
+    for j in segments.firsts:
+        for i in range(n):
+            residual = prior.weights[i] * (prior.centres[i] - starts[i, j])
+            errors[i] += residual**2
+            corner[n_free, n_free] += residual**2
+            band[j * n + i, 0] += prior.weights[i] ** 2
+            border[j * n + i, n_free] += prior.weights[i] * residual
     return errors, band, border, corner
 
 
@@ -128,11 +156,13 @@ def _moved_starts(band: Array, border: Array, step: Array, starts: Array, share:
     return moved
 
 
-def eliminated(segments: Segments, states: Array, slopes: Array) -> tuple[Array, Array]:
+def eliminated(
+    segments: Segments, prior: StartPrior, starts: Array, states: Array, slopes: Array
+) -> tuple[Array, Array]:
     """The Cholesky factor of the starts' precision, as a band; and the normal equations of the constants alone,
     with their right-hand side as the last column.
     """
-    _, band, border, corner = _normal_equations(segments, states, slopes)
+    _, band, border, corner = _normal_equations(segments, prior, starts, states, slopes)
     _eliminate_starts(band, border, corner)
     return band, np.tril(corner) + np.tril(corner, -1).T
 
@@ -189,47 +219,73 @@ def _gain(corner: Array, step: Array) -> float:
 
 
 @kernel
+def with_values(program: Program, constants: Array, first: int) -> Program:
+    """With the `constants` from `first` on as its own."""
+    values = program.values.copy()
+    for k in range(len(program.free)):
+        values[program.free[k]] = constants[first + k]
+    return Program(program.code, values, program.outputs, program.free)
+
+
+@kernel
+def compiled_sweep(
+    programs: Programs, constants: Array, segments: Segments, starts: Array, newton: float | None
+) -> tuple[Array, Array]:
+    """The states at the nodes, and their sensitivities by the `starts` and then by the `constants`."""
+    rates = with_values(programs.rates, constants, 0)
+    has_formulas = len(programs.start_formulas.outputs) > 0
+    jacobian = np.zeros((0, 0, 0))
+    if has_formulas:
+        formulas = with_values(programs.start_formulas, constants, len(rates.free))
+        starts, jacobian = initial_states(formulas, starts, segments.inputs, segments.firsts)
+    if newton is None:  # Numba compiles only the branch that is taken.
+        states, sensitivities = explicit_sweep(rates, segments.sizes, starts, segments.inputs)
+    else:
+        states, sensitivities = implicit_sweep(rates, segments.sizes, starts, segments.inputs, newton)
+    if has_formulas:
+        sensitivities = chained(sensitivities, jacobian, segments.firsts)
+    return states, sensitivities
+
+
+@kernel
 def descend(
-    program: Program,
+    programs: Programs,
+    constants: Array,
     segments: Segments,
+    prior: StartPrior,
     starts: Array,
     freedom: Freedom,
     iterations: int,
     hopeless: float,
     tolerance: float,
     newton: float | None,
-    sweeper: Callable[[Program, Array], tuple[Array, Array]] | None,
-) -> tuple[Array, Array, Array, float]:
-    """Levenberg-Marquardt. Returns the constants, the states, the squared error of each state, and the
+    sweeper: Callable[[Array, Array], tuple[Array, Array]] | None,
+) -> tuple[Array, Array, Array, Array, float]:
+    """Levenberg-Marquardt. Returns the constants, the starts, the states, the squared error of each state, and the
     half log determinant of the starts' precision.
 
     It ends when less than `tolerance` is left to gain, or when an error below `hopeless` is out of reach.
     A `sweeper` replaces the compiled sweeps, and then this must run as plain Python.
     """
-    n_free = len(program.free)
-    program = Program(program.code, program.values.copy(), program.outputs, program.free)
-    constants = program.values[program.free]
-    best = (constants, np.zeros((0, 0, 0)), np.full(len(starts), np.inf), 0.0)
+    best = (constants, starts, np.zeros((0, 0, 0)), np.full(len(starts), np.inf), 0.0)
     band = border = corner = np.zeros((0, 0))
     coupled, unknowns = freedom.coupled, freedom.unknowns
     if not len(unknowns):
-        coupled, unknowns = couplings(program), np.arange(n_free)
+        coupled, unknowns = couplings(programs.rates), np.arange(len(constants))
     trial, trial_starts, merit, damping, share = constants, starts, np.inf, FIRST_DAMPING, 1.0
     for iteration in range(iterations):
-        for k in range(n_free):
-            program.values[program.free[k]] = trial[k]
-        if sweeper is not None:  # Numba compiles only the branch that is taken
-            states, slopes = sweeper(program, trial_starts)
-        elif newton is None:
-            states, slopes = explicit_sweep(program, segments.sizes, trial_starts, segments.inputs)
+        if sweeper is None:
+            states, slopes = compiled_sweep(programs, trial, segments, trial_starts, newton)
         else:
-            states, slopes = implicit_sweep(program, segments.sizes, trial_starts, segments.inputs, newton)
-        errors, new_band, new_border, new_corner = _normal_equations(segments, states, slopes)
+            states, slopes = sweeper(trial, trial_starts)
+        errors, new_band, new_border, new_corner = _normal_equations(
+            segments, prior, trial_starts, states, slopes
+        )
         _eliminate_starts(new_band, new_border, new_corner)
         total, closed = errors.sum(), max(new_corner[-1, -1], 0.0)
         log_determinant = -np.log(new_band[:, 0]).sum()
-        if total < best[2].sum() and np.isfinite(log_determinant):
-            best = (trial, states, errors, log_determinant)
+        if total < best[3].sum() and np.isfinite(log_determinant):
+            best = (trial, trial_starts, states, errors, log_determinant)
         # A good step opens small gaps, which the next step closes. Judging steps mostly by the error that
         # remains once they are closed keeps the fit from crawling.
         # A dose that moves into another segment opens a wide one.

@@ -40,7 +40,7 @@ def sweep(
 
 
 @kernel
-def _linearise(
+def linearise(
     program: Program, owner: Array, x: Array, registers: Array, adjoints: Array, jacobian: Array, rate: Array
 ) -> None:
     """At `x`, leave f in the registers, ∂f/∂x in `jacobian`, and ∂f/∂c in the constants' part of `rate`."""
@@ -87,7 +87,7 @@ def explicit_sweep(program: Program, sizes: Array, starts: Array, inputs: Array)
             for k in range(inputs.shape[1]):
                 for j in range(lanes):
                     x[n + k, j] = (1 - share) * inputs[step, k, j] + share * inputs[step + 1, k, j]
-            _linearise(program, owner, x, registers, adjoints, jacobian, rate)
+            linearise(program, owner, x, registers, adjoints, jacobian, rate)
             for i in range(n):
                 for k in range(n):
                     for q in range(unknowns if coupled[i, k] else 0):
@@ -158,7 +158,7 @@ def implicit_sweep(
             for iteration in range(_NEWTON_STEPS + 1):
                 last = error < tolerance or iteration == _NEWTON_STEPS
                 error, columns = 0.0, 1 + unknowns if last else 1
-                _linearise(program, owner, x, registers, adjoints, jacobian, rate)
+                linearise(program, owner, x, registers, adjoints, jacobian, rate)
                 for i in range(n):
                     value = registers[program.outputs[i]]
                     for k in range(n):

@@ -13,6 +13,7 @@ from scipy.spatial import KDTree
 from scipy.stats import rankdata
 
 from skodesr._compiled import Array
+from skodesr._fitting.whiteness import effective_share
 from skodesr._model.likelihood import Student
 
 _CLEARLY = 12.0  # nats by which a floor must beat additive noise
@@ -101,8 +102,9 @@ def gross(x: Array, y: Array, residuals: Array) -> Array:
 def neighbour_fraction(x: Array, residuals: Array, used: Sequence[int]) -> float:
     """What share of the rows `x` count as independent. Neighbours are sought in all columns, then in `used`."""
     views = [x, x[list(used)]] if 0 < len(used) < len(x) else [x]
-    correlation = max(_neighbour_correlation(view, residuals) for view in views)
-    return (1 - correlation) / (1 + correlation)
+    return effective_share(
+        max(_neighbour_correlation(view, residuals) for view in views), max(len(residuals), 1)
+    )
 
 
 @lru_cache(4)
@@ -114,9 +116,9 @@ def _nearest(x: bytes, n_columns: int) -> Array:
 
 
 def _neighbour_correlation(x: Array, residuals: Array) -> float:
-    """The rank correlation between each residual and its nearest neighbour's, less what chance alone gives."""
+    """The rank correlation between each residual and its nearest neighbour's."""
     if len(residuals) <= 5:
         return 0.0
     other = _nearest(np.asarray(x, np.float64).tobytes(), len(x))
     scores = rankdata(residuals) - (len(residuals) + 1) / 2
-    return float(max(scores @ scores[other] / max(scores @ scores, 1.0) - 1.5 / np.sqrt(len(scores)), 0.0))
+    return float(scores @ scores[other] / max(scores @ scores, 1.0))

@@ -10,12 +10,12 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._data.schedule import Schedule
-from skodesr._expressions.marks import observed_in, replaced, with_increases
 from skodesr._expressions.operators import PARAMETER, SIGN
 from skodesr._expressions.program import Program, run, to_program
-from skodesr._expressions.tree import ZERO, Expr, parameters_of, variable
+from skodesr._expressions.tree import ZERO, Expr, parameters_of, replaced, variable
 from skodesr._fitting.integrator import Solver, previous_times, unused_states
 from skodesr._fitting.timeline import Timeline
+from skodesr._model.dynamics import Dynamics, with_increases
 from skodesr._model.model import Model, Solution
 
 # Of an argument's size. One that moves a dose or a switch also moves the steps, so its difference needs more room.
@@ -63,23 +63,26 @@ class CourseResponse:
     """The values are those that `data` measures, row by row, in the user's units.
 
     The arguments are the named constants of the `model`, which has no holes, and then for each state what is added to
-    its onset. `sizes` holds the typical size of each state, and `depth` the factor on the absolute tolerance.
+    its formula. `sizes` holds the typical size of each state, and `depth` the factor on the absolute tolerance.
     """
 
     def __init__(self, model: Model, data: Dataset, sizes: Array, rtol: float, depth: float) -> None:
         self.n_constants = len(model.constants)
         self.n_states = n = len(model.equations)
         width = n + data.u.shape[1]
-        system, self.slots = model.assembled(Solution((), (1.0,) * self.n_constants))
+        named = Dynamics(model.equations, model.outputs)
+        system, self.slots = Model(named.rates, ()).assembled(Solution((), (1.0,) * self.n_constants))
         self.solver = Solver(to_program(system), sizes, rtol)
         self.solver.depth = depth
         self.unused = unused_states(system)
-        self.onsets = (
-            _over_lanes([model.onsets.get(i, ZERO) for i in range(n)], width) if model.onsets else None
+        self.start_formulas = (
+            _over_lanes([model.start_formulas.get(i, ZERO) for i in range(n)], width)
+            if model.start_formulas
+            else None
         )
         self.lagged = list(model.lags)
         self.lags = _over_lanes(list(model.lags.values()), 0)
-        observed = observed_in(model.equations)
+        observed = named.output_formulas
         self.observed = np.full(data.n_measured, -1)
         self.observed[list(observed)] = np.arange(len(observed))
         self.observations = _over_lanes([with_increases(g, width) for g in observed.values()], 2 * width)
@@ -126,11 +129,11 @@ class CourseResponse:
     def starts(self, number: int, lanes: Array) -> Array:
         """`(states, lanes)`, for arguments `(arguments, lanes)`."""
         constants, offsets = lanes[: self.n_constants], lanes[self.n_constants :]
-        if self.onsets is None:
+        if self.start_formulas is None:
             return offsets
         inputs = np.repeat(self.runs[number].first_inputs[:, None], lanes.shape[1], axis=1)
         return np.asarray(
-            offsets + run(self.onsets, np.ascontiguousarray(np.vstack([offsets, inputs, constants])))
+            offsets + run(self.start_formulas, np.ascontiguousarray(np.vstack([offsets, inputs, constants])))
         )
 
     def _linearised(self, number: int, arguments: Array, moving: Array) -> tuple[Array, Array]:

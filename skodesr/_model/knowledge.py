@@ -92,8 +92,10 @@ class Knowledge(NamedTuple):
                 f"observe needs equations that are written out. Those of {entry.name!r} are {entry.text}."
             )
         states = [name for name in outputs if name not in observed]
-        onsets = _onsets(starts or {}, names, len(leading) + len(outputs), doses)
-        fixed = {i: onsets.pop(i).value for i in list(onsets) if onsets[i].is_scalar}  # such as "0" or "1/3"
+        start_formulas = _start_formulas(starts or {}, names, len(leading) + len(outputs), doses)
+        fixed = {
+            i: start_formulas.pop(i).value for i in list(start_formulas) if start_formulas[i].is_scalar
+        }  # such as "0" or "1/3"
         numbers = {i: 0.0 if isinstance(start, str) else start for i, start in (starts or {}).items()} | fixed
         given = _equations("known", None if named else settings.get("known"), names, states, what, observed)
         require, forbid = (_by_output(key, settings.get(key), states, what) for key in ("require", "forbid"))
@@ -110,8 +112,13 @@ class Knowledge(NamedTuple):
         given |= observed
         if (most := settings.get("max_size")) is not None:  # each other equation has a node at least
             rules = [rule._replace(largest=max(most - len(outputs) + 1, 1)) for rule in rules]
+        roles: dict[str, Any] = {
+            "starts": numbers,
+            "outputs": tuple(sorted(apart)),
+            "doses": tuple(k - len(leading) - len(outputs) for k in doses),
+        }
         model = replace(
-            _model(names, outputs, given, rules, leading, likelihoods, onsets, lags), starts=numbers
+            _model(names, outputs, given, rules, leading, likelihoods, start_formulas, lags), **roles
         )
         with naming("conserve"):
             laws = read_laws(listed(settings.get("conserve")), names, outputs, bool(leading))
@@ -157,7 +164,7 @@ class Knowledge(NamedTuple):
                 raise ValueError(f"guesses[{k}] lacks an equation for {missing}. A guess is a whole model.")
             if any(holes_of(equation) for equation, _ in own.values()):
                 raise ValueError(f"guesses[{k}] holds an unknown function. A guess is a whole model.")
-            begun = {i: onset for i, onset in onsets.items() if variables[i] not in idle}
+            begun = {i: formula for i, formula in start_formulas.items() if variables[i] not in idle}
             guess = _model(
                 names,
                 outputs,
@@ -169,7 +176,7 @@ class Knowledge(NamedTuple):
                 lags,
             )
             _check_doses(guess, doses, names)
-            guesses.append(_without(replace(guess, starts=numbers), idle, setting))
+            guesses.append(_without(replace(guess, **roles), idle, setting))
 
         used = {one.name for each in (model, *guesses) for one in each.constants}
         if unused := [name for name in declared if name not in used and whole]:
@@ -248,20 +255,22 @@ def _without(guess: Model, idle: Sequence[str], setting: Setting) -> Model:
     return replace(guess.without_states(places, len(setting.variables)) if idle else guess, label=label)
 
 
-def _onsets(
+def _start_formulas(
     starts: Mapping[int, float | str], names: Names, n_states: int, doses: Collection[int]
 ) -> dict[int, Expr]:
     """The starts that are given as text."""
-    onsets = {}
+    start_formulas = {}
     for i, text in starts.items():
         if isinstance(text, str):
             with naming(f"starts[{names.variables[i]!r}]"):
-                onsets[i] = names.read(text)
-                if holes_of(onsets[i]) or any(k < n_states or k in doses for k in variables_of(onsets[i])):
+                start_formulas[i] = names.read(text)
+                if holes_of(start_formulas[i]) or any(
+                    k < n_states or k in doses for k in variables_of(start_formulas[i])
+                ):
                     raise ValueError(
                         "a start may use constants and inputs, but no state, dose or unknown function."
                     )
-    return onsets
+    return start_formulas
 
 
 def _check_doses(model: Model, doses: Collection[int], names: Names) -> None:
@@ -300,7 +309,7 @@ def _model(
     rules: Sequence[Rule],
     leading: System,
     likelihoods: Sequence[Likelihood],
-    onsets: Mapping[int, Expr],
+    start_formulas: Mapping[int, Expr],
     lags: Mapping[int, Expr],
 ) -> Model:
     """With a hole for each equation that is not `given`, and only the constants and functions that it uses."""
@@ -311,7 +320,9 @@ def _model(
         if name not in given
     ]
     wholes = {one.name: hole(k, map(variable, range(len(variables)))) for k, one in enumerate(holes)}
-    draft = Model((*(equation for equation, _ in given.values()), *onsets.values(), *lags.values()), ())
+    draft = Model(
+        (*(equation for equation, _ in given.values()), *start_formulas.values(), *lags.values()), ()
+    )
     used = sorted({k for equation in draft.equations for k in parameters_of(equation)})
     places = {}
     for k, name in enumerate(names.functions):
@@ -327,12 +338,18 @@ def _model(
     written = draft.rewritten(renumbered)
     equations = wholes | dict(zip(given, written, strict=False))
     system = (*leading, *(equations[name] for name in outputs))
-    begun = dict(zip(onsets, written[len(given) :], strict=False))
-    late = dict(zip(lags, written[len(given) + len(onsets) :], strict=True))
+    begun = dict(zip(start_formulas, written[len(given) :], strict=False))
+    late = dict(zip(lags, written[len(given) + len(start_formulas) :], strict=True))
     constants = tuple(names.constants[k] for k in used)
     texts = (*[None] * len(leading), *(given[name][1] if name in given else None for name in outputs))
     return Model(
-        system, tuple(likelihoods), constants, tuple(holes), onsets=begun, lags=late, label=Label(texts=texts)
+        system,
+        tuple(likelihoods),
+        constants,
+        tuple(holes),
+        start_formulas=begun,
+        lags=late,
+        label=Label(texts=texts),
     )
 
 

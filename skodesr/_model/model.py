@@ -18,7 +18,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import CONSTANT, HOLE, OBSERVED, PARAMETER, VARIABLE
+from skodesr._expressions.operators import CONSTANT, HOLE, PARAMETER, VARIABLE
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import (
@@ -41,6 +41,7 @@ from skodesr._expressions.tree import (
     with_constants,
 )
 from skodesr._model import conservation
+from skodesr._model.dynamics import Dynamics
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.rules import Rule
 
@@ -103,11 +104,16 @@ class Model:
     constants: tuple[Constant, ...] = ()
     holes: tuple[Hole, ...] = ()  # whole equations first
     laws: Array | None = None  # (totals, states): the weights of totals that the fillings must conserve
-    starts: Mapping[int, float] = field(default_factory=dict)  # by state: its known value in every run
-    onsets: Mapping[int, Expr] = field(default_factory=dict)  # added to that, from named constants and inputs
-    lags: Mapping[int, Expr] = field(
-        default_factory=dict
-    )  # by the place among the inputs, from named constants
+    # The known value of a state at the first time of every run.
+    starts: Mapping[int, float] = field(default_factory=dict)
+    # What is added to a state's start, as an expression of named constants, inputs and other starts.
+    start_formulas: Mapping[int, Expr] = field(default_factory=dict)
+    # The measured columns that are no states. Their equations give their values, and not their rates.
+    outputs: tuple[int, ...] = ()
+    # The places among the inputs of those that are amounts, given in an instant or as an infusion.
+    doses: tuple[int, ...] = ()
+    # The time by which an input acts late, by its place among the inputs, as an expression of named constants.
+    lags: Mapping[int, Expr] = field(default_factory=dict)
     original: Model | None = None  # of a rescaled model: the same in the user's units
     sizes: tuple[float, ...] = ()  # and the size of each variable
     time: float = 1.0  # and the unit of time
@@ -118,16 +124,15 @@ class Model:
         """Equal for a model and its copy in another process."""
         return (
             forms_of(self.equations),
-            forms_of(tuple(self.onsets.values())),
+            forms_of(tuple(self.start_formulas.values())),
             self.constants,
             self.laws is None,
             tuple((k, lag.form) for k, lag in self.lags.items()),
         )
 
-    @cached_property
-    def observed(self) -> list[int]:
-        """The measured columns that are no states; see marks.py."""
-        return [i for i, equation in enumerate(self.equations) if equation.op == OBSERVED]
+    @property
+    def dose_variables(self) -> list[int]:
+        return [len(self.equations) + k for k in self.doses]
 
     @cached_property
     def _whole(self) -> dict[int, int]:
@@ -150,7 +155,9 @@ class Model:
         return {
             int(body.value): (i, factor.value)
             for i, (factor, body) in pairs
-            if body.op == VARIABLE and len(self.likelihoods) <= body.value < len(self.equations)
+            if body.op == VARIABLE
+            and len(self.likelihoods) <= body.value < len(self.equations)
+            and i not in self.outputs
         }
 
     def shown_in(self, equation: int | None) -> int | None:
@@ -195,6 +202,13 @@ class Model:
             return self.assembled(Solution(fillings))[0]
         written = self.rewritten(change)
         return tuple(fillings[self._whole[i]] if i in self._whole else e for i, e in enumerate(written))
+
+    def dynamics(self, solution: Solution) -> Dynamics:
+        """With the equations as people read them, for a solver that is given its start."""
+        values = list(map(constant, solution.constants))
+        lags = Model(tuple(self.lags.values()), ()).written_out((), values)
+        equations = self.written_out(solution.fillings, values)
+        return Dynamics(equations, self.outputs, dict(zip(self.lags, lags, strict=True)))
 
     def assembled(self, solution: Solution) -> tuple[System, Array]:
         """The equations for kernels, and for each of their constants, from left to right, which unknown it is.
@@ -311,8 +325,11 @@ class Model:
         return replace(
             self,
             equations=tuple(substitute(e, places) for i, e in enumerate(self.equations) if i in kept),
+            outputs=tuple(map(kept.index, self.outputs)),
             starts={kept.index(i): start for i, start in self.starts.items() if i in kept},
-            onsets={kept.index(i): substitute(e, places) for i, e in self.onsets.items() if i in kept},
+            start_formulas={
+                kept.index(i): substitute(e, places) for i, e in self.start_formulas.items() if i in kept
+            },
         )
 
     def rescaled(self, sizes: Sequence[float], time: float) -> Model:
@@ -334,17 +351,17 @@ class Model:
             arguments = [mul(number(1 / size), arg) for size, arg in zip(one.scales, node.args, strict=True)]
             return mul(number(one.output), hole(node.op - HOLE, arguments))
 
-        pairs = zip(self.rewritten(change), sizes, strict=False)
-        onsets = zip(self.onsets, Model(tuple(self.onsets.values()), ()).rewritten(change), strict=True)
+        equations = (
+            mul(number((1.0 if i in self.outputs else time) / sizes[i]), equation)
+            for i, equation in enumerate(self.rewritten(change))
+        )
+        start_formulas = zip(
+            self.start_formulas, Model(tuple(self.start_formulas.values()), ()).rewritten(change), strict=True
+        )
         laws = None if self.laws is None else self.laws * sizes[: len(self.equations)]
         return replace(
             self,
-            equations=tuple(
-                Expr(OBSERVED, (mul(number(1 / size), e.args[0]),))
-                if e.op == OBSERVED
-                else mul(number(time / size), e)
-                for e, size in pairs
-            ),
+            equations=tuple(equations),
             lags={k: mul(number(1 / time), lag) for k, lag in self.lags.items()},
             likelihoods=tuple(
                 replace(p, unit=p.unit / size) for p, size in zip(self.likelihoods, sizes, strict=False)
@@ -354,7 +371,7 @@ class Model:
             sizes=tuple(sizes),
             time=time,
             starts={i: start / sizes[i] for i, start in self.starts.items()},
-            onsets={i: mul(number(1 / sizes[i]), onset) for i, onset in onsets},
+            start_formulas={i: mul(number(1 / sizes[i]), formula) for i, formula in start_formulas},
             laws=None if laws is None else laws / np.abs(laws).max(axis=1, keepdims=True),
         )
 

@@ -6,10 +6,9 @@ from numbers import Real
 from typing import Any
 
 from skodesr._data.arguments import by_name
-from skodesr._expressions.marks import replaced
-from skodesr._expressions.operators import HOLE, INCREASE, OBSERVED, PARAMETER
+from skodesr._expressions.operators import HOLE, INCREASE, PARAMETER
 from skodesr._expressions.parsing import names_in
-from skodesr._expressions.tree import Expr, number, variables_of, walk
+from skodesr._expressions.tree import Expr, number, replaced, variables_of, walk
 from skodesr._model.text import Names, naming
 
 
@@ -35,7 +34,7 @@ def read_observed(
             if min(variables_of(value), default=n_states) >= n_states:
                 raise ValueError(f"{text!r} holds no state.")
         value = replaced(value, lambda node: Expr(INCREASE, node.args) if node.op == HOLE else None)
-        equations[column] = Expr(OBSERVED, (value,)), " ".join(text.split())
+        equations[column] = value, " ".join(text.split())
     return equations
 
 

@@ -3,9 +3,10 @@
 Run r draws its *effects* η ~ N(0, spreads²). Its own value of a constant c is c·exp(Σ loading·η), which is
 log-normal, and stays within any bounds of c. An additive effect adds loading·η, for a constant of either sign.
 
-Each state starts at its *onset*, an expression of constants and inputs, plus a draw from N(centre, scatter²).
+Each state starts at the value of its start formula, if it has one, plus an offset from N(centre, scatter²). A known
+start has no scatter. An infinite scatter is a flat prior, under which each run has a start of its own.
 
-For the kernels, an effect is one more unmeasured state, whose rate is zero. An onset is a dose at the first time.
+For a solver, an effect is one more unmeasured state, whose rate is zero.
 """
 
 from __future__ import annotations
@@ -18,13 +19,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.marks import with_lags
 from skodesr._expressions.operators import ADD, CONSTANT, EXP, MUL, PARAMETER, POW, VARIABLE
 from skodesr._expressions.tree import ZERO, Expr, System, constant, number, variable
+from skodesr._model.dynamics import Dynamics
 from skodesr._model.model import Model, Solution
 
-# Before its onset, a state waits at this value rather than at 0, so that its roots and logarithms are defined.
-LIFT = 2.0
 FEW_OWNERS = 4  # runs or groups, which are too few to show a spread
 
 
@@ -32,10 +31,11 @@ class Population(NamedTuple):
     centres: Array  # (states,)
     scatter: Array  # (states,): 0 for a known start, and infinite where nothing ties the runs together
     # (states,), besides the model's. Their constants are further unknowns, after the solution's.
-    onsets: System
+    start_formulas: System
     loadings: Array  # (unknowns, effects)
     spreads: Array  # (effects,)
     additive: Array  # (effects,)
+    is_flat: bool = False  # whether no distribution ties the runs together, so that there is none to estimate
 
     @classmethod
     def alike(cls, model: Model, solution: Solution, scatter: float = inf, timed: bool = True) -> Population:
@@ -45,13 +45,14 @@ class Population(NamedTuple):
         centres[known] = list(model.starts.values())
         scatters[known] = 0.0
         loadings = np.zeros((len(solution.unknowns), 0))
-        return cls(centres, scatters, (ZERO,) * n, loadings, np.zeros(0), np.zeros(0, bool))
+        return cls(centres, scatters, (ZERO,) * n, loadings, np.zeros(0), np.zeros(0, bool), scatter == inf)
 
     def with_effect(self, loading: Array, spread: float, additive: bool = False) -> Population:
         return self._replace(
             loadings=np.column_stack([self.loadings, loading]),
             spreads=np.append(self.spreads, spread),
             additive=np.append(self.additive, additive),
+            is_flat=False,
         )
 
     def with_effects(self, kept: Array) -> Population:
@@ -120,60 +121,62 @@ class Population(NamedTuple):
         bound = _nearest_bound(low, high)
         return np.asarray(np.log((own - bound) / (typical - bound)))
 
-    def lifts(self, model: Model) -> Array:
-        """Where each state waits before the first time, besides its draw."""
-        unknown = (i for i in range(len(model.likelihoods), len(model.equations)) if i not in model.starts)
-        lifts = np.zeros(len(model.equations))
-        lifts[[*model.onsets, *unknown]] = LIFT
-        return lifts
+    def dynamics(self, model: Model, solution: Solution, fixed: bool = False) -> tuple[Dynamics, Array]:
+        """The system of any one run, and which unknown each of its constants is.
 
-    def flow(
-        self, model: Model, solution: Solution, n_inputs: int, bare: bool = False, fixed: bool = False
-    ) -> tuple[System, Array]:
-        """The equations for kernels, and which unknown each of their constants is.
-
-        The variables are the states, the effects, and the inputs, of which the last is the pulse at the first time.
-        A `bare` flow has no effects, lifts or lags. In a `fixed` one, the constants are numbers.
+        Its variables are the states, the effects and the inputs. If the constants are `fixed`, they become numbers.
         """
-        system, uses = model.assembled(solution)
-        n, shift, slots = len(system), 0 if bare else len(self.spreads), list[int]()
-        fresh = count(len(solution.constants) + sum(filling.n_constants for filling in solution.fillings))
+        equations, uses = model.assembled(solution)
+        n = len(equations)
+        n_effects = len(self.spreads)
+        has_formulas = model.start_formulas or any(formula.form != "0" for formula in self.start_formulas)
+        if not (n_effects or fixed or has_formulas or model.lags):
+            return Dynamics(equations, model.outputs), uses
 
-        def visit(node: Expr, unknowns: Iterator[int]) -> Expr:
+        slots: list[int] = []
+
+        def with_own_values(node: Expr, unknowns: Iterator[int]) -> Expr:
+            """`unknowns` numbers the anonymous constants, from left to right."""
             if node.args:
-                return Expr(node.op, tuple([visit(arg, unknowns) for arg in node.args]))
-            if node.op == VARIABLE:
-                return variable(int(node.value) + shift) if node.value >= n and shift else node
+                return Expr(node.op, tuple([with_own_values(arg, unknowns) for arg in node.args]))
+            if node.op == VARIABLE and node.value >= n:
+                return variable(int(node.value) + n_effects)
             if node.op == PARAMETER:
-                unknown, node = int(node.value), constant(solution.constants[int(node.value)])
+                unknown = int(node.value)
+                node = constant(solution.constants[unknown])
             elif node.op == CONSTANT:
                 unknown = next(unknowns)
             else:
                 return node
-            slots.extend([] if fixed else [unknown])
-            node = number(node.value) if fixed else node
-            return self.own(model, unknown, node, n) if shift else node
+            if fixed:
+                node = number(node.value)
+            else:
+                slots.append(unknown)
+            return self.own(model, unknown, node, n) if n_effects else node
 
-        lifts = self.lifts(model) * (not bare and np.isfinite(self.scatter).all())  # a plain run has no pulse
-        rates, places, pulse = [], iter(uses.tolist()), variable(n + shift + n_inputs - 1)
-        for i, (equation, lift) in enumerate(zip(system, lifts, strict=True)):
-            rate = visit(equation, places)
-            onset = _sum(visit(model.onsets.get(i, ZERO), fresh), visit(self.onsets[i], fresh), number(-lift))
-            rates.append(rate if onset.form == "0" else _sum(rate, Expr(MUL, (onset, pulse))))
-            if not i and not bare:
-                lags = {n + shift + k: visit(lag, fresh) for k, lag in model.lags.items()}
-                rates = list(with_lags(tuple(rates), lags))
-        return (*rates, *[ZERO] * shift), np.array(slots, np.int64)
+        in_equations = iter(uses.tolist())
+        own_equations = [with_own_values(equation, in_equations) for equation in equations]
+        in_formulas = count(
+            len(solution.constants) + sum(filling.n_constants for filling in solution.fillings)
+        )
+        start_formulas = {}
+        for i, found in enumerate(self.start_formulas):
+            formula = _sum(model.start_formulas.get(i, ZERO), found)
+            if formula.form != "0":
+                start_formulas[i] = with_own_values(formula, in_formulas)
+        lags = {k: with_own_values(lag, in_formulas) for k, lag in model.lags.items()}
+        dynamics = Dynamics((*own_equations, *[ZERO] * n_effects), model.outputs, lags, start_formulas)
+        return dynamics, np.array(slots, np.int64)
 
     def stored(self) -> dict[str, Any]:
-        """Its own onsets must have gone into the model."""
+        """Its own start_formulas must have gone into the model."""
         return {
             name: getattr(self, name) for name in ("centres", "scatter", "loadings", "spreads", "additive")
         }
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> Population:
-        return cls(onsets=(ZERO,) * len(stored["centres"]), **stored)
+        return cls(start_formulas=(ZERO,) * len(stored["centres"]), **stored)
 
 
 def _bounds(model: Model, unknown: int) -> tuple[float, float]:

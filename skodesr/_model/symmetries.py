@@ -20,12 +20,12 @@ from skodesr._expressions.operators import (
     MIN,
     MUL,
     NUMBER,
-    OBSERVED,
     POW,
     SIGN,
     VARIABLE,
 )
-from skodesr._expressions.tree import Expr, System
+from skodesr._expressions.tree import Expr
+from skodesr._model.dynamics import Dynamics
 from skodesr._model.model import Model
 
 
@@ -40,9 +40,10 @@ class Symmetries(NamedTuple):
         return int(self.states.shape[1])
 
     @classmethod
-    def of(cls, model: Model, flow: System, slots: Array, n_unknowns: int) -> "Symmetries":
-        """`flow` and `slots` are the bare ones of a `Population`."""
-        n, basis = len(flow), np.eye(n_unknowns + len(flow))
+    def of(cls, model: Model, dynamics: Dynamics, slots: Array, n_unknowns: int) -> "Symmetries":
+        """The `dynamics` have no effects, and `slots` says which unknown each of their constants is."""
+        n = len(dynamics.equations)
+        basis = np.eye(n_unknowns + n)
         weighed = np.zeros(n) if model.laws is None else np.abs(model.laws).sum(axis=0)
         fixed = [i for i in range(n) if i < len(model.likelihoods) or model.starts.get(i) or weighed[i]]
         rows, none = [basis[n_unknowns + i] for i in fixed], np.zeros(len(basis))
@@ -53,7 +54,7 @@ class Symmetries(NamedTuple):
             if not node.args:
                 return basis[n_unknowns + int(node.value)] if node.op == VARIABLE and node.value < n else none
             inner = [degree(arg, places) for arg in node.args if arg.form != "0"]
-            if node.op in (MUL, ABS, OBSERVED, INCREASE):
+            if node.op in (MUL, ABS, INCREASE):
                 return sum(inner, none)
             if node.op in (ADD, MIN, MAX):
                 rows.extend(other - inner[0] for other in inner[1:])
@@ -66,9 +67,9 @@ class Symmetries(NamedTuple):
         if len(fixed) == n:
             return cls(np.zeros((n_unknowns, 0)), np.zeros((n, 0)))
         places = iter(slots.tolist())
-        for i, rate in enumerate(flow):
-            if rate.form != "0":
-                rows.append(degree(rate, places) - basis[n_unknowns + i])
+        for i, formula in (*enumerate(dynamics.equations), *dynamics.start_formulas.items()):
+            if formula.form != "0":
+                rows.append(degree(formula, places) - basis[n_unknowns + i])
         free = null_space(np.array(rows), 1e-9)
         if not free[n_unknowns:].round(9).any():
             return cls(np.zeros((n_unknowns, 0)), np.zeros((n, 0)))

@@ -7,6 +7,7 @@ Starts and effects are integrated out within the misfit. The last two parts are 
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -26,11 +27,19 @@ class Weighing(NamedTuple):
     smooth: bool = False  # whether residuals may be a smooth discrepancy
 
 
+class Refusal(NamedTuple):
+    """Something that no acceptable model does, however well it fits."""
+
+    name: str
+    applies: Callable[[Any, Fit], bool]  # to a problem and a fit to it
+
+
 class Pricing(ABC):
     """Minus the log of the prior, for one kind of data."""
 
     settings: Settings
     chooses_effects: bool  # or else the user has named them
+    refusals: Sequence[Refusal] = ()
 
     @abstractmethod
     def price(self, problem: Any, fit: Fit) -> float:
@@ -49,7 +58,9 @@ def digits(problem: Problem, fit: Fit, share: float) -> float:
     for equation, count in zip_longest(equations, (filling.n_constants for filling in fit.fillings)):
         spent[-1 if (column := model.shown_in(equation)) is None else column] += 1 if count is None else count
     if model.laws is not None or len(model.equations) > len(problem.counts) + len(model.velocities):
-        free = problem.directions(fit).shape[1] - sum(onset.n_constants for onset in fit.population.onsets)
+        free = problem.directions(fit).shape[1] - sum(
+            formula.n_constants for formula in fit.population.start_formulas
+        )
         used = max(free, 0) / max(sum(spent), 1)  # the others are tied, or only fix a scale
     logs = [math.log(min(max(left, 1e-300), 1.0)) for left in fit.unexplained.tolist()]
     columns = zip(spent, counts, [*logs, sum(logs) / len(logs)], strict=True)

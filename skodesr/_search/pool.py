@@ -118,11 +118,20 @@ class Pool(Generic[P]):
         own = cost(problem, fit, self.pricing, self.weighing, penalties)
         self._report_decisive(fit, own, penalties)
         known = self.candidates.get(fit.key)
-        if own < (known.cost if known else math.inf):
+        if own < (known.cost if known else math.inf) and not self._refuses(problem, fit, own):
             self._penalties[fit.key] = penalties
             sources = known.sources if known else sources or ("search",) * len(fit.fillings)
             self.candidates[fit.key] = Candidate(own, fit, problem, sources)
         return self.candidates.get(fit.key)
+
+    def _refuses(self, problem: P, fit: Fit, own_cost: float) -> bool:
+        settings = self.pricing.settings
+        for refusal in self.pricing.refusals:
+            if refusal.name not in settings.without and refusal.applies(problem, fit):
+                if not self.candidates or own_cost < self.best.cost:
+                    settings.on_decisive(refusal.name)
+                return True
+        return False
 
     def _report_decisive(self, fit: Fit, own: float, penalties: dict[str, float]) -> None:
         """Name each penalty without which a new fit and the leader would change places."""

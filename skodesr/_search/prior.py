@@ -30,7 +30,6 @@ from skodesr._expressions.operators import (
     MIN,
     MUL,
     NUMBER,
-    OBSERVED,
     POW,
     PRICES,
     SIN,
@@ -304,7 +303,9 @@ class ModelPrior:
                 amounts,
             )
             self.of_hole.append(self.of_hole[0] if k and own.rates else own)
-        given = Model(tuple(e for e in model.equations if not holes_of(e) and e.op != OBSERVED), ())
+        given = Model(
+            tuple(e for i, e in enumerate(model.equations) if not holes_of(e) and i not in model.outputs), ()
+        )
         self._given = [expand(e) for e in given.written_out((), [constant()] * len(model.constants))]
 
     def context(self, index: int, others: System) -> Context:
@@ -334,7 +335,7 @@ def written_price(model: Model, solution: Solution, prior: Prior, first: int = 0
     written = model.written_out(solution.fillings, [constant(value) for value in solution.constants])
     total, chosen = 0.0, list(written[:first])
     for i, equation in enumerate(written[first:], first):
-        if i in model.observed:  # which all candidates share
+        if i in model.outputs:  # which all candidates share
             chosen.append(number(0))
             continue
         context = Context.of(i, chosen) if prior.rates else _ALONE

@@ -9,8 +9,9 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._expressions.symbolic import to_sympy, to_text
 from skodesr._expressions.tree import ZERO, Expr, add, constants_of, hole, parameter, variable, with_leaves
+from skodesr._fitting.effects import pooled_start
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.multistart import descended
+from skodesr._fitting.multistart import descended, settled
 from skodesr._fitting.problem import Problem
 from skodesr._fitting.regression import Regression
 from skodesr._fitting.shooting import Shooting
@@ -52,9 +53,11 @@ def refitted_in_order(rough: Shooting, problem: Shooting, fit: Fit, settles: boo
     """
     if (start := mirrored_start(rough, fit)) is None:
         return problem, fit
+    if not fit.population.is_flat:
+        start = pooled_start(rough, start.model, start.solution)
     other, image = descended(rough, start, np.inf, implicit=True)
     if settles and image.misfit < np.inf:
-        other, image = other.settled(image)
+        other, image = settled(other, image)
     if image.misfit < fit.misfit + _AS_GOOD and keeps_order(image.model, image.solution.constants):
         return other, image
     return problem, fit

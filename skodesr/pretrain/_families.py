@@ -16,6 +16,7 @@ from skodesr._expressions.symbolic import from_sympy
 from skodesr._expressions.tree import System, constant, substitute, variable
 from skodesr._fitting.dormand_prince import FINISHED
 from skodesr._fitting.integrator import integrate
+from skodesr._model.dynamics import Dynamics
 
 Range = tuple[float, float]
 _ATTEMPTS = 200
@@ -48,7 +49,9 @@ class Member(NamedTuple):
         """A system, and its runs `(runs, times, states)`."""
         sizes = np.abs(self.variables).max(axis=1) + 1e-30
         for system in self.instances(rng):
-            runs = [integrate(system, start, t, sizes, 1e-5, 0.02) for start in self.points(n_runs, rng)]
+            runs = [
+                integrate(Dynamics(system), start, t, sizes, 1e-5, 0.02) for start in self.points(n_runs, rng)
+            ]
             if all(status == FINISHED for _, status in runs):
                 return system, np.array([states for states, _ in runs])
         raise ValueError(

@@ -11,7 +11,6 @@ from scipy.integrate import odeint
 
 from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._estimators.summary import warranted
-from skodesr._fitting.discrepancy import streak_chance
 from skodesr._model.text import Names
 from skodesr._search.dimensions import coincidences
 from tests.support import assert_same_terms, observe
@@ -156,12 +155,6 @@ def test_a_given_formula_is_printed_as_it_was_written():
 )
 def test_a_value_has_the_digits_that_its_error_warrants(value, error, text):
     assert warranted(value, error) == text
-
-
-def test_a_streak_shows_in_ten_values_and_seldom_in_noise():
-    assert streak_chance([[np.array([0, -0.6, -1.4, -1.9, -0.7, -1.4, -0.2, 0.3, 0.1, 0.8])]]) < 0.01
-    chances = [streak_chance([[row]]) for row in np.random.default_rng(0).normal(size=(1000, 12))]
-    assert 0.01 < np.mean(np.array(chances) < 0.03) < 0.05
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 
 from skodesr import GraphEqRegressor, MIORegressor
-from skodesr._fitting.prediction import left_out
+from skodesr._fitting.scores import left_out
 
 RNG = np.random.default_rng(0)
 T = np.linspace(0, 5, 8)

@@ -34,7 +34,9 @@ FREE = Model((hole(0, (x, y)), hole(1, (x, y))), (Likelihood(),) * 2, (), (Hole(
 
 def shooting_for(pairs, process_noise):
     data, noise = Dataset.join(pairs), Noise(np.full(2, 0.05**2), np.zeros(2))
-    return Shooting(FREE, data, denoise(data)[0], noise, process_noise, Steps.least(data).times(3))
+    return Shooting(
+        FREE.likelihoods, data, denoise(data)[0], noise, process_noise, Steps.least(data).times(3)
+    )
 
 
 def fitted(shooting, *constants, **options):

@@ -10,8 +10,7 @@ from skodesr._data.dataset import Dataset, Scale
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._expressions.tree import constant, mul, variable
 from skodesr._fitting.curves import Curves
-from skodesr._fitting.effects import anchored
-from skodesr._fitting.multistart import LOOSE
+from skodesr._fitting.rough import LOOSE
 from skodesr._fitting.rows import Rows
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.likelihood import Automatic
@@ -46,7 +45,7 @@ def knowledge_of(outputs=NAMES, **settings):
 
 def searched(knowledge, offers=(), edit=True, budget=None, plan=systems.PLAN):
     budget = budget or Budget()
-    models = Models([knowledge], DATA, Scale(1.0, np.ones(2)), {}, 1.0, OPERATORS, budget.settings)
+    models = Models([knowledge], DATA, Scale(1.0, np.ones(2)), 1.0, OPERATORS, budget.settings)
     task = Task(models, None, edit, offers=offers)
     return search(SystemAttempt(task, plan, budget, np.random.default_rng(0))).pool
 
@@ -100,8 +99,8 @@ def test_a_new_move_is_one_row_and_any_row_can_be_switched_off():
 def test_a_candidate_keeps_its_effects_beside_a_pool_with_loose_paths():
     runs = [observe([f"-{k}*x0", f"{k}*x0"], [(2, 1)], end=4, points=20)[0] for k in (0.3, 0.5, 0.9)]
     knowledge = knowledge_of(known={"x0": "-k*x0", "x1": "k*x0"}, constants=["k"], per_run=["k"])
-    budget, data = Budget(), anchored(Dataset.join(runs))
-    models = Models([knowledge], data, Scale(1.0, np.ones(3)), {}, 1.0, OPERATORS, budget.settings)
+    budget, data = Budget(), Dataset.join(runs)
+    models = Models([knowledge], data, Scale(1.0, np.ones(2)), 1.0, OPERATORS, budget.settings, False, True)
     attempt = search(SystemAttempt(Task(None, models), systems.PLAN, budget, np.random.default_rng(0)))
     attempt.pool = attempt.renewed(LOOSE, 1)
     entered = beside_pool(attempt, attempt.pool.best)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from skodesr._data.layout import Layout
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.systems.advice import Experiment
-from skodesr._expressions.marks import observed_in
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import ZERO, Expr, add, number, substitute, terms_of, variable, variables_of
 
@@ -116,21 +115,23 @@ def system_subject(answer: Answer, layout: Layout, run: Experiment) -> Subject:
     if started:
         centres = answer.population.centres if answer.population else answer.model.starts
         functions["start"] = [
-            add(answer.model.onsets.get(i, ZERO), number(centres[i])) if one.label in started else variable(i)
+            add(answer.model.start_formulas.get(i, ZERO), number(centres[i]))
+            if one.label in started
+            else variable(i)
             for i, one in answer.of_states(list(enumerate(x)))
         ]
     dosed = [named[k].label for k in sorted(doses)]
     if layout.observe:
-        functions["observe"] = list(observed_in(rates).values())
+        functions["observe"] = [rates[i] for i in answer.model.outputs]
     kept = answer.of_states(range(len(layout.variables)))
     places = [variable(kept.index(k)) if k in kept else ZERO for k in range(len(layout.variables))]
     functions = {name: [substitute(formula, places) for formula in own] for name, own in functions.items()}
     given = [
         kept.index(i)
-        for i, onset in answer.model.onsets.items()
-        if onset.form != "0" and x[i].label in started
+        for i, formula in answer.model.start_formulas.items()
+        if formula.form != "0" and x[i].label in started
     ]
-    observed = [layout.integrated[i] for i in answer.model.observed]
+    observed = [layout.integrated[i] for i in answer.model.outputs]
     return Subject(
         True,
         answer.of_states(x),

@@ -138,7 +138,7 @@ def _relabels(answer: Answer, first: Array, second: Array) -> bool:
     if not answer.sizes.size:  # a formula that fits as well with the same numbers is the same formula
         return True
     points = answer.sizes[:, None] * np.random.default_rng(0).uniform(0.5, 1.5, (len(answer.sizes), 8))
-    rates = [evaluate(answer.with_unknowns(values).system, points) for values in (first, second)]
+    rates = [evaluate(answer.with_unknowns(values).dynamics.rates, points) for values in (first, second)]
     return bool((np.abs(rates[0] - rates[1]) <= 0.02 * np.abs(rates[0]).max(axis=1, keepdims=True)).all())
 
 

@@ -243,18 +243,20 @@ class Parameters:
         return effects, False
 
     def _with_typical_starts(self, answer: Answer, z: Array, typical: Array) -> Answer:
-        """That of a hidden state stands in its onset, if it has one."""
+        """That of a hidden state stands in its formula, if it has one."""
         assert answer.population is not None and answer.starts is not None
         own = self.unknowns.arguments(z)[0][:, len(self.typical) :]
         typical = np.where(answer.starts.spreads == np.inf, own.mean(axis=0), typical)
         before = self.typical_offsets.mean(axis=0)
-        centres, onsets = answer.population.centres.copy(), dict(answer.model.onsets)
+        centres, start_formulas = answer.population.centres.copy(), dict(answer.model.start_formulas)
         for i in np.flatnonzero(answer.starts.fitted).tolist():
-            if i not in onsets:
+            if i not in start_formulas:
                 centres[i] = typical[i]
             elif before[i]:
-                onsets[i] = mul(number(typical[i] / before[i]), onsets[i])
+                start_formulas[i] = mul(number(typical[i] / before[i]), start_formulas[i])
             else:
                 centres[i] += typical[i] - before[i]
         population = answer.population._replace(centres=centres)
-        return answer._replace(model=replace(answer.model, onsets=onsets), population=population)
+        return answer._replace(
+            model=replace(answer.model, start_formulas=start_formulas), population=population
+        )

@@ -13,9 +13,9 @@ from skodesr._data.dataset import Dataset, Scale
 from skodesr._data.schedule import Schedule
 from skodesr._estimators.answers import Adequacy, Answer
 from skodesr._expressions.symbolic import to_text
-from skodesr._expressions.tree import System
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._model.dynamics import Dynamics
 
 _STARTS = 64
 _LOOSEST_TOTAL = 0.1  # of a state's deviation: a larger residual may be the model's fault, and no noise
@@ -53,7 +53,7 @@ def constant_totals(runs: Dataset, path: Dataset, sizes: Array, names: Sequence[
 
 
 class Rival(NamedTuple):
-    system: System
+    dynamics: Dynamics
     hidden: Array  # the typical starts of its hidden states, which no experimenter can set
     sizes: Array
 
@@ -101,7 +101,7 @@ class Experiment(NamedTuple):
 
         def run(rival: Rival, start: Array) -> Array:
             start = np.append(start[: len(start) - len(model.hidden)], rival.hidden)
-            return integrate(rival.system, start, self.t, rival.sizes, 1e-5, 0.005, self.schedule)[0][:, :n]
+            return integrate(rival.dynamics, start, self.t, rival.sizes, 1e-5, 0.005, self.schedule)[0][:, :n]
 
         def merit(start: Array) -> float:
             if not np.isfinite(expected := run(model, start)).all():

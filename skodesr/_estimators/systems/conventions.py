@@ -26,6 +26,7 @@ from skodesr._expressions.tree import (
     with_leaves,
 )
 from skodesr._fitting.fit import Fit
+from skodesr._fitting.scales import symmetries_of
 from skodesr._fitting.uncertainty import conversion
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
@@ -33,7 +34,7 @@ from skodesr._model.symmetries import Symmetries
 
 
 class Stated(NamedTuple):
-    """The population's onsets have gone into the model."""
+    """The population's start_formulas have gone into the model."""
 
     model: Model
     solution: Solution
@@ -62,7 +63,7 @@ def stated(fit: Fit, sizes: Array, names: Sequence[str], doses: Sequence[int], w
     population = population._replace(
         centres=population.centres * sizes[:n],
         scatter=population.scatter * sizes[:n],
-        onsets=solution.fillings[count:],
+        start_formulas=solution.fillings[count:],
         loadings=loadings,
     )
     fit = fit._replace(
@@ -72,9 +73,8 @@ def stated(fit: Fit, sizes: Array, names: Sequence[str], doses: Sequence[int], w
     )
     sizes, remarks, ones = sizes.copy(), list[str](), list[int]()
     arbitrary = np.zeros((len(new), 0))
-    flow = population.flow(given, fit.solution, len(sizes) - n + 1, bare=True)
     hides = n > len(given.likelihoods) + len(given.velocities)
-    if hides and (symmetries := Symmetries.of(given, *flow, len(new))).count:
+    if hides and (symmetries := symmetries_of(fit)).count:
         rules, remarks = _conventions(fit, symmetries, names, doses)
         inverse = np.linalg.pinv(rules @ symmetries.unknowns)
         logs = -inverse @ rules @ np.log(np.abs(new) + 1e-300)
@@ -94,15 +94,15 @@ def stated(fit: Fit, sizes: Array, names: Sequence[str], doses: Sequence[int], w
     leaves = iter([number(np.sign(values[k])) if k in ones else None for k in range(named, len(values))])
     fillings = tuple(with_leaves(filling, leaves) for filling in fit.solution.fillings)
     kept = np.eye(len(values))[[k for k in range(len(fit.solution.unknowns)) if k not in ones]]
-    onsets = {
-        i: add(given.onsets.get(i, ZERO), _numeric(onset))
-        for i, onset in enumerate(fit.population.onsets)
-        if onset.form != "0" or i in given.onsets
+    start_formulas = {
+        i: add(given.start_formulas.get(i, ZERO), _numeric(formula))
+        for i, formula in enumerate(fit.population.start_formulas)
+        if formula.form != "0" or i in given.start_formulas
     }
-    population = fit.population._replace(onsets=(ZERO,) * n, loadings=kept @ fit.population.loadings)
+    population = fit.population._replace(start_formulas=(ZERO,) * n, loadings=kept @ fit.population.loadings)
     solution = fit.solution._replace(fillings=fillings)
     return Stated(
-        replace(given, onsets=onsets),
+        replace(given, start_formulas=start_formulas),
         solution,
         population,
         kept @ arbitrary,

@@ -19,7 +19,6 @@ from skodesr._estimators.systems.preparing import (
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import constant
-from skodesr._fitting.effects import anchored
 from skodesr._fitting.noise import denoise
 from skodesr._fitting.outliers import find_outliers
 from skodesr._model.knowledge import Knowledge
@@ -65,7 +64,7 @@ class Discovery:
         task = Task(None if alike is None else self._alike(cut), None, self.edit, len(self.knowledge) - 1)
         if varied is not None:
             task.asked = self.asked
-            task.varied = self._varied(anchored(in_canonical_order(varied)), task.alike)
+            task.varied = self._varied(in_canonical_order(varied), task.alike)
         if self.chooses_lags:
             changes = np.diff(first.u, axis=0)[np.diff(first.run_of_point) == 0]
             task.delayable = [k for k in range(len(self.layout.inputs)) if changes[:, k].any()]
@@ -135,7 +134,6 @@ class Discovery:
         return data.with_outliers(find_outliers(data.rescaled(Scale.of(data)), judged))
 
     def _alike(self, data: Dataset) -> Models:
-        """A velocity gets its size from its smoothed state."""
         knowledge, model = self.knowledge[0], self.knowledge[0].model
         free = len(model.holes) == data.n_states and all(hole.rule == Rule() for hole in model.holes)
         if free and model.is_separable and model.laws is None and len(laws := exact_totals(data)):
@@ -144,24 +142,27 @@ class Discovery:
             self.notes.append(
                 f"{totals} is constant within every run to the last digit, so the equations conserve it."
             )
-        scale = Scale.of(data := self._with_suspects(data))
-        if model.velocities:
+        data = self._with_suspects(data)
+        return Models(
+            [knowledge], data, self._scale(data), self.parsimony, self.operators, self.budget.settings
+        )
+
+    def _scale(self, data: Dataset) -> Scale:
+        """A velocity gets its size from its smoothed state."""
+        model, scale = self.knowledge[0].model, Scale.of(data)
+        if self.layout.order == 2:
             path = denoise(thinned(data).rescaled(scale), model.velocities)[0].x
-            for k, (i, _) in model.velocities.items():
+            for i, k in enumerate(range(data.n_measured, data.n_states)):
                 scale.sizes[k] = scale.sizes[i] / scale.time * max(np.sqrt(np.mean(path[:, k] ** 2)), 0.1)
-        return Models([knowledge], data, scale, {}, self.parsimony, self.operators, self.budget.settings)
+        return scale
 
     def _varied(self, data: Dataset, alike: Models | None) -> Models:
         """In the same units as `alike` runs, so their forms carry over."""
-        scale, preset = Scale.of(data := self._with_suspects(data)), {}
-        if alike:
-            unmeasured = range(data.n_measured, alike.data.n_states)
-            preset = {k: alike.scale.sizes[k] for k in unmeasured}
-            scale = Scale(alike.scale.time, np.append(np.delete(alike.scale.sizes, unmeasured), 1.0))
-        scale.sizes[-1] = 1 / scale.time
+        data = self._with_suspects(data.with_states(data.x[:, : data.n_measured * self.layout.order]))
+        scale = alike.scale if alike else self._scale(data)
         chooses = self.chooses_effects and len(data) > 1
         return Models(
-            self.knowledge, data, scale, preset, self.parsimony, self.operators, self.budget.settings, chooses
+            self.knowledge, data, scale, self.parsimony, self.operators, self.budget.settings, chooses, True
         )
 
     def _offers(self, attempt: SystemAttempt) -> list[list[Offer]]:

@@ -16,7 +16,7 @@ from skodesr._estimators.systems.advice import Experiment
 from skodesr._estimators.systems.conventions import stated
 from skodesr._estimators.systems.starts import HeldStarts
 from skodesr._expressions.program import evaluate
-from skodesr._fitting.effects import NEARLY_EMPTY
+from skodesr._fitting.empty_starts import NEARLY_EMPTY
 from skodesr._fitting.noise import RESOLUTION
 from skodesr._fitting.resting import Openings, is_signed, steady_runs
 from skodesr._fitting.shooting import Shooting
@@ -51,15 +51,14 @@ class Draft(NamedTuple):
         is_free = directions.shape == (len(solution.unknowns),) * 2
         model = replace(model, label=model.label._replace(hidden=tuple(layout.hidden)))
         path = problem.path(fit)
-        if problem.anchored:
-            path = replace(path, x=path.x[:, :n], u=path.u[:, :-1], doses=path.doses[:-1], dosing=None)
+        path = replace(path, x=path.x[:, :n], dosing=None)
 
         first_rows = problem.first_rows(fit) * np.append(sizes[:n], np.ones(len(population.spreads)))
         runs = np.full((n_runs, first_rows.shape[1]), np.nan)
         runs[problem.data.numbers[::-1]] = first_rows[::-1]  # of a run in pieces, the first counts
         next_run = Experiment.like(path, Scale(fit.model.time, sizes), problem.data.never_negative)
         answer = Answer.draft(model, solution, candidate.cost, source)._replace(
-            population=population if problem.anchored else None,
+            population=None if fit.population.is_flat else population,
             runs=runs,
             ties=np.zeros((0, 0)) if is_free else echelon(jacobian() @ directions, solution.unknowns),
             arbitrary=arbitrary,
@@ -106,7 +105,7 @@ def _starts(answer: Answer, scatter: Array, n_named: int, data: Dataset) -> Star
         return plain
     model, states = answer.model, np.arange(len(scatter))
     is_measured = states < data.n_measured
-    has_level = np.where(is_measured, population.centres != 0, np.isin(states, list(model.onsets)))
+    has_level = np.where(is_measured, population.centres != 0, np.isin(states, list(model.start_formulas)))
     is_alike = scatter <= 2 * NEARLY_EMPTY
     # The search leaves a state empty before a dose. In a given model, resting.py has decided that.
     may_be_empty = bool(data.doses and model.holes) | (states >= n_named)
@@ -156,7 +155,7 @@ def _with_held_starts(answer: Answer, data: Dataset) -> Answer:
 
 def _stay_positive(answer: Answer) -> Array:
     """Whether each state's rate is not negative at 0 while all others are positive, as that of an amount is."""
-    system, n = answer.system, len(answer.model.equations)
+    system, n = answer.dynamics.rates, len(answer.model.equations)
     points = answer.sizes[:, None] * np.random.default_rng(0).lognormal(0, 2, (len(answer.sizes), 16))
     at_zero = [evaluate([system[i]], points * (np.arange(len(points)) != i)[:, None]) for i in range(n)]
     return np.array([(rates >= 0).all() for rates in at_zero])

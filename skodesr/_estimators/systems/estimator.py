@@ -52,7 +52,7 @@ from skodesr._expressions.symbolic import latex_name, quoted, to_sympy, to_text
 from skodesr._expressions.tree import Expr
 from skodesr._fitting import ahead
 from skodesr._fitting.noise import Noise
-from skodesr._fitting.prediction import run_score
+from skodesr._fitting.scores import run_score
 from skodesr._helper import compiling_ahead
 from skodesr._search.systems.proposals import Proposer
 from skodesr._search.systems.sampling import in_canonical_order
@@ -332,7 +332,14 @@ class MIORegressor(EquationEstimator):
         read += [read_knowledge(settings, layout, data, operators, labels, k) for k in range(1, most + 1)]
         widths = [len(one.equations) - len(layout.integrated) for one in (model, *knowledge.guesses)]
         alike, varied = (
-            not (layout.hidden or data.doses or model.onsets or widths[0] or layout.observe or model.lags),
+            not (
+                layout.hidden
+                or data.doses
+                or model.start_formulas
+                or widths[0]
+                or layout.observe
+                or model.lags
+            ),
             None,
         )
         if not alike or finds or chooses or listed(self.per_run) or any(width > 0 for width in widths):
@@ -589,7 +596,7 @@ class MIORegressor(EquationEstimator):
         def rival(answer: Answer) -> Rival:
             n, count = len(answer.model.equations), len(self._layout_with(answer.model.label.hidden).hidden)
             return Rival(
-                answer.system,
+                answer.dynamics,
                 np.nanmean(answer.runs[:, n - count : n], axis=0) if count else np.zeros(0),
                 answer.sizes,
             )
@@ -605,7 +612,7 @@ class MIORegressor(EquationEstimator):
 
     def _longest_run(self) -> tuple[Array, Array]:
         """Its fitted start, and its first and last time."""
-        return np.delete(self._answer.next_run["start"], self._answer.model.observed), self._answer.next_run[
+        return np.delete(self._answer.next_run["start"], self._answer.model.outputs), self._answer.next_run[
             "t"
         ][[0, -1]]
 
@@ -638,7 +645,7 @@ class MIORegressor(EquationEstimator):
         with numerics():
             layout, (trajectories, runs, _) = self._layout, self._followed(X)
             if kind == "phase":
-                return plot_phase(runs, layout.integrated, partial(evaluate, self._answer.system))
+                return plot_phase(runs, layout.integrated, partial(evaluate, self._answer.dynamics.rates))
             if kind == "observed":
                 return plot_observed(runs, layout.states)
             if kind == "residuals":
@@ -670,8 +677,8 @@ class MIORegressor(EquationEstimator):
         model, layout = self._answer.model, self._layout
         named, names = [one.name for one in model.constants], layout.variables
         return [
-            f"{quoted(names[i])}(0) = {to_text(to_sympy(onset, names, named))}"
-            for i, onset in model.onsets.items()
+            f"{quoted(names[i])}(0) = {to_text(to_sympy(formula, names, named))}"
+            for i, formula in model.start_formulas.items()
             if model.label.name or (i in model.starts and names[i] not in layout.starts)
         ]
 

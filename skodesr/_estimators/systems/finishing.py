@@ -24,7 +24,8 @@ from skodesr._estimators.final.statement import (
 from skodesr._estimators.systems.drafts import Draft
 from skodesr._estimators.systems.study import RunStudy, scored
 from skodesr._expressions.tree import parameters_of
-from skodesr._fitting.multistart import guesses_for
+from skodesr._fitting import run_statistics
+from skodesr._fitting.multistart import fastest_process, guesses_for
 from skodesr._fitting.noise import RESOLUTION
 from skodesr._fitting.shooting import SHORT_STRETCHES, Shooting
 from skodesr._fitting.uncertainty import Uncertainty, root_of
@@ -80,6 +81,7 @@ def along_whole_runs(
     answer, problem = draft.answer, draft.candidate.problem
     if problem.process_noise > SHORT_STRETCHES:
         return None
+    is_pooled = answer.population is not None
     in_segments = _errors(*_in_segments(draft, names), answer.sizes)
     share = float(in_segments.min()) * (1.0 if care.work else Final.BRIEF_LEEWAY)
     study = RunStudy(data, _first_values(draft, data), names, share)
@@ -92,16 +94,16 @@ def along_whole_runs(
 
     def excess(means: Array) -> float:
         """Only a plain run can be predicted in pieces, so any other model is taken as it is."""
-        return 0.0 if problem.anchored else departure(means)
+        return 0.0 if is_pooled else departure(means)
 
     def is_suspect() -> bool:
-        return fit.has_runaway or (problem.anchored and departure(fit.point.means) > Final.HOPELESS)
+        return fit.has_runaway or (is_pooled and departure(fit.point.means) > Final.HOPELESS)
 
     if not care.work and not excess(fit.first_means) < Final.HOPELESS:
         return None
-    if not fit.begin(is_draft=True, starts=_fresh_starts(draft, budget.effort) if problem.anchored else ()):
+    if not fit.begin(is_draft=True, starts=_fresh_starts(draft, budget.effort) if is_pooled else ()):
         return None
-    if problem.anchored and departure(fit.point.means) > Final.FOLLOWED:
+    if is_pooled and departure(fit.point.means) > Final.FOLLOWED:
         _try_other_seeds(fit)
     if excess(fit.point.means) > Final.FOLLOWED:
         fit.polish(care.tolerance, min(care.iterations, _FIRST_ITERATIONS), rounds=1)
@@ -109,7 +111,7 @@ def along_whole_runs(
         other_optima(fit, care, further_starts(answer, ()) if care.work else ())
         if excess(fit.point.means) > Final.FOLLOWED:
             return None
-    if not problem.anchored and fit.covariance.unresolved.size and _amplifies(fit, answer.sizes):
+    if not is_pooled and fit.covariance.unresolved.size and _amplifies(fit, answer.sizes):
         return None
     fit.polish(care.tolerance, care.iterations)
     if not care.work:
@@ -122,7 +124,8 @@ def along_whole_runs(
 def _fresh_starts(draft: Draft, effort: float) -> Iterator[Array]:
     """For the user's own model: its first guesses or natural sizes, and then draws around those."""
     if draft.answer.source == "given" and not draft.answer.model.holes:
-        guesses, fastest = guesses_for(draft.candidate.problem, draft.candidate.fit.model)
+        _, fit, problem, _ = draft.candidate
+        guesses, fastest = guesses_for(problem, fit.model), fastest_process(problem.data, fit)
         yield guesses.first
         yield from guesses.draw(np.random.default_rng(0), round(Final.FRESH_STARTS * effort), fastest)
 
@@ -133,7 +136,7 @@ def _try_other_seeds(fit: FinalFit) -> None:
     In segments, the process noise stands in for a start that is smaller than itself, so such a start is not yet known.
     """
     model, count = fit.answer.model, len(fit.answer.errors)
-    named = [k for onset in model.onsets.values() for k in parameters_of(onset)]
+    named = [k for formula in model.start_formulas.values() for k in parameters_of(formula)]
     hidden = range(count + len(fit.study.names), fit.parameters.width)
     seeds = fit.parameters.unknowns.by_shared[:, [*named, *hidden]].any(axis=(0, 1))
     for k in np.flatnonzero(seeds).tolist():
@@ -154,7 +157,7 @@ def from_segments(draft: Draft, names: Sequence[str], predicted: Callable[[Answe
     problem: Shooting = draft.candidate.problem
     fit, (study, means) = draft.candidate.fit, _in_segments(draft, names)
     answer = draft.answer._replace(findings=without_unclear_growth(study, draft.answer.findings, means))
-    if problem.anchored:
+    if answer.population is not None:
         path = np.full(study.data.measured.shape, np.nan)
         path[study.rows, study.values.columns] = means
         answer = scored(answer, [(study.data.measured[part], path[part]) for part in study.data.parts])
@@ -162,7 +165,7 @@ def from_segments(draft: Draft, names: Sequence[str], predicted: Callable[[Answe
         answer = predicted(answer)
 
     measurements = measurements_of(study, answer.findings, means)
-    spare = problem.degrees_of_freedom(fit)
+    spare = run_statistics.degrees_of_freedom(problem, fit)
     is_known = not any(column.likelihood.has_level for column in measurements.columns)
     answer = judged(answer, study, Residuals(measurements, means, np.zeros((len(means), 0)), spare, is_known))
     findings = answer.findings
@@ -171,7 +174,7 @@ def from_segments(draft: Draft, names: Sequence[str], predicted: Callable[[Answe
     elif problem.process_noise > SHORT_STRETCHES and findings.adequacy != Adequacy.TOO_FEW:
         answer = answer.found(adequacy=Adequacy.STRETCHES.value)
 
-    covariance, unseen = problem.uncertainty(fit).mapped(draft.jacobian())
+    covariance, unseen = run_statistics.uncertainty(problem, fit).mapped(draft.jacobian())
     unresolved = np.hstack([root_of(unseen), ENDLESS * answer.arbitrary]) * np.sqrt(findings.widening)
     uncertainty = Uncertainty(findings.widening * covariance, unresolved @ unresolved.T)
     answer = answer._replace(

@@ -16,8 +16,8 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.bands import DRAWS, band, drawn_values, is_bent, measured
 from skodesr._estimators.systems.advice import Experiment
 from skodesr._fitting.dormand_prince import DIVERGED, FINISHED
-from skodesr._fitting.individuals import typical_start
 from skodesr._fitting.integrator import integrate
+from skodesr._fitting.prediction import typical_start
 
 _STEP = 1e-4  # of a draw's distance, for slopes
 
@@ -120,9 +120,9 @@ class Forecast(NamedTuple):
     ) -> tuple[Array, str | None]:
         """The states, and a warning if they end early. A `rough` run is one of many."""
         times, (rtol, effort) = self.times, (1e-6, 0.1) if rough else (1e-9, 1.0)
-        system, start = self.answer.with_unknowns(unknowns).system, self._start(unknowns) + shift
+        dynamics, start = self.answer.with_unknowns(unknowns).dynamics, self._start(unknowns) + shift
         whole = np.append(self.origin, times)
-        states, status = integrate(system, start, whole, self.answer.sizes, rtol, effort, self.inputs)
+        states, status = integrate(dynamics, start, whole, self.answer.sizes, rtol, effort, self.inputs)
         states = states[1:]
         if status == FINISHED:
             return states, None
@@ -165,9 +165,9 @@ class Forecast(NamedTuple):
         like, sizes = Experiment(**answer.next_run), answer.sizes
 
         def usual(row: Array) -> Array:
-            system = answer.with_unknowns(row).system
+            dynamics = answer.with_unknowns(row).dynamics
             return (
-                integrate(system, like.start, like.t, sizes, 1e-9, 0.1, like.schedule)[0][:, :m] / sizes[:m]
+                integrate(dynamics, like.start, like.t, sizes, 1e-9, 0.1, like.schedule)[0][:, :m] / sizes[:m]
             )
 
         bent = is_bent(answer, usual, _STEP)

@@ -19,6 +19,7 @@ from skodesr._estimators.systems.drafts import Draft
 from skodesr._estimators.systems.finishing import along_whole_runs, from_segments
 from skodesr._estimators.systems.preparing import place_of
 from skodesr._estimators.systems.rivals import signature
+from skodesr._estimators.systems.runs import individual_of
 from skodesr._estimators.systems.starts import HeldStarts, steady_start
 from skodesr._estimators.systems.study import scored
 from skodesr._estimators.verdicts import on_residuals, with_loose_constants
@@ -26,7 +27,7 @@ from skodesr._expressions.symbolic import quoted, to_sympy, to_text
 from skodesr._expressions.tree import ZERO, add, forms_of, number
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import Noise
-from skodesr._fitting.prediction import Predictor
+from skodesr._fitting.prediction import trajectory
 from skodesr._fitting.resting import steady_runs
 from skodesr._model.model import Model
 from skodesr._search.pool import Candidate
@@ -154,7 +155,7 @@ class Reporter:
             if np.isfinite(start := runs[label := data.numbers[run], :n]).all():
                 times = np.array([data.origins[run], self.first_times[label]])
                 start[:] = integrate(
-                    answer.system, start, times, answer.sizes, 1e-9, 0.2, data.schedule(run)
+                    answer.dynamics, start, times, answer.sizes, 1e-9, 0.2, data.schedule(run)
                 )[0][1]
         if (population := answer.population) is None:
             return answer._replace(runs=runs)
@@ -180,10 +181,10 @@ class Reporter:
         for i in range(n - len(layout.hidden), n):
             if i in model.starts or is_forgotten[i]:
                 continue
-            onset = add(model.onsets.get(i, ZERO), number(answer.population.centres[i]))
-            scatter = np.nanstd(answer.runs[:, i]) * (onset.is_scalar and len(self.given) > 1)
+            formula = add(model.start_formulas.get(i, ZERO), number(answer.population.centres[i]))
+            scatter = np.nanstd(answer.runs[:, i]) * (formula.is_scalar and len(self.given) > 1)
             spread = f", with a spread of {scatter:.2g} between runs" * bool(scatter > 0.01 * answer.sizes[i])
-            yield f"{quoted(names[i])} starts at {to_text(to_sympy(onset, names), 3)}{spread}."
+            yield f"{quoted(names[i])} starts at {to_text(to_sympy(formula, names), 3)}{spread}."
         if model.holes and len(layout.hidden) > len(self.layouts[0].hidden):
             yield "A hidden state is defined only up to a change of variable, so other forms can fit as well."
 
@@ -211,9 +212,9 @@ class Reporter:
         )
         if not budget.allows(Clock.REFIT_PER_VALUE * np.diff(data.bounds).max()):
             data = thinned(data)
-        m, system, runs, pairs = (
+        m, dynamics, runs, pairs = (
             data.n_measured,
-            answer.system,
+            answer.dynamics,
             answer.runs.copy(),
             list[tuple[Array, Array]](),
         )
@@ -223,12 +224,11 @@ class Reporter:
             if pairs and not budget.allows(-Clock.GRACE):
                 notes.append("There was no time to take R² from all the runs.")
                 break
-            predictor = Predictor(
-                data.with_runs([run]), answer.sizes, answer.model.starts, noise, problem.steps.implicit
-            )
-            path = predictor.trajectory(system, predictor.anchors(system), predictor.t)
+            one = data.with_runs([run])
+            own = individual_of(answer, one, noise, problem.steps.implicit)
+            path = trajectory(dynamics, own, one, answer.sizes, one.origins[0] + one.t)
             runs[data.numbers[run]] = path[0]
-            pairs.append((predictor.x, path[:, :m]))
+            pairs.append((one.measured, path[:, :m]))
         return scored(answer._replace(runs=runs), pairs)
 
     def _remarks(self, best: Draft, answer: Answer) -> Iterator[tuple[str, bool]]:

@@ -136,8 +136,8 @@ def cut_at(data: Dataset, cuts: Array) -> Dataset:
 
 def fitted_runs(trajectories: Sequence[Trajectory], layout: Layout) -> tuple[Dataset, list[str]]:
     """Those that can be used, and notes on how their values count."""
-    anchored = bool(layout.starts or layout.observe or layout.of_kind("dose"))
-    data, notes = usable_runs(trajectories, layout.dataset(trajectories), layout.states, anchored)
+    has_given_start = bool(layout.starts or layout.observe or layout.of_kind("dose"))
+    data, notes = usable_runs(trajectories, layout.dataset(trajectories), layout.states, has_given_start)
     if layout.increases:
         rising = some_of(list(map(quoted, layout.increases)))
         notes.append(f"An increase needs an earlier row, so {rising} has none at a run's first time.")

@@ -12,7 +12,7 @@ from skodesr._estimators.answers import Answer, Starts
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.systems.drafts import plain_starts
 from skodesr._estimators.systems.preparing import abrupt_changes, cut_at, fitted_runs
-from skodesr._estimators.systems.runs import first_values
+from skodesr._estimators.systems.runs import individual_of
 from skodesr._estimators.systems.study import RunStudy, fingerprint_of
 from skodesr._fitting.noise import Noise
 from skodesr._model.population import FEW_OWNERS
@@ -62,7 +62,8 @@ def refitted(
     if data.numbers.max() < len(answer.runs):
         fit = _begun(answer, layout, data, answer.runs[data.numbers], stop)
     if fit is None or not _is_like_the_fit(fit):
-        firsts = np.array([first_values(answer, data.with_runs([run]), noise) for run in range(len(data))])
+        individuals = [individual_of(answer, data.with_runs([run]), noise) for run in range(len(data))]
+        firsts = np.array([np.append(own.anchors[0], own.effects) for own in individuals])
         answer = answer._replace(runs=np.zeros((data.numbers.max() + 1, firsts.shape[1])))
         fit = _begun(answer, layout, data, firsts, stop)
     return fit, fingerprint

@@ -26,7 +26,7 @@ def _continued(answer: Answer, data: Dataset, run: int) -> Array:
     if not np.isfinite(row).all():
         return np.full((_TIMES, data.n_measured), np.nan)
     path = integrate(
-        answer.own_system(row[n:]), row[:n], _times(data, run), answer.sizes, 1e-6, 0.01, data.schedule(run)
+        answer.own_dynamics(row[n:]), row[:n], _times(data, run), answer.sizes, 1e-6, 0.01, data.schedule(run)
     )
     return np.asarray(path[0][:, : data.n_measured])
 
@@ -37,7 +37,7 @@ def signature(answer: Answer, data: Dataset, points: Array) -> Array:
     A hidden state means something else in each rival, so such a system is known by how it continues some runs.
     """
     if not answer.model.label.hidden:
-        return evaluate(answer.system, nearby(points))
+        return evaluate(answer.dynamics.rates, nearby(points))
     return np.vstack([_continued(answer, data, run) for run in range(min(len(data), _MOST_RUNS))]).T
 
 

@@ -14,12 +14,12 @@ from skodesr._data.schedule import Schedule
 from skodesr._data.trajectories import Trajectory, run_name
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.systems.starts import HeldStarts
-from skodesr._fitting.individuals import individual, typical_start
-from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import RESOLUTION, Noise
 from skodesr._fitting.outliers import judged_by_model
-from skodesr._fitting.prediction import Predictor, left_out
+from skodesr._fitting.prediction import Individual, individual, trajectory, typical_start
 from skodesr._fitting.resting import Openings, before_doses
+from skodesr._fitting.scores import left_out
+from skodesr._model.population import Population
 
 _NUDGE = 1e-5  # of an unknown's size
 
@@ -31,6 +31,7 @@ class _Course(NamedTuple):
     values: Array
     sizes: Array
     precisions: Array  # of their prior, which lies around 0
+    effects: Array
 
 
 class Followed(NamedTuple):
@@ -51,9 +52,12 @@ def follow(
     answer: Answer, layout: Layout, trajectories: Sequence[Trajectory], noise: Noise
 ) -> list[Followed]:
     sizes = answer.sizes
-    anchored = layout.of_kind("dose") or {*layout.states} <= {*layout.starts, *layout.observe}
+    has_given_start = layout.of_kind("dose") or {*layout.states} <= {*layout.starts, *layout.observe}
     for k, one in enumerate(trajectories):
-        if not anchored and np.isnan(one.x[:, [layout.columns.index(name) for name in layout.states]]).all():
+        if (
+            not has_given_start
+            and np.isnan(one.x[:, [layout.columns.index(name) for name in layout.states]]).all()
+        ):
             raise ValueError(
                 f"Run {run_name(trajectories, k)} holds no value, so its start cannot be estimated."
             )
@@ -65,19 +69,17 @@ def follow(
         if run.doses:
             dosed, later = run.u[:, run.doses].any(axis=1), np.searchsorted(t, t, "right") - 1
             t = np.where(np.cumsum(dosed)[later] > np.cumsum(dosed), np.nextafter(t, -np.inf), t)
-        course_of = _plain_course if answer.population is None else _own_course
         own = _for_run(answer, layout, run)
-        course, kept = course_of(own, run, sizes, noise), run
+        course, kept = _course(own, run, sizes, noise), run
         if (judged := np.array([name == "auto" for name in answer.findings.likelihoods])).any():
             path = course.at(course.values, t)[:, : run.n_measured]
             deviations = np.sqrt(noise.variance(path) + (RESOLUTION * sizes[: run.n_measured]) ** 2)
             if (outliers := judged_by_model(run, path, deviations, judged, 1.0)).any():
-                course = course_of(own, kept := run.with_outliers(outliers), sizes, noise)
+                course = _course(own, kept := run.with_outliers(outliers), sizes, noise)
         at, held_out = partial(course.at, course.values), partial(_held_out, course, kept, t, noise, sizes)
         limits, sides = np.transpose([run.censored(i) for i in range(run.n_measured)], (1, 2, 0))
-        effects = course.values[len(course.values) - answer.effects.shape[1] :]
         label, shown = run_name(trajectories, data.numbers[k]), np.fmin(run.measured, limits)
-        runs.append(Followed(label, t, run.measured, inputs, at, held_out, effects, shown, sides))
+        runs.append(Followed(label, t, run.measured, inputs, at, held_out, course.effects, shown, sides))
     return runs
 
 
@@ -112,59 +114,45 @@ def _for_run(answer: Answer, layout: Layout, run: Dataset) -> Answer:
     return answer._replace(population=population._replace(centres=centres, scatter=scatter))
 
 
-def first_values(answer: Answer, run: Dataset, noise: Noise) -> Array:
+def _population(answer: Answer) -> Population:
+    """That of a plain model is flat."""
+    return answer.population or Population.alike(answer.model, answer.solution)
+
+
+def individual_of(answer: Answer, run: Dataset, noise: Noise, stiff: bool = True) -> Individual:
     """One run's start and effects, as `predict` finds them."""
-    if answer.population is None:
-        return np.asarray(Predictor(run, answer.sizes, answer.model.starts, noise).anchors(answer.system)[0])
     unknowns = answer.solution.unknowns
-    return np.concatenate(
-        individual(answer.parametrised, unknowns, answer.population, run, answer.sizes, noise, True)
-    )
+    return individual(answer.parametrised, unknowns, _population(answer), run, answer.sizes, noise, stiff)
 
 
-def _plain_course(answer: Answer, run: Dataset, sizes: Array, noise: Noise) -> _Course:
-    """The unknowns are changes to the fitted start. A chaotic run in pieces has too many values for one to matter."""
-    weighed = noise if answer.findings.likelihoods else None  # older models weighed all values alike
-    predictor, system = Predictor(run, sizes, answer.model.starts, weighed), answer.system
-    anchors = predictor.anchors(system)
-    free = [i for i in range(run.n_states) if i not in answer.model.starts and len(anchors) == 1]
-
-    def at(values: Array, t: Array) -> Array:
-        return predictor.trajectory(system, anchors + values @ np.eye(run.n_states)[free], t)
-
-    return _Course(at, np.zeros(len(free)), sizes[free], np.zeros(len(free)))
-
-
-def _own_course(answer: Answer, run: Dataset, sizes: Array, noise: Noise) -> _Course:
+def _course(answer: Answer, run: Dataset, sizes: Array, noise: Noise) -> _Course:
     """The unknowns are how far the starts lie from the typical ones, and the effects."""
-    population, inputs = answer.population, run.schedule(0)
-    assert population is not None
-    whole = bool(answer.findings.likelihoods)  # older models left a little process noise
-    counted = run.without_zeros(~before_doses(run))
-    start, effects = individual(
-        answer.parametrised, answer.solution.unknowns, population, counted, sizes, noise, whole
-    )
+    population = _population(answer)
+    own = individual_of(answer, run.without_zeros(~before_doses(run)), noise)
+    if len(own.anchors) > 1:
+        # A chaotic run in pieces has too many values for any one to matter.
+        dynamics = answer.own_dynamics(own.effects)
+        nothing = np.zeros(0)
+        return _Course(
+            lambda _, t: trajectory(dynamics, own, run, sizes, t), nothing, nothing, nothing, own.effects
+        )
+
+    n = len(population.centres)
     free = np.flatnonzero(population.scatter > 0)
-    collections = run.collection_times(0)
 
     def typical(effects: Array) -> Array:
-        own = answer.own_values(effects[None])[0]
-        return typical_start(answer.model, population, own, np.full(len(start), np.nan), run.u[0])
+        constants = answer.own_values(effects[None])[0]
+        return typical_start(answer.model, population, constants, np.full(n, np.nan), run.u[0])
 
     def at(values: Array, t: Array) -> Array:
-        """The times before the first are those of rows above a dose."""
         offsets, effects = np.split(values, [len(free)])
-        first, times = typical(effects) + offsets @ np.eye(len(start))[free], np.append(run.origins, t)
-        early = times < run.origins
-        times = np.maximum(times, run.origins)
-        system = answer.own_system(effects)
-        return integrate(system, first, times, sizes, 1e-9, 0.2, inputs, early, collections)[0][1:]
+        start = typical(effects) + offsets @ np.eye(n)[free]
+        return trajectory(answer.own_dynamics(effects), own._replace(anchors=start[None]), run, sizes, t)
 
-    offsets = (start - typical(effects))[free]
+    offsets = (own.anchors[0] - typical(own.effects))[free]
     spreads = np.append(np.maximum(population.scatter[free], np.abs(offsets) / 3), population.spreads)
-    return _Course(
-        at, np.append(offsets, effects), np.append(sizes[free], np.ones(len(effects))), spreads**-2.0
-    )
+    own_sizes = np.append(sizes[free], np.ones(len(own.effects)))
+    return _Course(at, np.append(offsets, own.effects), own_sizes, spreads**-2.0, own.effects)
 
 
 def _held_out(course: _Course, run: Dataset, t: Array, noise: Noise, sizes: Array) -> Array:

@@ -30,7 +30,7 @@ class HeldStarts(NamedTuple):
         empty[:, : data.n_measured] = openings.exact_zeros()
         if answer.starts is not None and answer.starts.detection_limits.size:
             empty |= openings.empty_drugs(answer.starts.detection_limits)
-        empty[:, [*model.starts, *model.onsets]] = False
+        empty[:, [*model.starts, *model.start_formulas]] = False
 
         if (steady := steady_runs(data)).any():
             first = int(steady.argmax())
@@ -49,9 +49,9 @@ def steady_start(answer: Answer, data: Dataset, run: int, guess: Array) -> Array
     """The states of a run in a steady state, just before its first dose."""
     times = data.origins[[run]]
     before_dose = np.ones(1, bool)
-    states = integrate(answer.system, guess, times, answer.sizes, 1e-9, 0.2, data.schedule(run), before_dose)[
-        0
-    ]
+    states = integrate(
+        answer.dynamics, guess, times, answer.sizes, 1e-9, 0.2, data.schedule(run), before_dose
+    )[0]
     return np.asarray(states[0])
 
 

@@ -11,12 +11,11 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.final.noise import grows, kind_of
 from skodesr._estimators.final.study import Study, Values, fingerprint
 from skodesr._estimators.systems.starts import HeldStarts
-from skodesr._expressions.marks import observed_in
 from skodesr._expressions.operators import LOG
 from skodesr._expressions.tree import walk
-from skodesr._fitting.individuals import typical_start
 from skodesr._fitting.noise import RESOLUTION
-from skodesr._fitting.prediction import run_score
+from skodesr._fitting.prediction import typical_start
+from skodesr._fitting.scores import run_score
 from skodesr._inference.courses import CourseResponse
 from skodesr._inference.patterns import Neighbours
 from skodesr._model.likelihood import LogNormal
@@ -38,9 +37,11 @@ def fingerprint_of(data: Dataset) -> str:
     )
 
 
-def _with_stated_onsets(model: Model) -> Model:
+def _with_stated_start_formulas(model: Model) -> Model:
     """The others were found, and are fitted as offsets."""
-    return replace(model, onsets={i: onset for i, onset in model.onsets.items() if i in model.starts})
+    return replace(
+        model, start_formulas={i: formula for i, formula in model.start_formulas.items() if i in model.starts}
+    )
 
 
 class RunStudy(Study):
@@ -73,15 +74,15 @@ class RunStudy(Study):
         )
 
     def response(self, answer: Answer) -> CourseResponse:
-        model = _with_stated_onsets(answer.parametrised)
+        model = _with_stated_start_formulas(answer.parametrised)
         return CourseResponse(model, self.data, answer.sizes, self.tolerance, self._depth(answer))
 
     def _depth(self, answer: Answer) -> float:
         """Where errors count in proportion to the value, the states must be followed down to the smallest one."""
-        observed, decades = observed_in(answer.model.equations), 0.0
+        model, decades = answer.model, 0.0
         for k in range(len(self.names)):
             y = self.values.y[self.values.columns == k]
-            if k in observed and any(node.op == LOG for node in walk(observed[k])):
+            if k in model.outputs and any(node.op == LOG for node in walk(model.equations[k])):
                 decades = max(decades, float(np.ptp(y)))
             elif (y > 0).any() and (kind_of(answer.findings, k) is LogNormal or grows(answer.findings, k)):
                 decades = max(decades, float(np.ptp(np.log10(y[y > 0]))))
@@ -91,18 +92,18 @@ class RunStudy(Study):
         return self.firsts[:, len(answer.model.equations) :]
 
     def _typical_starts(self, answer: Answer, model: Model, own_values: Array) -> Array:
-        """Of each run, from the onsets of that `model`."""
+        """Of each run, from the start_formulas of that `model`."""
         n, population = len(model.equations), answer.population
         if population is None:
             return np.tile([model.starts.get(i, 0.0) for i in range(n)], (len(self.data), 1))
-        if not model.onsets:
+        if not model.start_formulas:
             return np.tile(population.centres, (len(self.data), 1))
         pairs = zip(own_values, self.data.u[self.data.bounds[:-1]], strict=True)
         return np.array([typical_start(model, population, own, np.full(n, np.nan), u) for own, u in pairs])
 
-    def _stated_onsets(self, answer: Answer, own_values: Array) -> Array:
-        model = _with_stated_onsets(answer.model)
-        without = replace(model, onsets={})
+    def _stated_start_formulas(self, answer: Answer, own_values: Array) -> Array:
+        model = _with_stated_start_formulas(answer.model)
+        without = replace(model, start_formulas={})
         return self._typical_starts(answer, model, own_values) - self._typical_starts(
             answer, without, own_values
         )
@@ -111,10 +112,13 @@ class RunStudy(Study):
         """The first value is NaN where a run has no start to fit, and keeps the typical one."""
         model, own_values = answer.model, answer.own_values(self.effects(answer))
         found = replace(
-            model, onsets={i: onset for i, onset in model.onsets.items() if i not in model.starts}
+            model,
+            start_formulas={
+                i: formula for i, formula in model.start_formulas.items() if i not in model.starts
+            },
         )
         typical = self._typical_starts(answer, found, own_values)
-        own = self.firsts[:, : len(model.equations)] - self._stated_onsets(answer, own_values)
+        own = self.firsts[:, : len(model.equations)] - self._stated_start_formulas(answer, own_values)
         held = HeldStarts.of(answer, self._with_zeros)
         return np.where(held.empty, 0.0, typical), np.where(held.either, np.nan, own)
 
@@ -129,7 +133,7 @@ class RunStudy(Study):
 
     def with_means(self, answer: Answer, means: Array, arguments: Array) -> Answer:
         count = len(answer.errors)
-        starts = arguments[:, count:] + self._stated_onsets(answer, arguments[:, :count])
+        starts = arguments[:, count:] + self._stated_start_formulas(answer, arguments[:, :count])
         runs = answer.runs.copy()
         runs[self.owners[::-1], : starts.shape[1]] = starts[::-1]  # of a run in pieces, the first counts
         path = np.full(self.data.measured.shape, np.nan)

@@ -89,7 +89,7 @@ def _rates(part: Mapping[str, str]) -> list[tuple[str, str]]:
 def placed_family(name: str, setting: Setting, most: int) -> Family | None:
     """None unless the data have several variables and no unmeasured ones, and give it at `most` so many parts."""
     fields, model = family_fields()[name], setting.model
-    plain = len(model.equations) == setting.n_measured and not model.onsets and not model.constants
+    plain = len(model.equations) == setting.n_measured and not model.start_formulas and not model.constants
     if (fields["data"] == "system") != setting.timed or not plain or len(setting.variables) < 2:
         return None
     if not setting.timed and setting.n_measured > 1:

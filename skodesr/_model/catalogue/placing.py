@@ -157,10 +157,10 @@ def _placed(
     used = words_in([*formulas.values(), *open_starts.values()])
     if INPUT in entry.arguments and INPUT not in used:
         return None
-    if any(places.get(word) in base.onsets for word in words_in(open_starts.values())):
+    if any(places.get(word) in base.start_formulas for word in words_in(open_starts.values())):
         return None  # a start may follow a measured one, but not one that is itself a formula
     inherited = sorted(
-        {k for own in (*base.onsets.values(), *base.lags.values()) for k in parameters_of(own)}
+        {k for own in (*base.start_formulas.values(), *base.lags.values()) for k in parameters_of(own)}
     )
     constants = {one.name: setting.constant(one) for one in entry.constants if one.name in used}
     by_name = {one.name: one for one in constants.values()}
@@ -181,8 +181,8 @@ def _placed(
             return variable(int(leaf.value) + added)
         return leaf if leaf.is_scalar else parameter(rows[base.constants[int(leaf.value)].name])
 
-    onsets = {i: map_leaves(onset, carried) for i, onset in base.onsets.items()}
-    onsets |= {i: read(text) for i, text in open_starts.items() if text != "0"}
+    start_formulas = {i: map_leaves(formula, carried) for i, formula in base.start_formulas.items()}
+    start_formulas |= {i: read(text) for i, text in open_starts.items() if text != "0"}
     texts = [formulas[i] for i in sorted(formulas)]
     label = Label(
         entry.name,
@@ -198,7 +198,7 @@ def _placed(
         holes=(),
         laws=None,
         starts={**base.starts, **dict.fromkeys(open_starts, 0.0)},
-        onsets=onsets,
+        start_formulas=start_formulas,
         lags={k: map_leaves(lag, carried) for k, lag in base.lags.items()},
         label=label,
     )

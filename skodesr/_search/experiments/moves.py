@@ -7,11 +7,14 @@ from functools import partial
 import numpy as np
 
 from skodesr._fitting.fit import Fit
+from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
 from skodesr._model.catalogue.ordering import keeps_order
 from skodesr._search.cost import digits
-from skodesr._search.experiments.neighbours import TermMoves, flipped, new_effects, other_effects
+from skodesr._search.experiments.neighbours import TermMoves, new_effects, other_effects
+from skodesr._search.experiments.prices import losses_of, path_points, slow_links
 from skodesr._search.pool import Candidate
 from skodesr._search.systems.attempt import SystemAttempt
+from skodesr._search.systems.prices import SystemPricing
 
 
 def _neighbours(attempt: SystemAttempt, fit: Fit, terms: bool) -> Iterator[Fit]:
@@ -65,7 +68,7 @@ def _expand(attempt: SystemAttempt, parent: Candidate, terms: bool = True) -> Ca
         else:
             pool.expanded[tried] = parent.cost
             found.append(pool.enter(start, parent=parent) or parent)
-    is_whole = pool.problem.process_noise == pool.problem.whole_runs
+    is_whole = pool.problem.process_noise == WHOLE_RUNS
     if first and is_whole and "swapped rates" not in attempt.settings.without:
         for start in flipped(pool.problem, parent.fit, attempt.pricing):
             if keeps_order(start.model, start.solution.constants):
@@ -109,10 +112,38 @@ def explore(attempt: SystemAttempt) -> None:
 
 def last_terms(attempt: SystemAttempt) -> None:
     """Every building block gets its turn; and residuals that hang together count as few as they are."""
-    whole, settings = attempt.pool.problem.whole_runs, attempt.settings
+    whole, settings = WHOLE_RUNS, attempt.settings
     if not attempt.refills:
         attempt.refills, attempt.ladder, attempt.rung = True, (whole,), 0
         attempt.improve()
     attempt.pool = attempt.renewed(whole, settings.experiments.renewed, least=0.0)
     if attempt.pool.weighing.share <= settings.systems.least_fraction:
         descend(attempt, attempt.pool.best)
+
+
+def flipped(shooting: Shooting, fit: Fit, pricing: SystemPricing) -> Iterator[Fit]:
+    """With the rates of a slow hidden state and of the one that it feeds exchanged, which gives the same curves.
+
+    Effects that were chosen change places too.
+    """
+    if not (roles := pricing.roles(fit.model)).unmeasured:
+        return
+    points, unknowns = path_points(shooting, fit), fit.unknowns
+    for pair in map(list, slow_links(fit, points, roles)[:2]):
+        losses, nudged = losses_of(fit, points)[pair], unknowns * (1 + 0.01 * np.eye(len(unknowns)))
+        slopes = np.reshape(
+            [losses_of(fit.with_unknowns(row), points)[pair] / losses - 1 for row in nudged], (-1, 2)
+        )
+        if not len(slopes) or len({*(places := slopes.argmax(axis=0))}) < 2:
+            continue
+        values, loadings = unknowns.copy(), fit.population.loadings.copy()
+        values[places] *= losses[::-1] / losses
+        if any(not c.low <= value <= c.high for c, value in zip(fit.model.constants, values, strict=False)):
+            continue
+        if pricing.chooses_effects and not fit.population.additive.any():
+            loadings[places] = loadings[places[::-1]]
+        other = fit.with_unknowns(values)
+        other = other._replace(population=other.population._replace(loadings=loadings))
+        for process_noise in pricing.settings.experiments.process_noises:
+            other = shooting.with_process_noise(process_noise).fit(other._replace(level=1.0), tolerance=1.0)
+        yield other._replace(misfit=np.inf)

@@ -24,13 +24,13 @@ from skodesr._expressions.tree import (
     terms_of,
     variables_of,
 )
-from skodesr._fitting.effects import FIRST_ROW, held
 from skodesr._fitting.fit import Fit, Place
+from skodesr._fitting.scales import held_unknowns
 from skodesr._fitting.screening import arguments_of
 from skodesr._fitting.shooting import Shooting
 from skodesr._fitting.variation import LEAST_SPREAD, Estimates
-from skodesr._search.experiments.prices import bends, losses_of, onset_price, path_points, slow_links
-from skodesr._search.experiments.terms import Roles, covariate_factors, onset_bodies, rate_bodies
+from skodesr._search.experiments.prices import bends, start_price
+from skodesr._search.experiments.terms import Roles, covariate_factors, rate_bodies, start_bodies
 from skodesr._search.systems.prices import SystemPricing
 
 
@@ -58,7 +58,7 @@ class TermMoves:
         self.prior, roles = pricing.prior(fit.model), pricing.roles(fit.model)
         n, path = len(fit.model.equations), shooting.path(fit)
         self.points = np.vstack([path.x[:, :n].T, path.u.T])
-        self.held = held(shooting, fit)
+        self.held = held_unknowns(fit, shooting.symmetries(fit))
         self.options = [o for k in range(len(fit.parts)) for o in self._options(k, roles, offers, shooting)]
         parts = [
             Expr(
@@ -78,7 +78,7 @@ class TermMoves:
         loadings = np.zeros((len(old), len(fit.population.spreads)))
         loadings[old] = fit.population.loadings
         count = len(fit.solution.fillings)
-        population = fit.population._replace(onsets=tuple(parts[count:]), loadings=loadings)
+        population = fit.population._replace(start_formulas=tuple(parts[count:]), loadings=loadings)
         wide_fit = fit._replace(
             solution=fit.solution._replace(fillings=tuple(parts[:count])), population=population
         )
@@ -89,7 +89,7 @@ class TermMoves:
     def _price(self, part: int, body: Expr) -> float:
         fillings = self.fit.solution.fillings
         if part >= len(fillings):
-            return onset_price(body, self.settings)
+            return start_price(body, self.settings)
         context = self.prior.context(part, (*fillings[:part], number(0), *fillings[part + 1 :]))
         return self.settings.bent * bends(self.fit.model, body) + self.prior.of_hole[part].price(
             mul(constant(), body), context._replace(rule=type(context.rule)())
@@ -108,9 +108,9 @@ class TermMoves:
         present = [split(term)[1] for term in terms_of(self.fit.parts[part])]
         if (state := part - len(model.holes)) >= 0:
             bodies = (
-                onset_bodies(roles, model) if state in roles.unmeasured and state not in model.starts else []
+                start_bodies(roles, model) if state in roles.unmeasured and state not in model.starts else []
             )
-            points = points[:, shooting.data.bounds[:-1] + FIRST_ROW]
+            points = points[:, shooting.data.bounds[:-1]]
         else:
             hole = model.holes[part]
             if hole.equation is None:
@@ -299,31 +299,3 @@ def other_effects(fit: Fit, tied: bool, chosen: bool) -> Iterator[Fit]:
             for other in possible_loadings(fit, tied):
                 if (other * loading).any():
                     yield without.with_effect(other, population.spreads[j])
-
-
-def flipped(shooting: Shooting, fit: Fit, pricing: SystemPricing) -> Iterator[Fit]:
-    """With the rates of a slow hidden state and of the one that it feeds exchanged, which gives the same curves.
-
-    Effects that were chosen change places too.
-    """
-    if not (roles := pricing.roles(fit.model)).unmeasured:
-        return
-    points, unknowns = path_points(shooting, fit), fit.unknowns
-    for pair in map(list, slow_links(fit, points, roles)[:2]):
-        losses, nudged = losses_of(fit, points)[pair], unknowns * (1 + 0.01 * np.eye(len(unknowns)))
-        slopes = np.reshape(
-            [losses_of(fit.with_unknowns(row), points)[pair] / losses - 1 for row in nudged], (-1, 2)
-        )
-        if not len(slopes) or len({*(places := slopes.argmax(axis=0))}) < 2:
-            continue
-        values, loadings = unknowns.copy(), fit.population.loadings.copy()
-        values[places] *= losses[::-1] / losses
-        if any(not c.low <= value <= c.high for c, value in zip(fit.model.constants, values, strict=False)):
-            continue
-        if pricing.chooses_effects and not fit.population.additive.any():
-            loadings[places] = loadings[places[::-1]]
-        other = fit.with_unknowns(values)
-        other = other._replace(population=other.population._replace(loadings=loadings))
-        for process_noise in pricing.settings.experiments.process_noises:
-            other = shooting.with_process_noise(process_noise).fit(other._replace(level=1.0), tolerance=1.0)
-        yield other._replace(misfit=np.inf)

@@ -1,4 +1,4 @@
-"""What a population adds to the prior of a system: its hidden states, effects and onsets, and what they do."""
+"""What a population adds to the prior of a system: its hidden states, effects and start_formulas, and what they do."""
 
 import math
 from itertools import product
@@ -9,7 +9,6 @@ from skodesr._compiled import Array
 from skodesr._expressions.operators import COS, SIN
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import Expr, System, factors_of, split, terms_of, variables_of, walk
-from skodesr._fitting.effects import FIRST_ROW
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.model import Model
@@ -17,8 +16,8 @@ from skodesr._search.experiments.terms import Roles
 from skodesr._search.settings import Experiments, Settings
 
 
-def onset_price(body: Expr, prices: Experiments) -> float:
-    return prices.onset + prices.onset_variable * len(variables_of(body))
+def start_price(body: Expr, prices: Experiments) -> float:
+    return prices.formula + prices.start_variable * len(variables_of(body))
 
 
 def bends(model: Model, filling: Expr) -> int:
@@ -31,13 +30,13 @@ def bends(model: Model, filling: Expr) -> int:
 def choices(shooting: Shooting, fit: Fit, settings: Settings) -> float:
     """Of the form alone. A constant that only fixes a scale is free. The catalogue has priced its own hidden states."""
     model, population, prices = fit.model, fit.population, settings.experiments
-    terms = [term for onset in population.onsets for term in terms_of(onset)]
+    terms = [term for formula in population.start_formulas for term in terms_of(formula)]
     constant = 0.5 * math.log(max(shooting.count, settings.prices.least_observations))
     return float(
         prices.hidden * (len(model.equations) - len(model.likelihoods)) * (not model.label.name)
         + prices.effect * len(population.spreads)
         + prices.further_loading * (np.count_nonzero(population.loadings) + population.additive.sum())
-        + sum(onset_price(split(term)[1], prices) for term in terms)
+        + sum(start_price(split(term)[1], prices) for term in terms)
         + prices.bent * sum(bends(model, filling) for filling in fit.fillings)
         - constant * shooting.symmetries(fit).count
     )
@@ -46,7 +45,7 @@ def choices(shooting: Shooting, fit: Fit, settings: Settings) -> float:
 def is_linear(fit: Fit) -> bool:
     """Whether each term is in proportion to one state, or to an input."""
     states = set(range(len(fit.model.equations)))
-    for term in (t for rate in fit.system for t in terms_of(rate)):
+    for term in (t for rate in fit.rates for t in terms_of(rate)):
         moving = [factor for factor in factors_of(term) if variables_of(factor) & states]
         if len(moving) > 1 or not variables_of(term) or any(factor.args for factor in moving):
             return False
@@ -70,14 +69,14 @@ def _own_rates(system: System, points: Array, factor: float) -> Array:
 
 def losses_of(fit: Fit, points: Array) -> Array:
     """The rate constant with which each state removes itself."""
-    system = fit.system
+    system = fit.rates
     x, removed = points[: len(system)], _own_rates(system, points, 0.0) - evaluate(system, points)
     return np.asarray((removed * x).sum(axis=1) / ((x**2).sum(axis=1) + 1e-300))
 
 
 def slow_links(fit: Fit, points: Array, roles: Roles) -> list[tuple[int, int]]:
     """Each hidden state that empties more slowly than a measured one that it feeds, with that one."""
-    system, losses = fit.system, losses_of(fit, points)
+    system, losses = fit.rates, losses_of(fit, points)
     pairs = product(sorted({*roles.unmeasured} - {*fit.model.velocities}), roles.measured)
     return [(h, i) for h, i in pairs if h in variables_of(system[i]) and 0 < losses[h] < losses[i]]
 
@@ -88,14 +87,14 @@ def implausibility(
     """What a scientist would not write. A standard model has been written, so only its population counts."""
     prices = settings.experiments
     model, data, points = fit.model, shooting.data, path_points(shooting, fit)
-    system, n, m = fit.system, len(model.equations), data.n_measured
+    system, n, m = fit.rates, len(model.equations), data.n_measured
     hidden = [i for i in roles.unmeasured if i not in model.velocities]
     scattered = fit.population.scatter[m:] > 0.02 * np.abs(points[m:n]).mean(axis=1)
     found = {"scattered hidden start": prices.effect * scattered.sum()}
     found["slow hidden state"] = prices.slow_hidden * len(slow_links(fit, points, roles)) if hidden else 0.0
     if not model.holes and (model.label.name or not searching):
         return found
-    if model.holes and _idle(system, m, hidden):
+    if model.holes and _idle(fit.system, m, hidden):
         return {"idle hidden state": math.inf}
 
     amounts = (
@@ -121,8 +120,8 @@ def implausibility(
         all(i < n and amounts[i] for i in variables_of(wave)) for wave in waves
     )
     # A state that was empty and then rose has a source.
-    firsts, peaks = data.bounds[:-1] + FIRST_ROW, np.fmax.reduceat(data.x, data.bounds[:-1])
-    rose = ((data.x[firsts] == 0) & (peaks > 0.3)).mean(axis=0) > 0.3
+    firsts, peaks = data.bounds[:-1], np.fmax.reduceat(data.measured, data.bounds[:-1])
+    rose = ((data.measured[firsts] == 0) & (peaks > 0.3)).mean(axis=0) > 0.3
     found["no source"] = 2 * prices.unfounded * np.sum(rose & (np.abs(empty) <= 0.05 * sizes).all(axis=1)[:m])
     # No fit is good enough to make a drug from nothing, so that price grows with the data.
     drugs = _unfounded_drugs(shooting, fit, roles, points)
@@ -134,8 +133,8 @@ def _unfounded_drugs(shooting: Shooting, fit: Fit, roles: Roles, points: Array) 
     """The states that are empty before a dose or an infusion but arise without one, and doses that go nowhere."""
     if not roles.doses and not roles.supplies:
         return 0
-    system, data = fit.system, shooting.data
-    starts = np.abs(shooting.path(fit).x[data.bounds[:-1] + FIRST_ROW]).mean(axis=0)
+    system, data = fit.rates, shooting.data
+    starts = np.abs(shooting.path(fit).x[data.bounds[:-1]]).mean(axis=0)
     drug = [i for i in roles.states if starts[i] < 0.05 * np.abs(points[i]).mean() or i in roles.drugs]
     emptied = points.copy()
     emptied[[*drug, *roles.supplies]] = 0.0

@@ -18,7 +18,7 @@ from skodesr._expressions.tree import (
     variable,
     variables_of,
 )
-from skodesr._fitting.effects import with_named_effects
+from skodesr._fitting.effects import pooled_start, with_named_effects
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.model import Model, Solution
@@ -62,7 +62,7 @@ def compartments(fit: Fit, state: int, roles: Roles) -> Iterator[Fit]:
     """All rates begin afresh, and the hidden `state` empties into another: fast, slowly, or with a flow back."""
     model, h = fit.model, variable(state)
     wholes = {hole.equation: k for k, hole in enumerate(model.holes)}
-    plain = fit.with_parts((*plainest(model, roles), *fit.population.onsets))
+    plain = fit.with_parts((*plainest(model, roles), *fit.population.start_formulas))
     for i in (i for i in roles.measured if i in wholes and state in wholes):
         for own, other, back in ((15.0, 0.0, []), (1.0, 8.0, []), (2.0, 8.0, [(2.0, variable(i))])):
             terms = {wholes[state]: [(-own, h), *back], wholes[i]: [(own, h), (-other, variable(i))]}
@@ -78,10 +78,13 @@ def widened(shooting: Shooting, fit: Fit, model: Model) -> Fit:
         old[hole.name] if hole.equation is None else substitute(old.get(hole.name, ZERO), shifted)
         for hole in model.holes
     ]
-    wide = shooting.start(model, Solution(tuple(fillings), fit.solution.constants))
+    wide = pooled_start(shooting, model, Solution(tuple(fillings), fit.solution.constants))
     wide = wide.with_effects(np.zeros(len(wide.population.spreads), bool))
-    onsets = (*(substitute(onset, shifted) for onset in fit.population.onsets), wide.population.onsets[n])
-    wide = wide.with_parts((*fillings, *onsets))
+    start_formulas = (
+        *(substitute(formula, shifted) for formula in fit.population.start_formulas),
+        wide.population.start_formulas[n],
+    )
+    wide = wide.with_parts((*fillings, *start_formulas))
     population = wide.population._replace(
         centres=np.append(fit.population.centres, 0.0), scatter=np.append(fit.population.scatter, 1.0)
     )

@@ -11,9 +11,10 @@ import numpy as np
 
 from skodesr._expressions.rewriting import expand, tidy
 from skodesr._expressions.tree import constant, split, terms_of
+from skodesr._fitting.effects import pooled_start
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.multistart import guesses_for
-from skodesr._fitting.shooting import Shooting
+from skodesr._fitting.multistart import fastest_process, guesses_for
+from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Weighing
 from skodesr._search.edits import loosen
@@ -28,7 +29,7 @@ from skodesr._search.systems.attempt import SystemAttempt
 
 def _rough(attempt: SystemAttempt) -> Shooting:
     loose = attempt.settings.experiments.process_noises[1]
-    return Shooting.rough(attempt.models.with_found(0), attempt.models.data, loose)
+    return attempt.models.rough(loose)
 
 
 def _some(attempt: SystemAttempt, starts: Sequence[Fit]) -> list[Fit]:
@@ -59,7 +60,7 @@ def _seed(attempt: SystemAttempt, problem: Shooting, starts: Sequence[Fit], grow
     ]
     for fit in (fit for fits in budget.each(tasks) for fit in fits):
         pool.keep(fit._replace(rows=problem.grid.rows))
-    attempt.pool, attempt.ladder = pool, (settings.process_noises[2], problem.whole_runs)
+    attempt.pool, attempt.ladder = pool, (settings.process_noises[2], WHOLE_RUNS)
     attempt.stalled = settings.stalled
     with budget.stoppable():
         for candidate in pool.ranked()[: budget.scaled(settings.descents) if grown else 0]:
@@ -68,8 +69,8 @@ def _seed(attempt: SystemAttempt, problem: Shooting, starts: Sequence[Fit], grow
 
 def _structures(attempt: SystemAttempt, rough: Shooting, model: Model) -> list[Fit]:
     """The plainest rates, with each way in which a hidden state that is left to the search may act."""
-    roles, values = attempt.pricing.roles(model), guesses_for(rough, model)[0].first
-    starts = [rough.start(model, Solution(seeds.plainest(model, roles), tuple(values.tolist())))]
+    roles, values = attempt.pricing.roles(model), guesses_for(rough, model).first
+    starts = [pooled_start(rough, model, Solution(seeds.plainest(model, roles), tuple(values.tolist())))]
     for state in roles.unmeasured:
         if state not in model.velocities:
             coupled = [
@@ -95,8 +96,8 @@ def _guessed(attempt: SystemAttempt, rough: Shooting, model: Model) -> list[Fit]
             }
             fillings = tuple(loosen(expand(written[hole.equation or 0])) for hole in model.holes)
             starts.append(
-                rough.start(
-                    model, Solution(fillings, tuple(values.get(c.name, 1.0) for c in model.constants))
+                pooled_start(
+                    rough, model, Solution(fillings, tuple(values.get(c.name, 1.0) for c in model.constants))
                 )
             )
     return starts
@@ -105,7 +106,8 @@ def _guessed(attempt: SystemAttempt, rough: Shooting, model: Model) -> list[Fit]
 def plainest(attempt: SystemAttempt) -> None:
     """With many first values for any named constants."""
     model, rough = attempt.models.with_found(0), _rough(attempt)
-    starts, (guesses, fastest) = _structures(attempt, rough, model), guesses_for(rough, model)
+    starts, guesses = _structures(attempt, rough, model), guesses_for(rough, model)
+    fastest = fastest_process(rough.data, starts[0])
     if model.constants:
         count = max(attempt.budget.scaled(attempt.settings.experiments.draws), len(starts))
         rows = np.vstack([guesses.first, guesses.draw(attempt.rng, count - 1, fastest)]).tolist()
@@ -125,7 +127,7 @@ def may_vary(alike: SystemAttempt) -> bool:
     _, fit, problem, _ = leader = alike.leader
     if task.must_vary:
         return True
-    if alike.spares_experiments or fit.deviances.sum() < 2 * problem.unresolved:
+    if alike.spares_experiments or fit.deviances.sum() < 2 * problem.observations.unresolved:
         return False
     if not alike.leaves_noise(leader) or (task.most_found and problem.count <= settings.few):
         return True
@@ -142,7 +144,9 @@ def from_alike_runs(attempt: SystemAttempt) -> None:
     standard.glance(attempt)
     model, rough = attempt.models.with_found(0), _rough(attempt)
     solutions = [candidate.fit.solution for candidate in alike.pool.leaders(attempt.settings.loop.reported)]
-    starts = [rough.start(model, s._replace(fillings=tuple(map(loosen, s.fillings)))) for s in solutions]
+    starts = [
+        pooled_start(rough, model, s._replace(fillings=tuple(map(loosen, s.fillings)))) for s in solutions
+    ]
     for k in range(len(model.holes)):
         bodies = (
             split(term)[1] for solution in solutions[:4] for term in terms_of(tidy(solution.fillings[k]))
@@ -171,11 +175,11 @@ def wants_state(count: int, attempt: SystemAttempt) -> bool:
     _, best, problem, _ = leader
     if (
         attempt.found != count - 1
-        or len(best.model.equations) + problem.data.u.shape[1] > settings.most_variables
+        or len(best.model.equations) + problem.data.u.shape[1] >= settings.most_variables
     ):
         return False
     if count == 1:
-        return not attempt.is_enough(leader) or (bool(best.fillings) and len(problem.data.doses) > 1)
+        return not attempt.is_enough(leader) or (bool(best.fillings) and bool(problem.data.doses))
     if max(map(attempt.price_of, range(len(best.fillings))), default=0.0) >= settings.elaborate:
         return True
     gain = best.misfit - problem.with_process_noise(settings.process_noises[1]).fit(best).misfit
@@ -221,9 +225,12 @@ def back_to_alike_runs(attempt: SystemAttempt) -> None:
     is_checked = "process noise instead" not in attempt.settings.without
     if differs and pool.problem.count >= settings.many and is_checked:
         costs, problem = [], leader.problem  # whose steps and noise suit it, if it is a standard model
-        for start in (best, problem.start(attempt.models.with_found(0), alike.pool.best.fit.solution)):
+        for start in (
+            best,
+            pooled_start(problem, attempt.models.with_found(0), alike.pool.best.fit.solution),
+        ):
             lowest = np.inf
-            for process_noise in (*attempt.settings.ranking.process_noises, problem.whole_runs):
+            for process_noise in (*attempt.settings.ranking.process_noises, WHOLE_RUNS):
                 own = Pool(problem.with_process_noise(process_noise), pool.pricing, pool.weighing)
                 if entered := own.enter(start):
                     lowest, start = min(lowest, entered.cost), best if start is best else entered.fit

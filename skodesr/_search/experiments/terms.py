@@ -1,4 +1,4 @@
-"""The terms that a filling or an onset may gain."""
+"""The terms that a filling or an formula may gain."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement, product
@@ -10,7 +10,7 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.operators import LOG, SIN
 from skodesr._expressions.tree import ONE, Expr, add, call, constant, mul, number, power, variable
-from skodesr._fitting.effects import drugs_in
+from skodesr._fitting.empty_starts import drug_columns
 from skodesr._model.model import Model
 
 
@@ -29,23 +29,22 @@ class Roles(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, data: Dataset) -> "Roles":
-        """`data` is anchored."""
         m, n = data.n_measured, len(model.equations)
-        columns = np.hstack([data.x, data.u[:, :-1]])
+        columns = np.hstack([data.measured, data.u])
         lowest, highest = (f.reduceat(columns, data.bounds[:-1]) for f in (np.fmin, np.fmax))
         counts = np.add.reduceat(np.isfinite(columns), data.bounds[:-1], dtype=int)
         steady = np.asarray(~(lowest < highest).any(axis=0) & (counts > 1).any(axis=0))
         differs = np.nanmin(lowest, axis=0) < np.nanmax(highest, axis=0)
-        drugs = [i for i, empty in enumerate(drugs_in(data)) if empty and i not in model.observed]
-        roles = cls([], list(range(m, n)), [], [], [n + k for k in data.doses[:-1]], drugs)
+        drugs = [i for i, empty in enumerate(drug_columns(data)) if empty and i not in model.outputs]
+        roles = cls([], list(range(m, n)), [], [], model.dose_variables, drugs)
         for k in range(columns.shape[1]):
-            if (index := k if k < m else k + n - m) in (*roles.doses, *model.observed):
+            if (index := k if k < m else k + n - m) in (*roles.doses, *model.outputs):
                 continue
             if not steady[k]:
                 (roles.measured if k < m else roles.inputs).append(index)
             elif differs[k]:
                 roles.covariates.append(index)
-        if all(model.starts.get(i) == 0 and i not in model.onsets for i in roles.measured):
+        if all(model.starts.get(i) == 0 and i not in model.start_formulas for i in roles.measured):
             return roles._replace(supplies=[k for k in roles.inputs if data.u[:, k - n].min() == 0])
         return roles
 
@@ -90,7 +89,7 @@ def _saturations(x: Expr) -> Iterator[Expr]:
     yield mul(power(x, 2), power(add(constant(0.8), power(x, 2)), -1))
 
 
-def onset_bodies(roles: Roles, model: Model) -> list[Expr]:
+def start_bodies(roles: Roles, model: Model) -> list[Expr]:
     """A hidden state starts at a level of its own, or in proportion to a covariate or to a measured start."""
     known = [i for i in roles.measured if i not in model.starts]
     return [ONE, *map(variable, roles.covariates + known)]

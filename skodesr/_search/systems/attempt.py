@@ -10,11 +10,11 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._expressions.tree import ZERO, Expr, System, add, variables_of
-from skodesr._fitting.discrepancy import streak_chance
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.screening import Regressions, arguments_of, around, parted
-from skodesr._fitting.shooting import Shooting
+from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
 from skodesr._model.model import Solution
+from skodesr._model.population import Population
 from skodesr._search.budget import Budget
 from skodesr._search.cost import Weighing, cost
 from skodesr._search.edits import loosen
@@ -25,7 +25,6 @@ from skodesr._search.library import Library
 from skodesr._search.loop import Attempt, Plan
 from skodesr._search.pool import Candidate, Pool, Sources
 from skodesr._search.prior import ModelPrior
-from skodesr._search.settings import Verdicts
 from skodesr._search.systems.forcing import forcing_waves
 from skodesr._search.systems.models import Models
 from skodesr._search.systems.prices import SystemPricing
@@ -138,7 +137,7 @@ class SystemAttempt(Attempt[Shooting]):
         short = max(prices, default=0.0) < self.settings.experiments.elaborate * max(
             problem.data.n_measured / 2, 1
         )
-        return short and problem.process_noise <= problem.whole_runs
+        return short and problem.process_noise <= WHOLE_RUNS
 
     def leaves_noise(self, candidate: Candidate) -> bool:
         """Few values cannot show a pattern, so there a discovered form must also be close."""
@@ -146,12 +145,7 @@ class SystemAttempt(Attempt[Shooting]):
         close = (
             problem.count > settings.few or not fit.fillings or problem.variance_left(fit) < settings.close
         )
-        return (
-            close
-            and self._is_plain(candidate)
-            and problem.independence(fit) > settings.white
-            and streak_chance(problem.ordered_residuals(fit)) > Verdicts.STREAK
-        )
+        return close and self._is_plain(candidate) and problem.is_white(fit)
 
     def is_enough(self, candidate: Candidate) -> bool:
         """Whether what it leaves is noise, or too slight to tell a hidden state from a drift or a solver's error."""
@@ -245,7 +239,7 @@ class SystemAttempt(Attempt[Shooting]):
     ) -> Pool[Shooting]:
         """The leaders, refitted with the path and the noise of the best. The `least` share of the values counts."""
         pool, best = self.pool, self.pool.best
-        problem = best.problem.around(best.fit, process_noise, precise, also)
+        problem = best.problem.around(best.fit, process_noise, precise=precise, also=also)
         least = self.settings.systems.least_fraction if least is None else least
         if self.anchored:
             least = min(max(least, self.settings.experiments.least_count / problem.count), 1.0)
@@ -257,7 +251,9 @@ class SystemAttempt(Attempt[Shooting]):
         """By how many nats per value the best model fits better than standing still."""
         problem, best = self.pool.problem, self.pool.best.fit
         still = replace(best.model, equations=(ZERO,) * len(best.model.equations), constants=(), holes=())
-        return (problem.fit(problem.start(still, Solution())).misfit - best.misfit) / problem.count
+        return (
+            problem.fit(Fit(still, Solution(), Population.alike(still, Solution()))).misfit - best.misfit
+        ) / problem.count
 
     def is_adequate(self) -> bool:
         """Whether the best model is about as close to the data as the smoother is, and that is close."""

@@ -13,7 +13,7 @@ from skodesr._search.prior import Prior
 def forcing_waves(data: Dataset, points: Array, prior: Prior) -> list[Expr]:
     """None unless the last variable is a clock. A wave shows in a state, or in what a line leaves of its rate."""
     steps = np.flatnonzero(data.gaps > 0)
-    if not data.u.size or len(steps) < 10 or data.doses:
+    if not data.u.size or len(steps) < 10 or data.doses or points.shape[1] != len(data.t):
         return []
     path = points[: data.n_states].T
     clock, x = data.u[:, -1], np.where(np.isnan(data.x), path, data.x)[:, : data.n_measured]

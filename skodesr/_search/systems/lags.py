@@ -7,7 +7,8 @@ import numpy as np
 
 from skodesr._expressions.tree import parameter, variables_of
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.multistart import LOOSE
+from skodesr._fitting.multistart import settled
+from skodesr._fitting.rough import LOOSE
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.model import Constant, Model, Solution
 from skodesr._search import loop
@@ -70,7 +71,7 @@ def _lagged(attempt: SystemAttempt, candidate: Candidate) -> Iterator[Candidate]
                 start = loose.with_process_noise(process_noise).fit(start._replace(misfit=np.inf), 30, 2)
             fits.append(start)
         if (best := min(fits, key=lambda one: one.misfit)).misfit < np.inf:
-            own, best = loose.settled(best)
+            own, best = settled(loose, best)
             yield beside_pool(attempt, Candidate(0.0, best, own, sources))
 
 

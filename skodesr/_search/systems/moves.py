@@ -21,7 +21,9 @@ from skodesr._expressions.tree import (
     terms_of,
 )
 from skodesr._fitting.regression import fit_equation
+from skodesr._fitting.run_statistics import uncertainty
 from skodesr._fitting.screening import Regressions
+from skodesr._fitting.shooting import WHOLE_RUNS
 from skodesr._fitting.stepping import Steps
 from skodesr._model.model import Hole
 from skodesr._search.edits import loosen, simplifications
@@ -46,7 +48,7 @@ def refill(attempt: SystemAttempt) -> None:
     best, problem = attempt.pool.best, attempt.pool.problem
     holes = range(len(best.fit.fillings))
     if attempt.anchored:
-        attempt.stock(best.fit, path_points(problem, best.fit, 400)[:-1])
+        attempt.stock(best.fit, path_points(problem, best.fit, 400))
         _propose(attempt)
         states = attempt.pricing.roles(best.fit.model).states
         holes = [k for k in holes if best.fit.model.holes[k].equation in (None, *states)]  # type: ignore[assignment]
@@ -54,7 +56,7 @@ def refill(attempt: SystemAttempt) -> None:
     lists = attempt.screen(problems, attempt.pool.weighing.share, best, holes)
     fillings = tuple(lists[k][0].equation if k in lists else own for k, own in enumerate(best.fit.fillings))
     sources = tuple(lists[k][0].source if k in lists else own for k, own in enumerate(best.sources))
-    flow = problem.flow(best.fit.with_fillings(fillings))[0]
+    flow = best.fit.with_fillings(fillings).dynamics[0].rates
     if not attempt.anchored and not problem.steps.implicit:
         needed = Steps.enough([flow], problem.path(best.fit), problem.noise)
         if (needed.counts > 2 * problem.steps.counts).any():
@@ -172,7 +174,7 @@ def to_whole_runs(attempt: SystemAttempt) -> None:
     systems, short = attempt.settings.systems, attempt.budget.cut_short
     if attempt.pool.problem.process_noise > systems.ladder[-1] and not short:
         attempt.tighten(systems.ladder[-1], systems.finalists)
-    attempt.tighten(attempt.pool.problem.whole_runs, systems.finalists, precise=not short)
+    attempt.tighten(WHOLE_RUNS, systems.finalists, precise=not short)
 
 
 def prune(attempt: SystemAttempt) -> None:
@@ -181,7 +183,7 @@ def prune(attempt: SystemAttempt) -> None:
     before, left = math.inf, 2 * pool.affordable(attempt.budget)
     while left > 0 and (best := pool.best).cost < before - 0.1:
         before, unknowns = best.cost, best.fit.unknowns
-        sizes = np.abs(unknowns) / best.problem.uncertainty(best.fit).errors if len(unknowns) else unknowns
+        sizes = np.abs(unknowns) / uncertainty(best.problem, best.fit).errors if len(unknowns) else unknowns
         sizes = sizes * np.sqrt(best.problem.independence(best.fit))
         first, options = len(best.fit.solution.constants), []
         for i, terms in enumerate(map(terms_of, best.fit.fillings)):

@@ -8,13 +8,14 @@ from itertools import combinations
 
 import numpy as np
 
+from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.operators import PRICES
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ONE, ZERO, split, terms_of
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.run_statistics import departure
-from skodesr._fitting.shooting import Shooting
+from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Pricing
@@ -44,7 +45,7 @@ class SystemPricing(Pricing):
             bool(knowledge.guesses),
         )
         self.count, self.catalogue = int(np.isfinite(data.x).sum()), knowledge.catalogue
-        scales = np.ones(len(searched.sizes) - bool(data.doses))
+        scales = np.ones(len(searched.sizes))
         self.whole = Prior(scales, self.count, parsimony, PRICES, settings, rates=True)  # for whole models
         self._priors: dict[tuple[int, int], ModelPrior] = {}
         self._roles: dict[int, Roles] = {}
@@ -74,7 +75,7 @@ class SystemPricing(Pricing):
         total = self.prior(model).price(model, fit.fillings) if model.holes else self._given_price(fit)
         if len(model.lags) > len(self.searched.lags):
             total += self.parsimony * self.settings.experiments.lag
-        if problem.anchored:
+        if not fit.population.is_flat:
             total += self.parsimony * population.choices(problem, fit, self.settings)
         return float(total)
 
@@ -95,7 +96,7 @@ class SystemPricing(Pricing):
                 (fit.model, fit.solution, 1),
                 (searched, known, -bool(searched.holes)),
             ):
-                scales = np.ones(len(model.sizes) - bool(self.data.doses))
+                scales = np.ones(len(model.sizes))
                 prior = Prior(scales, self.count, self.parsimony, PRICES, self.settings, rates=True)
                 given = replace(model.original or model, laws=None)
                 total += sign * written_price(given, solution, prior, len(model.velocities))
@@ -104,12 +105,12 @@ class SystemPricing(Pricing):
         return self._written[fit.model.key]
 
     def penalties(self, problem: Shooting, fit: Fit, share: float) -> dict[str, float]:
-        if problem.anchored:
+        if not fit.population.is_flat:
             roles = self.roles(fit.model)
             found = population.implausibility(problem, fit, roles, self.settings, bool(self.searched.holes))
             found = {name: self.parsimony * value for name, value in found.items()}
             offered = fit.model.holes or (self.searched.holes and fit.model.label.hidden)
-            if offered and problem.process_noise == problem.whole_runs and sum(found.values()) < math.inf:
+            if offered and problem.process_noise == WHOLE_RUNS and sum(found.values()) < math.inf:
                 steered = departure(problem, fit) / self.settings.experiments.steered
                 found["steered"] = 0.5 * share * problem.count * math.log(np.clip(steered, 1, 1e3))
             return found
@@ -124,7 +125,7 @@ class SystemPricing(Pricing):
         if problem.data.n_states > n:
             return {}
         still = sum(
-            rate.form == "0" and moves for rate, moves in zip(fit.system, problem.moving, strict=True)
+            rate.form == "0" and moves for rate, moves in zip(fit.system, _moving(problem), strict=True)
         )
         points = np.concatenate([states, problem.segments.inputs[::4]], axis=1)
         points = points.transpose(1, 0, 2).reshape(-1, states[:, 0].size)
@@ -151,3 +152,16 @@ class SystemPricing(Pricing):
             gaps = [abs(a + b) / (abs(a) + abs(b)) for a, b in combinations(values, 2) if a * b < 0]
             saved += max(math.log(self.settings.prices.flow / (min(gaps, default=1.0) + 0.01)), 0.0)
         return saved
+
+
+def _moving(problem: Shooting) -> Array:
+    """Whether each measured state changes within its runs by far more than its noise."""
+    if "moving" not in vars(problem):
+        path = problem.grid.guess[:, : problem.data.n_measured]
+        highest = np.maximum.reduceat(path.max(axis=0), problem.firsts, 1)
+        ranges = highest - np.minimum.reduceat(path.min(axis=0), problem.firsts, 1)
+        steps = [np.diff(column[np.isfinite(column)]) for column in problem.data.measured.T]
+        rises = np.array([abs(np.sign(s).mean()) * np.sqrt(len(s)) for s in steps])
+        deviations = np.sqrt(problem.observations.variances.mean(axis=0))[: len(rises)]
+        vars(problem)["moving"] = (rises > 1.7) | (ranges.max(axis=1) > 6 * deviations)
+    return np.asarray(vars(problem)["moving"])

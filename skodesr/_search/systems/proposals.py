@@ -55,7 +55,7 @@ def proposed(
 
     An unknown function gets the forms of the first rate that it stands in, with the other variables as constants.
     """
-    rates = [i for i in range(len(model.equations)) if i not in model.observed]
+    rates = [i for i in range(len(model.equations)) if i not in model.outputs]
     owners = [
         next((i for i in rates if k in holes_of(model.equations[i])), None) for k in range(len(model.holes))
     ]

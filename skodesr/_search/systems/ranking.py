@@ -17,7 +17,8 @@ from skodesr._expressions.tree import ZERO, Expr, add, constant, mul, split, ter
 from skodesr._fitting.dormand_prince import FINISHED
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.integrator import integrate
-from skodesr._fitting.shooting import Shooting
+from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
+from skodesr._model.dynamics import Dynamics
 from skodesr._search.budget import Budget
 from skodesr._search.cost import Pricing, Weighing, cost
 from skodesr._search.edits import loosen, simplifications
@@ -30,7 +31,7 @@ from skodesr._search.systems.attempt import SystemAttempt
 def is_jostled(attempt: SystemAttempt) -> bool:
     """Whether the best system needs process noise."""
     ranking, problem, best = attempt.settings.ranking, attempt.pool.problem, attempt.pool.best.fit
-    if problem.process_noise > problem.whole_runs:
+    if problem.process_noise > WHOLE_RUNS:
         return True
     if problem.variance_left(best) <= ranking.follows_closely:
         return False
@@ -193,7 +194,7 @@ def _judged(candidate: Candidate, budget: Budget) -> _Judged | None:
     """From its fit at each process noise, with the noise that it leaves itself."""
     budget.count()
     ranking, problem, fit = budget.settings.ranking, candidate.problem, candidate.fit
-    whole, stiff, stages = problem.whole_runs, problem.steps.implicit, []
+    whole, stiff, stages = WHOLE_RUNS, problem.steps.implicit, []
     # The first pass only frees the noise from that of the pool.
     for process_noise in (ranking.process_noises[0], *ranking.process_noises, whole):
         problem = problem.around(fit, process_noise, stiff=stiff)
@@ -234,7 +235,7 @@ def _runs_away(problem: Shooting, fit: Fit, horizon: float) -> bool:
     highest = 2 * np.nanmax(np.abs(data.measured), axis=0)
     lowest = np.where(np.nanmin(data.measured, axis=0) >= 0, -0.1, -1) * highest
     for end in data.bounds[1:5] - 1:
-        states, status = integrate(fit.system, path.x[end], t, np.ones(data.n_states), 1e-5, 0.05)
+        states, status = integrate(Dynamics(fit.system), path.x[end], t, np.ones(data.n_states), 1e-5, 0.05)
         if status != FINISHED or (states[:, :n] > highest).any() or (states[:, :n] < lowest).any():
             return True
     return False

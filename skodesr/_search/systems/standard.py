@@ -7,9 +7,10 @@ import numpy as np
 from skodesr._expressions.rewriting import in_units
 from skodesr._fitting import squares
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.multistart import LOOSE, descended, guesses_for
+from skodesr._fitting.multistart import descended, guesses_for, optima, settled
+from skodesr._fitting.rough import LOOSE
 from skodesr._fitting.screening import around
-from skodesr._fitting.shooting import Shooting
+from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
 from skodesr._fitting.squares import Squares
 from skodesr._fitting.variation import LEAST_SPREAD
 from skodesr._model.model import Model, Solution
@@ -32,8 +33,8 @@ def _optima(
     for model in models:
         budget.count()
         with losing_overflows():
-            start = rough.start(model, Solution((), (1.0,) * len(model.constants)))
-            for problem, fit in rough.optima(start, rng, effort * budget.effort, lambda: budget.cut_short):
+            start = attempt.models.start(rough, model, Solution((), (1.0,) * len(model.constants)))
+            for problem, fit in optima(rough, start, rng, effort * budget.effort, lambda: budget.cut_short):
                 pool.keep(fit, STANDARD, problem)
 
 
@@ -47,13 +48,13 @@ def _by_slopes(attempt: SystemAttempt, rough: Shooting, models: Sequence[Model])
     precision = path.gaps[rows] / (((slopes**2) @ path.gaps[rows])[:, None] + 1e-3)
     for model in models:
         attempt.budget.count()
-        guesses = guesses_for(rough, model)[0]
+        guesses = guesses_for(rough, model)
         solution = Solution((), tuple(guesses.first.tolist()))
         with losing_overflows():
             fitted = Squares(model, solution, points, slopes, precision)
             unknowns, error = squares.glance(fitted, squares.promising(fitted, guesses, rng), guesses)
             if error < np.inf:
-                start = rough.start(model, solution.with_unknowns(unknowns))
+                start = attempt.models.start(rough, model, solution.with_unknowns(unknowns))
                 misfit = 0.5 * len(rows) * np.log(error + 1e-3)
                 scored.append((misfit + attempt.pricing.whole.standard_price(model), start))
     return [start for _, start in sorted(scored, key=lambda pair: pair[0])]
@@ -96,7 +97,7 @@ def _finalists(loose: Pool[Shooting]) -> list[Candidate]:
 
 
 def _on_whole_runs(problem: Shooting, fit: Fit) -> tuple[Shooting, Fit]:
-    for process_noise in (0.3, problem.whole_runs):
+    for process_noise in (0.3, WHOLE_RUNS):
         problem = problem.around(fit, process_noise)
         if (fit := problem.fit(fit.unfitted(), 40, 3, tolerance=0.03)).misfit == np.inf:
             break
@@ -113,7 +114,7 @@ def glance(attempt: SystemAttempt) -> None:
     least = len(base.equations) + bool(attempt.anchored and task.alike and not varies)
     spare = models.pricing.count - len(base.likelihoods)
     placed = [m for m in catalogue.models() if least <= len(m.equations) <= most and len(m.constants) < spare]
-    rough, models.standard = Shooting.rough(base, models.data, LOOSE), []
+    rough, models.standard = models.rough(LOOSE), []
     loose = Pool(rough, models.pricing, Weighing(settings.pooled if varies else 1.0))
     whole = Pool(rough, models.pricing, Weighing())
     with attempt.budget.stoppable():
@@ -121,7 +122,7 @@ def glance(attempt: SystemAttempt) -> None:
         finalists = []
         for family in catalogue.families():
             with losing_overflows():
-                bare = rough.fit(rough.start(models.rescaled(family.member(())), Solution()))
+                bare = rough.fit(attempt.models.start(rough, models.rescaled(family.member(())), Solution()))
                 if bare.misfit < np.inf:
                     fits = members(family, rough, bare, models.pricing.whole, attempt.budget)
                     finalists += [(rough, fit) for fit in fits]
@@ -254,7 +255,7 @@ def _as_searched(attempt: SystemAttempt, candidate: Candidate) -> Candidate:
 def _extensions(attempt: SystemAttempt, problem: Shooting, fit: Fit) -> Iterator[Fit]:
     pricing, catalogue = attempt.pricing, attempt.models.knowledge[0].catalogue
     assert catalogue is not None and fit.model.original is not None
-    width, n = len(fit.model.sizes) - problem.anchored, len(fit.model.equations)
+    width, n = len(fit.model.sizes), len(fit.model.equations)
     if width > attempt.settings.forms.few_variables or catalogue.setting.model.laws is not None:
         return
     names = list(catalogue.setting.variables)
@@ -286,6 +287,6 @@ def _extensions(attempt: SystemAttempt, problem: Shooting, fit: Fit) -> Iterator
 def settle(attempt: SystemAttempt) -> None:
     """The leader, precisely. It keeps its cost."""
     best = attempt.leader
-    if best is not attempt.pool.best and best.problem.process_noise <= best.problem.whole_runs:
-        problem, fit = best.problem.settled(best.fit)
+    if best is not attempt.pool.best and best.problem.process_noise <= WHOLE_RUNS:
+        problem, fit = settled(best.problem, best.fit)
         attempt.standard[0] = best._replace(fit=fit, problem=problem)

@@ -20,11 +20,12 @@ from skodesr._expressions.tree import (
     variable,
 )
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.multistart import LOOSE, fit_given
+from skodesr._fitting.multistart import best_optimum, optima
 from skodesr._fitting.noise import Noise, noise_around
 from skodesr._fitting.regression import fit_equation
+from skodesr._fitting.rough import LOOSE
 from skodesr._fitting.screening import integral_form
-from skodesr._fitting.shooting import Shooting
+from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
 from skodesr._fitting.stepping import FEW_GAPS, Steps
 from skodesr._model.model import Constant, Model, Solution
 from skodesr._search.cost import Weighing
@@ -44,18 +45,19 @@ def given(attempt: SystemAttempt, model: Model | None = None) -> None:
     """
     models, budget = attempt.models, attempt.budget
     model = model or models.with_found(0)
-    rough = Shooting.rough(model, models.data, LOOSE)
+    rough = models.rough(LOOSE)
+    start = models.start(rough, model, Solution((), (1.0,) * len(model.constants)))
     fit_from = partial(
-        fit_given, model=model, rng=attempt.rng, effort=budget.effort, stop=lambda: budget.cut_short
+        best_optimum, start=start, rng=attempt.rng, effort=budget.effort, stop=lambda: budget.cut_short
     )
     if fitted := fit_from(rough):
         problem, fit = fitted
         if (
-            not rough.anchored
+            not attempt.anchored
             and not budget.cut_short
             and problem.independence(fit) < attempt.settings.ranking.white
         ):
-            other = fit_from(rough.with_process_noise(rough.whole_runs))
+            other = fit_from(rough.with_process_noise(WHOLE_RUNS))
             problem, fit = other if other and other[1].misfit < fit.misfit - 0.5 else fitted
         problem, fit = refitted_in_order(rough, problem, fit, settles=True)
         attempt.pool = Pool(problem, attempt.pricing, Weighing())
@@ -64,7 +66,7 @@ def given(attempt: SystemAttempt, model: Model | None = None) -> None:
         if attempt.anchored and (
             attempt.pricing.chooses_effects or fit.states.shape[1] > len(problem.counts)
         ):
-            attempt.ladder, attempt.stalled = (problem.whole_runs,), attempt.settings.experiments.stalled
+            attempt.ladder, attempt.stalled = (WHOLE_RUNS,), attempt.settings.experiments.stalled
 
 
 def _first_solution(attempt: SystemAttempt) -> Solution:
@@ -76,7 +78,7 @@ def _first_solution(attempt: SystemAttempt) -> Solution:
     if models.first_solution is not None:
         return models.first_solution
     n, whole = len(model.constants), sum(hole.equation is not None for hole in model.holes)
-    rough, degrees = Shooting.rough(model, data, LOOSE), attempt.settings.holes.flexible_degrees
+    rough, degrees = models.rough(LOOSE), attempt.settings.holes.flexible_degrees
     fillings = [flexible(ZERO, len(hole.arguments), degrees) for hole in model.holes[:whole]]
     if whole and data.n_states == data.n_measured:
         library = Library.for_states(models.smoothed[0].variables, attempt.prior.of_hole[0])
@@ -102,10 +104,10 @@ def _first_solution(attempt: SystemAttempt) -> Solution:
     lines = replace(
         model, equations=model.rewritten(straight), constants=constants, holes=model.holes[:whole]
     )
-    start = rough.start(lines, Solution(tuple(fillings), (1.0,) * len(constants)))
-    if not (optima := rough.optima(start, attempt.rng, budget.effort, lambda: budget.cut_short)):
+    start = models.start(rough, lines, Solution(tuple(fillings), (1.0,) * len(constants)))
+    if not (found := optima(rough, start, attempt.rng, budget.effort, lambda: budget.cut_short)):
         raise cannot_integrate()
-    fillings, values = list(optima[0][1].fillings), optima[0][1].solution.constants
+    fillings, values = list(found[0][1].fillings), found[0][1].solution.constants
     for first, hole in zip(firsts, model.holes[whole:], strict=False):
         bodies = monomials(len(hole.arguments), 1)
         line = add(*[mul(constant(value), body) for value, body in zip(values[first:], bodies, strict=False)])
@@ -126,13 +128,13 @@ def _shooting(
     if any(stated := [likelihood.stated for likelihood in model.likelihoods]):
         kinds = noise_around(data, attempt.models.smoothed[0], model.likelihoods)
         noise = Noise(*np.where(np.resize(stated, data.n_states), kinds, noise))
-    return Shooting(model, data, path, noise, process_noise, steps)
+    return Shooting(model.likelihoods, data, path, noise, process_noise, steps)
 
 
 def _first_pool(attempt: SystemAttempt, problem: Shooting) -> Fit:
     """With the least fillings that the rules allow. Returns the first solution as a start."""
     model = attempt.models.with_found(0)
-    start = problem.start(model, _first_solution(attempt))
+    start = attempt.models.start(problem, model, _first_solution(attempt))
     pool = Pool(problem, attempt.pricing, Weighing(attempt.settings.systems.first_fraction))
     for fillings in model.completions((ZERO,) * len(model.holes)):
         pool.enter(start.with_fillings(fillings), tolerance=1e-3)
@@ -167,7 +169,7 @@ def integral(attempt: SystemAttempt, raw: bool = False, rung: int = 1) -> None:
     problem = _shooting(
         attempt, path, noise, process_noise, Steps.least(data).times(2 if len(data.t) < 1000 else 1)
     )
-    start = problem.start(model, _first_solution(attempt))
+    start = attempt.models.start(problem, model, _first_solution(attempt))
     attempt.stock(start, path.variables)
     plain = [k for k, hole in enumerate(model.holes) if hole.equation in range(data.n_measured)]
     lists: Lists = {}

@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.shooting import Shooting
+from skodesr._fitting.multistart import settled
+from skodesr._fitting.run_statistics import with_outliers_judged
+from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
 from skodesr._model.model import Model
 from skodesr._search.loop import Row, attempted
 from skodesr._search.pool import Candidate, Pool
@@ -21,7 +23,7 @@ def judge_outliers(attempt: SystemAttempt, again: bool = False) -> None:
     for suspecting in (True, True, False):
         attempt.budget.count()
         pool, best = attempt.pool, attempt.pool.best
-        if (problem := best.problem.with_outliers_judged(best.fit, suspecting)) is None:
+        if (problem := with_outliers_judged(best.problem, best.fit, suspecting)) is None:
             break
         found |= problem.count < pool.problem.count
         attempt.pool = pool.on(problem, pool.weighing, attempt.leaders(4), attempt.budget, tolerance=1e-3)
@@ -41,9 +43,9 @@ def has_more_data(attempt: SystemAttempt) -> bool:
 
 def _carried(attempt: SystemAttempt, problem: Shooting, fit: Fit) -> Fit:
     """To a problem with other points. Its states are found under more process noise, or a chaotic fit would be lost."""
-    start = problem.start(fit.model, fit.solution)._replace(alternatives=fit.alternatives)
+    start = attempt.models.start(problem, fit.model, fit.solution)._replace(alternatives=fit.alternatives)
     ladder = [noise for noise in attempt.settings.systems.ladder[1::2] if noise > problem.process_noise]
-    if problem.anchored:
+    if attempt.anchored:
         n, ladder = len(fit.model.equations), list(attempt.settings.experiments.process_noises)
         states = np.pad(start.states[:, :n], ((0, 0), (0, len(fit.population.spreads)), (0, 0)))
         start = fit._replace(states=states, rows=start.rows).unfitted()
@@ -52,9 +54,8 @@ def _carried(attempt: SystemAttempt, problem: Shooting, fit: Fit) -> Fit:
     for process_noise in ladder:
         attempt.budget.count()
         looser = problem.with_process_noise(process_noise)
-        fitted = looser.fit(
-            start._replace(level=1.0), tolerance=1.0 if problem.anchored else 0.1, fixed=problem.anchored
-        )
+        start = start._replace(level=1.0)
+        fitted = looser.fit_states(start, tolerance=1.0) if attempt.anchored else looser.fit(start)
         start = fitted if fitted.misfit < np.inf else start
     return start
 
@@ -62,12 +63,14 @@ def _carried(attempt: SystemAttempt, problem: Shooting, fit: Fit) -> Fit:
 def on_all_data(attempt: SystemAttempt) -> None:
     """The leaders, refitted on more runs or points than the search saw."""
     pool, best = attempt.pool, attempt.pool.best
-    process_noise = pool.problem.process_noise or pool.problem.whole_runs
-    problem = Shooting.rough(best.fit.model, attempt.models.everything, process_noise)
+    process_noise = pool.problem.process_noise or WHOLE_RUNS
+    problem = attempt.models.rough(process_noise, attempt.models.everything)
     if pool.problem.steps.implicit:
         problem = problem.with_implicit_steps()
     if not attempt.anchored:
-        problem = problem.around(problem.start(best.fit.model, best.fit.solution), process_noise)
+        problem = problem.around(
+            attempt.models.start(problem, best.fit.model, best.fit.solution), process_noise
+        )
     leaders = pool.ranked()[: attempt.settings.experiments.refitted] if attempt.anchored else pool.leaders(4)
     starts = [_carried(attempt, problem, candidate.fit) for candidate in leaders]
     larger = Pool(problem.around(starts[0], process_noise), pool.pricing, pool.weighing)
@@ -118,7 +121,7 @@ def settle(attempt: SystemAttempt) -> None:
     if not attempt.searches:
         pool, best = attempt.pool, attempt.pool.best
         if best.problem is not attempt.settled:
-            problem, fit = best.problem.settled(best.fit)
+            problem, fit = settled(best.problem, best.fit)
             others = pool.ranked()[1 : attempt.settings.loop.reported]
             attempt.pool = Pool(problem, pool.pricing, pool.weighing)
             attempt.pool.keep(fit)
@@ -126,9 +129,7 @@ def settle(attempt: SystemAttempt) -> None:
                 attempt.pool.enter(other.fit.unfitted(), None, None, 6, 1e-3)
     elif attempt.anchored:
         for _ in range(1 if attempt.pool.problem.is_gaussian else 3):
-            attempt.pool = attempt.renewed(
-                attempt.pool.problem.whole_runs, attempt.settings.loop.reported, True, least=0.0
-            )
+            attempt.pool = attempt.renewed(WHOLE_RUNS, attempt.settings.loop.reported, True, least=0.0)
 
 
 def fitted_guesses(attempt: SystemAttempt) -> list[Candidate]:
@@ -161,15 +162,17 @@ def beside_pool(attempt: SystemAttempt, candidate: Candidate) -> Candidate:
     start, own = candidate.fit.unfitted(), Pool(problem, pool.pricing, pool.weighing)
     if attempt.is_jostled and np.array_equal(candidate.problem.data.measured, problem.data.measured, True):
         return ranking.under_process_noise(attempt, candidate)
-    if problem.anchored and not candidate.problem.anchored:
-        start = problem.start(attempt.models.rescaled(start.model.original or start.model), start.solution)
+    if attempt.anchored and candidate.fit.population.is_flat:
+        start = attempt.models.start(
+            problem, attempt.models.rescaled(start.model.original or start.model), start.solution
+        )
         start = _carried(attempt, problem, start)
     elif len(candidate.problem.data.t) != len(problem.data.t):
         start = _carried(attempt, problem, candidate.fit)
-    elif problem.process_noise > problem.whole_runs or not problem.anchored:
+    elif problem.process_noise > WHOLE_RUNS or not attempt.anchored:
         # It begins on the path of the data, unless it has hidden states or effects, which that path lacks.
         width = len(start.model.equations) + len(start.population.spreads)
-        if width == problem.guess.shape[1]:
+        if width == problem.grid.guess.shape[1]:
             start = start._replace(states=np.zeros(0))
     if attempt.is_jostled:
         return ranking.under_process_noise(
@@ -184,11 +187,11 @@ def beside_pool(attempt: SystemAttempt, candidate: Candidate) -> Candidate:
         suited = problem.around(start, problem.process_noise)
         if (
             fit := suited.fit(start.unfitted(), 60, 8, tolerance=1e-3)
-        ).misfit < np.inf and not problem.anchored:
+        ).misfit < np.inf and not attempt.anchored:
             fit = (suited := suited.with_input_error(fit)).fit(fit, tolerance=1e-3)
         own.keep(fit, candidate.sources, suited)
     # The pool's noise may be that of a far worse model, from which one refit does not lead back to the candidate's.
-    is_alike = problem.anchored and candidate.problem.process_noise == problem.process_noise
+    is_alike = attempt.anchored and candidate.problem.process_noise == problem.process_noise
     if is_alike and np.array_equal(candidate.problem.data.measured, problem.data.measured, True):
         own.keep(candidate.fit, candidate.sources, candidate.problem)
     return own.best if own.candidates else candidate._replace(cost=np.inf)

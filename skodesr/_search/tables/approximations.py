@@ -17,8 +17,8 @@ from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import Expr, add, constant, mul, variable
 from skodesr._fitting.regression import fit_equation, tangent
 from skodesr._search.prior import Context, Prior, size_of
-from skodesr._search.settings import Tables
 from skodesr._search.tables.problems import regression_for
+from skodesr._search.tables.settings import Tables
 
 _ALONE = Context()
 

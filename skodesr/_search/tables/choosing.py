@@ -7,10 +7,11 @@ from skodesr._expressions.tree import ZERO, Expr, substitute, variable
 from skodesr._fitting.regression import fit_equation
 from skodesr._model.rules import Rule
 from skodesr._search.prior import front, size_of
-from skodesr._search.settings import Clock, Tables
+from skodesr._search.settings import Clock
 from skodesr._search.tables.approximations import approximation_costs, blocks_of, held_out_errors, with_lines
 from skodesr._search.tables.problems import Probes, regression_for
 from skodesr._search.tables.search import Rival, TableSearch
+from skodesr._search.tables.settings import Tables
 from skodesr._search.tables.units import Formula, Units
 
 

@@ -5,7 +5,6 @@ import numpy as np
 from skodesr._expressions.tree import constant
 from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.multistart import fit_given
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Weighing
 from skodesr._search.edits import freed
@@ -26,7 +25,7 @@ class Undefined(Exception):
 def _given(attempt: TableAttempt, problem: Curves, model: Model, parameter: str) -> tuple[Curves, Fit]:
     """Differences between groups are no noise, so their weights wait for the effects."""
     budget, rng = attempt.budget, attempt.rng.spawn(1)[0]  # so that guesses do not shift the search's draws
-    if (fitted := fit_given(problem, model, rng, budget.effort, lambda: budget.cut_short)) is None:
+    if (fitted := problem.best_optimum(model, rng, budget.effort, lambda: budget.cut_short)) is None:
         raise Undefined(parameter, model)
     return (problem, attempt.fitted(problem, fitted[1])) if problem.n_groups else fitted
 

@@ -8,7 +8,7 @@ from skodesr._data.tables import Table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import Expr
 from skodesr._fitting.table_noise import Weighting, gross, levelled
-from skodesr._search.settings import Tables
+from skodesr._search.tables.settings import Tables
 
 
 class Weighed(NamedTuple):
