@@ -19,6 +19,7 @@ from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 
 _FIRST_SPREAD = 0.3
+_LEAST_FIRST_SCATTER = 0.02
 _WIDEST_EFFECT = 1.5
 _WIDEST_START = 10.0
 
@@ -46,6 +47,22 @@ def pooled_start(runs: SegmentedRuns, model: Model, solution: Solution) -> Fit:
             states[0, i, runs.firsts] = population.centres[i] + (i in levelled)
     fit = Fit(model, solution, population, states, runs.grid.rows).with_parts((*solution.fillings, *formulas))
     return with_named_effects(fit) if len(data) > 1 else fit
+
+
+def pooled(fit: Fit) -> Fit:
+    """Return a fit whose runs draw their starts from one distribution, with a first guess of that from its states."""
+    if not fit.population.is_flat:
+        return fit
+    # Within a run, each segment begins at the row at which the one before it ends.
+    is_first = np.append(True, fit.rows[0, 1:] > fit.rows[-1, :-1] + 0.5)
+    starts = fit.states[0][:, is_first]
+    is_free = fit.population.scatter > 0
+    centres = np.where(is_free, starts.mean(axis=1), fit.population.centres)
+    scatter = np.maximum(starts.std(axis=1), _LEAST_FIRST_SCATTER) if is_first.sum() > 2 else 1.0
+    population = fit.population._replace(
+        centres=centres, scatter=np.where(is_free, scatter, 0.0), is_flat=False
+    )
+    return fit._replace(population=population)
 
 
 def _first_states(runs: SegmentedRuns, model: Model) -> Array:

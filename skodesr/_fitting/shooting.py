@@ -103,6 +103,10 @@ class Shooting(SegmentedRuns, Problem):
         has_parts = model.outputs or model.doses or model.lags or model.start_formulas
         return len(model.equations) == self.data.n_states and not has_parts
 
+    def is_plain_form(self, fit: Fit) -> bool:
+        """Whether a fit's model is plain, and all runs share its constants."""
+        return self.is_plain(fit.model) and not len(fit.population.spreads)
+
     def start(self, model: Model, solution: Solution) -> Fit:
         """A plain model whose constants all runs share gets a flat prior on its starts, which is quickest to fit."""
         if self.is_plain(model) and not any(named.per_run for named in model.constants):

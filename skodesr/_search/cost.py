@@ -1,94 +1,108 @@
-"""The cost of a fit, by which every search and every ranking compares. evidence.py derives it.
+"""The cost of a fit, by which every search and every comparison ranks. evidence.py derives it.
 
-    cost = share × (misfit - discrepancy) + digits + price + judgement
+    cost = share × (misfit - gain as a discrepancy) + Occam factor + price
 
-Starts and effects are integrated out within the misfit. The last two parts are the prior's, which a `Pricing` gives.
+The misfit is minus the log likelihood, with the starts and the effects integrated out. The share is the effective one
+of the values. The Occam factor is what the constants pay for being fitted, and the price is minus the log of the prior.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.problem import Problem
 from skodesr._search.evidence import digits_price
-from skodesr._search.settings import Settings
+from skodesr._search.settings import Evidence, Settings
 
 
 class Weighing(NamedTuple):
-    """How misfits count."""
+    """How misfits count. It is the same for all candidates of a pool."""
 
-    share: float = 1.0  # of the values, for all candidates alike
-    smooth: bool = False  # whether residuals may be a smooth discrepancy
+    share: float = 1.0  # The effective share of the values.
+    smooth: bool = False  # Whether the residuals may be a smooth discrepancy.
 
 
 class Refusal(NamedTuple):
     """Something that no acceptable model does, however well it fits."""
 
     name: str
-    applies: Callable[[Any, Fit], bool]  # to a problem and a fit to it
+    applies: Callable[[Any, Fit], bool]  # It takes a problem and a fit to it.
 
 
 class Pricing(ABC):
     """Minus the log of the prior, for one kind of data."""
 
     settings: Settings
-    chooses_effects: bool  # or else the user has named them
+    chooses_effects: bool  # If not, the user has named the constants that differ by run or by group.
     refusals: Sequence[Refusal] = ()
 
     @abstractmethod
     def price(self, problem: Any, fit: Fit) -> float:
-        """Of the form, which is known before it is fitted. Infinite if it is not allowed."""
-
-    def penalties(self, problem: Any, fit: Fit, share: float) -> dict[str, float]:
-        """The prices of what a fitted model does, by name."""
-        return {}
+        """Return the price of a form, which is infinite if the form is not allowed."""
 
 
-def digits(problem: Problem, fit: Fit, share: float) -> float:
-    """What the constants pay for their digits. Each is measured against the column in which it shows first."""
-    model, counts = fit.model, [*problem.counts.tolist(), problem.count]  # the last stands for all together
-    spent, used = [0] * len(counts), 1.0
-    equations = [*(hole.equation for hole in model.holes), *model.first_uses]
-    for equation, count in zip_longest(equations, (filling.n_constants for filling in fit.fillings)):
-        spent[-1 if (column := model.shown_in(equation)) is None else column] += 1 if count is None else count
-    if model.laws is not None or len(model.equations) > len(problem.counts) + len(model.velocities):
-        free = problem.directions(fit).shape[1] - sum(
-            formula.n_constants for formula in fit.population.start_formulas
-        )
-        used = max(free, 0) / max(sum(spent), 1)  # the others are tied, or only fix a scale
-    logs = [math.log(min(max(left, 1e-300), 1.0)) for left in fit.unexplained.tolist()]
-    columns = zip(spent, counts, [*logs, sum(logs) / len(logs)], strict=True)
-    return sum(digits_price(used * own, share * count, math.exp(log)) for own, count, log in columns)
+def _constants_by_column(problem: Problem, fit: Fit) -> list[int]:
+    """Count the constants that show first in each measured column. A last entry counts those that show in none."""
+    model = fit.model
+    owners = [
+        (hole.equation, filling.n_constants) for hole, filling in zip(model.holes, fit.fillings, strict=True)
+    ]
+    owners += [(equation, 1) for equation in model.first_uses]
+    counts = [0] * (len(problem.counts) + 1)
+    for equation, n_constants in owners:
+        column = model.shown_in(equation)
+        counts[-1 if column is None else column] += n_constants
+    return counts
 
 
-def _discrepancy(problem: Problem, fit: Fit, settings: Settings) -> float:
-    """A column's residuals are noise or a discrepancy, whichever is likelier. Large ones are less likely."""
-    evidence = settings.evidence
-    sizes: Array = np.maximum(fit.unexplained / evidence.small_discrepancy, 1.0)
+def _free_share(problem: Problem, fit: Fit, n_constants: int) -> float:
+    """Return the share of the constants that are free. The others are tied by a total, or only fix a scale."""
+    model = fit.model
+    has_hidden_states = len(model.equations) > len(problem.counts) + len(model.velocities)
+    if model.laws is None and not has_hidden_states:
+        return 1.0
+    in_start_formulas = sum(formula.n_constants for formula in fit.population.start_formulas)
+    n_free = problem.directions(fit).shape[1] - in_start_formulas
+    return max(n_free, 0) / max(n_constants, 1)
+
+
+def occam_factor(problem: Problem, fit: Fit, share: float) -> float:
+    """Return what the constants pay for the precision to which they are fitted, in nats.
+
+    Each is measured against the column in which it shows first, or else against all columns together.
+    """
+    n_constants = _constants_by_column(problem, fit)
+    free_share = _free_share(problem, fit, sum(n_constants))
+    counts = [*problem.counts.tolist(), problem.count]
+    logs = [math.log(min(max(unexplained, 1e-300), 1.0)) for unexplained in fit.unexplained.tolist()]
+    logs.append(sum(logs) / len(logs))
+    return sum(
+        digits_price(free_share * own, share * count, math.exp(log))
+        for own, count, log in zip(n_constants, counts, logs, strict=True)
+    )
+
+
+def _gain_as_discrepancy(problem: Problem, fit: Fit, evidence: Evidence) -> float:
+    """Return the nats gained if each column's residuals are noise or a discrepancy, whichever is likelier.
+
+    A large discrepancy is less likely than a small one.
+    """
+    sizes = np.maximum(fit.unexplained / evidence.small_discrepancy, 1.0)
     prices = evidence.discrepancy_price + evidence.large_discrepancy_price * np.log(sizes)
     prices += evidence.gross_price * np.log(np.maximum(sizes / evidence.gross_discrepancy, 1.0))
     return float(np.maximum(problem.smoothness(fit) - prices, 0.0).sum())
 
 
-def cost(
-    problem: Problem,
-    fit: Fit,
-    pricing: Pricing,
-    weighing: Weighing,
-    penalties: dict[str, float] | None = None,
-) -> float:
-    if not math.isfinite(misfit := fit.misfit):
+def cost(problem: Problem, fit: Fit, pricing: Pricing, weighing: Weighing) -> float:
+    misfit = fit.misfit
+    if not math.isfinite(misfit):
         return math.inf
     if weighing.smooth:
-        misfit -= _discrepancy(problem, fit, pricing.settings)
-    if penalties is None:
-        penalties = pricing.penalties(problem, fit, weighing.share)
-    judgement = sum(value for name, value in penalties.items() if name not in pricing.settings.without)
-    prior = pricing.price(problem, fit) + judgement
-    return float(weighing.share * misfit + digits(problem, fit, weighing.share) + prior)
+        misfit -= _gain_as_discrepancy(problem, fit, pricing.settings.evidence)
+    return float(
+        weighing.share * misfit + occam_factor(problem, fit, weighing.share) + pricing.price(problem, fit)
+    )

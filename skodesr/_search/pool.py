@@ -1,4 +1,4 @@
-"""Candidates that are fitted to one problem and weighed alike, so that their costs compare."""
+"""Candidates that are fitted to the same values and weighed alike, so that their costs compare."""
 
 import math
 import re
@@ -15,8 +15,10 @@ from skodesr._search.cost import Pricing, Weighing, cost
 from skodesr._search.prior import front, size_of
 
 P = TypeVar("P", bound=Problem)
-Sources = tuple[str, ...]  # of each filling
-STANDARD: Sources = ("standard",)  # of a whole model that the catalogue offered
+# Where each filling came from: "search" or "network". A whole model that the user gave has no sources.
+Sources = tuple[str, ...]
+STANDARD: Sources = ("standard",)  # Those of a whole model that the catalogue offered.
+_LEAST_FITS = 3  # A move may make so many fits, however dear they are.
 
 
 @contextmanager
@@ -26,7 +28,8 @@ def losing_overflows() -> Iterator[None]:
         yield
     except (np.linalg.LinAlgError, ArithmeticError):
         pass
-    except (ValueError, RuntimeError) as error:  # SciPy has no classes of its own for these
+    except (ValueError, RuntimeError) as error:
+        # SciPy has no classes of its own for these errors.
         if not re.search("infs or NaNs|not finite|exactly singular", str(error)):
             raise
 
@@ -34,23 +37,25 @@ def losing_overflows() -> Iterator[None]:
 class Candidate(NamedTuple):
     cost: float
     fit: Fit
-    problem: Any  # the pool's, unless the candidate needs other steps or another process noise
+    problem: Any  # It is the pool's, unless the candidate needs other steps or another noise.
     sources: Sources
 
     def source(self, edited: bool) -> str:
-        """As `candidates_` gives it. Unless the search has `edited` forms, every one is the network's."""
+        """Return the source that `candidates_` shows. Unless the search has `edited` forms, all are the network's."""
         if not self.fit.model.holes:
             return "standard" if self.sources else "given"
         return "search" if edited and set(self.sources) != {"network"} else "network"
 
 
 class Pool(Generic[P]):
+    """It keeps the best fit of each form, under that fit's key."""
+
     def __init__(self, problem: P, pricing: Pricing, weighing: Weighing) -> None:
-        self.problem, self.pricing, self.weighing = problem, pricing, weighing
+        self.problem = problem
+        self.pricing = pricing
+        self.weighing = weighing
         self.settings = pricing.settings.loop
         self.candidates: dict[object, Candidate] = {}
-        self._penalties: dict[object, dict[str, float]] = {}
-        self.expanded: dict[object, float] = {}  # for the moves: the cost at which each key last had its turn
 
     @property
     def best(self) -> Candidate:
@@ -60,13 +65,16 @@ class Pool(Generic[P]):
         return sorted(self.candidates.values(), key=lambda candidate: candidate.cost)
 
     def leaders(self, close: int) -> list[Candidate]:
-        """The `close` best candidates, and those that no smaller one beats."""
+        """Return the `close` best candidates, and each other one that is smaller than all better ones."""
         ranked = self.ranked()
-        return front(ranked, [size_of(c.fit.fillings) + len(c.fit.population.spreads) for c in ranked], close)
+        sizes = [
+            size_of(candidate.fit.fillings) + len(candidate.fit.population.spreads) for candidate in ranked
+        ]
+        return front(ranked, sizes, close)
 
     def affordable(self, budget: Budget) -> int:
-        """How many fits like the best one a move may make."""
-        return max(budget.scaled(self.settings.move_work / self.problem.work(self.best.fit)), 3)
+        """Return how many fits like the best one a move may make."""
+        return max(budget.scaled(self.settings.move_work / self.problem.work(self.best.fit)), _LEAST_FITS)
 
     def enter(
         self,
@@ -76,53 +84,63 @@ class Pool(Generic[P]):
         rounds: int = 3,
         tolerance: float = 0.1,
     ) -> Candidate | None:
-        """Fit a start, and return the pool's candidate of that form. One that fails is only a lost candidate.
+        """Fit a start, and return the pool's candidate of that form. A start that fails is only a lost candidate.
 
         An edit of a `parent` is abandoned early if it cannot come near that.
         """
         problem = self.problem
-        if (fillings := start.model.admitted(start.fillings)) is None:
+        fillings = start.model.admitted(start.fillings)
+        if fillings is None:
             return None
         if fillings is not start.fillings:
             start = start.with_fillings(fillings)
         if start.key in self.candidates and problem.has_one_optimum(start):
             return self.candidates[start.key]
-        if (price := self.pricing.price(problem, start)) == math.inf:
+        price = self.pricing.price(problem, start)
+        if price == math.inf:
             return None
-        hopeless = math.inf if parent is None else self._hopeless(start, price, parent)
+
+        hopeless = math.inf if parent is None else self._hopeless_misfit(start, price, parent)
         iterations = self.settings.iterations if parent is None else self.settings.near_iterations
         with losing_overflows():
             fit = problem.fit(start, iterations, rounds, hopeless, tolerance)
             spreads = fit.population.spreads
             if len(spreads) and fit.misfit > hopeless + 2 * self.settings.margin / self.weighing.share:
-                return None  # which saves judging it
-            if self.pricing.chooses_effects and (idle := spreads < self.settings.least_effect).any():
-                return self.enter(fit.with_effects(~idle), sources, None, 1, tolerance)
+                return None
+            is_idle = spreads < self.settings.least_effect
+            if self.pricing.chooses_effects and is_idle.any():
+                return self.enter(fit.with_effects(~is_idle), sources, None, 1, tolerance)
             return self.keep(fit, sources)
         return None
 
-    def _hopeless(self, start: Fit, price: float, parent: Candidate) -> float:
-        """The misfit above which an edit loses to its parent by the margin."""
-        problem, before = self.problem, parent.fit
-        if self.weighing.smooth:  # a discrepancy may be much larger than the parent's, and still win
-            return before.misfit + 0.5 * problem.count * math.log(self.settings.most_discrepancy)
-        digit = -0.5 * math.log(min(max(before.unexplained.mean(), 1e-300), 1.0))
-        added = digit * (len(start.population.loadings) - len(before.population.loadings))
-        spare = self.settings.margin + self.pricing.price(problem, before) - price - added
-        return before.misfit + spare / self.weighing.share
+    def _hopeless_misfit(self, start: Fit, price: float, parent: Candidate) -> float:
+        """Return the misfit above which an edit of that `price` loses to its parent by the margin."""
+        before = parent.fit
+        per_constant = -0.5 * math.log(min(max(before.unexplained.mean(), 1e-300), 1.0))
+        n_added = len(start.population.loadings) - len(before.population.loadings)
+        leeway = (
+            self.settings.margin + self.pricing.price(self.problem, before) - price - per_constant * n_added
+        )
+        return before.misfit + leeway / self.weighing.share
 
     def keep(self, fit: Fit, sources: Sources | None = None, problem: P | None = None) -> Candidate | None:
-        """A finished fit, perhaps to another `problem` of the same values, unless its form has a better one."""
+        """Take a finished fit, unless it is refused or its form has a better one. Return that form's candidate.
+
+        The fit may be to another `problem` of the same values.
+        """
         problem = problem or self.problem
-        penalties = self.pricing.penalties(problem, fit, self.weighing.share) if fit.misfit < math.inf else {}
-        own = cost(problem, fit, self.pricing, self.weighing, penalties)
-        self._report_decisive(fit, own, penalties)
+        own_cost = cost(problem, fit, self.pricing, self.weighing)
         known = self.candidates.get(fit.key)
-        if own < (known.cost if known else math.inf) and not self._refuses(problem, fit, own):
-            self._penalties[fit.key] = penalties
+        if own_cost < (known.cost if known else math.inf) and not self._refuses(problem, fit, own_cost):
             sources = known.sources if known else sources or ("search",) * len(fit.fillings)
-            self.candidates[fit.key] = Candidate(own, fit, problem, sources)
+            self.candidates[fit.key] = Candidate(own_cost, fit, problem, sources)
         return self.candidates.get(fit.key)
+
+    def insist(self, fit: Fit, sources: Sources, problem: P) -> None:
+        """Take a fit even if it is refused, for a pool that would otherwise have no answer."""
+        self.candidates[fit.key] = Candidate(
+            cost(problem, fit, self.pricing, self.weighing), fit, problem, sources
+        )
 
     def _refuses(self, problem: P, fit: Fit, own_cost: float) -> bool:
         settings = self.pricing.settings
@@ -133,16 +151,6 @@ class Pool(Generic[P]):
                 return True
         return False
 
-    def _report_decisive(self, fit: Fit, own: float, penalties: dict[str, float]) -> None:
-        """Name each penalty without which a new fit and the leader would change places."""
-        if not self.candidates or (leader := self.best).fit.key == fit.key:
-            return
-        theirs = self._penalties.get(leader.fit.key, {})
-        for name in {*penalties, *theirs}:
-            is_ahead = own - penalties.get(name, 0.0) < leader.cost - theirs.get(name, 0.0)
-            if is_ahead != (own < leader.cost):
-                self.pricing.settings.on_decisive(name)
-
     def on(
         self,
         problem: P,
@@ -152,7 +160,10 @@ class Pool(Generic[P]):
         rounds: int = 4,
         tolerance: float = 0.1,
     ) -> "Pool[P]":
-        """Those `candidates`, refitted to another problem: two at least. The same pool if none can be."""
+        """Return a pool of those `candidates`, refitted to another problem; or this pool, if none of them can be.
+
+        The first two are always tried, and the others as far as time and work allow.
+        """
         pool = Pool(problem, self.pricing, weighing)
         for rank, candidate in enumerate(candidates):
             if rank > 1 and pool.candidates and (budget.cut_short or 2 * rank > self.affordable(budget)):
@@ -161,7 +172,7 @@ class Pool(Generic[P]):
         return pool if pool.candidates else self
 
     def reweighed(self, weighing: Weighing, problem: P | None = None) -> "Pool[P]":
-        """The same fits, weighed otherwise."""
+        """Return a pool of the same fits, weighed otherwise."""
         pool = Pool(problem or self.problem, self.pricing, weighing)
         for candidate in self.candidates.values():
             pool.keep(candidate.fit, candidate.sources, problem or candidate.problem)

@@ -49,10 +49,6 @@ class Prices:
     # Beyond these, an exponent or a frequency takes more digits.
     steep_power: float = 5.0
     fast_wave: float = 4.0
-    # A term that leaves one state and enters another saves the log of this over their relative gap.
-    flow: float = 0.3
-    standing_still: float = 6.0  # for a rate of zero, where a state clearly moves
-    from_nothing: float = 3.0  # for a rate that drives a state below zero, which never was
     # A form that holds in the user's units alone. Either those are natural, at the first price, and each measured
     # constant is an exception, at the second. Or each simple number is a coincidence, at the third.
     natural_units: float = 3.0
@@ -76,7 +72,6 @@ class Standard:
     # Models that get a real fit after the glance, if they trail by less than the margin.
     finalists: int = 12
     margin: float = 10.0
-    hopeless: float = 40.0  # behind the leader on whole runs, only two of them are weighed again
     probed: int = 3  # leaders that show whether a kind of noise is worth trying on the others
     # A family is linearised so often, and each time so many members are fitted.
     family_rounds: int = 4
@@ -85,7 +80,8 @@ class Standard:
     extended: int = 2
     terms: int = 3
     # × effort: of a given system's first values, the share that each standard one gets, and then each leader.
-    efforts: tuple[float, float] = (0.035, 0.15)
+    screening_effort: float = 0.035
+    leader_effort: float = 0.15
     dense: int = 100  # beyond so many values, their slopes suffice to choose the systems that are shot
     slopes: int = 50  # of each state, that are matched
     brief: float = 0.4  # of the usual screening, where a standard system leaves only noise
@@ -168,8 +164,6 @@ class Loop:
     near_iterations: int = 15  # and of one from another fit
     # × effort: the work of one move's fits. It is counted in steps times sensitivities, of which a million take 50 ms.
     move_work: float = 1.2e7
-    # Times its parent's squared error, which a fit may leave as a smooth discrepancy.
-    most_discrepancy: float = 30.0
     least_effect: float = 0.005  # a chosen effect with a smaller spread is dropped
     listed: int = 12  # of all kinds of model together
     reported: int = 8  # close rivals that go to the user
@@ -201,8 +195,6 @@ class Systems:
     screening_work: float = 3e6
     needed: float = 8.0  # standard errors from zero, beyond which a term is not tried away
     calm_share: float = 0.25  # of the screening, for a filling that has not changed since the last
-    # If so many points count as independent around the quickest forms, screening gets this share of its work.
-    settled: float = 0.7
     short_share: float = 0.5
     short: float = 20.0  # but a filling above this price may only mimic the right one, and gets it all
     # Close rivals that go on to a new rung, and to the last.
@@ -219,44 +211,41 @@ class Systems:
     scattered: int = 160  # × effort: how many
     raw_noise: float = 1e-3  # the variance that an attempt on raw data assumes
     # A model has lost its runs if it leaves the first share plus the second times as much.
-    lost: tuple[float, float] = (0.3, 3.0)
+    lost_variance: float = 0.3
+    lost_factor: float = 3.0
     # Per point over standing still: with more, such a model is likely right but chaotic.
     chaotic_lead: float = 0.7
 
 
 @dataclass(frozen=True)
-class Ranking:
-    """The last ranking of systems."""
+class Comparison:
+    """The comparison of all systems that were proposed."""
 
-    # Residuals are noise if so many points count, and process noise gains less.
-    white: float = 0.7
-    jostled_gain: float = 3.0
-    # Of the variance: if a model leaves less on whole runs, none may plead process noise.
-    follows_closely: float = 0.03
-    # A spectrum misses part of how residuals hang together, so they are also discounted: by this power of the
-    # independent share, which an elaborate leader flatters, and at most to this, or to so many points.
+    finalists: int = 8  # So many of the searched forms are refitted, and as many of the shelved ones.
+    hopeless: float = 30.0  # A shelved form that trails the leader by more is not refitted.
+    standard_shown: int = 2  # So many standard models are refitted however far they trail.
+    close: float = 6.0  # A form that comes within so many nats of the best is also fitted with its own noise.
+
+    # The effective share is the leader's to this power, but at least that share, and at least so many values.
     tempering: int = 4
-    least_fraction: float = 0.33
-    fewest: int = 32
-    least_count: int = 40  # points that count under process noise, however they hang together
-    elaborate: float = 22.0  # a filling above this price may be a discrepancy in disguise
-    linear: int = 6  # up to so many variables, a linear model is tried where there is a discrepancy
-    # The search chased a discrepancy if its leader loses to one that fits so much worse.
-    overturned: float = 50.0
-    simplified: int = 12  # leaders whose simplifications are fitted
-    # Besides whole runs.
-    process_noises: tuple[float, ...] = (10.0, 4.0, 1.0)
+    least_share: float = 0.33
+    least_count: int = 40
+
+    # If the leader leaves less than this share of the variance on whole runs, no form may plead process noise.
+    follows_closely: float = 0.03
+    process_noise_gain: float = 3.0  # A leader that gains more nats by process noise needs it.
+    many: int = 150  # From so many values on, process noise can be told from a hidden state or an effect.
+    process_noises: tuple[float, ...] = (
+        10.0,
+        4.0,
+        1.0,
+    )  # Each form is fitted under these, besides whole runs.
     process_noise_price: float = 1.0
-    # Of the verdict stays with whole runs, or dense data would pick step-by-step predictors.
+    # This share of a form's misfit is that on whole runs, or dense data would pick forms that only predict one step.
     whole_share: float = 0.2
-    follows: float = 0.2  # constants come from whole runs if those leave less than this share of the variance
-    astray_price: float = 5.0  # for leaving twice that share, which in chaos all do alike
-    # For leaving the data far behind within so many lengths of a run.
-    runaway_price: float = 8.0
-    horizon: float = 30.0
-    # Equations of candidates within the first of the best form so many plain systems.
-    good: float = 8.0
-    plainest: int = 8
+    follows: float = (
+        0.2  # Constants come from whole runs if those leave less than this share of the variance.
+    )
 
 
 @dataclass(frozen=True)
@@ -274,22 +263,15 @@ class Experiments:
     lagged: int = 3  # the standard models, and the found ones, that are tried with one
     first_lags: tuple[float, ...] = (1.0, 2.5)  # times the Gauss-Newton step
     # A term of a hidden start, and more if it follows a variable.
-    formula: float = 1.5
+    start_term: float = 1.5
     start_variable: float = 3.0
     bent: float = 1.5  # a power or a function of a hidden state
-    negative: float = 3.0  # a hidden state that turns negative, where no measured one does
-    # A drug that arises without a dose, a dose that goes nowhere, a wave of an amount, or growth that slows
-    # itself and yet never stops.
-    unfounded: float = 12.0
-    unfounded_per_point: float = 0.3
-    # A run in one piece may have this many times the squared error that it has in segments.
-    steered: float = 3.0
-    # Two rates in a chain can trade places, and by convention the hidden one is the faster.
-    slow_hidden: float = 1.0
     # Of a covariate on a named constant.
     exponents: tuple[float, ...] = (-2.0, -1.0, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1.0, 2.0)
     # Of a seed's first fit, of the first descents, and on the way to whole runs.
-    process_noises: tuple[float, ...] = (30.0, 4.0, 0.5)
+    loosest: float = 30.0
+    loose: float = 4.0
+    nearly_whole: float = 0.5
     seeds: int = 48  # × effort: ways for a hidden state to act
     # × effort: starts for named constants.
     draws: int = 48
@@ -315,17 +297,13 @@ class Experiments:
     elaborate: float = 26.0  # a filling above this price may stand in for a hidden state
     # Leaders that go on to a new footing, and to more data.
     renewed: int = 8
-    refitted: int = 2
     least_count: int = 60  # points that count, however they hang together
     # A model leaves only noise if this share of its residuals counts. Up to so many values show no pattern, so there
     # it must also leave less than that of the variance.
-    white: float = 0.85
     few: int = 40
     close: float = 0.02
     slight: float = 1e-4  # of the variance: a pattern that is smaller buys no discovered hidden state
     effect_gain: float = 4.0  # that the score test must promise, for constants by run to be tried
-    many: int = 150  # values from which on a hidden state or an effect may stand in for process noise
-    rivalry: float = 3.0  # within which a standard model with a hidden state stays a rival of one without
 
 
 class Verdicts:
@@ -343,7 +321,6 @@ class Verdicts:
         1e-3  # residuals are too large for a known sigma if its noise would give them more rarely than this
     )
     MOST_WIDENING = 50.0  # the factor on a variance, for residuals that hang together
-    STREAK = 0.03  # the search goes on if independent noise gives its runs of one sign more rarely than this
     LIKELY = 0.9  # the least probability of a form that is supported
     RIVAL = 0.1  # of the highest probability: the least of a rival
     # Bands take the odds of discovered rivals to this power, so that they stand in for forms that nobody tried.
@@ -391,7 +368,7 @@ class Settings:
     holes: Holes = Holes()
     loop: Loop = Loop()
     systems: Systems = Systems()
-    ranking: Ranking = Ranking()
+    comparison: Comparison = Comparison()
     experiments: Experiments = Experiments()
     tables: Tables = field(default_factory=Tables)
     without: frozenset[str] = frozenset()  # the names of the rules that are switched off

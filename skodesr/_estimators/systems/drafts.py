@@ -58,7 +58,7 @@ class Draft(NamedTuple):
         runs[problem.data.numbers[::-1]] = first_rows[::-1]  # of a run in pieces, the first counts
         next_run = Experiment.like(path, Scale(fit.model.time, sizes), problem.data.never_negative)
         answer = Answer.draft(model, solution, candidate.cost, source)._replace(
-            population=None if fit.population.is_flat else population,
+            population=None if problem.is_plain_form(fit) else population,
             runs=runs,
             ties=np.zeros((0, 0)) if is_free else echelon(jacobian() @ directions, solution.unknowns),
             arbitrary=arbitrary,

@@ -14,17 +14,16 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import Array, numerics
-from skodesr._data.arguments import check_number, check_weights, is_auto, listed
+from skodesr._data.arguments import check_number, check_weights, listed
 from skodesr._data.dataset import Dataset
 from skodesr._data.labels import plain_label
-from skodesr._data.layout import MOST_FOUND, MOST_VARIABLES, Layout, check_width
+from skodesr._data.layout import Layout, check_width
 from skodesr._data.times import ROWS, Timescale
 from skodesr._data.trajectories import (
     Trajectory,
     fitted_timescale,
     on_timescale,
     read_runs,
-    run_name,
     with_same_columns,
 )
 from skodesr._estimators.answers import Answer
@@ -33,15 +32,12 @@ from skodesr._estimators.export.subjects import Subject, system_subject
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.systems.advice import Experiment, Rival, options_to_try
-from skodesr._estimators.systems.discovery import Discovery
+from skodesr._estimators.systems.discovery import Discovery, Scope
 from skodesr._estimators.systems.forecast import Forecast
 from skodesr._estimators.systems.inversion import times_to_reach
 from skodesr._estimators.systems.outcome import Outcome, Reporter
 from skodesr._estimators.systems.preparing import (
-    fitted_runs,
-    read_knowledge,
-    refuse_long_lags,
-    with_relative_noise,
+    Prepared,
 )
 from skodesr._estimators.systems.refitting import in_order_of_fit, refitted, run_fingerprints
 from skodesr._estimators.systems.rivals import agreement_notes
@@ -54,8 +50,8 @@ from skodesr._fitting import ahead
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.scores import run_score
 from skodesr._helper import compiling_ahead
+from skodesr._search.systems.prices import Preferences
 from skodesr._search.systems.proposals import Proposer
-from skodesr._search.systems.sampling import in_canonical_order
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -311,90 +307,43 @@ class MIORegressor(EquationEstimator):
             self.censored,
             self.observe,
         )
-        trajectories = with_same_columns(trajectories, names)
-        labels = [run_name(trajectories, k) for k in range(len(trajectories))]
-        data, notes = fitted_runs(trajectories, layout)
-        settings = self._knowledge_settings()
-        read = [read_knowledge(settings, layout, data, operators, labels, 0)]
-        knowledge = read[0][1]
-        model = knowledge.model
-        refuse_long_lags(model, layout, data)
-        layout, data, on_zeros = with_relative_noise(layout, data, model.likelihoods)
-        notes += on_zeros
-        searches = any(hole.equation is not None for hole in model.holes)
-        finds, chooses = (
-            is_auto(value) or (value is None and searches and self.proposals != "network")
-            for value in (self.hidden, self.per_run)
+        runs = Prepared.of(
+            with_same_columns(trajectories, names), layout, self._knowledge_settings(), operators
         )
-        most = (
-            min(MOST_FOUND, MOST_VARIABLES - len(layout.variables)) if finds and not model.label.name else 0
-        )
-        read += [read_knowledge(settings, layout, data, operators, labels, k) for k in range(1, most + 1)]
-        widths = [len(one.equations) - len(layout.integrated) for one in (model, *knowledge.guesses)]
-        alike, varied = (
-            not (
-                layout.hidden
-                or data.doses
-                or model.start_formulas
-                or widths[0]
-                or layout.observe
-                or model.lags
-            ),
-            None,
-        )
-        if not alike or finds or chooses or listed(self.per_run) or any(width > 0 for width in widths):
-            varied = layout.dataset(trajectories, first_times=True)
-            varied = varied.with_runs(np.flatnonzero(np.isin(varied.numbers, data.numbers)))
-            alike &= bool(model.holes)
+        layout, data, labels = runs.layout, runs.data, runs.labels
+        scope = Scope.of(self.get_params(), runs)
+        notes = list(runs.notes)
         if listed(self.per_run) and len(data) == 1:
             notes.append("There is only one run, so no constant can differ by run.")
         if timescale.kind == ROWS:
             notes.append("No times were given, so rates are per sample. Pass dt= for other units.")
             warnings.warn(notes[-1], stacklevel=2)
-        wanted = self.proposals != "search" and bool(model.holes)
-        if wanted and (skipped := self._skips_network(budget, "mio")):
-            wanted, notes = False, [*notes, skipped]
+        has_holes = bool(runs.knowledge.model.holes)
+        wants_network = self.proposals != "search" and has_holes
+        if wants_network and (skipped := self._skips_network(budget, "mio")):
+            wants_network = False
+            notes.append(skipped)
 
         with compiling_ahead(ahead.__name__, ahead.KERNELS, self.n_jobs != 1) as helped:
             propose = None
             with budget.stoppable():
-                propose = self._proposer(operators) if wanted else None
-            edit = self.proposals != "network" or propose is None or not (alike and searches)
+                propose = self._proposer(operators) if wants_network else None
+            preferences = Preferences(self.parsimony, operators, budget.settings)
+            ranked = partial(self._ranked, leading=len(layout.states) * (layout.order - 1))
 
             def discover() -> Outcome:
-                layouts, known = [one for one, _ in read], [one for _, one in read]
-                discovery = Discovery(
-                    layout,
-                    known,
-                    propose,
-                    edit,
-                    operators,
-                    self.parsimony,
-                    budget,
-                    rng,
-                    labels,
-                    chooses,
-                    searches and self.lags is None,
-                    is_auto(self.hidden) or is_auto(self.per_run),
-                )
-                attempt = discovery(data if alike else None, varied)
-                given = in_canonical_order(varied if attempt.anchored and varied is not None else data)
-                first_times = np.array([np.min(run.t.astype(float), initial=np.inf) for run in trajectories])
-                reporter = Reporter(attempt, layouts, given, discovery.pieces, labels, first_times)
-                ranked = partial(self._ranked, leading=len(layout.states) * (layout.order - 1))
-                return budget.essential(lambda: reporter(list(discovery.notes), ranked))
+                discovered = Discovery(runs, scope, preferences, budget).search(propose, rng)
+                return budget.essential(lambda: Reporter(discovered, runs)(ranked))
 
             with numerics():
-                if helped and model.holes:
+                if helped and has_holes:
                     ahead.compile_regression()
                 found = budget.essential(discover)
                 answers = found.answers
                 notes += [*found.notes, *agreement_notes(answers, found.data)]
-        if found.spared:
-            finds = chooses = False
-        notes += options_to_try(
-            answers[0], finds or bool(layout.hidden), chooses or bool(listed(self.per_run)), len(data)
-        )
+        tried_hidden = bool(layout.hidden) or (scope.finds_states and not found.spared)
+        tried_effects = bool(listed(self.per_run)) or (scope.chooses_effects and not found.spared)
+        notes += options_to_try(answers[0], tried_hidden, tried_effects, len(data))
         for alarm in found.alarms:
             warnings.warn(alarm, stacklevel=2)
 

@@ -1,9 +1,8 @@
 """From ranked fits to answers in the user's units, with their scores and the reasons to doubt them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +14,10 @@ from skodesr._estimators.answers import Adequacy, Answer
 from skodesr._estimators.final.statement import Care
 from skodesr._estimators.posterior import Posterior, distinct
 from skodesr._estimators.systems.advice import constant_totals
+from skodesr._estimators.systems.discovery import Discovered
 from skodesr._estimators.systems.drafts import Draft
 from skodesr._estimators.systems.finishing import along_whole_runs, from_segments
-from skodesr._estimators.systems.preparing import place_of
+from skodesr._estimators.systems.preparing import Prepared, place_of
 from skodesr._estimators.systems.rivals import signature
 from skodesr._estimators.systems.runs import individual_of
 from skodesr._estimators.systems.starts import HeldStarts, steady_start
@@ -29,10 +29,9 @@ from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.prediction import trajectory
 from skodesr._fitting.resting import steady_runs
-from skodesr._model.model import Model
-from skodesr._search.pool import Candidate
+from skodesr._search.pool import STANDARD, Candidate
+from skodesr._search.prior import front, size_of
 from skodesr._search.settings import Clock
-from skodesr._search.systems.attempt import SystemAttempt
 from skodesr._search.systems.sampling import thinned
 
 
@@ -47,22 +46,22 @@ class Outcome(NamedTuple):
     spared: bool  # whether hidden states and constants by run were too dear to try unasked
 
 
-@dataclass
 class Reporter:
-    attempt: SystemAttempt
-    layouts: Sequence[Layout]  # with no found state, with one, and so on
-    given: Dataset  # all runs, in the user's units
-    pieces: Dataset | None  # into which those were cut for the fit, if they were
-    labels: Sequence[Any]
-    first_times: Array  # of each run that the user passed, whether or not it has a value then
+    def __init__(self, discovered: Discovered, runs: Prepared) -> None:
+        self.search = discovered.search
+        assert self.search.ranking is not None
+        self.ranking = self.search.ranking
+        self.budget = self.search.budget
+        self.runs = runs
+        self.given = discovered.data
+        self.pieces = discovered.pieces
+        self.notes = discovered.notes
+        self.labels = runs.labels
+        self.first_times = runs.first_times
+        self._layout = runs.layout_of
 
-    def _layout(self, model: Model) -> Layout:
-        first = self.layouts[0]
-        if model.label.hidden is not None:
-            return first.with_hidden(model.label.hidden)
-        return self.layouts[len(model.equations) - len(first.integrated)]
-
-    def __call__(self, notes: list[str], ranked: Callable[[Posterior], list[Answer]]) -> Outcome:
+    def __call__(self, ranked: Callable[[Posterior], list[Answer]]) -> Outcome:
+        notes = list(self.notes)
         drafts, unlisted = self._drafts()
         _, best, path, _ = drafts[0]
         n, hidden = len(best.fit.model.equations), len(drafts[0].answer.model.label.hidden or ())
@@ -74,7 +73,7 @@ class Reporter:
         # Merging and ranking leave each answer its solution.
         by_solution = {id(draft.answer.solution): draft for draft in drafts}
         drafts = [by_solution[id(answer.solution)]._replace(answer=answer) for answer in answers]
-        budget = self.attempt.budget
+        budget = self.budget
         cares = Care.for_each(answers, budget.effort)
         answers = []
         for draft, care in zip(drafts, cares, strict=True):
@@ -88,35 +87,39 @@ class Reporter:
             verdict = on_residuals(answers[0], self._layout(answers[0].model).outputs, system=True)
             alarms += [f"The fit is {verdict.word}: {verdict.reason}"] if verdict else []
         noise = self._noise(drafts[0], answers[0])
-        return Outcome(answers, self.given, noise, notes, alarms, self.attempt.spares_experiments)
+        return Outcome(answers, self.given, noise, notes, alarms, self.search.spares_latent_search)
 
     def _drafts(self) -> tuple[list[Draft], list[float]]:
         """By cost; and the costs of the candidates that are not listed."""
-        attempt, count = self.attempt, self.attempt.settings.loop.reported
-        others = sorted([*attempt.standard, *attempt.rivals], key=lambda one: one.cost)
-        candidates = [*attempt.leaders(count), *(one for one in others[:count] if one.cost < np.inf)]
-        listed = {id(one) for one in candidates}
-        unlisted = [one.cost for one in (*attempt.pool.ranked(), *others) if id(one) not in listed]
-        if not attempt.searches and not attempt.pricing.chooses_effects:
-            # The user's one model differs only in its first values and starts, which the last step settles.
-            candidates, unlisted = [attempt.pool.best], []
+        settings = self.search.settings
+        ranked = self.ranking.ranked()
+        searched = [one for one in ranked if one.fit.model.holes]
+        sizes = [size_of(one.fit.fillings) + len(one.fit.population.spreads) for one in searched]
+        standard = [one for one in ranked if one.sources == STANDARD]
+        listed = {one.fit.key for one in ranked[: settings.loop.reported]}
+        listed |= {one.fit.key for one in front(searched, sizes, 1)}
+        listed |= {one.fit.key for one in standard[: settings.comparison.standard_shown]}
+        listed |= {one.fit.key for one in ranked if not one.sources}
+        candidates = [one for one in ranked if one.fit.key in listed]
+        unlisted = [one.cost for one in ranked if one.fit.key not in listed]
+        # A guess stands even if a rule forbids it.
+        candidates += [one._replace(cost=np.inf) for one in self.search.guesses if one.fit.key not in listed]
 
         shown: dict[object, Draft] = {}  # those that differ in a hidden start alone would look the same
-        for candidate in sorted(candidates, key=lambda one: one.cost):
-            if len(shown) < 2 or attempt.budget.allows(-Clock.GRACE / 2):
+        for candidate in candidates:
+            if len(shown) < 2 or not candidate.sources or self.budget.allows(-Clock.GRACE / 2):
                 draft = self._draft(candidate)
                 shown.setdefault((*candidate.fit.key[::2], forms_of(draft.answer.solution.fillings)), draft)
-        drafts = [*map(self._draft, attempt.guesses), *shown.values()]
-        return sorted(drafts, key=lambda draft: draft.answer.cost), unlisted
+        return list(shown.values()), unlisted
 
     def _draft(self, candidate: Candidate) -> Draft:
         layout = self._layout(candidate.fit.model)
-        source = candidate.source(self.attempt.task.edit)
-        return Draft.of(candidate, source, layout, self.layouts[0], self.given, len(self.first_times))
+        source = candidate.source(self.search.task.edits)
+        return Draft.of(candidate, source, layout, self.runs.layout, self.given, len(self.first_times))
 
     def _finished(self, draft: Draft, care: Care, notes: list[str]) -> Answer:
-        data, layout, budget = self._kept, self._layout(draft.answer.model), self.attempt.budget
-        if len(draft.candidate.problem.data.t) < len(self.attempt.models.everything.t) and not budget.allows(
+        data, layout, budget = self._kept, self._layout(draft.answer.model), self.budget
+        if len(draft.candidate.problem.data.t) < len(self.search.workspace.all_data.t) and not budget.allows(
             Clock.REFIT_PER_VALUE * data.measured.size
         ):
             data = thinned(data)
@@ -133,7 +136,7 @@ class Reporter:
 
     @property
     def _is_cut(self) -> bool:
-        return self.pieces is not None and not self.attempt.anchored
+        return self.pieces is not None
 
     @staticmethod
     def _noise(draft: Draft, answer: Answer) -> Noise:
@@ -185,7 +188,7 @@ class Reporter:
             scatter = np.nanstd(answer.runs[:, i]) * (formula.is_scalar and len(self.given) > 1)
             spread = f", with a spread of {scatter:.2g} between runs" * bool(scatter > 0.01 * answer.sizes[i])
             yield f"{quoted(names[i])} starts at {to_text(to_sympy(formula, names), 3)}{spread}."
-        if model.holes and len(layout.hidden) > len(self.layouts[0].hidden):
+        if model.holes and len(layout.hidden) > len(self.runs.layout.hidden):
             yield "A hidden state is defined only up to a change of variable, so other forms can fit as well."
 
     @cached_property
@@ -194,7 +197,7 @@ class Reporter:
         return self._without_outliers(self.pieces if self.pieces is not None and self._is_cut else self.given)
 
     def _without_outliers(self, data: Dataset) -> Dataset:
-        fitted, scale = self.attempt.pool.best.problem.data, self.attempt.models.scale
+        fitted, scale = self.ranking.problem.data, self.search.workspace.scale
         times, outliers = data.t + data.origins[data.run_of_point], np.zeros(data.measured.shape, bool)
         for row, i in np.argwhere(fitted.outliers):
             run = fitted.run_of_point[row]
@@ -207,7 +210,7 @@ class Reporter:
         """With the score and the starts that `predict` gives it, from as many runs as there is time for."""
         data, budget, problem = (
             self._without_outliers(self.given),
-            self.attempt.budget,
+            self.budget,
             draft.candidate.problem,
         )
         if not budget.allows(Clock.REFIT_PER_VALUE * np.diff(data.bounds).max()):
@@ -233,23 +236,24 @@ class Reporter:
 
     def _remarks(self, best: Draft, answer: Answer) -> Iterator[tuple[str, bool]]:
         """On the data and on the best answer, and whether each deserves a warning."""
-        attempt, layout, (_, fit, problem, _) = self.attempt, self._layout(answer.model), best.candidate
-        models, data = attempt.models, problem.data
-        if len(models.data.t) < len(models.everything.t) and attempt.searches:
+        search, layout, (_, fit, problem, _) = self.search, self._layout(answer.model), best.candidate
+        workspace, data = search.workspace, problem.data
+        has_searched = bool(search.pool.best.fit.model.holes)
+        if len(workspace.data.t) < len(workspace.all_data.t) and has_searched:
             part = (
-                f"{len(models.data)} of the runs"
-                if attempt.anchored
-                else f"{len(models.data.t)} of the points"
+                f"{len(workspace.data)} of the runs"
+                if search.is_latent
+                else f"{len(workspace.data.t)} of the points"
             )
             yield f"Forms were found on {part}.", False
-        time = models.scale.time
+        time = workspace.scale.time
         places = [
             f"{quoted(layout.states[i])} {place_of(data, row, self.labels, time)}"
             for row, i in np.argwhere(data.outliers)
         ]
         if places:
             yield f"{len(places)} outlier(s) were left out of the fit: {some_of(places, 6)}.", False
-        open_to_laws = attempt.searches and not attempt.anchored and not models.knowledge[0].conserves
+        open_to_laws = has_searched and problem.is_plain_form(fit) and not workspace.knowledge[0].conserves
         if open_to_laws and (
             totals := constant_totals(data, problem.path(fit), answer.sizes[: data.n_measured], layout.states)
         ):

@@ -1,7 +1,7 @@
 """What is known before any fit: what the user says, and the counts, totals and leaps that runs show."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from skodesr._compiled import Array
 from skodesr._data.arguments import listed, some_of
 from skodesr._data.dataset import Dataset
 from skodesr._data.layout import Layout
-from skodesr._data.trajectories import Trajectory, usable_runs
+from skodesr._data.trajectories import Trajectory, run_name, usable_runs
 from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import variable
 from skodesr._fitting.noise import smooth_state
@@ -171,3 +171,55 @@ def refuse_long_lags(model: Model, layout: Layout, data: Dataset) -> None:
     for k, lag in model.lags.items():
         if lag.is_scalar and lag.value >= data.durations.max():
             raise ValueError(f"lags[{layout.inputs[k]!r}] is {lag.value:g}, which is longer than every run.")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The user's runs and knowledge, read and checked."""
+
+    trajectories: Sequence[Trajectory]
+    layout: Layout
+    data: Dataset  # The usable runs, each from its first value on.
+    labels: list[Any]
+    notes: list[str]
+    knowledge: Knowledge
+    parameters: Mapping[str, Any]  # Those of the estimator that state knowledge.
+    operators: Collection[str]
+
+    @classmethod
+    def of(
+        cls,
+        trajectories: Sequence[Trajectory],
+        layout: Layout,
+        parameters: Mapping[str, Any],
+        operators: Collection[str],
+    ) -> "Prepared":
+        labels = [run_name(trajectories, k) for k in range(len(trajectories))]
+        data, notes = fitted_runs(trajectories, layout)
+        knowledge = read_knowledge(parameters, layout, data, operators, labels, 0)[1]
+        refuse_long_lags(knowledge.model, layout, data)
+        layout, data, on_zeros = with_relative_noise(layout, data, knowledge.model.likelihoods)
+        return cls(trajectories, layout, data, labels, notes + on_zeros, knowledge, parameters, operators)
+
+    def with_found(self, count: int) -> Knowledge:
+        """Return the knowledge for a model with so many found hidden states."""
+        if not count:
+            return self.knowledge
+        return read_knowledge(self.parameters, self.layout, self.data, self.operators, self.labels, count)[1]
+
+    def layout_of(self, model: Model) -> Layout:
+        """Return the layout with the hidden states of a model, whether it names its own or they were found."""
+        if model.label.hidden is not None:
+            return self.layout.with_hidden(model.label.hidden)
+        taken = [*listed(self.parameters["constants"]), *listed(self.parameters["functions"])]
+        return self.layout.with_found(len(model.equations) - len(self.layout.integrated), taken)
+
+    def from_first_times(self) -> Dataset:
+        """Return the usable runs, each from the first time that the user gave, even if it has no value then."""
+        data = self.layout.dataset(self.trajectories, first_times=True)
+        return data.with_runs(np.flatnonzero(np.isin(data.numbers, self.data.numbers)))
+
+    @property
+    def first_times(self) -> Array:
+        """The first time of each run that the user passed."""
+        return np.array([np.min(run.t.astype(float), initial=np.inf) for run in self.trajectories])

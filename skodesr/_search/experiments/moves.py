@@ -1,149 +1,161 @@
-"""A best-first search among the neighbours of fitted experiments."""
+"""The moves of a latent attempt: a best-first search among neighbouring forms, and a screening of the holes."""
 
 import math
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
-from skodesr._model.catalogue.ordering import keeps_order
-from skodesr._search.cost import digits
+from skodesr._fitting.shooting import WHOLE_RUNS
+from skodesr._search.cost import occam_factor
 from skodesr._search.experiments.neighbours import TermMoves, new_effects, other_effects
-from skodesr._search.experiments.prices import losses_of, path_points, slow_links
+from skodesr._search.experiments.prices import path_points
 from skodesr._search.pool import Candidate
-from skodesr._search.systems.attempt import SystemAttempt
-from skodesr._search.systems.prices import SystemPricing
+from skodesr._search.systems import moves
+from skodesr._search.systems.attempt import LatentAttempt
+from skodesr._search.systems.proposals import proposed
+from skodesr._search.systems.search import SystemSearch
+
+_LEAST_GAIN = 0.5  # An expansion that gains fewer nats counts as a failure.
+_LEAST_SLOPE = 0.1  # An effect follows a covariate if its slope by the logarithm of that is steeper.
+_UNSHRINKING = 1.2  # Estimated effects are drawn toward 0, so the true slope is about this much steeper.
+_EXPONENTS_TRIED = 2
+_POINTS = 400  # The blocks are made to suit so many points of the path.
 
 
-def _neighbours(attempt: SystemAttempt, fit: Fit, terms: bool) -> Iterator[Fit]:
-    problem, pricing, share = attempt.pool.problem, attempt.pricing, attempt.pool.weighing.share
-    settings, tied = attempt.settings.experiments, attempt.models.knowledge[0].model.laws is not None
+def _neighbours(attempt: LatentAttempt, fit: Fit, terms: bool) -> Iterator[Fit]:
+    """Yield the starts that differ from a fit by one effect, or if `terms` by a term or two."""
+    problem = attempt.pool.problem
+    pricing = attempt.workspace.pricing
+    share = attempt.pool.weighing.share
+    settings = attempt.settings.experiments
+    has_totals = attempt.workspace.knowledge[0].model.laws is not None
     if pricing.chooses_effects:
-        yield from new_effects(problem, fit, tied, settings.effect_promise / share, settings.new_effects)
-        yield from _explained(attempt, fit)
-    yield from other_effects(fit, tied, pricing.chooses_effects)
-    if terms and (fit.model.holes or len(fit.model.equations) > problem.data.n_measured):
-        offers = [attempt.bodies.get((len(fit.model.equations), k), []) for k in range(len(fit.model.holes))]
-        moves = TermMoves(problem, fit, pricing, offers, 0.5 * share / fit.level)
-        yield from moves.best(settings.moves, digits(problem, fit, share) / max(len(fit.unknowns), 1))
-
-
-def _explained(attempt: SystemAttempt, fit: Fit) -> Iterator[Fit]:
-    """With a named constant in proportion to a power of a covariate that its effect follows."""
-    problem, model, n = attempt.pool.problem, fit.model, len(fit.model.equations)
-    rows = problem.first_rows(fit)
-    variables = np.hstack([rows[:, :n], problem.data.u[problem.data.bounds[:-1]]])
-    for j, k in np.argwhere(fit.population.loadings[: len(model.constants)].T == 1).tolist():
-        bounded = any(
-            bound and math.isfinite(bound) for bound in (model.constants[k].low, model.constants[k].high)
+        yield from new_effects(
+            problem, fit, has_totals, settings.effect_promise / share, settings.new_effects
         )
-        for w in attempt.pricing.roles(model).covariates:
-            if bounded or variables[:, w].min() <= 0:
+        yield from _with_covariates(attempt, fit)
+    yield from other_effects(fit, has_totals, pricing.chooses_effects)
+    if terms and (fit.model.holes or len(fit.model.equations) > problem.data.n_measured):
+        further_terms = attempt.plain_terms or [[] for _ in fit.model.holes]
+        term_moves = TermMoves(problem, fit, pricing, further_terms, 0.5 * share / fit.level)
+        per_constant = occam_factor(problem, fit, share) / max(len(fit.unknowns), 1)
+        yield from term_moves.best(settings.moves, per_constant)
+
+
+def _with_covariates(attempt: LatentAttempt, fit: Fit) -> Iterator[Fit]:
+    """Yield starts in which a named constant is in proportion to a power of a covariate that its effect follows."""
+    problem = attempt.pool.problem
+    model = fit.model
+    n = len(model.equations)
+    first_rows = problem.first_rows(fit)
+    variables = np.hstack([first_rows[:, :n], problem.data.u[problem.data.bounds[:-1]]])
+    covariates = [k for k in attempt.workspace.pricing.roles(model).covariates if variables[:, k].min() > 0]
+
+    for effect, named in np.argwhere(fit.population.loadings[: len(model.constants)].T == 1).tolist():
+        bounds = model.constants[named].low, model.constants[named].high
+        if any(bound != 0 and math.isfinite(bound) for bound in bounds):
+            # Such a bound would no longer hold for the product.
+            continue
+        for covariate in covariates:
+            slope = np.polyfit(np.log(variables[:, covariate]), first_rows[:, n + effect], 1)[0]
+            if abs(slope) <= _LEAST_SLOPE:
                 continue
-            if abs(slope := np.polyfit(np.log(variables[:, w]), rows[:, n + j], 1)[0]) <= 0.1:
-                continue
-            for exponent in sorted(
-                attempt.settings.experiments.exponents, key=lambda p: abs(p - 1.2 * slope)
-            )[:2]:
+            exponents = sorted(
+                attempt.settings.experiments.exponents, key=lambda p: abs(p - _UNSHRINKING * slope)
+            )
+            for exponent in exponents[:_EXPONENTS_TRIED]:
                 unknowns = fit.unknowns
-                unknowns[k] /= model.sizes[w] ** exponent
-                other = fit.with_unknowns(unknowns)._replace(
-                    model=attempt.models.with_covariate(model, k, w, exponent)
-                )
-                yield other
-                yield other.with_effects(np.arange(len(fit.population.spreads)) != j)
+                unknowns[named] /= model.sizes[covariate] ** exponent
+                with_covariate = attempt.workspace.with_covariate(model, named, covariate, exponent)
+                start = fit.with_unknowns(unknowns)._replace(model=with_covariate)
+                yield start
+                yield start.with_effects(np.arange(len(fit.population.spreads)) != effect)
 
 
-def _expand(attempt: SystemAttempt, parent: Candidate, terms: bool = True) -> Candidate:
-    """The best of a candidate and its neighbours."""
-    pool, found, settings = attempt.pool, [parent], attempt.settings.experiments
-    first = parent.fit.key not in pool.expanded
-    pool.expanded[parent.fit.key] = parent.cost
+def _expand(attempt: LatentAttempt, parent: Candidate, terms: bool = True) -> Candidate:
+    """Fit the neighbours of a candidate, and return the best of them all."""
+    pool = attempt.pool
+    attempt.expanded[parent.fit.key] = parent.cost
+    best = parent
     for start in _neighbours(attempt, parent.fit, terms):
         attempt.budget.count()
-        if pool.expanded.get(tried := ("tried", start.key), math.inf) < parent.cost + settings.retry:
-            found.append(pool.candidates.get(start.key, parent))
+        # A neighbour is fitted again only from a much better parent.
+        if attempt.tried.get(start.key, math.inf) < parent.cost + attempt.settings.experiments.retry:
+            neighbour = pool.candidates.get(start.key)
         else:
-            pool.expanded[tried] = parent.cost
-            found.append(pool.enter(start, parent=parent) or parent)
-    is_whole = pool.problem.process_noise == WHOLE_RUNS
-    if first and is_whole and "swapped rates" not in attempt.settings.without:
-        for start in flipped(pool.problem, parent.fit, attempt.pricing):
-            if keeps_order(start.model, start.solution.constants):
-                lowest = pool.best.cost
-                found.append(pool.enter(start) or parent)
-                if pool.best.cost < lowest - 0.5:
-                    attempt.settings.on_decisive("swapped rates")
-    return min(found, key=lambda one: one.cost)
+            attempt.tried[start.key] = parent.cost
+            neighbour = pool.enter(start, parent=parent)
+        if neighbour is not None and neighbour.cost < best.cost:
+            best = neighbour
+    return best
 
 
-def _is_fresh(attempt: SystemAttempt, candidate: Candidate) -> bool:
-    expanded = attempt.pool.expanded.get(candidate.fit.key, math.inf)
-    return candidate.cost < expanded - attempt.settings.experiments.retry
+def _is_unexpanded(attempt: LatentAttempt, candidate: Candidate) -> bool:
+    cost_then = attempt.expanded.get(candidate.fit.key, math.inf)
+    return candidate.cost < cost_then - attempt.settings.experiments.retry
 
 
-def descend(attempt: SystemAttempt, candidate: Candidate, terms: bool = True) -> None:
-    """Greedily, for as long as that gains."""
+def descend(attempt: LatentAttempt, candidate: Candidate, terms: bool = True) -> None:
+    """Go from a candidate to its best neighbour, for as long as that gains. Unless `terms`, only effects change."""
     for _ in range(attempt.settings.experiments.depth):
-        if not _is_fresh(attempt, candidate):
+        if not _is_unexpanded(attempt, candidate):
             return
         candidate = _expand(attempt, candidate, terms)
 
 
-def explore(attempt: SystemAttempt) -> None:
-    """On whole runs, expand the best that has not been, until so many in a row gain nothing."""
-    pool, settings, budget = attempt.pool, attempt.settings.experiments, attempt.budget
-    if not attempt.is_last_rung:
-        return
-    for candidate in attempt.linear(2):
-        if candidate.cost < pool.best.cost + 0.5 * pool.problem.count and attempt.turn < len(attempt.ladder):
-            attempt.optional("linear rivals", partial(descend, attempt, candidate, terms=False))
-    left = budget.scaled(settings.patience)
-    for _ in range(budget.scaled(settings.expansions)):
-        before = pool.best.cost
-        waiting = [c for c in pool.ranked() if c.cost < before + settings.margin and _is_fresh(attempt, c)]
-        if not waiting or not left:
+def is_on_whole_runs(attempt: LatentAttempt) -> bool:
+    return attempt.is_last_rung
+
+
+def explore(attempt: LatentAttempt) -> None:
+    """Expand the best form that has not been, until so many in a row gain nothing."""
+    pool = attempt.pool
+    settings = attempt.settings.experiments
+    failures = 0
+    for _ in range(attempt.budget.scaled(settings.expansions)):
+        lowest = pool.best.cost
+        close = [candidate for candidate in pool.ranked() if candidate.cost < lowest + settings.margin]
+        waiting = [candidate for candidate in close if _is_unexpanded(attempt, candidate)]
+        if not waiting or failures == attempt.budget.scaled(settings.patience):
             return
         _expand(attempt, waiting[0])
-        left = budget.scaled(settings.patience) if pool.best.cost < before - 0.5 else left - 1
+        failures = 0 if pool.best.cost < lowest - _LEAST_GAIN else failures + 1
 
 
-def last_terms(attempt: SystemAttempt) -> None:
-    """Every building block gets its turn; and residuals that hang together count as few as they are."""
-    whole, settings = WHOLE_RUNS, attempt.settings
-    if not attempt.refills:
-        attempt.refills, attempt.ladder, attempt.rung = True, (whole,), 0
+def wants_refill(attempt: LatentAttempt) -> bool:
+    """Say whether the other moves have stalled at a form whose holes have not been screened."""
+    if not attempt.screens or not attempt.has_holes or not attempt.is_last_rung:
+        return False
+    forms = {k: filling.form for k, filling in enumerate(attempt.pool.best.fit.fillings)}
+    return attempt.gain < attempt.settings.loop.fast and attempt.screening.last_forms != forms
+
+
+def refill(attempt: LatentAttempt) -> None:
+    """Screen the holes along the best form's own path, with the network's forms for that path among the offers."""
+    best = attempt.pool.best
+    model = best.fit.model
+    screening = attempt.screening
+    screening.stock(best.fit, path_points(best.problem, best.fit, _POINTS))
+    if attempt.propose is not None:
+        data = best.problem.data
+        path = data.with_states(np.nan_to_num(best.problem.path(best.fit).x[:, : len(model.equations)]))
+        forms = proposed(attempt.propose, model, data, path, attempt.budget, attempt.rng.spawn(1)[0])
+        earlier = screening.offers if len(screening.offers) == len(forms) else [[] for _ in forms]
+        screening.offers = [[*old, *new] for old, new in zip(earlier, forms, strict=True)]
+        attempt.propose = None
+
+    # A column that never changes within a run is a covariate, and its rate stays 0.
+    changing = attempt.workspace.pricing.roles(model).states
+    moves.refill(attempt, [k for k, hole in enumerate(model.holes) if hole.equation in (None, *changing)])
+
+
+def last_terms(search: SystemSearch) -> None:
+    """Give every building block its turn in the likeliest latent attempt, if it has not had one."""
+    attempt = search.attempt
+    assert isinstance(attempt, LatentAttempt)
+    if not attempt.screens:
+        attempt.screens = True
+        attempt.ladder = (WHOLE_RUNS,)
+        attempt.rung = 0
         attempt.improve()
-    attempt.pool = attempt.renewed(whole, settings.experiments.renewed, least=0.0)
-    if attempt.pool.weighing.share <= settings.systems.least_fraction:
-        descend(attempt, attempt.pool.best)
-
-
-def flipped(shooting: Shooting, fit: Fit, pricing: SystemPricing) -> Iterator[Fit]:
-    """With the rates of a slow hidden state and of the one that it feeds exchanged, which gives the same curves.
-
-    Effects that were chosen change places too.
-    """
-    if not (roles := pricing.roles(fit.model)).unmeasured:
-        return
-    points, unknowns = path_points(shooting, fit), fit.unknowns
-    for pair in map(list, slow_links(fit, points, roles)[:2]):
-        losses, nudged = losses_of(fit, points)[pair], unknowns * (1 + 0.01 * np.eye(len(unknowns)))
-        slopes = np.reshape(
-            [losses_of(fit.with_unknowns(row), points)[pair] / losses - 1 for row in nudged], (-1, 2)
-        )
-        if not len(slopes) or len({*(places := slopes.argmax(axis=0))}) < 2:
-            continue
-        values, loadings = unknowns.copy(), fit.population.loadings.copy()
-        values[places] *= losses[::-1] / losses
-        if any(not c.low <= value <= c.high for c, value in zip(fit.model.constants, values, strict=False)):
-            continue
-        if pricing.chooses_effects and not fit.population.additive.any():
-            loadings[places] = loadings[places[::-1]]
-        other = fit.with_unknowns(values)
-        other = other._replace(population=other.population._replace(loadings=loadings))
-        for process_noise in pricing.settings.experiments.process_noises:
-            other = shooting.with_process_noise(process_noise).fit(other._replace(level=1.0), tolerance=1.0)
-        yield other._replace(misfit=np.inf)

@@ -1,8 +1,9 @@
-"""Where an attempt on experiments begins: first without found states, and then with one more.
+"""The rows that begin an attempt on latent forms: first without found states, and then with one more.
 
-Each start fits many seeds on short stretches, and lets the best of them grow and shed terms and effects.
+Each fits many seeds on short stretches, and lets the best of them gain and shed terms and effects.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import cycle
@@ -10,67 +11,88 @@ from itertools import cycle
 import numpy as np
 
 from skodesr._expressions.rewriting import expand, tidy
-from skodesr._expressions.tree import constant, split, terms_of
-from skodesr._fitting.effects import pooled_start
+from skodesr._expressions.tree import Expr, constant, split, terms_of
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.multistart import fastest_process, guesses_for
 from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
 from skodesr._model.model import Model, Solution
+from skodesr._search.budget import Budget
 from skodesr._search.cost import Weighing
 from skodesr._search.edits import loosen
 from skodesr._search.experiments import seeds
 from skodesr._search.experiments.moves import descend
 from skodesr._search.experiments.neighbours import new_effects
 from skodesr._search.experiments.prices import path_points
-from skodesr._search.pool import Pool, losing_overflows
-from skodesr._search.systems import standard
-from skodesr._search.systems.attempt import SystemAttempt
+from skodesr._search.pool import Candidate, Pool, losing_overflows
+from skodesr._search.systems import given, standard
+from skodesr._search.systems.attempt import LatentAttempt
+from skodesr._search.systems.screening import dearest_filling
+from skodesr._search.systems.search import SystemSearch
+
+_LEAST_SEED_SHARE = 0.5  # This effective share counts among seeds, which all leave a pattern.
+_LENDING_TERMS = 4  # So many plain leaders lend their terms to the moves.
 
 
-def _rough(attempt: SystemAttempt) -> Shooting:
-    loose = attempt.settings.experiments.process_noises[1]
-    return attempt.models.rough(loose)
+# Fitting seeds.
 
 
-def _some(attempt: SystemAttempt, starts: Sequence[Fit]) -> list[Fit]:
+def _rough(attempt: LatentAttempt) -> Shooting:
+    return attempt.workspace.first_problem(attempt.settings.experiments.loose)
+
+
+def _some(attempt: LatentAttempt, starts: Sequence[Fit]) -> list[Fit]:
+    """Return a random sample of as many starts as the effort allows."""
     count = attempt.budget.scaled(attempt.settings.experiments.seeds)
     return [starts[k] for k in attempt.rng.permutation(len(starts))[:count]]
 
 
-def _first_fits(problem: Shooting, starts: Sequence[Fit], attempt: SystemAttempt) -> list[Fit]:
-    """Under much process noise and then under the problem's. After the first that can be fitted, time may be up."""
-    settings, fits = attempt.settings.experiments, list[Fit]()
-    loosest = problem.with_process_noise(settings.process_noises[0])
+def _first_fits(problem: Shooting, starts: Sequence[Fit], budget: Budget) -> list[Fit]:
+    """Fit each start under much process noise, and then under the problem's. One fit is made even if time is up."""
+    settings = budget.settings.experiments
+    loosest = problem.with_process_noise(settings.loosest)
+    fits: list[Fit] = []
     for start in starts:
-        if fits and attempt.budget.cut_short:
+        if fits and budget.cut_short:
             break
         with losing_overflows():
-            if (fit := loosest.fit(start, settings.first_iterations, tolerance=1.0)).misfit < np.inf:
+            fit = loosest.fit(start, settings.first_iterations, tolerance=1.0)
+            if fit.misfit < np.inf:
                 fits.append(problem.fit(fit, settings.iterations, 2, tolerance=0.5))
     return fits
 
 
-def _seed(attempt: SystemAttempt, problem: Shooting, starts: Sequence[Fit], grown: bool = True) -> None:
-    settings, budget = attempt.settings.experiments, attempt.budget
-    share = min(max(0.5, settings.least_count / problem.count), 1.0)
-    pool = Pool(problem, attempt.pricing, Weighing(share))
-    size = -(-len(starts) // budget.cores) or 1
-    tasks = [
-        partial(_first_fits, problem, starts[k : k + size], attempt) for k in range(0, len(starts), size)
-    ]
-    for fit in (fit for fits in budget.each(tasks) for fit in fits):
-        pool.keep(fit._replace(rows=problem.grid.rows))
-    attempt.pool, attempt.ladder = pool, (settings.process_noises[2], WHOLE_RUNS)
-    attempt.stalled = settings.stalled
-    with budget.stoppable():
-        for candidate in pool.ranked()[: budget.scaled(settings.descents) if grown else 0]:
+def _open_pool(attempt: LatentAttempt, problem: Shooting, starts: Sequence[Fit]) -> None:
+    """Make the attempt's pool from the fits of some seeds, which the cores share."""
+    settings = attempt.settings.experiments
+    budget = attempt.budget
+    share = min(max(_LEAST_SEED_SHARE, settings.least_count / problem.count), 1.0)
+    pool = Pool(problem, attempt.workspace.pricing, Weighing(share))
+    size = max(math.ceil(len(starts) / budget.cores), 1)
+    tasks = [partial(_first_fits, problem, starts[k : k + size], budget) for k in range(0, len(starts), size)]
+    for fits in budget.each(tasks):
+        for fit in fits:
+            # A fit from another process lies on a copy of the grid.
+            pool.keep(fit._replace(rows=problem.grid.rows))
+    attempt.pool = pool
+    attempt.ladder = (settings.nearly_whole, WHOLE_RUNS)
+    attempt.forget_tries()
+
+
+def _grow(attempt: LatentAttempt, problem: Shooting, starts: Sequence[Fit]) -> None:
+    """Fit some seeds, and improve the best of them greedily."""
+    _open_pool(attempt, problem, starts)
+    with attempt.budget.stoppable():
+        for candidate in attempt.pool.ranked()[
+            : attempt.budget.scaled(attempt.settings.experiments.descents)
+        ]:
             descend(attempt, candidate)
 
 
-def _structures(attempt: SystemAttempt, rough: Shooting, model: Model) -> list[Fit]:
-    """The plainest rates, with each way in which a hidden state that is left to the search may act."""
-    roles, values = attempt.pricing.roles(model), guesses_for(rough, model).first
-    starts = [pooled_start(rough, model, Solution(seeds.plainest(model, roles), tuple(values.tolist())))]
+def _plainest_structures(attempt: LatentAttempt, rough: Shooting, model: Model) -> list[Fit]:
+    """Return the plainest rates, with each way in which a hidden state that is left to the search may act."""
+    roles = attempt.workspace.pricing.roles(model)
+    constants = tuple(guesses_for(rough, model).first.tolist())
+    starts = [attempt.workspace.start(rough, model, Solution(seeds.plainest(model, roles), constants))]
     for state in roles.unmeasured:
         if state not in model.velocities:
             coupled = [
@@ -81,163 +103,216 @@ def _structures(attempt: SystemAttempt, rough: Shooting, model: Model) -> list[F
     return [*starts, *seeds.two_terms(starts[0], roles, path_points(rough, starts[0]))]
 
 
-def _guessed(attempt: SystemAttempt, rough: Shooting, model: Model) -> list[Fit]:
-    """The guesses and the best standard models, as fillings of a model whose holes are whole equations."""
+def _from_whole_models(search: SystemSearch, whole: Sequence[Fit], rough: Shooting) -> list[Fit]:
+    """Return some guesses or standard models as fillings, if the holes are whole equations of the same states."""
+    model = search.workspace.model()
+    if any(hole.equation is None for hole in model.holes):
+        return []
     starts = []
-    for fit in attempt.task.seeds if all(hole.equation is not None for hole in model.holes) else ():
-        if (
-            len(fit.model.equations) == len(model.equations)
-            and fit.model.sizes == model.sizes[: len(fit.model.sizes)]
-        ):
-            written = fit.model.written_out((), list(map(constant, fit.solution.constants)))
-            values = {
-                named.name: value
-                for named, value in zip(fit.model.constants, fit.solution.constants, strict=True)
-            }
-            fillings = tuple(loosen(expand(written[hole.equation or 0])) for hole in model.holes)
-            starts.append(
-                pooled_start(
-                    rough, model, Solution(fillings, tuple(values.get(c.name, 1.0) for c in model.constants))
-                )
-            )
+    for fit in whole:
+        if len(fit.model.equations) != len(model.equations) or fit.model.sizes != model.sizes:
+            continue
+        equations = fit.model.written_out((), list(map(constant, fit.solution.constants)))
+        fillings = tuple(loosen(expand(equations[hole.equation or 0])) for hole in model.holes)
+        values = dict(zip((named.name for named in fit.model.constants), fit.solution.constants, strict=True))
+        constants = tuple(values.get(named.name, 1.0) for named in model.constants)
+        starts.append(search.workspace.start(rough, model, Solution(fillings, constants)))
     return starts
 
 
-def plainest(attempt: SystemAttempt) -> None:
-    """With many first values for any named constants."""
-    model, rough = attempt.models.with_found(0), _rough(attempt)
-    starts, guesses = _structures(attempt, rough, model), guesses_for(rough, model)
-    fastest = fastest_process(rough.data, starts[0])
+# A search that is latent from the outset.
+
+
+def has_no_attempt(search: SystemSearch) -> bool:
+    return search.is_latent and search.attempt is None and bool(search.workspace.model().holes)
+
+
+def plainest_rates(search: SystemSearch) -> None:
+    search.run(search.new_latent_attempt(), partial(_from_plainest_rates, search))
+
+
+def _from_plainest_rates(search: SystemSearch, attempt: LatentAttempt) -> None:
+    model = attempt.workspace.model()
+    rough = _rough(attempt)
+    starts = _plainest_structures(attempt, rough, model)
     if model.constants:
+        # The structures take turns with many first values of the named constants.
+        guesses = guesses_for(rough, model)
         count = max(attempt.budget.scaled(attempt.settings.experiments.draws), len(starts))
-        rows = np.vstack([guesses.first, guesses.draw(attempt.rng, count - 1, fastest)]).tolist()
+        drawn = guesses.draw(attempt.rng, count - 1, fastest_process(rough.data, starts[0]))
         starts = [
-            s._replace(solution=s.solution._replace(constants=tuple(row)))
-            for s, row in zip(cycle(starts), rows, strict=False)
+            start._replace(solution=start.solution._replace(constants=tuple(constants)))
+            for start, constants in zip(
+                cycle(starts), np.vstack([guesses.first, drawn]).tolist(), strict=False
+            )
         ]
-    attempt.refills = True
-    _seed(attempt, rough, [*_guessed(attempt, rough, model), *starts])
+    attempt.screens = True
+    _grow(attempt, rough, [*_from_whole_models(search, search.seeds, rough), *starts])
 
 
-def may_vary(alike: SystemAttempt) -> bool:
-    """Whether the best system for alike runs calls for a hidden state or an effect, or has too few values to tell."""
-    task, settings = alike.task, alike.settings.experiments
-    if alike.anchored or task.varied is None or not alike.has_pool:
+# A search that goes on from plain forms.
+
+
+def may_be_latent(search: SystemSearch) -> bool:
+    """Say whether the best plain form calls for a hidden state or an effect, or has too few values to tell."""
+    if search.is_latent or search.task.latent is None or search.attempt is None:
         return False
-    _, fit, problem, _ = leader = alike.leader
-    if task.must_vary:
+    if search.must_go_latent:
         return True
-    if alike.spares_experiments or fit.deviances.sum() < 2 * problem.observations.unresolved:
+    leader = search.leader
+    fit, problem = leader.fit, leader.problem
+    is_exact = fit.deviances.sum() < 2 * problem.observations.unresolved
+    if is_exact or search.spares_latent_search or search.budget.cut_short:
         return False
-    if not alike.leaves_noise(leader) or (task.most_found and problem.count <= settings.few):
+    settings = search.settings.experiments
+    if not search.leaves_noise(leader) or (search.task.most_found and problem.count <= settings.few):
         return True
-    promising = new_effects(problem, problem.on_grid(fit), False, settings.effect_gain, 1)
-    return task.varied.pricing.chooses_effects and any(promising)
+    return search.task.chooses_effects and any(new_effects(problem, fit, False, settings.effect_gain, 1))
 
 
-def from_alike_runs(attempt: SystemAttempt) -> None:
-    """From the leaders there, with any effects. Other terms are tried if the best has one, or leaves a pattern."""
-    alike = attempt.alike = attempt.earlier
-    assert alike is not None and attempt.task.varied is not None
-    attempt.use(attempt.task.varied)
-    attempt.standard = []
-    standard.glance(attempt)
-    model, rough = attempt.models.with_found(0), _rough(attempt)
-    solutions = [candidate.fit.solution for candidate in alike.pool.leaders(attempt.settings.loop.reported)]
-    starts = [
-        pooled_start(rough, model, s._replace(fillings=tuple(map(loosen, s.fillings)))) for s in solutions
-    ]
-    for k in range(len(model.holes)):
-        bodies = (
-            split(term)[1] for solution in solutions[:4] for term in terms_of(tidy(solution.fillings[k]))
+def from_plain_forms(search: SystemSearch) -> None:
+    """Move to the latent workspace, and try the plain leaders there with effects."""
+    assert search.task.latent is not None
+    plain_leaders = search.pool.leaders(search.settings.comparison.finalists)
+    plain_seeds = search.seeds
+    plain_standard = search.standard
+    with search.in_workspace(search.task.latent()):
+        given.fit_guesses(search)
+        if standard.has_catalogue(search) and "standard models" not in search.settings.without:
+            standard.shelve_best(search)
+        search.run(
+            search.new_latent_attempt(),
+            partial(_from_plain_leaders, search, plain_leaders, plain_seeds, plain_standard),
         )
-        attempt.bodies[len(model.equations), k] = list({body.form: body for body in bodies}.values())
-    _seed(attempt, rough, starts[: attempt.settings.standard.finalists], grown=False)
-    for process_noise in attempt.ladder if attempt.has_pool else ():
-        attempt.tighten(process_noise)
-    if attempt.has_pool:
+
+
+def _terms_of(leaders: Sequence[Candidate], hole: int) -> list[Expr]:
+    bodies = (split(term)[1] for leader in leaders for term in terms_of(tidy(leader.fit.fillings[hole])))
+    return list({body.form: body for body in bodies}.values())
+
+
+def _from_plain_leaders(
+    search: SystemSearch,
+    leaders: Sequence[Candidate],
+    whole_models: Sequence[Fit],
+    plain_standard: Sequence[Candidate],
+    attempt: LatentAttempt,
+) -> None:
+    """Choose effects for the plain leaders. Other terms are tried if the best then has one, or leaves a pattern."""
+    workspace = attempt.workspace
+    model = workspace.model()
+    rough = _rough(attempt)
+    solutions = [leader.fit.solution for leader in leaders]
+    starts = [
+        workspace.start(rough, model, one._replace(fillings=tuple(map(loosen, one.fillings))))
+        for one in solutions
+    ]
+    attempt.plain_terms = [_terms_of(leaders[:_LENDING_TERMS], k) for k in range(len(model.holes))]
+
+    _open_pool(attempt, rough, starts)
+    if attempt.has_candidates:
+        for process_noise in attempt.ladder:
+            attempt.pool = attempt.renewed(process_noise, attempt.settings.experiments.renewed)
         with attempt.budget.stoppable():
             descend(attempt, attempt.pool.best, terms=False)
-        standard.enter(attempt)
-        leader = attempt.leader
-        differs = len(leader.fit.population.spreads) and not leader.fit.model.label.hidden
-        if not differs and (attempt.is_enough(leader) or not attempt.pricing.chooses_effects):
-            attempt.ladder, attempt.refills = (), True
+        search.attempt = attempt
+        if not workspace.pricing.chooses_effects:
+            search.shelve(plain_standard)
+        if not _may_need_other_terms(search):
+            # The plain search has already screened these forms.
+            attempt.ladder = ()
+            attempt.screens = True
             return
-    _seed(attempt, rough, [*starts, *_guessed(attempt, rough, model), *_structures(attempt, rough, model)])
+    whole = _from_whole_models(search, whole_models, rough)
+    _grow(attempt, rough, [*starts, *whole, *_plainest_structures(attempt, rough, model)])
 
 
-def wants_state(count: int, attempt: SystemAttempt) -> bool:
-    """Whether the best model so far, standard or found, leaves more than noise."""
-    if count > attempt.task.most_found or not (attempt.anchored and attempt.has_pool):
-        return False
-    settings, ranking, leader = attempt.settings.experiments, attempt.settings.ranking, attempt.leader
-    _, best, problem, _ = leader
-    if (
-        attempt.found != count - 1
-        or len(best.model.equations) + problem.data.u.shape[1] >= settings.most_variables
-    ):
-        return False
-    if count == 1:
-        return not attempt.is_enough(leader) or (bool(best.fillings) and bool(problem.data.doses))
-    if max(map(attempt.price_of, range(len(best.fillings))), default=0.0) >= settings.elaborate:
+def _may_need_other_terms(search: SystemSearch) -> bool:
+    leader = search.leader
+    if len(leader.fit.population.spreads) and not leader.fit.model.label.hidden:
         return True
-    gain = best.misfit - problem.with_process_noise(settings.process_noises[1]).fit(best).misfit
-    return problem.independence(best) <= ranking.white or gain >= ranking.jostled_gain
+    return search.workspace.pricing.chooses_effects and not search.is_enough(leader)
 
 
-def another_state(attempt: SystemAttempt) -> None:
-    """Without a hidden state the leaders may be contorted, so the first one also acts on the plainest rates."""
-    assert attempt.earlier is not None
-    earlier, count, rng = attempt.earlier.pool, attempt.earlier.found + 1, attempt.rng
-    model, loose = attempt.models.with_found(count), attempt.settings.experiments.process_noises[1]
-    problem = _rough(attempt) if count == 1 else earlier.problem.around(earlier.best.fit, loose)
-    roles, state = attempt.pricing.roles(model), len(model.equations) - 1
-    bases = [seeds.widened(problem, candidate.fit, model) for candidate in earlier.leaders(1)[:count]]
-    starts = _some(attempt, [start for base in bases for start in seeds.couplings(base, state, roles, rng)])
+def leads_with_latent_form(search: SystemSearch) -> bool:
+    """Say whether a latent attempt is still in the running: no plain search has settled the matter."""
+    if not search.is_latent or search.attempt is None or not search.attempt.has_holes:
+        return False
+    return search.left_behind is None or not search.leader.problem.is_plain_form(search.leader.fit)
+
+
+def has_better_plain_data(search: SystemSearch) -> bool:
+    """Say whether a plain form leads after all, and the plain workspace lays out the runs otherwise.
+
+    It may have cut them where an input leaps, or have dropped blank rows at their beginning.
+    """
+    if search.left_behind is None or search.must_go_latent:
+        return False
+    has_other_data = not np.array_equal(search.left_behind.workspace.all_data.t, search.workspace.all_data.t)
+    return has_other_data and search.leader.problem.is_plain_form(search.leader.fit)
+
+
+# One more hidden state.
+
+
+def _has_room_for_state(search: SystemSearch, count: int) -> bool:
+    """Say whether the likeliest attempt has one found state fewer than `count`, and may have that many."""
+    if count > search.task.most_found or not search.is_latent or search.attempt is None:
+        return False
+    n_variables = len(search.leader.fit.model.sizes)
+    n_found = search.workspace.n_found(search.pool.best.fit.model)
+    return n_found == count - 1 and n_variables < search.settings.experiments.most_variables
+
+
+def wants_first_state(search: SystemSearch) -> bool:
+    """A dose mostly acts by way of a depot, so there a searched form gets one even if it leaves only noise."""
+    if not _has_room_for_state(search, 1):
+        return False
+    leader = search.leader
+    return not search.is_enough(leader) or bool(leader.fit.fillings and leader.fit.model.doses)
+
+
+def wants_second_state(search: SystemSearch) -> bool:
+    """Say whether the leader is elaborate, leaves a pattern, or would gain by process noise."""
+    if not _has_room_for_state(search, 2):
+        return False
+    settings = search.settings
+    fit, problem = search.leader.fit, search.leader.problem
+    if dearest_filling(
+        search.workspace.pricing, fit
+    ) >= settings.experiments.elaborate or not problem.is_white(fit):
+        return True
+    looser = problem.with_process_noise(settings.experiments.loose).fit(fit)
+    return bool(fit.misfit - looser.misfit >= settings.comparison.process_noise_gain)
+
+
+def another_state(search: SystemSearch) -> None:
+    search.run(search.new_latent_attempt(), partial(_with_another_state, search.pool))
+
+
+def _with_another_state(earlier: Pool[Shooting], attempt: LatentAttempt) -> None:
+    """Seed an attempt with the leaders of an `earlier` one, on which one more hidden state acts in many ways."""
+    workspace = attempt.workspace
+    count = workspace.n_found(earlier.best.fit.model) + 1
+    model = workspace.model(count)
+    roles = workspace.pricing.roles(model)
+    state = len(model.equations) - 1
+    loose = attempt.settings.experiments.loose
     if count == 1:
-        afresh = seeds.couplings(bases[0], state, roles, rng, afresh=True)
-        starts = [
-            *_some(attempt, [start for one in afresh for start in seeds.driven(one, roles)]),
-            *starts[: len(starts) // 3],
-            *_some(attempt, list(seeds.compartments(bases[0], state, roles))),
-        ]
-        if len(roles.measured) > 1:
-            starts += _structures(attempt, problem, model)[: len(starts) // 3]
-    _seed(attempt, problem, starts)
+        problem = workspace.first_problem(loose, earlier.problem.data)
+    else:
+        problem = earlier.problem.around(earlier.best.fit, loose)
 
-
-def came_from_alike_runs(attempt: SystemAttempt) -> bool:
-    return attempt.anchored and attempt.alike is not None
-
-
-def back_to_alike_runs(attempt: SystemAttempt) -> None:
-    """Unless runs differ or a state may be hidden. Process noise must not explain as much, as it does in chaos."""
-    alike, pool, leader, settings = attempt.alike, attempt.pool, attempt.leader, attempt.settings.experiments
-    assert alike is not None
-    n, best = len(attempt.models.with_found(0).equations), leader.fit
-    close = [one.fit for one in attempt.standard if one.cost < leader.cost + settings.rivalry]
-    differs = bool(len(best.population.spreads)) or any(
-        len(fit.model.equations) > n for fit in (best, *close)
+    bases = [seeds.widened(problem, candidate.fit, model) for candidate in earlier.leaders(1)[:count]]
+    starts = _some(
+        attempt, [start for base in bases for start in seeds.couplings(base, state, roles, attempt.rng)]
     )
-    if attempt.task.must_vary:
-        return
-    is_checked = "process noise instead" not in attempt.settings.without
-    if differs and pool.problem.count >= settings.many and is_checked:
-        costs, problem = [], leader.problem  # whose steps and noise suit it, if it is a standard model
-        for start in (
-            best,
-            pooled_start(problem, attempt.models.with_found(0), alike.pool.best.fit.solution),
-        ):
-            lowest = np.inf
-            for process_noise in (*attempt.settings.ranking.process_noises, WHOLE_RUNS):
-                own = Pool(problem.with_process_noise(process_noise), pool.pricing, pool.weighing)
-                if entered := own.enter(start):
-                    lowest, start = min(lowest, entered.cost), best if start is best else entered.fit
-            costs.append(lowest)
-        if not (differs := costs[0] < costs[1]):
-            attempt.settings.on_decisive("process noise instead")
-    if not differs:
-        attempt.use(alike.models)
-        attempt.pool, attempt.rivals = alike.pool, []
-        attempt.standard, attempt.standard_beside = alike.standard, alike.standard_beside
+    if count == 1:
+        # Without a hidden state the leaders may be contorted, so the first one mostly acts on the plainest rates.
+        afresh = seeds.couplings(bases[0], state, roles, attempt.rng, afresh=True)
+        on_plainest = _some(attempt, [start for one in afresh for start in seeds.driven(one, roles)])
+        compartments = _some(attempt, list(seeds.compartments(bases[0], state, roles)))
+        starts = [*on_plainest, *starts[: len(starts) // 3], *compartments]
+        if len(roles.measured) > 1:
+            starts += _plainest_structures(attempt, problem, model)[: len(starts) // 3]
+    _grow(attempt, problem, starts)

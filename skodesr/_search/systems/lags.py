@@ -1,7 +1,8 @@
-"""The step that tries the leaders with an input that acts late, and searches again if that wins."""
+"""The row that tries the leaders with an input that acts late, and searches again if that wins."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,94 +12,112 @@ from skodesr._fitting.multistart import settled
 from skodesr._fitting.rough import LOOSE
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.model import Constant, Model, Solution
-from skodesr._search import loop
-from skodesr._search.holes import Offer
 from skodesr._search.pool import Candidate, losing_overflows
-from skodesr._search.systems import standard
-from skodesr._search.systems.attempt import SystemAttempt
-from skodesr._search.systems.steps import beside_pool
+from skodesr._search.systems.search import SystemSearch
+
+_LONGEST = 0.5  # A first lag is at most this share of a run.
+_CLOSING = 0.3  # A lag must promise to close this share of a form's gap to the leader.
+_PROCESS_NOISES = (LOOSE, 0.3)
 
 
-def may_lag(attempt: SystemAttempt) -> bool:
-    return bool(attempt.task.delayable) and attempt.task.edit and not attempt.budget.cut_short
+class _ScoreTest(NamedTuple):
+    """What one Gauss-Newton step says of a lag that is still near 0."""
+
+    gain: float  # in nats
+    lag: float  # in the fit's unit of time
 
 
-def _late(given: Model, k: int, taken: Collection[str], guess: float | None = None) -> Model:
-    """With a lag of input k as its last named constant."""
+def may_lag(search: SystemSearch) -> bool:
+    return search.attempt is not None and bool(search.task.delayable) and search.task.edits
+
+
+def try_lags(search: SystemSearch) -> None:
+    count = search.settings.experiments.lagged
+    others = [candidate for candidate in search.shelf.values() if candidate.fit.model.holes]
+    rival = sorted(others, key=lambda candidate: candidate.cost)[:1]
+    lagged: list[Candidate] = []
+    for candidate in (*search.standard[:count], *search.pool.leaders(1)[:count], *rival):
+        if candidate.cost < np.inf:
+            with losing_overflows():
+                lagged += list(_with_lags(search, candidate))
+    search.shelve(lagged)
+
+
+def has_found_lag(search: SystemSearch) -> bool:
+    return may_lag(search) and len(search.leader.fit.model.lags) > len(search.workspace.model().lags)
+
+
+def search_with_lag(search: SystemSearch) -> None:
+    """Search anew with the leader's lag in every model.
+
+    The forms so far were chosen to mimic the lag, and the right one may have looked too poor to keep.
+    """
+    leader = search.leader.fit
+    (late_input,) = leader.model.lags
+    given = search.workspace.knowledge[0].model
+    late = _late(given, late_input, search.task.names, guess=leader.solution.constants[-1])
+    workspace = search.workspace.amended(constants=late.constants, lags=late.lags)
+    task = replace(search.task, workspace=workspace, latent=None, delayable=())
+    again = SystemSearch(task, search.plan, search.budget, search.rng)
+    again.follow(search.plan.proposals)
+    if again.attempt is not None:
+        count = search.settings.experiments.lagged
+        search.shelve([*again.standard[:count], *again.pool.leaders(1)[:count]])
+
+
+def _late(given: Model, late_input: int, taken: Collection[str], guess: float | None = None) -> Model:
+    """Return a model with the lag of one input as its last named constant."""
     name = "lag"
-    while name in (*taken, *(one.name for one in given.constants)):
+    while name in (*taken, *(named.name for named in given.constants)):
         name += "_"
     constants = (*given.constants, Constant(name, 0.0, guess))
-    return replace(given, constants=constants, lags={k: parameter(len(given.constants))})
+    return replace(given, constants=constants, lags={late_input: parameter(len(given.constants))})
 
 
-def _with_lag(fit: Fit, k: int, value: float, taken: Collection[str]) -> Fit:
-    """`value` is in the fit's unit of time."""
-    count = len(fit.model.constants)
+def _with_lag(fit: Fit, late_input: int, lag: float, taken: Collection[str]) -> Fit:
+    """Return a start in which one input acts late. The `lag` is in the fit's unit of time."""
+    model = fit.model
+    loadings = np.insert(fit.population.loadings, len(model.constants), 0.0, axis=0)
     return fit._replace(
-        model=_late(fit.model.original or fit.model, k, taken).rescaled(fit.model.sizes, fit.model.time),
-        solution=Solution(fit.fillings, (*fit.solution.constants, value * fit.model.time)),
-        population=fit.population._replace(loadings=np.insert(fit.population.loadings, count, 0.0, axis=0)),
+        model=_late(model.original or model, late_input, taken).rescaled(model.sizes, model.time),
+        solution=Solution(fit.fillings, (*fit.solution.constants, lag * model.time)),
+        population=fit.population._replace(loadings=loadings),
         misfit=np.inf,
     )
 
 
-def _promise(problem: Shooting, fit: Fit) -> tuple[float, float]:
-    """The nats that the last named constant gains to first order if it grows, and by how much it would."""
-    normal, k = problem.normal_equations(fit), len(fit.solution.constants) - 1
+def _score_test(problem: Shooting, fit: Fit) -> _ScoreTest:
+    """Test whether the last named constant should grow, while all other unknowns adapt."""
+    normal = problem.normal_equations(fit)
+    k = len(fit.solution.constants) - 1
     sizes = np.sqrt(np.abs(normal.diagonal()[:-1])) + 1e-150
     inverse = np.linalg.pinv(normal[:-1, :-1] / sizes / sizes[:, None], 1e-10, hermitian=True)
     step = inverse[k] @ (normal[-1, :-1] / sizes)
-    gain = max(step, 0.0) ** 2 / (inverse[k, k] + 1e-300) / (fit.deviances.sum() + 1e-300)
-    return float(-0.5 * problem.count * np.log(max(1 - gain, 1e-3))), float(step / sizes[k] / fit.model.time)
+    removed_share = max(step, 0.0) ** 2 / (inverse[k, k] + 1e-300) / (fit.deviances.sum() + 1e-300)
+    gain = -0.5 * problem.count * np.log(max(1 - removed_share, 1e-3))
+    return _ScoreTest(float(gain), float(step / sizes[k] / fit.model.time))
 
 
-def _lagged(attempt: SystemAttempt, candidate: Candidate) -> Iterator[Candidate]:
-    """For each input whose score test promises to pay for a lag, and to close much of the gap to the leader."""
-    _, fit, problem, sources = candidate
-    settings, n = attempt.settings.experiments, len(fit.model.equations)
-    used = {k - n for equation in fit.system for k in variables_of(equation)}
-    needed = settings.lag + 0.3 * (candidate.cost - attempt.leader.cost)
-    for k in sorted(used & set(attempt.task.delayable)):
-        gain, step = _promise(problem, _with_lag(fit, k, 1e-3 * problem.data.step, attempt.task.names))
-        if attempt.pool.weighing.share * gain < needed:
+def _with_lags(search: SystemSearch, candidate: Candidate) -> Iterator[Candidate]:
+    """Yield a candidate with a lag of each input whose score test promises to pay for one."""
+    fit, problem = candidate.fit, candidate.problem
+    settings = search.settings.experiments
+    names = search.task.names
+    used = {k - len(fit.model.equations) for equation in fit.system for k in variables_of(equation)}
+    needed = settings.lag + _CLOSING * search.deficit(candidate)
+    for late_input in sorted(used & set(search.task.delayable)):
+        test = _score_test(problem, _with_lag(fit, late_input, 1e-3 * problem.data.step, names))
+        if search.pool.weighing.share * test.gain < needed:
             continue
-        loose, fits = problem.around(fit, LOOSE), []
-        for value in np.minimum(step * np.array(settings.first_lags), 0.5):
-            attempt.budget.count()
-            start = _with_lag(fit, k, float(value), attempt.task.names).unfitted()
-            for process_noise in (LOOSE, 0.3):
+        loose = problem.around(fit, LOOSE)
+        fits = []
+        for factor in settings.first_lags:
+            search.budget.count()
+            start = _with_lag(fit, late_input, min(factor * test.lag, _LONGEST), names).unfitted()
+            for process_noise in _PROCESS_NOISES:
                 start = loose.with_process_noise(process_noise).fit(start._replace(misfit=np.inf), 30, 2)
             fits.append(start)
-        if (best := min(fits, key=lambda one: one.misfit)).misfit < np.inf:
+        best = min(fits, key=lambda one: one.misfit)
+        if best.misfit < np.inf:
             own, best = settled(loose, best)
-            yield beside_pool(attempt, Candidate(0.0, best, own, sources))
-
-
-def _searched_again(attempt: SystemAttempt, lagged: Fit) -> list[Candidate]:
-    """The forms so far were chosen to mimic the lag, and the right one may have looked too poor to keep."""
-    (k,), task = lagged.model.lags, attempt.task
-    late = _late(attempt.models.knowledge[0].model, k, task.names, lagged.solution.constants[-1])
-    models = attempt.models.amended(constants=late.constants, lags=late.lags)
-    alike, varied = (None, models) if attempt.anchored else (models, None)
-    offers: list[list[Offer]] = [[] for _ in late.holes]
-    task = replace(task, alike=alike, varied=varied, offers=offers, guesses=[], delayable=())
-    again = SystemAttempt(task, attempt.plan, attempt.budget, attempt.rng)
-    standard.glance(again)
-    if not (again := loop.search(again)).has_pool:
-        return []
-    count = attempt.settings.experiments.lagged
-    return [beside_pool(attempt, one) for one in (*again.standard[:count], *again.leaders(1)[:count])]
-
-
-def enter(attempt: SystemAttempt) -> None:
-    count, lagged = attempt.settings.experiments.lagged, []
-    for candidate in (*attempt.standard[:count], *attempt.leaders(1)[:count], *attempt.rivals[:1]):
-        if candidate.cost < np.inf:
-            with losing_overflows():
-                lagged += list(_lagged(attempt, candidate))
-    attempt.rivals += lagged
-    if lagged and (best := min(lagged, key=lambda one: one.cost)).cost < attempt.leader.cost:
-        attempt.optional(
-            "search after a lag", lambda: attempt.rivals.extend(_searched_again(attempt, best.fit))
-        )
+            yield Candidate(np.inf, best, own, candidate.sources)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,62 +25,56 @@ from skodesr._fitting.regression import fit_equation
 from skodesr._fitting.run_statistics import uncertainty
 from skodesr._fitting.screening import Regressions
 from skodesr._fitting.shooting import WHOLE_RUNS
-from skodesr._fitting.stepping import Steps
+from skodesr._fitting.stepping import FEW_GAPS, Steps
 from skodesr._model.model import Hole
 from skodesr._search.edits import loosen, simplifications
 from skodesr._search.equations import Found
-from skodesr._search.experiments.prices import path_points
 from skodesr._search.library import monomials
-from skodesr._search.systems.attempt import SystemAttempt
-from skodesr._search.systems.proposals import proposed
+from skodesr._search.pool import Candidate
+from skodesr._search.systems.attempt import Attempt, PlainAttempt
+from skodesr._search.systems.screening import filling_price
+
+_LEAST_PRUNING_GAIN = 0.1
 
 
-def _propose(attempt: SystemAttempt) -> None:
-    """Once for each attempt on experiments."""
-    _, fit, problem, _ = attempt.pool.best
-    if attempt.task.propose is not None and not attempt.proposed and not attempt.is_explained:
-        path = problem.data.with_states(np.nan_to_num(problem.path(fit).x[:, : len(fit.model.equations)]))
-        rng = attempt.rng.spawn(1)[0]
-        attempt.proposed = proposed(attempt.task.propose, fit.model, problem.data, path, attempt.budget, rng)
+def refill(attempt: Attempt, holes: Sequence[int] | None = None) -> None:
+    """Screen some `holes`, or all, around the best candidate. Fit what that finds: all at once, and one by one."""
+    best = attempt.pool.best
+    problem = attempt.pool.problem
+    fit = best.fit
+    screening = attempt.screening
+    holes = range(len(fit.fillings)) if holes is None else holes
+    lists = screening.shortlists(
+        screening.around(problem, fit), holes, attempt.pool.weighing.share, fit.model, best
+    )
 
-
-def refill(attempt: SystemAttempt) -> None:
-    """Screen every hole around the best candidate, and fit what that finds: all at once, and one by one."""
-    best, problem = attempt.pool.best, attempt.pool.problem
-    holes = range(len(best.fit.fillings))
-    if attempt.anchored:
-        attempt.stock(best.fit, path_points(problem, best.fit, 400))
-        _propose(attempt)
-        states = attempt.pricing.roles(best.fit.model).states
-        holes = [k for k in holes if best.fit.model.holes[k].equation in (None, *states)]  # type: ignore[assignment]
-    problems = cache(attempt.around(best.fit))
-    lists = attempt.screen(problems, attempt.pool.weighing.share, best, holes)
-    fillings = tuple(lists[k][0].equation if k in lists else own for k, own in enumerate(best.fit.fillings))
-    sources = tuple(lists[k][0].source if k in lists else own for k, own in enumerate(best.sources))
-    flow = best.fit.with_fillings(fillings).dynamics[0].rates
-    if not attempt.anchored and not problem.steps.implicit:
-        needed = Steps.enough([flow], problem.path(best.fit), problem.noise)
+    fillings = list(fit.fillings)
+    sources = list(best.sources)
+    for k, shortlist in lists.items():
+        fillings[k] = shortlist[0].equation
+        sources[k] = shortlist[0].source
+    if fit.population.is_flat and not problem.steps.implicit:
+        rates = fit.with_fillings(tuple(fillings)).system
+        needed = Steps.enough([rates], problem.path(fit), problem.noise)
         if (needed.counts > 2 * problem.steps.counts).any():
-            attempt.pool = attempt.renewed(
-                problem.process_noise, attempt.settings.systems.renewed, also=[flow]
-            )
-            attempt.gain += attempt.pool.best.cost - best.cost  # so that only the new forms count as a gain
-    before = attempt.pool.best
-    attempt.enter(fillings, sources, before)
-    attempt.swap(lists)
-    systems = attempt.settings.systems
-    if (
-        attempt.task.edit
-        and not attempt.anchored
-        and "exchanges" not in attempt.settings.without
-        and attempt.pool.best.cost > before.cost - systems.exchange_below
-    ):
-        best, count = attempt.pool.best, attempt.budget.scaled(systems.exchanges) * bool(systems.exchanges)
-        rivals = [attempt.remembered[k] for k in holes]
-        for exchanged in exchanges(best.fit.fillings, rivals, problems, best.fit.model.holes, count):
-            attempt.budget.count()
-            with attempt.watching("exchanges"):
-                attempt.enter(exchanged, None, best)
+            attempt.use_steps_for(rates)
+    attempt.enter(tuple(fillings), tuple(sources), attempt.pool.best)
+    attempt.try_one_by_one(lists)
+
+
+def wants_exchanges(attempt: PlainAttempt) -> bool:
+    has_several = len(attempt.pool.best.fit.fillings) > 1
+    return attempt.screening.edits and has_several and attempt.gain < attempt.settings.systems.exchange_below
+
+
+def exchange_shared_terms(attempt: PlainAttempt) -> None:
+    best = attempt.pool.best
+    regressions = cache(attempt.screening.around(attempt.pool.problem, best.fit))
+    rivals = [attempt.screening.remembered[k] for k in range(len(best.fit.fillings))]
+    count = attempt.budget.scaled(attempt.settings.systems.exchanges)
+    for fillings in exchanges(best.fit.fillings, rivals, regressions, best.fit.model.holes, count):
+        attempt.budget.count()
+        attempt.enter(fillings, None, best)
 
 
 def exchanges(
@@ -122,83 +117,135 @@ def _bodies(equation: Expr) -> dict[str, Expr]:
     return {body.form: body for _, body in map(split, terms_of(equation))}
 
 
-def wants_restart(attempt: SystemAttempt) -> bool:
-    """When the moves have stalled, and once before: a dead end may keep gaining a little for long."""
-    stalled = attempt.is_last_rung and attempt.gain < attempt.settings.loop.stalled and not attempt.restarted
+def _has_stalled(attempt: PlainAttempt) -> bool:
+    return attempt.is_last_rung and attempt.gain < attempt.settings.loop.stalled
+
+
+def wants_restart(attempt: PlainAttempt) -> bool:
+    """Restart when the moves have stalled, and once before, since a dead end may keep gaining a little for long."""
+    if not attempt.screening.edits:
+        return False
+    is_due = attempt.round == attempt.settings.systems.restart_round
+    return is_due or (_has_stalled(attempt) and not attempt.has_restarted)
+
+
+def restart(attempt: PlainAttempt) -> None:
+    """Screen around a full quadratic in place of each elaborate filling.
+
+    Such a filling often marks a dead end: it mimics the data along a path that is itself wrong.
+    """
+    settings = attempt.settings
+    screening = attempt.screening
+    pool = attempt.pool
+    attempt.has_restarted |= _has_stalled(attempt)
+    for k, hole in enumerate(pool.best.fit.model.holes):
+        best = pool.best
+        elaborate = settings.systems.elaborate * screening.libraries[k].term_price
+        if (
+            filling_price(screening.pricing, best.fit, k) <= elaborate
+            or len(hole.scales) > settings.forms.few_variables
+        ):
+            continue
+        attempt.budget.count()
+        quadratic = combination(monomials(len(hole.scales), 2))
+        quadratic = fit_equation(screening.around(pool.problem, best.fit)(k), quadratic)[0]
+        fit = pool.problem.fit(best.fit.with_filling(k, quadratic), settings.loop.iterations)
+        if fit.misfit < math.inf:
+            regressions = screening.around(pool.problem, fit)
+            lists = screening.shortlists(
+                regressions, [k], pool.weighing.share, fit.model, best._replace(fit=fit)
+            )
+            attempt.try_one_by_one(lists)
+
+
+def wants_offers_shot(attempt: PlainAttempt) -> bool:
+    systems = attempt.settings.systems
+    data = attempt.workspace.data
+    model = attempt.workspace.model()
+    is_small = model.is_separable and len(model.holes) == data.n_states <= systems.scattered_states
+    has_few_points = np.median(np.diff(data.bounds)) <= systems.sparse and data.steps.sum() <= 2 * FEW_GAPS
+    is_first = attempt.ladder[:1] != systems.ladder[:1]
     return (
-        attempt.task.edit
-        and not attempt.anchored
-        and (stalled or attempt.turn == attempt.settings.systems.restart_round)
+        attempt.screening.edits
+        and is_small
+        and bool(has_few_points)
+        and is_first
+        and bool(attempt.screening.libraries)
     )
 
 
-def restart(attempt: SystemAttempt) -> None:
-    """Screen around a full quadratic in place of each elaborate filling.
-
-    Such a one often marks a dead end: it mimics the data along a path that is itself wrong.
-    """
-    pool, settings, before = attempt.pool, attempt.settings, attempt.pool.best
-    attempt.restarted |= attempt.is_last_rung and attempt.gain < settings.loop.stalled
-    for k, hole in enumerate(before.fit.model.holes):
-        elaborate = attempt.price_of(k) > settings.systems.elaborate * attempt.libraries[k].term_price
-        if elaborate and len(hole.scales) <= settings.forms.few_variables:
+def shoot_offers(attempt: PlainAttempt) -> None:
+    """Give each offer a real fit. With few points, screening is rough and such a fit is quick."""
+    for k, offers in enumerate(attempt.screening.offers):
+        if not offers:
+            continue
+        best = attempt.pool.best
+        regression = attempt.screening.around(attempt.pool.problem, best.fit)(k)
+        for offer in offers:
             attempt.budget.count()
-            quadratic, _ = fit_equation(
-                attempt.around(pool.best.fit)(k), combination(monomials(len(hole.scales), 2))
-            )
-            fit = pool.problem.fit(pool.best.fit.with_filling(k, quadratic), settings.loop.iterations)
-            if fit.misfit < math.inf:
-                attempt.swap(
-                    attempt.screen(attempt.around(fit), pool.weighing.share, before._replace(fit=fit), [k])
-                )
-
-
-def shoot_offers(attempt: SystemAttempt) -> None:
-    """With few points, screening is rough and a real fit is quick, so each offer gets one."""
-    for k, offers in enumerate(attempt.task.offers):
-        _, fit, _, sources = attempt.pool.best
-        problem = attempt.around(fit)(k) if offers else None
-        for filling, source, guessed in offers:
-            attempt.budget.count()
-            assert problem is not None
-            filling, error = fit_equation(
-                problem, tidy(loosen(filling)), rng=attempt.rng if guessed else None
-            )
+            rng = attempt.rng if offer.guessed else None
+            filling, error = fit_equation(regression, tidy(loosen(offer.filling)), rng=rng)
             if error < np.inf:
-                attempt.enter(
-                    fit.solution.with_filling(k, filling).fillings, (*sources[:k], source, *sources[k + 1 :])
-                )
+                sources = (*best.sources[:k], offer.source, *best.sources[k + 1 :])
+                attempt.pool.enter(best.fit.unfitted().with_filling(k, loosen(filling)), sources)
 
 
-def to_whole_runs(attempt: SystemAttempt) -> None:
-    systems, short = attempt.settings.systems, attempt.budget.cut_short
-    if attempt.pool.problem.process_noise > systems.ladder[-1] and not short:
+def to_whole_runs(attempt: PlainAttempt) -> None:
+    """Refit the leaders without process noise, by way of the last rung if the moves did not reach that."""
+    systems = attempt.settings.systems
+    if attempt.pool.problem.process_noise > systems.ladder[-1] and not attempt.budget.cut_short:
         attempt.tighten(systems.ladder[-1], systems.finalists)
-    attempt.tighten(WHOLE_RUNS, systems.finalists, precise=not short)
+    attempt.tighten(WHOLE_RUNS, systems.finalists)
 
 
-def prune(attempt: SystemAttempt) -> None:
+class _Pruning(NamedTuple):
+    """A filling with one weak term removed or made simpler."""
+
+    strength: float  # That term's weakest constant lies so many standard errors from 0.
+    hole: int
+    filling: Expr
+
+
+def may_edit(attempt: Attempt) -> bool:
+    return attempt.screening.edits
+
+
+def prune(attempt: Attempt) -> None:
     """Try the best candidate without each weak term, and with each curve made simpler, for as long as that gains."""
-    pool, needed = attempt.pool, attempt.settings.systems.needed
-    before, left = math.inf, 2 * pool.affordable(attempt.budget)
-    while left > 0 and (best := pool.best).cost < before - 0.1:
-        before, unknowns = best.cost, best.fit.unknowns
-        sizes = np.abs(unknowns) / uncertainty(best.problem, best.fit).errors if len(unknowns) else unknowns
-        sizes = sizes * np.sqrt(best.problem.independence(best.fit))
-        first, options = len(best.fit.solution.constants), []
-        for i, terms in enumerate(map(terms_of, best.fit.fillings)):
-            for k, term in enumerate(terms):
-                own = np.nan_to_num(sizes[first : first + term.n_constants])
-                first += term.n_constants
-                weakest = own.min(initial=needed if len(own) > 1 else np.inf)
-                if weakest <= needed or term.is_scalar:
-                    smaller = (
-                        simplifications(term, attempt.prior.of_hole[i])
-                        if has_inner_constants(term)
-                        else [ZERO]
-                    )
-                    options += [(weakest, i, tidy(add(*terms[:k], s, *terms[k + 1 :]))) for s in smaller]
-        for _, i, filling in sorted(options, key=lambda option: option[0])[: (left + 1) // 2]:
+    pool = attempt.pool
+    fits_left = 2 * pool.affordable(attempt.budget)
+    cost_before = math.inf
+    while fits_left > 0 and pool.best.cost < cost_before - _LEAST_PRUNING_GAIN:
+        best = pool.best
+        cost_before = best.cost
+        weakest_first = sorted(_prunings(attempt, best), key=lambda pruning: pruning.strength)
+        for pruning in weakest_first[: math.ceil(fits_left / 2)]:
             attempt.budget.count()
-            left -= 1
-            attempt.enter(best.fit.solution.with_filling(i, filling).fillings, best.sources, best, 1e-3)
+            fits_left -= 1
+            fillings = best.fit.solution.with_filling(pruning.hole, pruning.filling).fillings
+            attempt.enter(fillings, best.sources, best, tolerance=1e-3)
+
+
+def _prunings(attempt: Attempt, candidate: Candidate) -> Iterator[_Pruning]:
+    fit = candidate.fit
+    if not len(fit.unknowns):
+        return
+    needed = attempt.settings.systems.needed
+    priors = attempt.screening.pricing.prior(fit.model).of_hole
+    errors = uncertainty(candidate.problem, fit).errors / np.sqrt(candidate.problem.independence(fit))
+    strengths = np.nan_to_num(np.abs(fit.unknowns) / errors)
+
+    first = len(fit.solution.constants)
+    for hole, filling in enumerate(fit.fillings):
+        terms = terms_of(filling)
+        for k, term in enumerate(terms):
+            strength = strengths[first : first + term.n_constants].min(initial=np.inf)
+            first += term.n_constants
+            if term.n_constants > 1:
+                # A curve may have a simpler twin, however well its constants are known.
+                strength = min(strength, needed)
+            if strength > needed and not term.is_scalar:
+                continue
+            simpler = simplifications(term, priors[hole]) if has_inner_constants(term) else [ZERO]
+            for other in simpler:
+                yield _Pruning(strength, hole, tidy(add(*terms[:k], other, *terms[k + 1 :])))

@@ -1,141 +1,157 @@
-"""Where an attempt on alike runs begins. Each start fills the pool, and leaves a ladder to the moves."""
+"""The rows that begin an attempt on plain forms. Each fills the attempt's pool, and leaves a ladder to its moves."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from skodesr._data.dataset import Dataset
-from skodesr._expressions.operators import HOLE
-from skodesr._expressions.tree import (
-    ONE,
-    ZERO,
-    Expr,
-    add,
-    constant,
-    mul,
-    parameter,
-    split,
-    terms_of,
-    variable,
-)
+from skodesr._expressions.rewriting import expand
+from skodesr._expressions.tree import ZERO, Expr, add, constant, mul, split, terms_of, variable
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.multistart import best_optimum, optima
 from skodesr._fitting.noise import Noise, noise_around
-from skodesr._fitting.regression import fit_equation
-from skodesr._fitting.rough import LOOSE
 from skodesr._fitting.screening import integral_form
-from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
+from skodesr._fitting.shooting import Shooting
 from skodesr._fitting.stepping import FEW_GAPS, Steps
-from skodesr._model.model import Constant, Model, Solution
 from skodesr._search.cost import Weighing
-from skodesr._search.holes import flexible
-from skodesr._search.library import Library, monomials
+from skodesr._search.holes import Offer
+from skodesr._search.library import monomials
 from skodesr._search.pool import Pool
-from skodesr._search.standard import refitted_in_order
 from skodesr._search.systems import moves
-from skodesr._search.systems.attempt import Lists, SystemAttempt, cannot_integrate
+from skodesr._search.systems.attempt import PlainAttempt
+from skodesr._search.systems.first_values import first_solution
 from skodesr._search.systems.proposals import proposed
+from skodesr._search.systems.screening import Shortlists, dearest_filling
+from skodesr._search.systems.search import SystemSearch
+
+_FEW_POINTS = 1000  # Below so many, the integral form can afford twice the least steps.
 
 
-def given(attempt: SystemAttempt, model: Model | None = None) -> None:
-    """A model without holes, by default the user's own, from many first values.
+def searches_plain_forms(search: SystemSearch) -> bool:
+    return not search.is_latent and bool(search.workspace.model().holes)
 
-    A model that leaves a pattern may have other optima on whole runs than on short stretches, so it is tried on both.
+
+def has_no_attempt(search: SystemSearch) -> bool:
+    return searches_plain_forms(search) and search.attempt is None
+
+
+def is_sparse(search: SystemSearch) -> bool:
+    """Say whether a small system's runs have so few points that a smoother may miss their turns."""
+    systems = search.settings.systems
+    model = search.workspace.model()
+    data = search.workspace.data
+    is_small = model.is_separable and len(model.holes) == data.n_states <= systems.scattered_states
+    has_few_points = np.median(np.diff(data.bounds)) <= systems.sparse and data.steps.sum() <= 2 * FEW_GAPS
+    return search.task.edits and is_small and bool(has_few_points)
+
+
+def offer_seeds(search: SystemSearch) -> None:
+    """Offer the equations of the guesses and of the best standard models to every screening."""
+    for fit in search.seeds:
+        equations = fit.model.written_out((), list(map(constant, fit.solution.constants)))
+        for offers, hole in zip(search.offers, search.workspace.model().holes, strict=True):
+            if hole.equation is not None:
+                equation = equations[hole.equation]
+                offers += [Offer(equation, "search"), Offer(expand(equation), "search")]
+
+
+# A brief search, around plain sums or the network's forms.
+
+
+def may_be_plain_sum(search: SystemSearch) -> bool:
+    """Many a form leaves only noise in sparse runs, so there it takes a standard model to spare the network."""
+    if not has_no_attempt(search) or not search.task.edits or has_many_states(search):
+        return False
+    return search.is_explained or not is_sparse(search)
+
+
+def plain_sums(search: SystemSearch) -> None:
+    """Search briefly, if the offers so far or plain sums of monomials are short and leave only noise."""
+    search.run(search.new_plain_attempt(), partial(_if_short_and_close, search))
+
+
+def _if_short_and_close(search: SystemSearch, attempt: PlainAttempt) -> None:
+    systems = attempt.settings.systems
+    usual_depth = attempt.screening.depth
+    attempt.screening.depth = 0.0
+    _from_integral_form(attempt)
+    if not attempt.has_candidates:
+        return
+    is_close = attempt.tighten(systems.ladder[-1], systems.renewed) and attempt.is_adequate()
+    best = attempt.pool.best
+    if (
+        is_close
+        and best.problem.is_white(best.fit)
+        and dearest_filling(attempt.screening.pricing, best.fit) < systems.short
+    ):
+        attempt.screening.depth = usual_depth * systems.short_share
+        attempt.ladder = systems.ladder[-1:]
+    else:
+        attempt.give_up()
+
+
+def wants_network(search: SystemSearch) -> bool:
+    return has_no_attempt(search) and search.task.propose is not None and not search.is_explained
+
+
+def network(search: SystemSearch) -> None:
+    """Offer the network's forms to every later screening, and try a brief search with them."""
+    workspace = search.workspace
+    assert search.task.propose is not None
+    path = workspace.smoothed[0]
+    forms = proposed(search.task.propose, workspace.model(), workspace.data, path, search.budget, search.rng)
+    search.offers = [[*new, *old] for new, old in zip(forms, search.offers, strict=True)]
+    if any(forms) and search.task.edits and not has_many_states(search):
+        plain_sums(search)
+
+
+# The full search, from the integral form.
+
+
+def integral(search: SystemSearch) -> None:
+    search.run(search.new_plain_attempt(), _from_integral_form)
+
+
+def _path(attempt: PlainAttempt, raw: bool) -> tuple[Dataset, Noise]:
+    """Return the smoothed runs and their noise, or the `raw` ones with a low noise.
+
+    A smoother takes fast turns and sudden starts for noise, and very short segments need none.
     """
-    models, budget = attempt.models, attempt.budget
-    model = model or models.with_found(0)
-    rough = models.rough(LOOSE)
-    start = models.start(rough, model, Solution((), (1.0,) * len(model.constants)))
-    fit_from = partial(
-        best_optimum, start=start, rng=attempt.rng, effort=budget.effort, stop=lambda: budget.cut_short
-    )
-    if fitted := fit_from(rough):
-        problem, fit = fitted
-        if (
-            not attempt.anchored
-            and not budget.cut_short
-            and problem.independence(fit) < attempt.settings.ranking.white
-        ):
-            other = fit_from(rough.with_process_noise(WHOLE_RUNS))
-            problem, fit = other if other and other[1].misfit < fit.misfit - 0.5 else fitted
-        problem, fit = refitted_in_order(rough, problem, fit, settles=True)
-        attempt.pool = Pool(problem, attempt.pricing, Weighing())
-        attempt.pool.keep(fit)
-        attempt.settled = problem
-        if attempt.anchored and (
-            attempt.pricing.chooses_effects or fit.states.shape[1] > len(problem.counts)
-        ):
-            attempt.ladder, attempt.stalled = (WHOLE_RUNS,), attempt.settings.experiments.stalled
+    path, noise = attempt.workspace.smoothed
+    if not raw:
+        return path, noise
+    data = attempt.workspace.data
+    variances = np.full(data.n_states, attempt.settings.systems.raw_noise)
+    return data.with_states(np.where(np.isnan(data.x), path.x, data.x)), Noise(variances, variances.copy())
 
 
-def _first_solution(attempt: SystemAttempt) -> Solution:
-    """Polynomials stand in for the holes while the named constants are sought. All attempts share the result."""
-    models, budget = attempt.models, attempt.budget
-    model, data = models.with_found(0), models.data
-    if model.is_separable:
-        return Solution((ZERO,) * len(model.holes))
-    if models.first_solution is not None:
-        return models.first_solution
-    n, whole = len(model.constants), sum(hole.equation is not None for hole in model.holes)
-    rough, degrees = models.rough(LOOSE), attempt.settings.holes.flexible_degrees
-    fillings = [flexible(ZERO, len(hole.arguments), degrees) for hole in model.holes[:whole]]
-    if whole and data.n_states == data.n_measured:
-        library = Library.for_states(models.smoothed[0].variables, attempt.prior.of_hole[0])
-        problems = integral_form(
-            rough.with_process_noise(attempt.settings.systems.ladder[1]), model, library.span
-        )
-        fillings = [fit_equation(problems(k), filling)[0] for k, filling in enumerate(fillings)]
-
-    # A function begins as a straight line, whose coefficients are sought like named constants.
-    firsts = np.cumsum([n, *(1 + len(hole.arguments) for hole in model.holes[whole:])]).tolist()
-
-    def straight(node: Expr) -> Expr:
-        if node.op < HOLE + whole:
-            return node
-        return add(
-            *[
-                mul(parameter(k), arg)
-                for k, arg in enumerate((ONE, *node.args), firsts[node.op - HOLE - whole])
-            ]
-        )
-
-    constants = (*model.constants, *[Constant("")] * (firsts[-1] - n))
-    lines = replace(
-        model, equations=model.rewritten(straight), constants=constants, holes=model.holes[:whole]
-    )
-    start = models.start(rough, lines, Solution(tuple(fillings), (1.0,) * len(constants)))
-    if not (found := optima(rough, start, attempt.rng, budget.effort, lambda: budget.cut_short)):
-        raise cannot_integrate()
-    fillings, values = list(found[0][1].fillings), found[0][1].solution.constants
-    for first, hole in zip(firsts, model.holes[whole:], strict=False):
-        bodies = monomials(len(hole.arguments), 1)
-        line = add(*[mul(constant(value), body) for value, body in zip(values[first:], bodies, strict=False)])
-        fillings.append(flexible(line, len(hole.arguments), degrees))
-    completed = (hole.rule.completed(filling) for hole, filling in zip(model.holes, fillings, strict=True))
-    models.first_solution = Solution(tuple(completed), values[:n])
-    return models.first_solution
+def _first_fit(attempt: PlainAttempt, problem: Shooting) -> Fit:
+    workspace = attempt.workspace
+    return workspace.start(problem, workspace.model(), first_solution(workspace, attempt.budget, attempt.rng))
 
 
-def _shooting(
-    attempt: SystemAttempt, path: Dataset, noise: Noise, process_noise: float, steps: Steps
+def _problem(
+    attempt: PlainAttempt, path: Dataset, noise: Noise, process_noise: float, steps: Steps
 ) -> Shooting:
-    """With steps that suit the given equations too, and noise of the kinds that the user named."""
-    model, data = attempt.models.with_found(0), attempt.models.data
+    """Return a problem whose steps suit the given equations too, with noise of the kinds that the user named."""
+    workspace = attempt.workspace
+    model = workspace.model()
+    data = workspace.data
     if not model.is_separable or len(model.holes) < data.n_measured:
-        needed = Steps.enough([model.assembled(_first_solution(attempt))[0]], path, noise, stiff=True)
+        rates = model.assembled(first_solution(workspace, attempt.budget, attempt.rng))[0]
+        needed = Steps.enough([rates], path, noise, stiff=True)
         steps = needed if needed.implicit else Steps(np.maximum(steps.counts, needed.counts))
-    if any(stated := [likelihood.stated for likelihood in model.likelihoods]):
-        kinds = noise_around(data, attempt.models.smoothed[0], model.likelihoods)
-        noise = Noise(*np.where(np.resize(stated, data.n_states), kinds, noise))
+    is_stated = [likelihood.stated for likelihood in model.likelihoods]
+    if any(is_stated):
+        stated = noise_around(data, workspace.smoothed[0], model.likelihoods)
+        noise = Noise(*np.where(np.resize(is_stated, data.n_states), stated, noise))
     return Shooting(model.likelihoods, data, path, noise, process_noise, steps)
 
 
-def _first_pool(attempt: SystemAttempt, problem: Shooting) -> Fit:
-    """With the least fillings that the rules allow. Returns the first solution as a start."""
-    model = attempt.models.with_found(0)
-    start = attempt.models.start(problem, model, _first_solution(attempt))
-    pool = Pool(problem, attempt.pricing, Weighing(attempt.settings.systems.first_fraction))
+def _open_pool(attempt: PlainAttempt, problem: Shooting) -> Fit:
+    """Make the attempt's pool, with the least fillings that the rules allow. Return the first solution as a start."""
+    model = attempt.workspace.model()
+    start = _first_fit(attempt, problem)
+    pool = Pool(problem, attempt.screening.pricing, Weighing(attempt.settings.systems.first_fraction))
     for fillings in model.completions((ZERO,) * len(model.holes)):
         pool.enter(start.with_fillings(fillings), tolerance=1e-3)
     if not model.is_separable:
@@ -144,145 +160,171 @@ def _first_pool(attempt: SystemAttempt, problem: Shooting) -> Fit:
     return start
 
 
-def least(attempt: SystemAttempt) -> None:
-    """What is left if no other start had time."""
-    (path, noise), data = attempt.models.smoothed, attempt.models.data
-    _first_pool(
-        attempt, _shooting(attempt, path, noise, attempt.settings.systems.ladder[1], Steps.least(data))
-    )
+def _first_shortlists(attempt: PlainAttempt, problem: Shooting, start: Fit) -> Shortlists:
+    """Screen the rates of measured states in the integral form, and any other hole around the first solution."""
+    screening = attempt.screening
+    model = start.model
+    share = attempt.settings.systems.first_fraction
+    rates = [k for k, hole in enumerate(model.holes) if hole.equation in range(problem.data.n_measured)]
+    others = [k for k in range(len(model.holes)) if k not in rates]
+    lists: Shortlists = {}
+    if rates:
+        lists |= screening.shortlists(
+            integral_form(problem, model, screening.libraries[0].span), rates, share, model
+        )
+    if others:
+        fitted = start if model.is_separable else problem.fit(start)
+        around = screening.around(problem, fitted if fitted.misfit < np.inf else start)
+        lists |= screening.shortlists(around, others, share, model)
+    return lists
 
 
-def _path(attempt: SystemAttempt, raw: bool) -> tuple[Dataset, Noise]:
-    """A smoother takes fast turns and sudden starts for noise, and very short segments need none."""
-    (path, noise), data = attempt.models.smoothed, attempt.models.data
-    if not raw:
-        return path, noise
-    noise = Noise(*np.full((2, data.n_states), attempt.settings.systems.raw_noise))
-    return data.with_states(np.where(np.isnan(data.x), path.x, data.x)), noise
-
-
-def integral(attempt: SystemAttempt, raw: bool = False, rung: int = 1) -> None:
-    """From the integral form, where a hole is a measured state's rate, and else around the first solution."""
-    systems, model, data = attempt.settings.systems, attempt.models.with_found(0), attempt.models.data
+def _from_integral_form(attempt: PlainAttempt, raw: bool = False) -> None:
+    """Fill the pool with ever simpler choices among the first shortlists. A `raw` start is at the loosest rung."""
+    systems = attempt.settings.systems
+    data = attempt.workspace.data
+    ladder = systems.ladder if raw else systems.ladder[1:]
     path, noise = _path(attempt, raw)
-    process_noise, share = systems.ladder[rung], systems.first_fraction
-    problem = _shooting(
-        attempt, path, noise, process_noise, Steps.least(data).times(2 if len(data.t) < 1000 else 1)
-    )
-    start = attempt.models.start(problem, model, _first_solution(attempt))
-    attempt.stock(start, path.variables)
-    plain = [k for k, hole in enumerate(model.holes) if hole.equation in range(data.n_measured)]
-    lists: Lists = {}
-    if plain:
-        lists |= attempt.screen(integral_form(problem, model, attempt.libraries[0].span), share, None, plain)
-    if others := [k for k in range(len(model.holes)) if k not in plain]:
-        if not model.is_separable and (fitted := problem.fit(start)).misfit < np.inf:
-            start = fitted
-        lists |= attempt.screen(attempt.around(start, problem), share, None, others)
+    steps = Steps.least(data).times(2 if len(data.t) < _FEW_POINTS else 1)
+    problem = _problem(attempt, path, noise, ladder[0], steps)
+    start = _first_fit(attempt, problem)
+    attempt.screening.stock(start, path.variables)
+    lists = _first_shortlists(attempt, problem, start)
+
     choices = [
         [min(lists[k], key=lambda found: found.cost + weight * found.price) for k in sorted(lists)]
         for weight in systems.price_weights
     ]
-    flows = [start.with_fillings(tuple(found.equation for found in choice)).system for choice in choices]
-    start = _first_pool(
-        attempt, _shooting(attempt, path, noise, process_noise, Steps.enough(flows, path, noise))
-    )
-    for choice in choices:
-        fillings, sources = zip(*((found.equation, found.source) for found in choice), strict=True)
-        attempt.pool.enter(start.with_fillings(fillings), sources)
-    if attempt.has_pool:
-        attempt.swap(lists)
-    attempt.ladder = systems.ladder[rung:]
+    fillings = [tuple(found.equation for found in choice) for choice in choices]
+    steps = Steps.enough([start.with_fillings(own).system for own in fillings], path, noise)
+    start = _open_pool(attempt, _problem(attempt, path, noise, ladder[0], steps))
+    for own, choice in zip(fillings, choices, strict=True):
+        attempt.pool.enter(start.with_fillings(own), tuple(found.source for found in choice))
+    if attempt.has_candidates:
+        attempt.try_one_by_one(lists)
+    attempt.ladder = ladder
 
 
-def ask_network(attempt: SystemAttempt) -> None:
-    """Its forms join the offers of every later attempt."""
-    task, models = attempt.task, attempt.models
-    assert task.propose is not None
-    forms = proposed(
-        task.propose, models.with_found(0), models.data, models.smoothed[0], attempt.budget, attempt.rng
-    )
-    task.offers = [[*new, *old] for new, old in zip(forms, task.offers, strict=True)]
+def least_fillings(search: SystemSearch) -> None:
+    """Fit what is left if no other start had time."""
+
+    def start(attempt: PlainAttempt) -> None:
+        path, noise = attempt.workspace.smoothed
+        steps = Steps.least(attempt.workspace.data)
+        _open_pool(attempt, _problem(attempt, path, noise, attempt.settings.systems.ladder[1], steps))
+
+    search.run(search.new_plain_attempt(), start)
 
 
-def quick(attempt: SystemAttempt) -> None:
-    """If the offers so far, or plain sums, are short and leave only noise, a brief search is enough."""
-    systems = attempt.settings.systems
-    attempt.screening = 0.0
-    integral(attempt)
-    settled = attempt.has_pool and attempt.tighten(systems.ladder[-1]) and attempt.is_adequate()
-    holes = range(len(attempt.libraries))
-    if (
-        settled
-        and attempt.pool.weighing.share > systems.settled
-        and max(map(attempt.price_of, holes)) < systems.short
-    ):
-        attempt.screening, attempt.ladder = systems.short_share, systems.ladder[-1:]
-    else:
-        attempt.note(2)
-        attempt.pool.candidates.clear()
+# Polynomials first. Among many states some curve always fits by chance, and hides the plain term.
 
 
-def polynomials(attempt: SystemAttempt, raw: bool = False, rung: int = 1) -> None:
-    """At first these alone. Among many states some curve always fits by chance, and hides the plain term."""
-    pricing = attempt.pricing
-    if not may_be_polynomial(attempt):
-        return integral(attempt, raw, rung)
-    attempt.pricing = pricing.restricted(())
+def _allows_polynomials(search: SystemSearch) -> bool:
+    return not any(hole.rule.required for hole in search.workspace.model().holes)
+
+
+def has_many_states(search: SystemSearch) -> bool:
+    has_many = search.workspace.data.n_states > search.settings.forms.few_variables
+    return has_no_attempt(search) and has_many and _allows_polynomials(search)
+
+
+def polynomials(search: SystemSearch) -> None:
+    search.run(search.new_plain_attempt(), _from_polynomials)
+
+
+def _from_polynomials(attempt: PlainAttempt, raw: bool = False) -> None:
+    """Search among polynomials alone, and then leave one rung with all blocks to the moves."""
+    screening = attempt.screening
+    pricing = screening.pricing
+    screening.pricing = pricing.for_polynomials()
     try:
-        integral(attempt, raw, rung)
-        if not attempt.has_pool:
+        _from_integral_form(attempt, raw)
+        if not attempt.has_candidates:
             return
         attempt.improve()
     finally:
-        attempt.pricing = pricing
-        if attempt.has_pool:
+        screening.pricing = pricing
+        if attempt.has_candidates:
             attempt.pool.pricing = pricing
-    attempt.stock(attempt.pool.best.fit, _path(attempt, raw)[0].variables)
-    attempt.ladder, attempt.rung = (attempt.pool.problem.process_noise,), 0
-    attempt.stalled, attempt.restarted = attempt.settings.loop.fast, True
+    screening.stock(attempt.pool.best.fit, _path(attempt, raw)[0].variables)
+    attempt.ladder = (attempt.pool.problem.process_noise,)
+    attempt.rung = 0
+    attempt.least_gain = attempt.settings.loop.fast
+    attempt.has_restarted = True
 
 
-def may_be_polynomial(attempt: SystemAttempt) -> bool:
-    return not any(hole.rule.required for hole in attempt.models.with_found(0).holes)
+# Further attempts, where the first leaves more than low noise.
 
 
-def is_sparse(attempt: SystemAttempt) -> bool:
-    """Whether runs have so few points that a smoother may miss their turns."""
-    systems, model, data = attempt.settings.systems, attempt.models.with_found(0), attempt.models.data
-    plain = model.is_separable and len(model.holes) == data.n_states <= systems.scattered_states
-    few = np.median(np.diff(data.bounds)) <= systems.sparse and data.steps.sum() <= 2 * FEW_GAPS
-    return attempt.task.edit and not attempt.anchored and plain and bool(few)
+def wants_another_attempt(search: SystemSearch) -> bool:
+    attempt = search.attempt
+    if not searches_plain_forms(search) or not isinstance(attempt, PlainAttempt):
+        return False
+    if search.is_explained or not attempt.has_work_left:
+        return False
+    is_quiet = search.workspace.smoothed[1].variance(np.ones(1)).max() < search.settings.systems.quiet**2
+    return not (is_quiet and attempt.is_adequate())
 
 
-def scattered(attempt: SystemAttempt) -> None:
-    """Polynomial systems and offered ones, fitted from random constants up to as fast as the points can show."""
-    systems, model, data = attempt.settings.systems, attempt.models.with_found(0), attempt.models.data
-    problem = _shooting(attempt, *_path(attempt, raw=True), systems.ladder[0], Steps.least(data))
-    start, rng, offers = _first_pool(attempt, problem), attempt.rng, attempt.task.offers
-    n, width, count = data.n_states, len(model.holes[0].arguments), attempt.budget.scaled(systems.scattered)
+def raw_data(search: SystemSearch) -> None:
+    search.run(search.new_plain_attempt(), partial(_from_integral_form, raw=True))
+
+
+def wants_raw_polynomials(search: SystemSearch) -> bool:
+    return wants_another_attempt(search) and search.task.edits and _allows_polynomials(search)
+
+
+def raw_polynomials(search: SystemSearch) -> None:
+    search.run(search.new_plain_attempt(), partial(_from_polynomials, raw=True))
+
+
+def wants_random_systems(search: SystemSearch) -> bool:
+    return wants_another_attempt(search) and is_sparse(search)
+
+
+def random_systems(search: SystemSearch) -> None:
+    search.run(search.new_plain_attempt(), _from_random_systems)
+
+
+def _random_families(attempt: PlainAttempt) -> list[list[list[Expr]]]:
+    """Return the terms of each rate for every trial: of polynomial systems in turn, and of blends of the offers."""
+    n = attempt.workspace.data.n_states
+    width = len(attempt.workspace.model().holes[0].arguments)
+    count = attempt.budget.scaled(attempt.settings.systems.scattered)
     linear = monomials(width, 1)
-    families = [[linear] * n, [[mul(variable(i), body) for body in linear] for i in range(n)]]
-    families += [[monomials(width, degree)] * n for degree in ((2, 3) if width <= 2 else (2,))]
-    kinds = [trial % len(families) for trial in range(count)]
-    for _ in range(count if offers and all(offers) else 0):
-        # Each state gets the terms of two offers, and mostly of likely ones.
-        drawn = [[own[int(len(own) * rng.random() ** 2)].filling for _ in range(2)] for own in offers]
-        families.append(
-            [list({b.form: b for f in two for _, b in map(split, terms_of(f))}.values()) for two in drawn]
-        )
-        kinds.append(len(families) - 1)
+    polynomial = [[linear] * n, [[mul(variable(i), body) for body in linear] for i in range(n)]]
+    polynomial += [[monomials(width, degree)] * n for degree in ((2, 3) if width <= 2 else (2,))]
+    families = [polynomial[trial % len(polynomial)] for trial in range(count)]
+    offers = attempt.screening.offers
+    if offers and all(offers):
+        for _ in range(count):
+            drawn = [
+                [own[int(len(own) * attempt.rng.random() ** 2)].filling for _ in range(2)] for own in offers
+            ]
+            families.append(
+                [list({b.form: b for f in two for _, b in map(split, terms_of(f))}.values()) for two in drawn]
+            )
+    return families
+
+
+def _from_random_systems(attempt: PlainAttempt) -> None:
+    systems = attempt.settings.systems
+    model = attempt.workspace.model()
+    data = attempt.workspace.data
+    problem = _problem(attempt, *_path(attempt, raw=True), systems.ladder[0], Steps.least(data))
+    start = _open_pool(attempt, problem)
+    rng = attempt.rng
+    width = len(model.holes[0].arguments)
 
     def closeness(fit: Fit) -> float:
-        """A full polynomial is dear, but its path is what the search needs."""
         return fit.misfit + 1.5 * len(fit.unknowns)
 
     fits: dict[int, Fit] = {}
-    for k in kinds:
+    for family in _random_families(attempt):
         attempt.budget.count()
         speed, fillings = (2.5 / data.step) ** rng.uniform(0.4, 1), []
-        for hole, bodies in zip(model.holes, families[k], strict=True):
-            sizes = [speed * rng.normal() * (1 if k == 1 or j <= width else 0.1) for j in range(len(bodies))]
+        for hole, bodies in zip(model.holes, family, strict=True):
+            sizes = [speed * rng.normal() * (1 if j <= width else 0.1) for j in range(len(bodies))]
             terms = [
                 mul(constant(c), body)
                 for c, body in zip(sizes, bodies, strict=True)
@@ -290,13 +332,11 @@ def scattered(attempt: SystemAttempt) -> None:
             ]
             fillings.append(hole.rule.completed(add(*terms)))
         fit = problem.fit(start.with_fillings(tuple(fillings)), attempt.settings.loop.iterations)
-        fits[k] = min(fits.get(k, fit), fit, key=closeness)
-    for fit in sorted(fits.values(), key=closeness)[:8]:
-        attempt.pool.enter(fit.unfitted())
-    if attempt.has_pool:
-        closest = min(attempt.pool.candidates.values(), key=lambda candidate: closeness(candidate.fit))
-        attempt.pool.candidates = {closest.fit.key: closest}
-        attempt.stock(closest.fit, problem.path(closest.fit).variables)
+        fits[id(family)] = min(fits.get(id(family), fit), fit, key=closeness)
+    closest = min(fits.values(), key=closeness)
+    attempt.pool = Pool(problem, attempt.pool.pricing, attempt.pool.weighing)
+    if attempt.pool.enter(closest.unfitted()):
+        attempt.screening.stock(closest, problem.path(closest).variables)
         moves.shoot_offers(attempt)
         moves.refill(attempt)
         attempt.ladder = systems.ladder[1:]
