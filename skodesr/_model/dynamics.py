@@ -8,7 +8,10 @@ from skodesr._expressions.tree import ZERO, Expr, System, add, mul, number, vari
 
 
 class Dynamics(NamedTuple):
-    """The fields mean what those of a `Model` do, but they hold no named constant and no hole."""
+    """A system that is ready to be solved.
+
+    Its fields mean what those of a `Model` do, but they hold no named constant and no hole.
+    """
 
     equations: System
     outputs: tuple[int, ...] = ()
@@ -20,20 +23,24 @@ class Dynamics(NamedTuple):
         """The derivative of each state. The place of an output holds 0, and no equation reads it."""
         if not self.outputs:
             return self.equations
-        return tuple(ZERO if i in self.outputs else rate for i, rate in enumerate(self.equations))
+        rates = list(self.equations)
+        for i in self.outputs:
+            rates[i] = ZERO
+        return tuple(rates)
 
     @property
     def output_formulas(self) -> dict[int, Expr]:
+        """The formula of each output, by its index among the equations."""
         return {i: self.equations[i] for i in self.outputs}
 
     @property
     def expressions(self) -> System:
-        """All of them, in the order in which their constants are numbered."""
+        """The equations, start formulas and lags, in the order in which their constants are numbered."""
         return (*self.equations, *self.start_formulas.values(), *self.lags.values())
 
 
 def with_increases(output: Expr, width: int) -> Expr:
-    """Write out each `increase(e)`, as e at this row less e at the previous one.
+    """Return an output with each `increase(e)` written out, as e at this row less e at the previous one.
 
     The result is a function of the `width` variables, and then of their values at the previous row.
     """

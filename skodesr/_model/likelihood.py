@@ -1,15 +1,51 @@
-"""The noise on one measured column. To add a kind, write a subclass and list it in `LIKELIHOODS`.
+"""The kinds of noise that a measured column can have. Each is a class, and `LIKELIHOODS` at the end lists them.
 
 A likelihood gives its true value, which ranks models, and a *working* target and precision, with which a step
 of least squares is a step toward its maximum. That is iteratively reweighted least squares (Green 1984,
 J. R. Stat. Soc. B 46), so the kernels know only sums of squares. For a value y with the mean m:
 
     class       deviance                                             working target     working precision
-    Gaussian    (y - m)² / v                                         y                  1 / v
+    Likelihood  (y - m)² / v                                         y                  1 / v
     LogNormal   (log y - log m)² / v                                 m + m log(y / m)   1 / (v m²)
     Poisson     2 (y log(y / m) - y + m)                             y                  1 / m
     Binomial    2 (y log(y / m) + (1 - y) log((1 - y) / (1 - m)))    y                  1 / (m (1 - m))
     Student     (ν + 1) log(1 + (y - m)² / ν v)                      y                  (ν + 1) / (ν v + (y - m)²)
+
+How to add a likelihood
+-----------------------
+1. Write a subclass of `Likelihood`, or of `_Counts` if the mean alone fixes the variance. Give it a `name`, which
+   users pass as `noise=` and saved models store, and set `is_gaussian = False`.
+2. Write these methods. `Likelihood` is Gaussian, so one that you leave out gives the Gaussian answer, without an error.
+
+       deviance        ranks fits                      working     steers the optimiser
+       log_weights     compares kinds of noise         normaliser  completes the reported log likelihood
+       normal_scores   handles censored values         quantile    draws the bands of new measurements
+
+3. Write these only where the default is wrong for your noise.
+
+       level, dispersion, has_level          if v is not estimated as a mean square, or not at all
+       terms, variance                       if the variance depends on the mean
+       impossible, positive, highest,        if not every value or mean can occur
+       least_mean
+       of                                    if the likelihood depends on the column's values, or refuses a sigma
+       inefficiency                          if the working precision is on average more than Fisher's information
+
+4. Add the class to `LIKELIHOODS`. Then name it in the `noise` parameter of both estimators' docstrings, in the help
+   of `--noise` and in docs/api.md, and add it to tests/test_features.py.
+
+The fitters take a deviance to be proportional to 1 / v. Student's is not, and `_inference/measurements.py` and
+`_fitting/curves.py` treat that class apart. Another such likelihood needs the same treatment there.
+
+The arguments of the methods
+----------------------------
+A method sees one column at a time. Its arrays have one shape, with an entry for each value, and hold no missing values.
+
+    y           the measured values
+    mean        the model's prediction of each
+    variance    the v of each value, or one number for all. It includes any sample weights.
+    weights     the sample weights, or one number for all. Only counts use them, since those have no v.
+
+The *level* is the v of a value whose weight is 1. The *dispersion* is a further factor on all variances of a column.
 """
 
 from dataclasses import dataclass, replace
@@ -21,132 +57,230 @@ from scipy.special import gammaln, ndtri, xlogy
 
 from skodesr._compiled import Array
 
-_LEAST_SHARE = 1e-9
+# The `reach` of a likelihood in the last steps of a fit, which is too large to hold any mean back.
 _EXACT_REACH = 1e6
-_NU = 4.0  # Student's degrees of freedom; Lange, Little and Taylor (1989) found 4 to serve widely
+# Student's t is as good as normal at so many degrees of freedom. They stand in for infinitely many.
+_MOST_FREEDOM = 1e6
 
-# The variance of a measurement with the mean m is the first, plus the second times |m|, plus the third times m².
+# The terms (a, b, c) give a measurement with the mean m the variance a + b·|m| + c·m².
 Terms = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """Gaussian noise of one variance v, which the other kinds amend."""
+    """Gaussian noise of the variance v. It is also the base class of all other kinds."""
 
-    absolute: bool = False  # whether v is known
-    unit: float = 1.0  # one count; or under relative noise, the size below which a value is zero
-    reach: float = 30.0  # a mean that is further than this factor from its value is linearised nearer to it
+    # Whether v is known, because the user gave a sigma.
+    absolute: bool = False
+    # The size of one count, or under relative noise the size below which a value is as good as zero. Rescaling a
+    # model divides it by the size of the column.
+    unit: float = 1.0
+    # A mean that is further than this factor from its value is linearised nearer to it, which keeps early steps tame.
+    reach: float = 30.0
 
     name: ClassVar[str] = "additive"
-    stated: ClassVar[bool] = True  # whether the user chose it, so that the data may not amend it
-    is_gaussian: ClassVar[bool] = True  # whether the working sum of squares is the deviance
-    positive: ClassVar[bool] = False  # whether the mean must be
-    highest: ClassVar[float] = np.inf  # that it can be
-    inefficiency: ClassVar[float] = 1.0  # the working information over Fisher's
+    # Whether the user chose this noise, so that the data may not amend it.
+    stated: ClassVar[bool] = True
+    # Whether the working sum of squares is the deviance itself, so that no reweighting is needed.
+    is_gaussian: ClassVar[bool] = True
+    # Whether the mean must be positive, and the highest value that it can have.
+    positive: ClassVar[bool] = False
+    highest: ClassVar[float] = np.inf
+    # The working information divided by Fisher's. Covariances are multiplied by it.
+    inefficiency: ClassVar[float] = 1.0
 
-    @classmethod
-    def of(cls, values: Array, absolute: bool) -> "Likelihood":
-        return cls(absolute)
+    # What a subclass must write
 
-    @property
-    def exact(self) -> "Likelihood":
-        """For the last steps of a fit, which must end at the maximum however far off some values lie."""
-        return replace(self, reach=_EXACT_REACH)
-
-    @property
-    def has_level(self) -> bool:
-        """Whether v is estimated."""
-        return not self.absolute
-
-    @property
-    def least_mean(self) -> float:
-        """Where weights are taken from another model's mean, a smaller one gets no more."""
-        return -np.inf
-
-    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
-        """The values that it rules out, and why. `starts` are those at a run's first time."""
-        return np.zeros(values.shape, bool), ""
-
-    def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
-        """The most likely v at a weight of 1."""
-        return float((weights * (y - mean) ** 2).sum() / y.size)
-
-    def terms(self, level: float) -> Terms:
-        """Of the variance, where v or the dispersion is `level`."""
-        return level, 0.0, 0.0
-
-    def variance(self, additive: float, relative: float, mean: Array) -> Array:
-        """The v of each value, for noise whose variance is about `additive + relative * mean**2`."""
-        return np.asarray(additive + relative * mean**2)
+    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
+        """Return twice the log likelihood that the values lose against means that meet them exactly."""
+        squares = (y - mean) ** 2
+        return float((squares / variance).sum())
 
     def working(
         self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
     ) -> tuple[Array, Array]:
-        """The target and the precision. `weights` are for counts, since the other kinds have them in `variance`."""
+        """Return the working target and the working precision of each value, as two arrays of the shape of `y`.
+
+        At the given `mean`, Σ precision·(target - mean)² must have the same gradient as the deviance.
+        """
         return y, np.ones(y.shape) / variance
 
-    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
-        return float(((y - mean) ** 2 / variance).sum())
-
     def log_weights(self, y: Array, variance: Array | float) -> float:
-        """The logarithm of the density's normalising factor, but for what all models share."""
-        return float(-0.5 * np.log(variance * np.ones(y.shape)).sum())
+        """Return the log of the density of values that meet their means, summed over the values.
 
-    def dispersion(self, deviance: float, count: float) -> float:
-        """The factor on the variance that a deviance calls for."""
-        return 1.0 if self.absolute else deviance / count
+        A constant may be left out, as the factor 1 / √(2π) is here. It is the same for all models of these values.
+        """
+        variances = variance * np.ones(y.shape)
+        return float(-0.5 * np.log(variances).sum())
+
+    def normaliser(self, y: Array, variance: Array, weights: Array) -> float:
+        """Return what must be added to half the deviance to give the negative log likelihood with all its constants.
+
+        That sum is what other programs report.
+        """
+        return 0.5 * len(y) * np.log(2 * np.pi) - self.log_weights(y, variance)
 
     def normal_scores(
         self, limits: Array, sides: Array, mean: Array, variance: Array, weights: Array | float
     ) -> Array:
-        """The z for which Φ(z) is the probability of a value beyond each limit: below it if its side is 1."""
+        """Return for each limit the z for which Φ(z) is the probability of a value beyond it.
+
+        Beyond means below where the side is 1, and above where it is -1. `_scores_of_tails` gets z from a CDF.
+        """
         return np.asarray(sides * (limits - mean) / np.sqrt(variance))
 
-    def normaliser(self, y: Array, variance: Array, weights: Array) -> float:
-        """What half the deviance lacks of the negative log likelihood that other programs report."""
-        return 0.5 * len(y) * np.log(2 * np.pi) - self.log_weights(y, variance)
+    @classmethod
+    def quantile(cls, probabilities: Array, mean: Array, variance: Array, freedom: float) -> Array:
+        """Return the quantiles of a new measurement. The three arrays are broadcast against each other.
+
+        Here `variance` is that of the measurement itself, as `terms` gives it. It was estimated with so many degrees
+        of `freedom`, which are infinite if it is known.
+        """
+        t = stats.t.ppf(probabilities, min(freedom, _MOST_FREEDOM))
+        return np.asarray(mean + t * np.sqrt(variance))
+
+    # What a subclass may write
+
+    @classmethod
+    def of(cls, values: Array, absolute: bool) -> "Likelihood":
+        """Return the likelihood for a column of `values`, which may hold NaN. `absolute` says that it has a sigma."""
+        return cls(absolute)
+
+    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
+        """Return a mask of the values that this noise rules out, and the words that follow a column's name to say why.
+
+        `starts` marks the values at the beginning of a run.
+        """
+        return np.zeros(values.shape, bool), ""
+
+    @property
+    def least_mean(self) -> float:
+        """The floor on a mean from which a working precision is taken, where that mean is another model's."""
+        return -np.inf
+
+    @property
+    def has_level(self) -> bool:
+        """Whether the level is estimated from the data."""
+        return not self.absolute
+
+    def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
+        """Return the most likely level, where each value's v is the level divided by its weight."""
+        squares = weights * (y - mean) ** 2
+        return float(squares.sum() / y.size)
+
+    def dispersion(self, deviance: float, count: float) -> float:
+        """Return the dispersion that a `deviance` of `count` values calls for."""
+        if self.absolute:
+            return 1.0
+        return deviance / count
+
+    def terms(self, level: float) -> Terms:
+        """Return the terms of a measurement's variance at a `level`. For counts, pass the dispersion."""
+        return level, 0.0, 0.0
+
+    def variance(self, additive: float, relative: float, mean: Array) -> Array:
+        """Return the v of each value, for measurements whose variance is about `additive + relative * mean**2`."""
+        return np.asarray(additive + relative * mean**2)
+
+    # What all kinds share
+
+    @property
+    def exact(self) -> "Likelihood":
+        """This likelihood for the last steps of a fit, which must reach the maximum however far off values lie."""
+        return replace(self, reach=_EXACT_REACH)
 
     def misfit(self, deviance: float, count: float) -> float:
-        """The negative log likelihood in nats at the most likely dispersion, plus `log_weights`."""
+        """Return the part of the negative log likelihood that the deviance decides, at the most likely dispersion.
+
+        Subtracting `log_weights` gives the whole of it in nats, up to a constant.
+        """
+        if deviance == 0:
+            return 0.0
         if not 0 < deviance < np.inf:
-            return 0.0 if deviance == 0 else np.inf
+            return np.inf
         dispersion = self.dispersion(deviance, count)
         return float(0.5 * (count * np.log(dispersion) + deviance / dispersion - count))
 
-    @classmethod
-    def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
-        """Of a new measurement, whose `variance` was estimated with so many degrees of `freedom`."""
-        return np.asarray(mean + stats.t.ppf(shares, min(freedom, 1e6)) * np.sqrt(variance))
+
+def _scores_of_tails(below: Array, above: Array, sides: Array) -> Array:
+    """Return the normal scores of limits, from the probabilities of a value `below` and `above` each.
+
+    The smaller of the two is used, since the larger one may be rounded to 1.
+    """
+    from_below = ndtri(np.maximum(below, 1e-300))
+    from_above = -ndtri(np.maximum(above, 1e-300))
+    return np.asarray(sides * np.where(below < above, from_below, from_above))
 
 
 class Automatic(Likelihood):
-    """Gaussian, with a variance that may grow with the mean. Gross values may be left out."""
+    """Gaussian noise that the data may amend: its variance may grow with the mean, and gross values may be left out."""
 
     name = "auto"
     stated = False
 
     @classmethod
     def of(cls, values: Array, absolute: bool) -> Likelihood:
-        return Likelihood(absolute) if absolute else cls()
+        if absolute:  # A sigma leaves nothing to amend.
+            return Likelihood(absolute)
+        return cls()
 
 
 class LogNormal(Likelihood):
+    """Relative noise, which is Gaussian in the logarithm. Its v is the variance of that logarithm."""
+
     name = "relative"
     is_gaussian = False
     positive = True
 
-    @classmethod
-    def of(cls, values: Array, absolute: bool) -> Likelihood:
-        return cls(absolute, float(1e-3 * values[values > 0].min(initial=np.inf)))
-
-    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
-        return (values < 0) | (
-            (values == 0) & ~np.asarray(starts)
-        ), "is not above 0, as noise='relative' needs"
+    # The `unit` is this fraction of the column's smallest positive value.
+    _UNIT_FRACTION = 1e-3
+    # In a band, the logarithm's standard deviation is at most this, however near to zero the mean is.
+    _WIDEST_SPREAD = 3
 
     def _log(self, values: Array) -> Array:
-        """The logarithm up to a constant, but linear through zero, where a run may start."""
+        """Return the logarithm up to a constant, but linear through zero, where a run may start."""
         return np.asarray(np.arcsinh(values / self.unit))
+
+    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
+        return super().deviance(self._log(y), self._log(mean), variance)
+
+    def working(
+        self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
+    ) -> tuple[Array, Array]:
+        lowest = y / self.reach - self.unit
+        highest = y * self.reach + self.unit
+        near_mean = np.clip(mean, lowest, highest)
+        size = np.hypot(near_mean, self.unit)  # The derivative of `_log` is 1 / size.
+        log_ratio = self._log(y) - self._log(near_mean)
+        target = near_mean + size * log_ratio
+        precision = 1 / (variance * size**2)
+        return target, precision
+
+    def log_weights(self, y: Array, variance: Array | float) -> float:
+        log_jacobian = -float(np.log(np.hypot(y, self.unit)).sum())
+        return super().log_weights(y, variance) + log_jacobian
+
+    def normal_scores(
+        self, limits: Array, sides: Array, mean: Array, variance: Array, weights: Array | float
+    ) -> Array:
+        return super().normal_scores(self._log(limits), sides, self._log(mean), variance, weights)
+
+    @classmethod
+    def quantile(cls, probabilities: Array, mean: Array, variance: Array, freedom: float) -> Array:
+        median = np.maximum(mean, 0.0)
+        deviation = np.sqrt(variance)
+        spread = deviation / np.maximum(median, deviation / cls._WIDEST_SPREAD + 1e-300)
+        t = stats.t.ppf(probabilities, min(freedom, _MOST_FREEDOM))
+        return np.asarray(median * np.exp(t * spread))
+
+    @classmethod
+    def of(cls, values: Array, absolute: bool) -> Likelihood:
+        smallest = values[values > 0].min(initial=np.inf)
+        return cls(absolute, unit=float(cls._UNIT_FRACTION * smallest))
+
+    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
+        is_later_zero = (values == 0) & ~np.asarray(starts)
+        return (values < 0) | is_later_zero, "is not above 0, as noise='relative' needs"
 
     def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
         return super().level(self._log(y), self._log(mean), weights)
@@ -157,45 +291,18 @@ class LogNormal(Likelihood):
     def variance(self, additive: float, relative: float, mean: Array) -> Array:
         return np.full(mean.shape, relative)
 
-    def working(
-        self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
-    ) -> tuple[Array, Array]:
-        near = np.clip(mean, y / self.reach - self.unit, y * self.reach + self.unit)
-        size = np.hypot(near, self.unit)
-        return near + size * (self._log(y) - self._log(near)), 1 / (variance * size**2)
-
-    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
-        return super().deviance(self._log(y), self._log(mean), variance)
-
-    def log_weights(self, y: Array, variance: Array | float) -> float:
-        return super().log_weights(y, variance) - float(np.log(np.hypot(y, self.unit)).sum())
-
-    def normal_scores(
-        self, limits: Array, sides: Array, mean: Array, variance: Array, weights: Array | float
-    ) -> Array:
-        return super().normal_scores(self._log(limits), sides, self._log(mean), variance, weights)
-
-    @classmethod
-    def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
-        median = np.maximum(mean, 0.0)
-        spread = np.sqrt(variance) / np.maximum(median, np.sqrt(variance) / 3 + 1e-300)
-        return np.asarray(median * np.exp(stats.t.ppf(shares, min(freedom, 1e6)) * spread))
-
 
 class AutomaticLogNormal(LogNormal):
-    """Where the noise was left to the data, and they chose this."""
+    """Relative noise that the data chose, where the user left the noise to them."""
 
     stated = False
 
 
-def _scores(below: Array, above: Array, sides: Array) -> Array:
-    """From the probabilities of the two sides of a limit. The smaller one has more digits."""
-    lower = np.where(below < above, ndtri(np.maximum(below, 1e-300)), -ndtri(np.maximum(above, 1e-300)))
-    return np.asarray(sides * lower)
+class _Counts(Likelihood):
+    """The base class of counts, which may scatter more than chance alone makes them, but never less.
 
-
-class _Counted(Likelihood):
-    """Counts, which may scatter more than chance alone makes them, but never less. A limit includes its own value."""
+    A censored count may equal its limit.
+    """
 
     is_gaussian = False
     positive = True
@@ -217,167 +324,232 @@ class _Counted(Likelihood):
         return max(deviance / count, 1.0)
 
 
-class Poisson(_Counted):
+def _last_count_below(limits: Array, sides: Array) -> Array:
+    """Return the highest whole number on the lower side of each limit. A limit itself belongs to the censored side."""
+    at_or_below = np.floor(limits + 1e-9)
+    strictly_below = np.ceil(limits - 1e-9) - 1
+    return np.where(sides > 0, at_or_below, strictly_below)
+
+
+class Poisson(_Counts):
+    """Counts of events. A weight is an exposure, and the value is then the count divided by that exposure."""
+
     name = "poisson"
 
-    @property
-    def least_mean(self) -> float:
-        return 0.2 * self.unit  # or a path that dies out would force every other model to
-
-    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
-        return values < 0, "is negative, and noise='poisson' needs counts"
+    # A mean is taken as at least this many counts, divided by the `reach`, so that its logarithm is finite.
+    _LEAST_RATE = 0.03
+    # Another model's mean is taken as at least this many counts. Otherwise a path that dies out would get such
+    # weights that it forced every other model to die out too.
+    _LEAST_BORROWED_RATE = 0.2
+    # Quantiles are exact where the mean is below this many times the dispersion.
+    _FEW_COUNTS = 10
 
     def _rate(self, mean: Array) -> Array:
-        return np.asarray(np.maximum(mean, 0.03 * self.unit / self.reach))
+        """Return the mean, kept above zero."""
+        return np.asarray(np.maximum(mean, self._LEAST_RATE * self.unit / self.reach))
 
-    def terms(self, level: float) -> Terms:
-        return 0.0, level * self.unit, 0.0
+    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
+        rate = self._rate(mean)
+        # A negative mean pays for its distance from zero, so that the deviance still leads back from there.
+        below_zero = np.maximum(-mean, 0)
+        halves = xlogy(y, y / rate) - y + rate + below_zero
+        return float(2 * (weights * halves).sum() / self.unit)
 
     def working(
         self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
     ) -> tuple[Array, Array]:
-        return y, weights / (self.unit * np.maximum(self._rate(mean), y / self.reach))
-
-    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
-        rate = self._rate(mean)
-        return float(2 * (weights * (xlogy(y, y / rate) - y + rate + np.maximum(-mean, 0))).sum() / self.unit)
+        near_rate = np.maximum(self._rate(mean), y / self.reach)
+        return y, weights / (self.unit * near_rate)
 
     def log_weights(self, y: Array, variance: Array | float) -> float:
-        return float(-0.5 * np.log(self.unit * (y + self.unit / 6)).sum())
+        # By Stirling's formula in Gosper's form, a count k at the mean k has the probability 1 / √(2π (k + 1/6)).
+        variances = self.unit * (y + self.unit / 6)
+        return float(-0.5 * np.log(variances).sum())
+
+    def normaliser(self, y: Array, variance: Array, weights: Array) -> float:
+        counts = weights * y / self.unit
+        log_probabilities = xlogy(counts, counts) - counts - gammaln(counts + 1)
+        return float(len(y) * np.log(self.unit) - log_probabilities.sum())
 
     def normal_scores(
         self, limits: Array, sides: Array, mean: Array, variance: Array, weights: Array | float
     ) -> Array:
-        counts, rate = weights * limits / self.unit, weights * self._rate(mean) / self.unit
-        last = np.where(sides > 0, np.floor(counts + 1e-9), np.ceil(counts - 1e-9) - 1)
-        return _scores(stats.poisson.cdf(last, rate), stats.poisson.sf(last, rate), sides)
-
-    def normaliser(self, y: Array, variance: Array, weights: Array) -> float:
-        """A weight is an exposure, and the value the count over that."""
-        counts = weights * y / self.unit
-        saturated = (xlogy(counts, counts) - counts - gammaln(counts + 1)).sum()
-        return float(len(y) * np.log(self.unit) - saturated)
+        expected = weights * self._rate(mean) / self.unit
+        last = _last_count_below(weights * limits / self.unit, sides)
+        below = stats.poisson.cdf(last, expected)
+        above = stats.poisson.sf(last, expected)
+        return _scores_of_tails(below, above, sides)
 
     @classmethod
-    def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
-        """Of the negative binomial with that mean and variance, by the gamma distribution where counts are large."""
+    def quantile(cls, probabilities: Array, mean: Array, variance: Array, freedom: float) -> Array:
+        """Return the quantiles of the negative binomial distribution with that mean and variance."""
         rate = np.maximum(mean, 1e-9)
         dispersion = np.maximum(variance / rate, 1 + 1e-6)
-        shares, rate, dispersion = np.broadcast_arrays(shares, rate, dispersion)
-        spread = np.sqrt(dispersion / rate) / 3  # of the cube root, by Wilson and Hilferty
-        counts = np.round(rate * np.maximum(1 - spread**2 + stats.norm.ppf(shares) * spread, 0.0) ** 3)
-        few = rate < 10 * dispersion
-        counts[few] = stats.nbinom.ppf(shares[few], (rate / (dispersion - 1))[few], 1 / dispersion[few])
+        probabilities, rate, dispersion = np.broadcast_arrays(probabilities, rate, dispersion)
+
+        # Large counts are about gamma-distributed, so their cube root is about normal (Wilson and Hilferty).
+        spread = np.sqrt(dispersion / rate) / 3
+        cube_root = 1 - spread**2 + stats.norm.ppf(probabilities) * spread
+        counts = np.round(rate * np.maximum(cube_root, 0.0) ** 3)
+
+        few = rate < cls._FEW_COUNTS * dispersion
+        successes = rate[few] / (dispersion[few] - 1)
+        counts[few] = stats.nbinom.ppf(probabilities[few], successes, 1 / dispersion[few])
         return np.asarray(counts)
 
+    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
+        return values < 0, "is negative, and noise='poisson' needs counts"
 
-class Binomial(_Counted):
-    """Shares of as many trials as their weights."""
+    @property
+    def least_mean(self) -> float:
+        return self._LEAST_BORROWED_RATE * self.unit
+
+    def terms(self, level: float) -> Terms:
+        return 0.0, level * self.unit, 0.0
+
+
+# The probability of a success is kept so far from 0 and from 1, so that its logarithms are finite.
+_LEAST_CHANCE = 1e-9
+
+
+def _chance(mean: Array) -> Array:
+    """Return the mean as the probability of a success."""
+    return np.asarray(np.clip(mean, _LEAST_CHANCE, 1 - _LEAST_CHANCE))
+
+
+class Binomial(_Counts):
+    """Proportions of successes. The weight of each is its number of trials."""
 
     name = "binomial"
     highest = 1.0
 
-    @classmethod
-    def of(cls, values: Array, absolute: bool) -> Likelihood:
-        super().of(values, absolute)
-        return (Bernoulli if np.isin(values, (0, 1)).all() else Binomial)()
-
-    @property
-    def least_mean(self) -> float:
-        return _LEAST_SHARE
-
-    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
-        cause = "is not between 0 and 1. noise='binomial' needs shares, with their trials as sample_weight"
-        return (values < 0) | (values > 1), cause
-
-    def terms(self, level: float) -> Terms:
-        return 0.0, level, -level
+    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
+        chance = _chance(mean)
+        of_successes = xlogy(y, y / chance)
+        of_failures = xlogy(1 - y, (1 - y) / (1 - chance))
+        # A mean outside of 0 to 1 pays for its distance, so that the deviance still leads back from there.
+        outside = np.abs(mean - np.clip(mean, 0, 1))
+        halves = of_successes + of_failures + outside
+        return float(2 * (weights * halves).sum())
 
     def working(
         self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
     ) -> tuple[Array, Array]:
-        """A mean that meets its value, as before any fit, gets half a trial on each side."""
-        share = np.where(
-            mean == np.maximum(y, _LEAST_SHARE), (weights * y + 0.5) / (weights + 1), _share(mean)
-        )
-        share = np.clip(share, y / self.reach, 1 - (1 - y) / self.reach)
-        return y, weights / (share * (1 - share))
-
-    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
-        share, beyond = _share(mean), np.abs(mean - np.clip(mean, 0, 1))
-        gaps = xlogy(y, y / share) + xlogy(1 - y, (1 - y) / (1 - share)) + beyond
-        return float(2 * (weights * gaps).sum())
+        # A mean that meets its value, as it does before any fit, gets half a trial on each side.
+        meets_value = mean == np.maximum(y, _LEAST_CHANCE)
+        smoothed = (weights * y + 0.5) / (weights + 1)
+        chance = np.where(meets_value, smoothed, _chance(mean))
+        near_chance = np.clip(chance, y / self.reach, 1 - (1 - y) / self.reach)
+        return y, weights / (near_chance * (1 - near_chance))
 
     def log_weights(self, y: Array, variance: Array | float) -> float:
-        return float(-0.5 * np.log(variance * (y + variance / 6) * (1 - y + variance / 6)).sum())
+        # Here v is one over the number of trials. The sixths come from Stirling's formula, as for Poisson's counts.
+        successes = y + variance / 6
+        failures = 1 - y + variance / 6
+        return float(-0.5 * np.log(variance * successes * failures).sum())
+
+    def normaliser(self, y: Array, variance: Array, weights: Array) -> float:
+        successes = weights * y
+        failures = weights * (1 - y)
+        log_ways = gammaln(successes + failures + 1) - gammaln(successes + 1) - gammaln(failures + 1)
+        log_probabilities = log_ways + xlogy(successes, y) + xlogy(failures, 1 - y)
+        return -float(log_probabilities.sum())
 
     def normal_scores(
         self, limits: Array, sides: Array, mean: Array, variance: Array, weights: Array | float
     ) -> Array:
         trials = np.maximum(np.round(weights), 1)
-        last = np.where(sides > 0, np.floor(trials * limits + 1e-9), np.ceil(trials * limits - 1e-9) - 1)
-        outcomes = stats.binom(trials, _share(mean))
-        return _scores(outcomes.cdf(last), outcomes.sf(last), sides)
-
-    def normaliser(self, y: Array, variance: Array, weights: Array) -> float:
-        hits, misses = weights * y, weights * (1 - y)
-        ways = gammaln(hits + misses + 1) - gammaln(hits + 1) - gammaln(misses + 1)
-        return -float((ways + xlogy(hits, y) + xlogy(misses, 1 - y)).sum())
+        last = _last_count_below(trials * limits, sides)
+        successes = stats.binom(trials, _chance(mean))
+        return _scores_of_tails(successes.cdf(last), successes.sf(last), sides)
 
     @classmethod
-    def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
-        share = _share(mean)
-        trials = np.maximum(np.round(share * (1 - share) / np.where(variance > 0, variance, np.inf)), 1)
-        return np.asarray(stats.binom.ppf(shares, trials, share) / trials)
+    def quantile(cls, probabilities: Array, mean: Array, variance: Array, freedom: float) -> Array:
+        """Return the quantiles of the proportion among as many trials as give that variance."""
+        chance = _chance(mean)
+        positive_variance = np.where(variance > 0, variance, np.inf)
+        trials = np.round(chance * (1 - chance) / positive_variance)
+        trials = np.maximum(trials, 1)
+        return np.asarray(stats.binom.ppf(probabilities, trials, chance) / trials)
+
+    @classmethod
+    def of(cls, values: Array, absolute: bool) -> Likelihood:
+        likelihood = super().of(values, absolute)
+        if np.isin(values, (0, 1)).all():
+            return Bernoulli()
+        return likelihood
+
+    def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
+        cause = "is not between 0 and 1. noise='binomial' needs shares, with their trials as sample_weight"
+        return (values < 0) | (values > 1), cause
+
+    @property
+    def least_mean(self) -> float:
+        return _LEAST_CHANCE
+
+    def terms(self, level: float) -> Terms:
+        return 0.0, level, -level
 
 
 class Bernoulli(Binomial):
-    """Outcomes of 0 or 1, which can show no further scatter."""
+    """Outcomes of 0 or 1, which cannot show more scatter than chance gives them."""
 
     def dispersion(self, deviance: float, count: float) -> float:
         return 1.0
 
 
-def _share(mean: Array) -> Array:
-    return np.asarray(np.clip(mean, _LEAST_SHARE, 1 - _LEAST_SHARE))
+# Student's degrees of freedom ν. Lange, Little and Taylor (1989) found 4 to serve widely.
+_NU = 4.0
 
 
 class Student(Likelihood):
+    """Noise with the heavy tails of Student's t, under which gross values have little say. Its scale is √v."""
+
     name = "robust"
     is_gaussian = False
     inefficiency = (_NU + 3) / (_NU + 1)
 
-    def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
-        """By the EM algorithm, which the `exact` likelihood follows to its end."""
-        squares = weights * (y - mean) ** 2
-        level = float(np.median(squares)) + 1e-300
-        for _ in range(8 if self.reach < _EXACT_REACH else 30):
-            level = float(np.mean((_NU + 1) * squares / (_NU + squares / level))) + 1e-300
-        return level
+    # The steps of the EM algorithm for the level: a few in a search, and enough to converge for the `exact` likelihood.
+    _ROUGH_STEPS = 8
+    _EXACT_STEPS = 30
+
+    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
+        squares = (y - mean) ** 2 / variance
+        return float((_NU + 1) * np.log1p(squares / _NU).sum())
 
     def working(
         self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0
     ) -> tuple[Array, Array]:
-        return y, (_NU + 1) / (_NU * variance + (y - mean) ** 2)
+        squares = (y - mean) ** 2
+        return y, (_NU + 1) / (_NU * variance + squares)
 
-    def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
-        return float((_NU + 1) * np.log1p((y - mean) ** 2 / variance / _NU).sum())
-
-    def dispersion(self, deviance: float, count: float) -> float:
-        return 1.0
+    def normaliser(self, y: Array, variance: Array, weights: Array) -> float:
+        log_peak = stats.t.logpdf(0, _NU)
+        return float(-len(y) * log_peak) - self.log_weights(y, variance)
 
     def normal_scores(
         self, limits: Array, sides: Array, mean: Array, variance: Array, weights: Array | float
     ) -> Array:
-        gaps = (limits - mean) / np.sqrt(variance)
-        return _scores(stats.t.cdf(gaps, _NU), stats.t.sf(gaps, _NU), sides)
-
-    def normaliser(self, y: Array, variance: Array, weights: Array) -> float:
-        return float(-len(y) * stats.t.logpdf(0, _NU)) - self.log_weights(y, variance)
+        t = (limits - mean) / np.sqrt(variance)
+        return _scores_of_tails(stats.t.cdf(t, _NU), stats.t.sf(t, _NU), sides)
 
     @classmethod
-    def quantile(cls, shares: Array, mean: Array, variance: Array, freedom: float) -> Array:
-        return super().quantile(shares, mean, variance, min(freedom, _NU))
+    def quantile(cls, probabilities: Array, mean: Array, variance: Array, freedom: float) -> Array:
+        return super().quantile(probabilities, mean, variance, min(freedom, _NU))
+
+    def level(self, y: Array, mean: Array, weights: Array | float = 1.0) -> float:
+        """Return the most likely level, by the EM algorithm from the median square."""
+        squares = weights * (y - mean) ** 2
+        level = float(np.median(squares)) + 1e-300
+        n_steps = self._ROUGH_STEPS if self.reach < _EXACT_REACH else self._EXACT_STEPS
+        for _ in range(n_steps):
+            damped_squares = (_NU + 1) * squares / (_NU + squares / level)
+            level = float(np.mean(damped_squares)) + 1e-300
+        return level
+
+    def dispersion(self, deviance: float, count: float) -> float:
+        return 1.0
 
 
+# The kinds of noise that a user can name, in the order in which messages list them.
 LIKELIHOODS = {kind.name: kind for kind in (Automatic, Likelihood, LogNormal, Poisson, Binomial, Student)}

@@ -1,6 +1,9 @@
-"""What the user knows of what fills one hole: terms that it must hold, and what it may not."""
+"""What the user knows of the filling of one hole: the terms that it must hold, and what it may not hold.
 
-from collections.abc import Iterator, Sequence
+A *term* is a coefficient times a *body*, as `split` gives them. Rules speak of bodies, and compare them by their forms.
+"""
+
+from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -25,122 +28,219 @@ from skodesr._expressions.tree import (
     variables_of,
     walk,
 )
+from skodesr._model.rescaling import unscaled_variables
 
-_PINNED = 1e-9  # in rescaled units: the size of a coefficient that the data push against its required sign
+# A coefficient that the data push against its required sign is *pinned* at this size, in rescaled units.
+_PINNED = 1e-9
+_UNBOUNDED = (-inf, inf)
+_BOUNDS_BY_SIGN = {1: (_PINNED, inf), -1: (-inf, -_PINNED), 0: _UNBOUNDED}
 
 
 class Rule(NamedTuple):
-    required: tuple[tuple[int, Expr], ...] = ()  # a sign, or 0 for either, and a term without coefficient
+    """What `require`, `forbid` and `max_size` say of one filling. The default allows everything."""
+
+    # Each required term is a sign and a body. The sign is 1 or -1, or 0 if either will do.
+    required: tuple[tuple[int, Expr], ...] = ()
     banned_variables: frozenset[int] = frozenset()
     banned_terms: tuple[Expr, ...] = ()
-    largest: float = inf  # in nodes
+    # The most nodes that a filling may have.
+    largest: float = inf
+
+    @property
+    def requires_signs(self) -> bool:
+        """Whether some required term must have a certain sign."""
+        return any(sign != 0 for sign, _ in self.required)
+
+    # The same rule for other variables
 
     def for_columns(self, columns: Sequence[int]) -> "Rule":
-        """For a table of these variables alone, which include the required ones."""
-        places = [variable(columns.index(i) if i in columns else 0) for i in range(max(columns) + 1)]
-        return Rule(
-            tuple((sign, substitute(body, places)) for sign, body in self.required),
-            frozenset(k for k, i in enumerate(columns) if i in self.banned_variables),
-            tuple(substitute(body, places) for body in self.banned_terms if variables_of(body) <= {*columns}),
-            self.largest,
-        )
+        """Return the rule for a table of these variables alone. They must include those of the required terms."""
+        replacements = [variable(0)] * (max(columns) + 1)
+        for i in columns:
+            replacements[i] = variable(columns.index(i))
+
+        required = [(sign, substitute(body, replacements)) for sign, body in self.required]
+        banned_variables = [k for k, i in enumerate(columns) if i in self.banned_variables]
+        banned_terms = []
+        for body in self.banned_terms:
+            if variables_of(body) <= set(columns):
+                banned_terms.append(substitute(body, replacements))
+        return Rule(tuple(required), frozenset(banned_variables), tuple(banned_terms), self.largest)
 
     def widened(self, first: int, count: int) -> "Rule":
-        """For a model with `count` more variables in front of the one numbered `first`."""
+        """Return the rule for a model with `count` more variables in front of the one numbered `first`."""
 
-        def moved(body: Expr) -> Expr:
-            return map_leaves(body, lambda leaf: variable(place(leaf.value)) if leaf.op == VARIABLE else leaf)
+        def new_index(index: int) -> int:
+            if index >= first:
+                return index + count
+            return index
 
-        def place(index: float) -> int:
-            return int(index) + count * (index >= first)
+        def moved(leaf: Expr) -> Expr:
+            if leaf.op == VARIABLE:
+                return variable(new_index(int(leaf.value)))
+            return leaf
 
-        required = tuple((sign, moved(body)) for sign, body in self.required)
-        banned = frozenset(map(place, self.banned_variables))
-        return Rule(required, banned, tuple(map(moved, self.banned_terms)), self.largest)
+        required = [(sign, map_leaves(body, moved)) for sign, body in self.required]
+        banned_variables = [new_index(i) for i in self.banned_variables]
+        banned_terms = [map_leaves(body, moved) for body in self.banned_terms]
+        return Rule(tuple(required), frozenset(banned_variables), tuple(banned_terms), self.largest)
 
     def rescaled(self, scales: Sequence[float]) -> "Rule":
-        """For variables that are divided by `scales`."""
-        replacements = [mul(number(unit), variable(i)) for i, unit in enumerate(scales)]
+        """Return the rule for variables that are divided by `scales`."""
+        variables = unscaled_variables(scales)
+        required = [(sign, _rescaled_body(body, variables)) for sign, body in self.required]
+        banned_terms = [_rescaled_body(body, variables) for body in self.banned_terms]
+        return Rule(tuple(required), self.banned_variables, tuple(banned_terms), self.largest)
 
-        def bare(body: Expr) -> Expr:
-            """Without the units that a coefficient can absorb."""
-            powers = map(as_power, factors_of(split(substitute(body, replacements))[1]))
-            return mul(
-                *[power(split(b)[1] if e.is_scalar and split(b)[0].value > 0 else b, e) for b, e in powers]
-            )
-
-        return Rule(
-            tuple((sign, bare(body)) for sign, body in self.required),
-            self.banned_variables,
-            tuple(map(bare, self.banned_terms)),
-            self.largest,
-        )
+    # Whether an equation keeps the rule
 
     def bans(self, expr: Expr) -> bool:
+        """Return whether an expression holds a banned variable, or a banned term as written or multiplied out."""
         if self.banned_variables and self.banned_variables & variables_of(expr):
             return True
-        return bool(self.banned_terms) and any(
-            body.form in coefficients(form) for form in (expr, expand(expr)) for body in self.banned_terms
-        )
+        if not self.banned_terms:
+            return False
+        for spelling in (expr, expand(expr)):
+            held = coefficients(spelling)
+            if any(body.form in held for body in self.banned_terms):
+                return True
+        return False
 
     def allows(self, equation: Expr) -> bool:
-        if self.largest < inf and sum(1 for _ in walk(equation)) > self.largest:
+        """Return whether the form of an equation keeps the rule. `signed` checks the values of its coefficients."""
+        if self.largest < inf and _count_nodes(equation) > self.largest:
             return False
+        if self.bans(equation):
+            return False
+        if not self.required:
+            return True
         held = coefficients(equation)
-        if self.bans(equation) or any(body.form not in held for _, body in self.required):
+        if any(body.form not in held for _, body in self.required):
             return False
-        # A second copy of a signed term, inside a bracket, could overturn its sign.
-        signed = {body.form for sign, body in self.required if sign}
-        others = (term for term in terms_of(equation) if signed and split(term)[1].form not in signed)
-        return not any(signed & coefficients(expand(_lowered(term))).keys() for term in others)
+        return not self._hides_signed_term(equation)
 
-    def completed(self, equation: Expr) -> Expr:
-        """With every required term. One that was missing starts next to zero."""
-        missing = [(sign, body) for sign, body in self.required if body.form not in coefficients(equation)]
-        added = [scaled(constant((sign or 1) * _PINNED), body) for sign, body in missing]
-        return add(equation, *added) if added else equation
-
-    def pinned(self, equation: Expr) -> Expr:
-        """The same object if the signs are as required. Otherwise the wrong ones are fixed next to zero."""
-        wrong = {body.form: sign for sign, body in self.required if sign * _value(equation, body) < 0}
-        if not wrong:
-            return equation
-        pairs = map(split, terms_of(equation))
-        return add(*[scaled(number(wrong[b.form] * _PINNED) if b.form in wrong else c, b) for c, b in pairs])
-
-    def limits(self, equation: Expr) -> Iterator[tuple[float, float]]:
-        """The bounds of each constant, from left to right. A required sign bounds its term's coefficient."""
-        signs = {body.form: sign for sign, body in self.required}
-        for coefficient, body in map(split, terms_of(equation)):
-            if coefficient.n_constants:
-                sign = signs.get(body.form, 0)
-                yield (_PINNED if sign > 0 else -inf), (-_PINNED if sign < 0 else inf)
-            yield from [(-inf, inf)] * body.n_constants
+    def _hides_signed_term(self, equation: Expr) -> bool:
+        """Return whether a bracket holds a second copy of a signed term, which could overturn that sign."""
+        signed_forms = {body.form for sign, body in self.required if sign != 0}
+        if not signed_forms:
+            return False
+        for term in terms_of(equation):
+            _, body = split(term)
+            if body.form in signed_forms:
+                continue
+            multiplied_out = expand(_with_expandable_powers(term))
+            if not signed_forms.isdisjoint(coefficients(multiplied_out)):
+                return True
+        return False
 
     def signed(self, equation: Expr) -> bool:
-        """Whether every sign is as required."""
-        return all(sign * _value(equation, body) > 0 for sign, body in self.required if sign)
+        """Return whether each required term has its required sign."""
+        for sign, body in self.required:
+            if sign != 0 and not sign * _coefficient_value(equation, body) > 0:
+                return False
+        return True
 
     def opposed(self, equation: Expr) -> list[int]:
-        """The positions of the required terms that are pinned."""
-        return [
-            k
-            for k, (sign, body) in enumerate(self.required)
-            if 0 < sign * _value(equation, body) <= 2 * _PINNED
-        ]
+        """Return the positions among the required terms of those that are pinned, since the data oppose their sign."""
+        positions = []
+        for k, (sign, body) in enumerate(self.required):
+            size = sign * _coefficient_value(equation, body)
+            if 0 < size <= 2 * _PINNED:
+                positions.append(k)
+        return positions
 
+    # Making an equation keep the rule
 
-def _lowered(term: Expr) -> Expr:
-    """With the whole powers of sums that are too high to expand at a lower one, which has the same first terms."""
-    powers = map(as_power, factors_of(term))
-    high = LARGEST_EXPANDED_POWER
-    return mul(*[power(b, high if b.op == ADD and is_whole(e) and e.value > high else e) for b, e in powers])
+    def completed(self, equation: Expr) -> Expr:
+        """Return the equation with every required term. One that was missing gets a coefficient next to zero."""
+        if not self.required:
+            return equation
+        held = coefficients(equation)
+        missing = []
+        for sign, body in self.required:
+            if body.form not in held:
+                value = -_PINNED if sign < 0 else _PINNED
+                missing.append(scaled(constant(value), body))
+        if not missing:
+            return equation
+        return add(equation, *missing)
+
+    def pinned(self, equation: Expr) -> Expr:
+        """Return the equation with each coefficient of the wrong sign fixed next to zero.
+
+        If all signs are as required, the result is the very object that was passed.
+        """
+        pinned_values = {}
+        for sign, body in self.required:
+            if sign * _coefficient_value(equation, body) < 0:
+                pinned_values[body.form] = sign * _PINNED
+        if not pinned_values:
+            return equation
+
+        terms = []
+        for term in terms_of(equation):
+            coefficient, body = split(term)
+            if body.form in pinned_values:
+                coefficient = number(pinned_values[body.form])
+            terms.append(scaled(coefficient, body))
+        return add(*terms)
+
+    def limits(self, equation: Expr) -> list[tuple[float, float]]:
+        """Return the bounds of each constant, from left to right. A required sign bounds its term's coefficient."""
+        signs = {body.form: sign for sign, body in self.required}
+        bounds = []
+        for term in terms_of(equation):
+            coefficient, body = split(term)
+            if coefficient.n_constants:
+                sign = signs.get(body.form, 0)
+                bounds.append(_BOUNDS_BY_SIGN[sign])
+            bounds += [_UNBOUNDED] * body.n_constants
+        return bounds
 
 
 def coefficients(equation: Expr) -> dict[str, Expr]:
-    """The coefficient of each term, by the form of the rest."""
-    return {body.form: coefficient for coefficient, body in map(split, terms_of(equation))}
+    """Return the coefficient of each term, by the form of its body."""
+    by_form = {}
+    for term in terms_of(equation):
+        coefficient, body = split(term)
+        by_form[body.form] = coefficient
+    return by_form
 
 
-def _value(equation: Expr, body: Expr) -> float:
-    return coefficients(equation).get(body.form, number(0)).value
+def _coefficient_value(equation: Expr, body: Expr) -> float:
+    """Return the coefficient that a body has in an equation, which is 0 if the equation lacks that term."""
+    coefficient = coefficients(equation).get(body.form)
+    if coefficient is None:
+        return 0.0
+    return coefficient.value
+
+
+def _count_nodes(expr: Expr) -> int:
+    return sum(1 for _ in walk(expr))
+
+
+def _rescaled_body(body: Expr, variables: Sequence[Expr]) -> Expr:
+    """Return a body with `variables` put in, and without the factors that its coefficient can absorb."""
+    _, rescaled = split(substitute(body, variables))
+    factors = []
+    for factor in factors_of(rescaled):
+        base, exponent = as_power(factor)
+        unit, bare_base = split(base)
+        if exponent.is_scalar and unit.value > 0:
+            base = bare_base
+        factors.append(power(base, exponent))
+    return mul(*factors)
+
+
+def _with_expandable_powers(term: Expr) -> Expr:
+    """Return a term in which each whole power of a sum is low enough for `expand` to multiply it out.
+
+    A power that is too high is replaced by a lower one, which has the same first terms.
+    """
+    factors = []
+    for factor in factors_of(term):
+        base, exponent = as_power(factor)
+        if base.op == ADD and is_whole(exponent) and exponent.value > LARGEST_EXPANDED_POWER:
+            exponent = number(LARGEST_EXPANDED_POWER)
+        factors.append(power(base, exponent))
+    return mul(*factors)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,31 +10,19 @@ import pandas as pd
 
 from skodesr._compiled import Array
 from skodesr._data.arguments import listed
-from skodesr._expressions.operators import VARIABLE
-from skodesr._expressions.rewriting import expand, tidy
-from skodesr._expressions.tree import (
-    Expr,
-    add,
-    constant,
-    factors_of,
-    mul,
-    number,
-    operators_in,
-    split,
-    substitute,
-    terms_of,
-    variable,
-    variables_of,
-    walk,
-)
-from skodesr._model.catalogue.entries import Entry, entries, parsed
-from skodesr._model.catalogue.families import Family, family_fields, family_text, placed_family
-from skodesr._model.catalogue.placing import Setting, placements, places_in
+from skodesr._expressions.rewriting import expand
+from skodesr._expressions.tree import Expr, add, constant, mul, number, split, terms_of, variables_of
+from skodesr._model.catalogue.entries import Entry, entries, is_all
+from skodesr._model.catalogue.families import Family, family_fields, family_text, is_of_systems, placed_family
+from skodesr._model.catalogue.placing import PlacingContext, placements
 from skodesr._model.catalogue.scales import states_scale
+from skodesr._model.constraints import needed_operators
+from skodesr._model.doses import misplaced_dose
 from skodesr._model.model import Model
 from skodesr._model.rules import Rule
 
-_MOST_PARTS = 64  # of a family
+# A family that would have more parts than this on the user's variables is not tried.
+_MOST_PARTS = 64
 
 
 def standard_models() -> pd.DataFrame:
@@ -44,156 +31,191 @@ def standard_models() -> pd.DataFrame:
     The kinds are "curve", "system" and "family". `standard` takes any of these names, and `known` and `guesses`
     those of curves and systems.
     """
-    rows = [(one.name, one.kind, one.text, one.reference) for one in entries().values()]
-    rows += [(name, "family", family_text(one), one["reference"]) for name, one in family_fields().items()]
+    rows = []
+    for name, entry in entries().items():
+        rows.append((name, entry.kind, entry.text, entry.reference))
+    for name, fields in family_fields().items():
+        rows.append((name, "family", family_text(fields), fields["reference"]))
     return pd.DataFrame(rows, columns=["name", "kind", "formula", "reference"])
 
 
 def reference_of(name: str) -> str:
-    """Blank for a name that the catalogue does not have."""
-    return (
-        entries()[name].reference if name in entries() else family_fields().get(name, {}).get("reference", "")
-    )
+    """Return the reference of a standard model or family, or a blank for a name that the catalogue does not have."""
+    if name in entries():
+        return entries()[name].reference
+    if name in family_fields():
+        return str(family_fields()[name]["reference"])
+    return ""
 
 
 def hint(name: str) -> str:
-    """For the end of a message about a name that was not understood."""
-    close = get_close_matches(name[:100].lower(), [*entries(), *family_fields()], 3)
-    return (
-        f"Did you mean {' or '.join(map(repr, close))}? " * bool(close)
-        + "skodesr.standard_models() lists them."
-    )
-
-
-def _is_searched(entry: Entry, columns: Sequence[str]) -> bool:
-    if entry.when_named:
-        return all(any(states_scale(name, scale) for name in columns) for scale in entry.scales.values())
-    return entry.weight > 0
+    """Return the end of a message about a name that is no standard model, with any names that are close to it."""
+    where_to_look = "skodesr.standard_models() lists them."
+    close = get_close_matches(name[:100].lower(), [*entries(), *family_fields()], n=3)
+    if not close:
+        return where_to_look
+    return f"Did you mean {' or '.join(map(repr, close))}? {where_to_look}"
 
 
 def checked_names(standard: Any, timed: bool, columns: Sequence[str] = ()) -> list[str]:
-    """Those that `standard` asks for. `columns` are the names of the user's."""
-    kinds = {name: one.kind == "system" for name, one in entries().items()}
-    kinds |= {name: one["data"] == "system" for name, one in family_fields().items()}
-    if isinstance(standard, str) and standard == "all":
-        return [
-            name
-            for name in kinds
-            if kinds[name] == timed and (name not in entries() or _is_searched(entries()[name], columns))
-        ]
-    for name in (names := listed(standard)):
+    """Return the names of the models and families that `standard` asks for. `columns` names the user's columns."""
+    if is_all(standard):
+        return _default_names(timed, columns)
+    names = listed(standard)
+    for name in names:
         if not isinstance(name, str):
             raise ValueError(f"standard must be 'all', None or a list of names, not {standard!r}.")
-        if name not in kinds:
+        if name not in entries() and name not in family_fields():
             raise ValueError(f"standard has {name!r}, which is no standard model. {hint(name)}")
-        if kinds[name] and not timed:  # the other way round, a curve may be a rate law
+        # A curve may be named for runs, since it can be a rate law there.
+        if _is_for_runs(name) and not timed:
             raise ValueError(f"standard has {name!r}, which is a model of runs over time.")
     return list(dict.fromkeys(names))
 
 
-def misplaced_dose(equation: Expr, doses: Collection[int]) -> Expr | None:
-    """A term that holds a dose otherwise than as a plain factor. An impulse has no square, and no function."""
-    for term in terms_of(expand(equation)) if variables_of(equation) & set(doses) else ():
-        dosed = [factor for factor in factors_of(term) if variables_of(factor) & set(doses)]
-        if len(dosed) > 1 or any(factor.op != VARIABLE for factor in dosed):
-            return term
-    return None
+def _is_for_runs(name: str) -> bool:
+    """Return whether a name of the catalogue is that of a system, or of a family of systems."""
+    if name in family_fields():
+        return is_of_systems(family_fields()[name])
+    return entries()[name].is_system
 
 
-@cache
-def rate_laws(names: tuple[str, ...]) -> tuple[tuple[Expr, float], ...]:
-    """Those curves of one column as fillings of a hole, with their weights.
+def _default_names(timed: bool, columns: Sequence[str]) -> list[str]:
+    """Return the names of the models and families that a search tries without being asked."""
+    names = [name for name, entry in entries().items() if _is_searched(entry, columns)]
+    names += family_fields()
+    return [name for name in names if _is_for_runs(name) == timed]
 
-    A filling's constants are all apart, so a curve that needs one of them twice is left out.
-    """
-    laws = []
-    for entry in (entries()[name] for name in names if name in entries()):
-        if entry.kind == "curve" and len(entry.arguments) == 1:
-            expression, words = parsed(entry.formulas["y"])
-            leaves = [variable(0) if word in entry.arguments else constant(0.8) for word in words]
-            if (law := tidy(substitute(expression, leaves))).n_constants == len(entry.constants):
-                laws.append((law, max(entry.weight, 1)))
-    return tuple(laws)
+
+def _is_searched(entry: Entry, columns: Sequence[str]) -> bool:
+    """Return whether an entry has a prior weight, or gains one because the names of `columns` state its scales."""
+    if not entry.when_named:
+        return entry.weight > 0
+    needed = set(entry.scales.values())
+    stated: set[str] = set()
+    for name in columns:
+        stated.update([scale for scale in needed if states_scale(name, scale)])
+    return stated == needed
+
+
+def has_misplaced_dose(model: Model, context: PlacingContext) -> bool:
+    """Return whether a standard model takes one of the user's doses otherwise than as a plain factor."""
+    doses = context.indices_in(model, context.doses)
+    return any(misplaced_dose(equation, doses) is not None for equation in model.equations)
 
 
 class Catalogue(NamedTuple):
+    """The standard models of one fit, and what the user demands of them. All its models are in the user's units."""
+
     names: Sequence[str]
-    setting: Setting
-    operators: Collection[str] | None  # None allows all
-    rules: Sequence[Rule]  # of each of the user's equations
+    setting: PlacingContext
+    # The operators that a model may use, or None if it may use all.
+    operators: Collection[str] | None
+    # The rule of each of the user's equations.
+    rules: Sequence[Rule]
 
     def models(self, columns: Sequence[int] | None = None) -> list[Model]:
-        """The curves of some `columns`, or the systems.
+        """Return the allowed systems, or the allowed curves of a table's `columns`, which are all by default."""
+        models = []
+        for name in self.names:
+            entry = entries().get(name)
+            if entry is None or self._would_measure_compartment(entry):
+                continue
+            placed = placements(entry, self.setting, columns)
+            models += [model for model in placed if self.allows(model)]
+        return models
 
-        The compartments behind an input hold amounts in its unit, so no measured column is taken for one.
+    def _would_measure_compartment(self, entry: Entry) -> bool:
+        """Return whether a measured column would have to be one of the compartments behind the entry's input.
+
+        Those hold amounts in the unit of the input, so a search takes no measured column for one.
         """
-        chosen = [entries()[name] for name in self.names if name in entries()]
-        seen = self.setting.n_measured
-        chosen = [e for e in chosen if not (e.arguments and e.starts.keys() & [*e.formulas][:seen])]
-        return [
-            model
-            for entry in chosen
-            for model in placements(entry, self.setting, columns)
-            if self.allows(model)
-        ]
+        if not entry.arguments:
+            return False
+        measured = list(entry.formulas)[: self.setting.n_measured]
+        return any(state in entry.starts for state in measured)
 
     def families(self) -> list[Family]:
-        """Without the parts that no member may hold."""
-        placed = (
-            placed_family(name, self.setting, _MOST_PARTS) for name in self.names if name not in entries()
-        )
-        families = [
-            family._replace(parts=[p for k, p in enumerate(family.parts) if self._admits(family.member([k]))])
-            for family in placed
-            if family
-        ]
-        return [family for family in families if family.parts]
+        """Return the families that suit the data, without the parts that no member may hold."""
+        families = []
+        for name in self.names:
+            if name in entries():
+                continue
+            family = placed_family(name, self.setting, _MOST_PARTS)
+            if family is None:
+                continue
+            parts = [part for k, part in enumerate(family.parts) if self._admits(family.member([k]))]
+            if parts:
+                families.append(family._replace(parts=parts))
+        return families
 
     def allows(self, model: Model) -> bool:
-        """For a model in the user's units. It takes every dose, and one of the inputs that drive the runs."""
-        used = {k for equation in model.equations for k in variables_of(equation)}
-        doses, drivers = (
-            places_in(model, self.setting, own) for own in (self.setting.doses, self.setting.drivers)
-        )
-        if not used >= doses or (drivers and not used & drivers):
+        """Return whether a model may take part. It must use every dose, and one of the inputs that drive the runs."""
+        used: set[int] = set()
+        for equation in model.equations:
+            used |= variables_of(equation)
+        doses = self.setting.indices_in(model, self.setting.doses)
+        if not doses <= used:
+            return False
+        drivers = self.setting.indices_in(model, self.setting.drivers)
+        if drivers and drivers.isdisjoint(used):
             return False
         return self._admits(model) and self.obeys(model)
 
     def obeys(self, model: Model, values: Sequence[float] | None = None) -> bool:
-        """Whether it keeps `require` and `forbid`. Signs are checked only with the `values` of its constants."""
-        for rule, equation in self._ruled(model, values):
-            forms = (equation, expand(equation))
-            if not any(rule.allows(form) and (values is None or rule.signed(form)) for form in forms):
+        """Return whether a model keeps `require` and `forbid`, as it is written or multiplied out.
+
+        Required signs are checked only if the `values` of its constants are given.
+        """
+        for rule, equation in self._rules_with_equations(model, values):
+            spellings = [spelling for spelling in (equation, expand(equation)) if rule.allows(spelling)]
+            if values is not None:
+                spellings = [spelling for spelling in spellings if rule.signed(spelling)]
+            if not spellings:
                 return False
         return True
 
     def _admits(self, model: Model) -> bool:
-        """Whether it holds nothing that is ruled out."""
+        """Return whether a model holds nothing that is ruled out. It may still lack something that is required."""
         if self.operators is not None:
-            needed = {name for e in model.equations for node in walk(e) for name in operators_in(node)}
-            if not needed <= set(self.operators):
-                return False
-        doses = places_in(model, self.setting, self.setting.doses)
-        if any(misplaced_dose(equation, doses) for equation in model.equations):
+            for equation in model.equations:
+                if not needed_operators(equation) <= set(self.operators):
+                    return False
+        if has_misplaced_dose(model, self.setting):
             return False
         laws = self.setting.model.laws
         if laws is not None and not all(_is_conserved(weights, model) for weights in laws):
             return False
-        return not any(rule.bans(equation) for rule, equation in self._ruled(model, None))
+        return not any(rule.bans(equation) for rule, equation in self._rules_with_equations(model, None))
 
-    def _ruled(self, model: Model, values: Sequence[float] | None) -> list[tuple[Rule, Expr]]:
-        """Each rule, with its equation in the user's own variables. `max_size` is checked on the answers."""
+    def _rules_with_equations(self, model: Model, values: Sequence[float] | None) -> list[tuple[Rule, Expr]]:
+        """Return each rule in the model's variables, with the equation that it governs.
+
+        The rules lack `max_size`, which is checked on the answers. If they allow everything, the list is empty.
+        """
         rules = [rule._replace(largest=math.inf) for rule in self.rules]
         if all(rule == Rule() for rule in rules):
             return []
-        values = values or [1.1 + 0.13 * k for k in range(len(model.constants))]
-        written = model.written_out((), list(map(constant, values)))[len(self.setting.model.velocities) :]
-        added = len(model.equations) - len(self.setting.model.equations)
-        return [
-            (rule.widened(self.setting.n_states, added), e) for rule, e in zip(rules, written, strict=False)
-        ]
+        if not values:
+            # These arbitrary values differ from each other, so that no terms cancel by chance.
+            values = [1.1 + 0.13 * k for k in range(len(model.constants))]
+        equations = model.written_out((), [constant(value) for value in values])
+
+        users_model = self.setting.model
+        n_leading = len(users_model.velocities)
+        n_added = len(model.equations) - len(users_model.equations)
+        widened = [rule.widened(self.setting.n_states, n_added) for rule in rules]
+        return list(zip(widened, equations[n_leading:], strict=False))
 
 
 def _is_conserved(weights: Array, model: Model) -> bool:
-    total = expand(add(*[mul(number(w), rate) for w, rate in zip(weights, model.equations, strict=False)]))
-    return all(abs(split(term)[0].value) < 1e-9 * np.abs(weights).max() for term in terms_of(total))
+    """Return whether the weighted sum of a model's rates cancels, whatever its constants are."""
+    weighted_rates = []
+    for weight, rate in zip(weights, model.equations, strict=False):
+        weighted_rates.append(mul(number(weight), rate))
+    tolerance = 1e-9 * np.abs(weights).max()
+    for term in terms_of(expand(add(*weighted_rates))):
+        coefficient, _ = split(term)
+        if not abs(coefficient.value) < tolerance:
+            return False
+    return True

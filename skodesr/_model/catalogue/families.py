@@ -1,122 +1,221 @@
-"""Families of standard models, for several columns or states. families.toml holds them.
+"""Families of standard models, for several columns or states. families.toml holds them, with these fields:
 
     data        "table" or "system"
-    base        for a table: any constant that every member has
-    parts       what a member may add, or with `product` multiply by, each with one `constant` that switches it off
-                at 0. A part stands once for every choice of different columns or states x, z and w, and an input u.
-                In a system its keys say which states' rates it enters.
+    base        for a table, any constant that every member has
+    parts       what a member may add, or with `product` multiply by. Each part has one `constant`, which switches it
+                off at 0. A part stands once for every choice of different columns or states x, z and w, and of an
+                input u. In a system, its keys say which states' rates it enters.
 
-The other fields are as in entries.py. Within a family, each count of parts is as likely as any other, and so is
-each choice of that many.
+The other fields are as in entries.py. A *member* is the model with some of the parts. Within a family, each count of
+parts is as likely as any other, and so is each choice of that many.
 """
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import permutations, product
+from itertools import permutations
 from typing import Any, NamedTuple
 
 from skodesr._expressions.operators import PARAMETER
 from skodesr._expressions.symbolic import quoted
-from skodesr._expressions.tree import Expr, add, map_leaves, mul, parameter, substitute, variable
-from skodesr._model.catalogue.entries import INPUT, constant_of, parsed, read_file, reworded, words_in
-from skodesr._model.catalogue.placing import Setting
+from skodesr._expressions.tree import Expr, add, map_leaves, mul, parameter, variable
+from skodesr._model.catalogue.entries import INPUT, constant_of, expression_of, read_file, reworded, words_in
+from skodesr._model.catalogue.placing import PlacingContext
 from skodesr._model.model import Constant, Label, Model
 
-_ROLES = ("x", "z", "w")
+# The words of a part that stand for any column or state.
+_PLACEHOLDERS = ("x", "z", "w")
 
 
 class Part(NamedTuple):
+    """One optional part of a family, in the user's variables."""
+
     constant: Constant
-    terms: Mapping[int, Expr]  # by equation, with the constant as parameter 0
+    # What the part puts into each equation that it enters, with its constant as parameter 0; and the same as text.
+    terms: Mapping[int, Expr]
     texts: Mapping[int, str]
 
 
 class Family(NamedTuple):
+    """A family of the catalogue, with its parts in the user's variables."""
+
     name: str
     weight: float
-    setting: Setting
+    context: PlacingContext
     base: Constant | None
+    # Whether the parts of a member are multiplied, and not added.
     multiplies: bool
     parts: Sequence[Part]
 
     def price(self, count: int) -> float:
-        """Of a member with so many parts."""
-        return math.log(len(self.parts) * math.comb(len(self.parts), count) / self.weight)
+        """Return minus the log of the prior weight of a member with `count` parts."""
+        n_counts = len(self.parts)
+        n_choices = math.comb(len(self.parts), count)
+        return math.log(n_counts * n_choices / self.weight)
 
     def member(self, chosen: Sequence[int]) -> Model:
-        """Its constants are any base, and then those of the `chosen` parts."""
-        model, constants = self.setting.model, [self.base] if self.base else []
-        terms = [[parameter(0)] * len(constants) for _ in model.equations]
-        texts = [[quoted(one.name) for one in constants] for _ in model.equations]
-        for part in (self.parts[k] for k in chosen):
-            own = parameter(len(constants))
-            constants.append(part.constant)
-            for i, term in part.terms.items():
-                terms[i].append(map_leaves(term, lambda leaf, own=own: own if leaf.op == PARAMETER else leaf))  # type: ignore[misc]
-                texts[i].append(part.texts[i])
-        joint, join = ("*", mul) if self.multiplies else (" + ", add)
-        written = (joint.join(own).replace("*1/(", "/(").replace(" + -", " - ") or "0" for own in texts)
-        label = Label(self.name, self.price(len(chosen)), tuple(written), () if self.setting.timed else None)
-        equations = tuple(join(*own) for own in terms)
+        """Return the model with the `chosen` parts. Its constants are any base, and then those of the parts."""
+        model = self.context.model
+        parts = [self.parts[k] for k in chosen]
+        if self.base is not None:
+            parts.insert(0, _base_part(self.base, len(model.equations)))
+
+        equations = []
+        texts = []
+        for i in range(len(model.equations)):
+            terms = [_with_parameter(part.terms[i], k) for k, part in enumerate(parts) if i in part.terms]
+            equations.append(mul(*terms) if self.multiplies else add(*terms))
+            texts.append(self._joined([part.texts[i] for part in parts if i in part.texts]))
+
+        hidden = () if self.context.timed else None
         return replace(
-            model, equations=equations, constants=tuple(constants), holes=(), laws=None, label=label
+            model,
+            equations=tuple(equations),
+            constants=tuple(part.constant for part in parts),
+            holes=(),
+            laws=None,
+            label=Label(self.name, self.price(len(chosen)), tuple(texts), hidden),
         )
+
+    def _joined(self, texts: Sequence[str]) -> str:
+        """Return the product or the sum of some parts as text, as people would write it."""
+        if not texts:
+            return "0"
+        operator = "*" if self.multiplies else " + "
+        return operator.join(texts).replace("*1/(", "/(").replace(" + -", " - ")
+
+
+def _base_part(base: Constant, n_equations: int) -> Part:
+    """Return a family's base as a part that enters every equation."""
+    terms = dict.fromkeys(range(n_equations), parameter(0))
+    texts = dict.fromkeys(range(n_equations), quoted(base.name))
+    return Part(base, terms, texts)
+
+
+def _with_parameter(term: Expr, index: int) -> Expr:
+    """Return the term of a part, with its constant as the member's named constant of that `index`."""
+
+    def renumbered(leaf: Expr) -> Expr:
+        if leaf.op == PARAMETER:
+            return parameter(index)
+        return leaf
+
+    return map_leaves(term, renumbered)
 
 
 @cache
 def family_fields() -> dict[str, Any]:
+    """Return the fields of each family as families.toml holds them, by the family's name."""
     return read_file("families")
 
 
+def is_of_systems(fields: Mapping[str, Any]) -> bool:
+    """Return whether the members of the family with these `fields` are systems, and not formulas for a table."""
+    return bool(fields["data"] == "system")
+
+
 def family_text(fields: Mapping[str, Any]) -> str:
-    """For the catalogue's table."""
-    mark = "" if fields["data"] == "table" else "'"
-    parts = (
-        ", ".join(
-            f"{key}{mark} {'*=' if fields.get('product') else '+='} {text}" for key, text in _rates(part)
-        )
-        for part in fields["parts"]
+    """Return a family on one line, for the table of standard models."""
+    prime = "'" if is_of_systems(fields) else ""
+    operator = "*=" if fields.get("product") else "+="
+    parts = []
+    for template in fields["parts"]:
+        changes = [f"{key}{prime} {operator} {text}" for key, text in _formulas_of(template).items()]
+        parts.append(", ".join(changes))
+    text = f"some of: {'; '.join(parts)}"
+    if "base" in fields:
+        return f"y = {fields['base']}, with {text}"
+    return text
+
+
+def _formulas_of(template: Mapping[str, str]) -> dict[str, str]:
+    """Return the text that a part of families.toml puts into each equation, by the word for its state or target."""
+    return {key: text for key, text in template.items() if key != "constant"}
+
+
+def placed_family(name: str, context: PlacingContext, most: int) -> Family | None:
+    """Return a family in the user's variables, or None if it does not suit the data or has more than `most` parts."""
+    fields = family_fields()[name]
+    if not _suits_data(fields, context):
+        return None
+
+    # Different choices of variables may give the same part, as x*z and z*x do. The first one is kept.
+    distinct: dict[object, Part] = {}
+    for template in fields["parts"]:
+        for indices in _choices_of_variables(template, context):
+            part = _placed_part(template, indices, fields, context)
+            forms = frozenset((i, term.form) for i, term in part.terms.items())
+            distinct.setdefault(forms, part)
+            if len(distinct) > most:
+                return None
+
+    base = None
+    if "base" in fields:
+        base = context.constant(constant_of(fields["base"], fields))
+    return Family(
+        name=name,
+        weight=fields["weight"],
+        context=context,
+        base=base,
+        multiplies=fields.get("product", False),
+        parts=list(distinct.values()),
     )
-    return (f"y = {fields['base']}, with " if "base" in fields else "") + f"some of: {'; '.join(parts)}"
 
 
-def _rates(part: Mapping[str, str]) -> list[tuple[str, str]]:
-    return [(key, text) for key, text in part.items() if key != "constant"]
+def _suits_data(fields: Mapping[str, Any], context: PlacingContext) -> bool:
+    """Return whether the data are of the family's kind, with several variables and nothing unmeasured."""
+    model = context.model
+    if is_of_systems(fields) != context.timed or len(context.variables) < 2:
+        return False
+    if len(model.equations) != context.n_measured or model.start_formulas or model.constants:
+        return False
+    return context.timed or context.n_measured <= 1
 
 
-def placed_family(name: str, setting: Setting, most: int) -> Family | None:
-    """None unless the data have several variables and no unmeasured ones, and give it at `most` so many parts."""
-    fields, model = family_fields()[name], setting.model
-    plain = len(model.equations) == setting.n_measured and not model.start_formulas and not model.constants
-    if (fields["data"] == "system") != setting.timed or not plain or len(setting.variables) < 2:
-        return None
-    if not setting.timed and setting.n_measured > 1:
-        return None
-    parts: dict[object, Part] = {}
-    for part in (one for template in fields["parts"] for one in _parts(template, fields, setting)):
-        parts.setdefault(frozenset((i, term.form) for i, term in part.terms.items()), part)
-        if len(parts) > most:
-            return None
-    base = setting.constant(constant_of(fields["base"], fields)) if "base" in fields else None
-    return Family(name, fields["weight"], setting, base, fields.get("product", False), list(parts.values()))
+def _choices_of_variables(template: Mapping[str, str], context: PlacingContext) -> Iterator[dict[str, int]]:
+    """Yield each way of giving the words of a part to different variables, as the index of each word's variable."""
+    formulas = _formulas_of(template)
+    words = words_in([*formulas, *formulas.values()])
+    placeholders = [word for word in _PLACEHOLDERS if word in words]
+    n_variables = len(context.variables)
+    n_candidates = context.n_states if context.timed else n_variables
+
+    for chosen in permutations(range(n_candidates), len(placeholders)):
+        indices = dict(zip(placeholders, chosen, strict=True))
+        if INPUT not in words:
+            yield indices
+            continue
+        for k in range(context.n_states, n_variables):
+            yield indices | {INPUT: k}
 
 
-def _parts(template: Mapping[str, str], fields: Mapping[str, Any], setting: Setting) -> Iterator[Part]:
-    names, rates, letter = setting.variables, _rates(template), template["constant"]
-    words = words_in(text for pair in rates for text in pair)
-    roles = [role for role in _ROLES if role in words]
-    inputs = range(setting.n_states, len(names)) if INPUT in words else [None]
-    for chosen, driver in product(permutations(range(setting.n_states or len(names)), len(roles)), inputs):
-        places = dict(zip(roles, chosen, strict=True)) | ({} if driver is None else {INPUT: driver})
-        suffix = "_".join(names[k] if names[k].isidentifier() else str(k) for k in places.values())
-        constant = setting.constant(constant_of(letter, fields)._replace(name=f"{letter}_{suffix}"))
-        leaves = {role: variable(k) for role, k in places.items()} | {letter: parameter(0)}
-        shown = {role: quoted(names[k]) for role, k in places.items()} | {letter: constant.name}
-        terms, texts = {}, {}
-        for key, text in rates:
-            expression, used = parsed(text)
-            terms[places.get(key, 0)] = substitute(expression, [leaves[word] for word in used])
-            texts[places.get(key, 0)] = reworded(text, shown)
-        yield Part(constant, terms, texts)
+def _placed_part(
+    template: Mapping[str, str],
+    indices: Mapping[str, int],
+    fields: Mapping[str, Any],
+    context: PlacingContext,
+) -> Part:
+    """Return a part for one choice of variables. Its constant is named after them, as in b_prey_predator."""
+    letter = template["constant"]
+    name_pieces = []
+    for k in indices.values():
+        name = context.variables[k]
+        name_pieces.append(name if name.isidentifier() else str(k))
+    default = constant_of(letter, fields)._replace(name=f"{letter}_{'_'.join(name_pieces)}")
+    constant = context.constant(default)
+
+    leaves = {word: variable(k) for word, k in indices.items()}
+    leaves[letter] = parameter(0)
+    names = {word: quoted(context.variables[k]) for word, k in indices.items()}
+    names[letter] = constant.name
+
+    terms = {}
+    texts = {}
+    for key, text in _formulas_of(template).items():
+        equation = indices.get(
+            key, 0
+        )  # The key of a table's part is no variable, and means the only equation.
+        terms[equation] = expression_of(text, leaves)
+        texts[equation] = reworded(text, names)
+    return Part(constant, terms, texts)

@@ -8,6 +8,7 @@ first guesses for the ranked constants, and among equals the one in order.
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,124 +17,159 @@ from skodesr._expressions.program import evaluate
 from skodesr._model.catalogue.entries import Entry, entries, parsed, words_in
 from skodesr._model.model import Constant, Model
 
-Values = Mapping[str, float]  # by the entry's own names
+# An image holds a value for each constant, by the entry's own word for it.
+Image = Mapping[str, float]
+
+
+class _OrderedEntry(NamedTuple):
+    """The entry of a model whose constants have a customary order."""
+
+    entry: Entry
+    # The index among the model's constants of each of the entry's.
+    indices: dict[str, int]
+
+    def image_of(self, constants: Sequence[float] | Array) -> Image:
+        """Return the values of the model's constants by the entry's words."""
+        return {word: constants[k] for word, k in self.indices.items()}
 
 
 def in_order(model: Model, constants: Sequence[float] | Array) -> tuple[float, ...]:
-    """The image of these values that is meant. They are returned as they are, unless another is better."""
-    entry, rows = _ordered_entry(model)
-    if entry is None:
+    """Return the image of these values that is meant. They stay as they are unless another image is better."""
+    ordered = _ordered_entry(model)
+    if ordered is None:
         return tuple(constants)
-    declared = {name: model.constants[row] for name, row in rows.items()}
-    given, *others = _images(entry, {name: constants[row] for name, row in rows.items()})
-    allowed = [given, *(image for image in others if _is_within_bounds(image, declared))]
-    distances = _distances_to_guesses(entry, allowed, declared)
-    ranks = [
-        (distance, not _is_ascending(entry, image))
-        for distance, image in zip(distances, allowed, strict=True)
-    ]
-    meant = allowed[ranks.index(min(ranks))]
-    ordered = list(constants)
-    for name, row in rows.items():
-        ordered[row] = meant[name]
-    return tuple(ordered)
+    declared = {word: model.constants[k] for word, k in ordered.indices.items()}
+    meant = _meant_image(ordered.entry, ordered.image_of(constants), declared)
+    values = list(constants)
+    for word, k in ordered.indices.items():
+        values[k] = meant[word]
+    return tuple(values)
 
 
 def keeps_order(model: Model, constants: Sequence[float] | Array) -> bool:
-    """Whether the values have the customary order, or the one that the user's bounds and guesses ask for.
+    """Return whether the values have the customary order, or the one that the user's bounds and guesses ask for.
 
     Of several mirror images it is true for one. It is true for any model with no customary order.
     """
-    entry, rows = _ordered_entry(model)
-    if entry is None:
+    ordered = _ordered_entry(model)
+    if ordered is None:
         return True
     if in_order(model, constants) != tuple(constants):
         return False
     # If some image is in order and is not the one that is meant, then the user has overruled custom.
-    images = _images(entry, {name: constants[row] for name, row in rows.items()})
-    return any(_is_ascending(entry, image) for image in images)
+    images = _images(ordered.entry, ordered.image_of(constants))
+    return any(_is_ascending(ordered.entry, image) for image in images)
 
 
 def broken_order(model: Model, constants: Sequence[float]) -> str | None:
-    """The customary order as text, if the values break it, whether or not the user asked for that."""
-    entry, rows = _ordered_entry(model)
-    if entry is None or _is_ascending(entry, {name: constants[row] for name, row in rows.items()}):
+    """Return the customary order as text if the values break it, whether or not the user asked for that."""
+    ordered = _ordered_entry(model)
+    if ordered is None or _is_ascending(ordered.entry, ordered.image_of(constants)):
         return None
-    return entry.order
+    return ordered.entry.order
 
 
-def _ordered_entry(model: Model) -> tuple[Entry | None, dict[str, int]]:
-    """The model's entry if its order applies, and where each of its constants stands among the model's."""
+def _ordered_entry(model: Model) -> _OrderedEntry | None:
+    """Return the model's entry, or None unless it has one whose order applies."""
     # A label may go on after the entry's name, to say that a term was added.
-    entry = entries().get(model.label.name.partition(" ")[0])
+    entry_name, _, _ = model.label.name.partition(" ")
+    entry = entries().get(entry_name)
     if entry is None or not entry.order:
-        return None, {}
-    if len(model.equations) - len(model.label.hidden or ()) > entry.measured:
-        return None, {}  # A further measured state tells the images apart.
+        return None
+    n_hidden = len(model.label.hidden or ())
+    if len(model.equations) - n_hidden > entry.measured:
+        return None  # A further measured state tells the images apart.
+
     # A constant has trailing underscores if a column has its name.
-    names = [one.name.rstrip("_") for one in model.constants]
-    if not all(one.name in names for one in entry.constants):
-        return None, {}
-    return entry, {one.name: names.index(one.name) for one in entry.constants}
+    names = [constant.name.rstrip("_") for constant in model.constants]
+    words = [constant.name for constant in entry.constants]
+    if not all(word in names for word in words):
+        return None
+    return _OrderedEntry(entry, {word: names.index(word) for word in words})
 
 
-def _value(text: str, values: Values) -> float:
+def _meant_image(entry: Entry, values: Image, declared: Mapping[str, Constant]) -> Image:
+    """Return the image within the bounds that is nearest to the first guesses, and among equals the one in order."""
+    given, *others = _images(entry, values)
+    allowed = [given]
+    allowed += [image for image in others if _is_within_bounds(image, declared)]
+    distances = _distances_to_guesses(entry, allowed, declared)
+    ranks = []
+    for image, distance in zip(allowed, distances, strict=True):
+        is_out_of_order = not _is_ascending(entry, image)
+        ranks.append((distance, is_out_of_order))
+    return allowed[ranks.index(min(ranks))]
+
+
+def _value(text: str, values: Mapping[str, float]) -> float:
+    """Return the value of one of the catalogue's texts, where its words have these `values`."""
     expression, words = parsed(text)
     point = np.array([[values[word]] for word in words], float)
     return float(evaluate([expression], point)[0, 0])
 
 
-def _with_quantities(entry: Entry, values: Values) -> Values:
-    """The constants, and the quantities that the entry derives from them."""
+def _with_quantities(entry: Entry, values: Image) -> dict[str, float]:
+    """Return the values of the constants, and of the quantities that the entry derives from them."""
     known = dict(values)
     for name, text in entry.where.items():
         known[name] = _value(text, known)
     return known
 
 
-def _is_ascending(entry: Entry, values: Values) -> bool:
+def _is_ascending(entry: Entry, values: Image) -> bool:
+    """Return whether the values have the entry's order."""
     known = _with_quantities(entry, values)
     ranked = [_value(text, known) for text in entry.order.split(" < ")]
     return all(lower <= higher for lower, higher in pairwise(ranked))
 
 
-def _images(entry: Entry, values: Values) -> list[Values]:
-    """The values, and all others that the mirrors lead to from them."""
+def _images(entry: Entry, values: Image) -> list[Image]:
+    """Return the values, and then all others that the mirrors lead to from them."""
     # The shortest way to an image takes no mirror twice in a row, since each undoes itself. Swaps of neighbours
     # reach every permutation of n + 1 terms within n(n + 1)/2 steps.
-    count = len(entry.mirrors)
+    n_mirrors = len(entry.mirrors)
+    n_steps = n_mirrors * (n_mirrors + 1) // 2
     images = [values]
-    newest: list[tuple[Values, int | None]] = [(values, None)]
-    for _ in range(count * (count + 1) // 2):
-        newest = [
-            (_mirrored(entry, image, mirror), k)
-            for image, last in newest
-            for k, mirror in enumerate(entry.mirrors)
-            if k != last
-        ]
-        images += [image for image, _ in newest]
+    newest: list[tuple[Image, int | None]] = [(values, None)]
+    for _ in range(n_steps):
+        reached: list[tuple[Image, int | None]] = []
+        for image, last_mirror in newest:
+            for k, mirror in enumerate(entry.mirrors):
+                if k != last_mirror:
+                    reached.append((_mirrored(entry, image, mirror), k))
+        images += [image for image, _ in reached]
+        newest = reached
     return images
 
 
-def _mirrored(entry: Entry, values: Values, mirror: Mapping[str, str]) -> Values:
+def _mirrored(entry: Entry, values: Image, mirror: Mapping[str, str]) -> Image:
+    """Return the image that one mirror makes of the values."""
     known = _with_quantities(entry, values)
-    return {**values, **{name: _value(text, known) for name, text in mirror.items()}}
+    image = dict(values)
+    for word, text in mirror.items():
+        image[word] = _value(text, known)
+    return image
 
 
-def _is_within_bounds(values: Values, declared: Mapping[str, Constant]) -> bool:
-    return all(
-        np.isfinite(values[name]) and one.low <= values[name] <= one.high for name, one in declared.items()
-    )
+def _is_within_bounds(values: Image, declared: Mapping[str, Constant]) -> bool:
+    for word, constant in declared.items():
+        value = values[word]
+        if not (np.isfinite(value) and constant.low <= value <= constant.high):
+            return False
+    return True
 
 
 def _distances_to_guesses(
-    entry: Entry, images: Sequence[Values], declared: Mapping[str, Constant]
+    entry: Entry, images: Sequence[Image], declared: Mapping[str, Constant]
 ) -> list[float]:
-    """Of the ranked constants. Squares make guesses that are in order prefer the image in order, however far off."""
+    """Return the squared distance of each image from the first guesses of the constants that the order ranks.
+
+    Squares make guesses that are in order prefer the image in order, however far off they are.
+    """
     ranked = words_in([entry.order])
-    guessed = [name for name, one in declared.items() if name in ranked and one.guess is not None]
-    guesses = np.array([declared[name].guess for name in guessed], float)
-    values = np.array([[image[name] for name in guessed] for image in images], float)
+    guessed = [word for word, constant in declared.items() if word in ranked and constant.guess is not None]
+    guesses = np.array([declared[word].guess for word in guessed], float)
+    values = np.array([[image[word] for word in guessed] for image in images], float)
     if (guesses > 0).all() and (values > 0).all():
         guesses = np.log(guesses)
         values = np.log(values)

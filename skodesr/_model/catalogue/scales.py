@@ -13,7 +13,10 @@ _COLDEST_KELVIN = 150.0
 
 
 def _temperature_pattern(letter: str, words: str) -> str:
-    """As in "celsius", "T (°C)", "degC", "T [C]", "temp_C" or "TempC". A lone "C" is more often a concentration."""
+    """Return the regular expression for the names of columns that state one scale of temperature.
+
+    It matches "celsius", "T (°C)", "degC", "T [C]", "temp_C" and "TempC". A lone "C" is more often a concentration.
+    """
     in_degrees = rf"(?:[°º˚]|deg(?:rees?)?)[ _.]?{letter}(?![a-z])"
     in_brackets = rf"[(\[]o?{letter}[)\]]"
     as_suffix = rf"(?:^t[ _./,]+|temp[a-z]*?[ _./,]*)(?:in[ _])?{letter}$"
@@ -33,30 +36,36 @@ _LOGARITHMS = {
 
 
 class Column(NamedTuple):
+    """One of the user's columns: its name, and its lowest value where that is known."""
+
     name: str
-    lowest: float = math.nan  # of its values, where that is known
+    lowest: float = math.nan
 
 
 def states_scale(name: str, scale: str) -> bool:
-    """Whether a column's name says that it is on that scale."""
+    """Return whether a column's name says that it is on that scale."""
     pattern = (_TEMPERATURES | _LOGARITHMS)[scale]
     return re.search(pattern, name, re.IGNORECASE) is not None
 
 
 def wrong_scale(column: Column, needed: str) -> str | None:
-    """Why a column is not on the `needed` scale, and how to mend that. None if nothing speaks against it."""
+    """Return why a column is not on the `needed` scale and how to mend that, or None if nothing speaks against it."""
     rivals = _TEMPERATURES if needed in _TEMPERATURES else _LOGARITHMS
     named = [scale for scale in rivals if states_scale(column.name, scale)]
     if needed in named:
         return None
     if named:
         return f"It needs {needed}, but the name {column.name!r} says {named[0]}. Convert that column."
-    too_cold = needed == "kelvin" and column.lowest < _COLDEST_KELVIN
-    too_hot = needed == "Celsius" and column.lowest > _COLDEST_KELVIN
-    if too_cold or too_hot:
-        unit = "K" if too_cold else "°C"
-        return (
-            f"It needs {needed}, but the lowest value of {column.name!r} is {column.lowest:g}. Convert that column, "
-            f"or if it is in {needed}, end its name with '({unit})'."
-        )
+    if needed == "kelvin" and column.lowest < _COLDEST_KELVIN:
+        return _implausible_temperature(column, needed, unit="K")
+    if needed == "Celsius" and column.lowest > _COLDEST_KELVIN:
+        return _implausible_temperature(column, needed, unit="°C")
     return None
+
+
+def _implausible_temperature(column: Column, needed: str, unit: str) -> str:
+    """Return the objection to a column whose values are too low or too high for the `needed` scale."""
+    return (
+        f"It needs {needed}, but the lowest value of {column.name!r} is {column.lowest:g}. Convert that column, "
+        f"or if it is in {needed}, end its name with '({unit})'."
+    )
