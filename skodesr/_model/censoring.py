@@ -132,5 +132,4 @@ def _newton_step(tau: float, z: Array, deviance: float, count: float) -> float:
     # These are the objective's first derivative times τ, and its second derivative times τ².
     first = deviance * tau**2 - count - mills_ratio @ scores
     second = count + deviance * tau**2 + curvatures @ scores**2
-    step: float = first / second
-    return step
+    return float(first / second)
