@@ -11,84 +11,138 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from skodesr._compiled import Array
 
+_SIZE_QUANTILE = 0.75  # The size of a column is this quantile of its absolute values.
+_NATURAL_SIZES = (0.05, 120)  # A column whose size lies between these may stay in the user's unit.
+_RANKED_ROWS = 2000  # This many rows suffice to rank the columns.
+_TREES = 30
+_ROWS_PER_LEAF = 3
+_ROWS_PER_STEP = 3  # Forward selection takes at most one column for this many rows.
+
 
 class Table(NamedTuple):
+    """Weighted rows of some columns and one target."""
+
     x: Array  # (columns, rows)
     y: Array  # (rows,)
     weights: Array  # (rows,), all positive
 
     @classmethod
     def of(cls, X: Array, y: Array, weights: Array, rng: np.random.Generator) -> Table:
-        """Rows in a random order that does not depend on the given one.
+        """Return the table with its rows in a random order that does not depend on the given one.
 
         Equal rows become one with their summed weight, so that a weight means the same as repetition.
         """
-        rows, inverse = np.unique(np.column_stack([X, y])[weights > 0], axis=0, return_inverse=True)
-        order = rng.permutation(len(rows))
-        summed = np.bincount(inverse.ravel(), weights[weights > 0])[order]
-        return cls(np.ascontiguousarray(rows[order, :-1].T), rows[order, -1], summed / summed.max())
+        counted = weights > 0
+        rows = np.column_stack([X, y])[counted]
+        distinct, labels = np.unique(rows, axis=0, return_inverse=True)
+        summed = np.bincount(labels.ravel(), weights[counted])
+        order = rng.permutation(len(distinct))
+        return cls(
+            x=np.ascontiguousarray(distinct[order, :-1].T),
+            y=distinct[order, -1],
+            weights=summed[order] / summed.max(),
+        )
 
     def head(self, rows: int) -> Table:
-        return Table(np.ascontiguousarray(self.x[:, :rows]), self.y[:rows].copy(), self.weights[:rows].copy())
+        """Return the first rows, which are a random sample."""
+        return Table(
+            x=np.ascontiguousarray(self.x[:, :rows]),
+            y=self.y[:rows].copy(),
+            weights=self.weights[:rows].copy(),
+        )
 
     def with_columns(self, columns: Sequence[int], scales: Array | float = 1.0) -> Table:
-        return self._replace(x=np.ascontiguousarray(self.x[list(columns)] / np.reshape(scales, (-1, 1))))
+        """Return the table of these columns alone, each divided by its scale."""
+        x = self.x[list(columns)] / np.reshape(scales, (-1, 1))
+        return self._replace(x=np.ascontiguousarray(x))
 
 
 def informative_columns(table: Table) -> list[int]:
-    """The columns that vary, and are no copy of an earlier one."""
-    first = {column.tobytes(): i for i, column in reversed(list(enumerate(table.x))) if np.ptp(column) > 0}
-    return sorted(first.values())
+    """Return the columns that vary, and are no copy of an earlier one."""
+    first_with_values: dict[bytes, int] = {}
+    for i, column in enumerate(table.x):
+        if np.ptp(column) > 0:
+            first_with_values.setdefault(column.tobytes(), i)
+    return list(first_with_values.values())
 
 
 def search_scales(x: Array, natural: bool = True) -> Array:
-    """A unit for each column: its size; or if they may be `natural` the user's own, unless values are far from 1."""
-    sizes = np.quantile(np.abs(x), 0.75, axis=1)
-    sizes = np.where(sizes > 0, sizes, np.abs(x).max(axis=1))
-    return np.asarray(np.where(natural & (sizes > 0.05) & (sizes < 120) | (sizes == 0), 1.0, sizes))
+    """Return the unit in which the search sees each column, which is the column's size.
+
+    If the user's units may be `natural`, a column keeps its own unit, unless its values are far from 1.
+    """
+    magnitudes = np.abs(x)
+    sizes = np.quantile(magnitudes, _SIZE_QUANTILE, axis=1)
+    sizes = np.where(sizes > 0, sizes, magnitudes.max(axis=1))
+    keeps_unit = sizes == 0
+    if natural:
+        smallest, largest = _NATURAL_SIZES
+        keeps_unit |= (sizes > smallest) & (sizes < largest)
+    return np.asarray(np.where(keeps_unit, 1.0, sizes))
 
 
 def most_relevant(table: Table, count: int, rng: np.random.Generator, with_forest: bool = True) -> list[int]:
-    """The `count` columns that matter most, to a forest or to a linear or power law, in their own order."""
+    """Return the `count` columns that matter most, to a forest or to a linear or power law, in their own order."""
     if len(table.x) <= count:
         return list(range(len(table.x)))
-    x, y, weights = table.head(2000)
-    x, y = (values / (np.abs(values).max(axis=-1, keepdims=True) + 1e-300) for values in (x, y))
-    forest = ExtraTreesRegressor(30, min_samples_leaf=3, random_state=int(rng.integers(2**31)))
-    views = [forest.fit(x.T, y, weights).feature_importances_] if with_forest else []
-    for columns, target in ((x, y), (np.log(np.abs(x) + 1e-12), np.log(np.abs(y) + 1e-12))):
-        views.append(_stepwise_gains(columns, target, count))
-    return sorted(np.argsort(-np.max(views, axis=0), kind="stable")[:count].tolist())
+    sample = table.head(_RANKED_ROWS)
+    x = _with_unit_maximum(sample.x)
+    y = _with_unit_maximum(sample.y)
+    log_x = np.log(np.abs(x) + 1e-12)
+    log_y = np.log(np.abs(y) + 1e-12)
+    importances = [_stepwise_importances(x, y, count), _stepwise_importances(log_x, log_y, count)]
+
+    # The seed is drawn in any case, so that later draws do not depend on whether there was time for the forest.
+    seed = int(rng.integers(2**31))
+    if with_forest:
+        forest = ExtraTreesRegressor(_TREES, min_samples_leaf=_ROWS_PER_LEAF, random_state=seed)
+        forest.fit(x.T, y, sample.weights)
+        importances.append(forest.feature_importances_)
+    order = np.argsort(-np.max(importances, axis=0), kind="stable")
+    return sorted(order[:count].tolist())
 
 
 def stepwise_columns(table: Table, beside: Array, most: int) -> list[int]:
-    """In the order in which forward selection takes them, after an offset and the weighted rows `beside`."""
-    roots = np.sqrt(table.weights)
-    columns = np.vstack([table.x, table.y]) * roots
-    columns /= np.abs(columns).max(axis=1, keepdims=True) + 1e-300
-    basis = orth(np.vstack([roots, beside / (np.abs(beside).max() + 1e-300)]).T)
-    columns -= columns @ basis @ basis.T
-    return list(
-        dict.fromkeys(best for best, share in _steps(columns[:-1], columns[-1], most) if share > 1e-9)
-    )
+    """Return up to `most` columns, in the order in which forward selection takes them.
+
+    It starts from an offset and the functions `beside`, whose values are already multiplied by the roots of the
+    weights.
+    """
+    root_weights = np.sqrt(table.weights)
+    weighted = _with_unit_maximum(np.vstack([table.x, table.y]) * root_weights)
+    beside = beside / (np.abs(beside).max() + 1e-300)
+    basis = orth(np.vstack([root_weights, beside]).T)
+    weighted -= weighted @ basis @ basis.T
+    steps = _forward_steps(weighted[:-1], weighted[-1], most)
+    taken = [column for column, explained in steps if explained > 1e-9]
+    return list(dict.fromkeys(taken))
 
 
-def _stepwise_gains(columns: Array, target: Array, steps: int) -> Array:
-    """For each column that forward selection takes, the share of the then remaining variance that it explains."""
-    gains = np.zeros(len(columns))
-    for best, share in _steps(columns - columns.mean(axis=1, keepdims=True), target - target.mean(), steps):
-        gains[best] = max(gains[best], share - 2 * np.log(len(columns)) / len(target))
-    return gains
+def _with_unit_maximum(values: Array) -> Array:
+    largest = np.abs(values).max(axis=-1, keepdims=True)
+    return np.asarray(values / (largest + 1e-300))
 
 
-def _steps(columns: Array, target: Array, steps: int) -> Iterator[tuple[int, float]]:
+def _stepwise_importances(columns: Array, target: Array, most: int) -> Array:
+    """Return for each column the share of the remaining variance that it explains when forward selection takes it.
+
+    What the best of so many columns would explain by chance is taken off.
+    """
+    by_chance = 2 * np.log(len(columns)) / len(target)
+    centred_columns = columns - columns.mean(axis=1, keepdims=True)
+    centred_target = target - target.mean()
+    importances = np.zeros(len(columns))
+    for column, explained in _forward_steps(centred_columns, centred_target, most):
+        importances[column] = max(importances[column], explained - by_chance)
+    return importances
+
+
+def _forward_steps(columns: Array, target: Array, most: int) -> Iterator[tuple[int, float]]:
+    """Yield each column that forward selection takes, and the share of the remaining error that it explains."""
     total = target @ target
-    for _ in range(min(steps, len(target) // 3)):
-        shares = (
-            (columns @ target) ** 2
-            / ((columns**2).sum(axis=1) + 1e-12)
-            / (target @ target + 1e-20 * total + 1e-300)
-        )
+    for _ in range(min(most, len(target) // _ROWS_PER_STEP)):
+        gains = (columns @ target) ** 2 / ((columns**2).sum(axis=1) + 1e-12)
+        shares = gains / (target @ target + 1e-20 * total + 1e-300)
         best = int(np.argmax(shares))
         yield best, shares[best]
         direction = columns[best] / (np.linalg.norm(columns[best]) + 1e-300)

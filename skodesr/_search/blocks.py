@@ -4,7 +4,7 @@ A fit moves those constants, so the values need only lie within reach of every p
 atom, write a function that yields its members, and give it a row in `OF_ONE`, `OF_TWO` or `NESTED`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ from skodesr._expressions.tree import (
     ZERO,
     Expr,
     add,
-    as_power,
     build,
     call,
     constant,
@@ -31,6 +30,16 @@ from skodesr._search.prior import Prior
 
 Atoms = Iterator[Expr]
 
+_LEAST_WIDTH = 1e-9  # A variable with a narrower range is constant, and gets no atoms.
+_LARGEST_RATE = 100  # An exponential that is steeper than this would come close to overflowing.
+_FARTHEST_MIDDLE = 10  # So would a sigmoid whose middle lies more than this many widths from zero.
+# A variable may be an angle if its range, in the user's units, lies between these. The second pair is for the
+# sum of two variables.
+_ANGLE_RANGE = (0.3, 100)
+_ANGLE_SUM_RANGE = (0.5, 200)
+# Two columns cross if the share of the rows in which the first is the smaller lies between these.
+_CROSSING_SHARES = (0.05, 0.95)
+
 
 class Axis(NamedTuple):
     """One variable, as the data show it."""
@@ -40,175 +49,292 @@ class Axis(NamedTuple):
     low: float
     high: float
     width: float
-    scale: float  # x times this is in the user's units
-    wave: int  # SIN, or COS if that is not allowed
-    rich: bool  # whether the rarer members are affordable too
+    scale: float  # The variable times this is in the user's units.
+    wave: int  # This is SIN, or COS if sines are not allowed.
+    rich: bool  # Whether the rarer members of each kind are affordable too.
+    crowded: bool  # Whether there are so many variables that each pair gets only a few waves.
+
+    @property
+    def natural(self) -> Expr:
+        """The variable in the user's units."""
+        return mul(number(self.scale), self.x)
+
+    @property
+    def natural_width(self) -> float:
+        return self.scale * self.width
+
+    @property
+    def may_be_angle(self) -> bool:
+        narrowest, widest = _ANGLE_RANGE
+        return narrowest < self.natural_width < widest
+
+    @property
+    def changes_sign(self) -> bool:
+        return self.low < 0 < self.high
 
     def at(self, *shares: float) -> Array:
+        """Return the values that lie at these shares of the way through the range."""
         return self.low + self.width * np.array(shares)
 
     def waves(self, argument: Expr) -> Atoms:
+        """Yield waves of the argument at three phases. A negative coefficient gives the three opposite ones."""
         for phase in np.arange(3) * np.pi / 3:
             yield call(self.wave, add(argument, constant(phase + 0.1)))
 
 
 def _line(slope: float, x: Expr, offset: Expr = ZERO) -> Expr:
+    """Return slope*x + offset, where the slope is free."""
     return add(mul(constant(slope), x), offset)
 
 
-def _natural(a: Axis) -> Atoms:
-    """Functions of the variable in the user's own units, such as the sine of an angle."""
-    if 0.3 < a.scale * a.width < 100:
-        natural = mul(number(a.scale), a.x)
-        yield from (call(SIN, natural), call(COS, natural), mul(call(SIN, natural), call(COS, natural)))
-        yield from (call(EXP, natural), call(EXP, mul(number(-1), natural)))
+def _falling(slope: float, x: Expr) -> Expr:
+    """Return 1 / (1 + slope*x), where the slope is free."""
+    return power(_line(slope, x, ONE), -1)
 
 
-def _hyperbolas(a: Axis) -> Atoms:
-    for distance in (0.03, 0.15, 0.6, 2.0):
-        for pole in (a.low - distance * a.width, a.high + distance * a.width):
+def _exponential(rate: float, x: Expr) -> Expr:
+    """Return exp(rate*x), where the rate is free."""
+    return call(EXP, _line(rate, x))
+
+
+def _shifted(x: Expr, origin: float) -> Expr:
+    """Return x - origin, where the origin is free."""
+    return add(x, constant(-origin))
+
+
+def _negative(expr: Expr) -> Expr:
+    return mul(number(-1), expr)
+
+
+def _natural_functions(axis: Axis) -> Atoms:
+    """Yield functions of the variable in the user's own units, such as the sine of an angle."""
+    if not axis.may_be_angle:
+        return
+    sine = call(SIN, axis.natural)
+    cosine = call(COS, axis.natural)
+    yield sine
+    yield cosine
+    yield mul(sine, cosine)
+    yield call(EXP, axis.natural)
+    yield call(EXP, _negative(axis.natural))
+
+
+def _hyperbolas(axis: Axis) -> Atoms:
+    """Yield 1 / (1 - x/pole), with the pole on either side of the data."""
+    for share in (0.03, 0.15, 0.6, 2.0):
+        distance = share * axis.width
+        for pole in (axis.low - distance, axis.high + distance):
             if abs(pole) > 1e-6:
-                yield power(_line(-1 / pole, a.x, ONE), -1)
+                yield _falling(-1 / pole, axis.x)
 
 
-def _lorentzians(a: Axis) -> Atoms:
+def _lorentzians(axis: Axis) -> Atoms:
+    """Yield 1 / (1 + c*x²), and the rising curve that is x² times that."""
     for sharpness in (0.3, 1.5, 8.0):
-        yield (falling := power(_line(sharpness, power(a.x, 2), ONE), -1))
-        if a.rich:
-            yield mul(a.x, a.x, falling)
+        lorentzian = _falling(sharpness, power(axis.x, 2))
+        yield lorentzian
+        if axis.rich:
+            yield mul(axis.x, axis.x, lorentzian)
 
 
-def _exponentials(a: Axis) -> Atoms:
-    for rate in (-25.0, -8.0, -2.5, 2.5, 8.0) if a.rich else (-8.0, -2.5, 2.5, 8.0):
-        if abs(rate) < 100 * a.width:
-            yield call(EXP, _line(rate / a.width, a.x))
+def _exponentials(axis: Axis) -> Atoms:
+    e_folds = [-8.0, -2.5, 2.5, 8.0]  # The curve changes by this many e-folds over the range.
+    if axis.rich:
+        e_folds.insert(0, -25.0)
+    for change in e_folds:
+        if abs(change) < _LARGEST_RATE * axis.width:
+            yield _exponential(change / axis.width, axis.x)
 
 
-def _waves(a: Axis) -> Atoms:
-    for angle in np.arange(3.0, 64.0 if a.rich else 12.0, 3.0):  # the radians that the data span
-        yield from a.waves(_line(angle / a.width, a.x))
+def _waves(axis: Axis) -> Atoms:
+    most_radians = 64.0 if axis.rich else 12.0
+    for radians in np.arange(3.0, most_radians, 3.0):  # The data span this angle.
+        yield from axis.waves(_line(radians / axis.width, axis.x))
 
 
-def _logistics(a: Axis) -> Atoms:
-    for middle in a.at(0.2, 0.5, 0.8):
-        if abs(middle) < 10 * a.width:
-            yield power(_line(np.exp(-8 * middle / a.width), call(EXP, _line(8 / a.width, a.x)), ONE), -1)
+def _logistics(axis: Axis) -> Atoms:
+    """Yield 1 / (1 + c*exp(k*x)), whose exponential changes by 8 e-folds over the range."""
+    for middle in axis.at(0.2, 0.5, 0.8):
+        if abs(middle) < _FARTHEST_MIDDLE * axis.width:
+            factor = np.exp(-8 * middle / axis.width)
+            yield _falling(factor, _exponential(8 / axis.width, axis.x))
 
 
-def _hill_curves(a: Axis) -> Atoms:
-    middles, exponents = (a.at(0.06, 0.2, 0.5, 0.8), [4, 1.7]) if a.rich else (a.at(0.2, 0.5, 0.8), [4.0])
-    if a.rich and a.low > 0:
-        exponents += [-1.7, -4]
-    for middle, exponent in product(middles if a.low >= 0 else (), exponents):
-        yield power(_line(middle**-exponent, power(a.x, constant(exponent)), ONE), -1)
-
-
-def _exponentials_of_inverses(a: Axis) -> Atoms:
-    if a.low > 0:
-        spread = np.ptp(np.quantile(1 / a.values, [0.1, 0.9])) + 1e-9
-        for rate in (-6.0, -2.0, 2.0):
-            if abs(rate) < 100 * spread * a.low:
-                yield call(EXP, _line(rate / spread, power(a.x, -1)))
-
-
-def _rises_from_zero(a: Axis) -> Atoms:
-    for reach in a.high * np.array([0.06, 0.3]) if 0 <= a.low < 0.5 * a.high else ():
-        yield call(LOG, _line(1 / reach, a.x, ONE))
-        yield add(ONE, mul(number(-1), call(EXP, _line(-1 / reach, a.x))))
-
-
-def _powers(a: Axis) -> Atoms:
-    if a.low >= 0:
-        yield from (call(LOG, a.x), power(a.x, 0.5), power(a.x, constant(0.3)), power(a.x, constant(1.5)))
-    if a.low < 0 < a.high:
-        yield from (call(ABS, a.x), call(SIGN, a.x))
+def _hill_curves(axis: Axis) -> Atoms:
+    """Yield 1 / (1 + (x/middle)^n), for a variable that is never negative."""
+    if not axis.low >= 0:
+        return
+    if axis.rich:
+        middles = axis.at(0.06, 0.2, 0.5, 0.8)
+        exponents = [4.0, 1.7]
+        if axis.low > 0:
+            exponents += [-1.7, -4.0]
     else:
-        yield from (power(a.x, -1), power(a.x, -2))
+        middles = axis.at(0.2, 0.5, 0.8)
+        exponents = [4.0]
+    for middle, exponent in product(middles, exponents):
+        yield _falling(middle**-exponent, power(axis.x, constant(exponent)))
 
 
-def _soft_limits(a: Axis) -> Atoms:
+def _exponentials_of_inverses(axis: Axis) -> Atoms:
+    """Yield exp(c/x), as in the law of Arrhenius."""
+    if not axis.low > 0:
+        return
+    deciles = np.quantile(1 / axis.values, [0.1, 0.9])
+    spread = np.ptp(deciles) + 1e-9
+    for change in (-6.0, -2.0, 2.0):
+        if abs(change) < _LARGEST_RATE * spread * axis.low:
+            yield _exponential(change / spread, power(axis.x, -1))
+
+
+def _rises_from_zero(axis: Axis) -> Atoms:
+    """Yield log(1 + c*x) and 1 - exp(-c*x), where the data begin near zero."""
+    if not 0 <= axis.low < 0.5 * axis.high:
+        return
+    for reach in axis.high * np.array([0.06, 0.3]):
+        yield call(LOG, _line(1 / reach, axis.x, ONE))
+        decay = _exponential(-1 / reach, axis.x)
+        yield add(ONE, _negative(decay))
+
+
+def _powers(axis: Axis) -> Atoms:
+    """Yield the powers, and their close kin, that are defined over the whole range."""
+    x = axis.x
+    if axis.low >= 0:
+        yield call(LOG, x)
+        yield power(x, 0.5)
+        yield power(x, constant(0.3))
+        yield power(x, constant(1.5))
+    if axis.changes_sign:
+        yield call(ABS, x)
+        yield call(SIGN, x)
+    else:
+        yield power(x, -1)
+        yield power(x, -2)
+
+
+def _soft_limits(axis: Axis) -> Atoms:
+    """Yield sigmoids that are centred on zero, or within the range."""
+    largest = max(-axis.low, axis.high)
+    middles = axis.at(0.25, 0.5, 0.75)
+    slopes = np.array([4.0, 15.0]) / axis.width
     for op in (TANH, ATAN, ERF):
-        yield call(op, mul(number(a.scale), a.x))
-        yield from (call(op, _line(slope / max(-a.low, a.high), a.x)) for slope in (1.5, 5.0, 15.0))
-        for middle, slope in product(a.at(0.25, 0.5, 0.75), np.array([4.0, 15.0]) / a.width):
-            yield call(op, _line(slope, a.x, constant(-slope * middle)))
+        yield call(op, axis.natural)
+        for steepness in (1.5, 5.0, 15.0):
+            yield call(op, _line(steepness / largest, axis.x))
+        for middle, slope in product(middles, slopes):
+            offset = constant(-slope * middle)
+            yield call(op, _line(slope, axis.x, offset))
 
 
-def _hinges(a: Axis) -> Atoms:
+def _hinges(axis: Axis) -> Atoms:
+    """Yield lines that turn flat on one side of a knot."""
     for op in (MIN, MAX):
-        if a.low < 0 < a.high:
-            yield build(op, (a.x, ZERO))
-        for knot in a.at(0.15, 0.3, 0.5, 0.7, 0.85):
-            yield from (build(op, (a.x, constant(knot))), build(op, (add(a.x, constant(-knot)), ZERO)))
+        if axis.changes_sign:
+            yield build(op, (axis.x, ZERO))
+        for knot in axis.at(0.15, 0.3, 0.5, 0.7, 0.85):
+            yield build(op, (axis.x, constant(knot)))
+            yield build(op, (_shifted(axis.x, knot), ZERO))
 
 
-def _peaks(a: Axis) -> Atoms:
-    for middle, reach in product(a.at(*np.linspace(0.1, 0.9, 9)), (0.07, 0.2)):
-        square = power(add(a.x, constant(-middle)), 2)
-        yield call(EXP, _line(-((reach * a.width) ** -2), square))
-        yield power(_line((reach * a.width) ** -2, square, ONE), -1)
+def _peaks(axis: Axis) -> Atoms:
+    """Yield Gaussian and Lorentzian peaks, both narrow and wide, all along the range."""
+    middles = axis.at(*np.linspace(0.1, 0.9, 9))
+    for middle, reach in product(middles, (0.07, 0.2)):
+        square = power(_shifted(axis.x, middle), 2)
+        sharpness = (reach * axis.width) ** -2
+        yield _exponential(-sharpness, square)
+        yield _falling(sharpness, square)
 
 
-def _curved_decays(a: Axis) -> Atoms:
-    """exp(-u), where u is a power or an exponential."""
-    for middle in a.at(*np.linspace(0.1, 0.9, 5)):
-        for exponent in (number(2), constant(0.5), constant(2.5)) if a.low >= 0 else (number(2),):
-            inner = power(a.x, exponent)
-            yield call(EXP, _line(-((abs(middle) + 1e-3 * a.width) ** -as_power(inner)[1].value), inner))
-        for rate in np.array([-12.0, -4.0, 4.0]) / a.width if abs(middle) < 10 * a.width else ():
-            yield call(EXP, _line(-np.exp(-rate * middle), call(EXP, _line(rate, a.x))))
+def _curved_decays(axis: Axis) -> Atoms:
+    """Yield exp(-u), where u is a power, as in Weibull's curve, or an exponential, as in Gompertz's."""
+    exponents = [number(2)]
+    if axis.low >= 0:
+        exponents += [constant(0.5), constant(2.5)]
+    for middle in axis.at(*np.linspace(0.1, 0.9, 5)):
+        reach = abs(middle) + 1e-3 * axis.width
+        for exponent in exponents:
+            factor = reach**-exponent.value
+            yield _exponential(-factor, power(axis.x, exponent))
+        if abs(middle) < _FARTHEST_MIDDLE * axis.width:
+            for rate in np.array([-12.0, -4.0, 4.0]) / axis.width:
+                factor = np.exp(-rate * middle)
+                yield _exponential(-factor, _exponential(rate, axis.x))
 
 
-def _kinks(a: Axis) -> Atoms:
-    """A corner anywhere."""
-    yield from (call(ABS, add(a.x, constant(-knot))) for knot in a.at(0.2, 0.4, 0.6, 0.8))
+def _kinks(axis: Axis) -> Atoms:
+    """Yield |x - knot|, which gives a curve a corner."""
+    for knot in axis.at(0.2, 0.4, 0.6, 0.8):
+        yield call(ABS, _shifted(axis.x, knot))
 
 
-def _gaps(a: Axis, b: Axis) -> Expr:
-    return call(ABS, add(mul(number(a.scale), a.x), mul(number(-b.scale), b.x)))
+def _natural_sum(a: Axis, b: Axis, sign: int) -> Expr:
+    """Return a + b or a - b, in the user's units."""
+    return add(a.natural, mul(number(sign * b.scale), b.x))
 
 
-def _phase_differences(a: Axis, b: Axis, crowded: bool) -> Atoms:
-    if 0.5 < a.scale * a.width + b.scale * b.width < 200:
-        for sign in (-1, 1) if a.rich else (-1,):
-            phase = add(mul(number(a.scale), a.x), mul(number(sign * b.scale), b.x))
-            yield from (call(SIN, phase), call(COS, phase)) if a.rich else (call(SIN, phase),)
+def _phase_differences(a: Axis, b: Axis) -> Atoms:
+    """Yield waves of the difference or the sum of two angles."""
+    narrowest, widest = _ANGLE_SUM_RANGE
+    if not narrowest < a.natural_width + b.natural_width < widest:
+        return
+    difference = _natural_sum(a, b, -1)
+    yield call(SIN, difference)
+    if a.rich:
+        total = _natural_sum(a, b, 1)
+        yield call(COS, difference)
+        yield call(SIN, total)
+        yield call(COS, total)
 
 
-def _wave_products(a: Axis, b: Axis, crowded: bool) -> Atoms:
-    if all(0.3 < axis.scale * axis.width < 100 for axis in (a, b)):
+def _wave_products(a: Axis, b: Axis) -> Atoms:
+    if a.may_be_angle and b.may_be_angle:
         for first, second in product((SIN, COS), repeat=2):
-            yield mul(call(first, mul(number(a.scale), a.x)), call(second, mul(number(b.scale), b.x)))
+            yield mul(call(first, a.natural), call(second, b.natural))
 
 
-def _joint_waves(a: Axis, b: Axis, crowded: bool) -> Atoms:
-    angles = (4.0,) if crowded else (3.0, 7.0, 11.0)
-    for first, second, sign in product(angles, angles, (1, -1)):
-        yield from a.waves(_line(first / a.width, a.x, _line(sign * second / b.width, b.x)))
-    for angle in angles:
-        yield from a.waves(mul(constant(angle / np.ptp(a.values * b.values).clip(1e-9)), a.x, b.x))
+def _joint_waves(a: Axis, b: Axis) -> Atoms:
+    """Yield waves of a weighted sum of two variables, and of their product."""
+    radians = [4.0] if a.crowded else [3.0, 7.0, 11.0]
+    for along_a, along_b, sign in product(radians, radians, (1, -1)):
+        second = _line(sign * along_b / b.width, b.x)
+        yield from a.waves(_line(along_a / a.width, a.x, second))
+    product_width = np.ptp(a.values * b.values).clip(1e-9)
+    for along_product in radians:
+        frequency = constant(along_product / product_width)
+        yield from a.waves(mul(frequency, a.x, b.x))
 
 
-def _joint_saturations(a: Axis, b: Axis, crowded: bool) -> Atoms:
-    for ratio in (0.4, 2.5) if min(a.low, b.low) >= 0 else ():
-        yield tidy(power(_line(ratio, b.x, a.x), -1))
-        yield power(_line(ratio, a.x, _line(ratio, b.x, ONE)), -1)
+def _joint_saturations(a: Axis, b: Axis) -> Atoms:
+    """Yield 1 / (a + c*b) and 1 / (1 + c*a + d*b), for variables that are never negative."""
+    if not min(a.low, b.low) >= 0:
+        return
+    for ratio in (0.4, 2.5):
+        weighted_sum = _line(ratio, b.x, a.x)
+        yield tidy(power(weighted_sum, -1))
+        with_one = _line(ratio, a.x, _line(ratio, b.x, ONE))
+        yield power(with_one, -1)
 
 
-def _extremes(a: Axis, b: Axis, crowded: bool) -> Atoms:
+def _extremes(a: Axis, b: Axis) -> Atoms:
+    """Yield the smaller and the larger of two variables, as in the law of the limiting nutrient."""
     for op in (MIN, MAX):
-        yield build(op, (mul(number(a.scale), a.x), mul(number(b.scale), b.x)))
-        yield from (build(op, (a.x, _line(ratio, b.x))) for ratio in (0.5, 1.5))
+        yield build(op, (a.natural, b.natural))
+        for ratio in (0.5, 1.5):
+            yield build(op, (a.x, _line(ratio, b.x)))
 
 
 class Kind(NamedTuple):
-    members: Callable[..., Atoms]
-    common: bool = True  # whether it is tried among many variables too
-    needs: tuple[str, ...] = ()  # operators that are tried only on request; one of them must be allowed
+    """A row of the table of atoms."""
+
+    members: Callable[..., Atoms]  # It takes one axis, or two in `OF_TWO`.
+    common: bool = True  # Whether the kind is tried among many variables too.
+    needs: tuple[str, ...] = ()  # One of these operators, which are used only on request, must be allowed.
 
 
 OF_ONE = (
-    Kind(_natural),
+    Kind(_natural_functions),
     Kind(_hyperbolas),
     Kind(_lorentzians),
     Kind(_exponentials),
@@ -228,46 +354,66 @@ OF_TWO = (
     Kind(_joint_saturations, common=False),
     Kind(_extremes, needs=("min", "max")),
 )
-NESTED = (Kind(_peaks), Kind(_curved_decays), Kind(_kinks))  # for tables of few columns
+# These kinds of one variable are tried only in tables of few columns.
+NESTED = (Kind(_peaks), Kind(_curved_decays), Kind(_kinks))
 
 
 def _axes(points: Array, prior: Prior, rich: bool) -> list[Axis]:
+    """Return an axis for each variable that is not constant."""
     wave = SIN if "sin" in prior.operators else COS
-    return [
-        Axis(
-            variable(i),
-            values,
-            float(values.min()),
-            float(values.max()),
-            width,
-            float(prior.scales[i]),
-            wave,
-            rich,
+    crowded = len(points) >= prior.settings.forms.few_variables
+    axes = []
+    for i, values in enumerate(points):
+        axis = Axis(
+            x=variable(i),
+            values=values,
+            low=float(values.min()),
+            high=float(values.max()),
+            width=float(np.ptp(values)),
+            scale=float(prior.scales[i]),
+            wave=wave,
+            rich=rich,
+            crowded=crowded,
         )
-        for i, values in enumerate(points)
-        if (width := float(np.ptp(values))) >= 1e-9
-    ]
+        if axis.width >= _LEAST_WIDTH:
+            axes.append(axis)
+    return axes
+
+
+def _members(kinds: Sequence[Kind], axes: Sequence[Axis], prior: Prior) -> Atoms:
+    """Yield the atoms on these axes, of all the kinds that are affordable and allowed."""
+    for kind in kinds:
+        affordable = kind.common or axes[0].rich
+        allowed = not kind.needs or prior.operators.intersection(kind.needs)
+        if affordable and allowed:
+            yield from kind.members(*axes)
 
 
 def fitted_atoms(points: Array, prior: Prior, rich: bool) -> list[Expr]:
-    """For `points` `(variables, points)`."""
-    axes, crowded = _axes(points, prior, rich), len(points) >= prior.settings.forms.few_variables
-    singles, pairs = (
-        [k for k in kinds if (rich or k.common) and (not k.needs or prior.operators.intersection(k.needs))]
-        for kinds in (OF_ONE, OF_TWO)
-    )
-    atoms = [atom for axis in axes for kind in singles for atom in kind.members(axis)]
-    return atoms + [
-        atom for a, b in combinations(axes, 2) for kind in pairs for atom in kind.members(a, b, crowded)
-    ]
+    """Return the atoms of each variable and of each pair, for `points` of the shape `(variables, points)`."""
+    axes = _axes(points, prior, rich)
+    atoms: list[Expr] = []
+    for axis in axes:
+        atoms += _members(OF_ONE, [axis], prior)
+    for pair in combinations(axes, 2):
+        atoms += _members(OF_TWO, pair, prior)
+    return atoms
 
 
 def nested_atoms(points: Array, prior: Prior) -> list[Expr]:
-    axes = _axes(points, prior, True)
-    return [atom for axis in axes for kind in NESTED for atom in kind.members(axis)]
+    """Return the atoms of the kinds in `NESTED`."""
+    atoms: list[Expr] = []
+    for axis in _axes(points, prior, rich=True):
+        atoms += _members(NESTED, [axis], prior)
+    return atoms
 
 
 def gap_atoms(points: Array, prior: Prior) -> list[Expr]:
-    """|a - b|, which makes the smaller or the larger of two columns that cross."""
-    pairs = combinations(_axes(points, prior, True), 2)
-    return [_gaps(a, b) for a, b in pairs if 0.05 < np.mean(a.values * a.scale < b.values * b.scale) < 0.95]
+    """Return |a - b| for each two columns that cross. In a sum with them, it makes the smaller or the larger."""
+    fewest, most = _CROSSING_SHARES
+    atoms = []
+    for a, b in combinations(_axes(points, prior, rich=True), 2):
+        is_below = a.values * a.scale < b.values * b.scale
+        if fewest < np.mean(is_below) < most:
+            atoms.append(call(ABS, _natural_sum(a, b, -1)))
+    return atoms

@@ -12,15 +12,18 @@ from skodesr._compiled import COMPILING, numerics
 from skodesr._search.settings import Settings
 
 Result = TypeVar("Result")
-_stoppable = ContextVar("stoppable", default=False)  # by thread, since threads share a budget
+
+# Threads share one budget, so what differs between them is kept in context variables.
+_stoppable = ContextVar("stoppable", default=False)  # Whether the present work ends when time runs out.
+_in_task = ContextVar("in_task", default=False)  # Whether the present work is one of several parallel tasks.
 
 
 class _OutOfTime(Exception):
-    pass
+    """Ends the work within `Budget.stoppable`."""
 
 
 class Budget:
-    """Work is counted in evaluations, scaled by `effort`. Only `max_time` looks at the clock."""
+    """The limits of one fit. Work is counted in evaluations, scaled by `effort`. Only `max_time` looks at the clock."""
 
     def __init__(
         self,
@@ -31,44 +34,51 @@ class Budget:
         settings: Settings | None = None,
     ) -> None:
         self.settings = settings or Settings()
-        self.effort, self._interrupted = effort, False
-        self.exhausted = False  # set by a search that would have gone on with more effort
-        self._deadline = None if max_time is None else time.monotonic() + max_time
+        self.effort = effort
+        self.cores = _cores_for(n_jobs)
+        self.exhausted = False  # A search sets this if it would have gone on with more effort.
+        self._deadline: float | None = None
+        if max_time is not None:
+            self._deadline = time.monotonic() + max_time
+        self._interrupted = False
         self._verbose = verbose
-        # Not `effective_n_jobs`, which under Dask is the size of the cluster whatever was asked for.
-        self.cores = 1 if n_jobs is None else n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
         self._bar: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """In another process there is no bar, and no further process."""
+        """Return the state of a copy in another process, which shows no progress and starts no further process."""
         return vars(self) | {"_bar": None, "_verbose": False, "cores": 1}
 
-    def _interrupt(self) -> None:
-        """Ctrl-C is a deadline that has just passed."""
-        self._interrupted, self._deadline = True, time.monotonic() - 1e-6
-
     def scaled(self, amount: float) -> int:
+        """Return an amount of work times the effort. It is at least 1."""
         return max(1, round(amount * self.effort))
 
     def allows(self, seconds: float) -> bool:
-        """Whether there is time for a step of about this length that cannot be cut short."""
-        return self._deadline is None or time.monotonic() + seconds <= self._deadline
+        """Return whether there is time for a step of about this length that cannot be cut short."""
+        if self._deadline is None:
+            return True
+        return time.monotonic() + seconds <= self._deadline
 
     def affordable(self, count: int, seconds_each: float) -> int:
-        """How many of `count` items can be handled in half of the time that is left."""
+        """Return how many of `count` items can be handled in half of the time that is left."""
         if self._deadline is None:
             return count
-        return min(count, int(0.5 * (self._deadline - time.monotonic()) / seconds_each))
+        seconds_left = self._deadline - time.monotonic()
+        return min(count, int(0.5 * seconds_left / seconds_each))
 
     @property
     def cut_short(self) -> bool:
+        """Whether time has run out, or the user has pressed Ctrl-C."""
         return not self.allows(0.0)
 
     @property
     def stop_reason(self) -> str:
         if self._interrupted:
             return "interrupted"
-        return "max_time" if self.cut_short else "effort" if self.exhausted else "converged"
+        if self.cut_short:
+            return "max_time"
+        if self.exhausted:
+            return "effort"
+        return "converged"
 
     def count(self) -> None:
         """Note one evaluation. Within `stoppable`, this is where a search that is out of time ends."""
@@ -78,21 +88,23 @@ class Budget:
             raise _OutOfTime
 
     def each(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
-        """The result of each task, from several cores if `n_jobs` allows."""
+        """Return the result of each task. They run on several cores if `n_jobs` allows."""
         if self.cores == 1 or len(tasks) < 2 or self.cut_short or _in_task.get():
             return [task() for task in tasks]
-        # A process takes seconds to start, which no deadline can cut short.
+        # A process takes seconds to start, which no deadline can cut short. So threads work under a deadline.
         backend = "loky" if self._deadline is None else "threading"
-        return list(Parallel(self.cores, backend)(delayed(_run)(task, _stoppable.get()) for task in tasks))
+        stoppable = _stoppable.get()
+        jobs = [delayed(_run_task)(task, stoppable) for task in tasks]
+        return list(Parallel(self.cores, backend)(jobs))
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:
-        """Leave the block quietly when time runs out or on Ctrl-C."""
-        outermost, token = not _stoppable.get(), _stoppable.set(True)
-        if shows := outermost and self._verbose and self._bar is None:
-            from tqdm.auto import tqdm
-
-            self._bar = tqdm(desc="Searching", unit=" forms", leave=False)
+        """Leave the block quietly when time runs out, or on Ctrl-C."""
+        is_outermost = not _stoppable.get()
+        token = _stoppable.set(True)
+        owns_bar = is_outermost and self._verbose and self._bar is None
+        if owns_bar:
+            self._open_bar()
         try:
             with _plain_interrupts():
                 yield
@@ -104,12 +116,14 @@ class Budget:
             self._interrupt()
         finally:
             _stoppable.reset(token)
-            if shows and self._bar is not None:
-                self._bar.close()
-                self._bar = None
+            if owns_bar:
+                self._close_bar()
 
     def essential(self, step: Callable[[], Result]) -> Result:
-        """A step without which there is no answer. A first Ctrl-C repeats it cut short; a second one aborts."""
+        """Return the result of a step without which there is no answer.
+
+        After a first Ctrl-C, the step is repeated with no time left. A second Ctrl-C aborts the fit.
+        """
         token = _stoppable.set(False)
         try:
             with _plain_interrupts():
@@ -122,24 +136,49 @@ class Budget:
         finally:
             _stoppable.reset(token)
 
+    def _interrupt(self) -> None:
+        """Treat Ctrl-C as a deadline that has just passed."""
+        self._interrupted = True
+        self._deadline = time.monotonic() - 1e-6
 
-_in_task = ContextVar("in_task", default=False)
+    def _open_bar(self) -> None:
+        from tqdm.auto import tqdm
+
+        self._bar = tqdm(desc="Searching", unit=" forms", leave=False)
+
+    def _close_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
 
 
-def _run(task: Callable[[], Result], stoppable: bool) -> Result:
-    """In a worker, as it would run in the caller. A task shares out no work of its own."""
-    tokens = _stoppable.set(stoppable), _in_task.set(True)
+def _cores_for(n_jobs: int | None) -> int:
+    """Return the number of cores that `n_jobs` asks for. As in scikit-learn, -1 means all, and -2 all but one.
+
+    Joblib's `effective_n_jobs` will not do: under Dask it gives the size of the cluster, whatever was asked for.
+    """
+    if n_jobs is None:
+        return 1
+    if n_jobs > 0:
+        return n_jobs
+    return max(cpu_count() + 1 + n_jobs, 1)
+
+
+def _run_task(task: Callable[[], Result], stoppable: bool) -> Result:
+    """Run a task in a worker as it would run in the caller, except that it shares out no work of its own."""
+    stoppable_token = _stoppable.set(stoppable)
+    task_token = _in_task.set(True)
     try:
         with numerics():
             return task()
     finally:
-        _stoppable.reset(tokens[0])
-        _in_task.reset(tokens[1])
+        _stoppable.reset(stoppable_token)
+        _in_task.reset(task_token)
 
 
 @contextmanager
 def _plain_interrupts() -> Iterator[None]:
-    """A Ctrl-C that arrives while a kernel hands back its result comes wrapped in other errors."""
+    """Unwrap a Ctrl-C from the errors that it causes if it arrives while a kernel hands back its result."""
     try:
         yield
     except Exception as error:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from itertools import combinations
 
 from skodesr._expressions.operators import (
@@ -25,6 +24,7 @@ from skodesr._expressions.operators import (
 )
 from skodesr._expressions.rewriting import expand, tidy, with_small_phases
 from skodesr._expressions.tree import (
+    ZERO,
     Expr,
     add,
     as_power,
@@ -44,57 +44,142 @@ from skodesr._expressions.tree import (
 from skodesr._search.dimensions import coincidences
 from skodesr._search.prior import Prior
 
+# A path leads from the root of an expression to a node. It gives the index of the argument at each step.
 Path = tuple[int, ...]
-_WRAPPERS = (EXP, LOG, SIN, COS, TAN, ASIN, TANH, ATAN, ERF)
+
+_WRAPPERS = (EXP, LOG, SIN, COS, TAN, ASIN, TANH, ATAN, ERF)  # Edits put these around other nodes.
+_SCALABLE = (SIN, COS, EXP, TANH, ATAN, ERF)  # Edits change the coefficients in the arguments of these.
+_LARGEST_SIMPLE_EXPONENT = 8
 
 
-def sites(expr: Expr, path: Path = (), inside: bool = False) -> Iterator[tuple[Path, Expr, bool]]:
-    """Each node that is not a scalar: its path, itself, and whether it lies within a function or a power."""
-    if not expr.is_scalar:
-        yield path, expr, inside
-        for k, arg in enumerate(expr.args):
-            yield from sites(arg, (*path, k), inside or expr.op not in (ADD, MUL))
+def sites(expr: Expr, path: Path = ()) -> Iterator[tuple[Path, Expr]]:
+    """Yield the path and the node for each node that is not a scalar, parents first."""
+    if expr.is_scalar:
+        return
+    yield path, expr
+    for k, arg in enumerate(expr.args):
+        yield from sites(arg, (*path, k))
 
 
 def replace(expr: Expr, path: Path, new: Expr) -> Expr:
+    """Return the expression with `new` in the place of the node at the path."""
     if not path:
         return new
+    k = path[0]
     args = list(expr.args)
-    args[path[0]] = replace(args[path[0]], path[1:], new)
+    args[k] = replace(args[k], path[1:], new)
     return build(expr.op, args)
 
 
+def is_within_term(equation: Expr, path: Path) -> bool:
+    """Return whether the path leads to a part of a term, rather than to a whole term or to the equation."""
+    if equation.op == ADD:
+        return len(path) > 1
+    return len(path) > 0
+
+
+def _is_within_function(expr: Expr, path: Path) -> bool:
+    """Return whether the path leads through a function or a power."""
+    for k in path:
+        if expr.op not in (ADD, MUL):
+            return True
+        expr = expr.args[k]
+    return False
+
+
+# Setting numbers free
+
+
 def loosen(equation: Expr) -> Expr:
-    """Make the coefficient of every term free."""
-    pairs = [split(term) for term in terms_of(equation)]
-    if all(coefficient.n_constants for coefficient, _ in pairs):
+    """Return the equation with a free coefficient on every term. It is the same object if it has them already."""
+    terms = [split(term) for term in terms_of(equation)]
+    if all(coefficient.n_constants for coefficient, _ in terms):
         return equation
-    return add(*[scaled(constant(coefficient.value), body) for coefficient, body in pairs])
+    loose = [scaled(constant(coefficient.value), body) for coefficient, body in terms]
+    return add(*loose)
 
 
 def unsnapped(expr: Expr) -> Expr:
-    """With its numbers set free again, but for exponents and signs."""
+    """Return the expression with its numbers set free again, except for exponents and signs."""
     if expr.op == NUMBER and abs(expr.value) != 1:
         return constant(expr.value)
-    if expr.op == POW and expr.args[1].is_scalar:
-        return power(unsnapped(expr.args[0]), expr.args[1])
-    return build(expr.op, [unsnapped(arg) for arg in expr.args]) if expr.args else expr
+    if not expr.args:
+        return expr
+    if expr.op == POW:
+        base, exponent = expr.args
+        if exponent.is_scalar:
+            return power(unsnapped(base), exponent)
+    return build(expr.op, [unsnapped(arg) for arg in expr.args])
 
 
 def freed(equation: Expr) -> Expr:
-    """With a constant wherever it takes one for a simple number, so that it holds in any units."""
+    """Return the equation with a constant wherever it takes one for a simple number, so that it holds in any units."""
     if not any(coincidences(equation)):
         return equation
-    free = loosen(tidy(loosen(with_inner_constants(unsnapped(equation), exponents=False)), pivot=-1))
-    return free if free.n_constants > equation.n_constants else equation
+    free = loosen(_with_free_arguments(unsnapped(equation)))
+    free = loosen(tidy(free, pivot=-1))
+    if free.n_constants > equation.n_constants:
+        return free
+    return equation
+
+
+def with_inner_constants(equation: Expr, exponents: bool) -> Expr:
+    """Return an equation of the same values, with free exponents or else with free coefficients in its arguments."""
+    if exponents:
+        return _with_free_exponents(equation)
+    return _with_free_arguments(equation)
+
+
+def _with_free_arguments(expr: Expr) -> Expr:
+    """Return the expression with a free coefficient on each term of each argument and of each bracket."""
+    terms = []
+    for term in terms_of(expr):
+        coefficient, body = split(term)
+        factors = []
+        for factor in factors_of(body):
+            base, exponent = as_power(factor)
+            if base.op == ADD:
+                base = loosen(_with_free_arguments(base))
+            elif base.args:
+                arguments = [loosen(_with_free_arguments(arg)) for arg in base.args]
+                base = build(base.op, arguments)
+            if not exponent.is_scalar:
+                exponent = loosen(exponent)
+            factors.append(power(base, exponent))
+        terms.append(mul(coefficient, *factors))
+    return add(*terms)
+
+
+def _with_free_exponents(expr: Expr) -> Expr:
+    """Return the expression with a free exponent on each variable."""
+    terms = []
+    for term in terms_of(expr):
+        coefficient, body = split(term)
+        factors = []
+        for factor in factors_of(body):
+            base, exponent = as_power(factor)
+            if base.op == ADD:
+                base = _with_free_exponents(base)
+            elif base.args:
+                arguments = [_with_free_exponents(arg) for arg in base.args]
+                base = build(base.op, arguments)
+            if base.op == VARIABLE and exponent.is_scalar:
+                exponent = constant(exponent.value)
+            factors.append(power(base, exponent))
+        terms.append(mul(coefficient, *factors))
+    return add(*terms)
+
+
+# Simpler forms
 
 
 def simplifications(equation: Expr, prior: Prior) -> Iterator[Expr]:
-    """Forms with a part removed, or a constant fixed at a simple value."""
+    """Yield forms with a part removed, or with a constant fixed at a simple value."""
     if equation.op != ADD:
-        yield add()
-    equation = with_small_phases(equation)  # so that a slow sine is near its argument
-    for path, node, _ in sites(equation):
+        yield ZERO
+    # With a small phase, a slow sine is near its argument, so that the argument can take its place.
+    equation = with_small_phases(equation)
+    for path, node in sites(equation):
         for simpler in _simpler_nodes(node, prior):
             yield replace(equation, path, simpler)
     yield expand(equation)
@@ -102,143 +187,201 @@ def simplifications(equation: Expr, prior: Prior) -> Iterator[Expr]:
 
 def _simpler_nodes(node: Expr, prior: Prior) -> Iterator[Expr]:
     if node.op in (ADD, MUL):
-        for k, arg in enumerate(node.args):
-            if node.op == ADD or not arg.is_scalar:
-                yield build(node.op, node.args[:k] + node.args[k + 1 :])
-    elif node.op == POW and node.args[1].op == CONSTANT and math.isfinite(value := node.args[1].value):
-        for simple in sorted({math.floor(value), math.ceil(value), round(2 * value) / 2}):
-            if abs(simple) <= 8:
-                yield power(node.args[0], simple)
-    elif node.op == POW and is_whole(node.args[1]):
-        yield power(node.args[0], node.args[1].value - math.copysign(1, node.args[1].value))
-    elif node.op != VARIABLE:
-        yield from node.args[:1] if node.op == POW else node.args
+        yield from _without_an_argument(node)
+    elif node.op == POW:
+        yield from _simpler_powers(node)
+    else:
+        yield from node.args
     yield from distributions(node)
-    if node.op in (SIN, COS, EXP, TANH, ATAN, ERF):
-        natural = _in_natural_units(node.args[0], prior)
-        yield call(node.op, natural)
-        if node.op in (SIN, COS):
-            for argument in (node.args[0], natural):
-                without_phase = add(*[term for term in terms_of(argument) if not term.is_scalar])
-                yield from (call(SIN, without_phase), call(COS, without_phase))
+    if node.op in _SCALABLE:
+        yield from _simpler_arguments(node, prior)
 
 
-def distributions(node: Expr) -> Iterator[Expr]:
-    """A power of a product as a product of powers, which is the same where the factors are positive."""
-    if node.op == POW and node.args[1].is_scalar and node.args[0].op in (MUL, POW):
-        pairs = map(as_power, factors_of(node.args[0]))
-        yield mul(*[power(base, mul(exponent, node.args[1])) for base, exponent in pairs])
+def _without_an_argument(node: Expr) -> Iterator[Expr]:
+    """Yield a sum without each of its terms, or a product without each of its factors but the coefficient."""
+    for k, arg in enumerate(node.args):
+        if node.op == ADD or not arg.is_scalar:
+            others = node.args[:k] + node.args[k + 1 :]
+            yield build(node.op, others)
+
+
+def _simpler_powers(node: Expr) -> Iterator[Expr]:
+    """Yield the power with a fitted exponent rounded, with a whole one lowered, or else without its exponent."""
+    base, exponent = node.args
+    value = exponent.value
+    if exponent.op == CONSTANT and math.isfinite(value):
+        nearest_half = round(2 * value) / 2
+        for simple in sorted({math.floor(value), math.ceil(value), nearest_half}):
+            if abs(simple) <= _LARGEST_SIMPLE_EXPONENT:
+                yield power(base, simple)
+    elif is_whole(exponent):
+        yield power(base, value - math.copysign(1, value))
+    else:
+        yield base
+
+
+def _simpler_arguments(node: Expr, prior: Prior) -> Iterator[Expr]:
+    """Yield the function of its argument in the user's units, and for a wave also those without a phase."""
+    (fitted,) = node.args
+    natural = _in_natural_units(fitted, prior)
+    yield call(node.op, natural)
+    if node.op not in (SIN, COS):
+        return
+    for argument in (fitted, natural):
+        varying = [term for term in terms_of(argument) if not term.is_scalar]
+        without_phase = add(*varying)
+        yield call(SIN, without_phase)
+        yield call(COS, without_phase)
 
 
 def _in_natural_units(argument: Expr, prior: Prior) -> Expr:
-    """Fix at ±1 each coefficient that is near it in the user's units."""
+    """Return the argument with each coefficient that is near ±1 in the user's units fixed at that value."""
+    lowest, highest = prior.settings.forms.natural
     terms = []
     for term in terms_of(argument):
         coefficient, body = split(term)
         if coefficient.n_constants and body.op == VARIABLE:
             unit = prior.scales[int(body.value)]
-            if (
-                prior.settings.forms.natural[0]
-                < abs(coefficient.value) / unit
-                < prior.settings.forms.natural[1]
-            ):
-                term = scaled(number(math.copysign(unit, coefficient.value)), body)
+            if lowest < abs(coefficient.value) / unit < highest:
+                signed_unit = math.copysign(unit, coefficient.value)
+                term = scaled(number(signed_unit), body)
         terms.append(term)
     return add(*terms)
 
 
-def variations(equation: Expr, prior: Prior) -> Iterator[Expr]:
-    """Forms of about the same size: another variable, another exponent, or a number set free."""
-    n_variables = len(prior.scales)
-    for path, node, inside in sites(equation):
-        if node.op == VARIABLE and inside:
-            if n_variables <= prior.settings.forms.few_variables:
-                yield from (
-                    replace(equation, path, variable(i)) for i in range(n_variables) if i != node.value
-                )
-            yield replace(equation, path, power(node, 2))
-        if node.op == VARIABLE:
-            yield replace(equation, path, power(node, constant(1.0)))
-        elif node.op == POW and node.args[1].op == NUMBER:
-            base, exponent = node.args[0], node.args[1].value
-            yield replace(equation, path, power(base, exponent + math.copysign(1, exponent)))
-            if base.op != VARIABLE:
-                yield replace(equation, path, power(base, constant(exponent)))
-        elif node.op in (SIN, COS, EXP, TANH, ATAN, ERF):
-            argument = loosen(node.args[0])
-            yield replace(equation, path, call(node.op, argument))
-            if node.op == EXP:  # one that levels off
-                yield replace(equation, path, power(add(constant(0.0), power(node, -1)), -1))
-            else:
-                yield replace(equation, path, call(node.op, add(argument, constant(0.0))))
-    terms = terms_of(equation)
-    for k, term in enumerate(terms):  # a term takes the place of two, as the factor of one joins the other
-        for factor in split(term)[1].args if split(term)[1].op == MUL else (split(term)[1],):
-            if factor.n_constants and len(terms) > 1:
-                yield add(term, mul(add(*terms[:k], *terms[k + 1 :]), factor))
-
-
-def rewrappings(equation: Expr, prior: Prior) -> Iterator[Expr]:
-    """Forms with a function put around a node, or put in the place of another."""
-    wrappers = [op for op in _WRAPPERS if FUNCTIONS[op] in prior.operators]
-    for path, node, _ in sites(equation):
-        coefficient, body = split(node)
-        if node.op in FUNCTIONS:
-            yield from (replace(equation, path, call(op, node.args[0])) for op in wrappers if op != node.op)
-        if not coefficient.n_constants or len(path) > (equation.op == ADD):
-            wrapped = [power(node, 0.5), *[call(op, node) for op in wrappers]]
-        else:  # a term's own coefficient stays outside
-            wrapped = [mul(coefficient, call(op, body)) for op in wrappers] if body.op == MUL else []
-        yield from (replace(equation, path, new) for new in wrapped)
-
-
-def with_inner_constants(equation: Expr, exponents: bool) -> Expr:
-    """The same values, with a free factor on each term of each argument, or else with free exponents."""
-
-    def product(term: Expr) -> Expr:
-        coefficient, body = split(term)
-        factors = []
-        for base, exponent in map(as_power, factors_of(body)):
-            if base.op == ADD:
-                base = add(*map(product, base.args)) if exponents else loosen(add(*map(product, base.args)))
-            elif base.args:
-                arguments = [add(*map(product, terms_of(arg))) for arg in base.args]
-                base = build(base.op, arguments if exponents else [loosen(arg) for arg in arguments])
-            if exponents and base.op == VARIABLE and exponent.is_scalar:
-                exponent = constant(exponent.value)
-            factors.append(power(base, exponent if exponents or exponent.is_scalar else loosen(exponent)))
-        return mul(coefficient, *factors)
-
-    return add(*map(product, terms_of(equation)))
+def distributions(node: Expr) -> Iterator[Expr]:
+    """Yield a power of a product as a product of powers, which is the same where the factors are positive."""
+    if node.op != POW:
+        return
+    product, outer = node.args
+    if outer.is_scalar and product.op in (MUL, POW):
+        powers = []
+        for factor in factors_of(product):
+            base, inner = as_power(factor)
+            powers.append(power(base, mul(inner, outer)))
+        yield mul(*powers)
 
 
 def differences(equation: Expr, prior: Prior) -> Iterator[Expr]:
-    """Forms in which a curve shares its coefficient with a term that it nearly cancels, as in c*(1 - exp(u))."""
+    """Yield forms in which a curve shares its coefficient with a term that it nearly cancels: c*(1 - exp(u))."""
     terms = terms_of(equation)
     for j, k in combinations(range(len(terms)), 2):
-        (a, first), (b, second) = split(terms[j]), split(terms[k])
-        if second.n_constants and abs(a.value + b.value) < prior.settings.forms.cancelling * abs(a.value):
+        a, first = split(terms[j])
+        b, second = split(terms[k])
+        tolerance = prior.settings.forms.cancelling * abs(a.value)
+        if second.n_constants and abs(a.value + b.value) < tolerance:
             others = [term for i, term in enumerate(terms) if i not in (j, k)]
-            yield add(*others, mul(constant(a.value), add(first, mul(number(-1), second))))
+            difference = add(first, mul(number(-1), second))
+            yield add(*others, mul(constant(a.value), difference))
 
 
 def factorings(equation: Expr) -> Iterator[Expr]:
-    """The same values, with what the terms of a sum have in common taken out, or their denominators cleared."""
-    for path, node, _ in sites(equation):
+    """Yield forms of the same values, with the denominators of a sum cleared or its common factors taken out."""
+    for path, node in sites(equation):
         if node.op != ADD:
             continue
-        held = [
-            {b.form: (b, e.value) for b, e in map(as_power, factors_of(split(term)[1])) if e.op == NUMBER}
-            for term in node.args
-        ]
-        bases = {
-            form: base for factors in held for form, (base, _) in factors.items() if not base.n_constants
-        }
-        exponents = {
-            form: [factors[form][1] if form in factors else 0.0 for factors in held] for form in bases
-        }
-        for extreme in (min, partial(min, key=abs)):
-            common = mul(*[power(base, extreme(exponents[form])) for form, base in bases.items()])
-            if common.form != "1":
-                factored = mul(common, add(*[mul(term, power(common, -1)) for term in node.args]))
-                yield replace(equation, path, factored)
+        for common in _common_factors(node.args):
+            if common.form == "1":
+                continue
+            inverse = power(common, -1)
+            divided = [mul(term, inverse) for term in node.args]
+            yield replace(equation, path, mul(common, add(*divided)))
+
+
+def _common_factors(terms: tuple[Expr, ...]) -> tuple[Expr, Expr]:
+    """Return two products of the bases that the terms hold, leaving out the bases that have constants.
+
+    In the first, each base has its lowest exponent among the terms, which clears the denominators. In the second,
+    it has the exponent that is nearest to zero.
+    """
+    bases: dict[str, Expr] = {}
+    exponents: dict[str, list[float]] = {}  # For each base, this has its exponent in each term.
+    for k, term in enumerate(terms):
+        _, body = split(term)
+        for factor in factors_of(body):
+            base, exponent = as_power(factor)
+            if exponent.op == NUMBER and not base.n_constants:
+                bases[base.form] = base
+                exponents.setdefault(base.form, [0.0] * len(terms))
+                exponents[base.form][k] = exponent.value
+    lowest = []
+    nearest_zero = []
+    for form, base in bases.items():
+        lowest.append(power(base, min(exponents[form])))
+        nearest_zero.append(power(base, min(exponents[form], key=abs)))
+    return mul(*lowest), mul(*nearest_zero)
+
+
+# Forms of about the same size, or larger
+
+
+def variations(equation: Expr, prior: Prior) -> Iterator[Expr]:
+    """Yield forms of about the same size: with another variable, another exponent, or a number set free."""
+    for path, node in sites(equation):
+        if node.op == VARIABLE and _is_within_function(equation, path):
+            for other in _other_arguments(node, prior):
+                yield replace(equation, path, other)
+        for other in _varied_nodes(node):
+            yield replace(equation, path, other)
+    yield from _with_a_factor_spread(equation)
+
+
+def _other_arguments(x: Expr, prior: Prior) -> Iterator[Expr]:
+    """Yield what may take the place of a variable within a function: the others if they are few, and its square."""
+    n_variables = len(prior.scales)
+    if n_variables <= prior.settings.forms.few_variables:
+        for i in range(n_variables):
+            if i != x.value:
+                yield variable(i)
+    yield power(x, 2)
+
+
+def _varied_nodes(node: Expr) -> Iterator[Expr]:
+    """Yield the node with a higher or a free exponent, or with one more constant in or around its argument."""
+    if node.op == VARIABLE:
+        yield power(node, constant(1.0))
+    elif node.op == POW:
+        base, exponent = node.args
+        if exponent.op == NUMBER:
+            yield power(base, exponent.value + math.copysign(1, exponent.value))
+            if base.op != VARIABLE:
+                yield power(base, constant(exponent.value))
+    elif node.op in _SCALABLE:
+        argument = loosen(node.args[0])
+        yield call(node.op, argument)
+        if node.op == EXP:
+            # The exponential becomes a logistic curve, 1 / (c + 1/exp(u)), which levels off.
+            yield power(add(constant(0.0), power(node, -1)), -1)
+        else:
+            yield call(node.op, add(argument, constant(0.0)))
+
+
+def _with_a_factor_spread(equation: Expr) -> Iterator[Expr]:
+    """Yield forms in which a fitted factor of one term also multiplies the sum of all the other terms."""
+    terms = terms_of(equation)
+    if len(terms) < 2:
+        return
+    for k, term in enumerate(terms):
+        _, body = split(term)
+        for factor in factors_of(body):
+            if factor.n_constants:
+                others = add(*terms[:k], *terms[k + 1 :])
+                yield add(term, mul(others, factor))
+
+
+def rewrappings(equation: Expr, prior: Prior) -> Iterator[Expr]:
+    """Yield forms with a function put in the place of another, or put around a node."""
+    wrappers = [op for op in _WRAPPERS if FUNCTIONS[op] in prior.operators]
+    for path, node in sites(equation):
+        wrapped = []
+        if node.op in FUNCTIONS:
+            wrapped += [call(op, node.args[0]) for op in wrappers if op != node.op]
+        coefficient, body = split(node)
+        if not coefficient.n_constants or is_within_term(equation, path):
+            wrapped.append(power(node, 0.5))
+            wrapped += [call(op, node) for op in wrappers]
+        elif body.op == MUL:
+            # The free coefficient of a whole term stays outside the function.
+            wrapped += [mul(coefficient, call(op, body)) for op in wrappers]
+        for new in wrapped:
+            yield replace(equation, path, new)

@@ -13,53 +13,96 @@ from skodesr._search.selection import Selector
 
 
 class Offer(NamedTuple):
+    """A filling that is tried before any other."""
+
     filling: Expr
     source: str
-    guessed: bool = False  # whether its inner constants mean nothing yet
+    guessed: bool = False  # Whether the values of its inner constants mean nothing yet.
+
+
+class Shortlists(NamedTuple):
+    """The result of the search for one hole."""
+
+    remembered: list[Found]  # These are offered again in the next round.
+    judged: list[Found]  # These deserve a fit of the whole model.
 
 
 class HoleSearch(NamedTuple):
-    """It needs nothing of the other holes, so it may run in another process."""
+    """One round of search for one hole. It needs nothing of the other holes, so it may run in another process."""
 
     search: EquationSearch
     offers: list[Offer]
-    library: Library | None  # None if no edits are allowed
-    share: float  # of the usual work; with none, only plain sums join the offers
+    library: Library | None  # Without a library, only the offers are fitted.
+    share: (
+        float  # The search does this share of the usual work. At 0, only sums of monomials join the offers.
+    )
     seed: int
 
-    def run(self) -> tuple[list[Found], list[Found]]:
-        """The forms to remember, and those that deserve a real fit."""
-        search, budget, rng = self.search, self.search.budget, np.random.default_rng(self.seed)
-        holes = search.settings.holes
-        for filling, source, guessed in self.offers:
-            search.offer(filling, source, rng if guessed else None)
+    def run(self) -> Shortlists:
+        """Search, and return the forms to remember and those that deserve a real fit."""
+        search = self.search
+        self._try_offers()
         if self.library is not None:
-            library = self.library.without(search.rule.banned_variables, search.prior)
-            if not self.share:
-                library = Library(library.monomials, library.multipliers, [], search.prior)
-            selector = Selector(search.problem, library, search.prior, search.context)
-            search.offer_all(selector.sums(*holes.plain_sums, plain=True))
-        if self.library is not None and self.share:
-            search.offer_all(selector.sums(*holes.block_sums, plain=False))
-            if search.context.state is None:
-                besides = [[], [ONE], [variable(0)]]
-            else:  # beside a curve, a state mostly decays, is fed, or grows to a limit
-                own = variable(search.context.state)
-                besides = [[own], [ONE, own], [own, mul(own, own)]]
-            for beside in besides:
-                search.offer_all(selector.curves(beside, budget.scaled(holes.curves * self.share)))
-            edit = partial(search.edit, selector=selector)
-            search.explore(
-                edit, budget.scaled(holes.fits * self.share), budget.scaled(holes.patience * self.share)
-            )
+            self._try_blocks(self.library)
         if self.library is not None or not search.found:
             search.offer(ZERO)
-        least = Found(0.0, 0.0, 0.0, search.rule.completed(ZERO), "search")  # if even that is undefined here
-        best, simpler = holes.judged
-        return search.shortlist(*holes.remembered), search.shortlist(budget.scaled(best), simpler) or [least]
+
+        settings = search.settings.holes
+        remembered = search.shortlist(*settings.remembered)
+        best, simpler = settings.judged
+        judged = search.shortlist(search.budget.scaled(best), simpler)
+        if not judged:
+            # Even the terms that the rule requires are undefined on this regression.
+            required = search.rule.completed(ZERO)
+            judged = [Found(cost=0.0, price=0.0, error=0.0, equation=required, source="search")]
+        return Shortlists(remembered, judged)
+
+    def _try_offers(self) -> None:
+        rng = np.random.default_rng(self.seed)
+        for offer in self.offers:
+            if offer.guessed:
+                self.search.offer(offer.filling, offer.source, rng)
+            else:
+                self.search.offer(offer.filling, offer.source)
+
+    def _try_blocks(self, library: Library) -> None:
+        """Try sums of the library's blocks, and then edit the best forms."""
+        search = self.search
+        settings = search.settings.holes
+        library = library.without(search.rule.banned_variables, search.prior)
+        if not self.share:
+            library = Library(library.monomials, library.multipliers, atoms=[], prior=search.prior)
+        selector = Selector(search.problem, library, search.prior, search.context)
+        search.offer_all(selector.sums(*settings.plain_sums, plain=True))
+        if not self.share:
+            return
+
+        search.offer_all(selector.sums(*settings.block_sums, plain=False))
+        for beside in _usual_terms(search.context.state):
+            search.offer_all(selector.curves(beside, self._scaled(settings.curves)))
+        edit = partial(search.edit, selector=selector)
+        search.explore(edit, fits=self._scaled(settings.fits), patience=self._scaled(settings.patience))
+
+    def _scaled(self, amount: int) -> int:
+        return self.search.budget.scaled(amount * self.share)
+
+
+def _usual_terms(state: int | None) -> list[list[Expr]]:
+    """Return the sets of terms that often stand beside a curve: in the rate of a `state`, or else in a function."""
+    if state is None:
+        return [[], [ONE], [variable(0)]]
+    x = variable(state)
+    decay = [x]
+    supply = [ONE, x]
+    limited_growth = [x, mul(x, x)]
+    return [decay, supply, limited_growth]
 
 
 def flexible(filling: Expr, n_arguments: int, degrees: Sequence[int]) -> Expr:
-    """The same values, as a polynomial that can bend toward any smooth function."""
+    """Return the filling plus a polynomial that is zero so far, so that it can bend toward any smooth function.
+
+    `degrees` gives the degree for one argument, for two, and so on. The last holds for any greater number.
+    """
     degree = degrees[min(n_arguments, len(degrees)) - 1]
-    return add(filling, *[mul(constant(0.0), body) for body in monomials(n_arguments, degree)])
+    terms = [mul(constant(0.0), body) for body in monomials(n_arguments, degree)]
+    return add(filling, *terms)

@@ -4,34 +4,59 @@ Values are summed onto a fine grid, so that one FFT serves irregular samples too
 For noise, each power over the signal's sum of squares is exponential with mean 1.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.fft import next_fast_len, rfft
 
 from skodesr._compiled import Array
 
-# Frequencies for each further cycle over the range, and grid points for each in the fastest.
+# There are this many frequencies for each further cycle over the range, and as many grid points in the fastest cycle.
 _OVERSAMPLING = 8
 _MOST_CYCLES = 20_000
-_SURPRISE = 7.0  # nats beyond what the highest of so many peaks has by chance
-_LEAST_CYCLES = 1.5  # anything slower is a trend
+_LEAST_CYCLES = 1.5  # Anything slower is a trend.
+_LEAST_RESOLVED = 4  # Samples that resolve fewer cycles than this show no wave.
+_SURPRISE = 7.0  # A clear peak has this many nats beyond what the highest of so many peaks has by chance.
 
 
-def strongest_waves(x: Array, signals: Array) -> list[tuple[float, int, float, float]]:
-    """For each row of `signals` with a clear peak: its power, that row, and ω and φ of sin(ωx + φ)."""
-    cycles = min(len(np.unique(x)) // 2, _MOST_CYCLES)
-    if cycles < 4:
+class Wave(NamedTuple):
+    """The peak sin(frequency*x + phase) in one row of the signals."""
+
+    power: float
+    row: int
+    frequency: float
+    phase: float
+
+
+def strongest_waves(x: Array, signals: Array) -> list[Wave]:
+    """Return the strongest wave in each row of `signals` that has a clear peak. They are sampled at `x`."""
+    resolved_cycles = min(len(np.unique(x)) // 2, _MOST_CYCLES)
+    if resolved_cycles < _LEAST_RESOLVED:
         return []
-    low, width, cells = x.min(), np.ptp(x), _OVERSAMPLING * cycles
-    places = np.rint((x - low) / width * cells).astype(int)
-    length = next_fast_len(_OVERSAMPLING * cells, True)
-    turns = np.arange(length // 2 + 1) * cells / length
-    allowed = np.flatnonzero((turns >= _LEAST_CYCLES) & (turns <= cycles - 0.5))
+    low = x.min()
+    width = np.ptp(x)
+    n_cells = _OVERSAMPLING * resolved_cycles
+    cells = np.rint((x - low) / width * n_cells).astype(int)
+    padded_length = next_fast_len(_OVERSAMPLING * n_cells, real=True)
+    # Each frequency of the transform makes this many cycles over the range.
+    cycles = np.arange(padded_length // 2 + 1) * n_cells / padded_length
+    allowed = np.flatnonzero((cycles >= _LEAST_CYCLES) & (cycles <= resolved_cycles - 0.5))
+    least_power = np.log(resolved_cycles) + _SURPRISE
+
     waves = []
     for row, signal in enumerate(signals):
-        spectrum = rfft(np.bincount(places, signal), length)[allowed]
-        best = int(np.abs(spectrum).argmax())
-        if (power := abs(spectrum[best]) ** 2 / (signal @ signal + 1e-300)) > np.log(cycles) + _SURPRISE:
-            frequency = 2 * np.pi * turns[allowed[best]] / width
-            phase = (np.angle(spectrum[best]) + 1.5 * np.pi - frequency * low) % (2 * np.pi) - np.pi
-            waves.append((float(power), row, float(frequency), float(phase)))
+        spectrum = rfft(np.bincount(cells, signal), padded_length)[allowed]
+        peak = int(np.abs(spectrum).argmax())
+        power = abs(spectrum[peak]) ** 2 / (signal @ signal + 1e-300)
+        if power > least_power:
+            frequency = 2 * np.pi * cycles[allowed[peak]] / width
+            phase = _sine_phase(spectrum[peak], frequency * low)
+            waves.append(Wave(float(power), row, float(frequency), phase))
     return waves
+
+
+def _sine_phase(amplitude: complex, angle_at_start: float) -> float:
+    """Return the phase of a sine at x = 0, between -π and π, from the amplitude of a cosine at the grid's start."""
+    # A quarter turn makes the cosine a sine. Half a turn more is taken off again after wrapping.
+    shifted = np.angle(amplitude) + 1.5 * np.pi - angle_at_start
+    return float(shifted % (2 * np.pi) - np.pi)

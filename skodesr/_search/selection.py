@@ -1,40 +1,44 @@
-"""Edits chosen by their first-order gain, which linear algebra gives for thousands of them at once."""
+"""The forms that a library's blocks suggest for one regression: sums of blocks, and edits of a fitted equation."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
-from itertools import product
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from skodesr._compiled import Array, kernel
-from skodesr._expressions.operators import ADD, EXP, VARIABLE
 from skodesr._expressions.program import evaluate
-from skodesr._expressions.tree import (
-    ONE,
-    ZERO,
-    Expr,
-    add,
-    as_power,
-    call,
-    combination,
-    constant,
-    factors_of,
-    mul,
-    power,
-    scaled,
-    terms_of,
+from skodesr._expressions.tree import ONE, Expr, combination
+from skodesr._fitting.regression import Regression
+from skodesr._search.block_columns import (
+    BlockColumns,
+    Projection,
+    cheapest,
+    cheapest_of_families,
+    unit_columns,
 )
-from skodesr._fitting.regression import Regression, mix, tangent
-from skodesr._search.edits import Path, replace, sites
+from skodesr._search.guided_edits import Neighbourhood, grafts
 from skodesr._search.library import Library
 from skodesr._search.prior import Context, Prior
 
-_NUDGE = 1e-6
+# To fill the beam with subsets of different families, this many times as many subsets are looked at.
+_SUBSETS_PER_PLACE = 8
+# The beam stops once its best subset trails the best of a smaller size by the price of this many cheapest columns.
+_HOPELESS_TERMS = 4
+# This many sums of each length are offered: of monomials alone, and of any blocks.
+_PLAIN_SUMS = 4
+_BLOCK_SUMS = 8
+# A family is tried several times in one sum if it has at least this many members. The beam has that width and depth.
+_LEAST_MEMBERS = 3
+_REPEATS_WIDTH = 4
+_REPEATS_DEPTH = 3
 
 
 @kernel
 def _errors_after(errors: Array, overlaps: Array, left: Array) -> Array:
-    """Of each subset with each column added, in place of `overlaps`. `left` is what of a column is new to a subset."""
+    """Return the error of each subset with each column added, in the memory of `overlaps`.
+
+    `left` is the squared length of the part of each column that is outside a subset's span.
+    """
     least = 1e-14 * errors.max()
     for i in range(len(errors)):
         for j in range(overlaps.shape[1]):
@@ -46,256 +50,155 @@ def _errors_after(errors: Array, overlaps: Array, left: Array) -> Array:
 def forward_selection(
     problem: Regression, columns: Array, prices: Array, families: Array, width: int, depth: int, shown: int
 ) -> Iterator[tuple[int, ...]]:
-    """A beam search among unit `columns`. Yields the `shown` best subsets of each size, each of other families."""
+    """Yield the `shown` best subsets of unit `columns` of each size up to `depth`, by a beam search.
+
+    The beam holds `width` subsets, no two of which have the same families. A subset's cost is its misfit plus the
+    `prices` of its columns.
+    """
     chosen: list[tuple[int, ...]] = [()]
-    bases, residuals = np.zeros((1, 0, columns.shape[1])), problem.target[None]
-    left, spent, lowest = np.ones((1, len(columns))), np.zeros(1), np.inf
+    bases = np.zeros((1, 0, columns.shape[1]))
+    residuals = problem.target[None]
+    left = np.ones((1, len(columns)))
+    subset_prices = np.zeros(1)
+    lowest = np.inf
     for _ in range(depth):
         errors = _errors_after((residuals**2).sum(axis=1), residuals @ columns.T, left)
         costs = problem.misfit(errors)
-        costs += spent[:, None]
+        costs += subset_prices[:, None]
         costs += prices
-        kept: dict[tuple[int, ...], tuple[int, int]] = {}
-        for flat in _lowest(costs.ravel(), 8 * width):
-            parent, column = divmod(flat, len(columns))
-            kept.setdefault(tuple(sorted(families[[*chosen[parent], column]])), (parent, column))
-            if len(kept) == width:
-                break
-        if not kept:
+        extensions = _best_extensions(costs, chosen, families, width)
+        if not extensions:
             return
-        parents, added = np.array(list(kept.values())).T
-        if costs[parents[0], added[0]] > lowest + 4 * prices.min():
+        best = costs[extensions[0]]
+        if best > lowest + _HOPELESS_TERMS * prices.min():
             return
-        lowest = min(lowest, costs[parents[0], added[0]])
-        chosen = [(*chosen[parent], column) for parent, column in kept.values()]
+        lowest = min(lowest, best)
+        chosen = [(*chosen[parent], column) for parent, column in extensions]
         yield from chosen[:shown]
-        bases, new = bases[parents], columns[added]
+
+        parents, added = np.array(extensions).T
+        subset_prices = subset_prices[parents] + prices[added]
+        bases = bases[parents]
+        new = columns[added]
         new = new - np.einsum("bkr,bk->br", bases, np.einsum("bkr,br->bk", bases, new))
         new /= np.linalg.norm(new, axis=1, keepdims=True) + 1e-300
         residuals = residuals[parents] - new * (new * residuals[parents]).sum(axis=1, keepdims=True)
         bases = np.concatenate([bases, new[:, None]], axis=1)
-        left, spent, shared = left[parents], spent[parents] + prices[added], new @ columns.T
+        left = left[parents]
+        shared = new @ columns.T
         left -= np.square(shared, out=shared)
 
 
+def _best_extensions(
+    costs: Array, chosen: list[tuple[int, ...]], families: Array, width: int
+) -> list[tuple[int, int]]:
+    """Return the cheapest pairs of a subset and a further column, best first, that have different families.
+
+    `costs` has the shape `(subsets, columns)`.
+    """
+    n_columns = costs.shape[1]
+    by_families: dict[tuple[int, ...], tuple[int, int]] = {}
+    for index in cheapest(costs.ravel(), _SUBSETS_PER_PLACE * width):
+        parent, column = divmod(index, n_columns)
+        members = [*chosen[parent], column]
+        by_families.setdefault(tuple(sorted(families[members])), (parent, column))
+        if len(by_families) == width:
+            break
+    return list(by_families.values())
+
+
 class Selector:
-    """A library's blocks as unit columns of one regression. The terms that `context` shares come first."""
+    """The source of all forms that are built from a library's blocks, for one regression."""
 
     def __init__(self, problem: Regression, library: Library, prior: Prior, context: Context) -> None:
-        self.problem, self.library, self.settings = problem, library, prior.settings
-        prices = {
-            body: prior.price(scaled(constant(), body), Context(shared=context.shared))
-            for body in context.shared.values()
-            if not context.rule.bans(body)
-        }
-        self.shared = [body for body, price in prices.items() if price < np.inf]
-        self.prices = np.concatenate([[prices[body] for body in self.shared], library.prices])
-        self.families = np.concatenate([-1 - np.arange(len(self.shared)), library.families])
-        plain, self.multipliers, self.atoms = library.parts(problem.points)
-        self.n_plain = len(self.shared) + len(plain)
-        values = np.empty((len(self.prices), plain.shape[1]))
-        values[: self.n_plain] = np.vstack([evaluate(self.shared, problem.points), plain])
-        products = values[self.n_plain :].reshape(len(self.atoms), *self.multipliers.shape)
-        np.multiply(self.atoms[:, None], self.multipliers, out=products)
-        self.columns, self.norms = self._unit_columns(values)
-
-    def block(self, index: int) -> Expr:
-        return (
-            self.shared[index] if index < len(self.shared) else self.library.block(index - len(self.shared))
-        )
-
-    def _unit_columns(self, values: Array) -> tuple[Array, Array]:
-        columns = mix(np.ascontiguousarray(values), self.problem.mixing)
-        norms = np.sqrt(np.einsum("ij,ij->i", columns, columns))
-        columns[~np.isfinite(norms)] = 0.0
-        columns *= 1 / np.where(norms > 0, norms, 1.0)[:, None]
-        return columns, norms
+        self.problem = problem
+        self.library = library
+        self._blocks = BlockColumns(problem, library, prior, context)
 
     def sums(self, width: int, depth: int, plain: bool, price_factor: float = 1.0) -> Iterator[Expr]:
-        """The best sums of each length, of monomials alone if `plain`. `price_factor` scales the prices."""
-        count = self.n_plain if plain else len(self.columns)
-        candidates = (self.columns[:count], price_factor * self.prices[:count], self.families)
-        for blocks in forward_selection(self.problem, *candidates, width, depth, shown=4 if plain else 8):
-            yield combination(map(self.block, blocks))
+        """Yield the best sums of each length up to `depth`, from a beam of that `width`.
+
+        If `plain`, they have no atoms. `price_factor` multiplies the prices of the blocks.
+        """
+        blocks = self._blocks
+        if plain:
+            count = blocks.n_plain
+            shown = _PLAIN_SUMS
+        else:
+            count = len(blocks.columns)
+            shown = _BLOCK_SUMS
+        subsets = forward_selection(
+            self.problem,
+            columns=blocks.columns[:count],
+            prices=price_factor * blocks.prices[:count],
+            families=blocks.families,
+            width=width,
+            depth=depth,
+            shown=shown,
+        )
+        for subset in subsets:
+            yield combination(map(blocks.block, subset))
 
     def curves(self, beside: list[Expr], count: int) -> Iterator[Expr]:
-        """The terms `beside` plus one block without a wave, for each of the `count` best families.
+        """Yield the terms `beside` plus one block without a wave, for each of the `count` best families.
 
         A library holds few values of each inner constant, so the right family often leads only once it is fitted.
         """
-        slopes = self._unit_columns(evaluate(beside, self.problem.points))[0]
-        costs = _View(self.problem, slopes, self.problem.target).costs_of(self.columns) + self.prices
-        blocks = np.arange(self.n_plain, len(costs)).reshape(-1, len(self.multipliers))[~self.library.waves]
-        # Half are bare atoms, which products would crowd out.
-        for part in (blocks[:, 0], blocks[:, 1:].ravel()):
-            for k in _one_per_family(costs[part], self.families[part], -(-count // 2)):
-                yield combination([*beside, self.block(part[k])])
+        blocks = self._blocks
+        problem = self.problem
+        present, _ = unit_columns(problem, evaluate(beside, problem.points))
+        projection = Projection(problem, present, problem.target)
+        costs = projection.misfits_with(blocks.columns) + blocks.prices
+
+        # Half of the places go to bare atoms, which the products would crowd out.
+        without_waves = blocks.product_indices[~self.library.waves]
+        bare = without_waves[:, 0]
+        products = without_waves[:, 1:].ravel()
+        for indices in (bare, products):
+            for k in cheapest_of_families(costs[indices], blocks.families[indices], math.ceil(count / 2)):
+                yield combination([*beside, blocks.block(indices[k])])
 
     def repeats(self) -> Iterator[Expr]:
-        """Sums of a few atoms that differ in their constants alone, with and without an offset."""
-        bare = np.arange(self.n_plain, len(self.columns), len(self.multipliers))
-        kinds, counts = np.unique(self.families[bare], return_counts=True)
-        for kind, offset in product(kinds[counts > 2], ([], [ONE])):
-            members = bare[self.families[bare] == kind]
-            columns, problem = self.columns[members], self.problem
-            if offset:
-                level = self._unit_columns(evaluate(offset, problem.points))[0][0]
-                columns = columns - np.outer(columns @ level, level)
-                columns /= np.linalg.norm(columns, axis=1, keepdims=True) + 1e-12
-                problem = problem._replace(target=problem.target - (problem.target @ level) * level)
-            prices = np.full(len(members), 2 * self.library.term_price)
-            for chosen in forward_selection(problem, columns, prices, members, width=4, depth=3, shown=1):
-                yield combination([*offset, *map(self.block, members[list(chosen)])])
+        """Yield sums of a few atoms that differ in their constants alone, without and with an offset."""
+        blocks = self._blocks
+        bare = blocks.product_indices[:, 0]
+        families, sizes = np.unique(blocks.families[bare], return_counts=True)
+        for family in families[sizes >= _LEAST_MEMBERS]:
+            members = bare[blocks.families[bare] == family]
+            columns = blocks.columns[members]
+            for atoms in self._best_repeats(self.problem, columns, members):
+                yield combination(atoms)
+            centred_problem, centred_columns = _centred(self.problem, columns)
+            for atoms in self._best_repeats(centred_problem, centred_columns, members):
+                yield combination([ONE, *atoms])
 
-    def grafts(self, equation: Expr) -> Iterator[Expr]:
-        """The most promising forms in which a block replaces an inner node, or joins it. For weighted points only."""
-        problem = self.problem
-        slopes, holder = tangent(problem, equation)
-        slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
-        places = [(path, node) for path, node, _ in sites(equation) if len(path) > (equation.op == ADD)][
-            : self.settings.forms.grafts
-        ]
-        nudged = [replace(equation, path, add(node, constant(_NUDGE))) for path, node in places]
-        values = evaluate([equation, *nudged, *[node for _, node in places]], problem.points)
-        residual = problem.target - problem.mixing[0] * values[0]
-        views = []
-        for k, (path, node) in enumerate(places):
-            effect = (values[1 + k] - values[0]) / _NUDGE
-            if np.isfinite(effect).all():
-                elsewhere = slopes[holder != (path[0] if equation.op == ADD else 0)]
-                without = residual + problem.mixing[0] * effect * values[1 + len(places) + k]
-                views += [
-                    (path, node, effect, _View(problem, slopes, residual)),
-                    (path, ZERO, effect, _View(problem, elsewhere, without)),
-                ]
-        if not views:
-            return
-        squares = self._squares @ np.array([effect**2 for _, _, effect, _ in views[::2]], np.float32).T
-        probes = [np.vstack([view.slopes, view.target]) * effect for _, _, effect, view in views]
-        overlaps = np.split(
-            np.vstack(probes) @ self.columns.T, np.cumsum([len(probe) for probe in probes[:-1]])
+    def _best_repeats(self, problem: Regression, columns: Array, members: Array) -> Iterator[list[Expr]]:
+        """Yield the best subset of each size among the `members` of one family, which have these `columns`."""
+        subsets = forward_selection(
+            problem,
+            columns,
+            prices=np.full(len(members), 2 * self.library.term_price),  # Each has about two constants.
+            families=members,
+            width=_REPEATS_WIDTH,
+            depth=_REPEATS_DEPTH,
+            shown=1,
         )
-        for k, (path, kept, effect, view) in enumerate(views):
-            overlap = overlaps[k] / np.sqrt(squares[:, k // 2] * 1.00001 + 1e-30)
-            for block in _lowest(view.costs(overlap[:-1].T, overlap[-1]) + self.prices, 2):
-                column = self.columns[block] * effect
-                weight = (
-                    np.linalg.lstsq(np.vstack([column, view.slopes]).T, view.target)[0][0] / self.norms[block]
-                )
-                yield replace(equation, path, add(kept, mul(constant(weight), self.block(block))))
-
-    @cached_property
-    def _squares(self) -> Array:
-        return self.columns.astype(np.float32) ** 2
+        for subset in subsets:
+            yield [self._blocks.block(members[k]) for k in subset]
 
     def neighbours(self, equation: Expr) -> Iterator[Expr]:
-        """The most promising forms with a term added or replaced, a factor added or replaced, or with a node grown."""
-        library, terms = self.library, terms_of(equation)
-        slopes, holder = tangent(self.problem, equation)
-        slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
-        values = evaluate(terms, self.problem.points)
-        mixed = mix(values, self.problem.mixing)
-        residual = self.problem.target - mixed.sum(axis=0)
-        factor_values = np.vstack([self.multipliers[1:], self.atoms])
+        """Yield the most promising forms with a term or a factor added or replaced, or with a node grown."""
+        yield from Neighbourhood(self._blocks, equation)
 
-        overlaps = self.columns @ np.vstack([slopes, residual, mixed]).T
-        for k in range(-1, len(terms)):  # the term that gives way, if any
-            staying = holder != k
-            view = _View(self.problem, slopes[staying], residual + mixed[k] if k >= 0 else residual)
-            with_target = overlaps[:, len(slopes)] + (overlaps[:, len(slopes) + 1 + k] if k >= 0 else 0)
-            costs = view.costs(overlaps[:, : len(slopes)][:, staying], with_target) + self.prices
-            others = [term for j, term in enumerate(terms) if j != k]
-            for block in _one_per_family(
-                costs,
-                self.families,
-                self.settings.forms.added_blocks if k < 0 else self.settings.forms.replacing_blocks,
-            ):
-                yield add(*others, mul(constant(), self.block(block)))
-            if k >= 0:
-                stems = [terms[k], *_without_a_function(terms[k])]
-                for stem, value in zip(stems, evaluate(stems, self.problem.points), strict=True):
-                    costs = (
-                        view.costs_of(self._unit_columns(value * factor_values)[0]) + library.factor_prices
-                    )
-                    for j in _one_per_family(costs, library.factor_kinds, self.settings.forms.factors):
-                        yield add(*others, mul(stem, library.factors[j]))
-
-        growths = list(self._growths(equation, values))
-        if growths:
-            view = _View(self.problem, slopes, residual)
-            columns, _ = self._unit_columns(np.vstack([effect * self.multipliers for effect, _ in growths]))
-            costs = view.costs_of(columns) + np.tile(library.multiplier_prices, len(growths))
-            for flat in _lowest(costs, self.settings.forms.growths):
-                site, multiplier = divmod(flat, len(self.multipliers))
-                yield from growths[site][1](mul(constant(1e-3), library.multipliers[multiplier]))
-
-    def _growths(self, equation: Expr, values: Array) -> Iterator[tuple[Array, Callable[[Expr], list[Expr]]]]:
-        """For each place where a small term can enter: its effect there, and how to build the result."""
-        terms = terms_of(equation)
-        for k, term in enumerate(terms):
-            yield values[k], partial(_modulated, equation, (k,) if len(terms) > 1 else (), term)
-        if len(terms) > 1:
-            yield values.sum(axis=0), partial(_modulated, equation, (), equation)
-        inner = [
-            (path, node)
-            for path, node, _ in sites(equation)
-            if (node.op == ADD and path)
-            or node.op == VARIABLE
-            or (len(node.args) == 1 and node.args[0].op != ADD)
-        ]
-        inner = [((*path, 0), node.args[0]) if len(node.args) == 1 else (path, node) for path, node in inner]
-        nudged = [replace(equation, path, add(node, constant(_NUDGE))) for path, node in inner]
-        for (path, node), value in zip(inner, evaluate(nudged, self.problem.points), strict=True):
-            yield value - values.sum(axis=0), partial(_extended, equation, path, node)
+    def grafts(self, equation: Expr) -> Iterator[Expr]:
+        """Yield the most promising forms in which a block joins or replaces an inner node, for weighted points."""
+        yield from grafts(self._blocks, equation)
 
 
-def _without_a_function(term: Expr) -> list[Expr]:
-    """The term less each of its functions in turn, if it has several. One alone is replaced as a block."""
-    factors = factors_of(term)
-    functions = [k for k, factor in enumerate(factors) if as_power(factor)[0].args]
-    return [mul(*factors[:k], *factors[k + 1 :]) for k in functions] if len(functions) > 1 else []
-
-
-def _modulated(equation: Expr, path: Path, node: Expr, small: Expr) -> list[Expr]:
-    return [
-        replace(equation, path, mul(node, factor))
-        for factor in (power(add(ONE, small), -1), call(EXP, small))
-    ]
-
-
-def _extended(equation: Expr, path: Path, node: Expr, small: Expr) -> list[Expr]:
-    return [replace(equation, path, add(node, small))]
-
-
-class _View:
-    """A target with the span of `slopes` projected out, which stands for refitting the present constants."""
-
-    def __init__(self, problem: Regression, slopes: Array, target: Array) -> None:
-        self.problem, self.slopes, self.target = problem, slopes, target
-        strengths, directions = np.linalg.eigh(slopes @ slopes.T)
-        self.whiten = directions[:, strengths > 1e-12] / np.sqrt(strengths[strengths > 1e-12])
-        self.explained = slopes @ target @ self.whiten
-        self.error = target @ target - self.explained @ self.explained
-
-    def costs(self, with_slopes: Array, with_target: Array) -> Array:
-        """The misfit after adding each unit column, given its inner products."""
-        shared = with_slopes @ self.whiten
-        left = 1 - np.einsum("ij,ij->i", shared, shared)
-        gain = (with_target - shared @ self.explained) ** 2 / np.maximum(left, 1e-9)
-        return np.where(left > 1e-9, self.problem.misfit(self.error - gain), np.inf)
-
-    def costs_of(self, columns: Array) -> Array:
-        return self.costs(columns @ self.slopes.T, columns @ self.target)
-
-
-def _lowest(costs: Array, count: int) -> list[int]:
-    """The indices of the lowest finite costs, in order."""
-    indices = np.argpartition(costs, count)[:count] if count < len(costs) else np.arange(len(costs))
-    return [int(i) for i in indices[np.argsort(costs[indices], kind="stable")] if costs[i] < np.inf]
-
-
-def _one_per_family(costs: Array, families: Array, count: int) -> list[int]:
-    best: dict[int, int] = {}
-    for index in _lowest(costs, 10 * count):
-        best.setdefault(families[index], index)
-    return list(best.values())[:count]
+def _centred(problem: Regression, columns: Array) -> tuple[Regression, Array]:
+    """Return the regression and its unit columns with an offset projected out."""
+    (offset,), _ = unit_columns(problem, evaluate([ONE], problem.points))
+    columns = columns - np.outer(columns @ offset, offset)
+    columns /= np.linalg.norm(columns, axis=1, keepdims=True) + 1e-12
+    target = problem.target - (problem.target @ offset) * offset
+    return problem._replace(target=target), columns

@@ -1,50 +1,85 @@
-"""The neighbours of a fitted fit that promise most: with a term more, fewer or exchanged, or other effects.
+"""The neighbours of a fit that promise most, with a term more, fewer or exchanged.
 
 One sweep with every possible term at a coefficient of zero gives the Gauss-Newton equations G δ = g of them all.
 The gain of any subset S of the coefficients θ is then bᵀ G⁻¹ b on S, with b = g + G θ, as in stepwise regression.
+
+The neighbours with other effects are in effect_moves.py.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import ADD, CONSTANT, MUL
 from skodesr._expressions.program import evaluate
-from skodesr._expressions.tree import (
-    Expr,
-    add,
-    constant,
-    map_leaves,
-    mul,
-    number,
-    split,
-    terms_of,
-    variables_of,
-)
-from skodesr._fitting.fit import Fit, Place
+from skodesr._expressions.tree import Expr, add, constant, mul, split, terms_of, variables_of
+from skodesr._fitting.fit import Fit
 from skodesr._fitting.scales import held_unknowns
-from skodesr._fitting.screening import arguments_of
 from skodesr._fitting.shooting import Shooting
-from skodesr._fitting.variation import LEAST_SPREAD, Estimates
-from skodesr._search.experiments.prices import bends, start_price
-from skodesr._search.experiments.terms import Roles, covariate_factors, rate_bodies, start_bodies
+from skodesr._search.experiments.effect_moves import (
+    new_effects,
+    other_effects,
+    own_estimates,
+    possible_loadings,
+)
+from skodesr._search.experiments.term_options import Option, TermMenu, bodies_of, normal_equations
 from skodesr._search.systems.prices import SystemPricing
 
+__all__ = ["TermMoves", "new_effects", "other_effects", "own_estimates", "possible_loadings"]
 
-class Option(NamedTuple):
-    """A term that a part could gain."""
+_RIDGE = 1e-9  # This keeps the normal equations solvable where two unknowns act alike.
+_LEAST_NEW = (
+    1e-7  # An option gains nothing if a smaller share of its squared length is new to the present terms.
+)
+_EXCHANGES_PER_TERM = 2  # This many options are tried in the place of each term.
+_FIRST_COEFFICIENT = (
+    1e-3  # An added term starts with this size, so that the fit starts next to the present one.
+)
+_SHRINKING = (
+    0.3  # An inner constant that a linear step would take through zero is multiplied by this instead.
+)
+_LIKENESS_WORTH = 30  # In the choice of lookalikes, a perfect correlation is worth this many nats.
+
+
+class _Term(NamedTuple):
+    """A term of the present fit."""
 
     part: int
     body: Expr
-    price: float
-    values: Array  # along the path
+    coefficient: int  # This is the index of its coefficient among the unknowns.
+
+
+class _Move(NamedTuple):
+    """A change of terms, and what the linearised model expects of it."""
+
+    gain: float  # This is in nats, after the prices.
+    dropped: _Term | None
+    added: list[int]  # These are indices of options.
+    kept: list[int]  # These are the unknowns that are refitted.
+    solution: Array  # This has the values for the kept unknowns, and then for the added options.
+
+
+class _Kind(NamedTuple):
+    """The moves that drop a term or do not, and add so many."""
+
+    drops: bool
+    n_added: int
+
+
+class _Solved(NamedTuple):
+    """The linearised fit of some unknowns and options."""
+
+    explained: float  # This is the squared error that they remove.
+    solution: Array
+    gains: Array  # Each further option would remove this much more.
 
 
 class TermMoves:
-    """`offers` holds further bodies for each hole. `weight` is the nats that a unit of squared error is worth."""
+    """The moves that change the terms of one fit.
+
+    `offers` holds further bodies for each hole. `weight` is the nats that a unit of squared error is worth.
+    """
 
     def __init__(
         self,
@@ -54,248 +89,198 @@ class TermMoves:
         offers: Sequence[Sequence[Expr]],
         weight: float,
     ) -> None:
-        self.fit, self.weight, self.settings = fit, weight, pricing.settings.experiments
-        self.prior, roles = pricing.prior(fit.model), pricing.roles(fit.model)
-        n, path = len(fit.model.equations), shooting.path(fit)
-        self.points = np.vstack([path.x[:, :n].T, path.u.T])
-        self.held = held_unknowns(fit, shooting.symmetries(fit))
-        self.options = [o for k in range(len(fit.parts)) for o in self._options(k, roles, offers, shooting)]
-        parts = [
-            Expr(
-                ADD,
-                (
-                    part,
-                    *[Expr(MUL, (constant(0), _fixed(o.body))) for o in self.options if o.part == k],
-                    number(0),
-                ),
-            )
-            for k, part in enumerate(fit.parts)
-        ]
-        # The wide fit has each part's own unknowns, and then its options.
-        old = [True] * len(fit.solution.constants)
-        for part, wide in zip(fit.parts, parts, strict=True):
-            old += [True] * part.n_constants + [False] * (wide.n_constants - part.n_constants)
-        loadings = np.zeros((len(old), len(fit.population.spreads)))
-        loadings[old] = fit.population.loadings
-        count = len(fit.solution.fillings)
-        population = fit.population._replace(start_formulas=tuple(parts[count:]), loadings=loadings)
-        wide_fit = fit._replace(
-            solution=fit.solution._replace(fillings=tuple(parts[:count])), population=population
-        )
-        order = np.append(np.argsort(np.logical_not(old), kind="stable"), len(old))
-        normal = shooting.linearised(wide_fit).normal()[np.ix_(order, order)]
-        self.gram, self.right = normal[:-1, :-1], normal[-1, :-1]
+        self._fit = fit
+        self._weight = weight
+        self._settings = pricing.settings.experiments
+        self._menu = TermMenu(shooting, fit, pricing)
+        self._options = self._menu.options(offers)
+        # The held unknowns fix the arbitrary scales of hidden states, so they are not refitted.
+        self._held = held_unknowns(fit, shooting.symmetries(fit))
+        terms = _terms_of(fit)
+        self._free_terms = [term for term in terms if term.coefficient not in self._held]
+        self._held_terms = [term for term in terms if term.coefficient in self._held]
 
-    def _price(self, part: int, body: Expr) -> float:
-        fillings = self.fit.solution.fillings
-        if part >= len(fillings):
-            return start_price(body, self.settings)
-        context = self.prior.context(part, (*fillings[:part], number(0), *fillings[part + 1 :]))
-        return self.settings.bent * bends(self.fit.model, body) + self.prior.of_hole[part].price(
-            mul(constant(), body), context._replace(rule=type(context.rule)())
-        )
-
-    def _arguments(self, part: int) -> Array:
-        model = self.fit.model
-        if part >= len(model.holes) or model.holes[part].equation is not None:
-            return self.points
-        return arguments_of(model, self.fit.solution, part, self.points)
-
-    def _options(
-        self, part: int, roles: Roles, offers: Sequence[Sequence[Expr]], shooting: Shooting
-    ) -> Iterator[Option]:
-        model, points = self.fit.model, self._arguments(part)
-        present = [split(term)[1] for term in terms_of(self.fit.parts[part])]
-        if (state := part - len(model.holes)) >= 0:
-            bodies = (
-                start_bodies(roles, model) if state in roles.unmeasured and state not in model.starts else []
-            )
-            points = points[:, shooting.data.bounds[:-1]]
-        else:
-            hole = model.holes[part]
-            if hole.equation is None:
-                roles = Roles(list(range(len(points))), [], [], [], [], [])
-            elif hole.equation not in roles.states:
-                return
-            bodies = [*rate_bodies(roles, hole.equation or 0, points, hole.scales), *offers[part]]
-            bodies += [mul(body, w) for body in present for w in covariate_factors(roles, points)]
-            shared = (
-                split(term)[1]
-                for k, other in enumerate(model.holes)
-                for term in terms_of(self.fit.parts[k])
-                if None not in (hole.equation, other.equation)
-            )
-            bodies = [body for body in (*shared, *bodies) if not hole.rule.bans(body)]
-            if hole.equation in roles.drugs:
-                sources = {*roles.drugs, *roles.unmeasured, *roles.doses}
-                bodies = [body for body in bodies if variables_of(body) & sources]
-        forms = {body.form for body in present}
-        bodies = list({repr(body): body for body in bodies if body.form not in forms}.values())
-        for body, values in zip(bodies, evaluate(bodies, points) if bodies else (), strict=True):
-            if np.abs(values).max() < 1e4 and (price := self._price(part, body)) < np.inf:
-                yield Option(part, body, price, values)
+        # θ has the free coefficients, which are solved for. It is 0 for the other unknowns, whose steps are.
+        gram, gradient = normal_equations(shooting, fit, self._options)
+        coefficients = [term.coefficient for term in self._free_terms]
+        self._theta = np.zeros(len(gram))
+        self._theta[coefficients] = fit.unknowns[coefficients]
+        self._n_unknowns = len(fit.unknowns)
+        self._sizes = np.sqrt(np.abs(gram.diagonal())) + 1e-150
+        self._gram = gram / self._sizes / self._sizes[:, None]
+        self._right = (gradient + gram @ self._theta) / self._sizes
 
     def best(self, count: int, digit: float) -> Iterator[Fit]:
-        """`digit` is what a constant pays for its digits."""
-        fit, p = self.fit, len(self.fit.unknowns)
-        terms = {
-            (k, body.form, 0): body
-            for k, part in enumerate(fit.parts)
-            for _, body in map(split, terms_of(part))
-        }
-        linear = [place for place in fit.places if place in terms and fit.places[place] not in self.held]
-        theta = np.zeros(len(self.gram))
-        theta[[fit.places[place] for place in linear]] = fit.unknowns[[fit.places[place] for place in linear]]
-        sizes = np.sqrt(np.abs(self.gram.diagonal())) + 1e-150
-        gram, right = self.gram / sizes / sizes[:, None], (self.right + self.gram @ theta) / sizes
-        prices = np.array([option.price + digit * (1 + option.body.n_constants) for option in self.options])
-        moves: list[tuple[float, Place | None, list[int], list[int], Array]] = []
+        """Yield starts for the most promising moves, about `count` of each kind.
 
-        def step(kept: list[int], added: list[int]) -> tuple[float, Array, Array]:
-            """The error that a subset removes, its solution, and the net gain of each further option."""
-            chosen = [*kept, *(p + k for k in added)]
-            solved = np.linalg.solve(
-                gram[np.ix_(chosen, chosen)] + 1e-9 * np.eye(len(chosen)),
-                np.column_stack([right[chosen], gram[chosen, p:]]),
-            )
-            left = gram.diagonal()[p:] - (gram[chosen, p:] * solved[:, 1:]).sum(axis=0)
-            gains = (right[p:] - right[chosen] @ solved[:, 1:]) ** 2 / np.maximum(left, 1e-7)
-            return (
-                right[chosen] @ solved[:, 0],
-                solved[:, 0] / sizes[chosen],
-                self.weight * gains * (left > 1e-7) - prices,
-            )
-
-        for dropped in (None, *linear):
-            gone = [k for place, k in fit.places.items() if dropped and place[:2] == dropped[:2]]
-            kept = [k for k in range(p) if k not in gone and k not in self.held]
-            saved = self._price(dropped[0], terms[dropped]) + digit * len(gone) if dropped else 0.0
-            removed, values, gains = step(kept, [])
-            if dropped is None:
-                present = removed
-            else:
-                moves.append((self.weight * (removed - present) + saved, dropped, kept, [], values))
-            for first in np.argsort(-gains)[: 2 if dropped else count].tolist():
-                added = [first]
-                for _ in range(1 if dropped else 2):
-                    removed, values, more = step(kept, added)
-                    gain = self.weight * (removed - present) + saved - prices[added].sum()
-                    moves.append((gain, dropped, kept, added, values))
-                    if not more.max() > 0:
-                        break
-                    added = [*added, int(more.argmax())]
-        moves.sort(key=lambda move: -move[0])
+        `digit` is what each constant pays for its Occam factor.
+        """
+        moves = sorted(self._moves(count, digit), key=lambda move: -move.gain)
         # A first-order gain flatters pairs, and misjudges what a removal costs, so each kind gets its turn.
-        for kind, most in (((0, 1), count), ((1, 1), count), ((1, 0), count // 2 + 1), ((0, 2), count // 2)):
-            alike = [move for move in moves if (move[1] is not None, len(move[3])) == kind]
-            for rank, (gain, dropped, kept, added, values) in enumerate(alike[:most]):
-                if gain > -self.settings.promise or (not rank and dropped):
-                    yield self._edited(dropped, [self.options[k] for k in added], kept, theta, values)
-        for place in (place for place in terms if fit.places.get(place) in self.held):
-            yield from self._lookalikes(place, terms[place])
+        quotas = {
+            _Kind(drops=False, n_added=1): count,
+            _Kind(drops=True, n_added=1): count,
+            _Kind(drops=True, n_added=0): count // 2 + 1,
+            _Kind(drops=False, n_added=2): count // 2,
+        }
+        for kind, quota in quotas.items():
+            alike = [move for move in moves if _kind_of(move) == kind]
+            for rank, move in enumerate(alike[:quota]):
+                is_always_tried = kind.drops and rank == 0
+                if is_always_tried or move.gain > -self._settings.promise:
+                    yield self._start_for(move)
+        for term in self._held_terms:
+            yield from self._lookalikes(term)
 
-    def _edited(
-        self, dropped: Place | None, added: list[Option], kept: list[int], theta: Array, values: Array
-    ) -> Fit:
-        """An addition starts next to the present fit. An exchange takes the linear step, if that keeps signs."""
-        unknowns, coefficients = self.fit.unknowns, 1e-3 * np.sign(values[len(kept) :] + 1e-300)
-        if dropped is not None:
-            moved = unknowns[kept] - theta[kept] + values[: len(kept)]
-            unknowns[kept] = np.where(
-                (theta[kept] != 0) | (moved * unknowns[kept] > 0), moved, 0.3 * unknowns[kept]
-            )
-            named = len(self.fit.solution.constants)
-            unknowns[:named], coefficients = self.fit.unknowns[:named], values[len(kept) :]
-        return self._with_terms(
-            self.fit.with_unknowns(unknowns), dropped, list(zip(coefficients, added, strict=True))
+    def _moves(self, count: int, occam_price: float) -> Iterator[_Move]:
+        """Yield the additions of the `count` best options, and the removal and the best exchanges of each term."""
+        prices = np.array(
+            [option.price + occam_price * (1 + option.body.n_constants) for option in self._options]
         )
+        free = [k for k in range(self._n_unknowns) if k not in self._held]
+        present = self._solve(free, [])
+        yield from self._additions(free, present, prices, count)
+        for term in self._free_terms:
+            gone = _unknowns_of(self._fit, term)
+            kept = [k for k in free if k not in gone]
+            saving = self._menu.price(term.part, term.body) + occam_price * len(gone)
+            without = self._solve(kept, [])
+            gain = self._improvement(without, present) + saving
+            yield _Move(gain, term, [], kept, without.solution)
+            for option in self._most_promising(without, prices, _EXCHANGES_PER_TERM):
+                exchanged = self._solve(kept, [option])
+                gain = self._improvement(exchanged, present) + saving - prices[option]
+                yield _Move(gain, term, [option], kept, exchanged.solution)
 
-    def _lookalikes(self, place: Place, body: Expr) -> Iterator[Fit]:
-        """A term that fixes a scale cannot be judged by its removal, so it gives way to those most like it."""
-        if place[0] >= len(self.fit.model.holes):
+    def _additions(self, free: list[int], present: _Solved, prices: Array, count: int) -> Iterator[_Move]:
+        """Yield the addition of each of the best options, alone and with a second one if that is worth its price."""
+        for first in self._most_promising(present, prices, count):
+            single = self._solve(free, [first])
+            gain = self._improvement(single, present) - prices[first]
+            yield _Move(gain, None, [first], free, single.solution)
+
+            net_gains = self._weight * single.gains - prices
+            if net_gains.max() > 0:
+                both = [first, int(net_gains.argmax())]
+                pair = self._solve(free, both)
+                gain = self._improvement(pair, present) - prices[both].sum()
+                yield _Move(gain, None, both, free, pair.solution)
+
+    def _most_promising(self, solved: _Solved, prices: Array, count: int) -> list[int]:
+        net_gains = self._weight * solved.gains - prices
+        return list(np.argsort(-net_gains)[:count].tolist())
+
+    def _improvement(self, solved: _Solved, present: _Solved) -> float:
+        """Return the nats by which one linearised fit is closer to the data than the present one."""
+        return self._weight * (solved.explained - present.explained)
+
+    def _solve(self, kept: list[int], added: list[int]) -> _Solved:
+        """Return the linearised fit of the `kept` unknowns and the `added` options."""
+        n = self._n_unknowns
+        gram = self._gram
+        right = self._right
+        chosen = [*kept, *(n + option for option in added)]
+        solved = np.linalg.solve(
+            gram[np.ix_(chosen, chosen)] + _RIDGE * np.eye(len(chosen)),
+            np.column_stack([right[chosen], gram[chosen, n:]]),
+        )
+        new = gram.diagonal()[n:] - (gram[chosen, n:] * solved[:, 1:]).sum(axis=0)
+        gains = (right[n:] - right[chosen] @ solved[:, 1:]) ** 2 / np.maximum(new, _LEAST_NEW)
+        gains[new <= _LEAST_NEW] = 0.0
+        return _Solved(float(right[chosen] @ solved[:, 0]), solved[:, 0] / self._sizes[chosen], gains)
+
+    def _start_for(self, move: _Move) -> Fit:
+        """Return the start of a move's fit. An addition starts next to the present fit, and others take the step."""
+        options = [self._options[k] for k in move.added]
+        coefficients = move.solution[len(move.kept) :]
+        if move.dropped is None:
+            unknowns = self._fit.unknowns
+            coefficients = _FIRST_COEFFICIENT * np.sign(coefficients + 1e-300)
+        else:
+            unknowns = self._stepped_unknowns(move)
+        added = list(zip(coefficients, options, strict=True))
+        return _with_terms(self._fit.with_unknowns(unknowns), move.dropped, added)
+
+    def _stepped_unknowns(self, move: _Move) -> Array:
+        """Return the unknowns after a move's linear step. Inner constants keep their signs, and named ones stay."""
+        unknowns = self._fit.unknowns
+        present = unknowns[move.kept]
+        theta = self._theta[move.kept]
+        stepped = present - theta + move.solution[: len(move.kept)]
+        is_coefficient = theta != 0
+        keeps_sign = stepped * present > 0
+        unknowns[move.kept] = np.where(is_coefficient | keeps_sign, stepped, _SHRINKING * present)
+        named = self._fit.solution.constants
+        unknowns[: len(named)] = named
+        return unknowns
+
+    def _lookalikes(self, term: _Term) -> Iterator[Fit]:
+        """Yield the fit with a term exchanged for each of the options that are most like it.
+
+        This is for a term that fixes a scale, which cannot be judged by its removal.
+        """
+        if term.part >= len(self._fit.model.holes):
             return
-        own = evaluate([body], self._arguments(place[0]))[0]
-        options = [
-            o for o in self.options if o.part == place[0] and variables_of(o.body) >= variables_of(body)
-        ]
-        options.sort(
-            key=lambda o: o.price - 30 * (o.values @ own) ** 2 / (o.values @ o.values * (own @ own) + 1e-300)
-        )
-        for option in options[: self.settings.lookalikes]:
-            ratio = option.values @ own / (option.values @ option.values + 1e-300)
-            yield self._with_terms(
-                self.fit, place, [(ratio * self.fit.unknowns[self.fit.places[place]], option)]
-            )
+        (values,) = evaluate([term.body], self._menu.arguments(term.part))
+        variables = variables_of(term.body)
 
-    @staticmethod
-    def _with_terms(fit: Fit, dropped: Place | None, added: list[tuple[float, Option]]) -> Fit:
-        parts, heirs = list(fit.parts), {}
-        if dropped:
-            parts[dropped[0]] = add(
-                *[t for t in terms_of(parts[dropped[0]]) if split(t)[1].form != dropped[1]]
-            )
-        for value, option in added:
-            parts[option.part] = add(parts[option.part], mul(constant(value), option.body))
-            if dropped and dropped[0] == option.part:
-                heirs[option.part, option.body.form, 0] = dropped
-        return fit.with_parts(tuple(parts), heirs)
+        def unlikeness(option: Option) -> float:
+            overlap = option.values @ values
+            squared_lengths = (option.values @ option.values) * (values @ values)
+            return option.price - _LIKENESS_WORTH * overlap**2 / (squared_lengths + 1e-300)
+
+        in_part = [option for option in self._options if option.part == term.part]
+        options = [option for option in in_part if variables_of(option.body) >= variables]
+        options.sort(key=unlikeness)
+        coefficient = self._fit.unknowns[term.coefficient]
+        for option in options[: self._settings.lookalikes]:
+            ratio = option.values @ values / (option.values @ option.values + 1e-300)
+            yield _with_terms(self._fit, term, [(ratio * coefficient, option)])
 
 
-def _fixed(body: Expr) -> Expr:
-    return (
-        map_leaves(body, lambda leaf: number(leaf.value) if leaf.op == CONSTANT else leaf)
-        if body.n_constants
-        else body
-    )
+def _kind_of(move: _Move) -> _Kind:
+    return _Kind(drops=move.dropped is not None, n_added=len(move.added))
 
 
-def possible_loadings(fit: Fit, tied: bool) -> Array:
-    """Rows for what one effect may scale: a constant, a process wherever it stands, or a whole rate.
+def _terms_of(fit: Fit) -> list[_Term]:
+    """Return the terms that have a free coefficient. Several of one form in one part count as one."""
+    terms = []
+    for k, part in enumerate(fit.parts):
+        by_form = {body.form: body for body in bodies_of(part)}
+        for form, body in by_form.items():
+            coefficient = fit.places.get((k, form, 0))
+            if coefficient is not None:
+                terms.append(_Term(k, body, coefficient))
+    return terms
 
-    Where totals are `tied` down, only processes keep them so.
+
+def _unknowns_of(fit: Fit, term: _Term) -> list[int]:
+    """Return the indices of a term's coefficient and inner constants."""
+    return [k for (part, form, _), k in fit.places.items() if part == term.part and form == term.body.form]
+
+
+def _with_terms(fit: Fit, dropped: _Term | None, added: list[tuple[float, Option]]) -> Fit:
+    """Return the fit without one term, and with some options at these coefficients.
+
+    An option that joins the part of the dropped term inherits the effects on that term's coefficient.
     """
-    holes, p = range(len(fit.model.holes)), len(fit.unknowns)
-    processes: dict[tuple[str, int], list[int]] = {}
-    for (part, form, inner), k in fit.places.items():
-        if part < len(holes):
-            processes.setdefault((form, inner), []).append(k)
-    groups = list(processes.values())
-    if not tied:
-        groups += [[k] for group in groups for k in group] + [fit.coefficients(part) for part in holes]
-    present = {tuple(np.flatnonzero(loading).tolist()) for loading in fit.population.loadings.T}
-    chosen = sorted({tuple(group) for group in groups if group} - present)
-    return np.reshape([np.isin(np.arange(p), group) for group in chosen], (len(chosen), p)).astype(float)
+    parts = list(fit.parts)
+    if dropped is not None:
+        parts[dropped.part] = _without_form(parts[dropped.part], dropped.body.form)
+    heirs = {}
+    for coefficient, option in added:
+        part = option.part
+        parts[part] = add(parts[part], mul(constant(coefficient), option.body))
+        if dropped is not None and dropped.part == part:
+            heirs[part, option.body.form, 0] = (part, dropped.body.form, 0)
+    return fit.with_parts(tuple(parts), heirs)
 
 
-def own_estimates(shooting: Shooting, fit: Fit, loadings: Array) -> Estimates:
-    """What each run says of a new effect with each of the `loadings`, to first order."""
-    linearised, directions = shooting.linearised(fit), loadings * fit.unknowns
-    normals = np.array([linearised.normal(slice(a, b)) for a, b in pairwise(shooting.grid.firsts.tolist())])
-    precisions = np.maximum(np.einsum("ea,rab,eb->er", directions, normals[:, :-1, :-1], directions), 1e-9)
-    free = np.ones(len(loadings), bool)
-    return Estimates(directions @ normals[:, -1, :-1].T / precisions, precisions / fit.level, free, ~free)
-
-
-def new_effects(shooting: Shooting, fit: Fit, tied: bool, least_gain: float, count: int) -> Iterator[Fit]:
-    if not len(loadings := possible_loadings(fit, tied)):
-        return
-    estimates = own_estimates(shooting, fit, loadings)
-    _, spreads, gains = estimates.likeliest(np.full(len(loadings), LEAST_SPREAD), 1.0)
-    for k in np.argsort(-gains)[:count]:
-        if gains[k] > least_gain:
-            yield fit.with_effect(loadings[k], max(2 * spreads[k], 0.1))
-
-
-def other_effects(fit: Fit, tied: bool, chosen: bool) -> Iterator[Fit]:
-    """With a wide effect made additive. If the effects were `chosen`, also without each, or with it on a wider set."""
-    population, count = fit.population, len(fit.population.spreads)
-    for j, loading in enumerate(population.loadings.T):
-        without, (members,) = fit.with_effects(np.arange(count) != j), np.nonzero(loading)
-        bounds = [(c.low, c.high) for k, c in enumerate(fit.model.constants) if k in members]
-        if population.spreads[j] > 0.6 and not population.additive[j] and not np.isfinite(bounds).any():
-            yield without.with_effect(loading * fit.unknowns, 1.0, additive=True)
-        if chosen:
-            yield without
-            for other in possible_loadings(fit, tied):
-                if (other * loading).any():
-                    yield without.with_effect(other, population.spreads[j])
+def _without_form(part: Expr, form: str) -> Expr:
+    """Return the sum of the terms whose bodies have another form."""
+    kept = []
+    for term in terms_of(part):
+        _, body = split(term)
+        if body.form != form:
+            kept.append(term)
+    return add(*kept)

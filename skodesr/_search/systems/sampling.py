@@ -1,78 +1,128 @@
 """The runs and points that the search sees."""
 
+import math
+
 import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 
-_LOST_BETWEEN_POINTS = 0.03  # of a column's standard deviation
-_LEAST_HEAD = 16  # points
+_LEAST_RUNS = 4  # This many runs are kept at least, and as many for a state that the longest runs lack.
+_POINTS_PER_RUN = 100  # In choosing how many runs to keep, a longer run counts as this many points.
+_LEAST_POINTS = 16  # A run keeps about this many values of each column, however it is thinned or cut.
+_LOST_BETWEEN_POINTS = 0.03  # Thinning may lose this share of a column's standard deviation.
+_POINTS_PER_JUMP = 4  # The jumps of inputs are all kept if there is room for this many points for each.
 
 
 def in_canonical_order(data: Dataset) -> Dataset:
-    """So that the order in which runs were passed does not matter."""
+    """Return the runs in an order that does not depend on the one in which they were passed."""
     table = np.nan_to_num(np.hstack([data.measured, data.u]))
-    keys = [(part.stop - part.start, table[part].tobytes(), data.t[part].tobytes()) for part in data.parts]
-    return data.with_runs(sorted(range(len(data)), key=keys.__getitem__))
-
-
-def _followed_stride(data: Dataset, stride: int) -> int:
-    """The widest stride up to that one at which straight lines still follow every state and input.
-
-    Their error at the stride 1 is the noise of a state, or the roughness of an input.
-    """
-    inputs = [k for k in range(data.u.shape[1]) if k not in data.doses]
-    columns = [column[np.isfinite(column)] for column in (*data.measured.T, *data.u[:, inputs].T)]
-    is_state = np.arange(len(columns)) < data.n_measured
-
-    def errors(lag: int) -> Array:
-        """The median square of the gap between a value and the mean of those `lag` rows before and after it."""
-        gaps = (x[lag:-lag] - (x[2 * lag :] + x[: -2 * lag]) / 2 for x in columns)
-        return np.array([np.median(gap**2) if len(gap) else 0.0 for gap in gaps])
-
-    allowed = _LOST_BETWEEN_POINTS**2 * np.array([x.var() for x in columns]) + 2 * errors(1) * is_state
-    while stride > 1 and (errors((stride + 1) // 2) > allowed).any():
-        stride = stride * 2 // 3
-    return stride
-
-
-def _with_heads(data: Dataset, share: float) -> Dataset:
-    """That share of each run, from its beginning."""
-    lengths = np.diff(data.bounds)
-    lasts = data.bounds[:-1] + np.minimum(np.maximum((share * lengths).astype(int), _LEAST_HEAD), lengths - 1)
-    head = data.with_points(data.t <= data.t[lasts][data.run_of_point])
-    return head if (np.isfinite(head.measured).sum(axis=0) > 2).all() else data
+    keys = []
+    for run in data.parts:
+        length = run.stop - run.start
+        keys.append((length, table[run].tobytes(), data.t[run].tobytes()))
+    order = sorted(range(len(data)), key=keys.__getitem__)
+    return data.with_runs(order)
 
 
 def thinned(data: Dataset, most_runs: int = 150, most_points: int = 2400) -> Dataset:
-    """Few enough runs and points to search quickly. Every state keeps some of its values.
+    """Return few enough runs and points to search quickly. Every state keeps some of its values.
 
     The points are evenly spread, unless that would lose the course between them. A long record of something fast is
     cut short instead.
     """
-    lengths = np.diff(data.bounds)
-    count = max(4, min(most_runs, most_points // min(lengths.max(), 100)))
-    sample = data
-    if count < len(data):
-        runs = np.argsort(-lengths, kind="stable")[:count].tolist()
-        for seen in np.isfinite(data.measured).T:
-            counts = np.bincount(data.run_of_point[seen], minlength=len(data))
-            runs += [] if counts[runs].any() else np.argsort(-counts, kind="stable")[:4].tolist()
-        sample = data.with_runs(list(dict.fromkeys(runs)))
-    if (stride := -(-len(sample.t) // most_points)) == 1 or data.increases:
+    sample = _longest_runs(data, most_runs, most_points)
+    wanted_stride = math.ceil(len(sample.t) / most_points)
+    if wanted_stride == 1 or data.increases:
         return sample
-    if (followed := _followed_stride(sample, stride)) < stride:
-        sample = _with_heads(sample, most_points * followed / len(sample.t))
-        if (stride := followed) == 1:
+    stride = _followed_stride(sample, wanted_stride)
+    if stride < wanted_stride:
+        sample = _with_heads(sample, most_points * stride / len(sample.t))
+        if stride == 1:
             return sample
-    kept = np.zeros(len(sample.t), bool)
-    kept[sample.bounds[:-1]] = kept[sample.bounds[1:] - 1] = True
-    if data.doses or 4 * sample.jumps.sum() < most_points:
-        kept |= sample.jumps | np.roll(sample.jumps, -1)
-    for part in sample.parts:
-        for column in np.hstack(
-            [np.where(sample.is_measured[part], 0.0, np.nan), sample.u[part]]
-        ).T:  # per state, since sensors may take turns
-            seen = np.flatnonzero(np.isfinite(column))
-            kept[part][seen[:: min(stride, max(1, len(seen) // 16))]] = True
+
+    kept = _strided_points(sample, stride)
+    if data.doses or _POINTS_PER_JUMP * sample.jumps.sum() < most_points:
+        before_jumps = np.roll(sample.jumps, -1)
+        kept |= sample.jumps | before_jumps
     return sample.with_points(kept)
+
+
+def _longest_runs(data: Dataset, most_runs: int, most_points: int) -> Dataset:
+    """Return the longest runs, and for each state that those do not measure, the runs that measure it most."""
+    lengths = np.diff(data.bounds)
+    affordable = most_points // min(lengths.max(), _POINTS_PER_RUN)
+    count = max(_LEAST_RUNS, min(most_runs, affordable))
+    if count >= len(data):
+        return data
+    runs = _largest(lengths, count)
+    for is_measured in np.isfinite(data.measured).T:
+        values_per_run = np.bincount(data.run_of_point[is_measured], minlength=len(data))
+        if not values_per_run[runs].any():
+            runs += _largest(values_per_run, _LEAST_RUNS)
+    return data.with_runs(list(dict.fromkeys(runs)))
+
+
+def _largest(values: Array, count: int) -> list[int]:
+    order = np.argsort(-values, kind="stable")
+    return list(order[:count].tolist())
+
+
+def _followed_stride(data: Dataset, stride: int) -> int:
+    """Return the widest stride, up to the given one, at which straight lines still follow every state and input."""
+    inputs = [k for k in range(data.u.shape[1]) if k not in data.doses]
+    columns = [*data.measured.T, *data.u[:, inputs].T]
+    columns = [column[np.isfinite(column)] for column in columns]
+
+    variances = np.array([column.var() for column in columns])
+    allowed = _LOST_BETWEEN_POINTS**2 * variances
+    # Between neighbours, the error of a state is its noise, which is no loss. That of an input is real roughness.
+    n_states = data.n_measured
+    allowed[:n_states] += 2 * _interpolation_errors(columns[:n_states], 1)
+
+    while stride > 1:
+        errors = _interpolation_errors(columns, (stride + 1) // 2)
+        if not (errors > allowed).any():
+            break
+        stride = stride * 2 // 3
+    return stride
+
+
+def _interpolation_errors(columns: list[Array], lag: int) -> Array:
+    """Return for each column the median squared gap between a value and the mean of the two that are `lag` away."""
+    errors = np.zeros(len(columns))
+    for k, column in enumerate(columns):
+        before = column[: -2 * lag]
+        after = column[2 * lag :]
+        gaps = column[lag:-lag] - (after + before) / 2
+        if len(gaps):
+            errors[k] = np.median(gaps**2)
+    return errors
+
+
+def _with_heads(data: Dataset, share: float) -> Dataset:
+    """Return that share of each run, from its beginning, unless a state would then keep fewer than three values."""
+    lengths = np.diff(data.bounds)
+    steps = np.maximum((share * lengths).astype(int), _LEAST_POINTS)
+    last_points = data.bounds[:-1] + np.minimum(steps, lengths - 1)
+    end_times = data.t[last_points]
+    heads = data.with_points(data.t <= end_times[data.run_of_point])
+    values_per_state = np.isfinite(heads.measured).sum(axis=0)
+    if (values_per_state > 2).all():
+        return heads
+    return data
+
+
+def _strided_points(data: Dataset, stride: int) -> Array:
+    """Return a mask of each run's first and last points, and of the points at that stride."""
+    kept = np.zeros(len(data.t), bool)
+    kept[data.bounds[:-1]] = True
+    kept[data.bounds[1:] - 1] = True
+    has_value = np.hstack([data.is_measured, np.isfinite(data.u)])
+    for run in data.parts:
+        # Each column is thinned by itself, since sensors may take turns.
+        for column in has_value[run].T:
+            points = run.start + np.flatnonzero(column)
+            widest = max(1, len(points) // _LEAST_POINTS)
+            kept[points[:: min(stride, widest)]] = True
+    return kept
