@@ -10,6 +10,7 @@ from scipy.linalg import orth
 from sklearn.ensemble import ExtraTreesRegressor
 
 from skodesr._compiled import Array
+from skodesr._stepwise import Design, Subsets
 
 _SIZE_QUANTILE = 0.75  # The size of a column is this quantile of its absolute values.
 _NATURAL_SIZES = (0.05, 120)  # A column whose size lies between these may stay in the user's unit.
@@ -114,8 +115,7 @@ def stepwise_columns(table: Table, beside: Array, most: int) -> list[int]:
     basis = orth(np.vstack([root_weights, beside]).T)
     weighted -= weighted @ basis @ basis.T
     steps = _forward_steps(weighted[:-1], weighted[-1], most)
-    taken = [column for column, explained in steps if explained > 1e-9]
-    return list(dict.fromkeys(taken))
+    return [column for column, explained in steps if explained > 1e-9]
 
 
 def _with_unit_maximum(values: Array) -> Array:
@@ -133,18 +133,20 @@ def _stepwise_importances(columns: Array, target: Array, most: int) -> Array:
     centred_target = target - target.mean()
     importances = np.zeros(len(columns))
     for column, explained in _forward_steps(centred_columns, centred_target, most):
-        importances[column] = max(importances[column], explained - by_chance)
+        importances[column] = max(explained - by_chance, 0.0)
     return importances
 
 
 def _forward_steps(columns: Array, target: Array, most: int) -> Iterator[tuple[int, float]]:
     """Yield each column that forward selection takes, and the share of the remaining error that it explains."""
-    total = target @ target
+    # A column that centring or projection has cancelled holds only rounding errors, which must not be scaled up.
+    subset = Subsets.empty(Design.of_columns(columns, target, negligible=1e-12))
+    rounding = 1e-20 * (target @ target) + 1e-300
     for _ in range(min(most, len(target) // _ROWS_PER_STEP)):
-        gains = (columns @ target) ** 2 / ((columns**2).sum(axis=1) + 1e-12)
-        shares = gains / (target @ target + 1e-20 * total + 1e-300)
-        best = int(np.argmax(shares))
-        yield best, shares[best]
-        direction = columns[best] / (np.linalg.norm(columns[best]) + 1e-300)
-        columns = columns - np.outer(columns @ direction, direction)
-        target = target - direction * (direction @ target)
+        (gains,) = subset.gains()
+        best = int(np.argmax(gains))
+        if not gains[best] > 0:
+            return
+        (error,) = subset.errors()
+        yield best, gains[best] / (error + rounding)
+        subset = subset.extended(parents=[0], added=[best])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from skodesr._compiled import Array, kernel
+from skodesr._compiled import Array
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ONE, Expr, combination
 from skodesr._fitting.regression import Regression
@@ -19,6 +19,7 @@ from skodesr._search.block_columns import (
 from skodesr._search.guided_edits import Neighbourhood, grafts
 from skodesr._search.library import Library
 from skodesr._search.prior import Context, Prior
+from skodesr._stepwise import Design, Subsets
 
 # To fill the beam with subsets of different families, this many times as many subsets are looked at.
 _SUBSETS_PER_PLACE = 8
@@ -33,20 +34,6 @@ _REPEATS_WIDTH = 4
 _REPEATS_DEPTH = 3
 
 
-@kernel
-def _errors_after(errors: Array, overlaps: Array, left: Array) -> Array:
-    """Return the error of each subset with each column added, in the memory of `overlaps`.
-
-    `left` is the squared length of the part of each column that is outside a subset's span.
-    """
-    least = 1e-14 * errors.max()
-    for i in range(len(errors)):
-        for j in range(overlaps.shape[1]):
-            error = max(errors[i] - overlaps[i, j] ** 2 / left[i, j], least)
-            overlaps[i, j] = error if left[i, j] >= 1e-10 else np.inf
-    return overlaps
-
-
 def forward_selection(
     problem: Regression, columns: Array, prices: Array, families: Array, width: int, depth: int, shown: int
 ) -> Iterator[tuple[int, ...]]:
@@ -55,17 +42,14 @@ def forward_selection(
     The beam holds `width` subsets, no two of which have the same families. A subset's cost is its misfit plus the
     `prices` of its columns.
     """
-    chosen: list[tuple[int, ...]] = [()]
-    bases = np.zeros((1, 0, columns.shape[1]))
-    residuals = problem.target[None]
-    left = np.ones((1, len(columns)))
+    beam = Subsets.empty(Design.of_unit_columns(columns, problem.target))
     subset_prices = np.zeros(1)
     lowest = np.inf
-    for _ in range(depth):
-        errors = _errors_after((residuals**2).sum(axis=1), residuals @ columns.T, left)
-        costs = problem.misfit(errors)
+    for size in range(1, depth + 1):
+        costs = problem.misfit(beam.errors_with_each())
         costs += subset_prices[:, None]
         costs += prices
+        chosen = beam.chosen.tolist()
         extensions = _best_extensions(costs, chosen, families, width)
         if not extensions:
             return
@@ -73,24 +57,16 @@ def forward_selection(
         if best > lowest + _HOPELESS_TERMS * prices.min():
             return
         lowest = min(lowest, best)
-        chosen = [(*chosen[parent], column) for parent, column in extensions]
-        yield from chosen[:shown]
-
-        parents, added = np.array(extensions).T
-        subset_prices = subset_prices[parents] + prices[added]
-        bases = bases[parents]
-        new = columns[added]
-        new = new - np.einsum("bkr,bk->br", bases, np.einsum("bkr,br->bk", bases, new))
-        new /= np.linalg.norm(new, axis=1, keepdims=True) + 1e-300
-        residuals = residuals[parents] - new * (new * residuals[parents]).sum(axis=1, keepdims=True)
-        bases = np.concatenate([bases, new[:, None]], axis=1)
-        left = left[parents]
-        shared = new @ columns.T
-        left -= np.square(shared, out=shared)
+        for parent, column in extensions[:shown]:
+            yield (*chosen[parent], column)
+        if size < depth:
+            parents, added = np.array(extensions).T
+            beam = beam.extended(parents, added)
+            subset_prices = subset_prices[parents] + prices[added]
 
 
 def _best_extensions(
-    costs: Array, chosen: list[tuple[int, ...]], families: Array, width: int
+    costs: Array, chosen: list[list[int]], families: Array, width: int
 ) -> list[tuple[int, int]]:
     """Return the cheapest pairs of a subset and a further column, best first, that have different families.
 

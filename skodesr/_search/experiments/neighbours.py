@@ -1,7 +1,7 @@
 """The neighbours of a fit that promise most, with a term more, fewer or exchanged.
 
 One sweep with every possible term at a coefficient of zero gives the Gauss-Newton equations G δ = g of them all.
-The gain of any subset S of the coefficients θ is then bᵀ G⁻¹ b on S, with b = g + G θ, as in stepwise regression.
+For the coefficients β = θ + δ themselves, those are G β = g + Gθ. A move is then a step of stepwise regression.
 
 The neighbours with other effects are in effect_moves.py.
 """
@@ -25,6 +25,7 @@ from skodesr._search.experiments.effect_moves import (
 )
 from skodesr._search.experiments.term_options import Option, TermMenu, bodies_of, normal_equations
 from skodesr._search.systems.prices import SystemPricing
+from skodesr._stepwise import Design, Subsets
 
 __all__ = ["TermMoves", "new_effects", "other_effects", "own_estimates", "possible_loadings"]
 
@@ -67,12 +68,57 @@ class _Kind(NamedTuple):
     n_added: int
 
 
-class _Solved(NamedTuple):
-    """The linearised fit of some unknowns and options."""
+class _TermRegression:
+    """Stepwise regression around the present fit, which has the `free` unknowns.
 
-    explained: float  # This is the squared error that they remove.
-    solution: Array
-    gains: Array  # Each further option would remove this much more.
+    The design has a column for each unknown, and then one for each option. The options have these `prices`, and a
+    unit of squared error is worth `weight` nats.
+    """
+
+    def __init__(self, design: Design, free: list[int], prices: Array, weight: float) -> None:
+        self._design = design
+        self._free = free
+        self._prices = prices
+        self._weight = weight
+        self._first_option = len(design.columns) - len(prices)
+        self._present = Subsets.of(design, [free])
+        (self._present_error,) = self._present.errors()
+
+    def additions(self, count: int) -> Iterator[_Move]:
+        """Yield the addition of each of the best options, alone and with a second one if that is worth its price."""
+        singles = self._with_best_options(self._present, count)
+        yield from self._moves(singles, self._free)
+        for k, net_gains in enumerate(self._net_gains(singles)):
+            if net_gains.max() > 0:
+                second = self._first_option + int(net_gains.argmax())
+                yield from self._moves(singles.extended([k], [second]), self._free)
+
+    def replacements(self, term: _Term, kept: list[int], saving: float) -> Iterator[_Move]:
+        """Yield the removal of a term, and its best exchanges. It leaves the `kept` unknowns, and saves some price."""
+        without = Subsets.of(self._design, [kept])
+        exchanged = self._with_best_options(without, _EXCHANGES_PER_TERM)
+        for subsets in (without, exchanged):
+            for move in self._moves(subsets, kept):
+                yield move._replace(gain=move.gain + saving, dropped=term)
+
+    def _net_gains(self, subsets: Subsets) -> Array:
+        """Return the nats that each option would gain beside each subset, after its price."""
+        gains = subsets.gains(_LEAST_NEW)[:, self._first_option :]
+        return np.asarray(self._weight * gains - self._prices)
+
+    def _with_best_options(self, subset: Subsets, count: int) -> Subsets:
+        """Return one subset, extended by each of the `count` best options in turn."""
+        (net_gains,) = self._net_gains(subset)
+        options = np.argsort(-net_gains)[:count]
+        return subset.extended(parents=np.zeros_like(options), added=self._first_option + options)
+
+    def _moves(self, subsets: Subsets, kept: list[int]) -> Iterator[_Move]:
+        """Yield a move for each subset, which has the `kept` unknowns and then any options."""
+        improvements = self._weight * (self._present_error - subsets.errors())
+        for k, solution in enumerate(subsets.coefficients()):
+            added = subsets.chosen[k, len(kept) :] - self._first_option
+            gain = improvements[k] - self._prices[added].sum()
+            yield _Move(gain, dropped=None, added=added.tolist(), kept=kept, solution=solution)
 
 
 class TermMoves:
@@ -101,14 +147,11 @@ class TermMoves:
         self._held_terms = [term for term in terms if term.coefficient in self._held]
 
         # θ has the free coefficients, which are solved for. It is 0 for the other unknowns, whose steps are.
-        gram, gradient = normal_equations(shooting, fit, self._options)
+        self._gram, gradient = normal_equations(shooting, fit, self._options)
         coefficients = [term.coefficient for term in self._free_terms]
-        self._theta = np.zeros(len(gram))
+        self._theta = np.zeros(len(gradient))
         self._theta[coefficients] = fit.unknowns[coefficients]
-        self._n_unknowns = len(fit.unknowns)
-        self._sizes = np.sqrt(np.abs(gram.diagonal())) + 1e-150
-        self._gram = gram / self._sizes / self._sizes[:, None]
-        self._right = (gradient + gram @ self._theta) / self._sizes
+        self._right = gradient + self._gram @ self._theta
 
     def best(self, count: int, digit: float) -> Iterator[Fit]:
         """Yield starts for the most promising moves, about `count` of each kind.
@@ -134,60 +177,18 @@ class TermMoves:
 
     def _moves(self, count: int, occam_price: float) -> Iterator[_Move]:
         """Yield the additions of the `count` best options, and the removal and the best exchanges of each term."""
-        prices = np.array(
-            [option.price + occam_price * (1 + option.body.n_constants) for option in self._options]
-        )
-        free = [k for k in range(self._n_unknowns) if k not in self._held]
-        present = self._solve(free, [])
-        yield from self._additions(free, present, prices, count)
+        if not np.isfinite(self._gram).all() or not np.isfinite(self._right).all():
+            return
+        design = Design.of_normal_equations(self._gram, self._right, _RIDGE)
+        prices = [option.price + occam_price * (1 + option.body.n_constants) for option in self._options]
+        free = [k for k in range(len(self._fit.unknowns)) if k not in self._held]
+        regression = _TermRegression(design, free, np.array(prices), self._weight)
+        yield from regression.additions(count)
         for term in self._free_terms:
             gone = _unknowns_of(self._fit, term)
             kept = [k for k in free if k not in gone]
             saving = self._menu.price(term.part, term.body) + occam_price * len(gone)
-            without = self._solve(kept, [])
-            gain = self._improvement(without, present) + saving
-            yield _Move(gain, term, [], kept, without.solution)
-            for option in self._most_promising(without, prices, _EXCHANGES_PER_TERM):
-                exchanged = self._solve(kept, [option])
-                gain = self._improvement(exchanged, present) + saving - prices[option]
-                yield _Move(gain, term, [option], kept, exchanged.solution)
-
-    def _additions(self, free: list[int], present: _Solved, prices: Array, count: int) -> Iterator[_Move]:
-        """Yield the addition of each of the best options, alone and with a second one if that is worth its price."""
-        for first in self._most_promising(present, prices, count):
-            single = self._solve(free, [first])
-            gain = self._improvement(single, present) - prices[first]
-            yield _Move(gain, None, [first], free, single.solution)
-
-            net_gains = self._weight * single.gains - prices
-            if net_gains.max() > 0:
-                both = [first, int(net_gains.argmax())]
-                pair = self._solve(free, both)
-                gain = self._improvement(pair, present) - prices[both].sum()
-                yield _Move(gain, None, both, free, pair.solution)
-
-    def _most_promising(self, solved: _Solved, prices: Array, count: int) -> list[int]:
-        net_gains = self._weight * solved.gains - prices
-        return list(np.argsort(-net_gains)[:count].tolist())
-
-    def _improvement(self, solved: _Solved, present: _Solved) -> float:
-        """Return the nats by which one linearised fit is closer to the data than the present one."""
-        return self._weight * (solved.explained - present.explained)
-
-    def _solve(self, kept: list[int], added: list[int]) -> _Solved:
-        """Return the linearised fit of the `kept` unknowns and the `added` options."""
-        n = self._n_unknowns
-        gram = self._gram
-        right = self._right
-        chosen = [*kept, *(n + option for option in added)]
-        solved = np.linalg.solve(
-            gram[np.ix_(chosen, chosen)] + _RIDGE * np.eye(len(chosen)),
-            np.column_stack([right[chosen], gram[chosen, n:]]),
-        )
-        new = gram.diagonal()[n:] - (gram[chosen, n:] * solved[:, 1:]).sum(axis=0)
-        gains = (right[n:] - right[chosen] @ solved[:, 1:]) ** 2 / np.maximum(new, _LEAST_NEW)
-        gains[new <= _LEAST_NEW] = 0.0
-        return _Solved(float(right[chosen] @ solved[:, 0]), solved[:, 0] / self._sizes[chosen], gains)
+            yield from regression.replacements(term, kept, saving)
 
     def _start_for(self, move: _Move) -> Fit:
         """Return the start of a move's fit. An addition starts next to the present fit, and others take the step."""

@@ -1,9 +1,8 @@
 """The choice of a family's parts.
 
 The model with all parts is linearised around the best member so far, and stepwise regression proposes the next.
-With the normal equations G δ = g at the constants θ, whose error is E, a subset S of the constants leaves the error
-
-    E + 2 gᵀθ + θᵀGθ - bᵀ G⁻¹ b,   with b = g + Gθ, and with b and G restricted to S in the last term.
+The linearised model has the normal equations G δ = g for a step δ from the present constants θ, whose error is E.
+For the constants β = θ + δ themselves, those are G β = g + Gθ. At β = 0, the error is E + 2 gᵀθ + θᵀGθ.
 """
 
 import math
@@ -19,10 +18,13 @@ from skodesr._model.model import Model, Solution
 from skodesr._search.budget import Budget
 from skodesr._search.prior import Prior
 from skodesr._search.standard.starts import in_units_of, start_from
+from skodesr._stepwise import Design, Subsets
 
 Parts = tuple[int, ...]  # A member is named by the indices of its parts, in rising order.
 
 _RIDGE = 1e-10  # This keeps the normal equations solvable where two parts act alike.
+# Two parts can act alike to first order. Of errors that agree to this share, the first wins, whatever the rounding.
+_TIE = 1e-7
 _LEAST_ERROR = 1e-9  # The linearisation is not trusted to promise less than this share of the present error.
 _LEAST_DEGREES_OF_FREEDOM = 2  # A member has at least this many fewer constants than there are values.
 
@@ -98,13 +100,15 @@ class _MemberSearch:
         constants = np.zeros(len(model.constants))
         constants[_constants_of(parent, self._n_base)] = fit.unknowns
         full_fit = start_from(fit, model, Solution(constants=tuple(constants.tolist())))
+        normal = self._problem.normal_equations(full_fit)
+        if not np.isfinite(normal[:, :-1]).all():
+            return []
         error = fit.deviances.sum()
         regression = _PartsRegression(
-            self._problem.normal_equations(full_fit),
-            constants,
-            error=error,
+            _design(normal, constants, error),
             lower_bounds=model.limits(())[:, 0],
             n_base=self._n_base,
+            least_error=_LEAST_ERROR * error,
         )
         count = self._problem.count
         error_of_mean = error / fit.unexplained.mean()
@@ -122,24 +126,23 @@ def _constants_of(parts: Parts, n_base: int) -> list[int]:
     return [*range(n_base), *(n_base + part for part in parts)]
 
 
+def _design(normal: Array, theta: Array, error: float) -> Design:
+    """Return the linear problem for the constants. `normal` holds G, with g in a further row."""
+    gram = normal[:-1, :-1]
+    gradient = normal[-1, :-1]
+    error_at_zero = error + 2 * gradient @ theta + theta @ gram @ theta
+    return Design.of_normal_equations(gram, gradient + gram @ theta, _RIDGE, total=error_at_zero)
+
+
 class _PartsRegression:
-    """The model with all parts, linearised at some `constants`, where it has that `error`.
+    """Stepwise regression among the parts of a linearised model. Its first `n_base` constants are always in."""
 
-    `normal` holds G, with g in a further row and column.
-    """
-
-    def __init__(
-        self, normal: Array, constants: Array, *, error: float, lower_bounds: Array, n_base: int
-    ) -> None:
+    def __init__(self, design: Design, *, lower_bounds: Array, n_base: int, least_error: float) -> None:
+        self._design = design
         self._lower_bounds = lower_bounds
         self._n_base = n_base
-        self._n_parts = len(constants) - n_base
-        self._least_error = _LEAST_ERROR * error
-        self._sizes = np.sqrt(np.abs(normal.diagonal()[:-1])) + 1e-150
-        self._gram = normal[:-1, :-1] / self._sizes / self._sizes[:, None]
-        theta = constants * self._sizes
-        self._right = normal[-1, :-1] / self._sizes + self._gram @ theta
-        self._total = error + 2 * self._right @ theta - theta @ self._gram @ theta
+        self._n_parts = len(design.columns) - n_base
+        self._least_error = least_error
 
     def steps(self, most_constants: float) -> list[_Step]:
         """Return each step of a forward selection, and of the backward elimination that follows it."""
@@ -162,15 +165,13 @@ class _PartsRegression:
 
     def _best_of(self, candidates: list[Parts]) -> _Step | None:
         """Return the best of some members of one size, among those that keep every constant above its bound."""
-        subsets = np.array([_constants_of(parts, self._n_base) for parts in candidates])
-        grams = self._gram[subsets[:, :, None], subsets[:, None]] + _RIDGE * np.eye(subsets.shape[1])
-        rights = self._right[subsets]
-        solved = np.linalg.solve(grams, rights[..., None])[..., 0]
-        constants = solved / self._sizes[subsets]
-        errors = np.maximum(self._total - (solved * rights).sum(axis=1), self._least_error)
-        within_bounds = (constants > self._lower_bounds[subsets]).all(axis=1)
+        subsets = Subsets.of(self._design, [_constants_of(parts, self._n_base) for parts in candidates])
+        constants = subsets.coefficients()
+        errors = np.maximum(subsets.errors(), self._least_error)
+        within_bounds = (constants > self._lower_bounds[subsets.chosen]).all(axis=1)
         errors[~(within_bounds & np.isfinite(errors))] = np.inf
-        best = int(errors.argmin())
-        if errors[best] == np.inf:
+        lowest = errors.min()
+        if lowest == np.inf:
             return None
+        best = int(np.argmax(errors <= lowest * (1 + _TIE)))
         return _Step(candidates[best], constants[best], float(errors[best]))
