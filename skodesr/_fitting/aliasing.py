@@ -11,11 +11,23 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._expressions.operators import COS, SIN
-from skodesr._expressions.program import run_with_slopes, to_program
-from skodesr._expressions.tree import Expr, System, variables_of
+from skodesr._expressions.program import Program, run_with_slopes, to_program
+from skodesr._expressions.tree import Expr, System, variables_of, walk
 from skodesr._fitting.guessing import CLOSE
 
-ALIAS_PRICE = 2 * CLOSE  # nats, so that an alias of the best optimum does not count as close to it
+# An aliased optimum is charged so many nats, so that an alias of the best optimum does not count as close to it.
+ALIAS_PRICE = 2 * CLOSE
+
+
+def has_waves(system: System) -> bool:
+    """Return whether a constant stands within some sine or cosine."""
+    for equation in system:
+        # A look at the form is far quicker than a walk through the tree, and rules out most equations.
+        if "sin(" not in equation.form and "cos(" not in equation.form:
+            continue
+        if any(node.op in (SIN, COS) and node.n_constants for node in walk(equation)):
+            return True
+    return False
 
 
 class Waves:
@@ -26,29 +38,36 @@ class Waves:
 
     def __init__(self, system: System, slots: Array, x: Array) -> None:
         phases: list[Expr] = []
-        own_slots: list[int] = []
-        for phase, first in _phases(system, 0):
+        phase_slots: list[int] = []
+        for phase, first in _phases(system, first=0):
             phases.append(phase)
-            own_slots += slots[first : first + phase.n_constants].tolist()
-        self.program = to_program(tuple(phases)) if phases else None
-        self.slots = np.array(own_slots, slots.dtype)
+            phase_slots += slots[first : first + phase.n_constants].tolist()
+        self.program: Program | None = None
+        if phases:
+            self.program = to_program(phases)
+        self.slots = np.array(phase_slots, slots.dtype)
         self.x = x
 
     def are_aliased(self, unknowns: Array) -> Array:
-        """For each row of `unknowns`: whether some wave turns by over half a cycle between even the nearest rows."""
+        """Return for each row of `unknowns` whether a wave turns by over half a cycle between the nearest rows."""
         if self.program is None:
             return np.zeros(len(unknowns), bool)
-        phases = run_with_slopes(self.program, self.x, self.slots, np.array(unknowns, order="C"))[0]
+        phases, _ = run_with_slopes(self.program, self.x, self.slots, np.array(unknowns, order="C"))
         turns = np.diff(np.sort(phases, axis=2), axis=2)
         # Replicates have the same phase, and say nothing of the spacing.
-        least = turns.min(axis=2, where=turns > 0, initial=np.inf)
-        return np.asarray(((least > np.pi) & (least < np.inf)).any(axis=1))
+        least_turn = turns.min(axis=2, where=turns > 0, initial=np.inf)
+        is_too_fast = np.isfinite(least_turn) & (least_turn > np.pi)
+        return np.asarray(is_too_fast.any(axis=1))
 
 
 def _phases(nodes: System, first: int) -> Iterator[tuple[Expr, int]]:
-    """Each wave's argument, and the place of its first constant among all. The nodes' own begin at `first`."""
+    """Yield the argument of each wave, and the index of its first constant among all the formula's constants.
+
+    The constants of the `nodes` begin at the index `first`.
+    """
     for node in nodes:
         if node.op in (SIN, COS) and node.n_constants and variables_of(node):
-            yield node.args[0], first
+            (phase,) = node.args
+            yield phase, first
         yield from _phases(node.args, first)
         first += node.n_constants

@@ -14,24 +14,19 @@ from skodesr._model.model import Model, Solution
 
 
 class Problem(ABC):
-    """It fixes how the values are weighed. Misfits are normalised, so they compare wherever the values are the same."""
+    """Data, and the weight that each of their values has in a fit.
 
-    likelihoods: tuple[Likelihood, ...]  # of the measured columns
-    counts: Array  # of the values in each, without the censored ones
-    is_censored: bool
+    Misfits are normalised, so they compare between any two problems that hold the same values. A new kind of data
+    sets the three attributes, and implements the four abstract methods.
+    """
 
-    @property
-    def count(self) -> int:
-        return int(sum(self.counts.tolist()))
-
-    @property
-    def is_gaussian(self) -> bool:
-        """Whether its weights hold for any model."""
-        return not self.is_censored and all(likelihood.is_gaussian for likelihood in self.likelihoods)
+    likelihoods: tuple[Likelihood, ...]  # Each measured column has one.
+    counts: Array  # Each measured column has so many values, without the censored ones.
+    is_censored: bool  # It says whether any value is only a limit.
 
     @abstractmethod
     def start(self, model: Model, solution: Solution) -> Fit:
-        """Not yet fitted."""
+        """Return a `Fit` that holds the model and its first values, and is not yet fitted."""
 
     @abstractmethod
     def fit(
@@ -42,7 +37,7 @@ class Problem(ABC):
         hopeless: float = np.inf,
         tolerance: float = 0.1,
     ) -> Fit:
-        """The nearest optimum, to within `tolerance`. Its misfit is infinite if the model is undefined.
+        """Return the nearest optimum, to within `tolerance`. Its misfit is infinite if the model is undefined.
 
         Each further round estimates the spreads between runs anew. From a start that was fitted here before an
         edit, the fit may be abandoned once a misfit below `hopeless` is out of reach.
@@ -50,27 +45,43 @@ class Problem(ABC):
 
     @abstractmethod
     def independence(self, fit: Fit) -> float:
-        """The effective sample size over the count, given how the residuals hang together."""
-
-    def is_white(self, fit: Fit) -> bool:
-        return whiteness.is_white(self.independence(fit))
+        """Return the effective share: the effective sample size over the count, given the residuals' correlation."""
 
     @abstractmethod
     def normal_equations(self, fit: Fit) -> Array:
-        """Of a Gauss-Newton step in the unknowns. The right-hand side is the last row."""
+        """Return the normal equations of a Gauss-Newton step in the unknowns. The last row is the right-hand side."""
+
+    @property
+    def count(self) -> int:
+        """The number of values in all columns, without the censored ones."""
+        return int(sum(self.counts.tolist()))
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the likelihood is a weighted sum of squares, whose weights hold for any model."""
+        if self.is_censored:
+            return False
+        return all(likelihood.is_gaussian for likelihood in self.likelihoods)
+
+    def is_white(self, fit: Fit) -> bool:
+        """Return whether the fit's residuals look like white noise."""
+        return whiteness.is_white(self.independence(fit))
 
     def smoothness(self, fit: Fit) -> Array:
-        """For each column, the nats that its residuals gain as a smooth discrepancy, where their order shows one."""
+        """Return for each column the nats that its residuals gain if they are modelled as a smooth discrepancy.
+
+        The gain is zero unless the values have an order that could show one.
+        """
         return np.zeros(len(self.counts))
 
     def has_one_optimum(self, fit: Fit) -> bool:
-        """Whether another start would find nothing new."""
+        """Return whether another start of the fit's form would surely find nothing new."""
         return False
 
     def work(self, fit: Fit) -> float:
-        """Of one iteration: values times unknowns."""
+        """Return the work of one iteration, as the number of residuals and derivatives that it computes."""
         return float(self.count * (1 + len(fit.unknowns)))
 
     def directions(self, fit: Fit) -> Array:
-        """In which the unknowns may move, `(unknowns, directions)`."""
+        """Return the directions in which the unknowns may move, `(unknowns, directions)`."""
         return fit.model.directions(fit.fillings)

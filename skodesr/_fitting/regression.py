@@ -1,11 +1,15 @@
-"""Least squares for one equation: linear coefficients solved directly, inner constants by iteration."""
+"""Least squares for one equation, which is the fit that a search makes of every form.
 
-from operator import itemgetter
+An equation is a sum of terms, each a *coefficient* times a *body*. The coefficients are solved for directly. The
+*inner* constants, which stand in the bodies, are found by Levenberg-Marquardt with the coefficients projected out.
+That is Kaufman's form of variable projection.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, kernel
+from skodesr._compiled import Array, inlined, kernel
 from skodesr._expressions.operators import INVERSE, WHOLE_POW
 from skodesr._expressions.program import Program, backward, forward, owners, to_program
 from skodesr._expressions.tree import Expr, add, constant, scaled, split, terms_of, with_constants
@@ -13,41 +17,35 @@ from skodesr._fitting.bending import couplings, stepped
 from skodesr._fitting.linalg import FIRST_DAMPING, LAST_DAMPING, damped_solve, inner, next_damping
 from skodesr._fitting.uncertainty import Uncertainty
 
+# There are so many random starts, and so many more for each of the first few inner constants.
+_BASE_DRAWS = 12
+_DRAWS_PER_CONSTANT = 8
+_COUNTED_CONSTANTS = 4
+# The size of a random constant is log-normal with these parameters, and its sign is more often positive.
+_LOG_SIZE_MEAN = 0.3
+_LOG_SIZE_DEVIATION = 1.1
+_CHANCE_OF_POSITIVE = 0.65
+_DESCENDED_STARTS = 2  # Only the starts with the least error are followed downhill.
+
+_INITIAL_DAMPING = 1e3 * FIRST_DAMPING  # The start may lie far from the optimum.
+_NEGLIGIBLE_GAIN = 0.03  # A descent has converged once it expects to gain fewer nats.
+
 
 class Regression(NamedTuple):
-    """The error of an equation `f` is `rest + |target - f(points) @ mixing|²`."""
+    """A least-squares problem, in which the error of an equation `f` is `rest + |target - f(points) @ mixing|²`."""
 
-    points: Array  # (variables, points)
-    mixing: Array  # (points, rows); or (1, points), to weight each point
-    target: Array  # (rows,)
-    rest: float
-    observations: float  # how many independent ones stand behind it
-    groups: Array  # (points,): no pole may separate two neighbouring points of one group
-    spread: float  # the error that the data's mean would leave
+    points: Array  # The shape is (variables, points).
+    mixing: Array  # The shape is (points, rows), or (1, points) to give each point a weight.
+    target: Array  # The shape is (rows,).
+    rest: float  # No equation can remove this part of the error.
+    observations: float  # So many independent observations stand behind the error.
+    groups: Array  # Each point has a group, and no pole may separate two neighbouring points of one group.
+    spread: float  # The data's mean would leave this error.
 
     def misfit(self, error: Array | float) -> Array:
-        """The negative log likelihood in nats, up to a constant, at the most likely noise level."""
-        return np.asarray(
-            0.5 * self.observations * np.log((self.rest + np.maximum(error, 0)) / self.observations)
-        )
-
-
-class _Parts(NamedTuple):
-    """An equation as bodies with free coefficients, followed by the sum of its other terms, if any."""
-
-    bodies: list[Expr]
-    n_linear: int
-
-    @classmethod
-    def of(cls, equation: Expr) -> "_Parts":
-        bodies, others = [], []
-        for term in terms_of(equation):
-            coefficient, body = split(term)
-            if coefficient.n_constants:
-                bodies.append(body)
-            else:
-                others.append(term)
-        return cls([*bodies, add(*others)] if others or not bodies else bodies, len(bodies))
+        """Return the negative log likelihood in nats, up to a constant, at the most likely noise level."""
+        variance = (self.rest + np.maximum(error, 0)) / self.observations
+        return np.asarray(0.5 * self.observations * np.log(variance))
 
 
 def fit_equation(
@@ -57,83 +55,166 @@ def fit_equation(
     hopeless: float = np.inf,
     rng: np.random.Generator | None = None,
 ) -> tuple[Expr, float]:
-    """The equation with fitted constants, and its error above `rest`: infinite if it is undefined.
+    """Return the equation with fitted constants, and its error above `rest`, which is infinite if it is undefined.
 
     The fit ends early once an error below `hopeless` is out of reach. With `rng`, random values compete
     with the present ones as starts for the inner constants.
     """
-    bodies, n_linear = _Parts.of(equation)
+    bodies, n_linear = _bodies_of(equation)
     program = to_program(bodies)
-    starts = program.values[program.free][None]
-    if rng is not None and starts.size:
-        shape = (12 + 8 * min(starts.size, 4), starts.size)
-        sizes = np.exp(rng.normal(0.3, 1.1, shape))
-        starts = np.vstack([starts, np.where(rng.random(shape) < 0.65, sizes, -sizes)])
-    values, coefficients, error = _fit(program, n_linear, problem, starts, iterations, hopeless)
-    if not np.isfinite(error):
+    present = program.values[program.free]
+    starts = [present]
+    if rng is not None and present.size:
+        starts.extend(_random_starts(rng, present.size))
+        starts.sort(key=lambda start: _error_at(program, n_linear, problem, start))
+
+    # The choice among starts is made in Python, since within a kernel it would compile the descent twice.
+    best = None
+    lowest = np.inf
+    for start in starts[:_DESCENDED_STARTS]:
+        inner_constants, coefficients, error = _descend(
+            program, n_linear, problem, start, iterations, hopeless
+        )
+        if error < lowest:
+            best = (inner_constants, coefficients)
+            lowest = error
+    if best is None:
         return equation, np.inf
-    inner_values = iter(values.tolist())
-    bodies = [with_constants(body, inner_values) for body in bodies]
-    terms = [scaled(constant(c), body) for c, body in zip(coefficients.tolist(), bodies, strict=False)]
-    return add(*terms, *bodies[n_linear:]), error
+    return _equation_of(bodies, *best), lowest
+
+
+def _bodies_of(equation: Expr) -> tuple[list[Expr], int]:
+    """Return the bodies of the terms that have a free coefficient, and their number.
+
+    If there are other terms, or none at all, their sum ends the list as one more body without a coefficient.
+    """
+    bodies = []
+    others = []
+    for term in terms_of(equation):
+        coefficient, body = split(term)
+        if coefficient.n_constants:
+            bodies.append(body)
+        else:
+            others.append(term)
+    n_linear = len(bodies)
+    if others or not bodies:
+        bodies.append(add(*others))
+    return bodies, n_linear
+
+
+def _equation_of(bodies: list[Expr], inner_constants: Array, coefficients: Array) -> Expr:
+    """Return the sum of the `bodies` with those inner constants. The first bodies get the `coefficients`."""
+    values = iter(inner_constants.tolist())
+    terms = [with_constants(body, values) for body in bodies]
+    for k, coefficient in enumerate(coefficients.tolist()):
+        terms[k] = scaled(constant(coefficient), terms[k])
+    return add(*terms)
+
+
+def _random_starts(rng: np.random.Generator, n_constants: int) -> Array:
+    """Return rows of random values for the inner constants."""
+    count = _BASE_DRAWS + _DRAWS_PER_CONSTANT * min(n_constants, _COUNTED_CONSTANTS)
+    shape = (count, n_constants)
+    sizes = np.exp(rng.normal(_LOG_SIZE_MEAN, _LOG_SIZE_DEVIATION, shape))
+    is_positive = rng.random(shape) < _CHANCE_OF_POSITIVE
+    return np.where(is_positive, sizes, -sizes)
+
+
+def _error_at(program: Program, n_linear: int, problem: Regression, inner_constants: Array) -> float:
+    """Return the error that the best coefficients leave, which is infinite if the equation is undefined."""
+    values = program.values.copy()
+    values[program.free] = inner_constants
+    columns = _columns(program, values, problem, 0)
+    _, residual, _ = solve_linear(columns, len(program.outputs), n_linear, problem.target)
+    error = float(residual @ residual)
+    if error < np.inf:
+        return error
+    return np.inf
 
 
 def tangent(problem: Regression, equation: Expr) -> tuple[Array, Array]:
-    """Mixed derivatives by each constant, up to a factor, and the index of the term that holds it."""
-    pairs = [split(term) for term in terms_of(equation)]
-    if not pairs:
+    """Return the mixed derivative by each constant, up to a factor, and the index of the term that holds it."""
+    terms = [split(term) for term in terms_of(equation)]
+    if not terms:
         return np.zeros((0, len(problem.target))), np.zeros(0, np.int64)
-    program = to_program([body for _, body in pairs])
-    columns = _columns(program, program.values, problem, True)
-    holder = np.concatenate([np.arange(len(pairs)), owners(program)[program.free]])
-    free = np.ones(len(holder), bool)
-    free[: len(pairs)] = [coefficient.n_constants > 0 for coefficient, _ in pairs]
-    return np.nan_to_num(columns[free], posinf=0, neginf=0), holder[free]
+    program = to_program([body for _, body in terms])
+    # The derivative by a coefficient is its body. The derivatives by the inner constants follow the bodies.
+    columns = _columns(program, program.values, problem, len(program.free))
+    inner_holders = owners(program)[program.free]
+    holders = np.concatenate([np.arange(len(terms)), inner_holders])
+    is_free = np.ones(len(holders), bool)
+    is_free[: len(terms)] = [coefficient.n_constants > 0 for coefficient, _ in terms]
+    derivatives = np.nan_to_num(columns[is_free], posinf=0, neginf=0)
+    return derivatives, holders[is_free]
 
 
-def uncertainty_of(problem: Regression, equation: Expr, fraction: float = 1.0) -> Uncertainty:
-    """Of the constants from left to right, if that `fraction` of the points counts. For weighted points only."""
+def uncertainty_of(problem: Regression, equation: Expr) -> Uncertainty:
+    """Return the uncertainty of the constants, from left to right. The problem's `mixing` must be weights."""
+    n_rows = len(problem.target)
     program = to_program([equation])
-    columns = _columns(program, program.values, problem._replace(groups=np.arange(len(problem.target))), True)
-    error = problem.rest + ((problem.target - columns[0]) ** 2).sum()
-    return Uncertainty.of_slopes(
-        columns[1:] * np.sqrt(fraction * max(len(problem.target) - len(program.free), 1) / error)
-    )
+    n_constants = len(program.free)
+    poles_allowed = problem._replace(groups=np.arange(n_rows))
+    columns = _columns(program, program.values, poles_allowed, n_constants)
+    residual = problem.target - columns[0]
+    jacobian = columns[1:]
+    error = problem.rest + (residual**2).sum()
+    degrees_of_freedom = max(n_rows - n_constants, 1)
+    return Uncertainty.of_jacobian(jacobian * np.sqrt(degrees_of_freedom / error))
 
 
 @kernel
 def mix(values: Array, mixing: Array) -> Array:
     """Map values at the points, `(functions, points)`, to the rows of the target."""
-    if len(mixing) != 1 or values.shape[1] == 1:
+    n_functions, n_points = values.shape
+    is_matrix = len(mixing) != 1 or n_points == 1
+    if is_matrix:
         return np.asarray(values @ mixing)
     mixed = np.empty_like(values)
-    for k in range(len(values)):
-        for j in range(values.shape[1]):
+    for k in range(n_functions):
+        for j in range(n_points):
             mixed[k, j] = values[k, j] * mixing[0, j]
     return mixed
 
 
-@kernel
-def _columns(program: Program, values: Array, problem: Regression, with_slopes: bool) -> Array:
-    """The mixed outputs, then their derivatives by each constant. All NaN if a pole splits a group."""
-    code, n_outputs, n_points = program.code, len(program.outputs), problem.points.shape[1]
-    registers = np.empty((len(code), n_points))
-    columns = np.empty((n_outputs + len(program.free) * with_slopes, n_points))
-    forward(code, values, problem.points, registers)
+@inlined
+def _has_pole(code: Array, values: Array, registers: Array, groups: Array) -> bool:
+    """Return whether some divisor reaches zero between two neighbouring points of one group."""
     for i in range(len(code)):
-        if code[i, 0] == INVERSE or (code[i, 0] == WHOLE_POW and values[code[i, 2]] < 0):
-            below, crossings = registers[code[i, 1]], 0
-            for j in range(1, n_points):
-                crossings += (below[j] * below[j - 1] <= 0) & (problem.groups[j] == problem.groups[j - 1])
+        operation = code[i, 0]
+        if operation == INVERSE or (operation == WHOLE_POW and values[code[i, 2]] < 0):
+            divisor = registers[code[i, 1]]
+            # Counting without a branch lets the loop be vectorised.
+            crossings = 0
+            for j in range(1, len(divisor)):
+                changes_sign = divisor[j] * divisor[j - 1] <= 0
+                is_same_group = groups[j] == groups[j - 1]
+                crossings += changes_sign & is_same_group
             if crossings:
-                return np.full((len(columns), len(problem.target)), np.nan)
+                return True
+    return False
+
+
+@kernel
+def _columns(program: Program, values: Array, problem: Regression, n_derivatives: int) -> Array:
+    """Return the program's mixed outputs, followed by their derivatives by the first `n_derivatives` constants.
+
+    All are NaN if a pole splits a group.
+    """
+    code = program.code
+    n_outputs = len(program.outputs)
+    n_points = problem.points.shape[1]
+    registers = np.empty((len(code), n_points))
+    columns = np.empty((n_outputs + n_derivatives, n_points))
+    forward(code, values, problem.points, registers)
+    if _has_pole(code, values, registers, problem.groups):
+        return np.full((len(columns), len(problem.target)), np.nan)
     for k in range(n_outputs):
         for j in range(n_points):
             columns[k, j] = registers[program.outputs[k], j]
-    if len(columns) > n_outputs:
+    if n_derivatives:
         adjoints = np.empty_like(registers)
         backward(code, program.outputs, registers, adjoints)
-        for k in range(len(program.free)):
+        for k in range(n_derivatives):
             for j in range(n_points):
                 columns[n_outputs + k, j] = adjoints[program.free[k], j]
     return mix(columns, problem.mixing)
@@ -141,14 +222,20 @@ def _columns(program: Program, values: Array, problem: Regression, with_slopes: 
 
 @kernel
 def solve_linear(columns: Array, n_outputs: int, n_linear: int, target: Array) -> tuple[Array, Array, Array]:
-    """The best coefficients, the residual that they leave, and the Gram matrix of `columns`."""
-    gram = np.empty((len(columns), len(columns)))
-    for a in range(len(columns)):
+    """Return the best coefficients, the residual that they leave, and the Gram matrix of all the `columns`.
+
+    The first `n_linear` columns get a coefficient. If `n_outputs` is larger, the next one is added as it is.
+    """
+    n_columns = len(columns)
+    gram = np.empty((n_columns, n_columns))
+    for a in range(n_columns):
         for b in range(a + 1):
             gram[a, b] = gram[b, a] = inner(columns[a], columns[b])
     residual = target - columns[n_linear] if n_outputs > n_linear else target.copy()
-    coefficients, right = np.zeros(n_linear), np.empty(n_linear)
-    for _ in range(2):  # the second pass wins back the digits that normal equations lose
+    coefficients = np.zeros(n_linear)
+    right = np.empty(n_linear)
+    # The second pass is iterative refinement, which wins back the digits that normal equations lose.
+    for _ in range(2):
         for k in range(n_linear):
             right[k] = inner(columns[k], residual)
         change = damped_solve(gram, right, np.zeros(n_linear))
@@ -159,64 +246,88 @@ def solve_linear(columns: Array, n_outputs: int, n_linear: int, target: Array) -
     return coefficients, residual, gram
 
 
-def _fit(
-    program: Program, n_linear: int, problem: Regression, starts: Array, iterations: int, hopeless: float
-) -> tuple[Array, Array, float]:
-    """Descend from the two best of `starts`. It is no kernel, since that would compile the descent twice."""
+@inlined
+def _jacobian_rows(program: Program, owner: Array, coefficients: Array) -> tuple[Array, Array]:
+    """Return for each coefficient, and then each inner constant, a row of `_columns` and a factor.
 
-    def error_at(start: Array) -> float:
-        values = program.values.copy()
-        values[program.free] = start
-        columns = _columns(program, values, problem, False)
-        residual = solve_linear(columns, len(program.outputs), n_linear, problem.target)[1]
-        return error if (error := float(residual @ residual)) < np.inf else np.inf
+    The derivative of the equation by that unknown is the factor times the row.
+    """
+    n_linear = len(coefficients)
+    n_inner = len(program.free)
+    rows = np.arange(n_linear + n_inner)
+    factors = np.ones(n_linear + n_inner)
+    for k in range(n_inner):
+        rows[n_linear + k] = len(program.outputs) + k
+        term = owner[program.free[k]]
+        if term < n_linear:
+            factors[n_linear + k] = coefficients[term]
+    return rows, factors
 
-    chosen = sorted(starts, key=error_at)[:2] if len(starts) > 1 else starts
-    return min(
-        (_descend(program, n_linear, problem, s, iterations, hopeless) for s in chosen), key=itemgetter(2)
-    )
+
+@inlined
+def _has_converged(problem: Regression, error: float, gained: float, predicted: float) -> bool:
+    """Return whether a descent may end, given what its last step `gained` and the `predicted` gain of the next."""
+    one_nat = 2 * (problem.rest + error) / problem.observations
+    # The linearised model may promise too much, so no more is expected than a few steps like the last would gain.
+    expected = min(predicted, 3 * gained)
+    return expected < _NEGLIGIBLE_GAIN * one_nat
+
+
+@inlined
+def _least_reachable(error: float, gained: float, predicted: float) -> float:
+    """Return an optimistic estimate of the error at which a descent will end."""
+    return error - min(1.5 * predicted, 30 * gained)
 
 
 @kernel
 def _descend(
     program: Program, n_linear: int, problem: Regression, trial: Array, iterations: int, hopeless: float
 ) -> tuple[Array, Array, float]:
-    """Levenberg-Marquardt on the inner constants, with the linear ones projected out (Kaufman's method)."""
-    n_outputs, n_free, owner = len(program.outputs), len(program.free), owners(program)
-    size, coupled = n_linear + n_free, couplings(program)
-    values, best, best_coefficients, lowest = program.values.copy(), trial.copy(), np.zeros(n_linear), np.inf
-    normal, gradient, dampings = np.zeros((size, size)), np.zeros(size), np.zeros(size)
-    rows, factors, damping = np.arange(size), np.ones(size), 1e3 * FIRST_DAMPING
+    """Return the inner constants, the coefficients and the error that Levenberg-Marquardt reaches from `trial`."""
+    n_inner = len(program.free)
+    size = n_linear + n_inner
+    owner = owners(program)
+    coupled = couplings(program)
+    values = program.values.copy()
+
+    best = trial.copy()
+    best_coefficients = np.zeros(n_linear)
+    lowest = np.inf
+    normal = np.zeros((size, size))
+    gradient = np.zeros(size)
+    damping = _INITIAL_DAMPING
+    dampings = np.zeros(size)  # The coefficients stay undamped, which projects them out.
     for iteration in range(iterations):
-        for k in range(n_free):
+        for k in range(n_inner):
             values[program.free[k]] = trial[k]
-        columns = _columns(program, values, problem, n_free > 0)
-        coefficients, residual, gram = solve_linear(columns, n_outputs, n_linear, problem.target)
+        columns = _columns(program, values, problem, n_inner)
+        coefficients, residual, gram = solve_linear(columns, len(program.outputs), n_linear, problem.target)
         error = inner(residual, residual)
         accepted = error < lowest
         gained = lowest - error
         if accepted:
-            best, best_coefficients, lowest = trial.copy(), coefficients, error
-            for k in range(n_free):
-                term = owner[program.free[k]]
-                rows[n_linear + k] = n_outputs + k
-                factors[n_linear + k] = coefficients[term] if term < n_linear else 1.0
+            best = trial.copy()
+            best_coefficients = coefficients
+            lowest = error
+        damping = next_damping(damping, accepted)
+        if n_inner == 0 or lowest == np.inf or damping > LAST_DAMPING:
+            break
+
+        if accepted:
+            rows, factors = _jacobian_rows(program, owner, coefficients)
             for a in range(size):
                 gradient[a] = factors[a] * inner(columns[rows[a]], residual)
                 for b in range(size):
                     normal[a, b] = factors[a] * factors[b] * gram[rows[a], rows[b]]
-        damping = next_damping(damping, accepted)
-        if n_free == 0 or lowest == np.inf or damping > LAST_DAMPING:
-            break
-        if accepted:
-            within_reach = inner(gradient, damped_solve(normal, gradient, np.full(size, 1e-10)))
-            one_nat = 2 * (problem.rest + lowest) / problem.observations
-            if min(within_reach, 3 * gained) < 0.03 * one_nat:
+            gauss_newton = damped_solve(normal, gradient, np.full(size, 1e-10))
+            predicted = inner(gradient, gauss_newton)
+            if _has_converged(problem, lowest, gained, predicted):
                 break
-            if iteration >= 2 and lowest - min(1.5 * within_reach, 30 * gained) > hopeless:
+            if iteration >= 2 and _least_reachable(lowest, gained, predicted) > hopeless:
                 break
-        for k in range(n_free):
+
+        for k in range(n_inner):
             dampings[n_linear + k] = damping
         step = damped_solve(normal, gradient, dampings)
-        trial = stepped(best, step[n_linear:], coupled, np.arange(n_free), normal, n_linear)
+        trial = stepped(best, step[n_linear:], coupled, np.arange(n_inner), normal, n_linear)
     return best, best_coefficients, lowest

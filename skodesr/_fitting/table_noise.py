@@ -1,124 +1,109 @@
-"""The noise on a table's target: how it grows, which rows are gross, and whether neighbours share their errors.
+"""How the noise on a table's target grows with its mean, and the weights that the rows get for it.
 
-Noise of variance v (u² + m²) around the mean m is additive below the *floor* u, and relative above it. It is
-nearly uniform in asinh(y / u), so that is where floors compare and where outliers are judged.
+Noise of variance v (u² + m²) around the mean m is additive below the *floor* u, and relative above it. An infinite
+floor stands for purely additive noise. The noise is nearly uniform in asinh(y / u), which is the variance-stabilising
+transformation. So that is the scale on which floors compare, and on which outliers are judged.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.stats import rankdata
 
 from skodesr._compiled import Array
-from skodesr._fitting.whiteness import effective_share
+from skodesr._fitting.row_neighbours import neighbour_fraction as neighbour_fraction
+from skodesr._fitting.row_outliers import gross
 from skodesr._model.likelihood import Student
 
-_CLEARLY = 12.0  # nats by which a floor must beat additive noise
-_JUDGED = 3000  # rows
-_GROSS, _VISIBLE = 8.0, 0.05  # an outlier is so many deviations off, and that share of the target's range
-_NEIGHBOURS, _LEAST_ROWS, _MOST = 10, 20, 0.1
+_CLEAR_LEAD = 12.0  # A floor must beat additive noise by so many nats.
+_JUDGED_ROWS = 3000  # The floor is estimated from the first rows only.
+# So many floors are tried. They reach from a little below the first quantile of |y| to a little above the second.
+_TRIED_FLOORS = 12
+_FLOOR_QUANTILES = (0.02, 0.9)
 
 
 class Weighting(NamedTuple):
-    """How one target's rows count: less where its noise grows with it, and not at all if they are gross."""
+    """How one target's rows count: less where its noise grows with it, and not at all if they are outliers."""
 
     floor: float
-    sizes: Array  # of the target, as far as they are known
-    outliers: Array
+    sizes: Array  # These are the target's means, as far as they are known.
+    outliers: Array  # It marks the rows that are left out.
 
     @classmethod
-    def plain(cls, y: Array) -> "Weighting":
-        return cls(np.inf, y, np.zeros(len(y), bool))
+    def plain(cls, y: Array) -> Weighting:
+        """Return the weighting for additive noise without outliers."""
+        return cls(floor=np.inf, sizes=y, outliers=np.zeros(len(y), bool))
 
-    def head(self, count: int) -> "Weighting":
+    def head(self, count: int) -> Weighting:
+        """Return the weighting of the first `count` rows."""
         return Weighting(self.floor, self.sizes[:count], self.outliers[:count])
 
     @property
-    def shape(self) -> Array:
-        """The variance, up to a factor."""
-        return np.minimum(shape_of(self.sizes, self.floor), 1e250)
+    def is_additive(self) -> bool:
+        """Whether the noise is equally large at every mean."""
+        return self.floor == np.inf
 
-    def around(self, y: Array, mean: Array, weights: Array, lead: float = _CLEARLY) -> "Weighting":
+    @property
+    def shape(self) -> Array:
+        """The variance of each row, up to a common factor."""
+        return np.minimum(_relative_variance(self.sizes, self.floor), 1e250)
+
+    def around(self, y: Array, mean: Array, weights: Array, lead: float = _CLEAR_LEAD) -> Weighting:
+        """Return the weighting whose floor best explains the scatter of `y` around a fitted `mean`.
+
+        The noise is additive unless a floor beats that by `lead` nats. The outliers stay as they are.
+        """
         kept = ~self.outliers & (weights > 0)
-        return Weighting(relative_floor(y[kept], mean[kept], weights[kept], lead), mean, self.outliers)
+        floor = _likeliest_floor(y[kept], mean[kept], weights[kept], lead)
+        return Weighting(floor, mean, self.outliers)
 
     def gross(self, x: Array, y: Array, mean: Array, weights: Array) -> Array:
-        level = levelled(y, self.floor)
-        return gross(x, level, np.sqrt(weights) * (level - levelled(mean, self.floor)))
+        """Return a mask of the rows that are gross outliers from a fitted `mean`, under this noise."""
+        stabilised = levelled(y, self.floor)
+        residuals = stabilised - levelled(mean, self.floor)
+        return gross(x, stabilised, np.sqrt(weights) * residuals)
 
 
 def levelled(y: Array, floor: float) -> Array:
-    return y if floor == np.inf else np.asarray(np.arcsinh(y / floor))
+    """Return `y` on the scale on which noise with that `floor` has nearly one variance."""
+    if floor == np.inf:
+        return y
+    return np.asarray(np.arcsinh(y / floor))
 
 
-def shape_of(mean: Array, floor: float) -> Array:
+def _relative_variance(mean: Array, floor: float) -> Array:
+    """Return the variance at each `mean`, over the variance at a mean of zero."""
     return np.asarray(1 + (mean / floor) ** 2)
 
 
-def relative_floor(y: Array, mean: Array, weights: Array, lead: float = _CLEARLY) -> float:
-    """The likeliest floor under heavy tails. It is infinite unless it beats additive noise by that `lead`."""
-    y, mean, weights = y[:_JUDGED], mean[:_JUDGED], weights[:_JUDGED]
+def _likeliest_floor(y: Array, mean: Array, weights: Array, lead: float) -> float:
+    """Return the likeliest floor under heavy tails. It is infinite unless it beats additive noise by `lead` nats."""
+    y = y[:_JUDGED_ROWS]
+    mean = mean[:_JUDGED_ROWS]
+    weights = weights[:_JUDGED_ROWS]
     if not np.isfinite(mean).all() or not y.any() or np.array_equal(y, mean):
         return np.inf
-    robust, (low, high) = Student(), np.quantile(np.abs(y[y != 0]), [0.02, 0.9])
+    small, large = np.quantile(np.abs(y[y != 0]), _FLOOR_QUANTILES)
 
-    def misfit(floor: float) -> float:
-        errors = (levelled(y, floor) - levelled(mean, floor)) * (floor if floor < np.inf else 1.0) / high
-        variance = robust.level(errors, 0 * errors, weights) / weights
-        spread = np.log(variance * shape_of(y, floor)).sum()
-        return 0.5 * (robust.deviance(errors, 0 * errors, variance) + spread) + lead * (floor < np.inf)
+    best_floor = np.inf
+    lowest = _robust_misfit((y - mean) / large, weights, _relative_variance(y, np.inf))
+    for floor in np.geomspace(small / 3, 2 * large, _TRIED_FLOORS):
+        errors = levelled(y, floor) - levelled(mean, floor)
+        misfit = _robust_misfit(errors * floor / large, weights, _relative_variance(y, floor))
+        if misfit + lead < lowest:
+            best_floor = float(floor)
+            lowest = misfit + lead
+    return best_floor
 
-    return float(min([np.inf, *np.geomspace(low / 3, 2 * high, 12)], key=misfit))
 
+def _robust_misfit(errors: Array, weights: Array, relative_variances: Array) -> float:
+    """Return the negative log likelihood of transformed `errors` under Student's distribution, up to a constant.
 
-def gross(x: Array, y: Array, residuals: Array) -> Array:
-    """The rows whose residuals stand far out from all, and from those of their neighbours in `x`.
-
-    Too many are a feature of the data. Rows past the first few thousand follow the verdict on those.
+    The `relative_variances` give the Jacobian of the transformation, which makes different floors comparable.
     """
-    if len(y) < _LEAST_ROWS or not np.isfinite(residuals).all():
-        return np.zeros(len(y), bool)
-    sizes, visible = np.abs(residuals - np.median(residuals)), _VISIBLE * np.ptp(np.quantile(y, [0.1, 0.9]))
-    if not visible or not (found := sizes > max(0.5 * _GROSS * np.median(sizes), visible)).any():
-        return np.zeros(len(y), bool)
-    places, head = rankdata(x[:, :_JUDGED], axis=1).T, residuals[:_JUDGED]
-    around = head[KDTree(places).query(places, k=_NEIGHBOURS + 1)[1]]
-    centres = np.median(around, axis=1)
-    spreads = np.quantile(np.abs(around - centres[:, None]), 0.7, axis=1)
-    isolated = np.abs(head - centres) > _GROSS * np.maximum(spreads, np.median(spreads))
-    far = sizes > max(_GROSS * 1.5 * np.median(sizes), visible)
-    found[_JUDGED:] = far[_JUDGED:] & (isolated[far[:_JUDGED]].sum() >= 0.8 * far[:_JUDGED].sum())
-    found[:_JUDGED] &= isolated
-    for order in (np.argsort(sign * column) for column in x for sign in (1, -1)) if found.any() else ():
-        sides = (found * np.sign(residuals))[order]
-        if (run := int(np.argmax(sides != sides[0]))) > 2:  # the law itself changes at that end of the data
-            found[order[:run]] = False
-    return np.asarray(found & (found.mean() <= _MOST))
-
-
-def neighbour_fraction(x: Array, residuals: Array, used: Sequence[int]) -> float:
-    """What share of the rows `x` count as independent. Neighbours are sought in all columns, then in `used`."""
-    views = [x, x[list(used)]] if 0 < len(used) < len(x) else [x]
-    return effective_share(
-        max(_neighbour_correlation(view, residuals) for view in views), max(len(residuals), 1)
-    )
-
-
-@lru_cache(4)
-def _nearest(x: bytes, n_columns: int) -> Array:
-    """Each row's neighbour by rank. Every candidate of a table asks for the same ones."""
-    places = rankdata(np.frombuffer(x).reshape(n_columns, -1), axis=1).T
-    nearest = KDTree(places).query(places, k=2)[1]
-    return np.where(nearest[:, 0] == np.arange(len(places)), nearest[:, 1], nearest[:, 0])
-
-
-def _neighbour_correlation(x: Array, residuals: Array) -> float:
-    """The rank correlation between each residual and its nearest neighbour's."""
-    if len(residuals) <= 5:
-        return 0.0
-    other = _nearest(np.asarray(x, np.float64).tobytes(), len(x))
-    scores = rankdata(residuals) - (len(residuals) + 1) / 2
-    return float(scores @ scores[other] / max(scores @ scores, 1.0))
+    student = Student()
+    zeros = np.zeros_like(errors)
+    variances = student.level(errors, zeros, weights) / weights
+    log_variances = np.log(variances * relative_variances).sum()
+    return float(0.5 * (student.deviance(errors, zeros, variances) + log_variances))

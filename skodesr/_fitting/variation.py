@@ -5,6 +5,7 @@ Run r estimates m_r with the precision p_r. If the true values are N(μ, τ²), 
     ½ Σ log(1 + τ² p_r) + ½ Σ w_r (m_r - μ)²,   w_r = p_r / (1 + τ² p_r)
 
 which is the random-effects model of meta-analysis. Adding ½ log Σ w_r allows for an estimated μ (REML).
+Here μ is called the *centre*, and τ the *spread*.
 """
 
 from typing import NamedTuple
@@ -14,42 +15,63 @@ import numpy as np
 from skodesr._compiled import Array
 
 LEAST_SPREAD = 1e-4
-_COARSE, _FINE = np.geomspace(LEAST_SPREAD, 10, 18), np.geomspace(0.55, 1.8, 15)
+# The likeliest spread is sought on a coarse grid, and then at these factors on the best point of that grid.
+_COARSE_SPREADS = np.geomspace(LEAST_SPREAD, 10, 18)
+_FINE_FACTORS = np.geomspace(0.55, 1.8, 15)
 
 
 class Estimates(NamedTuple):
-    values: Array  # (quantities, runs)
-    precisions: Array
-    centred: Array  # (quantities,): whether μ is free, rather than 0
-    restricted: Array  # and whether that is allowed for
+    """Every run's estimates of some quantities."""
 
-    def misfits(self, spreads: Array) -> tuple[Array, Array]:
-        """And the centres, for `spreads` `(quantities, trials)`."""
-        growth = 1 + spreads[:, :, None] ** 2 * self.precisions[:, None]
-        weights, values = self.precisions[:, None] / growth, self.values[:, None]
-        totals = weights.sum(axis=2) + 1e-12
-        centres = self.centred[:, None] * (weights * values).sum(axis=2) / totals
-        sums = (np.log(growth) + weights * (values - centres[:, :, None]) ** 2).sum(axis=2)
-        return 0.5 * (sums + self.restricted[:, None] * np.log(totals)), centres
+    values: Array  # The shape is (quantities, runs).
+    precisions: Array  # Each value has one.
+    centred: Array  # It marks the quantities whose centre is estimated. The others have the centre 0.
+    restricted: Array  # It marks the quantities whose likelihood allows for that estimate, by REML.
 
     def likeliest(self, present: Array, widest: Array | float) -> tuple[Array, Array, Array]:
-        """The centres, the spreads, and the nats that those gain over the `present` ones."""
-        rows, widest = np.arange(len(present)), np.reshape(widest, (-1, 1))
-        trials = np.minimum(np.tile(_COARSE, (len(rows), 1)), widest)
-        best = trials[rows, self.misfits(trials)[0].argmin(axis=1)]
-        trials = np.column_stack([present, np.clip(best[:, None] * _FINE, LEAST_SPREAD, widest)])
-        misfits, centres = self.misfits(trials)
-        chosen = misfits.argmin(axis=1)
-        return centres[rows, chosen], trials[rows, chosen], misfits[:, 0] - misfits[rows, chosen]
+        """Return the likeliest centres and spreads, and the nats that they gain over the `present` spreads.
+
+        No new spread exceeds the `widest`.
+        """
+        quantities = np.arange(len(present))
+        widest = np.reshape(widest, (-1, 1))
+        coarse = np.minimum(np.tile(_COARSE_SPREADS, (len(present), 1)), widest)
+        misfits, _ = self._misfits_and_centres(coarse)
+        best_coarse = coarse[quantities, misfits.argmin(axis=1)]
+
+        fine = np.clip(best_coarse[:, None] * _FINE_FACTORS, LEAST_SPREAD, widest)
+        trials = np.column_stack([present, fine])
+        misfits, centres = self._misfits_and_centres(trials)
+        best = (quantities, misfits.argmin(axis=1))
+        gains = misfits[:, 0] - misfits[best]
+        return centres[best], trials[best], gains
+
+    def _misfits_and_centres(self, spreads: Array) -> tuple[Array, Array]:
+        """Return minus the log likelihood and the best centre at each of the `spreads`, `(quantities, trials)`."""
+        # The three axes are the quantities, the trials and the runs.
+        values = self.values[:, None]
+        precisions = self.precisions[:, None]
+        inflation = 1 + spreads[:, :, None] ** 2 * precisions
+        weights = precisions / inflation
+
+        total_weights = weights.sum(axis=2) + 1e-12
+        weighted_means = (weights * values).sum(axis=2) / total_weights
+        centres = np.where(self.centred[:, None], weighted_means, 0.0)
+        squares = weights * (values - centres[:, :, None]) ** 2
+        deviances = (np.log(inflation) + squares).sum(axis=2)
+        restriction = np.where(self.restricted[:, None], np.log(total_weights), 0.0)
+        return 0.5 * (deviances + restriction), centres
 
 
 def unshrunk(spreads: Array, informations: Array, count: int) -> Array:
-    """The spreads under which one of `count` owners gets an honest error, although they were only estimated.
+    """Return wider spreads, under which each of `count` effects gets an honest error from estimated `spreads`.
 
-    An effect of sampling variance s² is shrunk by B = s² / (s² + spread²), which should be (count - 3) / (count - 1)
-    times less (Morris 1983, JASA 78): with three or fewer, not at all. The `informations` are 1 / (s² + spread²).
+    An effect of sampling variance s² is shrunk by B = s² / (s² + spread²). Where the spread is only estimated, B should
+    be multiplied by (count - 3) / (count - 1) (Morris 1983, JASA 78): with three effects or fewer, none is shrunk.
+    The `informations` are 1 / (s² + spread²).
     """
     factor = (count - 1) / max(count - 3, 0.01)
-    return np.asarray(
-        np.sqrt(spreads**2 + max(factor - 1, 0.0) / np.where(informations > 1e-200, informations, np.inf))
-    )
+    excess = max(factor - 1, 0.0)
+    # A spread of which the data say nothing stays as it is.
+    informations = np.where(informations > 1e-200, informations, np.inf)
+    return np.asarray(np.sqrt(spreads**2 + excess / informations))
