@@ -107,14 +107,14 @@ def _normal_equations(program: Program, problem: LeastSquares, point: Array) -> 
 
 
 @inlined
-def _first_to_reach_bound(problem: LeastSquares, point: Array, step: Array) -> tuple[int, float]:
+def _first_to_reach_bound(point: Array, step: Array, low: Array, high: Array) -> tuple[int, float]:
     """Return the unknown that a `step` takes to its bound first, or -1, and the part of the step that gets there."""
     first = -1
     least = 1.0
     for k in range(len(point)):
         if step[k] == 0:
             continue
-        bound = problem.low[k] if step[k] < 0 else problem.high[k]
+        bound = low[k] if step[k] < 0 else high[k]
         part = (bound - point[k]) / step[k]
         if part < least:
             first = k
@@ -148,7 +148,7 @@ def _take_step(normal: Array, problem: LeastSquares, point: Array, damping: floa
                 gram[k, k] = 0.0  # `damped_solve` leaves such an unknown alone.
             right[k] = normal[n, k] - inner(normal[k, :n], held_step)
         step = damped_solve(gram, right, dampings)
-        blocked, part = _first_to_reach_bound(problem, point, step)
+        blocked, part = _first_to_reach_bound(point, step, problem.low, problem.high)
         if blocked < 0:
             break
         approach = 1.0 if problem.linear[blocked] else _APPROACH_TO_BOUND
