@@ -15,24 +15,53 @@ from scipy.fft import dct
 
 from skodesr._compiled import Array
 
-_LOWEST_BAND = 4  # coefficients of each run
-# As a share of the best fit's. A smooth error hardly reaches the fast bands, and what leaks there must buy no term.
+_LOWEST_BAND = 4  # The slowest band holds so many coefficients of each run, and each further band one octave.
+# No band's variance counts as less than this share of the best fit's. A smooth error hardly reaches the fast bands, and
+# what leaks there must buy no term.
 _LEAST_VARIANCE = 0.4
-_BAND_PRICE = 1.5  # nats for each band with a variance of its own
+_BAND_PRICE = 1.5  # Each band with a variance of its own costs so many nats.
+_LEAST_NOISE_COEFFICIENTS = 8  # At least so many coefficients must be left to show the variance of the noise.
 
 
 def smoothness_gain(runs: Sequence[Array], floor: float) -> float:
-    """In nats, for one state's standardised residuals in each run. No variance counts as less than `floor`."""
+    """Return the gain in log likelihood, in nats, from one state's standardised residuals in each run.
+
+    No variance counts as less than `floor`.
+    """
     runs = [residuals for residuals in runs if len(residuals)]
-    squares = np.concatenate([dct(residuals, norm="ortho") ** 2 for residuals in runs]) + floor
-    bands = np.log2(np.maximum(np.concatenate([np.arange(len(r)) for r in runs]) / _LOWEST_BAND, 0.5)) + 1
-    counts, totals = np.bincount(bands.astype(int)), np.bincount(bands.astype(int), squares)
-    least = min(_LEAST_VARIANCE, squares.mean())
-    # The slowest bands stand alone, and the others share the variance of the noise.
-    rest, left = totals[::-1].cumsum()[::-1], counts[::-1].cumsum()[::-1]
-    own = np.append(0, np.cumsum(0.5 * counts * np.log(np.maximum(totals / counts, least)) + _BAND_PRICE))[
-        :-1
-    ]
-    misfits = own + 0.5 * left * np.log(np.maximum(rest / left, least))
-    slow = np.append(True, totals[0] / counts[0] > (rest / left)[1:]) & (left >= min(8, left[0]))
-    return float(misfits[0] - misfits[slow].min())
+    coefficients = np.concatenate([dct(residuals, norm="ortho") for residuals in runs])
+    squares = coefficients**2 + floor
+    bands = np.concatenate([_bands(len(residuals)) for residuals in runs])
+    counts = np.bincount(bands)
+    totals = np.bincount(bands, squares)
+    variances = totals / counts
+    least_variance = min(_LEAST_VARIANCE, squares.mean())
+
+    # In spectrum k, the k slowest bands each have their own variance, and the others share that of the noise.
+    band_misfits = _misfit(counts, variances, least_variance) + _BAND_PRICE
+    slow_misfits = np.append(0, np.cumsum(band_misfits)[:-1])
+    noise_counts = _sums_to_the_end(counts)
+    noise_variances = _sums_to_the_end(totals) / noise_counts
+    misfits = slow_misfits + _misfit(noise_counts, noise_variances, least_variance)
+
+    # Spectrum 0 is flat. Any other shows a smooth discrepancy only if its slowest band stands above the noise.
+    is_allowed = (variances[0] > noise_variances) & (noise_counts >= _LEAST_NOISE_COEFFICIENTS)
+    is_allowed[0] = True
+    return float(misfits[0] - misfits[is_allowed].min())
+
+
+def _bands(n_coefficients: int) -> Array:
+    """Return the number of the band of each coefficient of one run."""
+    frequencies = np.arange(n_coefficients) / _LOWEST_BAND
+    octaves = np.log2(np.maximum(frequencies, 0.5)) + 1
+    return np.asarray(octaves.astype(int))
+
+
+def _misfit(counts: Array, variances: Array, least_variance: float) -> Array:
+    """Return minus the log likelihood of so many coefficients with those variances, up to a constant."""
+    return np.asarray(0.5 * counts * np.log(np.maximum(variances, least_variance)))
+
+
+def _sums_to_the_end(values: Array) -> Array:
+    """Return the sum of `values[k:]` for each k."""
+    return values[::-1].cumsum()[::-1]

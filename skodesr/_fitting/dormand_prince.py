@@ -2,6 +2,8 @@
 
 The copies, or *lanes*, differ in their constants and starts, and all take the same steps. The difference between two
 lanes is then free of the noise of step control, and gives a derivative (Bock's internal numerical differentiation).
+
+Within the solver, states and rates are flat: state i of lane j is at `i * lanes + j`.
 """
 
 import numpy as np
@@ -11,62 +13,73 @@ from skodesr._compiled import Array, inlined, kernel
 from skodesr._expressions.operators import ADD, MUL, NUMBER, SIGN, SQUARE, VARIABLE, apply
 from skodesr._expressions.program import Program
 
+# These say how a solution ended.
 FINISHED, DIVERGED, OUT_OF_STEPS, STIFF = range(4)
 
-# The last stage of a step is the first of the next.
-_STAGES = np.vstack([np.pad(RK45.A[1:], ((0, 0), (0, 1))), RK45.B])
-_NODES = np.append(RK45.C[1:], 1.0)
-_ERROR = RK45.E.copy()
-_DENSE = RK45.P.copy()
+# This is the Butcher tableau. Its last stage lies at the step's result, and serves as the first of the next step.
+_N_STAGES = 7
+_STAGE_WEIGHTS = np.vstack([np.pad(RK45.A, ((0, 0), (0, 1))), RK45.B])
+_NODES = np.append(RK45.C, 1.0)
+_ERROR_WEIGHTS = RK45.E.copy()
+_DENSE_OUTPUT = RK45.P.copy()
 
-# Where a sign holds a state at a jump, as friction does, no step meets the tolerance. After so many short steps for
-# each lane, steps of a fixed length slide along the jump. That is a share of the whole time, or of an input's interval.
-_STEPS_TO_CROSS = 150
-_SLIDING_SHARE = 2e-5
-_SLIDING_INTERVAL_SHARE = 0.02
+# The first step is a share of the whole time. After that, the step size changes by a safety factor times what the
+# error calls for, within two limits.
+_FIRST_SHARE = 1e-2
+_SAFETY = 0.9
+_LEAST_FACTOR = 0.2
+_MOST_FACTOR = 5.0
+_OVERSHOOT = 1.001  # The last step is longer than needed by this factor, so that rounding leaves no row out.
 
-# A step is held back by stability if its length times the fastest rate exceeds the first number (Hairer and Wanner,
-# Solving Ordinary Differential Equations II, section IV.2). An implicit method is cheaper after so many such steps,
-# if the third number of them is still to come, and the fourth for each corner of an input. It is also the only
-# hope if they would use up the budget.
+# Where a sign holds a state at a jump, as friction does, no step meets the tolerance. After many short steps, steps of
+# a fixed length then slide along the jump.
+_SLIDING_SHARE = 2e-5  # A sliding step is this share of the whole time,
+_SLIDING_INTERVAL_SHARE = 0.02  # but at most this share of the interval between two rows of an input.
+_SHORT_STEP = 4  # A step is short if it is less than so many sliding steps.
+_STEPS_TO_CROSS = 150  # Each lane may take so many short steps to cross a jump.
+
+# A step is held back by stability if its length times the fastest rate exceeds this (Hairer and Wanner, Solving
+# Ordinary Differential Equations II, section IV.2).
 _STABILITY_LIMIT = 2.5
-_STIFF_STEPS = 100
-_WORTH_A_CHANGE = 30_000
-_WORTH_A_CORNER = 100
+_STIFF_STEPS = 100  # After so many such steps, an implicit method is considered.
+_WORTH_A_CHANGE = 30_000  # That is cheaper if so many explicit steps are still to come,
+_WORTH_A_CORNER = 100  # and so many more for each corner of an input.
 
 
 @inlined
 def _set_rates(program: Program, point: Array, registers: Array, rates: Array) -> None:
-    """`point` is `(variables, lanes)`. The `registers` must already hold each lane's constants."""
+    """Set the flat `rates` to those at `point` `(variables, lanes)`. The `registers` hold each lane's constants."""
     code = program.code
-    lanes = point.shape[1]
+    n_lanes = point.shape[1]
     for i in range(len(code)):
-        op, left, right = code[i, 0], code[i, 1], code[i, 2]
+        op = code[i, 0]
+        left = code[i, 1]
+        right = code[i, 2]
         if op == MUL or op == SQUARE:
-            for j in range(lanes):
+            for j in range(n_lanes):
                 registers[i, j] = registers[left, j] * registers[right, j]
         elif op == ADD:
-            for j in range(lanes):
+            for j in range(n_lanes):
                 registers[i, j] = registers[left, j] + registers[right, j]
         elif op == VARIABLE:
-            for j in range(lanes):
+            for j in range(n_lanes):
                 registers[i, j] = point[left, j]
         elif op > NUMBER:
-            for j in range(lanes):
+            for j in range(n_lanes):
                 registers[i, j] = apply(op, registers[left, j], registers[right, j])
     for i in range(len(program.outputs)):
-        for j in range(lanes):
-            rates[i * lanes + j] = registers[program.outputs[i], j]
+        for j in range(n_lanes):
+            rates[i * n_lanes + j] = registers[program.outputs[i], j]
 
 
 @kernel
 def lane_rates(program: Program, point: Array, registers: Array, rates: Array) -> None:
-    """For a solver that calls from Python. `rates` is flat, with the lanes of each state side by side."""
+    """Set the flat `rates` to those at `point` `(variables, lanes)`, for a solver that calls from Python."""
     _set_rates(program, point, registers, rates)
 
 
 def lane_registers(program: Program, constants: Array) -> Array:
-    """The registers of a program whose constants have the values `(constants, lanes)`."""
+    """Return the registers of a program whose constants have the values `(constants, lanes)`."""
     registers = np.repeat(program.values[:, None], constants.shape[1], axis=1)
     registers[program.free] = constants
     return registers
@@ -85,140 +98,210 @@ def dormand_prince(
     bound: float,
     may_yield: bool,
 ) -> tuple[Array, int, int]:
-    """The states `(rows, states, lanes)` from `start` `(states, lanes)`, how it ended, and how many steps it tried.
+    """Return the states `(rows, states, lanes)` from `start` `(states, lanes)`, how it ended, and the steps it tried.
 
     Each row lies its length after the one before it. The inputs `u` `(rows, inputs)` run straight between rows, and
     step where a length is 0. Rows that were not reached are NaN. A state beyond `bound` counts as divergence.
     If it `may_yield` to an implicit method, it stops where the system turns out to be stiff.
     """
-    n, lanes = start.shape
+    n_states, n_lanes = start.shape
     n_rows, n_inputs = u.shape
-    width = n * lanes
+    width = n_states * n_lanes
     states = np.full((n_rows, width), np.nan)
-    rates = np.zeros((7, width))
-    point = np.empty((n + n_inputs, lanes))
-    trial = point.reshape(-1)
+    result = states.reshape(n_rows, n_states, n_lanes)
     x = start.copy().reshape(-1)
-    change = np.empty(width)
-    last_stage = np.empty(width)
+    rates = np.zeros((_N_STAGES, width))
+    point = np.empty((n_states + n_inputs, n_lanes))
+    trial = point.reshape(-1)  # It begins with the states of the present stage.
+    previous_trial = np.empty(width)
+    mean_rate = np.empty(width)
 
-    remaining = 0.0
-    for length in lengths[1:]:
-        remaining += abs(length)
-    has_jumps = False
-    for op in program.code[:, 0]:
-        has_jumps |= op == SIGN
-    sliding_size = _SLIDING_SHARE * remaining * has_jumps
-    size = 1e-2 * remaining
+    remaining = _duration(lengths)
+    has_jumps = _has_jumps(program.code)
+    longest_sliding_size = _SLIDING_SHARE * remaining if has_jumps else 0.0
+    size = _FIRST_SHARE * remaining
     short_steps = 0
     stiff_steps = 0
-    is_fresh = True  # whether the first stage's rates must be computed anew
+    first_stage = 0  # It is 1 while the last stage of the previous step still holds.
     row = 0
-    ahead = 0.0  # the time that is left until that row
+    until_row = 0.0
 
     for step in range(max_steps):
-        while ahead == 0:
+        # Write the rows that lie at the present time.
+        while until_row == 0:
             for i in range(width):
                 states[row, i] = x[i]
             row += 1
             if row == n_rows:
-                return states.reshape(n_rows, n, lanes), FINISHED, step
-            ahead = lengths[row]
-            is_fresh |= ahead == 0
+                return result, FINISHED, step
+            until_row = lengths[row]
+            if until_row == 0:
+                first_stage = 0
 
         # Inputs have a corner at each row, so a step ends there. Without inputs it may pass many rows.
-        lands = size >= (abs(ahead) if n_inputs else remaining)
-        h = np.copysign(size, ahead)
-        if lands:
-            h = ahead if n_inputs else np.copysign(1.001 * max(remaining, abs(ahead)), ahead)
-        for stage in range(-1 if is_fresh else 0, 6):
+        h = np.copysign(size, until_row)
+        is_cut_short = False
+        if n_inputs > 0 and size >= abs(until_row):
+            h = until_row
+            is_cut_short = True
+        elif n_inputs == 0 and size >= remaining:
+            h = np.copysign(_OVERSHOOT * max(remaining, abs(until_row)), until_row)
+            is_cut_short = True
+
+        # Try the step.
+        for stage in range(first_stage, _N_STAGES):
             for i in range(width):
-                last_stage[i] = trial[i]
-                change[i] = 0.0
-            for k in range(stage + 1):
+                previous_trial[i] = trial[i]
+                mean_rate[i] = 0.0
+            for k in range(stage):
                 for i in range(width):
-                    change[i] += _STAGES[stage, k] * rates[k, i]
+                    mean_rate[i] += _STAGE_WEIGHTS[stage, k] * rates[k, i]
             for i in range(width):
-                trial[i] = x[i] + h * change[i]
+                trial[i] = x[i] + h * mean_rate[i]
             for k in range(n_inputs):
-                share_left = (ahead - (_NODES[stage] * h if stage >= 0 else 0.0)) / lengths[row]
-                for j in range(lanes):
-                    point[n + k, j] = u[row, k] + share_left * (u[row - 1, k] - u[row, k])
-            _set_rates(program, point, registers, rates[stage + 1])
-        is_fresh = False
+                elapsed = _NODES[stage] * h if stage > 0 else 0.0
+                share_left = (until_row - elapsed) / lengths[row]
+                for j in range(n_lanes):
+                    point[n_states + k, j] = u[row, k] + share_left * (u[row - 1, k] - u[row, k])
+            _set_rates(program, point, registers, rates[stage])
+        first_stage = 1
+        error = _squared_error(x, trial, rates, h, rtol, atol, n_lanes)
 
-        # The error is that of the worst lane.
-        error = 0.0
-        for j in range(lanes):
-            own = 0.0
-            for i in range(n):
-                at = i * lanes + j
-                gap = 0.0
-                for k in range(7):
-                    gap += _ERROR[k] * rates[k, at]
-                own += (h * gap / (atol[i] + rtol * max(abs(x[at]), abs(trial[at])))) ** 2 / n
-            error = max(error, own) if own < np.inf else np.inf
-
-        shortest = sliding_size
-        if n_inputs:
-            shortest = min(shortest, _SLIDING_INTERVAL_SHARE * abs(lengths[row]))
-        if size < 4 * shortest:
+        # Find out whether the solution slides along a jump.
+        sliding_size = longest_sliding_size
+        if n_inputs > 0:
+            sliding_size = min(sliding_size, _SLIDING_INTERVAL_SHARE * abs(lengths[row]))
+        if size < _SHORT_STEP * sliding_size:
             short_steps += 1
         elif error <= 1:
             short_steps = 0
-        slides = short_steps > _STEPS_TO_CROSS * lanes and error < np.inf
-        if error > 1 and not (slides and size <= shortest):
-            size = abs(h) * max(0.2, 0.9 * error**-0.1)
-            size = max(size, shortest) if slides else size
-            if size <= 1e-15 * abs(lengths[row] - ahead) + 1e-300:
-                return states.reshape(n_rows, n, lanes), DIVERGED, step
+        slides = short_steps > _STEPS_TO_CROSS * n_lanes and error < np.inf
+
+        # Reject a step whose error is too large, unless it slides and cannot be shorter.
+        if error > 1 and not (slides and size <= sliding_size):
+            size = abs(h) * max(_LEAST_FACTOR, _step_factor(error))
+            if slides:
+                size = max(size, sliding_size)
+            if size <= 1e-15 * abs(lengths[row] - until_row) + 1e-300:
+                return result, DIVERGED, step
             continue
 
-        while abs(ahead) < abs(h):  # rows within the step are interpolated
-            s = ahead / h
-            for i in range(width):
-                total = 0.0
-                for k in range(7):
-                    weight = _DENSE[k, 0] + s * (_DENSE[k, 1] + s * (_DENSE[k, 2] + s * _DENSE[k, 3]))
-                    total += weight * rates[k, i]
-                states[row, i] = x[i] + h * s * total
+        # Write the rows that lie within the step, and move to its end.
+        while abs(until_row) < abs(h):
+            _interpolate(x, rates, h, until_row / h, states, row)
             row += 1
             if row == n_rows:
-                return states.reshape(n_rows, n, lanes), FINISHED, step
-            ahead += lengths[row]
-        ahead -= h
+                return result, FINISHED, step
+            until_row += lengths[row]
+        until_row -= h
         remaining -= abs(h)
-
-        rate_gap = state_gap = 0.0
         for i in range(width):
-            rate_gap += ((rates[6, i] - rates[5, i]) / atol[i // lanes]) ** 2
-            state_gap += ((trial[i] - last_stage[i]) / atol[i // lanes]) ** 2
             x[i] = trial[i]
-            rates[0, i] = rates[6, i]
+            rates[0, i] = rates[-1, i]
             if not abs(x[i]) < bound:
-                return states.reshape(n_rows, n, lanes), DIVERGED, step
-        stiff_steps += h * h * rate_gap > _STABILITY_LIMIT**2 * state_gap and not has_jumps
+                return result, DIVERGED, step
+
+        # An implicit method takes over if it is cheaper, or if explicit steps would use up the budget.
+        if not has_jumps and _is_held_back(x, previous_trial, rates, h, atol, n_lanes):
+            stiff_steps += 1
         if may_yield and stiff_steps > _STIFF_STEPS:
-            corners = (n_rows - row) * (n_inputs > 0)
-            if remaining > size * min(_WORTH_A_CHANGE + _WORTH_A_CORNER * corners, (max_steps - step) / 2):
-                return states.reshape(n_rows, n, lanes), STIFF, step
+            n_corners = n_rows - row if n_inputs > 0 else 0
+            break_even = _WORTH_A_CHANGE + _WORTH_A_CORNER * n_corners
+            affordable = (max_steps - step) / 2
+            if remaining > size * min(break_even, affordable):
+                return result, STIFF, step
             stiff_steps = 0
-        if not lands:
-            size *= min(5.0, 0.9 * error**-0.1)
-            size = max(size, shortest) if slides else size
-    return states.reshape(n_rows, n, lanes), OUT_OF_STEPS, max_steps
+
+        if not is_cut_short:
+            size *= min(_MOST_FACTOR, _step_factor(error))
+            if slides:
+                size = max(size, sliding_size)
+    return result, OUT_OF_STEPS, max_steps
+
+
+@inlined
+def _duration(lengths: Array) -> float:
+    """Return the time from the first row to the last."""
+    total = 0.0
+    for length in lengths[1:]:
+        total += abs(length)
+    return total
+
+
+@inlined
+def _has_jumps(code: Array) -> bool:
+    """Return whether a program holds a sign, so that its rates can jump."""
+    found = False
+    for op in code[:, 0]:
+        found |= op == SIGN
+    return found
+
+
+@inlined
+def _squared_error(
+    x: Array, trial: Array, rates: Array, h: float, rtol: float, atol: Array, n_lanes: int
+) -> float:
+    """Return the mean square of a step's error over its tolerance, in the worst lane. It is infinite if undefined."""
+    n_states = len(x) // n_lanes
+    worst = 0.0
+    for j in range(n_lanes):
+        mean_square = 0.0
+        for i in range(n_states):
+            at = i * n_lanes + j
+            rate_error = 0.0
+            for k in range(_N_STAGES):
+                rate_error += _ERROR_WEIGHTS[k] * rates[k, at]
+            tolerance = atol[i] + rtol * max(abs(x[at]), abs(trial[at]))
+            mean_square += (h * rate_error / tolerance) ** 2 / n_states
+        worst = max(worst, mean_square) if mean_square < np.inf else np.inf
+    return worst
+
+
+@inlined
+def _step_factor(squared_error: float) -> float:
+    """Return the factor on the step size that would meet the tolerance. The error grows as its fifth power."""
+    return _SAFETY * squared_error**-0.1
+
+
+@kernel
+def _interpolate(x: Array, rates: Array, h: float, s: float, states: Array, row: int) -> None:
+    """Set one `row` of the `states` to the method's polynomial at the fraction `s` of a step from `x`."""
+    for i in range(len(x)):
+        total = 0.0
+        for k in range(_N_STAGES):
+            highest_terms = _DENSE_OUTPUT[k, 2] + s * _DENSE_OUTPUT[k, 3]
+            weight = _DENSE_OUTPUT[k, 0] + s * (_DENSE_OUTPUT[k, 1] + s * highest_terms)
+            total += weight * rates[k, i]
+        states[row, i] = x[i] + h * s * total
+
+
+@kernel
+def _is_held_back(x: Array, previous_trial: Array, rates: Array, h: float, atol: Array, n_lanes: int) -> bool:
+    """Return whether stability limited the step that ended at `x`.
+
+    The last two stages lie at the same time, so the difference of their rates over that of their states estimates the
+    fastest rate.
+    """
+    rate_squares = 0.0
+    state_squares = 0.0
+    for i in range(len(x)):
+        tolerance = atol[i // n_lanes]
+        rate_squares += ((rates[-1, i] - rates[-2, i]) / tolerance) ** 2
+        state_squares += ((x[i] - previous_trial[i]) / tolerance) ** 2
+    return h * h * rate_squares > _STABILITY_LIMIT**2 * state_squares
 
 
 @kernel
 def plain_run(
     program: Program, start: Array, t: Array, u: Array, rtol: float, atol: Array, max_steps: int, bound: float
 ) -> tuple[Array, int]:
-    """One lane, with the program's own constants, through the times `t`."""
+    """Return the states `(times, states)` of one lane with the program's own constants, and how it ended."""
     lengths = np.zeros(len(t))
     for row in range(1, len(t)):
         lengths[row] = t[row] - t[row - 1]
     registers = program.values.copy().reshape(-1, 1)
+    lane = start.copy().reshape(-1, 1)
     states, status, _ = dormand_prince(
-        program, registers, start.copy().reshape(-1, 1), lengths, u, rtol, atol, max_steps, bound, False
+        program, registers, lane, lengths, u, rtol, atol, max_steps, bound, False
     )
     return states.reshape(len(t), len(start)), status

@@ -1,4 +1,4 @@
-"""Noise whose variance is `a + b·x²`, estimated with or without a model."""
+"""Noise whose variance is `a + b·x²`, estimated around a model's path or around a smooth curve."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,15 +14,27 @@ from skodesr._model.likelihood import Likelihood
 # In rescaled units, no fit is rewarded for an error below this. It keeps exact data from buying terms
 # that only absorb the error of integration.
 RESOLUTION = 2e-4
-# The additive share of the variance at a typical value. It is never zero, or a point near x = 0 would
-# outweigh all others.
+
+# These are tried as the additive share of the variance at a typical value. It is never zero, or a point near x = 0
+# would outweigh all others.
 _ADDITIVE_SHARES = np.array([1.0, 0.7, 0.3, 0.1, 0.02, 3e-3, 3e-4])
+_RELATIVE_PENALTY = 2.0  # Noise is additive unless a relative part lowers the deviance by more than this.
+_FEW_POINTS = 16  # The noise of a state with fewer values than this leans on that of the other states.
 
+_MOSTLY_RELATIVE = 0.01  # Noise may be purely relative if a / b is below this,
+_CLEAR_SIGN = 0.02  # unless the state goes this far to both sides of 0.
+_PURELY_RELATIVE = 1e-7  # Such noise gets this ratio a / b.
+_LEVEL_ITERATIONS = 4  # Its level is found by so many steps of a fixed-point iteration.
 
-_FEW_POINTS = 16
+_IGNORED = 1e6  # The smoother gives a point that it is to ignore this multiple of the noise variance.
+_LEAST_SHAPE = 1e-3  # It gives each point at least this share of the variance at a typical value.
+# A smoothed state that is never negative stays above half of each measured value, or above this if that is less.
+_POSITIVE_FLOOR = 1e-3
 
 
 class Noise(NamedTuple):
+    """The two parts of each state's variance `a + b·x²`."""
+
     additive: Array  # (states,): a
     relative: Array  # (states,): b
 
@@ -30,127 +42,178 @@ class Noise(NamedTuple):
         return np.asarray(self.additive + self.relative * x**2)
 
     @classmethod
-    def of(cls, errors: Array, x: Array, evidence: float = 2.0) -> "Noise":
-        """The most likely noise behind `errors` at the true values `x`; both are `(points, states)`.
-
-        It is additive unless a relative part lowers the deviance by more than `evidence`.
-        """
-        additive, relative = np.full(x.shape[1], RESOLUTION**2), np.zeros(x.shape[1])
-        for i, (error, value) in enumerate(zip(errors.T, x.T, strict=True)):
-            if (seen := np.isfinite(error)).any():
-                shapes = _ADDITIVE_SHARES[:, None] + (1 - _ADDITIVE_SHARES[:, None]) * value[seen] ** 2
-                levels = ((error[seen] ** 2 + 1e-14) / shapes).mean(axis=1)
-                deviance = seen.sum() * np.log(levels) + np.log(shapes).sum(axis=1)
-                best = np.argmin(deviance + evidence * (_ADDITIVE_SHARES < 1))
-                additive[i] = levels[best] * _ADDITIVE_SHARES[best]
-                relative[i] = levels[best] - additive[i]
+    def of(cls, errors: Array, x: Array) -> "Noise":
+        """Return the most likely noise behind `errors` at the true values `x`. Both are `(points, states)`."""
+        n_states = x.shape[1]
+        additive = np.full(n_states, RESOLUTION**2)
+        relative = np.zeros(n_states)
+        for i in range(n_states):
+            is_seen = np.isfinite(errors[:, i])
+            if is_seen.any():
+                additive[i], relative[i] = _most_likely(errors[is_seen, i], x[is_seen, i])
         return cls(additive, relative)
 
 
+class _Parts(NamedTuple):
+    """The two parts of one state's variance."""
+
+    additive: float
+    relative: float
+
+
+def _most_likely(errors: Array, x: Array) -> _Parts:
+    """Return the noise of one state that has the lowest penalised deviance, among the `_ADDITIVE_SHARES`."""
+    shares = _ADDITIVE_SHARES[:, None]
+    shapes = shares + (1 - shares) * x**2
+    levels = ((errors**2 + 1e-14) / shapes).mean(axis=1)
+    deviances = len(errors) * np.log(levels) + np.log(shapes).sum(axis=1)
+    deviances[_ADDITIVE_SHARES < 1] += _RELATIVE_PENALTY
+    best = np.argmin(deviances)
+    additive = levels[best] * _ADDITIVE_SHARES[best]
+    return _Parts(additive, levels[best] - additive)
+
+
 def noise_around(data: Dataset, path: Dataset, likelihoods: Sequence[Likelihood] = ()) -> Noise:
-    """Each state's, of the kind that its likelihood names, and by default "auto"."""
+    """Return the noise of the `data` around a `path`. It is of the kind that a state's likelihood states, if any."""
     errors = data.measured - path.measured
-    noise = Noise.of(errors, path.measured)
-    for i, (error, x) in enumerate(zip(errors.T, path.measured.T, strict=True)):
-        seen = np.isfinite(error)
+    additive, relative = Noise.of(errors, path.measured)
+    pooled_variance = np.nanmean(errors**2)
+    for i in range(data.n_measured):
+        is_seen = np.isfinite(errors[:, i])
+        x = path.measured[is_seen, i]
         if likelihoods and likelihoods[i].stated:
-            noise.additive[i], noise.relative[i] = _stated(
-                likelihoods[i], data.x[seen, i], x[seen], data.sigma[seen, i]
-            )
-        elif noise.additive[i] < 0.01 * noise.relative[i] and not x.min() < -0.02 < 0.02 < x.max():
-            noise.additive[i], noise.relative[i] = _dying_away(
-                error[seen], x[seen], noise.additive[i], noise.relative[i]
-            )
-    # A few points can be met almost exactly at the expense of the other states, so their level leans on those.
-    counts, pooled = np.isfinite(errors).sum(axis=0), np.nanmean(errors**2)
-    auto = np.array([not likelihoods or not likelihoods[i].stated for i in range(len(counts))])
-    noise.additive[:] += np.where(auto & (counts < _FEW_POINTS) & (len(counts) > 1), pooled / counts, 0.0)
-    return _with_unmeasured(noise, data)
+            additive[i], relative[i] = _stated(likelihoods[i], data.x[is_seen, i], x, data.sigma[is_seen, i])
+            continue
+        if additive[i] < _MOSTLY_RELATIVE * relative[i] and not _changes_sign(path.measured[:, i]):
+            additive[i], relative[i] = _dying_away(errors[is_seen, i], x, _Parts(additive[i], relative[i]))
+        # A few points can be met almost exactly at the expense of the other states, so their level leans on those.
+        if len(x) < _FEW_POINTS and data.n_measured > 1:
+            additive[i] += pooled_variance / is_seen.sum()
+    return _with_unmeasured(Noise(additive, relative), data)
 
 
-def _stated(likelihood: Likelihood, y: Array, mean: Array, sigma: Array) -> tuple[float, float]:
+def _changes_sign(x: Array) -> bool:
+    return bool(x.min() < -_CLEAR_SIGN and x.max() > _CLEAR_SIGN)
+
+
+def _stated(likelihood: Likelihood, y: Array, mean: Array, sigma: Array) -> _Parts:
+    """Return the noise that a `likelihood` implies for the values `y` around their `mean`."""
     level = float(np.mean(sigma**2)) if likelihood.absolute else likelihood.level(y, mean) + 1e-14
     additive, linear, relative = likelihood.terms(level)
-    if not linear:
-        return additive, relative
-    typical = y.mean() + likelihood.unit  # a + b x² touches a variance that is linear in x at the mean
-    return additive + 0.5 * linear * typical, relative + 0.5 * linear / typical
+    if linear:
+        # A variance that is linear in x is replaced by the a + b·x² that touches it at a typical value.
+        typical = y.mean() + likelihood.unit
+        additive += 0.5 * linear * typical
+        relative += 0.5 * linear / typical
+    return _Parts(additive, relative)
 
 
-def _dying_away(errors: Array, x: Array, additive: float, relative: float) -> tuple[float, float]:
-    """Purely relative noise down to the resolution, if that is likelier than the given noise.
+def _dying_away(errors: Array, x: Array, noise: _Parts) -> _Parts:
+    """Return purely relative noise down to the resolution if that is likelier, and otherwise the given `noise`.
 
     The many tiny errors of a state that dies away would otherwise make all its noise seem low.
     """
-    squares, level = errors**2 + RESOLUTION**2, relative
-    for _ in range(4):
+    squares = errors**2 + RESOLUTION**2
+    level = noise.relative
+    for _ in range(_LEVEL_ITERATIONS):
         variance = level * x**2 + RESOLUTION**2
-        level = float(level * (x**2 * squares / variance**2).sum() / (x**2 / variance).sum())
+        observed = (x**2 * squares / variance**2).sum()
+        expected = (x**2 / variance).sum()
+        level = float(level * observed / expected)
 
-    def deviance(noise: tuple[float, float]) -> float:
-        variance = noise[0] + noise[1] * x**2 + RESOLUTION**2
+    def deviance(candidate: _Parts) -> float:
+        variance = candidate.additive + candidate.relative * x**2 + RESOLUTION**2
         return float((np.log(variance) + squares / variance).sum())
 
-    return min((additive, relative), (1e-7 * level, level), key=deviance)
+    return min(noise, _Parts(_PURELY_RELATIVE * level, level), key=deviance)
 
 
 def _with_unmeasured(noise: Noise, data: Dataset) -> Noise:
-    """A velocity has no noise of its own, but process noise is counted in that of its state."""
-    k = data.n_states - data.n_measured
-    typical = np.resize(noise.additive + noise.relative, k)
-    return Noise(np.append(noise.additive, typical), np.append(noise.relative, np.zeros(k)))
+    """Return the `noise` of the measured states, followed by an entry for each velocity.
+
+    A velocity has no noise of its own, but its process noise is measured in units of its state's typical noise.
+    """
+    n_unmeasured = data.n_states - data.n_measured
+    typical = np.resize(noise.additive + noise.relative, n_unmeasured)
+    return Noise(np.append(noise.additive, typical), np.append(noise.relative, np.zeros(n_unmeasured)))
 
 
-def smooth_state(
-    data: Dataset, y: Array, ignored: Array, rounds: int = 3
-) -> tuple[Array, Array, Array, Noise]:
-    """Values, slopes, leave-one-out errors and noise of one state. Each estimate improves the other.
+class Smoothed(NamedTuple):
+    """One state at the points of all runs."""
+
+    values: Array
+    derivatives: Array  # by time
+    errors: Array  # the leave-one-out errors, scaled to the size of the noise alone
+    noise: Noise
+
+
+def smooth_state(data: Dataset, y: Array, ignored: Array, rounds: int = 3) -> Smoothed:
+    """Return the smooth curve through the values `y` of one state. Each round refits it with the last one's noise.
 
     The `ignored` points get their errors, and have no say in anything.
     """
-    y, steps = np.ascontiguousarray(y), data.gaps / data.pace
-    values, slopes, errors, shape = np.empty_like(y), np.empty_like(y), np.empty_like(y), np.ones_like(y)
+    y = np.ascontiguousarray(y)
+    steps = data.gaps / data.pace
+    values = np.empty_like(y)
+    derivatives = np.empty_like(y)
+    errors = np.empty_like(y)
+    shape = np.ones_like(y)  # each point's variance, relative to that at a typical value
     for _ in range(rounds):
-        level, roughness = tune(steps, np.where(ignored, np.nan, y), shape, data.bounds, 1.0)
-        variance, extra = level * shape, 1e6 * level * ignored
-        for part, rough in zip(data.parts, roughness, strict=True):
-            values[part], slopes[part], error, spread = smooth(
-                steps[part], y[part], variance[part] + extra[part], rough
-            )
-            errors[part] = error * np.sqrt(variance[part] / np.abs(spread - extra[part]))
-        noise = Noise.of(np.where(ignored, np.nan, errors)[:, None], values[:, None])
-        shape = noise.variance(values) / noise.variance(np.ones(1)) + 1e-3
-    return values, slopes / data.pace, errors, noise
+        level, roughnesses = tune(steps, np.where(ignored, np.nan, y), shape, data.bounds, 1.0)
+        variance = level * shape
+        inflation = np.where(ignored, _IGNORED * level, 0.0)
+        for part, roughness in zip(data.parts, roughnesses, strict=True):
+            smoothed = smooth(steps[part], y[part], variance[part] + inflation[part], roughness)
+            values[part], derivatives[part], own_errors, error_variance = smoothed
+            errors[part] = own_errors * np.sqrt(variance[part] / np.abs(error_variance - inflation[part]))
+        trusted_errors = np.where(ignored, np.nan, errors)
+        noise = Noise.of(trusted_errors[:, None], values[:, None])
+        shape = noise.variance(values) / noise.variance(np.ones(1)) + _LEAST_SHAPE
+    return Smoothed(values, derivatives / data.pace, errors, noise)
 
 
 def denoise(
     data: Dataset, velocities: Mapping[int, tuple[int, float]] | None = None, rounds: int = 3
 ) -> tuple[Dataset, Noise]:
-    """Smoothed runs without blanks, and the noise around them. `velocities` are as in `Model`."""
-    path, rates, noises = np.zeros(data.x.shape), [], []
+    """Return the smoothed runs without blanks, and the noise around them. `velocities` are as in `Model`."""
+    none_ignored = np.zeros(len(data.t), bool)
+    states = [smooth_state(data, y, none_ignored, rounds) for y in data.measured.T]
+
+    path = np.zeros(data.x.shape)
     for i, y in enumerate(data.measured.T):
-        values, slopes, _, noise = smooth_state(data, y, np.zeros(len(y), bool), rounds)
-        positive = not (y < 0).any()  # such a state keeps its roots and logarithms
-        path[:, i] = np.maximum(values, np.fmin(0.5 * y + 1e-9, 1e-3)) if positive else values
-        rates.append(slopes)
-        noises.append(noise)
+        path[:, i] = states[i].values
+        if not (
+            y < 0
+        ).any():  # Such a state must stay positive, so that its roots and logarithms are defined.
+            floor = np.fmin(0.5 * y + 1e-9, _POSITIVE_FLOOR)
+            path[:, i] = np.maximum(path[:, i], floor)
     for k, (i, factor) in (velocities or {}).items():
         if k < data.n_states:
-            path[:, k] = rates[i] / factor
-    return data.with_states(path), _with_unmeasured(Noise(*np.hstack(noises)), data)
+            path[:, k] = states[i].derivatives / factor
+
+    additive = np.concatenate([state.noise.additive for state in states])
+    relative = np.concatenate([state.noise.relative for state in states])
+    return data.with_states(path), _with_unmeasured(Noise(additive, relative), data)
 
 
 def independent_share(data: Dataset, path: Dataset, noise: Noise) -> float:
-    """What share of the points count as independent evidence, given how their residuals hang together.
+    """Return the effective share of the points, from the correlation of neighbouring residuals around a `path`.
 
     A model that cannot be right leaves residuals in long swings. Counting each point in full would pay
     for any term that follows a swing.
     """
-    residuals = data.with_states((data.x - path.x) / np.sqrt(noise.variance(path.x) + RESOLUTION**2)).measured
-    products = squares = count = 0.0
-    for column in residuals.T:
-        seen = np.flatnonzero(np.isfinite(column))
-        apart = np.diff(data.t[seen]) > 0
-        products += column[seen[1:]] @ (column[seen[:-1]] * apart)
-        squares, count = squares + column[seen] @ column[seen], count + len(seen)
-    return effective_share(float(abs(products) / max(squares, count)), count)
+    deviations = np.sqrt(noise.variance(path.x) + RESOLUTION**2)
+    standardised = data.with_states((data.x - path.x) / deviations)
+    products = 0.0
+    squares = 0.0
+    count = 0
+    for column in standardised.measured.T:
+        is_seen = np.isfinite(column)
+        residuals = column[is_seen]
+        # Replicates are no neighbours, and neither are the end of one run and the start of the next.
+        is_later = np.diff(data.t[is_seen]) > 0
+        products += residuals[1:] @ np.where(is_later, residuals[:-1], 0.0)
+        squares += residuals @ residuals
+        count += len(residuals)
+    correlation = abs(products) / max(squares, count)
+    return effective_share(float(correlation), count)

@@ -1,19 +1,24 @@
 """Fixed steps through many segments side by side, with exact derivatives by the starts and the constants.
 
-For x' = f(x, c), the slopes z = ∂x/∂(x₀, c) obey z' = (∂f/∂x) z + ∂f/∂c. A Runge-Kutta method that is applied
+For x' = f(x, c), the sensitivities z = ∂x/∂(x₀, c) obey z' = (∂f/∂x) z + ∂f/∂c. A Runge-Kutta method that is applied
 to both equations gives the derivatives of its own steps, which is Bock's internal differentiation.
+
+The segments are the last axis of every array, so that the innermost loops, over j, vectorise.
 """
 
 import numpy as np
 
-from skodesr._compiled import Array, kernel
+from skodesr._compiled import Array, inlined, kernel
 from skodesr._expressions.operators import VARIABLE
 from skodesr._expressions.program import Program, backward, copy, forward, owners
 
-# The L-stable, singly diagonally implicit method of order 4 in table IV.6.5 of Hairer and Wanner, Solving
-# Ordinary Differential Equations II. Its last stage is the step's result.
-_DIAGONAL = 1 / 4
-_STAGES = np.array(
+# The stages of the classical Runge-Kutta method lie at these fractions of a step.
+_EXPLICIT_NODES = np.array([0.0, 0.5, 0.5, 1.0])
+
+# This is the Butcher tableau of the L-stable, singly diagonally implicit method of order 4 in table IV.6.5 of Hairer
+# and Wanner, Solving Ordinary Differential Equations II. Its last stage is the step's result.
+_GAMMA = 1 / 4
+_BELOW_DIAGONAL = np.array(
     [
         [0, 0, 0, 0],
         [1 / 2, 0, 0, 0],
@@ -22,17 +27,18 @@ _STAGES = np.array(
         [25 / 24, -49 / 48, 125 / 16, -85 / 12],
     ]
 )
-_NODES = _STAGES.sum(axis=1) + _DIAGONAL
-_NEWTON_STEPS = 30  # from a start far off the slow manifold, each may only halve the error
+_IMPLICIT_NODES = _BELOW_DIAGONAL.sum(axis=1) + _GAMMA
+_MOST_NEWTON_STEPS = 30  # From a start far off the slow manifold, each step may only halve the error.
 
 
 def sweep(
     program: Program, sizes: Array, starts: Array, inputs: Array, newton: float | None
 ) -> tuple[Array, Array]:
-    """Steps of `sizes` from `starts` `(states, segments)`: explicit, or implicit to the tolerance `newton`.
+    """Return the states and their sensitivities after each step of `sizes` from `starts` `(states, segments)`.
 
-    Returns the states `(steps + 1, states, segments)`, and their slopes by the starts and then by the
-    constants, `(steps + 1, states, unknowns, segments)`.
+    The steps are explicit if `newton` is None, and otherwise implicit with that tolerance. The states are
+    `(steps + 1, states, segments)`. The sensitivities are `(steps + 1, states, unknowns, segments)`, where the unknowns
+    are the starts and then the constants.
     """
     if newton is None:
         return explicit_sweep(program, sizes, starts, inputs)
@@ -41,63 +47,108 @@ def sweep(
 
 @kernel
 def linearise(
-    program: Program, owner: Array, x: Array, registers: Array, adjoints: Array, jacobian: Array, rate: Array
+    program: Program,
+    owner: Array,
+    x: Array,
+    registers: Array,
+    adjoints: Array,
+    jacobian: Array,
+    by_unknown: Array,
 ) -> None:
-    """At `x`, leave f in the registers, ∂f/∂x in `jacobian`, and ∂f/∂c in the constants' part of `rate`."""
-    code, n = program.code, len(jacobian)
+    """Leave f(x) in the `registers`, ∂f/∂x in `jacobian`, and ∂f/∂c in the constants' columns of `by_unknown`.
+
+    `owner` holds the equation of each instruction, and `adjoints` is working space.
+    """
+    code = program.code
+    n_states = len(jacobian)
     forward(code, program.values, x, registers)
     backward(code, program.outputs, registers, adjoints)
     jacobian.fill(0.0)
-    rate.fill(0.0)
-    for r in range(len(code)):
-        if code[r, 0] == VARIABLE and code[r, 1] < n:
-            i, k = owner[r], code[r, 1]
+    by_unknown.fill(0.0)
+    for register in range(len(code)):
+        if code[register, 0] == VARIABLE and code[register, 1] < n_states:
+            i = owner[register]
+            k = code[register, 1]
             for j in range(x.shape[1]):
-                jacobian[i, k, j] += adjoints[r, j]
-    for q, r in enumerate(program.free):
-        copy(adjoints[r], rate[owner[r], n + q])
+                jacobian[i, k, j] += adjoints[register, j]
+    for constant, register in enumerate(program.free):
+        copy(adjoints[register], by_unknown[owner[register], n_states + constant])
+
+
+@inlined
+def _set_inputs(x: Array, inputs: Array, step: int, fraction: float) -> None:
+    """Set the inputs, which are the last rows of `x`, to their values at a `fraction` of a step."""
+    _, n_inputs, n_segments = inputs.shape
+    first = len(x) - n_inputs
+    for k in range(n_inputs):
+        for j in range(n_segments):
+            x[first + k, j] = (1 - fraction) * inputs[step, k, j] + fraction * inputs[step + 1, k, j]
 
 
 @kernel
 def explicit_sweep(program: Program, sizes: Array, starts: Array, inputs: Array) -> tuple[Array, Array]:
-    """The classical method of order 4."""
-    code, owner = program.code, owners(program)
-    (n, lanes), unknowns = starts.shape, len(starts) + len(program.free)
-    states, slopes = np.empty((len(sizes) + 1, n, lanes)), np.empty((len(sizes) + 1, n, unknowns, lanes))
-    registers, adjoints = np.empty((len(code), lanes)), np.empty((len(code), lanes))
-    x = np.empty((n + inputs.shape[1], lanes))
-    z, rate = np.zeros((n, unknowns, lanes)), np.empty((n, unknowns, lanes))
-    jacobian, coupled = np.empty((n, n, lanes)), np.zeros((n, n), np.bool_)
-    for r in range(len(code)):
-        if code[r, 0] == VARIABLE and code[r, 1] < n:
-            coupled[owner[r], code[r, 1]] = True
-    for i in range(n):
+    """Return what `sweep` does, by the classical Runge-Kutta method of order 4."""
+    n_steps = len(sizes)
+    n_states, n_segments = starts.shape
+    n_unknowns = n_states + len(program.free)
+    owner = owners(program)
+    depends = _dependencies(program.code, owner, n_states)
+
+    states = np.empty((n_steps + 1, n_states, n_segments))
+    sensitivities = np.empty((n_steps + 1, n_states, n_unknowns, n_segments))
+    registers = np.empty((len(owner), n_segments))
+    adjoints = np.empty((len(owner), n_segments))
+    jacobian = np.empty((n_states, n_states, n_segments))
+    x = np.empty((n_states + inputs.shape[1], n_segments))
+    z = np.zeros((n_states, n_unknowns, n_segments))
+    z_rate = np.empty((n_states, n_unknowns, n_segments))
+    for i in range(n_states):
         copy(starts[i], x[i])
         z[i, i].fill(1.0)
-    for step in range(len(sizes) + 1):
-        for i in range(n):
+
+    for step in range(n_steps + 1):
+        for i in range(n_states):
             copy(x[i], states[step, i])
-            for q in range(unknowns):
-                copy(z[i, q], slopes[step, i, q])
-        if step == len(sizes):
+            for q in range(n_unknowns):
+                copy(z[i, q], sensitivities[step, i, q])
+        if step == n_steps:
             break
-        h, next_x, next_z = sizes[step], states[step + 1], slopes[step + 1]
-        for stage in range(4):
-            share = (stage + 1) // 2 / 2
-            for k in range(inputs.shape[1]):
-                for j in range(lanes):
-                    x[n + k, j] = (1 - share) * inputs[step, k, j] + share * inputs[step + 1, k, j]
-            linearise(program, owner, x, registers, adjoints, jacobian, rate)
-            for i in range(n):
-                for k in range(n):
-                    for q in range(unknowns if coupled[i, k] else 0):
-                        for j in range(lanes):
-                            rate[i, q, j] += jacobian[i, k, j] * z[k, q, j]
-            for i in range(n):
-                _advance(stage, h, registers[program.outputs[i]], states[step, i], next_x[i], x[i])
-                for q in range(unknowns):
-                    _advance(stage, h, rate[i, q], slopes[step, i, q], next_z[i, q], z[i, q])
-    return states, slopes
+
+        # Until the step is done, the next node's place holds the weighted sum of the stages' rates.
+        h = sizes[step]
+        x_sum = states[step + 1]
+        z_sum = sensitivities[step + 1]
+        for stage in range(len(_EXPLICIT_NODES)):
+            _set_inputs(x, inputs, step, _EXPLICIT_NODES[stage])
+            linearise(program, owner, x, registers, adjoints, jacobian, z_rate)
+            _add_product(jacobian, depends, z, z_rate)
+            for i in range(n_states):
+                _advance(stage, h, registers[program.outputs[i]], states[step, i], x_sum[i], x[i])
+                for q in range(n_unknowns):
+                    _advance(stage, h, z_rate[i, q], sensitivities[step, i, q], z_sum[i, q], z[i, q])
+    return states, sensitivities
+
+
+@inlined
+def _dependencies(code: Array, owner: Array, n_states: int) -> Array:
+    """Return the sparsity pattern of the Jacobian: whether the rate of state i reads state k, at `[i, k]`."""
+    depends = np.zeros((n_states, n_states), np.bool_)
+    for register in range(len(code)):
+        if code[register, 0] == VARIABLE and code[register, 1] < n_states:
+            depends[owner[register], code[register, 1]] = True
+    return depends
+
+
+@inlined
+def _add_product(jacobian: Array, depends: Array, z: Array, z_rate: Array) -> None:
+    """Add (∂f/∂x) z to `z_rate`. The `jacobian` is zero outside the pattern `depends`."""
+    n_states, n_unknowns, n_segments = z.shape
+    for i in range(n_states):
+        for k in range(n_states):
+            if depends[i, k]:
+                for q in range(n_unknowns):
+                    for j in range(n_segments):
+                        z_rate[i, q, j] += jacobian[i, k, j] * z[k, q, j]
 
 
 @kernel
@@ -120,93 +171,166 @@ def _advance(stage: int, h: Array, rate: Array, before: Array, total: Array, poi
 def implicit_sweep(
     program: Program, sizes: Array, starts: Array, inputs: Array, tolerance: float
 ) -> tuple[Array, Array]:
-    """Each stage solves X = known + γ h f(X) by Newton's method, and then (I - γ h ∂f/∂x) Z = known + γ h ∂f/∂c.
+    """Return what `sweep` does, by an implicit method. The states are NaN from where Newton's method fails.
 
-    The state is kept as one more column beside its slopes. All is NaN if Newton's method fails.
+    Each stage solves X = known + γ h f(X) by Newton's method, and then (I - γ h ∂f/∂x) Z = known + γ h ∂f/∂c. Both have
+    the same matrix, so the working arrays hold the state as column 0, and its sensitivities in the columns after it.
     """
-    owner, (n, lanes), unknowns = owners(program), starts.shape, len(starts) + len(program.free)
-    states = np.full((len(sizes) + 1, n, lanes), np.nan)
-    slopes = np.zeros((len(sizes) + 1, n, unknowns, lanes))
-    registers, adjoints = np.empty((len(owner), lanes)), np.empty((len(owner), lanes))
-    x, jacobian, rate = (
-        np.empty((n + inputs.shape[1], lanes)),
-        np.empty((n, n, lanes)),
-        np.empty((n, unknowns, lanes)),
-    )
-    known, changes = np.empty((n, 1 + unknowns, lanes)), np.empty((len(_STAGES), n, 1 + unknowns, lanes))
-    right, h = np.empty((n, 1 + unknowns, lanes)), np.empty(lanes)
-    for i in range(n):
+    n_steps = len(sizes)
+    n_states, n_segments = starts.shape
+    n_unknowns = n_states + len(program.free)
+    n_stages = len(_IMPLICIT_NODES)
+    owner = owners(program)
+
+    states = np.full((n_steps + 1, n_states, n_segments), np.nan)
+    sensitivities = np.zeros((n_steps + 1, n_states, n_unknowns, n_segments))
+    registers = np.empty((len(owner), n_segments))
+    adjoints = np.empty((len(owner), n_segments))
+    matrix = np.empty((n_states, n_states, n_segments))
+    by_unknown = np.empty((n_states, n_unknowns, n_segments))
+    x = np.empty((n_states + inputs.shape[1], n_segments))
+    gamma_h = np.empty(n_segments)
+    known = np.empty((n_states, 1 + n_unknowns, n_segments))
+    solution = np.empty((n_states, 1 + n_unknowns, n_segments))
+    increments = np.empty((n_stages, n_states, 1 + n_unknowns, n_segments))  # h times each stage's rate
+    for i in range(n_states):
         copy(starts[i], x[i])
         copy(starts[i], states[0, i])
-        slopes[0, i, i].fill(1.0)
-    for step in range(len(sizes)):
-        for j in range(lanes):
-            h[j] = _DIAGONAL * sizes[step, j]
-        for stage in range(len(_STAGES)):
-            share = _NODES[stage]
-            for k in range(inputs.shape[1]):
-                for j in range(lanes):
-                    x[n + k, j] = (1 - share) * inputs[step, k, j] + share * inputs[step + 1, k, j]
-            for i in range(n):
-                for q in range(1 + unknowns):
-                    copy(slopes[step, i, q - 1] if q else states[step, i], known[i, q])
-                    for earlier in range(stage):
-                        weight, total, change = _STAGES[stage, earlier], known[i, q], changes[earlier, i, q]
-                        for j in range(lanes):
-                            total[j] += weight * change[j]
+        sensitivities[0, i, i].fill(1.0)
+
+    for step in range(n_steps):
+        for j in range(n_segments):
+            gamma_h[j] = _GAMMA * sizes[step, j]
+        for stage in range(n_stages):
+            _set_inputs(x, inputs, step, _IMPLICIT_NODES[stage])
+            _set_known(known, states[step], sensitivities[step], increments, stage)
+
+            # One more iteration follows the one that meets the tolerance, and only that solves for the sensitivities.
             error = np.inf
-            for iteration in range(_NEWTON_STEPS + 1):
-                last = error < tolerance or iteration == _NEWTON_STEPS
-                error, columns = 0.0, 1 + unknowns if last else 1
-                linearise(program, owner, x, registers, adjoints, jacobian, rate)
-                for i in range(n):
-                    value = registers[program.outputs[i]]
-                    for k in range(n):
-                        for j in range(lanes):
-                            jacobian[i, k, j] = (i == k) - h[j] * jacobian[i, k, j]
-                    for j in range(lanes):
-                        right[i, 0, j] = known[i, 0, j] + h[j] * value[j] - x[i, j]
-                    for q in range(1, columns):
-                        for j in range(lanes):
-                            right[i, q, j] = known[i, q, j] + h[j] * rate[i, q - 1, j]
-                _eliminate(jacobian, right, columns)
-                for i in range(n):
-                    for j in range(lanes):
-                        x[i, j] += right[i, 0, j]
-                        error += abs(right[i, 0, j]) / (abs(x[i, j]) + tolerance)
-                        right[i, 0, j] = x[i, j]
-                    for q in range(columns if last else 0):
-                        for j in range(lanes):
-                            changes[stage, i, q, j] = (right[i, q, j] - known[i, q, j]) * (1 / _DIAGONAL)
-                if not error < (1.0 if last else np.inf):
-                    return states, slopes
-                if last:
+            for iteration in range(_MOST_NEWTON_STEPS + 1):
+                is_last = error < tolerance or iteration == _MOST_NEWTON_STEPS
+                linearise(program, owner, x, registers, adjoints, matrix, by_unknown)
+                _to_newton_matrix(matrix, gamma_h)
+                for i in range(n_states):
+                    rate = registers[program.outputs[i]]
+                    for j in range(n_segments):
+                        solution[i, 0, j] = known[i, 0, j] + gamma_h[j] * rate[j] - x[i, j]
+                n_columns = 1
+                if is_last:
+                    _set_right_sides_of_sensitivities(solution, known, gamma_h, by_unknown)
+                    n_columns += n_unknowns
+                _gauss_jordan(matrix, solution, n_columns)
+                error = _correct(x, solution, tolerance)
+                if is_last or not error < np.inf:
                     break
-        for i in range(n):
+            if not error < 1.0:
+                return states, sensitivities
+            _set_increments(increments[stage], solution, known)
+
+        for i in range(n_states):
             copy(x[i], states[step + 1, i])
-            for q in range(unknowns):
-                copy(right[i, 1 + q], slopes[step + 1, i, q])
-    return states, slopes
+            for q in range(n_unknowns):
+                copy(solution[i, 1 + q], sensitivities[step + 1, i, q])
+    return states, sensitivities
+
+
+@inlined
+def _set_known(known: Array, states: Array, sensitivities: Array, increments: Array, stage: int) -> None:
+    """Set the explicit part of a stage: the values at the step's beginning, plus what the earlier stages add."""
+    n_states, n_columns, n_segments = known.shape
+    for i in range(n_states):
+        copy(states[i], known[i, 0])
+        for q in range(1, n_columns):
+            copy(sensitivities[i, q - 1], known[i, q])
+        for q in range(n_columns):
+            for earlier in range(stage):
+                weight = _BELOW_DIAGONAL[stage, earlier]
+                for j in range(n_segments):
+                    known[i, q, j] += weight * increments[earlier, i, q, j]
+
+
+@inlined
+def _to_newton_matrix(jacobian: Array, gamma_h: Array) -> None:
+    """Replace the `jacobian` ∂f/∂x by I - γ h ∂f/∂x."""
+    for i in range(len(jacobian)):
+        for k in range(len(jacobian)):
+            identity = 1.0 if i == k else 0.0
+            for j in range(len(gamma_h)):
+                jacobian[i, k, j] = identity - gamma_h[j] * jacobian[i, k, j]
+
+
+@inlined
+def _set_right_sides_of_sensitivities(right: Array, known: Array, gamma_h: Array, by_unknown: Array) -> None:
+    """Set all columns of `right` but the first to known + γ h ∂f/∂c."""
+    n_states, n_columns, n_segments = right.shape
+    for i in range(n_states):
+        for q in range(1, n_columns):
+            for j in range(n_segments):
+                right[i, q, j] = known[i, q, j] + gamma_h[j] * by_unknown[i, q - 1, j]
+
+
+@inlined
+def _correct(x: Array, solution: Array, tolerance: float) -> float:
+    """Add Newton's correction to `x`, and return the sum of its relative sizes.
+
+    The correction is column 0 of the `solution`, where the new state replaces it.
+    """
+    n_states, _, n_segments = solution.shape
+    size = 0.0
+    for i in range(n_states):
+        for j in range(n_segments):
+            x[i, j] += solution[i, 0, j]
+            size += abs(solution[i, 0, j]) / (abs(x[i, j]) + tolerance)
+            solution[i, 0, j] = x[i, j]
+    return size
+
+
+@inlined
+def _set_increments(increments: Array, solution: Array, known: Array) -> None:
+    """Set h times the rates of a stage, which follow from its equation without another call of the program."""
+    n_states, n_columns, n_segments = solution.shape
+    for i in range(n_states):
+        for q in range(n_columns):
+            for j in range(n_segments):
+                increments[i, q, j] = (solution[i, q, j] - known[i, q, j]) * (1 / _GAMMA)
 
 
 @kernel
-def _eliminate(matrix: Array, right: Array, columns: int) -> None:
-    """Gauss-Jordan in all lanes at once, which leaves the solutions in the first `columns` of `right`.
+def _gauss_jordan(matrix: Array, right: Array, n_columns: int) -> None:
+    """Solve the equations of all segments at once, and leave the solutions in the first `n_columns` of `right`.
 
-    Lanes cannot pivot apart. None needs to where the fast modes decay, since the diagonal then grows with them.
+    Segments cannot pivot apart. None needs to where the fast modes decay, since the diagonal then grows with them.
     """
-    n, factor = len(matrix), np.empty(matrix.shape[2])
-    for k in range(n):
-        for i in range(k, k + n):  # the pivot's own row first
-            row, largest = i % n, 0.0
-            for j in range(len(factor)):
-                factor[j] = matrix[row, k, j] if row != k else 1 / matrix[k, k, j]
-                largest += abs(factor[j])
-            for q in range(k + 1, n + columns if largest else 0):
-                own, pivot = (matrix[row, q], matrix[k, q]) if q < n else (right[row, q - n], right[k, q - n])
-                if row == k:
-                    for j in range(len(factor)):
-                        own[j] *= factor[j]
-                else:
-                    for j in range(len(factor)):
-                        own[j] -= factor[j] * pivot[j]
+    n, _, n_segments = matrix.shape
+    factor = np.empty(n_segments)
+    for pivot in range(n):
+        for j in range(n_segments):
+            factor[j] = 1 / matrix[pivot, pivot, j]
+        if not _is_zero(factor):
+            for column in range(pivot + 1, n):
+                for j in range(n_segments):
+                    matrix[pivot, column, j] *= factor[j]
+            for column in range(n_columns):
+                for j in range(n_segments):
+                    right[pivot, column, j] *= factor[j]
+
+        for row in range(n):
+            for j in range(n_segments):
+                factor[j] = matrix[row, pivot, j]
+            if row == pivot or _is_zero(factor):
+                continue
+            for column in range(pivot + 1, n):
+                for j in range(n_segments):
+                    matrix[row, column, j] -= factor[j] * matrix[pivot, column, j]
+            for column in range(n_columns):
+                for j in range(n_segments):
+                    right[row, column, j] -= factor[j] * right[pivot, column, j]
+
+
+@kernel
+def _is_zero(values: Array) -> bool:
+    """Return whether all `values` are zero. Unlike an early exit, a sum vectorises."""
+    total = 0.0
+    for j in range(len(values)):
+        total += abs(values[j])
+    return total == 0

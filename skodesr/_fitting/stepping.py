@@ -1,4 +1,7 @@
-"""How many steps shooting takes between two points, and whether they are implicit."""
+"""How many steps shooting takes between two points, and whether they are implicit.
+
+A *gap* is the time between two neighbouring points of a run.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,91 +15,147 @@ from skodesr._expressions.tree import System
 from skodesr._fitting.grid import STEPS
 from skodesr._fitting.noise import RESOLUTION, Noise
 
-FEW_GAPS = 60  # typical gaps in all runs together
-_MOST_SUBSTEPS = 12  # times the least, on average; a sudden start may take five times as many
-_STABLE = 2.5  # the classical Runge-Kutta method is unstable where a rate times its step exceeds 2.78
-_IMPLICIT_SUBSTEPS = 3  # times the least: such steps need to follow only what the data show
+FEW_GAPS = 60  # Data are sparse if all runs together last no more than so many typical gaps.
+_STEPS_PER_GAP = (
+    0.75  # This is rounded up, so a gap gets a second step only if it is clearly longer than is typical.
+)
+_LEAST_GAPS = (
+    80  # Data that are not sparse get as many steps as if they lasted at least so many typical gaps.
+)
+_MANY_POINTS = 1500  # With more points than this, hidden states get no further steps.
+
+# The next three are multiples of the least number of steps.
+_MOST_SUBSTEPS = 12  # On average, a fast system may take so many.
+_MOST_LOCAL_SUBSTEPS = 60  # A few gaps may take so many, as after a sudden start.
+_IMPLICIT_SUBSTEPS = 3  # Implicit steps need to follow only what the data show.
+
+# The next three concern the product of a step's length and the system's fastest rate.
+_STABILITY_LIMIT = 2.5  # The classical Runge-Kutta method is unstable where the product exceeds 2.78.
+_ACCURACY_LIMIT = 0.8  # However noisy the data are, it should not exceed this.
+_ACCURACY_FACTOR = (
+    1.6  # The error grows as its fourth power, so it may be this times the noise's fourth root.
+)
+
+_SAMPLED_POINTS = 30  # Eigenvalues are computed at no more than so many points.
+_EXPLODING_SHARE = (
+    0.1  # A fit hides growth if its steps are too long for it at more than this share of those.
+)
+_NUDGE = 1e-6  # This is the step of the finite differences, in rescaled units.
 
 
 class Steps(NamedTuple):
-    # (points,): from each point's predecessor to it. A step of an input takes one, of no length.
-    counts: Array
+    """The steps of shooting. Where an input jumps, that takes one step of no length."""
+
+    counts: Array  # (points,): the number of steps to each point from the one before it
     implicit: bool = False
 
     @classmethod
     def least(cls, data: Dataset) -> "Steps":
-        """None longer than is typical. Where points are few, each gap is a segment of its own."""
-        if data.steps.sum() <= FEW_GAPS:
-            counts = STEPS * np.maximum(data.steps.round(), data.steps > 0)
+        """Return the fewest steps that suit the times. Where points are few, each gap is a segment of its own."""
+        if _is_sparse(data):
+            segments = np.where(data.steps > 0, np.maximum(data.steps.round(), 1), 0)
+            counts = STEPS * segments
         else:
-            counts = np.ceil(0.75 * data.steps * max(1.0, 80 / data.steps.sum()))
-        return cls(np.asarray(counts + data.jumps, np.int64))
+            refinement = max(1.0, _LEAST_GAPS / data.steps.sum())
+            counts = np.ceil(_STEPS_PER_GAP * data.steps * refinement)
+        counts[data.jumps] += 1
+        return cls(np.asarray(counts, np.int64))
 
     @classmethod
     def for_hidden(cls, data: Dataset) -> "Steps":
-        """A hidden state may be faster than what the points show."""
-        counts = cls.least(data).counts
-        return cls(
-            np.where(data.jumps | (data.steps.sum() <= FEW_GAPS) | (len(data.t) > 1500), counts, 2 * counts)
-        )
+        """Return the fewest steps for a model with a hidden state, which may be faster than what the points show."""
+        least = cls.least(data)
+        if _is_sparse(data) or len(data.t) > _MANY_POINTS:
+            return least
+        return cls(np.where(data.jumps, least.counts, 2 * least.counts))
 
     @classmethod
     def enough(cls, systems: Iterable[System], path: Dataset, noise: Noise, stiff: bool = False) -> "Steps":
-        """So many that the error of integration stays well below the noise, near the states of `path`.
+        """Return so many steps that the error of integration stays well below the noise, near the states of `path`.
 
         Where explicit steps cannot even be stable, and a system may be `stiff`, they are implicit.
         """
-        longest = min(0.8, 1.6 * (noise.variance(np.ones(path.n_states)).min() + RESOLUTION**2) ** 0.125)
-        least = counts = cls.least(path).counts
+        variance = noise.variance(np.ones(path.n_states)).min() + RESOLUTION**2
+        longest_step = min(_ACCURACY_LIMIT, _ACCURACY_FACTOR * variance**0.125)
+        least = cls.least(path).counts
+        counts = least
         for system in systems:
-            turns = fastest_rates(system, path) * path.gaps
-            wanted = np.clip(np.ceil(turns / longest), least, 5 * _MOST_SUBSTEPS * least)
-            if wanted.sum() > _MOST_SUBSTEPS * least.sum():
-                wanted = np.minimum(wanted, _MOST_SUBSTEPS * least)
-            if stiff and (turns > _STABLE * wanted).any():
-                return cls(_IMPLICIT_SUBSTEPS * least, True)
+            scaled_gaps = _scaled_gaps(system, path)
+            wanted = _affordable(np.ceil(scaled_gaps / longest_step), least)
+            if stiff and (scaled_gaps > _STABILITY_LIMIT * wanted).any():
+                return cls(_IMPLICIT_SUBSTEPS * least, implicit=True)
             counts = np.maximum(counts, wanted)
-        if path.steps.sum() <= FEW_GAPS:
-            counts = np.where(path.jumps, counts, STEPS * np.ceil(counts / STEPS))
+        if _is_sparse(path):
+            whole_segments = STEPS * np.ceil(counts / STEPS)
+            counts = np.where(path.jumps, counts, whole_segments)
         return cls(np.asarray(counts, np.int64))
 
     def times(self, factor: int) -> "Steps":
+        """Return `factor` times as many steps."""
         return self._replace(counts=factor * self.counts)
 
     def are_stable(self, system: System, path: Dataset) -> bool:
-        return self.implicit or bool((fastest_rates(system, path) * path.gaps <= _STABLE * self.counts).all())
+        """Return whether these steps integrate the `system` stably near the states of `path`."""
+        if self.implicit:
+            return True
+        return bool((_scaled_gaps(system, path) <= _STABILITY_LIMIT * self.counts).all())
 
 
-def _jacobians(system: System, points: Array) -> Array:
-    """`(states, states, points)`, transposed."""
-    program, nudge = to_program(system), 1e-6
-    rates = run(program, points)
-    nudged = [run(program, points + nudge * unit[:, None]) for unit in np.eye(len(system), len(points))]
-    return np.nan_to_num(np.clip((np.array(nudged) - rates) / nudge, -1e12, 1e12))
+def _is_sparse(data: Dataset) -> bool:
+    return bool(data.steps.sum() <= FEW_GAPS)
+
+
+def _affordable(wanted: Array, least: Array) -> Array:
+    """Return the `wanted` numbers of steps, held between the `least` and what a fit can afford."""
+    counts = np.clip(wanted, least, _MOST_LOCAL_SUBSTEPS * least)
+    if counts.sum() > _MOST_SUBSTEPS * least.sum():
+        counts = np.minimum(counts, _MOST_SUBSTEPS * least)
+    return np.asarray(counts)
 
 
 def hides_growth(system: System, path: Dataset, counts: Array) -> bool:
-    """Whether implicit steps damp a mode that in truth explodes, as they do one that grows too fast for them."""
-    rows = np.flatnonzero(path.gaps > 0)
-    rows = rows[:: len(rows) // 30 + 1]
-    growth = np.linalg.eigvals(_jacobians(system, path.variables[:, rows].copy()).T).real.max(axis=1)
-    return bool((growth * path.gaps[rows] > 2 * _STABLE * counts[rows]).mean() > 0.1)
+    """Return whether implicit steps damp a mode that in truth explodes, as they do one that grows too fast for them."""
+    rows = _sampled_rows(path)
+    growth_rates = _eigenvalues(system, path, rows).real.max(axis=1)
+    is_too_fast = growth_rates * path.gaps[rows] > 2 * _STABILITY_LIMIT * counts[rows]
+    return bool(is_too_fast.mean() > _EXPLODING_SHARE)
 
 
 def swings_between_points(system: System, path: Dataset) -> bool:
-    """Whether it mostly oscillates by over half a cycle between even the nearest times, as an alias does."""
+    """Return whether the system mostly oscillates by over half a cycle within the shortest gap, as an alias does."""
+    shortest_gap = path.gaps[path.gaps > 0].min()
+    frequencies = _eigenvalues(system, path, _sampled_rows(path)).imag.max(axis=1)
+    return bool(np.median(frequencies) * shortest_gap > np.pi)
+
+
+def _sampled_rows(path: Dataset) -> Array:
+    """Return a few rows that follow a gap, spread evenly over all runs."""
     rows = np.flatnonzero(path.gaps > 0)
-    shortest = path.gaps[rows].min()
-    rows = rows[:: len(rows) // 30 + 1]
-    frequencies = np.linalg.eigvals(_jacobians(system, path.variables[:, rows].copy()).T).imag.max(axis=1)
-    return bool(np.median(frequencies) * shortest > np.pi)
+    stride = len(rows) // _SAMPLED_POINTS + 1
+    return rows[::stride]
 
 
-def fastest_rates(system: System, path: Dataset) -> Array:
-    """About the largest eigenvalue of the Jacobian, on the way to each point."""
-    jacobian = _jacobians(system, path.variables)
-    # The norm of a power of the Jacobian is close to its fastest rate, and cheaper than eigenvalues.
+def _eigenvalues(system: System, path: Dataset, rows: Array) -> Array:
+    """Return the eigenvalues of the system's Jacobian at some `rows` of the `path`, as `(rows, states)`."""
+    points = path.variables[:, rows].copy()
+    return np.linalg.eigvals(_jacobians(system, points).T)
+
+
+def _scaled_gaps(system: System, path: Dataset) -> Array:
+    """Return the gap before each point, times about the largest eigenvalue of the Jacobian at either of its ends."""
+    # The fourth root of the norm of J⁴ is close to the fastest rate of a Jacobian J, and cheaper than eigenvalues.
+    power = _jacobians(system, path.variables)
     for _ in range(2):
-        jacobian = np.einsum("ijp,jkp->ikp", jacobian, jacobian)
-    speed = (jacobian**2).sum(axis=(0, 1)) ** 0.125
-    return np.asarray(np.maximum(speed, np.roll(speed, 1)))
+        power = np.einsum("ijp,jkp->ikp", power, power)
+    rates = (power**2).sum(axis=(0, 1)) ** 0.125
+    return np.asarray(np.maximum(rates, np.roll(rates, 1)) * path.gaps)
+
+
+def _jacobians(system: System, points: Array) -> Array:
+    """Return the derivative of rate i by state k at `[k, i, point]`, by finite differences."""
+    program = to_program(system)
+    rates = run(program, points)
+    directions = np.eye(len(system), len(points))
+    nudged = [run(program, points + _NUDGE * direction[:, None]) for direction in directions]
+    derivatives = (np.array(nudged) - rates) / _NUDGE
+    return np.nan_to_num(np.clip(derivatives, -1e12, 1e12))
