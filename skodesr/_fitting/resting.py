@@ -74,9 +74,8 @@ def _fitted_starts(openings: Openings) -> Array:
     is_fitted_drug = openings.shown_drugs(limits).any(axis=0)
     is_fitted_drug |= openings.has_drug_course(limits)[openings.is_dosed].all()
 
-    has_baseline = openings.own_baselines().any(axis=0)
     is_fitted_other = np.zeros(len(openings.drugs), bool)
-    is_fitted_other[: len(has_baseline)] = has_baseline
+    is_fitted_other[: openings.data.n_measured] = openings.own_baselines().any(axis=0)
     is_fitted_other |= openings.has_course(limits)[openings.is_dosed].all()
     return np.where(openings.drugs, is_fitted_drug, is_fitted_other)
 

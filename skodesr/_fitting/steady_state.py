@@ -80,5 +80,5 @@ def without_runaways(steady: Array, period: Period, first: Array, sizes: Array) 
     if not (leaked > sizes).any():
         return steady
     first_ends, _ = period(first)
-    runs_away = (leaked > sizes + np.abs(first_ends)).any(axis=1)
-    return np.where(runs_away[:, None], np.nan, steady)
+    runs_away = (leaked > sizes + np.abs(first_ends)).any(axis=1, keepdims=True)
+    return np.where(runs_away, np.nan, steady)
