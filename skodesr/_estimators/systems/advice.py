@@ -1,127 +1,92 @@
-"""What the data cannot tell apart, and which further run would."""
+"""What the user could try next: a run that would tell rival models apart, or another option of the fit."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import sympy
+import pandas as pd
 from scipy.stats import qmc
 
 from skodesr._compiled import Array
-from skodesr._data.dataset import Dataset, Scale
-from skodesr._data.schedule import Schedule
 from skodesr._estimators.answers import Adequacy, Answer
-from skodesr._expressions.symbolic import to_text
+from skodesr._estimators.systems.following import FittedSystem, floored_variance
+from skodesr._estimators.systems.next_run import NextRun
+from skodesr._estimators.systems.totals import total_text as total_text
 from skodesr._fitting.integrator import integrate
-from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.noise import Noise
 from skodesr._model.dynamics import Dynamics
 
-_STARTS = 64
-_LOOSEST_TOTAL = 0.1  # of a state's deviation: a larger residual may be the model's fault, and no noise
+Experiment = NextRun  # The exports import it by this name.
+
+_TRIED_STARTS = 64
+_MOST_RIVALS = 5
+_TEMPERATURE = 3  # Differences in cost are divided by this, so that less likely rivals count too.
+_REFUTED = 1e4  # Beyond this chi-square a rival is refuted anyway, so a wider gap is worth no more.
 
 
-def total_text(weights: Array, names: Sequence[str]) -> str:
-    """Weights that are nearly whole are rounded."""
-    rounded = [round(w) if abs(w - round(w)) < 0.05 * abs(w) < 0.5 else w for w in weights.tolist()]
-    terms = [to_text(w * sympy.Symbol(name), 3) for w, name in zip(rounded, names, strict=True) if w]
-    return terms[0] + "".join(f" - {term[1:]}" if term[0] == "-" else f" + {term}" for term in terms[1:])
+class _Contender(NamedTuple):
+    """A model as an experimenter meets it, who can set the start of any state but a hidden one."""
 
-
-def constant_totals(runs: Dataset, path: Dataset, sizes: Array, names: Sequence[str]) -> list[str]:
-    """Weighted sums of clearly changing states that vary by no more than their noise within each run."""
-    noise = np.sqrt(np.nanmean((runs.measured - path.measured) ** 2, axis=0)) + RESOLUTION
-    noise = np.minimum(noise, _LOOSEST_TOTAL * np.nanstd(runs.measured, axis=0) + RESOLUTION)
-    filled = np.where(np.isnan(runs.measured), path.measured, runs.measured) / noise
-    changes = np.vstack([filled[part] - filled[part].mean(axis=0) for part in runs.parts])
-    moving, spare = np.flatnonzero(changes.std(axis=0) > 3), len(changes) - len(runs)
-    totals = []
-    independent: list[int] = []
-    for i in moving.tolist() if spare > 5 * len(moving) else ():
-        # Either this state is a sum of those before it, or it joins them.
-        chosen = [*independent, i]
-        _, spreads, directions = np.linalg.svd(changes[:, chosen], full_matrices=False)
-        if spreads[-1] > 1.15 * np.sqrt(spare):
-            independent.append(i)
-            continue
-        shares = np.abs(directions[-1]) * changes[:, chosen].std(axis=0)
-        weights = np.where(shares > 0.5, directions[-1] / noise[chosen] / sizes[chosen], 0.0)
-        if np.count_nonzero(weights) > 1:
-            weights /= np.abs(weights[weights != 0]).min() * np.sign(weights[weights != 0][0])
-            totals.append(total_text(weights, [names[k] for k in chosen]))
-    return totals
-
-
-class Rival(NamedTuple):
     dynamics: Dynamics
-    hidden: Array  # the typical starts of its hidden states, which no experimenter can set
+    hidden_starts: Array  # They are the typical ones of the fit.
     sizes: Array
 
-
-class Experiment(NamedTuple):
-    """What one more run could be: like the longest so far, from a start around the states seen."""
-
-    start: Array  # that run's own
-    low: Array
-    high: Array
-    t: Array
-    inputs: Array  # (times, inputs)
-    doses: Array = np.zeros((0, 0))  # as in a `Schedule`
-
     @classmethod
-    def like(cls, path: Dataset, scale: Scale, never_negative: Array) -> "Experiment":
-        """The box of starts is a quarter wider than the data on each side, and keeps positive states positive."""
-        states = path.x * scale.sizes[: path.n_states]
-        low, high = states.min(axis=0), states.max(axis=0)
-        margin = 0.25 * (high - low)
-        positive = (low > -0.1 * margin) | np.append(
-            never_negative, np.zeros(len(low) - len(never_negative), bool)
+    def of(cls, system: FittedSystem) -> "_Contender":
+        answer = system.answer
+        n_states = len(answer.model.equations)
+        n_hidden = len(system.layout.hidden)
+        hidden_starts = np.zeros(0)
+        if n_hidden:
+            hidden_starts = np.nanmean(answer.runs[:, n_states - n_hidden : n_states], axis=0)
+        return cls(answer.dynamics, hidden_starts, answer.sizes)
+
+    def path(self, run: NextRun, settable_start: Array) -> Array:
+        """Return the states along the `run`, from a start of all states but the hidden ones."""
+        start = np.append(settable_start, self.hidden_starts)
+        states, _ = integrate(
+            self.dynamics, start, run.t, self.sizes, rtol=1e-5, effort=0.005, inputs=run.schedule
         )
-        low = np.where(positive, np.maximum(low - margin, 0.02 * np.abs(high)), low - margin)
-        high = np.maximum(high, low)
-        run = int(path.durations.argmax())
-        t = np.linspace(0, path.durations[run], min(len(path.t[path.parts[run]]), 100))
-        inputs = (
-            Schedule(path.t[path.parts[run]], path.u[path.parts[run]]).at(t) * scale.sizes[path.n_states :]
-        )
-        doses = replace(path, origins=0 * path.origins, dosing=None).schedule(run).doses * scale.time
-        doses[:, 0] += path.origins[run]
-        doses[:, 1:] *= scale.sizes[path.n_states :]
-        return cls(
-            states[path.bounds[run]], low, high + margin, path.origins[run] + scale.time * t, inputs, doses
-        )
-
-    @property
-    def schedule(self) -> Schedule:
-        return Schedule(self.t, self.inputs, self.doses)
-
-    def telling_start(self, model: Rival, rivals: Sequence[Rival], odds: Array, noise: Noise) -> Array:
-        """The start from which `rivals`, weighted by their `odds`, stray the most noise levels from `model`."""
-        n, sizes = len(noise.additive), model.sizes
-
-        def run(rival: Rival, start: Array) -> Array:
-            start = np.append(start[: len(start) - len(model.hidden)], rival.hidden)
-            return integrate(rival.dynamics, start, self.t, rival.sizes, 1e-5, 0.005, self.schedule)[0][:, :n]
-
-        def merit(start: Array) -> float:
-            if not np.isfinite(expected := run(model, start)).all():
-                return -np.inf
-            variance = noise.variance(expected) + (RESOLUTION * sizes[:n]) ** 2
-            gaps = [((run(rival, start) - expected) ** 2 / variance).sum() for rival in rivals]
-            return float(odds @ np.log1p(np.fmin(gaps, 1e4)))  # beyond that, a rival is refuted anyway
-
-        starts = self.low + (self.high - self.low) * qmc.Sobol(len(self.low), seed=0).random(_STARTS)
-        chosen = np.append(max(starts, key=merit)[: len(self.low) - len(model.hidden)], model.hidden)
-        return np.array([float(f"{value:.3g}") for value in chosen])
+        return states
 
 
-def options_to_try(answer: Answer, hidden: bool, per_run: bool, n_runs: int) -> list[str]:
-    """A note that names which of the two was not tried, if the model lacks something."""
+def suggested_start(system: FittedSystem, others: Sequence[FittedSystem], noise: Noise) -> pd.Series:
+    """Return the start from which the first of the `others` stray furthest from the `system`, given the noise."""
+    run = NextRun.of(system.answer)
+    model = _Contender.of(system)
+    closest = others[:_MOST_RIVALS]
+    rivals = [_Contender.of(other) for other in closest]
+    costs = np.array([other.answer.cost for other in closest])
+    odds = np.exp((costs.min(initial=np.inf) - costs) / _TEMPERATURE)
+    n_measured = len(noise.additive)
+
+    def merit(start: Array) -> float:
+        expected = model.path(run, start)[:, :n_measured]
+        if not np.isfinite(expected).all():
+            return -np.inf
+        variance = floored_variance(noise, expected, model.sizes)
+        chi_squares = []
+        for rival in rivals:
+            gaps = rival.path(run, start)[:, :n_measured] - expected
+            chi_squares.append((gaps**2 / variance).sum())
+        return float(odds @ np.log1p(np.fmin(chi_squares, _REFUTED)))
+
+    n_states = len(run.low)
+    n_settable = n_states - len(model.hidden_starts)
+    starts = run.low + (run.high - run.low) * qmc.Sobol(n_states, seed=0).random(_TRIED_STARTS)
+    best = max(starts[:, :n_settable], key=merit)
+    rounded = [float(f"{value:.3g}") for value in np.append(best, model.hidden_starts)]
+    return pd.Series(rounded, system.layout.integrated)[system.layout.true_states]
+
+
+def options_to_try(answer: Answer, *, tried_hidden: bool, tried_effects: bool, n_runs: int) -> list[str]:
+    """Return a note that names the untried options, if the residuals show that the model lacks something."""
     options = []
-    if not per_run and n_runs > 1:
+    if not tried_effects and n_runs > 1:
         options.append('per_run="auto", for constants that differ by run')
-    if not hidden:
+    if not tried_hidden:
         options.append('hidden="auto", for a state that was not measured, or order=2 if that is a velocity')
-    if options and answer.findings.adequacy in (Adequacy.PATTERN, Adequacy.STRETCHES, Adequacy.LOST):
+    lacks_something = answer.findings.adequacy in (Adequacy.PATTERN, Adequacy.STRETCHES, Adequacy.LOST)
+    if options and lacks_something:
         return [f"To find what the model lacks, try {', or '.join(options)}."]
     return []

@@ -1,157 +1,195 @@
-"""A fit in the user's units, with each arbitrary scale fixed as a scientist would fix it.
+"""Fix each arbitrary scale of a hidden state as a scientist would fix it.
 
-Where a term leaves a hidden state and enters another, both get the same unit. Else one coefficient is 1, and
-preferably that of a dose. Each convention is linear in the logarithms of the constants.
+Where a term leaves one state and enters another, both get the same unit. Else one coefficient is 1, and preferably
+that of a dose.
+
+Multiplying the scales by exp(s) multiplies the unknowns c by exp(V s), where V holds the powers of the `Symmetries`.
+Each convention asks that a weighted sum of the log|c| be 0. With those weights as the rows of R, the scales that meet
+all conventions are s = -(R V)⁺ R log|c|.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import CONSTANT
-from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.symbolic import quoted, to_sympy, to_text
-from skodesr._expressions.tree import (
-    ZERO,
-    Expr,
-    add,
-    map_leaves,
-    number,
-    split,
-    terms_of,
-    variables_of,
-    with_leaves,
-)
+from skodesr._expressions.tree import Expr, split, terms_of, variables_of
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.scales import symmetries_of
-from skodesr._fitting.uncertainty import conversion
-from skodesr._model.model import Model, Solution
-from skodesr._model.population import Population
 from skodesr._model.symmetries import Symmetries
 
+# Conventions are tried from the lowest rank up. The first four numbers rank their kinds.
+_DOSE_IS_ONE = 0
+_FLOW_IS_WHOLE = 1
+_ONE_IN_MEASURED_RATE = 2
+_ONE_IN_HIDDEN_RATE = 3
+_DIFFERS_BY_RUN = 4  # This is added for a coefficient that has an effect.
+_PER_CHARACTER = 0.1  # This is added for each character of a term's form, so that simple terms come first.
 
-class Stated(NamedTuple):
-    """The population's start_formulas have gone into the model."""
 
-    model: Model
-    solution: Solution
-    population: Population
-    arbitrary: Array  # (unknowns, scales): the directions of the scales that are left to the user
-    sizes: Array  # by which the rescaled states and inputs are multiplied
+class Rescaled(NamedTuple):
+    """A fit whose scales follow the conventions."""
+
+    fit: Fit
+    scales: Array  # The factor by which each state was multiplied.
+    jacobian: Array  # The derivatives of the new unknowns by the old.
+    arbitrary: Array  # (unknowns, scales): the directions of the scales that are left to the user.
+    unit_coefficients: list[int]  # The unknowns that a convention has made 1 or -1 in every run.
     remarks: list[str]
-    jacobian: Array  # of the stated unknowns by those of the fit
 
 
-def stated(fit: Fit, sizes: Array, names: Sequence[str], doses: Sequence[int], with_jacobian: bool) -> Stated:
-    """Its variables have those `sizes` and `names`. Effects need the Jacobian in any case."""
-    given = fit.model.original
-    assert given is not None
-    n, count, holes = len(given.equations), len(given.holes), fit.model.holes
-    units = [(hole.scales, hole.output) for hole in holes] + [(sizes.tolist(), size) for size in sizes[:n]]
-    solution, jacobian = conversion(
-        Solution(fit.parts, fit.solution.constants),
-        lambda k, f: in_units(f, *units[k]),
-        with_jacobian or bool(fit.population.loadings.size),
-    )
-    old, new, population = fit.unknowns, solution.unknowns, fit.population
-    jacobian = np.nan_to_num(jacobian)
-    moved = jacobian @ (population.loadings * np.where(population.additive, 1.0, old[:, None]))
-    loadings = np.where(population.additive, moved, np.nan_to_num(moved / new[:, None]).round(4))
-    population = population._replace(
-        centres=population.centres * sizes[:n],
-        scatter=population.scatter * sizes[:n],
-        start_formulas=solution.fillings[count:],
-        loadings=loadings,
-    )
-    fit = fit._replace(
-        model=given,
-        solution=solution._replace(fillings=solution.fillings[:count]),
-        population=population,
-    )
-    sizes, remarks, ones = sizes.copy(), list[str](), list[int]()
-    arbitrary = np.zeros((len(new), 0))
-    hides = n > len(given.likelihoods) + len(given.velocities)
-    if hides and (symmetries := symmetries_of(fit)).count:
-        rules, remarks = _conventions(fit, symmetries, names, doses)
-        inverse = np.linalg.pinv(rules @ symmetries.unknowns)
-        logs = -inverse @ rules @ np.log(np.abs(new) + 1e-300)
-        factors, scales = np.exp(symmetries.unknowns @ logs), np.exp(symmetries.states @ logs)
-        shift = (new[:, None] * symmetries.unknowns) @ inverse @ (rules / np.where(new == 0, 1.0, new))
-        jacobian = factors[:, None] * (np.eye(len(new)) - shift) @ jacobian
-        arbitrary = (new * factors)[:, None] * symmetries.unknowns[:, ~rules.any(axis=1)]
-        population = population._replace(
-            scatter=population.scatter * scales,
-            loadings=loadings * np.where(population.additive, factors[:, None], 1.0),
-        )
-        fit = fit._replace(population=population).with_unknowns(new * factors)
-        sizes[:n] = sizes[:n] * scales
-        ones = [int(rule.argmax()) for rule in rules if rule.sum() == 1 and not loadings[rule.argmax()].any()]
+class _Term(NamedTuple):
+    """A discovered term with a coefficient of its own."""
 
-    values, named = fit.unknowns, len(given.constants)
-    leaves = iter([number(np.sign(values[k])) if k in ones else None for k in range(named, len(values))])
-    fillings = tuple(with_leaves(filling, leaves) for filling in fit.solution.fillings)
-    kept = np.eye(len(values))[[k for k in range(len(fit.solution.unknowns)) if k not in ones]]
-    start_formulas = {
-        i: add(given.start_formulas.get(i, ZERO), _numeric(formula))
-        for i, formula in enumerate(fit.population.start_formulas)
-        if formula.form != "0" or i in given.start_formulas
-    }
-    population = fit.population._replace(start_formulas=(ZERO,) * n, loadings=kept @ fit.population.loadings)
-    solution = fit.solution._replace(fillings=fillings)
-    return Stated(
-        replace(given, start_formulas=start_formulas),
-        solution,
-        population,
-        kept @ arbitrary,
-        sizes,
-        remarks,
-        kept @ jacobian,
+    state: int  # It stands in the rate of this state.
+    body: Expr
+    coefficient: int  # The place of its coefficient among the unknowns.
+
+
+class _Convention(NamedTuple):
+    rank: float
+    weights: Array  # The sum of the unknowns' logarithms with these weights shall be 0.
+    text: str
+
+
+def with_conventional_scales(fit: Fit, names: Sequence[str], doses: Sequence[int]) -> Rescaled:
+    """Return the fit with its arbitrary scales fixed. Its variables have those `names`, and some are `doses`."""
+    model = fit.model
+    n_states = len(model.equations)
+    has_hidden_states = n_states > len(model.likelihoods) + len(model.velocities)
+    if has_hidden_states:
+        symmetries = symmetries_of(fit)
+        if symmetries.count:
+            rules, remarks = _chosen_rules(fit, symmetries, names, doses)
+            return _rescaled(fit, symmetries, rules, remarks)
+
+    n_unknowns = len(fit.unknowns)
+    return Rescaled(
+        fit=fit,
+        scales=np.ones(n_states),
+        jacobian=np.eye(n_unknowns),
+        arbitrary=np.zeros((n_unknowns, 0)),
+        unit_coefficients=[],
+        remarks=[],
     )
 
 
-def _numeric(expr: Expr) -> Expr:
-    return map_leaves(expr, lambda leaf: number(leaf.value) if leaf.op == CONSTANT else leaf)
+def _rescaled(fit: Fit, symmetries: Symmetries, rules: Array, remarks: list[str]) -> Rescaled:
+    """Return the fit at the scales that meet the `rules`, which are the matrix R of the module's docstring."""
+    values = fit.unknowns
+    powers = symmetries.unknowns
+    inverse = np.linalg.pinv(rules @ powers)
+    log_scales = -inverse @ rules @ np.log(np.abs(values) + 1e-300)
+    factors = np.exp(powers @ log_scales)
+    state_scales = np.exp(symmetries.states @ log_scales)
+    new_values = values * factors
+
+    # An unknown changes directly, and also through the scales, which depend on the unknowns in the rules.
+    rules_by_value = rules / np.where(values == 0, 1.0, values)
+    through_scales = (values[:, None] * powers) @ inverse @ rules_by_value
+    jacobian = factors[:, None] * (np.eye(len(values)) - through_scales)
+
+    old = fit.population
+    population = old._replace(
+        scatter=old.scatter * state_scales,
+        loadings=old.loadings * np.where(old.additive, factors[:, None], 1.0),
+    )
+    is_left_to_user = ~rules.any(axis=1)
+    # The weights of a flow sum to 0, and those that fix a single coefficient sum to 1.
+    fixed = [int(weights.argmax()) for weights in rules if weights.sum() == 1]
+    return Rescaled(
+        fit=fit._replace(population=population).with_unknowns(new_values),
+        scales=state_scales,
+        jacobian=jacobian,
+        arbitrary=new_values[:, None] * powers[:, is_left_to_user],
+        unit_coefficients=[k for k in fixed if not old.loadings[k].any()],
+        remarks=remarks,
+    )
 
 
-def _conventions(
+def _chosen_rules(
     fit: Fit, symmetries: Symmetries, names: Sequence[str], doses: Sequence[int]
 ) -> tuple[Array, list[str]]:
-    """For each scale, weights on the logarithms of the unknowns whose sum shall be 0; and that in words.
+    """Return the weights `(scales, unknowns)` of the convention that fixes each scale, and remarks that name them.
 
-    A scale that reaches a named constant is the user's to fix.
+    A scale that reaches a named constant is the user's to fix, so its weights stay 0.
     """
-    holes, values, basis = fit.model.holes, fit.unknowns, np.eye(len(fit.unknowns))
-    terms = [
-        (hole.equation, body, fit.places[k, body.form, 0])
-        for k, hole in enumerate(holes)
-        for _, body in map(split, terms_of(fit.parts[k]))
-        if hole.equation is not None and (k, body.form, 0) in fit.places
-    ]
-    options = []
-    for i, body, k in terms:
-        rank = 0 if variables_of(body) & {*doses} else 2 + (i >= len(fit.model.likelihoods))
-        text = f"{to_text(to_sympy(body, names))} has the coefficient 1 in {quoted(names[i])}'"
-        options.append((rank + 4 * fit.population.loadings[k].any() + 0.1 * len(body.form), basis[k], text))
-        for j, other, q in terms:
-            if other.form == body.form != "1" and values[k] < 0 < values[q] and i in variables_of(body):
-                text = f"the flow that leaves {quoted(names[i])} enters {quoted(names[j])} whole"
-                options.append((1.0, basis[k] - basis[q], text))
-    options.sort(key=lambda option: option[0])
-    rules, remarks = np.zeros((symmetries.count, len(values))), []
-    for g, powers in enumerate(symmetries.unknowns.T):
-        name = quoted(names[int(np.argmax(symmetries.states[:, g] == 1))])
-        if powers[: len(fit.model.constants)].any():
+    conventions = _possible_conventions(fit, names, doses)
+    n_named = len(fit.model.constants)
+    rules = np.zeros((symmetries.count, len(fit.unknowns)))
+    remarks = []
+    for scale, powers in enumerate(symmetries.unknowns.T):
+        owner = int(np.argmax(symmetries.states[:, scale] == 1))
+        name = quoted(names[owner])
+        if powers[:n_named].any():
             remarks.append(f"The scale of {name} is arbitrary. Give its start in starts=, or fix a constant.")
             continue
-        for _, rule, text in options:
-            chosen = np.vstack([rules[:g], rule]) @ symmetries.unknowns
-            if rule @ powers and np.linalg.matrix_rank(chosen) > np.linalg.matrix_rank(
-                np.vstack([chosen[:-1], 0 * chosen[-1]])
-            ):
-                rules[g] = rule
+        for _, weights, text in conventions:
+            depends_on_scale = weights @ powers != 0
+            if depends_on_scale and _is_independent(weights, rules[:scale], symmetries):
+                rules[scale] = weights
                 remarks.append(f"The scale of {name} is arbitrary, and was chosen so that {text}.")
                 break
     return rules, remarks
+
+
+def _is_independent(weights: Array, earlier_rules: Array, symmetries: Symmetries) -> bool:
+    """Return whether a convention fixes a combination of scales that the earlier ones leave free."""
+    with_it = np.vstack([earlier_rules, weights]) @ symmetries.unknowns
+    without_it = with_it.copy()
+    without_it[-1] = 0.0
+    return bool(np.linalg.matrix_rank(with_it) > np.linalg.matrix_rank(without_it))
+
+
+def _possible_conventions(fit: Fit, names: Sequence[str], doses: Sequence[int]) -> list[_Convention]:
+    """Return every convention that the discovered terms allow, with the most natural first."""
+    values = fit.unknowns
+    unit_vectors = np.eye(len(values))
+    terms = _discovered_terms(fit)
+    conventions = []
+    for term in terms:
+        name = quoted(names[term.state])
+        weights = unit_vectors[term.coefficient]
+        text = f"{to_text(to_sympy(term.body, names))} has the coefficient 1 in {name}'"
+        conventions.append(_Convention(_rank_as_unit(fit, term, doses), weights, text))
+        for other in terms:
+            if _is_flow(term, other, values):
+                text = f"the flow that leaves {name} enters {quoted(names[other.state])} whole"
+                ratio = weights - unit_vectors[other.coefficient]
+                conventions.append(_Convention(_FLOW_IS_WHOLE, ratio, text))
+    return sorted(conventions, key=lambda convention: convention.rank)
+
+
+def _discovered_terms(fit: Fit) -> list[_Term]:
+    """Return the terms of the fillings that are whole equations."""
+    terms = []
+    for index, hole in enumerate(fit.model.holes):
+        if hole.equation is None:
+            continue
+        for _, body in map(split, terms_of(fit.parts[index])):
+            place = (index, body.form, 0)
+            if place in fit.places:
+                terms.append(_Term(hole.equation, body, fit.places[place]))
+    return terms
+
+
+def _rank_as_unit(fit: Fit, term: _Term, doses: Sequence[int]) -> float:
+    """Return the rank of the convention that this term has the coefficient 1."""
+    if variables_of(term.body) & set(doses):
+        rank = _DOSE_IS_ONE
+    elif term.state < len(fit.model.likelihoods):
+        rank = _ONE_IN_MEASURED_RATE
+    else:
+        rank = _ONE_IN_HIDDEN_RATE
+    if fit.population.loadings[term.coefficient].any():
+        rank += _DIFFERS_BY_RUN
+    return rank + _PER_CHARACTER * len(term.body.form)
+
+
+def _is_flow(loss: _Term, gain: _Term, values: Array) -> bool:
+    """Return whether one term drains a state that it depends on, and the other has the same form and feeds a state."""
+    if loss.body.form != gain.body.form or loss.state not in variables_of(loss.body):
+        return False
+    return bool(values[loss.coefficient] < 0 < values[gain.coefficient])

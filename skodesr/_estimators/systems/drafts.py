@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,152 +9,131 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset, Scale
 from skodesr._data.layout import Layout
-from skodesr._estimators.answers import Answer, Starts
+from skodesr._estimators.answers import Answer
 from skodesr._estimators.final.parameters import echelon
-from skodesr._estimators.systems.advice import Experiment
-from skodesr._estimators.systems.conventions import stated
-from skodesr._estimators.systems.starts import HeldStarts
-from skodesr._expressions.program import evaluate
-from skodesr._fitting.empty_starts import NEARLY_EMPTY
-from skodesr._fitting.noise import RESOLUTION
-from skodesr._fitting.resting import Openings, is_signed, steady_runs
+from skodesr._estimators.systems.next_run import NextRun
+from skodesr._estimators.systems.preparing import Prepared
+from skodesr._estimators.systems.start_rules import chosen_starts, with_held_starts
+from skodesr._estimators.systems.stating import StatedFit
+from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.resting import Openings
 from skodesr._fitting.shooting import Shooting
-from skodesr._model.population import FEW_OWNERS
 from skodesr._search.experiments.prices import bends
 from skodesr._search.pool import Candidate
 
-_DEVIATIONS_PER_MEDIAN = 1.4826  # of the absolute values of normal noise
+_DEVIATIONS_PER_MEDIAN = 1.4826  # Normal noise has a standard deviation of so many times its median size.
 
 
 class Draft(NamedTuple):
     answer: Answer
     candidate: Candidate
-    path: Dataset  # of the states and the user's inputs, still rescaled
-    jacobian: Callable[[], Array]  # of the answer's unknowns by those of the fit
+    layout: Layout  # It has the hidden states of this model.
+    path: Dataset  # The fitted states and the user's inputs, still in the search's units.
+    jacobian: Callable[[], Array]  # It computes the derivatives of the answer's unknowns by those of the fit.
 
     @classmethod
-    def of(
-        cls, candidate: Candidate, source: str, layout: Layout, named: Layout, given: Dataset, n_runs: int
-    ) -> "Draft":
-        """The `named` layout has only the user's hidden states. `given` holds the usable ones of `n_runs` runs."""
+    def of(cls, candidate: Candidate, source: str, runs: Prepared, data: Dataset) -> "Draft":
+        """Return the draft of a candidate. `data` holds the runs that the search ended on, in the user's units."""
+        fit = candidate.fit
         problem: Shooting = candidate.problem
-        fit, n, m = candidate.fit, len(candidate.fit.model.equations), given.n_measured
-        sizes = np.array(fit.model.sizes[: len(layout.variables)])
-        state = partial(stated, fit, sizes, layout.variables, [n + k for k in given.doses])
-        model, solution, population, arbitrary, sizes, remarks, _ = state(with_jacobian=False)
+        n_states = len(fit.model.equations)
+        layout = runs.layout_of(fit.model)
+        stated = StatedFit.of(fit, layout.variables, [n_states + k for k in data.doses])
+        model = replace(stated.model, label=stated.model.label._replace(hidden=tuple(layout.hidden)))
 
-        def jacobian() -> Array:
-            return state(with_jacobian=True).jacobian
-
-        directions = problem.directions(fit)
-        is_free = directions.shape == (len(solution.unknowns),) * 2
-        model = replace(model, label=model.label._replace(hidden=tuple(layout.hidden)))
-        path = problem.path(fit)
-        path = replace(path, x=path.x[:, :n], dosing=None)
-
-        first_rows = problem.first_rows(fit) * np.append(sizes[:n], np.ones(len(population.spreads)))
-        runs = np.full((n_runs, first_rows.shape[1]), np.nan)
-        runs[problem.data.numbers[::-1]] = first_rows[::-1]  # of a run in pieces, the first counts
-        next_run = Experiment.like(path, Scale(fit.model.time, sizes), problem.data.never_negative)
-        answer = Answer.draft(model, solution, candidate.cost, source)._replace(
-            population=None if problem.is_plain_form(fit) else population,
-            runs=runs,
-            ties=np.zeros((0, 0)) if is_free else echelon(jacobian() @ directions, solution.unknowns),
-            arbitrary=arbitrary,
-            sizes=sizes,
-            next_run=next_run._asdict(),
+        with_effects = problem.path(fit)
+        path = replace(with_effects, x=with_effects.x[:, :n_states], dosing=None)
+        scale = Scale(fit.model.time, stated.sizes)
+        answer = Answer.draft(model, stated.solution, candidate.cost, source)._replace(
+            population=None if problem.is_plain_form(fit) else stated.population,
+            runs=_starts_and_effects(candidate, stated.sizes, len(runs.labels)),
+            ties=_ties(candidate, stated),
+            arbitrary=stated.arbitrary,
+            sizes=stated.sizes,
+            next_run=NextRun.like_longest(path, scale, problem.data.never_negative)._asdict(),
         )
-        additive = (fit.level * problem.noise.additive[:m] + RESOLUTION**2) * sizes[:m] ** 2
-        relative = fit.level * problem.noise.relative[:m]
-        answer = answer.found(
-            remarks=tuple(remarks),
-            may_widen=not any(likelihood.stated for likelihood in problem.likelihoods),
-            noise=tuple((a, 0.0, b) for a, b in zip(additive.tolist(), relative.tolist(), strict=True)),
-            likelihoods=tuple(likelihood.name for likelihood in problem.likelihoods),
-        )
-        if len(layout.hidden) > len(named.hidden) and any(bends(fit.model, one) for one in fit.fillings):
-            answer = answer.found(
-                doubt="a curve in a hidden state can be traded for others by a change of variable"
-            )
-        starts = _starts(answer, fit.population.scatter, len(named.integrated), given)
-        if given.doses:
-            deviations = np.minimum(_lower_deviations(problem, path) * sizes[:m], np.sqrt(additive))
-            deviations[[likelihood.positive for likelihood in problem.likelihoods]] = 0.0
-            limits = Openings(model, answer.system, given).detection_limits(deviations)
-            starts = starts._replace(detection_limits=limits)
-        answer = _with_held_starts(answer._replace(starts=starts), given)
-        return cls(answer, candidate, path, jacobian)
+        answer = _with_noise(answer, candidate).found(remarks=tuple(stated.remarks))
+
+        has_found_states = len(layout.hidden) > len(runs.layout.hidden)
+        if has_found_states and any(bends(fit.model, filling) for filling in fit.fillings):
+            doubt = "a curve in a hidden state can be traded for others by a change of variable"
+            answer = answer.found(doubt=doubt)
+
+        starts = chosen_starts(answer, fit.population.scatter, len(runs.layout.integrated), data)
+        if data.doses:
+            starts = starts._replace(detection_limits=_detection_limits(answer, problem, path, data))
+        answer = with_held_starts(answer._replace(starts=starts), data)
+        return cls(answer, candidate, layout, path, stated.jacobian)
+
+    @property
+    def problem(self) -> Shooting:
+        problem: Shooting = self.candidate.problem
+        return problem
+
+    @property
+    def search_noise(self) -> Noise:
+        """The noise of the measured states as the search estimated it, in the user's units."""
+        level = self.candidate.fit.level
+        noise = self.problem.noise
+        measured = slice(self.problem.data.n_measured)
+        additive = level * noise.additive[measured] * self.answer.sizes[measured] ** 2
+        return Noise(additive, level * noise.relative[measured])
 
 
-def plain_starts(answer: Answer) -> Starts:
-    """Each run has its own, unless they are known. Or else they scatter as the answer's population says."""
-    n = len(answer.model.equations)
-    is_open = ~np.isin(np.arange(n), list(answer.model.starts))
-    spreads = np.inf if answer.population is None else answer.population.scatter
-    return Starts(np.where(is_open, spreads, 0.0), is_open, np.full(n, -np.inf))
+def _starts_and_effects(candidate: Candidate, sizes: Array, n_runs: int) -> Array:
+    """Return a row for each run that the user passed. It is blank if the search has not seen that run."""
+    fit = candidate.fit
+    problem: Shooting = candidate.problem
+    state_sizes = sizes[: len(fit.model.equations)]
+    effect_sizes = np.ones(len(fit.population.spreads))
+    first_rows = problem.first_rows(fit) * np.append(state_sizes, effect_sizes)
+    rows = np.full((n_runs, first_rows.shape[1]), np.nan)
+    # The pieces of a run share its number. They are written in reverse, so that the first piece counts.
+    rows[problem.data.numbers[::-1]] = first_rows[::-1]
+    return rows
 
 
-def _starts(answer: Answer, scatter: Array, n_named: int, data: Dataset) -> Starts:
-    """`scatter` is the search's, in sizes of each state. The user has measured or named the first `n_named` states.
-
-    Among few runs, each has its own start of those. A state that the search found starts as that found it to.
-    """
-    plain = plain_starts(answer)
-    if (population := answer.population) is None:
-        return plain
-    model, states = answer.model, np.arange(len(scatter))
-    is_measured = states < data.n_measured
-    has_level = np.where(is_measured, population.centres != 0, np.isin(states, list(model.start_formulas)))
-    is_alike = scatter <= 2 * NEARLY_EMPTY
-    # The search leaves a state empty before a dose. In a given model, resting.py has decided that.
-    may_be_empty = bool(data.doses and model.holes) | (states >= n_named)
-    is_empty = is_alike & ~has_level & may_be_empty
-    is_own = (states < n_named) & (len(data) <= FEW_OWNERS)
-    spreads = np.where(is_alike | (has_level & (len(data) == 1)), 0.0, population.scatter)
-    is_open = plain.fitted & ~is_empty
-    spreads = np.where(is_open, np.where(is_own, np.inf, spreads), 0.0)
-    fitted = is_open & (is_own | has_level | (states < n_named))
-
-    lowest = np.full(len(states), -np.inf)
-    if data.doses:
-        never_negative = np.append(data.never_negative, _stay_positive(answer)[data.n_measured :])
-        lowest[never_negative] = 0.0
-    return Starts(spreads, fitted, lowest)
+def _ties(candidate: Candidate, stated: StatedFit) -> Array:
+    """Return the directions in which the stated unknowns may move, or an empty array if all move freely."""
+    directions = candidate.problem.directions(candidate.fit)
+    unknowns = stated.solution.unknowns
+    if directions.shape == (len(unknowns), len(unknowns)):
+        return np.zeros((0, 0))
+    return echelon(stated.jacobian() @ directions, unknowns)
 
 
-def _lower_deviations(problem: Shooting, path: Dataset) -> Array:
-    """The robust standard deviation of each column's residuals, among the lower half of its values."""
-    deviations = np.zeros(problem.data.n_measured)
-    for i, values in enumerate(problem.data.measured.T):
+def _with_noise(answer: Answer, candidate: Candidate) -> Answer:
+    """Return the answer with the kind and the size of the noise that the search found for each measured state."""
+    problem: Shooting = candidate.problem
+    level = candidate.fit.level
+    measured = slice(problem.data.n_measured)
+    additive = (level * problem.noise.additive[measured] + RESOLUTION**2) * answer.sizes[measured] ** 2
+    relative = level * problem.noise.relative[measured]
+    polynomials = tuple(
+        (constant, 0.0, quadratic)
+        for constant, quadratic in zip(additive.tolist(), relative.tolist(), strict=True)
+    )
+    return answer.found(
+        may_widen=not any(likelihood.stated for likelihood in problem.likelihoods),
+        noise=polynomials,
+        likelihoods=tuple(likelihood.name for likelihood in problem.likelihoods),
+    )
+
+
+def _detection_limits(answer: Answer, problem: Shooting, path: Dataset, data: Dataset) -> Array:
+    """Return, for each measured state, the size up to which a value before the first dose counts as 0."""
+    additive, _, _ = np.transpose(answer.findings.noise)
+    near_zero = _lower_deviations(problem.data, path) * answer.sizes[: data.n_measured]
+    deviations = np.minimum(near_zero, np.sqrt(additive))
+    deviations[[likelihood.positive for likelihood in problem.likelihoods]] = 0.0
+    return Openings(answer.model, answer.system, data).detection_limits(deviations)
+
+
+def _lower_deviations(data: Dataset, path: Dataset) -> Array:
+    """Return a robust standard deviation of each measured state's residuals, among the lower half of its values."""
+    deviations = np.zeros(data.n_measured)
+    for state, values in enumerate(data.measured.T):
         is_low = values <= np.nanmedian(values)
-        deviations[i] = _DEVIATIONS_PER_MEDIAN * np.median(np.abs(values - path.x[:, i])[is_low])
+        residuals = np.abs(values - path.x[:, state])
+        deviations[state] = _DEVIATIONS_PER_MEDIAN * np.median(residuals[is_low])
     return deviations
-
-
-def _with_held_starts(answer: Answer, data: Dataset) -> Answer:
-    """A start is not fitted if every run holds it. Beside runs that start empty, each other one has its own."""
-    assert answer.starts is not None
-    held = HeldStarts.of(answer, data)
-    spreads, fitted, lowest, limits = answer.starts
-    is_measured = np.arange(len(spreads)) < data.n_measured
-    is_held = held.either.all(axis=0)
-    is_own = (held.empty & ~steady_runs(data)[:, None]).any(axis=0) & (is_measured | fitted)
-    spreads = np.where(is_own, np.inf, spreads)
-    if data.doses:
-        # Noise may take a drug's values below 0, but not the drug.
-        drugs = Openings(answer.model, answer.system, data).drugs
-        lowest = lowest.copy()
-        lowest[np.flatnonzero(drugs[: data.n_measured] & ~is_signed(data))] = 0.0
-    starts = Starts(np.where(is_held, 0.0, spreads), (fitted | is_own) & ~is_held, lowest, limits)
-    if (population := answer.population) is not None:
-        centres = np.where(held.empty.all(axis=0), 0.0, population.centres)
-        answer = answer._replace(population=population._replace(centres=centres))
-    return answer._replace(starts=starts)
-
-
-def _stay_positive(answer: Answer) -> Array:
-    """Whether each state's rate is not negative at 0 while all others are positive, as that of an amount is."""
-    system, n = answer.dynamics.rates, len(answer.model.equations)
-    points = answer.sizes[:, None] * np.random.default_rng(0).lognormal(0, 2, (len(answer.sizes), 16))
-    at_zero = [evaluate([system[i]], points * (np.arange(len(points)) != i)[:, None]) for i in range(n)]
-    return np.array([(rates >= 0).all() for rates in at_zero])

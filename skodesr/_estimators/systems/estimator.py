@@ -1,10 +1,10 @@
-"""The estimator for ODE systems."""
+"""The estimator for ODE systems. It checks its parameters, holds the fitted state, and delegates all other work."""
 
 from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -31,30 +31,34 @@ from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.export.subjects import Subject, system_subject
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.summary import MOST_RIVALS
-from skodesr._estimators.systems.advice import Experiment, Rival, options_to_try
+from skodesr._estimators.systems import describing
+from skodesr._estimators.systems.advice import options_to_try, suggested_start
+from skodesr._estimators.systems.bands import forecast_bands
 from skodesr._estimators.systems.discovery import Discovery, Scope
+from skodesr._estimators.systems.fingerprints import fingerprint_of, in_order_of_fit, run_fingerprints
+from skodesr._estimators.systems.following import FittedSystem, follow
 from skodesr._estimators.systems.forecast import Forecast
 from skodesr._estimators.systems.inversion import times_to_reach
-from skodesr._estimators.systems.outcome import Outcome, Reporter
-from skodesr._estimators.systems.preparing import (
-    Prepared,
-)
-from skodesr._estimators.systems.refitting import in_order_of_fit, refitted, run_fingerprints
+from skodesr._estimators.systems.next_run import NextRun
+from skodesr._estimators.systems.outcome import Outcome
+from skodesr._estimators.systems.preparing import Prepared
+from skodesr._estimators.systems.refitting import refitted
 from skodesr._estimators.systems.rivals import agreement_notes
-from skodesr._estimators.systems.runs import Followed, follow, runs_table
-from skodesr._estimators.systems.study import fingerprint_of
-from skodesr._expressions.program import evaluate
-from skodesr._expressions.symbolic import latex_name, quoted, to_sympy, to_text
+from skodesr._estimators.systems.vector_field import rates_at, shaped_like
 from skodesr._expressions.tree import Expr
 from skodesr._fitting import ahead
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.scores import run_score
 from skodesr._helper import compiling_ahead
+from skodesr._search.budget import Budget
 from skodesr._search.systems.prices import Preferences
 from skodesr._search.systems.proposals import Proposer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# It puts one result for each run into a container like the one that the runs came in.
+Collector = Callable[[list[Any]], Any]
 
 
 class MIORegressor(EquationEstimator):
@@ -201,7 +205,7 @@ class MIORegressor(EquationEstimator):
         "labels": "_labels",
         "run_fingerprints": "_run_fingerprints",
     }
-    _run_fingerprints: Mapping[str, int] = {}
+    _run_fingerprints: Mapping[str, int] = {}  # An older stored model has none.
 
     def __init__(
         self,
@@ -295,160 +299,29 @@ class MIORegressor(EquationEstimator):
         trajectories, _ = self._read(X)
         timescale = fitted_timescale(trajectories, self.dt)
         given_names = next((run.names for run in trajectories if run.names), None)
-        names = list(given_names or (f"x{i}" for i in range(trajectories[0].x.shape[1])))
-        layout = Layout.checked(
-            names,
-            self.inputs,
-            self.autonomous,
-            self.order,
-            self.sigma,
-            self.starts,
-            self.hidden,
-            self.censored,
-            self.observe,
-        )
-        runs = Prepared.of(
-            with_same_columns(trajectories, names), layout, self._knowledge_settings(), operators
-        )
-        layout, data, labels = runs.layout, runs.data, runs.labels
-        scope = Scope.of(self.get_params(), runs)
+        runs = self._prepared(trajectories, given_names, operators)
+
         notes = list(runs.notes)
-        if listed(self.per_run) and len(data) == 1:
+        if listed(self.per_run) and len(runs.data) == 1:
             notes.append("There is only one run, so no constant can differ by run.")
         if timescale.kind == ROWS:
-            notes.append("No times were given, so rates are per sample. Pass dt= for other units.")
-            warnings.warn(notes[-1], stacklevel=2)
-        has_holes = bool(runs.knowledge.model.holes)
-        wants_network = self.proposals != "search" and has_holes
-        if wants_network and (skipped := self._skips_network(budget, "mio")):
-            wants_network = False
-            notes.append(skipped)
+            note = "No times were given, so rates are per sample. Pass dt= for other units."
+            notes.append(note)
+            warnings.warn(note, stacklevel=2)
 
-        with compiling_ahead(ahead.__name__, ahead.KERNELS, self.n_jobs != 1) as helped:
-            propose = None
-            with budget.stoppable():
-                propose = self._proposer(operators) if wants_network else None
-            preferences = Preferences(self.parsimony, operators, budget.settings)
-            ranked = partial(self._ranked, leading=len(layout.states) * (layout.order - 1))
-
-            def discover() -> Outcome:
-                discovered = Discovery(runs, scope, preferences, budget).search(propose, rng)
-                return budget.essential(lambda: Reporter(discovered, runs)(ranked))
-
-            with numerics():
-                if helped and has_holes:
-                    ahead.compile_regression()
-                found = budget.essential(discover)
-                answers = found.answers
-                notes += [*found.notes, *agreement_notes(answers, found.data)]
-        tried_hidden = bool(layout.hidden) or (scope.finds_states and not found.spared)
-        tried_effects = bool(listed(self.per_run)) or (scope.chooses_effects and not found.spared)
-        notes += options_to_try(answers[0], tried_hidden, tried_effects, len(data))
-        for alarm in found.alarms:
+        outcome = self._discover(runs, operators, budget, rng)
+        for alarm in outcome.alarms:
             warnings.warn(alarm, stacklevel=2)
 
         self.__dict__.pop("feature_names_in_", None)
         if given_names:
-            self.feature_names_in_ = np.array(names, dtype=object)
-        self.n_features_in_, self.stop_reason_, self._notes = len(names), budget.stop_reason, notes
-        self._roles, self._noise = (
-            layout._asdict(),
-            found.noise._asdict(),
-        )  # a stored model names no private class
-        self._time_name, self._time_kind = timescale
-        self._counts = len(data), int(np.isfinite(data.measured).any(axis=1).sum())
-        self._labels, self._reading = list(map(plain_label, labels)), {}
-        self._fingerprint, self._run_fingerprints = fingerprint_of(data), run_fingerprints(data)
-        self._publish(answers)
+            self.feature_names_in_ = np.array(runs.layout.columns, dtype=object)
+        self._remember_runs(runs, timescale)
+        self.stop_reason_ = budget.stop_reason
+        self._notes = notes + outcome.notes
+        self._noise = outcome.noise._asdict()
+        self._publish(outcome.answers)
         return self
-
-    def _show(self, row: int) -> None:
-        super()._show(row)
-        self.state_names_ = self._answer.of_states(self._outputs)
-        self.noise_ = np.array(self._answer.findings.residuals or self.noise_)
-        self.runs_ = runs_table(self._answer, self._layout, self._labels)
-
-    def _layout_with(self, hidden: Sequence[str] | None) -> Layout:
-        layout = Layout(**self._roles)
-        return layout if hidden is None else layout.with_hidden(hidden)
-
-    def _names(self, hidden: Sequence[str] | None) -> tuple[list[str], list[str]]:
-        layout = self._layout_with(hidden)
-        return layout.variables, layout.outputs
-
-    @property
-    def _layout(self) -> Layout:
-        check_is_fitted(self)
-        return self._layout_with(self._answer.model.label.hidden)
-
-    @property
-    def _timescale(self) -> Timescale:
-        return Timescale(self._time_name, self._time_kind)
-
-    def _noise_of(self, answer: Answer) -> Noise:
-        """By which a run's values are weighed: as in that answer's fit, or for counts as in the search."""
-        if answer.starts is None or any(linear for _, linear, _ in answer.findings.noise):
-            return Noise(**self._noise)
-        additive, _, relative = np.transpose(answer.findings.noise)
-        return Noise(additive, relative)
-
-    def _network(self) -> Any:
-        # Imported here, because torch takes seconds to import and only this step needs it.
-        from skodesr._networks.mio.network import MIONetwork
-        from skodesr._networks.mio.paper import PaperNetwork
-        from skodesr._networks.weights import load_network
-
-        return load_network((MIONetwork, PaperNetwork), self.weights, self.device)
-
-    def _proposer(self, operators: Collection[str]) -> Proposer:
-        if not self._has_usual_network("mio"):
-            self._network()
-
-        def propose(runs: Dataset, states: Sequence[int], rng: np.random.Generator) -> list[list[Expr]]:
-            from skodesr._networks.mio import decoding
-
-            with numerics():  # which now holds torch to one core too
-                return decoding.propose(
-                    self._network(),
-                    runs,
-                    operators,
-                    decoding.Beam(self.beam_size, self.temperature, rng),
-                    states,
-                )
-
-        return propose
-
-    def _read(self, X: Any, usual: str | None = None) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
-        if self.dt is not None:
-            check_number("dt", self.dt, 0, above=True)
-        return read_runs(X, self.time, self.dt, usual)
-
-    def _like_fit(self, X: Any) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
-        layout = self._layout
-        usual = None if self._time_name in layout.columns else self._time_name
-        trajectories, collect = self._read(X, usual)
-        for k, run in enumerate(trajectories):
-            run = trajectories[k] = on_timescale(run, k, self._timescale, self.dt, layout.autonomous)
-            if hasattr(self, "feature_names_in_") or set(run.names or ()) == set(layout.columns):
-                run = trajectories[k] = run.with_blank(layout.annotations).aligned(layout.columns, f"Run {k}")
-            check_width(run.x, layout.columns, f"Run {k}: X")
-        return trajectories, collect
-
-    def _followed(self, X: Any) -> tuple[list[Trajectory], list[Followed], Callable[[list[Any]], Any]]:
-        trajectories, collect = self._like_fit(X)
-        return (
-            trajectories,
-            follow(self._answer, self._layout, trajectories, self._noise_of(self._answer)),
-            collect,
-        )
-
-    def _refitted(
-        self, X: Any, y: Any, sample_weight: Any, stop: Callable[[], bool]
-    ) -> tuple[FinalFit | None, str]:
-        if sample_weight is not None:
-            raise ValueError("A fit to runs takes no sample_weight, and so neither does its profile.")
-        runs = in_order_of_fit(self._like_fit(X)[0], self._layout, self._run_fingerprints)
-        return refitted(self._answer, self._layout, runs, self._noise_of(self._answer), stop)
 
     def predict(self, X: Any) -> Any:
         """The model's trajectory through each run of `X`, in a container like `X`.
@@ -459,18 +332,20 @@ class MIORegressor(EquationEstimator):
         """
         results = []
         with numerics():
-            trajectories, runs, collect = self._followed(X)
-            for run, followed in zip(trajectories, runs, strict=True):
-                t, rows = np.unique(self._layout.moments(run), return_inverse=True)
+            trajectories, collect = self._read_like_fit(X)
+            system = self._fitted_system(self._answer)
+            for run, followed in zip(trajectories, follow(system, trajectories), strict=True):
+                t, rows = np.unique(system.layout.moments(run), return_inverse=True)
                 states = followed.at(t)
-                if np.isnan(states).any():
-                    lost = t[np.isnan(states).any(axis=1)][0]
+                lost_times = t[np.isnan(states).any(axis=1)]
+                if len(lost_times):
                     warnings.warn(
-                        f"Run {followed.label}: the model has no solution at time {lost:g}; such rows are NaN.",
+                        f"Run {followed.label}: the model has no solution at time {lost_times[0]:g}; "
+                        "such rows are NaN.",
                         RuntimeWarning,
-                        2,
+                        stacklevel=2,
                     )
-                results.append(self._layout.with_states(run, states[rows]))
+                results.append(system.layout.with_states(run, states[rows]))
         return collect(results)
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
@@ -480,11 +355,14 @@ class MIORegressor(EquationEstimator):
         that it was fitted to. `sample_weight` has one entry per run.
         """
         with numerics():
-            runs = self._followed(X)[1]
-            if blank := [run.label for run in runs if np.isnan(run.x).all()]:
-                raise ValueError(f"Run {blank[0]} holds no value, so it cannot be scored.")
+            trajectories, _ = self._read_like_fit(X)
+            runs = follow(self._fitted_system(self._answer), trajectories)
+            for run in runs:
+                if np.isnan(run.x).all():
+                    raise ValueError(f"Run {run.label} holds no value, so it cannot be scored.")
             scores = [run_score(run.x, run.held_out()) for run in runs]
-        return float(np.average(scores, weights=check_weights(sample_weight, len(scores), "runs")))
+        weights = check_weights(sample_weight, len(scores), "runs")
+        return float(np.average(scores, weights=weights))
 
     def simulate(
         self, x0: Any, t: Iterable[float], inputs: Any = None, *, constants: Mapping[str, float] | None = None
@@ -499,9 +377,9 @@ class MIORegressor(EquationEstimator):
         function of time, or a Series indexed by time. `constants` replaces typical values, by name. A
         solution that diverges keeps its valid part, is NaN after it, and warns with the time.
         """
-        forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._timescale)
+        forecast = Forecast.checked(self._layout, self._answer, self._timescale, x0=x0, t=t, inputs=inputs)
         with numerics():
-            states, trouble = forecast.run(forecast.unknowns(constants))
+            states, trouble = forecast.states_and_trouble(forecast.unknowns(constants))
         if trouble:
             warnings.warn(trouble, RuntimeWarning, stacklevel=2)
         return forecast.frame(states)
@@ -514,10 +392,10 @@ class MIORegressor(EquationEstimator):
         After `select`, they take that form as right. With `noise`, they cover a new measurement, and a new run's own
         constants and hidden starts. A bound is infinite where too many plausible solutions diverge.
         """
-        forecast = Forecast.checked(self._layout, self._answer, x0, t, inputs, self._timescale)
+        forecast = Forecast.checked(self._layout, self._answer, self._timescale, x0=x0, t=t, inputs=inputs)
         with numerics():
             self._check_band(level)
-            lower, upper = forecast.bands(self._mixture, level, noise)
+            lower, upper = forecast_bands(forecast, self._mixture, level, noise)
         return forecast.frame(lower), forecast.frame(upper)
 
     def invert(
@@ -530,40 +408,24 @@ class MIORegressor(EquationEstimator):
         reached gives NaN.
         """
         self._check_band(level)
+        layout = self._layout
+
+        def forecast_at(t: Array) -> Forecast:
+            return Forecast.checked(layout, self._answer, self._timescale, x0=x0, t=t, inputs=inputs)
+
         with numerics():
-            return times_to_reach(self._layout, self._answer, self._timescale, x0, levels, inputs, level)
+            return times_to_reach(layout, self._answer, forecast_at, levels, level)
 
     def suggest_start(self) -> pd.Series:
         """The start from which one more run would best tell the model from its closest rivals in `candidates_`.
 
         The run is taken to be like the longest so far, and starts are tried around the states that were seen.
         """
-        layout = self._layout
-        others = [answer for k, answer in enumerate(self._answers) if k != self._selected][:5]
-        costs = np.array([answer.cost for answer in others])
-
-        def rival(answer: Answer) -> Rival:
-            n, count = len(answer.model.equations), len(self._layout_with(answer.model.label.hidden).hidden)
-            return Rival(
-                answer.dynamics,
-                np.nanmean(answer.runs[:, n - count : n], axis=0) if count else np.zeros(0),
-                answer.sizes,
-            )
-
+        check_is_fitted(self)
+        others = [self._fitted_system(answer) for answer in self._answers]
+        selected = others.pop(self._selected)
         with numerics():
-            start = Experiment(**self._answer.next_run).telling_start(
-                rival(self._answer),
-                list(map(rival, others)),
-                np.exp((costs.min(initial=np.inf) - costs) / 3),
-                Noise(**self._noise),
-            )
-        return pd.Series(start, layout.integrated)[layout.true_states]
-
-    def _longest_run(self) -> tuple[Array, Array]:
-        """Its fitted start, and its first and last time."""
-        return np.delete(self._answer.next_run["start"], self._answer.model.outputs), self._answer.next_run[
-            "t"
-        ][[0, -1]]
+            return suggested_start(selected, others, Noise(**self._noise))
 
     def vector_field(self, x: Any) -> Any:
         """The values of `equations_` at `x`: one point or an array `(points, variables)`, or by name.
@@ -572,90 +434,231 @@ class MIORegressor(EquationEstimator):
         a mapping of numbers gives a Series, and an array gives an array.
         """
         layout = self._layout
-        given = layout.points(x, names := layout.true_states + layout.driven, "x", self._time_name)
-        points = np.zeros((len(given), len(layout.variables)))
-        points[:, np.isin(layout.variables, names)] = given
-        with numerics():
-            rates = evaluate(self._system, points.T).T
-        if isinstance(x, Mapping | pd.Series) and all(np.ndim(value) == 0 for value in dict(x).values()):
-            return pd.Series(rates[0], self.state_names_) if len(rates) == 1 else rates[:, 0]
-        if isinstance(x, Mapping | pd.DataFrame):
-            return pd.DataFrame(rates, x.index if isinstance(x, pd.DataFrame) else None, self.state_names_)
-        return rates if np.ndim(x) == 2 else rates.ravel() if np.ndim(x) else rates.reshape(())
+        rates = rates_at(x, self._system, layout, self._time_name)
+        return shaped_like(x, rates, self.state_names_)
 
     def plot(self, X: Any = None, *, kind: str = "fit") -> Figure:
         """Draw the runs of `X` and the model as a "fit", their "residuals", the "observed" values against the
         predicted ones, or a "phase" portrait. The "front" of size against error needs no `X`.
         """
-        from skodesr._estimators.systems.plotting import plot_observed, plot_phase, plot_residuals, plot_runs
+        # This is imported here, because only plots need Matplotlib.
+        from skodesr._estimators.systems.plotting import plot_system
 
-        if figure := self._plot_front(kind, ("fit", "residuals", "observed", "phase", "front")):
-            return figure
+        front = self._plot_front(kind, ("fit", "residuals", "observed", "phase", "front"))
+        if front is not None:
+            return front
         with numerics():
-            layout, (trajectories, runs, _) = self._layout, self._followed(X)
-            if kind == "phase":
-                return plot_phase(runs, layout.integrated, partial(evaluate, self._answer.dynamics.rates))
-            if kind == "observed":
-                return plot_observed(runs, layout.states)
-            if kind == "residuals":
-                return plot_residuals(runs, layout.states, self._time_name, self._answer.findings)
-            noise, rivals = self._noise_of(self._answer), {}
-            for k in self._rivals[:MOST_RIVALS]:
-                own = self._layout_with(self._answers[k].model.label.hidden)
-                (rivals[self._row_name(k)],) = follow(self._answers[k], own, trajectories[:1], noise)
-            return plot_runs(runs, layout, self._time_name, noise, rivals)
+            trajectories, _ = self._read_like_fit(X)
+            rows = self._rivals[:MOST_RIVALS]
+            rivals = {self._row_name(row): self._fitted_system(self._answers[row]) for row in rows}
+            return plot_system(kind, self._fitted_system(self._answer), rivals, trajectories, self._time_name)
+
+    # The steps of a fit.
+
+    def _read(self, X: Any, usual_time_name: str | None = None) -> tuple[list[Trajectory], Collector]:
+        if self.dt is not None:
+            check_number("dt", self.dt, 0, above=True)
+        return read_runs(X, self.time, self.dt, usual_time_name)
+
+    def _prepared(
+        self, trajectories: list[Trajectory], given_names: Sequence[str] | None, operators: Collection[str]
+    ) -> Prepared:
+        if given_names:
+            names = list(given_names)
+        else:
+            n_columns = trajectories[0].x.shape[1]
+            names = [f"x{i}" for i in range(n_columns)]
+        layout = Layout.checked(
+            names,
+            inputs=self.inputs,
+            autonomous=self.autonomous,
+            order=self.order,
+            sigma=self.sigma,
+            starts=self.starts,
+            hidden=self.hidden,
+            censored=self.censored,
+            observe=self.observe,
+        )
+        aligned = with_same_columns(trajectories, names)
+        return Prepared.of(aligned, layout, self._knowledge_settings(), operators)
+
+    def _discover(
+        self, runs: Prepared, operators: frozenset[str], budget: Budget, rng: np.random.Generator
+    ) -> Outcome:
+        """Search for the equations, and return the finished answers with all notes on them."""
+        scope = Scope.of(self.get_params(), runs)
+        preferences = Preferences(self.parsimony, operators, budget.settings)
+        n_velocities = len(runs.layout.states) * (runs.layout.order - 1)
+        rank = partial(self._ranked, leading=n_velocities)
+        has_holes = bool(runs.knowledge.model.holes)
+
+        notes = []
+        uses_network = self.proposals != "search" and has_holes
+        if uses_network:
+            reason_to_skip = self._skips_network(budget, "mio")
+            if reason_to_skip:
+                uses_network = False
+                notes.append(reason_to_skip)
+
+        with compiling_ahead(ahead.__name__, ahead.KERNELS, self.n_jobs != 1) as is_helped:
+            propose = None
+            with budget.stoppable():
+                if uses_network:
+                    propose = self._proposer(operators)
+
+            def search_and_finish() -> Outcome:
+                discovered = Discovery(runs, scope, preferences, budget).search(propose, rng)
+                return budget.essential(lambda: Outcome.of(discovered, runs, rank))
+
+            with numerics():
+                if is_helped and has_holes:
+                    ahead.compile_regression()
+                outcome = budget.essential(search_and_finish)
+                notes += outcome.notes
+                notes += agreement_notes(outcome.answers, outcome.data)
+        notes += self._untried_options(runs, scope, outcome)
+        return outcome._replace(notes=notes)
+
+    def _network(self) -> Any:
+        # These are imported here, because torch takes seconds to import and only this step needs it.
+        from skodesr._networks.mio.network import MIONetwork
+        from skodesr._networks.mio.paper import PaperNetwork
+        from skodesr._networks.weights import load_network
+
+        return load_network((MIONetwork, PaperNetwork), self.weights, self.device)
+
+    def _proposer(self, operators: Collection[str]) -> Proposer:
+        """Return the function by which the search asks the network for forms."""
+        if not self._has_usual_network("mio"):
+            # Loading it at once reports any fault before the search begins.
+            self._network()
+
+        def propose(runs: Dataset, states: Sequence[int], rng: np.random.Generator) -> list[list[Expr]]:
+            from skodesr._networks.mio import decoding
+
+            # With torch imported, entering this block again holds torch to one core too.
+            with numerics():
+                beam = decoding.Beam(self.beam_size, self.temperature, rng)
+                return decoding.propose(self._network(), runs, operators, beam, states)
+
+        return propose
+
+    def _untried_options(self, runs: Prepared, scope: Scope, outcome: Outcome) -> list[str]:
+        """Return a note on the options that might find what the best answer lacks."""
+        tried_hidden = bool(runs.layout.hidden)
+        tried_effects = bool(listed(self.per_run))
+        if not outcome.skipped_latent_search:
+            tried_hidden = tried_hidden or scope.finds_states
+            tried_effects = tried_effects or scope.chooses_effects
+        return options_to_try(
+            outcome.answers[0], tried_hidden=tried_hidden, tried_effects=tried_effects, n_runs=len(runs.data)
+        )
+
+    def _remember_runs(self, runs: Prepared, timescale: Timescale) -> None:
+        """Keep what later calls must know of the runs. It is kept as plain values, since it is stored."""
+        data = runs.data
+        n_points = int(np.isfinite(data.measured).any(axis=1).sum())
+        self.n_features_in_ = len(runs.layout.columns)
+        self._roles = runs.layout._asdict()
+        self._time_name, self._time_kind = timescale
+        self._counts = (len(data), n_points)
+        self._labels = [plain_label(label) for label in runs.labels]
+        self._reading = {}
+        self._fingerprint = fingerprint_of(data)
+        self._run_fingerprints = run_fingerprints(data)
+
+    # The fitted state.
+
+    @property
+    def _layout(self) -> Layout:
+        """The layout with the hidden states of the selected answer."""
+        check_is_fitted(self)
+        return self._layout_with(self._answer.model.label.hidden)
+
+    def _layout_with(self, hidden: Sequence[str] | None) -> Layout:
+        """Return the layout with those hidden states, or for None with the ones that the user named."""
+        layout = Layout(**self._roles)
+        if hidden is None:
+            return layout
+        return layout.with_hidden(hidden)
+
+    @property
+    def _timescale(self) -> Timescale:
+        return Timescale(self._time_name, self._time_kind)
+
+    def _fitted_system(self, answer: Answer) -> FittedSystem:
+        return FittedSystem(answer, self._layout_with(answer.model.label.hidden), self._selected_noise())
+
+    def _selected_noise(self) -> Noise:
+        """Return the noise of the selected answer. Counts and older stored models have only that of the whole fit."""
+        polynomials = self._answer.findings.noise
+        if self._answer.starts is None or any(linear for _, linear, _ in polynomials):
+            return Noise(**self._noise)
+        additive, _, relative = np.transpose(polynomials)
+        return Noise(additive, relative)
+
+    def _longest_run(self) -> tuple[Array, Array]:
+        """Return the fitted start of the longest run, and its first and last time."""
+        run = NextRun.of(self._answer)
+        return np.delete(run.start, self._answer.model.outputs), run.t[[0, -1]]
+
+    def _read_like_fit(self, X: Any) -> tuple[list[Trajectory], Collector]:
+        """Return the runs of `X` with the columns and the kind of times that the fit had, and their collector."""
+        layout = self._layout
+        usual_time_name = None if self._time_name in layout.columns else self._time_name
+        given_runs, collect = self._read(X, usual_time_name)
+        runs = []
+        for k, given in enumerate(given_runs):
+            run = on_timescale(given, k, self._timescale, self.dt, layout.autonomous)
+            has_fitted_names = set(run.names or ()) == set(layout.columns)
+            if hasattr(self, "feature_names_in_") or has_fitted_names:
+                run = run.with_blank(layout.annotations).aligned(layout.columns, f"Run {k}")
+            check_width(run.x, layout.columns, f"Run {k}: X")
+            runs.append(run)
+        return runs, collect
+
+    # What the base class asks for.
+
+    def _show(self, row: int) -> None:
+        super()._show(row)
+        self.state_names_ = self._answer.of_states(self._outputs)
+        self.noise_ = np.array(self._answer.findings.residuals or self.noise_)
+        self.runs_ = describing.runs_table(self._answer, self._layout, self._labels)
+
+    def _names(self, hidden: Sequence[str] | None) -> tuple[list[str], list[str]]:
+        layout = self._layout_with(hidden)
+        return layout.variables, layout.outputs
+
+    def _refitted(
+        self, X: Any, y: Any, sample_weight: Any, stop: Callable[[], bool]
+    ) -> tuple[FinalFit | None, str]:
+        if sample_weight is not None:
+            raise ValueError("A fit to runs takes no sample_weight, and so neither does its profile.")
+        trajectories, _ = self._read_like_fit(X)
+        ordered = in_order_of_fit(trajectories, self._layout, self._run_fingerprints)
+        return refitted(self._fitted_system(self._answer), ordered, stop)
 
     def _subject(self) -> Subject:
-        return system_subject(self._answer, self._layout, Experiment(**self._answer.next_run))
+        return system_subject(self._answer, self._layout, NextRun.of(self._answer))
 
     def _left_sides(self) -> list[tuple[str, str]]:
-        layout, sides = self._layout, []
-        for name in self._outputs:
-            if name in layout.observe:
-                sides.append((quoted(name), latex_name(name)))
-                continue
-            order = 1 if name in layout.hidden else layout.order
-            raised = "^2" * (order - 1)
-            sides.append(
-                (quoted(name) + "'" * order, rf"\frac{{d{raised}\,{latex_name(name)}}}{{dt{raised}}}")
-            )
-        return sides
+        return describing.left_sides(self._layout)
 
     def _start_lines(self) -> list[str]:
-        """Of a standard model's hidden states and of states at rest, where they are not 0."""
-        model, layout = self._answer.model, self._layout
-        named, names = [one.name for one in model.constants], layout.variables
-        return [
-            f"{quoted(names[i])}(0) = {to_text(to_sympy(formula, names, named))}"
-            for i, formula in model.start_formulas.items()
-            if model.label.name or (i in model.starts and names[i] not in layout.starts)
-        ]
-
-    def _fitted_starts(self) -> Iterator[str]:
-        """Of the measured states and their velocities. Those of hidden states have notes of their own."""
-        layout, starts = self._layout, self._answer.starts
-        for i, name in enumerate(layout.integrated):
-            if starts is not None and starts.fitted[i] and name not in layout.hidden:
-                lowest, highest = (f"{value:.4g}" for value in self.runs_[name].agg(["min", "max"]))
-                yield f"{quoted(name)} {lowest}" + f" to {highest}" * (lowest != highest)
-
-    def _advice(self) -> list[str]:
-        if (
-            len(self._answers) < 2
-            or self._layout.starts
-            or self._layout.hidden
-            or self._layout.of_kind("dose")
-        ):
-            return []
-        start = ", ".join(f"{quoted(str(name))} = {value:g}" for name, value in self.suggest_start().items())
-        return [f"Next run: a start from {start} would best tell the rival models apart."]
+        return describing.start_lines(self._answer, self._layout)
 
     def _describe_data(self) -> list[str]:
-        noise = ", ".join(
-            f"{quoted(name)} {level:.3g}" for name, level in zip(self._outputs, self.noise_, strict=False)
-        )
-        runs, points = self._counts
-        lines = [f"Data: {runs} run{'s' * (runs != 1)}, {points} points"]
-        if starts := ", ".join(self._fitted_starts()):
-            lines.append(f"Fitted starts: {starts}")
-        return [*lines, f"Noise (root mean square): {noise}"]
+        layout = self._layout
+        n_runs, n_points = self._counts
+        return [
+            describing.size_line(n_runs, n_points),
+            *describing.fitted_start_lines(self._answer, layout, self.runs_),
+            describing.noise_line(layout, self.noise_),
+        ]
+
+    def _advice(self) -> list[str]:
+        layout = self._layout
+        is_start_free = not (layout.starts or layout.hidden or layout.of_kind("dose"))
+        if len(self._answers) > 1 and is_start_free:
+            return [describing.next_run_line(self.suggest_start())]
+        return []

@@ -1,4 +1,4 @@
-"""One simulation that a user asks for, checked."""
+"""One simulation that a user asks for: its checked start, times and inputs, and its integration."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,46 +13,161 @@ from skodesr._data.layout import Layout
 from skodesr._data.schedule import Schedule
 from skodesr._data.times import DATES, DURATIONS, NUMBERS, Timescale, counted, typed_times
 from skodesr._estimators.answers import Answer
-from skodesr._estimators.bands import DRAWS, band, drawn_values, is_bent, measured
-from skodesr._estimators.systems.advice import Experiment
 from skodesr._fitting.dormand_prince import DIVERGED, FINISHED
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.prediction import typical_start
 
-_STEP = 1e-4  # of a draw's distance, for slopes
+
+class Accuracy(NamedTuple):
+    rtol: float
+    effort: float  # It scales the integrator's budget of steps.
 
 
-def _checked_times(t: Any) -> tuple[pd.Series, str]:
-    """A Series keeps its index, by which inputs from the same frame are recognised."""
-    sequence = list(t) if isinstance(t, Iterable) and not hasattr(t, "shape") else t
-    if np.ndim(sequence) == 1 and len(sequence):
-        times, kind = typed_times(sequence)
-        if times.dtype.kind in "iufmM" and times.notna().all() and not times.isin([np.inf, -np.inf]).any():
-            return times.set_axis(t.index) if isinstance(t, pd.Series) else times, kind
-    raise ValueError(
-        "t must be a sequence of finite numbers, such as numpy.linspace(0, 10, 101), or of dates or durations."
-    )
+PRECISE = Accuracy(rtol=1e-9, effort=1.0)
+ROUGH = Accuracy(rtol=1e-6, effort=0.1)  # This suffices for one draw among the many of a band.
 
 
-def _origin(inputs: Schedule, doses: Sequence[int], times: Array, is_left_to_model: bool) -> float:
-    """A start that is left to the model is that before any dose, so it lies at the first one if that is earlier."""
-    boluses = inputs.doses[:, 0] if len(inputs.doses) else np.zeros(0)
-    infusing = inputs.times[inputs.values[:, doses].any(axis=1)]
-    first = float(np.min([*boluses, *infusing], initial=np.inf))
-    if first >= times[0] or times[-1] < times[0] or inputs.period is not None:
-        return float(times[0])
-    if is_left_to_model:
-        return first
-    warnings.warn(
-        f"x0 is the state at time {times[0]:g}, so it must already hold what was given before that, from time "
-        f"{first:g} on. To follow those doses, let t begin there.",
-        stacklevel=4,
-    )
-    return float(times[0])
+class Forecast(NamedTuple):
+    layout: Layout
+    answer: Answer
+    start: Array  # It is NaN where it is left to the model.
+    times: Array  # The times as the model counts them.
+    index: pd.Index  # The times as the user gave them.
+    inputs: Schedule
+    origin: float  # The time of the start.
+
+    @classmethod
+    def checked(
+        cls, layout: Layout, answer: Answer, scale: Timescale, *, x0: Any, t: Iterable[float], inputs: Any
+    ) -> "Forecast":
+        """Return the forecast for the arguments of `simulate`, or raise an error that says what is wrong with them."""
+        given_start = _checked_start(x0, layout, answer, scale)
+        start = np.zeros(len(layout.integrated))
+        start[np.isin(layout.integrated, layout.true_states)] = given_start
+        given_times = _checked_times(t, layout, scale)
+        times = counted(given_times)
+        schedule = layout.drive(inputs, given_times, scale)
+
+        origin = float(times[0])
+        first_dose = _earlier_dose(schedule, layout.of_kind("dose"), times)
+        if first_dose is not None:
+            if np.isnan(given_start).all():
+                # The model's own start is the one before any dose.
+                origin = first_dose
+            else:
+                warnings.warn(
+                    f"x0 is the state at time {times[0]:g}, so it must already hold what was given before that, from "
+                    f"time {first_dose:g} on. To follow those doses, let t begin there.",
+                    stacklevel=3,
+                )
+        return cls(layout, answer, start, times, pd.Index(given_times, name=scale.name), schedule, origin)
+
+    def unknowns(self, constants: Any) -> Array:
+        """Return the typical values of the unknowns, except for those that the user's `constants` replace."""
+        values = self.answer.solution.unknowns
+        if constants is None:
+            return values
+        if not isinstance(constants, Mapping | pd.Series):
+            raise ValueError(f"constants must be a dict from names to numbers, not {constants!r}.")
+        names = self.answer.names(self.layout.variables)
+        for name, value in constants.items():
+            if name not in names:
+                raise ValueError(f"constants has {name!r}, which is not among the model's {names}.")
+            if not isinstance(value, Real) or not np.isfinite(float(value)):
+                raise ValueError(f"constants[{name!r}] must be a finite number, not {value!r}.")
+            values[names.index(name)] = value
+        return values
+
+    def states(self, unknowns: Array, accuracy: Accuracy = PRECISE, shift: Array | float = 0.0) -> Array:
+        """Return the states `(times, states)` for those `unknowns`, from a start that is moved by `shift`."""
+        states, _ = self._integrated(unknowns, accuracy, shift)
+        return states
+
+    def typical_states(self) -> Array:
+        """Return the states `(times, states)` for the answer's own values of the unknowns."""
+        return self.states(self.answer.solution.unknowns)
+
+    def typical_value(self, state: int, time: float) -> float:
+        """Return one of the typical states at any one time."""
+        (states,) = self._replace(times=np.array([time])).typical_states()
+        return float(states[state])
+
+    def states_and_trouble(self, unknowns: Array) -> tuple[Array, str | None]:
+        """Return the states, and the text of a warning if they end early."""
+        states, status = self._integrated(unknowns, PRECISE, 0.0)
+        if status == FINISHED:
+            return states, None
+        return states, self._trouble(states, status)
+
+    def frame(self, states: Array) -> pd.DataFrame:
+        return pd.DataFrame(states, self.index, self.layout.integrated)
+
+    def _integrated(self, unknowns: Array, accuracy: Accuracy, shift: Array | float) -> tuple[Array, int]:
+        """Return the states, and the integrator's status."""
+        states, status = integrate(
+            self.answer.with_unknowns(unknowns).dynamics,
+            self._filled_start(unknowns) + shift,
+            np.append(self.origin, self.times),
+            self.answer.sizes,
+            rtol=accuracy.rtol,
+            effort=accuracy.effort,
+            inputs=self.inputs,
+        )
+        return states[1:], status
+
+    def _filled_start(self, unknowns: Array) -> Array:
+        """Return the start, with the model's own value for each state that the user has left out."""
+        model = self.answer.model
+        population = self.answer.population
+        if population is None:
+            start = self.start.copy()
+            for state in np.flatnonzero(np.isnan(start)).tolist():
+                start[state] = model.starts[state]
+            return start
+        (inputs,) = self.inputs.at(np.array([self.origin]))
+        return typical_start(model, population, unknowns, self.start, inputs)
+
+    def _trouble(self, states: Array, status: int) -> str:
+        if self.inputs.period is not None and np.isnan(states[0]).all():
+            return "The doses reach no steady state, as when more comes in than can leave; the rows are NaN."
+        n_reached = int(np.isfinite(states).any(axis=1).sum())
+        first_lost = min(n_reached, len(self.times) - 1)
+        before = self.times[first_lost - 1]
+        after = self.times[first_lost]
+        cause = "diverges or leaves the equations' domain" if status == DIVERGED else "needs too many steps"
+        return f"The solution {cause} between times {before:g} and {after:g}; later rows are NaN."
+
+
+def dose_times(schedule: Schedule, doses: Sequence[int]) -> Array:
+    """Return the sorted times of the boluses, and of the rows at which an infusion runs, of those inputs."""
+    boluses = schedule.doses[:, 0] if len(schedule.doses) else np.zeros(0)
+    is_infusing = schedule.values[:, doses].any(axis=1)
+    return np.union1d(boluses, schedule.times[is_infusing])
+
+
+def _earlier_dose(schedule: Schedule, doses: Sequence[int], times: Array) -> float | None:
+    """Return the time of the first dose, if it precedes a simulation that runs forward and has no steady state."""
+    first = float(dose_times(schedule, doses).min(initial=np.inf))
+    runs_backward = times[-1] < times[0]
+    if first >= times[0] or runs_backward or schedule.period is not None:
+        return None
+    return first
+
+
+def _checked_start(x0: Any, layout: Layout, answer: Answer, scale: Timescale) -> Array:
+    """Return the start of each true state, which is NaN if the user may leave it out and has done so."""
+    names = layout.true_states
+    optional = [*layout.hidden, *layout.starts, *_resting_states(layout, answer)]
+    given = {} if x0 is None else x0
+    starts = layout.points(given, names, "x0", scale.name, optional)
+    is_required = ~np.isin(names, optional)
+    if len(starts) != 1 or np.isnan(starts[0, is_required]).any():
+        raise ValueError(f"x0 must be one number for each of the states {names}, not {x0!r}.")
+    return np.asarray(starts[0])
 
 
 def _resting_states(layout: Layout, answer: Answer) -> list[str]:
-    """Those whose start before a dose the model gives, so that it was not fitted."""
+    """Return the states whose start before a dose the model gives, so that it was not fitted."""
     if not layout.of_kind("dose"):
         return []
     is_given = np.isin(np.arange(len(layout.integrated)), list(answer.model.starts))
@@ -61,136 +176,33 @@ def _resting_states(layout: Layout, answer: Answer) -> list[str]:
     return [name for name in layout.true_states if is_given[layout.integrated.index(name)]]
 
 
-class Forecast(NamedTuple):
-    layout: Layout
-    answer: Answer
-    start: Array  # NaN where it is left to the model
-    times: Array  # as the model counts them
-    index: pd.Index  # as they were given
-    inputs: Schedule
-    origin: float  # the time of the start
+def _checked_times(t: Any, layout: Layout, scale: Timescale) -> pd.Series:
+    """Return the user's times, if they are sorted and of a kind that suits the fit's."""
+    times, kind = _finite_times(t)
+    # Plain numbers suit any fit. They are in the model's unit, which for dates is days.
+    if kind != NUMBERS:
+        scale.check(kind, "t")
+    steps = np.diff(counted(times))
+    if (steps > 0).any() and (steps < 0).any():
+        raise ValueError("t must be sorted, since x0 is the state at its first entry.")
+    if kind == DATES and scale.kind == DURATIONS and not layout.autonomous:
+        raise ValueError("t has dates, which do not say when time is 0. Give durations, as in the fit.")
+    return times
 
-    @classmethod
-    def checked(
-        cls, layout: Layout, answer: Answer, x0: Any, t: Iterable[float], inputs: Any, scale: Timescale
-    ) -> "Forecast":
-        optional = [*layout.hidden, *layout.starts, *_resting_states(layout, answer)]
-        starts = layout.points(
-            {} if x0 is None else x0, names := layout.true_states, "x0", scale.name, optional
-        )
-        if len(starts) != 1 or np.isnan(starts[0, ~np.isin(names, optional)]).any():
-            raise ValueError(f"x0 must be one number for each of the states {names}, not {x0!r}.")
-        start = np.zeros(len(layout.integrated))
-        start[np.isin(layout.integrated, names)] = starts[0]
-        given, kind = _checked_times(t)
-        if kind != NUMBERS:  # numbers are in the model's unit, which for dates is days
-            scale.check(kind, "t")
-        times = counted(given)
-        steps = np.diff(times)
-        if (steps > 0).any() and (steps < 0).any():
-            raise ValueError("t must be sorted, since x0 is the state at its first entry.")
-        if kind == DATES and scale.kind == DURATIONS and not layout.autonomous:
-            raise ValueError("t has dates, which do not say when time is 0. Give durations, as in the fit.")
-        driven = layout.drive(inputs, given, scale)
-        origin = _origin(driven, layout.of_kind("dose"), times, is_left_to_model=bool(np.isnan(starts).all()))
-        return cls(layout, answer, start, times, pd.Index(given, name=scale.name), driven, origin)
 
-    def unknowns(self, constants: Any) -> Array:
-        """The typical values, but for those that `constants` names."""
-        values, names = self.answer.solution.unknowns, self.answer.names(self.layout.variables)
-        if not isinstance(constants, Mapping | pd.Series | None):
-            raise ValueError(f"constants must be a dict from names to numbers, not {constants!r}.")
-        for name, value in () if constants is None else constants.items():
-            if name not in names:
-                raise ValueError(f"constants has {name!r}, which is not among the model's {names}.")
-            if not isinstance(value, Real) or not np.isfinite(float(value)):
-                raise ValueError(f"constants[{name!r}] must be a finite number, not {value!r}.")
-            values[names.index(name)] = value
-        return values
-
-    def _start(self, unknowns: Array) -> Array:
-        if (population := self.answer.population) is None:
-            known = self.answer.model.starts
-            return np.array([known[i] if np.isnan(x) else x for i, x in enumerate(self.start)])
-        inputs = self.inputs.at(np.array([self.origin]))[0]
-        return typical_start(self.answer.model, population, unknowns, self.start, inputs)
-
-    def run(
-        self, unknowns: Array, rough: bool = False, shift: Array | float = 0.0
-    ) -> tuple[Array, str | None]:
-        """The states, and a warning if they end early. A `rough` run is one of many."""
-        times, (rtol, effort) = self.times, (1e-6, 0.1) if rough else (1e-9, 1.0)
-        dynamics, start = self.answer.with_unknowns(unknowns).dynamics, self._start(unknowns) + shift
-        whole = np.append(self.origin, times)
-        states, status = integrate(dynamics, start, whole, self.answer.sizes, rtol, effort, self.inputs)
-        states = states[1:]
-        if status == FINISHED:
-            return states, None
-        if self.inputs.period is not None and np.isnan(states[0]).all():
-            return (
-                states,
-                "The doses reach no steady state, as when more comes in than can leave; the rows are NaN.",
-            )
-        last = min(int(np.isfinite(states).any(axis=1).sum()), len(times) - 1) - 1
-        cause = "diverges or leaves the equations' domain" if status == DIVERGED else "needs too many steps"
-        return (
-            states,
-            f"The solution {cause} between times {times[last]:g} and {times[last + 1]:g}; later rows are NaN.",
-        )
-
-    def bands(self, mixture: Sequence[tuple[Answer, int]], level: float, noise: bool) -> tuple[Array, Array]:
-        """Hidden states are this answer's alone. So are all, if the start of a hidden one was given."""
-        centre, findings = self.run(self.answer.solution.unknowns)[0], self.answer.findings
-        shared = len(self.start) - len(self.layout.hidden)
-        if np.isfinite(self.start[shared:]).any():
-            mixture = [(self.answer, DRAWS)]
-        forecasts = [(self._of(answer), count) for answer, count in mixture]
-        drawn = np.concatenate([one._drawn(count, noise)[..., :shared] for one, count in forecasts])
-        if self.layout.hidden:
-            drawn = np.concatenate([drawn, self._drawn(len(drawn), noise)[..., shared:]], axis=2)
-        return band(centre, drawn, level, findings)
-
-    def _of(self, rival: Answer) -> "Forecast":
-        if rival is self.answer:
-            return self
-        layout = self.layout.with_hidden(rival.model.label.hidden or ())
-        start = np.append(
-            self.start[: len(layout.integrated) - len(layout.hidden)], [np.nan] * len(layout.hidden)
-        )
-        return self._replace(layout=layout, answer=rival, start=start)
-
-    def _drawn(self, count: int, noise: bool) -> Array:
-        """Whether they must be linearised shows on a run like those of the fit."""
-        answer, m, unknowns = self.answer, len(self.layout.states), self.answer.solution.unknowns
-        like, sizes = Experiment(**answer.next_run), answer.sizes
-
-        def usual(row: Array) -> Array:
-            dynamics = answer.with_unknowns(row).dynamics
-            return (
-                integrate(dynamics, like.start, like.t, sizes, 1e-9, 0.1, like.schedule)[0][:, :m] / sizes[:m]
-            )
-
-        bent = is_bent(answer, usual, _STEP)
-        if noise and answer.population and not bent:
-            drawn = self._new_runs(answer.drawn_unknowns(), count)
-        else:
-            drawn = drawn_values(
-                answer, lambda row: self.run(row, not bent)[0], _STEP if bent else None, count
-            )
-            if noise and answer.population:
-                drawn += self._new_runs(unknowns[None], count) - self.run(unknowns)[0]
-        return measured(drawn, answer.findings) if noise else drawn
-
-    def _new_runs(self, rows: Array, count: int) -> Array:
-        """With starts and constants of their own, around these `rows` of typical values. Each stands twice."""
-        rng, population, paths = np.random.default_rng(0), self.answer.population, []
-        assert population is not None
-        for row in np.resize(rows, (-(-count // 2), rows.shape[1])):
-            effects = population.spreads * rng.standard_normal(len(population.spreads))
-            own = self.answer.with_unknowns(row).own_values(effects[None])[0]
-            shift = np.isnan(self.start) * population.scatter * rng.standard_normal(len(self.start))
-            paths.append(self.run(own, True, shift)[0])
-        return np.array(paths)[np.arange(count) % len(paths)]
-
-    def frame(self, states: Array) -> pd.DataFrame:
-        return pd.DataFrame(states, self.index, self.layout.integrated)
+def _finite_times(t: Any) -> tuple[pd.Series, str]:
+    """Return the times and their kind. A Series keeps its index, by which inputs from the same frame are recognised."""
+    refusal = ValueError(
+        "t must be a sequence of finite numbers, such as numpy.linspace(0, 10, 101), or of dates or durations."
+    )
+    if isinstance(t, Iterable) and not hasattr(t, "shape"):
+        t = list(t)
+    if np.ndim(t) != 1 or not len(t):
+        raise refusal
+    times, kind = typed_times(t)
+    is_number_or_time = times.dtype.kind in "iufmM"
+    if not is_number_or_time or times.isna().any() or times.isin([np.inf, -np.inf]).any():
+        raise refusal
+    if isinstance(t, pd.Series):
+        times = times.set_axis(t.index)
+    return times, kind

@@ -1,4 +1,4 @@
-"""Measured runs against a model's trajectories."""
+"""The plots of measured runs against a system's trajectories. The one of the kind "fit" is in fit_plot.py."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -7,136 +7,64 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from skodesr._compiled import Array
-from skodesr._data.layout import Layout
-from skodesr._estimators.answers import Findings
-from skodesr._estimators.plotting import BEYOND, DOTS, RIVAL_STYLES, label, panels, plot_values, residuals_of
-from skodesr._estimators.systems.runs import Followed
-from skodesr._fitting.noise import Noise
+from skodesr._data.trajectories import Trajectory
+from skodesr._estimators.plotting import DOTS, label, panels, plot_values, residuals_of
+from skodesr._estimators.systems.fit_plot import plot_fit
+from skodesr._estimators.systems.following import FittedSystem, FollowedRun, follow
+from skodesr._estimators.systems.panels import add_run_legend, spans_decades, square_panels
+from skodesr._expressions.program import evaluate
+from skodesr._expressions.tree import System
 
-_FEW_RUNS, _MOST_RUNS = 5, 36  # that share a panel, and that get their own
-_DECADES = 2.0  # from which on an axis is logarithmic
+_MOST_PHASE_STATES = 4
+_PHASE_POINTS = 1000  # Each trajectory of a phase portrait has so many points.
+_FLOW_POINTS = 30  # The flow behind a phase portrait is computed at so many points along each axis.
 
 
-def plot_runs(
-    runs: Sequence[Followed], layout: Layout, time: str, noise: Noise, rivals: Mapping[str, Followed]
+def plot_system(
+    kind: str,
+    system: FittedSystem,
+    rivals: Mapping[str, FittedSystem],
+    trajectories: Sequence[Trajectory],
+    time_name: str,
 ) -> Figure:
-    """A row of panels for each state, hidden ones too, and for each input that changes within a run.
-
-    A few runs share those panels. Many get a column each, in blocks. The `rivals` follow the first run, and go on
-    beyond its end, where they part.
-    """
-    m, shown = len(layout.states), runs[:_MOST_RUNS]
-    hidden = [layout.integrated.index(name) for name in layout.hidden]
-    inputs = [
-        k
-        for k in range(len(layout.inputs))
-        if any(np.ptp(run.inputs.values[:, k]) or run.inputs.doses[:, 1 + k].any() for run in shown)
-    ]
-    names = [
-        *layout.states,
-        *(f"{name} (hidden)" for name in layout.hidden),
-        *(layout.inputs[k] for k in inputs),
-    ]
-    apart = len(runs) > _FEW_RUNS
-    columns = min(-(-len(shown) // 2), 6) if apart else 1
-    blocks, heights = -(-len(shown) // columns) if apart else 1, [1.0] * m + [0.5] * (len(names) - m)
-    size = (
-        (1 + 2.2 * columns, 0.8 + blocks * (0.4 + 1.6 * sum(heights)))
-        if apart
-        else (7, 1 + 1.9 * sum(heights))
-    )
-    figure, axes = panels(blocks * len(names), columns, size, sharex=True, height_ratios=heights * blocks)
-    grid = (
-        np.reshape(np.array(axes, object), (blocks, len(names), columns))
-        .transpose(0, 2, 1)
-        .reshape(-1, len(names))
-    )
-    for k, run in enumerate(shown):
-        own, colour = grid[k * apart], "C0" if apart else f"C{k}"
-        end = run.t[-1] + BEYOND * np.ptp(run.t) * bool(rivals and not k)
-        t = np.union1d(np.linspace(run.t[0], end, 500), run.t if len(run.t) < 500 else [])
-        t = run.t if layout.increases else t  # which have a value only from row to row
-        path = run.at(t)
-        for name in layout.increases:
-            path[t == t[0], layout.states.index(name)] = np.nan
-        reach = 1.96 * np.sqrt(noise.variance(path[:, :m]))
-        for i, panel in zip([*range(m), *hidden], own, strict=False):
-            if i < m:
-                plot_values(
-                    panel, run.t, run.shown[:, i], run.sides[:, i], color="black" if apart else colour
-                )
-                panel.fill_between(
-                    t,
-                    path[:, i] - reach[:, i],
-                    path[:, i] + reach[:, i],
-                    color=colour,
-                    alpha=0.15,
-                    linewidth=0,
-                )
-            panel.plot(
-                t, path[:, i], "-" if i < m else "--", color=colour, linewidth=1.3, label=f"run {run.label}"
-            )
-        for (name, rival), style in zip(rivals.items() if not k else (), RIVAL_STYLES, strict=False):
-            for panel, values in zip(own[:m], rival.at(t).T, strict=False):
-                panel.plot(t, values, label=name, scaley=False, **style)
-        for j, panel in zip(inputs, own[m + len(hidden) :], strict=True):
-            if j in layout.of_kind("dose"):
-                panel.vlines(run.inputs.doses[:, 0], 0, run.inputs.doses[:, 1 + j], color=colour)
-            else:
-                panel.plot(run.inputs.times, run.inputs.values[:, j], color=colour, linewidth=1)
-        if apart:
-            own[0].set_title(f"run {run.label}", size=9, parse_math=False)
-    used = grid[: len(shown) if apart else 1]
-    for i, (name, row) in enumerate(zip(names, used.T, strict=True)):
-        values = np.concatenate([run.shown[:, i] for run in shown]) if i < m else np.zeros(1)
-        limits = [panel.get_ylim() for panel in row]
-        for k, panel in enumerate(row):
-            if _spans_decades(values):
-                panel.set(yscale="log", ylim=(0.5 * np.nanmin(values), 2 * np.nanmax(values)))
-            else:
-                panel.set_ylim(np.min(limits), np.max(limits))
-            lowest = i == len(names) - 1 and k + columns >= len(row)
-            label(panel, time * lowest, "" if k % columns else name)
-            panel.tick_params(labelleft=not k % columns, labelbottom=lowest)
-    for panel in grid[len(used) :].ravel():
-        panel.set_visible(False)
-    some = f" (the first {len(shown)} of {len(runs)} runs)" * (len(shown) < len(runs))
-    (figure.suptitle if apart else axes[0].set_title)(
-        f"Measurements, model, and its 95% band for noise{some}"
-    )
-    return figure if apart else _with_legend(figure, axes[0])
+    """Return the figure of that `kind`. Only a "fit" shows the `rivals`, under their keys in its legend."""
+    runs = follow(system, trajectories)
+    if kind == "phase":
+        return _plot_phase(system, runs)
+    if kind == "observed":
+        return _plot_observed(system, runs)
+    if kind == "residuals":
+        return _plot_residuals(system, runs, time_name)
+    first_runs = {name: follow(rival, trajectories[:1])[0] for name, rival in rivals.items()}
+    return plot_fit(system, runs, first_runs, time_name)
 
 
-def _spans_decades(values: Array) -> bool:
-    """Whether values are positive, and most of them would be squeezed together on a linear axis."""
-    seen = values[np.isfinite(values)]
-    return bool(len(seen) and seen.min() > 0 and np.log10(seen.max() / np.quantile(seen, 0.1)) > _DECADES)
-
-
-def plot_residuals(runs: Sequence[Followed], names: Sequence[str], time: str, findings: Findings) -> Figure:
+def _plot_residuals(system: FittedSystem, runs: Sequence[FollowedRun], time_name: str) -> Figure:
+    names = system.layout.states
+    findings = system.answer.findings
     figure, axes = panels(len(names), 1, (7, 1.0 + 1.9 * len(names)), sharex=True)
     means = [run.at(run.t) for run in runs]
-    for i, (panel, name) in enumerate(zip(axes, names, strict=True)):
+    for state, (panel, name) in enumerate(zip(axes, names, strict=True)):
         for k, run in enumerate(runs):
-            residuals, unit = residuals_of(run.shown[:, i], means[k][:, i], findings, i)
-            plot_values(panel, run.t, residuals, run.sides[:, i], color=f"C{k}", label=f"run {run.label}")
+            residuals, unit = residuals_of(run.shown[:, state], means[k][:, state], findings, state)
+            plot_values(panel, run.t, residuals, run.sides[:, state], color=f"C{k}", label=f"run {run.label}")
         panel.axhline(0, color="black", linewidth=0.8)
-        label(panel, time if panel is axes[-1] else "", name + unit.replace(" (", "\n("))
+        x_label = time_name if panel is axes[-1] else ""
+        label(panel, x_label, name + unit.replace(" (", "\n("))
     axes[0].set_title("Measured minus model. A pattern means that something is missing")
-    return _with_legend(figure, axes[0])
+    add_run_legend(figure, axes[0])
+    return figure
 
 
-def plot_observed(runs: Sequence[Followed], names: Sequence[str]) -> Figure:
-    rows, columns = -(-len(names) // 3), min(len(names), 3)
-    figure, axes = panels(rows, columns, (2 + 3.8 * columns, 0.6 + 3.8 * rows))
-    for k, run in enumerate(runs):
-        for panel, predicted, observed, sides in zip(
-            axes, run.at(run.t).T, run.shown.T, run.sides.T, strict=False
-        ):
-            plot_values(panel, predicted, observed, sides, color=f"C{k}", label=f"run {run.label}")
-    for i, (panel, name) in enumerate(zip(axes, names, strict=False)):
-        if _spans_decades(np.concatenate([run.x[:, i] for run in runs])):
+def _plot_observed(system: FittedSystem, runs: Sequence[FollowedRun]) -> Figure:
+    names = system.layout.states
+    figure, axes = square_panels(len(names))
+    means = [run.at(run.t) for run in runs]
+    for state, (panel, name) in enumerate(zip(axes, names, strict=False)):
+        for k, run in enumerate(runs):
+            style = {"color": f"C{k}", "label": f"run {run.label}"}
+            plot_values(panel, means[k][:, state], run.shown[:, state], run.sides[:, state], **style)
+        if spans_decades(np.concatenate([run.x[:, state] for run in runs])):
             panel.set(xscale="log", yscale="log")
         ends = panel.get_ylim()
         panel.plot(ends, ends, color="black", linewidth=0.8, scaley=False)
@@ -144,35 +72,45 @@ def plot_observed(runs: Sequence[Followed], names: Sequence[str]) -> Figure:
     for panel in axes[len(names) :]:
         panel.set_visible(False)
     figure.suptitle("Observed against predicted")
-    return _with_legend(figure, axes[0])
-
-
-def _with_legend(figure: Figure, panel: Any) -> Figure:
-    if 1 < len(handles := panel.get_legend_handles_labels()[0]) <= 10:
-        for text in figure.legend(handles=handles, loc="outside right center", frameon=False).get_texts():
-            text.set_parse_math(False)
+    add_run_legend(figure, axes[0])
     return figure
 
 
-def plot_phase(runs: Sequence[Followed], names: Sequence[str], rates: Any) -> Figure:
-    """Each pair of the first four `names`, or a lone state against its rate. `rates` maps states and inputs."""
-    pairs = list(combinations(range(min(len(names), 4)), 2)) or [(0, 1)]
-    rows, columns = -(-len(pairs) // 3), min(len(pairs), 3)
-    figure, axes = panels(rows, columns, (2 + 3.8 * columns, 0.6 + 3.8 * rows))
+def _plot_phase(system: FittedSystem, runs: Sequence[FollowedRun]) -> Figure:
+    """Return a figure with a panel for each pair of the first few states, or of a lone state against its rate."""
+    states = system.layout.integrated
+    rates = system.answer.dynamics.rates
+    is_lone = len(states) == 1
+    names = [states[0], f"{states[0]}'"] if is_lone else states[:_MOST_PHASE_STATES]
+    pairs = list(combinations(range(len(names)), 2))
+    figure, axes = square_panels(len(pairs))
+
     for k, run in enumerate(runs):
-        t = np.linspace(run.t[0], run.t[-1], 1000)
-        path, measured = run.at(t), run.x
-        if len(names) == 1:
-            path = np.column_stack([path, rates(np.hstack([path, run.inputs.at(t)]).T).T])
+        colour = f"C{k}"
+        t = np.linspace(run.t[0], run.t[-1], _PHASE_POINTS)
+        path = run.at(t)
+        if is_lone:
+            variables = np.hstack([path, run.inputs.at(t)])
+            path = np.column_stack([path, evaluate(rates, variables.T).T])
         for panel, (i, j) in zip(axes, pairs, strict=True):
-            panel.plot(path[:, i], path[:, j], color=f"C{k}", linewidth=1.3, label=f"run {run.label}")
-            panel.plot(path[0, i], path[0, j], "o", color=f"C{k}", markerfacecolor="white")
-            if j < measured.shape[1]:
-                panel.plot(measured[:, i], measured[:, j], color=f"C{k}", **DOTS)
-            label(panel, names[i], [*names, f"{names[0]}'"][j])
-    if len(names) == 2 and not runs[0].inputs.values.size:
-        x, y = np.meshgrid(*[np.linspace(a, b, 30) for a, b in (axes[0].get_xlim(), axes[0].get_ylim())])
-        u, v = np.ma.masked_invalid(rates(np.array([x.ravel(), y.ravel()]))).reshape(2, *x.shape)
-        axes[0].streamplot(x, y, u, v, color="0.8", linewidth=0.6, arrowsize=0.8, density=0.8, zorder=0)
+            panel.plot(path[:, i], path[:, j], color=colour, linewidth=1.3, label=f"run {run.label}")
+            panel.plot(path[0, i], path[0, j], "o", color=colour, markerfacecolor="white")
+            if j < run.x.shape[1]:
+                panel.plot(run.x[:, i], run.x[:, j], color=colour, **DOTS)
+            label(panel, names[i], names[j])
+
+    if len(states) == 2 and not runs[0].inputs.values.size:
+        _draw_flow(axes[0], rates)
     figure.suptitle("Phase portrait. Rings mark the starts")
-    return _with_legend(figure, axes[0])
+    add_run_legend(figure, axes[0])
+    return figure
+
+
+def _draw_flow(panel: Any, rates: System) -> None:
+    """Draw the streamlines of a system with two states and no inputs behind all else in the panel."""
+    x, y = np.meshgrid(
+        np.linspace(*panel.get_xlim(), _FLOW_POINTS), np.linspace(*panel.get_ylim(), _FLOW_POINTS)
+    )
+    flow = evaluate(rates, np.array([x.ravel(), y.ravel()]))
+    x_rates, y_rates = np.ma.masked_invalid(flow).reshape(2, *x.shape)
+    panel.streamplot(x, y, x_rates, y_rates, color="0.8", linewidth=0.6, arrowsize=0.8, density=0.8, zorder=0)

@@ -1,105 +1,111 @@
-"""A stored answer as a fit to its runs again, around which the likelihood can be explored."""
+"""Turn a stored answer into a fit to its runs again, around which the likelihood can be explored."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
-from skodesr._data.layout import Layout
 from skodesr._data.trajectories import Trajectory
-from skodesr._estimators.answers import Answer, Starts
 from skodesr._estimators.final.fitting import FinalFit
-from skodesr._estimators.systems.drafts import plain_starts
-from skodesr._estimators.systems.preparing import abrupt_changes, cut_at, fitted_runs
-from skodesr._estimators.systems.runs import individual_of
-from skodesr._estimators.systems.study import RunStudy, fingerprint_of
-from skodesr._fitting.noise import Noise
-from skodesr._model.population import FEW_OWNERS
+from skodesr._estimators.systems.fingerprints import fingerprint_of
+from skodesr._estimators.systems.following import FittedSystem, individual_of
+from skodesr._estimators.systems.leaps import abrupt_changes, cut_at
+from skodesr._estimators.systems.preparing import fitted_runs, from_first_times
+from skodesr._estimators.systems.start_rules import inferred_starts
+from skodesr._estimators.systems.study import RunStudy
 
-_LIKE_THE_FIT = 1.5  # times its residuals, within which the stored starts belong to these runs
-_EMPTY = 0.01  # of a state's size
-
-
-def run_fingerprints(data: Dataset) -> dict[str, int]:
-    """The number of each run by its fingerprint, if they are so few that each has constants or starts of its own."""
-    runs = range(len(data) if len(data) <= FEW_OWNERS else 0)
-    return {fingerprint_of(data.with_runs([run])): int(data.numbers[run]) for run in runs}
-
-
-def in_order_of_fit(
-    trajectories: Sequence[Trajectory], layout: Layout, numbers: Mapping[str, int]
-) -> list[Trajectory]:
-    """`numbers` are the `run_fingerprints` of the fit. Other runs than those stay as they are."""
-    present = run_fingerprints(fitted_runs(trajectories, layout)[0])
-    if present.keys() != numbers.keys() or max(numbers.values(), default=0) >= len(trajectories):
-        return list(trajectories)
-    places = {numbers[fingerprint]: place for fingerprint, place in present.items()}
-    others = (place for place in range(len(trajectories)) if place not in places.values())
-    return [trajectories[places[k] if k in places else next(others)] for k in range(len(trajectories))]
+# The stored starts belong to these runs if they leave residuals of at most so many times those of the fit.
+_LIKE_THE_FIT = 1.5
 
 
 def refitted(
-    answer: Answer, layout: Layout, trajectories: Sequence[Trajectory], noise: Noise, stop: Callable[[], bool]
+    system: FittedSystem, trajectories: Sequence[Trajectory], stop: Callable[[], bool]
 ) -> tuple[FinalFit | None, str]:
-    """None if it cannot follow these runs in one piece. Also returns their fingerprint."""
-    data = fitted_runs(trajectories, layout)[0]
+    """Return the system as a fit to those runs, or None if it cannot follow them whole; and their fingerprint."""
+    answer = system.answer
+    data, _ = fitted_runs(trajectories, system.layout)
     fingerprint = fingerprint_of(data)
     if answer.findings.in_segments:
         return None, fingerprint
-    if answer.population is not None:
-        whole = layout.dataset(trajectories, first_times=True)
-        data = whole.with_runs(np.flatnonzero(np.isin(whole.numbers, data.numbers)))
-    if answer.findings.between_leaps:
-        data = cut_at(data, np.asarray(abrupt_changes(data).any(axis=1)))
-    if answer.owners and not answer.findings.between_leaps and {*answer.owners} == {*data.numbers.tolist()}:
-        data = data.with_runs(
-            np.searchsorted(data.numbers, answer.owners)
-        )  # in the order of its own constants
-    answer = answer._replace(starts=answer.starts or _inferred_starts(answer))
 
-    fit = None
+    data = _arranged_as_in_fit(system, data, trajectories)
+    if answer.starts is None:
+        system = system._replace(answer=answer._replace(starts=inferred_starts(answer)))
     if data.numbers.max() < len(answer.runs):
-        fit = _begun(answer, layout, data, answer.runs[data.numbers], stop)
-    if fit is None or not _is_like_the_fit(fit):
-        individuals = [individual_of(answer, data.with_runs([run]), noise) for run in range(len(data))]
-        firsts = np.array([np.append(own.anchors[0], own.effects) for own in individuals])
-        answer = answer._replace(runs=np.zeros((data.numbers.max() + 1, firsts.shape[1])))
-        fit = _begun(answer, layout, data, firsts, stop)
-    return fit, fingerprint
+        fit = _begun(system, data, answer.runs[data.numbers], stop)
+        if fit is not None and _is_like_the_fit(fit):
+            return fit, fingerprint
+    return _begun_from_new_starts(system, data, stop), fingerprint
 
 
-def _inferred_starts(answer: Answer) -> Starts:
-    """For an answer that was stored without them. A state that began empty in every run is held so."""
-    starts, n = plain_starts(answer), len(answer.model.equations)
-    if answer.population is None or not answer.runs.size:
-        return starts
-    is_empty = np.fmax.reduce(np.abs(answer.runs[:, :n])) < _EMPTY * answer.sizes[:n]
-    is_empty &= answer.population.centres == 0
-    return starts._replace(spreads=np.where(is_empty, 0.0, starts.spreads), fitted=starts.fitted & ~is_empty)
+def _arranged_as_in_fit(system: FittedSystem, data: Dataset, trajectories: Sequence[Trajectory]) -> Dataset:
+    """Return the runs so that they begin, are cut and are ordered as those of the answer's fit were."""
+    answer = system.answer
+    if answer.population is not None:
+        data = from_first_times(data, trajectories, system.layout)
+    if answer.findings.between_leaps:
+        return cut_at(data, np.asarray(abrupt_changes(data).any(axis=1)))
+    if answer.owners and set(answer.owners) == set(data.numbers.tolist()):
+        # The runs must stand in the order of their own constants.
+        return data.with_runs(np.searchsorted(data.numbers, answer.owners))
+    return data
+
+
+def _begun_from_new_starts(system: FittedSystem, data: Dataset, stop: Callable[[], bool]) -> FinalFit | None:
+    """Return the fit that sets out from the start and the effects that `predict` finds for each run."""
+    answer = system.answer
+    rows = []
+    for run in range(len(data)):
+        individual = individual_of(answer, data.with_runs([run]), system.noise)
+        rows.append(np.append(individual.anchors[0], individual.effects))
+    first_values = np.array(rows)
+    answer = answer._replace(runs=np.zeros((data.numbers.max() + 1, first_values.shape[1])))
+    return _begun(system._replace(answer=answer), data, first_values, stop)
 
 
 def _begun(
-    answer: Answer, layout: Layout, data: Dataset, firsts: Array, stop: Callable[[], bool]
+    system: FittedSystem, data: Dataset, first_values: Array, stop: Callable[[], bool]
 ) -> FinalFit | None:
-    """Without as many outliers as the answer's fit left out: the values that lie furthest from it."""
+    """Return the fit that sets out from those `first_values`, or None if the model has no solution there.
+
+    It leaves out as many outliers as the answer's fit did.
+    """
+    answer = system.answer
+    names = system.layout.states
     residuals = np.array(answer.findings.residuals or [1.0])
-    share = float((residuals / answer.sizes[: len(residuals)]).min())
-    fit = FinalFit(answer, study := RunStudy(data, firsts, layout.states, share), stop)
+    relative_error = float((residuals / answer.sizes[: len(residuals)]).min())
+    study = RunStudy(data, first_values, names, relative_error)
+    fit = FinalFit(answer, study, stop)
     if not fit.begin(is_draft=False):
         return None
     if not any(answer.findings.outliers):
         return fit
-    outliers = np.zeros(data.measured.shape, bool)
-    sizes = np.abs(fit.point.residuals) * (study.values.sides == 0)
-    for i, count in enumerate(answer.findings.outliers):
-        outliers[study.rows[np.argsort(-sizes * (study.values.columns == i))[:count]], i] = True
-    fit = FinalFit(answer, RunStudy(data.with_outliers(outliers), firsts, layout.states, share), stop)
-    return fit if fit.begin(is_draft=False) else None
+
+    outliers = _furthest_values(study, fit.point.residuals, answer.findings.outliers)
+    study = RunStudy(data.with_outliers(outliers), first_values, names, relative_error)
+    fit = FinalFit(answer, study, stop)
+    if not fit.begin(is_draft=False):
+        return None
+    return fit
+
+
+def _furthest_values(study: RunStudy, residuals: Array, counts: Sequence[int]) -> Array:
+    """Return a mask `(points, measured states)` of the largest residuals, with those `counts` in each state."""
+    is_furthest = np.zeros(study.data.measured.shape, bool)
+    is_plain = study.values.sides == 0
+    for state, count in enumerate(counts):
+        distances = np.where(is_plain & (study.values.columns == state), np.abs(residuals), 0.0)
+        furthest = np.argsort(-distances)[:count]
+        is_furthest[study.rows[furthest], state] = True
+    return is_furthest
 
 
 def _is_like_the_fit(fit: FinalFit) -> bool:
-    arguments = fit.parameters.unknowns.arguments(fit.point.z)[0]
-    residuals = fit.study.with_means(fit.answer, fit.point.means, arguments).findings.residuals
+    """Return whether the residuals are about as small as those that the answer has stored."""
+    arguments, *_ = fit.parameters.unknowns.arguments(fit.point.z)
+    present = fit.study.with_means(fit.answer, fit.point.means, arguments).findings.residuals
     stored = fit.answer.findings.residuals
-    return bool(stored) and bool((np.array(residuals) <= _LIKE_THE_FIT * np.array(stored)).all())
+    if not stored:
+        return False
+    return bool((np.array(present) <= _LIKE_THE_FIT * np.array(stored)).all())

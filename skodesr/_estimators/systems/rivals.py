@@ -1,6 +1,6 @@
-"""Systems compared by what they predict."""
+"""Compare systems by what they predict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,54 +12,76 @@ from skodesr._expressions.program import evaluate
 from skodesr._fitting.integrator import integrate
 from skodesr._search.settings import Verdicts
 
-_HORIZON = 3.0  # lengths of a run
-_MOST_RUNS, _TIMES = 4, 121
-
-
-def _times(data: Dataset, run: int) -> Array:
-    return np.asarray(data.origins[run] + np.linspace(0, _HORIZON * data.durations[run], _TIMES))
-
-
-def _continued(answer: Answer, data: Dataset, run: int) -> Array:
-    """The measured states `(times, states)`, with the run's own start and constants."""
-    row, n = answer.runs[data.numbers[run]], len(answer.model.equations)
-    if not np.isfinite(row).all():
-        return np.full((_TIMES, data.n_measured), np.nan)
-    path = integrate(
-        answer.own_dynamics(row[n:]), row[:n], _times(data, run), answer.sizes, 1e-6, 0.01, data.schedule(run)
-    )
-    return np.asarray(path[0][:, : data.n_measured])
+_HORIZON = 3.0  # A run is continued to so many times its length.
+_N_TIMES = 121
+_MOST_RUNS = 4  # A signature continues at most so many runs.
 
 
 def signature(answer: Answer, data: Dataset, points: Array) -> Array:
-    """What tells it from another function: its rates near the `points` of the variables that are not hidden.
+    """Return what tells a system from another: its rates near the `points` of the variables that are not hidden.
 
-    A hidden state means something else in each rival, so such a system is known by how it continues some runs.
+    A hidden state means something else in each rival, so a system with one is known by how it continues some runs.
     """
     if not answer.model.label.hidden:
         return evaluate(answer.dynamics.rates, nearby(points))
-    return np.vstack([_continued(answer, data, run) for run in range(min(len(data), _MOST_RUNS))]).T
+    n_runs = min(len(data), _MOST_RUNS)
+    return np.vstack([_continued(answer, data, run) for run in range(n_runs)]).T
 
 
-def agreement_notes(answers: Sequence[Answer], data: Dataset) -> Iterator[str]:
-    """For how long the likely answers agree on the longest run."""
-    rivals, run = [answers[k] for k in likely(answers)], int(data.durations.argmax())
+def agreement_notes(answers: Sequence[Answer], data: Dataset) -> list[str]:
+    """Return a note that says for how long the likely answers agree on the longest run, if there are several."""
+    rivals = [answers[row] for row in likely(answers)]
+    run = int(data.durations.argmax())
     if len(rivals) < 2 or not np.isfinite(rivals[0].runs[data.numbers[run]]).all():
-        return
-    paths, t = np.array([_continued(answer, data, run) for answer in rivals]), _times(data, run)
-    deviations, share = Verdicts.AGREEMENT
-    noise = [
-        np.polyval(own[::-1], np.abs(x)) for own, x in zip(rivals[0].findings.noise, paths[0].T, strict=True)
+        return []
+
+    t = _continued_times(data, run)
+    paths = np.array([_continued(answer, data, run) for answer in rivals])
+    end = data.origins[run] + data.durations[run]
+    middle = (t[0] + end) / 2
+    stretch = agreement(t, paths, _tolerance(rivals[0], paths[0], data), middle)
+    if stretch is None:
+        return ["The likely candidates differ by more than the noise even amid the longest run."]
+
+    _, last_time = stretch
+    until = f"{last_time:.3g}"
+    if last_time == t[-1]:
+        until = f"at least {until}"
+    return [
+        f"On the longest run, which ends at time {end:.3g}, the likely candidates agree within the noise until "
+        f"{until}. From another start they may part sooner."
+    ]
+
+
+def _tolerance(answer: Answer, path: Array, data: Dataset) -> Array:
+    """Return how far a rival may lie from the answer's `path`, at each time and in each state, and still agree."""
+    n_deviations, share_of_range = Verdicts.AGREEMENT
+    variances = [
+        np.polyval(polynomial[::-1], np.abs(means))
+        for polynomial, means in zip(answer.findings.noise, path.T, strict=True)
     ]
     ranges = np.nanmax(data.measured, axis=0) - np.nanmin(data.measured, axis=0)
-    end = data.origins[run] + data.durations[run]
-    stretch = agreement(
-        t, paths, deviations * np.sqrt(np.transpose(noise)) + share * ranges, (t[0] + end) / 2
+    return np.asarray(n_deviations * np.sqrt(np.transpose(variances)) + share_of_range * ranges)
+
+
+def _continued_times(data: Dataset, run: int) -> Array:
+    return np.asarray(data.origins[run] + np.linspace(0, _HORIZON * data.durations[run], _N_TIMES))
+
+
+def _continued(answer: Answer, data: Dataset, run: int) -> Array:
+    """Return the measured states `(times, states)` along a run and beyond, from its own start and constants."""
+    row = answer.runs[data.numbers[run]]
+    if not np.isfinite(row).all():
+        return np.full((_N_TIMES, data.n_measured), np.nan)
+    start, effects = np.split(row, [len(answer.model.equations)])
+    t = _continued_times(data, run)
+    states, _ = integrate(
+        answer.own_dynamics(effects),
+        start,
+        t,
+        answer.sizes,
+        rtol=1e-6,
+        effort=0.01,
+        inputs=data.schedule(run),
     )
-    if stretch is None:
-        yield "The likely candidates differ by more than the noise even amid the longest run."
-    else:
-        yield (
-            f"On the longest run, which ends at time {end:.3g}, the likely candidates agree within the noise until "
-            f"{'at least ' if stretch[1] == t[-1] else ''}{stretch[1]:.3g}. From another start they may part sooner."
-        )
+    return np.asarray(states[:, : data.n_measured])

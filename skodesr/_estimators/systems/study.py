@@ -1,4 +1,8 @@
-"""Runs as the last step sees them."""
+"""Runs as the last step sees them.
+
+A run's start is the value of a start formula plus an offset. Formulas that the user or the catalogue has stated stay
+in the model, since they may hold its constants. Those that the search found count as part of the offset.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,154 +13,167 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.final.noise import grows, kind_of
-from skodesr._estimators.final.study import Study, Values, fingerprint
+from skodesr._estimators.final.study import Study, Values
+from skodesr._estimators.systems.scoring import PredictedRun, scored
 from skodesr._estimators.systems.starts import HeldStarts
 from skodesr._expressions.operators import LOG
 from skodesr._expressions.tree import walk
 from skodesr._fitting.noise import RESOLUTION
 from skodesr._fitting.prediction import typical_start
-from skodesr._fitting.scores import run_score
 from skodesr._inference.courses import CourseResponse
 from skodesr._inference.patterns import Neighbours
 from skodesr._model.likelihood import LogNormal
 from skodesr._model.model import Model
 
-# The integrator's tolerance is this share of the residuals' size, between these limits. Fewer values than the last
-# number determine the constants less closely, so they allow more.
-_TOLERANCE_SHARE, _TOLERANCES, _MANY_VALUES = 1e-6, (1e-12, 1e-6), 200
-_MOST_DECADES = 30
-
-
-def fingerprint_of(data: Dataset) -> str:
-    """Of the rows that hold a value or a dose, so that blank rows have no say."""
-    rows = data.is_measured.any(axis=1) | data.u[:, data.doses].any(axis=1)
-    times = data.t + data.origins[data.run_of_point]
-    limits = [data.censored(i)[0] for i in range(data.n_measured)]
-    return fingerprint(
-        column[rows] for column in (times, *data.measured.T, *limits, *data.sigma.T, *data.u.T)
-    )
-
-
-def _with_stated_start_formulas(model: Model) -> Model:
-    """The others were found, and are fitted as offsets."""
-    return replace(
-        model, start_formulas={i: formula for i, formula in model.start_formulas.items() if i in model.starts}
-    )
+# The integrator's tolerance is a share of the residuals' size, between two limits.
+_TOLERANCE_SHARE = 1e-6
+_TIGHTEST_TOLERANCE = 1e-12
+_LOOSEST_TOLERANCE = 1e-6
+_MANY_VALUES = 200  # Fewer values determine the constants less closely, so they allow a looser tolerance.
+_ERROR_PER_TOLERANCE = 10  # The error of a computed mean is taken to be so many times the tolerance.
+_FREE_DECADES = 3  # The usual tolerance suffices for values that span so many decades.
+_MOST_DECADES = 30  # The states are followed down by at most so many further decades.
 
 
 class RunStudy(Study):
-    """`data` are in the user's units. `firsts` holds the first values of each run's start and effects, and `share` how
-    large the residuals are expected to be, beside the states.
+    """The runs of `data`, which are in the user's units, and whose measured states have those `names`.
+
+    `first_values` has a row for each run, with the start and the effects from which its fit sets out.
+    `relative_error` is the expected size of the residuals as a share of the states' sizes.
     """
 
-    def __init__(self, data: Dataset, firsts: Array, names: Sequence[str], share: float) -> None:
-        self._with_zeros = data
-        # An exact zero shows where its run starts, but has no density.
-        self.data = data = data.without_zeros()
-        self.firsts = firsts
+    def __init__(
+        self, data: Dataset, first_values: Array, names: Sequence[str], relative_error: float
+    ) -> None:
+        # An exact zero shows where its run starts, but has no density, so it is no value of the study.
+        self._data_with_zeros = data
+        self.data = data.without_zeros()
+        self.first_values = first_values
         self.names = names
-        self.owners = data.numbers
-        leeway = max(_MANY_VALUES / data.is_measured.sum(), 1.0)
-        self.tolerance = float(np.clip(_TOLERANCE_SHARE * leeway * share, *_TOLERANCES))
-        self.precision = 10 * self.tolerance
-        self.rows, columns = np.nonzero(data.is_measured)
-        limits, sides = np.transpose([data.censored(i) for i in range(data.n_measured)], (1, 2, 0))
-        y = np.fmin(data.measured, limits)[self.rows, columns]
-        sizes = np.sqrt(np.bincount(columns, y**2) / np.maximum(np.bincount(columns), 1))
-        self.values = Values(
-            y,
-            columns,
-            sides[self.rows, columns].astype(float),
-            data.sigma[self.rows, columns],
-            np.ones(len(y)),
-            RESOLUTION * sizes[columns],
-            np.searchsorted(self.rows, data.bounds),
-        )
+        self.owners = self.data.numbers
+        self.rows, columns = np.nonzero(self.data.is_measured)
+        self.values = _values_at(self.data, self.rows, columns)
+
+        leeway = max(_MANY_VALUES / self.data.is_measured.sum(), 1.0)
+        tolerance = _TOLERANCE_SHARE * leeway * relative_error
+        self.tolerance = float(np.clip(tolerance, _TIGHTEST_TOLERANCE, _LOOSEST_TOLERANCE))
+        self.precision = _ERROR_PER_TOLERANCE * self.tolerance
 
     def response(self, answer: Answer) -> CourseResponse:
-        model = _with_stated_start_formulas(answer.parametrised)
+        model = _with_stated_formulas_only(answer.parametrised)
         return CourseResponse(model, self.data, answer.sizes, self.tolerance, self._depth(answer))
 
-    def _depth(self, answer: Answer) -> float:
-        """Where errors count in proportion to the value, the states must be followed down to the smallest one."""
-        model, decades = answer.model, 0.0
-        for k in range(len(self.names)):
-            y = self.values.y[self.values.columns == k]
-            if k in model.outputs and any(node.op == LOG for node in walk(model.equations[k])):
-                decades = max(decades, float(np.ptp(y)))
-            elif (y > 0).any() and (kind_of(answer.findings, k) is LogNormal or grows(answer.findings, k)):
-                decades = max(decades, float(np.ptp(np.log10(y[y > 0]))))
-        return float(10 ** -np.clip(decades - 3, 0, _MOST_DECADES))
-
     def effects(self, answer: Answer) -> Array:
-        return self.firsts[:, len(answer.model.equations) :]
-
-    def _typical_starts(self, answer: Answer, model: Model, own_values: Array) -> Array:
-        """Of each run, from the start_formulas of that `model`."""
-        n, population = len(model.equations), answer.population
-        if population is None:
-            return np.tile([model.starts.get(i, 0.0) for i in range(n)], (len(self.data), 1))
-        if not model.start_formulas:
-            return np.tile(population.centres, (len(self.data), 1))
-        pairs = zip(own_values, self.data.u[self.data.bounds[:-1]], strict=True)
-        return np.array([typical_start(model, population, own, np.full(n, np.nan), u) for own, u in pairs])
-
-    def _stated_start_formulas(self, answer: Answer, own_values: Array) -> Array:
-        model = _with_stated_start_formulas(answer.model)
-        without = replace(model, start_formulas={})
-        return self._typical_starts(answer, model, own_values) - self._typical_starts(
-            answer, without, own_values
-        )
+        return self.first_values[:, len(answer.model.equations) :]
 
     def offsets(self, answer: Answer) -> tuple[Array, Array]:
-        """The first value is NaN where a run has no start to fit, and keeps the typical one."""
-        model, own_values = answer.model, answer.own_values(self.effects(answer))
-        found = replace(
-            model,
-            start_formulas={
-                i: formula for i, formula in model.start_formulas.items() if i not in model.starts
-            },
-        )
-        typical = self._typical_starts(answer, found, own_values)
-        own = self.firsts[:, : len(model.equations)] - self._stated_start_formulas(answer, own_values)
-        held = HeldStarts.of(answer, self._with_zeros)
-        return np.where(held.empty, 0.0, typical), np.where(held.either, np.nan, own)
+        """Return each run's typical offsets and their first values, which are NaN where it has no start to fit."""
+        own_values = answer.own_values(self.effects(answer))
+        typical = self._typical_starts(answer, _with_found_formulas_only(answer.model), own_values)
+        first_starts = self.first_values[:, : len(answer.model.equations)]
+        first_offsets = first_starts - self._stated_part_of_starts(answer, own_values)
+        held = HeldStarts.of(answer, self._data_with_zeros)
+        return np.where(held.empty, 0.0, typical), np.where(held.either, np.nan, first_offsets)
 
     def neighbours(self, answer: Answer, column: int) -> Iterator[tuple[Array, Neighbours]]:
-        places = np.flatnonzero((self.values.columns == column) & (self.values.sides == 0))
+        is_plain = self.values.sides == 0
+        places = np.flatnonzero((self.values.columns == column) & is_plain)
         rows = self.rows[places]
         yield places, Neighbours.among(self.data.run_of_point[rows], self.data.t[None, rows])
 
     def coordinates(self, places: Array) -> Array:
-        """The time since the start of the run."""
+        """Return the time of each value since the start of its run."""
         return np.asarray(self.data.t[None, self.rows[places]])
 
     def with_means(self, answer: Answer, means: Array, arguments: Array) -> Answer:
-        count = len(answer.errors)
-        starts = arguments[:, count:] + self._stated_start_formulas(answer, arguments[:, :count])
+        own_values, offsets = np.hsplit(arguments, [len(answer.errors)])
+        starts = offsets + self._stated_part_of_starts(answer, own_values)
         runs = answer.runs.copy()
-        runs[self.owners[::-1], : starts.shape[1]] = starts[::-1]  # of a run in pieces, the first counts
-        path = np.full(self.data.measured.shape, np.nan)
-        path[self.rows, self.values.columns] = means
-        pairs = [(self.data.measured[part], path[part]) for part in self.data.parts]
-        return scored(answer._replace(runs=runs), pairs)
+        # The pieces of a run share its row. They are written in reverse, so that the first piece counts.
+        runs[self.owners[::-1], : starts.shape[1]] = starts[::-1]
+        return scored(answer._replace(runs=runs), self.predicted_runs(means))
+
+    def predicted_runs(self, means: Array) -> list[PredictedRun]:
+        """Return each run with its part of the `means`, of which there is one for each value of the study."""
+        measured = self.data.measured
+        predicted = np.full(measured.shape, np.nan)
+        predicted[self.rows, self.values.columns] = means
+        return [PredictedRun(measured[part], predicted[part]) for part in self.data.parts]
+
+    def _depth(self, answer: Answer) -> float:
+        """Return the factor by which the integrator must follow the states further down than usual.
+
+        Where errors count in proportion to the value, it must follow them down to the smallest value.
+        """
+        model = answer.model
+        findings = answer.findings
+        decades = 0.0
+        for column in range(len(self.names)):
+            y = self.values.y[self.values.columns == column]
+            positive = y[y > 0]
+            if column in model.outputs and any(node.op == LOG for node in walk(model.equations[column])):
+                decades = max(decades, float(np.ptp(y)))
+            elif len(positive) and (kind_of(findings, column) is LogNormal or grows(findings, column)):
+                decades = max(decades, float(np.ptp(np.log10(positive))))
+        return float(10 ** -np.clip(decades - _FREE_DECADES, 0, _MOST_DECADES))
+
+    def _typical_starts(self, answer: Answer, model: Model, own_values: Array) -> Array:
+        """Return each run's start by the start formulas of that `model`, given each run's values of the constants."""
+        n_runs = len(self.data)
+        n_states = len(model.equations)
+        population = answer.population
+        if population is None:
+            known = [model.starts.get(state, 0.0) for state in range(n_states)]
+            return np.tile(known, (n_runs, 1))
+        if not model.start_formulas:
+            return np.tile(population.centres, (n_runs, 1))
+
+        blank = np.full(n_states, np.nan)
+        first_inputs = self.data.u[self.data.bounds[:-1]]
+        starts = [
+            typical_start(model, population, values, blank, inputs)
+            for values, inputs in zip(own_values, first_inputs, strict=True)
+        ]
+        return np.array(starts)
+
+    def _stated_part_of_starts(self, answer: Answer, own_values: Array) -> Array:
+        """Return what the stated start formulas add to each run's start."""
+        with_formulas = _with_stated_formulas_only(answer.model)
+        without_formulas = replace(with_formulas, start_formulas={})
+        starts = self._typical_starts(answer, with_formulas, own_values)
+        return starts - self._typical_starts(answer, without_formulas, own_values)
 
 
-def scored(answer: Answer, runs: list[tuple[Array, Array]]) -> Answer:
-    """`runs` hold the measured states and their prediction. One that has diverged explains nothing."""
-    x, predicted = (np.vstack(parts) for parts in zip(*runs, strict=True))
-    seen, squares = np.isfinite(x), (x - predicted) ** 2
-    counts, followed = np.maximum(seen.sum(axis=0), 1), np.isfinite(squares)
-    variance = ((x - x.sum(axis=0, where=seen) / counts) ** 2).sum(axis=0, where=seen) / counts
-    mean_squares = squares.sum(axis=0, where=followed) / np.maximum(followed.sum(axis=0), 1)
-    mean_squares[~followed.any(axis=0)] = np.inf
-    lost = (seen & ~followed).any(axis=0)
-    still = variance <= 1e-20 * np.nanmax(np.nan_to_num(x) ** 2, axis=0)
-    explained = np.where(
-        still, 1.0 * (mean_squares <= 1e-12 * np.nan_to_num(x**2).max(axis=0)), 1 - mean_squares / variance
+def values_and_sides(data: Dataset) -> tuple[Array, Array]:
+    """Return the measured states with its limit for each censored value, and the side of each value, or else 0."""
+    by_state = [data.censored(state) for state in range(data.n_measured)]
+    limits, sides = np.transpose(by_state, (1, 2, 0))
+    return np.fmin(data.measured, limits), sides
+
+
+def _values_at(data: Dataset, rows: Array, columns: Array) -> Values:
+    values, sides = values_and_sides(data)
+    y = values[rows, columns]
+    counts = np.maximum(np.bincount(columns), 1)
+    sizes = np.sqrt(np.bincount(columns, y**2) / counts)
+    return Values(
+        y=y,
+        columns=columns,
+        sides=sides[rows, columns].astype(float),
+        sigma=data.sigma[rows, columns],
+        weights=np.ones(len(y)),
+        resolutions=RESOLUTION * sizes[columns],
+        bounds=np.searchsorted(rows, data.bounds),
     )
-    explained = np.where(lost, -1.0, np.maximum(explained, -1.0))
-    answer = answer.found(
-        explained=tuple(explained.tolist()), residuals=tuple(np.sqrt(mean_squares).tolist())
-    )
-    return answer._replace(score=float(np.mean([run_score(*run) for run in runs])))
+
+
+def _with_stated_formulas_only(model: Model) -> Model:
+    formulas = {state: formula for state, formula in model.start_formulas.items() if state in model.starts}
+    return replace(model, start_formulas=formulas)
+
+
+def _with_found_formulas_only(model: Model) -> Model:
+    formulas = {
+        state: formula for state, formula in model.start_formulas.items() if state not in model.starts
+    }
+    return replace(model, start_formulas=formulas)
