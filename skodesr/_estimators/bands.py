@@ -4,6 +4,7 @@ Constants are drawn from the normal approximation to their posterior. Where that
 draws leave the data, and the model is linearised instead (the delta method).
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,56 +14,98 @@ from skodesr._estimators.answers import Answer, Findings
 from skodesr._fitting.uncertainty import interval
 from skodesr._model.likelihood import LIKELIHOODS
 
-Values = Callable[[Array], Array]  # from the unknowns, the prediction `(rows, columns)`
+# A function from the unknowns to the prediction `(rows, columns)`.
+Values = Callable[[Array], Array]
 
-DRAWS = 1024  # of a band. Four share each draw of the constants.
+# A band is made of this many draws.
+DRAWS = 1024
+# This many of them share one draw of the constants, and differ only in their noise.
+_SHARING = 4
+# This many draws of the constants test whether the posterior is bent.
 _PROBES = 8
-_BENT = 1.3  # times the scatter that the linearised model has
+# It is bent if the predictions scatter this many times as much as those of the linearised model.
+_BENT = 1.3
 
 
 def drawn_values(answer: Answer, values: Values, step: float | None, count: int) -> Array:
-    """`(count, rows, columns)`. With a `step` they are linearised."""
-    unknowns, rows = answer.solution.unknowns, answer.drawn_unknowns(bounded=step is None)[: -(-count // 4)]
+    """Return the predictions for `count` draws of the answer's constants, as `(count, rows, columns)`.
+
+    With a `step`, the model is linearised by a finite difference over that fraction of the way to each draw.
+    """
+    n_distinct = math.ceil(count / _SHARING)
     if step is None:
-        drawn = [values(row) for row in rows]
+        rows = answer.drawn_unknowns(bounded=True)[:n_distinct]
+        predictions = [values(row) for row in rows]
     else:
-        centre = values(unknowns)
-        drawn = [centre + (values(unknowns + step * (row - unknowns)) - centre) / step for row in rows]
-    return np.array(drawn)[np.arange(count) % len(drawn)]
+        rows = answer.drawn_unknowns(bounded=False)[:n_distinct]
+        predictions = _linearised(values, answer.solution.unknowns, rows, step)
+    repeated = np.arange(count) % len(predictions)
+    return np.array(predictions)[repeated]
+
+
+def _linearised(values: Values, unknowns: Array, rows: Array, step: float) -> list[Array]:
+    """Return the prediction for each row of constants, by the model's tangent at the `unknowns`."""
+    centre = values(unknowns)
+    predictions = []
+    for row in rows:
+        nudged = values(unknowns + step * (row - unknowns))
+        predictions.append(centre + (nudged - centre) / step)
+    return predictions
 
 
 def is_bent(answer: Answer, values: Values, step: float) -> bool:
-    """`values` must be like those that it was fitted to, and precise to well below a `step`."""
-    if not len(unknowns := answer.solution.unknowns):
+    """Return whether draws of the constants scatter the prediction far more than the linearised model does.
+
+    `values` must predict rows like those that the answer was fitted to, and be precise to well below a `step`.
+    """
+    unknowns = answer.solution.unknowns
+    if not len(unknowns):
         return False
     centre = values(unknowns)
-    drawn, linearised = (
-        np.nan_to_num(gaps[:, np.isfinite(centre)] ** 2, nan=np.inf, posinf=np.inf).mean()
-        for gaps in (drawn_values(answer, values, own, 4 * _PROBES) - centre for own in (None, step))
-    )
-    return bool(drawn > _BENT**2 * linearised + 1e-12 * np.nanmean(centre**2))
+    count = _SHARING * _PROBES
+    scatter = _mean_square(drawn_values(answer, values, None, count), centre)
+    linear_scatter = _mean_square(drawn_values(answer, values, step, count), centre)
+    rounding = 1e-12 * np.nanmean(centre**2)
+    return bool(scatter > _BENT**2 * linear_scatter + rounding)
+
+
+def _mean_square(drawn: Array, centre: Array) -> float:
+    """Return the mean squared distance of the draws from a finite centre. An undefined draw is infinitely far."""
+    gaps = (drawn - centre)[:, np.isfinite(centre)]
+    squares = np.nan_to_num(gaps**2, nan=np.inf, posinf=np.inf)
+    return float(squares.mean())
 
 
 def measured(drawn: Array, findings: Findings, sigma: Array | None = None) -> Array:
-    """With noise on the measured columns, which come first. `sigma` is `(rows, columns)`, and NaN if not given."""
-    shares = (np.random.default_rng(0).permutation(len(drawn))[:, None] + 0.5) / len(drawn)
-    freedom = np.inf if findings.known_noise else findings.spare
-    for k, terms in enumerate(findings.noise):
-        kind = LIKELIHOODS[findings.likelihoods[k] if findings.likelihoods else "additive"]
+    """Add noise to the measured columns of the draws, which come first, and return the same array.
+
+    The noise is stratified: each draw gets one of evenly spaced quantiles. `sigma` is `(rows, columns)`, and NaN
+    where it is not given.
+    """
+    ranks = np.random.default_rng(0).permutation(len(drawn))
+    levels = (ranks[:, None] + 0.5) / len(drawn)
+    for k in range(len(findings.noise)):
+        name = findings.likelihoods[k] if findings.likelihoods else "additive"
+        likelihood = LIKELIHOODS[name]
         mean = drawn[..., k]
-        variance = np.polyval(terms[::-1], np.abs(mean))
+        variance = findings.variance(k, mean)
         if sigma is not None:
-            variance = np.where(
-                np.isnan(sigma[:, k]), variance, (sigma[:, k] * (mean if kind.positive else 1.0)) ** 2
-            )
-        drawn[..., k] = np.where(np.isfinite(mean), kind.quantile(shares, mean, variance, freedom), mean)
+            deviation = sigma[:, k]
+            if likelihood.positive:
+                # Under relative noise, sigma is a fraction of the value.
+                deviation = deviation * mean
+            variance = np.where(np.isnan(sigma[:, k]), variance, deviation**2)
+        noisy = likelihood.quantile(levels, mean, variance, findings.freedom)
+        drawn[..., k] = np.where(np.isfinite(mean), noisy, mean)
     return drawn
 
 
 def band(centre: Array, drawn: Array, level: float, findings: Findings) -> tuple[Array, Array]:
-    """It holds its `centre`, and no value that the model's likelihood rules out."""
+    """Return the lower and the upper edge of a band. It holds its `centre`, and no value that the noise rules out."""
     lower, upper = interval(drawn, level)
     for k, name in enumerate(findings.likelihoods):
-        lower[:, k] = np.maximum(lower[:, k], 0.0 if LIKELIHOODS[name].positive else -np.inf)
-        upper[:, k] = np.minimum(upper[:, k], LIKELIHOODS[name].highest)
+        likelihood = LIKELIHOODS[name]
+        if likelihood.positive:
+            lower[:, k] = np.maximum(lower[:, k], 0.0)
+        upper[:, k] = np.minimum(upper[:, k], likelihood.highest)
     return np.fmin(lower, centre), np.fmax(upper, centre)

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
+import pandas as pd
 import sympy
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from sympy.printing.mathml import MathMLPresentationPrinter
 
-from skodesr._estimators.summary import warranted
+from skodesr._estimators.summary import Summary, interval_text, warranted
 from skodesr._expressions.symbolic import to_text
 
 _STYLE = """
@@ -21,14 +22,41 @@ table { border-collapse: collapse } th, td { padding: 0.3rem 0.7rem; border-bott
 td { white-space: pre-line } img { max-width: 100% }
 .equation { font-size: 1.3rem; margin: 1rem 0 } math { math-style: normal; margin: 0.3rem 0 }
 """
-
-
 # SymPy undoes the XML writer's escapes of entities, so a name must not be able to spell one.
 _INERT = str.maketrans("&<>", "＆＜＞")
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Sequence[str] = ()) -> str:
+    """Return the report on a fitted estimator. The `warnings` are those of reading the data."""
+    summary = model._summary()
+    omitted = [*warnings, *(note for note in summary.notes if "left out" in note or "only" in note.lower())]
+    return f"""<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style></head><body>
+<h1>{escape(title)}</h1>
+{_equations(summary)}
+<p><strong>{escape(summary.verdict)}</strong></p>
+<h2>Constants</h2>
+{_constants_table(model.estimate())}
+<h2>Left out of the data</h2>
+{_bullets(omitted or ["Nothing."])}
+<h2>The fit</h2>
+<pre>{escape(summary.details())}</pre>
+{"".join(map(_image, figures))}
+<h2>Candidates</h2>
+{_candidates_table(model.candidates_)}
+<h2>Settings</h2>
+<pre>{escape(repr(model))}</pre>
+<h2>LaTeX</h2>
+<pre>{escape(model.latex())}</pre>
+<h2>Python</h2>
+<pre>{escape(_python_code(model))}</pre>
+</body></html>
+"""
 
 
 class _MathPrinter(MathMLPresentationPrinter):
-    """Browsers typeset MathML themselves."""
+    """Writes MathML, which browsers typeset themselves, with names as they are and numbers to four digits."""
 
     def _leaf(self, tag: str, text: str) -> Any:
         leaf = self.dom.createElement(tag)
@@ -39,80 +67,87 @@ class _MathPrinter(MathMLPresentationPrinter):
         return self._leaf("mi", symbol.name.translate(_INERT))
 
     def _print_Float(self, value: sympy.Float) -> Any:
-        digits, _, exponent = f"{float(value):.4g}".partition("e")
-        raised = str(int(exponent or 0)).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
-        return self._leaf("mn", digits.replace("-", "−") + f"×10{raised}" * bool(exponent))
+        mantissa, _, exponent = f"{float(value):.4g}".partition("e")
+        text = mantissa.replace("-", "−")
+        if exponent:
+            text += "×10" + str(int(exponent)).translate(_SUPERSCRIPTS)
+        return self._leaf("mn", text)
+
+
+def _equations(summary: Summary) -> str:
+    blocks = []
+    for left, equation in zip(summary.left_sides, summary.model.written_equations(), strict=True):
+        blocks.append(_typeset(left.replace("`", ""), equation))
+    return "".join(blocks)
 
 
 def _typeset(left: str, equation: sympy.Expr) -> str:
-    """Term by term, so that a long sum can break across lines."""
-    printer, parts = _MathPrinter({"mul_symbol": "dot"}), [f"<mi>{escape(left)}</mi><mo>=</mo>"]
+    """Return an equation as MathML, term by term, so that a long sum can break across lines."""
+    printer = _MathPrinter({"mul_symbol": "dot"})
+    parts = [f"<mi>{escape(left)}</mi><mo>=</mo>"]
     for k, term in enumerate(equation.as_ordered_terms()):
-        negative = term.could_extract_minus_sign()
-        sign = f"<mo form='infix'>{'−' if negative else '+'}</mo>" if k or negative else ""
-        parts.append(sign + printer.doprint(-term if negative else term))
+        if term.could_extract_minus_sign():
+            parts.append("<mo form='infix'>−</mo>" + printer.doprint(-term))
+        elif k > 0:
+            parts.append("<mo form='infix'>+</mo>" + printer.doprint(term))
+        else:
+            parts.append(printer.doprint(term))
     text = "".join(f"<math><mrow>{part}</mrow></math><wbr>" for part in parts)
     return f'<div class="equation">{text}</div>\n'
 
 
-def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Sequence[str] = ()) -> str:
-    """The `warnings` are those of reading the data."""
-    rows = [["row", "name", "probability", "equations", "size", "score", "cost", "AIC", "source"]]
-    for k, equations, size, score, cost, source, name, probability, _, aic in model.candidates_.itertuples():
-        texts = "\n".join(map(to_text, equations))
-        rows.append(
-            [k, name, f"{probability:.3f}", texts, size, f"{score:.4f}", f"{cost:.1f}", f"{aic:.1f}", source]
-        )
-    constants = [
-        [
-            name,
-            warranted(value, error),
-            f"{error:.2g}",
-            f"{warranted(lower, error)} to {warranted(upper, error)}",
+def _constants_table(estimates: pd.DataFrame) -> str:
+    rows = []
+    for name, value, error, lower, upper in estimates.itertuples():
+        rows.append([name, warranted(value, error), f"{error:.2g}", interval_text(lower, upper, error)])
+    return _table(["name", "value", "standard error", "95% interval"], rows)
+
+
+def _candidates_table(candidates: pd.DataFrame) -> str:
+    header = ["row", "name", "probability", "equations", "size", "score", "cost", "AIC", "source"]
+    rows = []
+    for number, candidate in enumerate(candidates.to_dict("records")):
+        row = [
+            number,
+            candidate["name"],
+            f"{candidate['probability']:.3f}",
+            "\n".join(map(to_text, candidate["equations"])),
+            candidate["size"],
+            f"{candidate['score']:.4f}",
+            f"{candidate['cost']:.1f}",
+            f"{candidate['aic']:.1f}",
+            candidate["source"],
         ]
-        for name, value, error, lower, upper in model.estimate().itertuples()
-    ]
-    verdict, details = model.summary().split("\n\n", 1)
-    sides = zip(model._left_sides(), model._written(), strict=True)
-    omitted = [*warnings, *(note for note in model._notes if "left out" in note or "only" in note.lower())]
+        rows.append(row)
+    return _table(header, rows)
+
+
+def _python_code(model: Any) -> str:
+    """Return the model's export to Python, or the reason why it has none."""
     try:
-        code = model.export("python")
+        return str(model.export("python"))
     except ValueError as refusal:
-        code = str(refusal)
-    return f"""<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style></head><body>
-<h1>{escape(title)}</h1>
-{"".join(_typeset(left.replace("`", ""), equation) for (left, _), equation in sides)}
-<p><strong>{escape(verdict)}</strong></p>
-<h2>Constants</h2>
-{_table([["name", "value", "standard error", "95% interval"], *constants])}
-<h2>Left out of the data</h2>
-<ul>{"".join(f"<li>{escape(text)}</li>" for text in omitted or ["Nothing."])}</ul>
-<h2>The fit</h2>
-<pre>{escape(details)}</pre>
-{"".join(map(_image, figures))}
-<h2>Candidates</h2>
-{_table(rows)}
-<h2>Settings</h2>
-<pre>{escape(repr(model))}</pre>
-<h2>LaTeX</h2>
-<pre>{escape(model.latex())}</pre>
-<h2>Python</h2>
-<pre>{escape(code)}</pre>
-</body></html>
-"""
+        return str(refusal)
 
 
-def _table(rows: Sequence[Sequence[Any]]) -> str:
-    """The first row is the header."""
-    lines = (
-        "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in row) + "</tr>\n"
-        for row, tag in zip(rows, ["th"] + ["td"] * len(rows), strict=False)
-    )
+def _table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    lines = [_table_row(header, "th")]
+    lines += [_table_row(row, "td") for row in rows]
     return f"<table>{''.join(lines)}</table>"
 
 
+def _table_row(cells: Sequence[Any], tag: str) -> str:
+    content = "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells)
+    return f"<tr>{content}</tr>\n"
+
+
+def _bullets(texts: Sequence[str]) -> str:
+    items = "".join(f"<li>{escape(text)}</li>" for text in texts)
+    return f"<ul>{items}</ul>"
+
+
 def _image(figure: Figure) -> str:
+    """Return a figure as an embedded PNG, and close it."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110)
     pyplot.close(figure)

@@ -1,96 +1,202 @@
 """An answer in words, as a paper would give it: the model, its constants, its rivals and the reasons to doubt it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import sympy
 
+from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import intervals
-from skodesr._expressions.symbolic import quoted
+from skodesr._estimators.printing import NamedAnswer
+from skodesr._expressions.symbolic import quoted, to_text
 from skodesr._model.catalogue.choice import reference_of
 from skodesr._model.catalogue.ordering import broken_order
+from skodesr._model.model import Constant
 from skodesr._search.standard import EXTENDED
 
-MOST_RIVALS = 4  # that a summary or a plot shows
-_NOTABLE = 1.05  # times the plain standard errors
+# A summary or a plot shows at most this many rivals.
+MOST_RIVALS = 4
+# Standard errors that were widened by more than this factor get a note.
+_NOTABLE_WIDENING = 1.05
+_SOURCES = {"given": "as given", "standard": "from the catalogue"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """All that a fitted estimator says of its model."""
+
+    verdict: str
+    model: NamedAnswer
+    row: int  # The model's row among the candidates.
+    n_candidates: int
+    rivals: Mapping[int, NamedAnswer]  # The other likely candidates, by row.
+    left_sides: Sequence[str]  # What each equation equals.
+    functions: Mapping[str, sympy.Lambda]  # As `functions_` holds them.
+    constants: pd.DataFrame  # As `constants_` holds them.
+    notes: Sequence[str]  # Those of the whole fit, and not of one answer.
+    stop_reason: str
+    # Each kind of estimator writes these lines itself.
+    start_lines: Sequence[str]
+    data_lines: Sequence[str]
+    advice_lines: Sequence[str]
+
+    def text(self) -> str:
+        return f"{self.verdict}\n\n{self.details()}"
+
+    def details(self) -> str:
+        """Return all that follows the verdict."""
+        lines = list(self._model_lines())
+        if len(self.constants):
+            lines += ["", _constants_text(self.model.answer, self.constants)]
+        lines += ["", *self.data_lines]
+        lines += self._goodness_lines()
+        lines += self._candidate_lines()
+        lines += [f"Note: {note}" for note in self._all_notes()]
+        lines += self.advice_lines
+        return "\n".join(lines)
+
+    def _model_lines(self) -> Iterator[str]:
+        for left, text in zip(self.left_sides, self.model.equation_texts(), strict=True):
+            yield f"{left} = {text}"
+        yield from self.start_lines
+        yield from self.model.lag_lines()
+        for name, function in self.functions.items():
+            arguments = ", ".join(map(to_text, function.variables))
+            yield f"{quoted(name)}({arguments}) = {to_text(function.expr)}"
+
+    def _goodness_lines(self) -> Iterator[str]:
+        answer = self.model.answer
+        line = f"R² on these data: {answer.score:.4f}"
+        if len(answer.findings.explained) > 1:
+            pairs = zip(self.model.outputs, answer.findings.explained, strict=False)
+            by_column = ", ".join(f"{quoted(name)} {r_squared:.4f}" for name, r_squared in pairs)
+            line += f" ({by_column})"
+        yield line
+        if answer.leaves_residuals and np.isfinite(answer.aic):
+            yield f"Log likelihood: {answer.log_likelihood:.2f}; AIC: {answer.aic:.2f}"
+        if answer.chi_square:
+            value, freedom = answer.chi_square
+            yield f"Chi-square: {value:.4g} on {freedom} degrees of freedom"
+
+    def _candidate_lines(self) -> Iterator[str]:
+        answer = self.model.answer
+        yield f"Candidate {self.row} of {self.n_candidates} (counting from 0), {_origin(answer)}"
+        if self.n_candidates > 1:
+            yield f"Probability: {answer.probability:.2f}"
+        for row, rival in self.rivals.items():
+            text = "; ".join([*rival.equation_texts(), *rival.lag_lines()])
+            name = rival.answer.model.label.name
+            if name:
+                text = f"{name}, {text}"
+            yield f"Rival in row {row}, probability {rival.answer.probability:.2f}: {text}"
+
+    def _all_notes(self) -> Iterator[str]:
+        yield from self.notes
+        yield from self.model.answer.findings.remarks
+        yield from _doubts_on_constants(self.model.answer, self.constants)
+        if self.stop_reason != "converged":
+            yield f"The search ended early ({self.stop_reason}), so a better model may exist."
 
 
 def warranted(value: float, error: float) -> str:
-    """To the second digit of its standard error."""
-    if not (0 < error < math.inf and math.isfinite(value) and value):
+    """Return a value as text, rounded at the second digit of its standard error."""
+    has_error = 0 < error < math.inf
+    if not has_error or not math.isfinite(value) or value == 0:
         return f"{value:.5g}"
-    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
-    text = f"{value:#.{min(max(digits, 2), 8)}g}".replace(".e", "e").rstrip(".")
-    return f"{float(text):.0f}" if "e+0" in text and abs(value) < 1e6 else text
+    value_exponent = math.floor(math.log10(abs(value)))
+    error_exponent = math.floor(math.log10(error))
+    digits = min(max(value_exponent - error_exponent + 2, 2), 8)
+    # The format keeps trailing zeros, and with them a point that no digit follows.
+    text = f"{value:#.{digits}g}".replace(".e", "e").rstrip(".")
+    if "e+0" in text and abs(value) < 1e6:
+        return f"{float(text):.0f}"
+    return text
 
 
-def constants_text(answer: Answer, table: pd.DataFrame) -> str:
-    """A named constant needs no term to say where it stands."""
-    named, errors = len(answer.model.constants), table["std_error"]
-    pairs = zip(intervals(answer, range(len(table))), errors, strict=True)
-    ends = [[warranted(end, error) for end in pair] for pair, error in pairs]
-    shown = pd.DataFrame(
-        {
-            "value": list(map(warranted, table["value"], errors)),
-            "std_error": errors.map("{:.2g}".format),
-            "95% interval": [" to ".join(pair) for pair in ends],
-        }
-    )
-    if named < len(table):
-        shown = pd.concat([table[["equation", "term"]], shown], axis=1)
-    if table["spread"].any():
-        shown["spread"] = table["spread"].map("{:.2g}".format)
-    if named or table["spread"].any():
-        shown.insert(0, "name", table["name"])
-    return shown.to_string(index=False)
+def interval_text(lower: float, upper: float, error: float) -> str:
+    return f"{warranted(lower, error)} to {warranted(upper, error)}"
 
 
-def origin(answer: Answer) -> str:
-    name, label = answer.model.label.name, answer.model.label
-    source = {"given": "as given", "standard": "from the catalogue"}.get(
-        answer.source, f"proposed by the {answer.source}"
-    )
-    if not name:
+def _constants_text(answer: Answer, constants: pd.DataFrame) -> str:
+    """Return the table of constants with their intervals. A named constant needs no term to say where it stands."""
+    errors = constants["std_error"]
+    ends = intervals(answer, answer.region, range(len(constants)))
+    n_named = len(answer.model.constants)
+    has_spread = constants["spread"].any()
+
+    columns = {}
+    if n_named or has_spread:
+        columns["name"] = constants["name"]
+    if n_named < len(constants):
+        columns["equation"] = constants["equation"]
+        columns["term"] = constants["term"]
+    columns["value"] = list(map(warranted, constants["value"], errors))
+    columns["std_error"] = errors.map("{:.2g}".format)
+    columns["95% interval"] = list(map(interval_text, ends[:, 0], ends[:, 1], errors))
+    if has_spread:
+        columns["spread"] = constants["spread"].map("{:.2g}".format)
+    return pd.DataFrame(columns).to_string(index=False)
+
+
+def _origin(answer: Answer) -> str:
+    """Return where an answer came from. A standard model also has its reference, and the roles of hidden states."""
+    source = _SOURCES.get(answer.source, f"proposed by the {answer.source}")
+    label = answer.model.label
+    if not label.name:
         return source
-    roles = [
-        f"{quoted(own)} is its {role}"
-        for own, role in zip(label.hidden or (), label.roles, strict=False)
-        if own != role
-    ]
-    return "; ".join([f"{source}: {name} ({reference_of(name.removesuffix(EXTENDED))})", *roles])
+    reference = reference_of(label.name.removesuffix(EXTENDED))
+    parts = [f"{source}: {label.name} ({reference})"]
+    for state, role in zip(label.hidden or (), label.roles, strict=False):
+        if state != role:
+            parts.append(f"{quoted(state)} is its {role}")
+    return "; ".join(parts)
 
 
-def rivals_text(answers: Sequence[Answer], rows: Sequence[int], texts: Sequence[str]) -> Iterator[str]:
-    """`texts` are the equations of those `rows`."""
-    for k, text in list(zip(rows, texts, strict=True))[:MOST_RIVALS]:
-        name = answers[k].model.label.name
-        yield f"Rival in row {k}, probability {answers[k].probability:.2f}: {f'{name}, ' if name else ''}{text}"
+def _doubts_on_constants(answer: Answer, constants: pd.DataFrame) -> Iterator[str]:
+    """Yield a note for each reason why the constants or their standard errors may mislead."""
+    labels = [quoted(name) for name in answer.constant_names]
+    labels += [f"a constant in {term}" for term in constants["term"][len(labels) :]]
 
-
-def doubts_on_constants(answer: Answer, table: pd.DataFrame) -> Iterator[str]:
-    named = answer.model.constants
-    texts = [
-        *(quoted(one.name) for one in named),
-        *(f"a constant in {t}" for t in table["term"][len(named) :]),
-    ]
-    labels, errors = np.array(texts, object), answer.errors
-    if (unknown := np.isinf(errors)).any():
-        yield f"The data cannot determine {', '.join(labels[unknown])}. Fix one, or measure under other conditions."
+    undetermined = [labels[k] for k in np.flatnonzero(np.isinf(answer.errors))]
+    if undetermined:
+        yield f"The data cannot determine {', '.join(undetermined)}. Fix one, or measure under other conditions."
     for optimum in answer.optima[1:]:
-        pairs = zip(table["name"], optimum.values, answer.solution.unknowns, errors, strict=False)
-        values = [
-            f"{quoted(name)} = {value:.3g}" for name, value, best, error in pairs if abs(value - best) > error
-        ]
-        yield f"Another optimum fits about as well, at {', '.join(values)}. The standard errors hold for the first."
-    if (widening := math.sqrt(answer.findings.widening)) > _NOTABLE and len(errors):
+        values = _differing_values(answer, list(constants["name"]), optimum.values)
+        yield f"Another optimum fits about as well, at {values}. The standard errors hold for the first."
+    widening = math.sqrt(answer.findings.widening)
+    if widening > _NOTABLE_WIDENING and answer.n_unknowns:
         yield f"Neighbouring residuals are correlated, so the standard errors were widened {widening:.2g} times."
-    if answer.findings.loose:
-        yield f"The data hardly determine {', '.join(labels[list(answer.findings.loose)])}."
-    if order := broken_order(answer.model, answer.solution.constants):
+    loose = [labels[k] for k in answer.findings.loose]
+    if loose:
+        yield f"The data hardly determine {', '.join(loose)}."
+    order = broken_order(answer.model, answer.solution.constants)
+    if order:
         yield f"By custom {order}, and these constants are not in that order."
-    for one, value, error in zip(named, answer.solution.constants, errors, strict=False):
-        near = min(0.01 * error, 1e-3 * (one.high - one.low), 1e-3 * (abs(value) + 1e-3 * error))
-        if error < np.inf and min(value - one.low, one.high - value) <= near:
-            yield f"{quoted(one.name)} is at its bound, so its standard error is only a guide."
+    for k, named in enumerate(answer.model.constants):
+        if _is_at_bound(named, answer.solution.constants[k], answer.errors[k]):
+            yield f"{quoted(named.name)} is at its bound, so its standard error is only a guide."
+
+
+def _differing_values(answer: Answer, names: Sequence[str], values: Array) -> str:
+    """Return those of another optimum's `values` that differ from the answer's by more than a standard error."""
+    best = answer.solution.unknowns
+    texts = []
+    for k, name in enumerate(names):
+        if abs(values[k] - best[k]) > answer.errors[k]:
+            texts.append(f"{quoted(name)} = {values[k]:.3g}")
+    return ", ".join(texts)
+
+
+def _is_at_bound(named: Constant, value: float, error: float) -> bool:
+    """Return whether a constant's distance from a bound is tiny beside its error, its range and its value."""
+    if not error < np.inf:
+        return False
+    distance = min(value - named.low, named.high - value)
+    beside_error = 0.01 * error
+    beside_range = 1e-3 * (named.high - named.low)
+    beside_value = 1e-3 * (abs(value) + 1e-3 * error)
+    return distance <= min(beside_error, beside_range, beside_value)

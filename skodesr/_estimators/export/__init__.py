@@ -10,8 +10,13 @@ FORMATS = (*LANGUAGES, "excel", "sbml")
 
 
 def exported(subject: Subject, format: str) -> str:
-    if not isinstance(format, str) or (format := format.lower()) not in FORMATS:
+    """Return the model as text in one of the `FORMATS`, whose name may be in any letter case."""
+    if isinstance(format, str):
+        format = format.lower()
+    if not isinstance(format, str) or format not in FORMATS:
         raise ValueError(f"format must be one of {list(FORMATS)}, not {format!r}.")
-    if format in LANGUAGES:
-        return program(subject, format)
-    return sbml(subject) if format == "sbml" else spreadsheet(subject)
+    if format == "excel":
+        return spreadsheet(subject)
+    if format == "sbml":
+        return sbml(subject)
+    return program(subject, format)

@@ -6,13 +6,127 @@ from typing import Any
 
 from skodesr._data.labels import label_text
 from skodesr._estimators.export.formulas import Printer
-from skodesr._estimators.export.subjects import Subject
-from skodesr._expressions.tree import variables_of
+from skodesr._estimators.export.subjects import Named, Subject
+from skodesr._expressions.tree import Expr, variables_of
 
-_CALLS = {name: f"{name.upper()}({{}})" for name in "exp sqrt sin cos tan asin atan tanh sign abs".split()}  # noqa: SIM905
-_CALLS |= {"erf": "ERF({})"}
-_CALLS |= {"log": "LN({})", "pow": "POWER({}, {})", "min": "MIN({}, {})", "max": "MAX({}, {})"}
-_MOST_CHARACTERS, _MOST_CASES, _LONGEST_TEXT = 8192, 125, 255
+_CALLS = {
+    "exp": "EXP({})",
+    "log": "LN({})",
+    "sqrt": "SQRT({})",
+    "sin": "SIN({})",
+    "cos": "COS({})",
+    "tan": "TAN({})",
+    "asin": "ASIN({})",
+    "atan": "ATAN({})",
+    "tanh": "TANH({})",
+    "erf": "ERF({})",
+    "sign": "SIGN({})",
+    "abs": "ABS({})",
+    "pow": "POWER({}, {})",
+    "min": "MIN({}, {})",
+    "max": "MAX({}, {})",
+}
+# These are Excel's own limits: on a formula, on the cases of a SWITCH, on a quoted text, and on a number's digits.
+_MOST_CHARACTERS = 8192
+_MOST_CASES = 125
+_LONGEST_TEXT = 255
+_MOST_DIGITS = 15
+
+_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)(?: (\d\d):(\d\d):(\d\d))?")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
+
+
+def spreadsheet(subject: Subject) -> str:
+    """Return a line with a formula for each target."""
+    from openpyxl.utils import get_column_letter
+
+    if subject.is_system:
+        raise ValueError("Excel cannot express a differential equation. Export it as 'python' or 'sbml'.")
+    cells = [f"{get_column_letter(k + 1)}2" for k in range(len(subject.x))]
+    constants = [_constant(constant, subject, cells) for constant in subject.constants]
+    printer = Printer(_CALLS, cells, constants)
+    lines = [_line(formula, printer) for formula in subject.functions["predict"]]
+    if max(map(len, lines)) > _MOST_CHARACTERS:
+        raise ValueError(f"Excel cannot express a formula of more than {_MOST_CHARACTERS:,} characters.")
+    return "".join(lines)
+
+
+def _line(formula: Expr, printer: Printer) -> str:
+    """Return the line of one formula. A blank cell gives #N/A, where Excel would compute with 0."""
+    text = printer.text(formula)
+    cells = [printer.variables[k] for k in sorted(variables_of(formula))]
+    if not cells:
+        return f"={text}\n"
+    return f"=IF(COUNT({', '.join(cells)})<{len(cells)}, NA(), {text})\n"
+
+
+def _constant(constant: Named, subject: Subject, cells: Sequence[str]) -> str:
+    typical, *own = constant.values
+    if own and subject.group is not None:
+        return _by_group(cells[subject.group], subject.labels, own, typical)
+    if typical < 0:
+        return f"({typical!r})"
+    return repr(typical)
+
+
+def _by_group(cell: str, labels: Sequence[Any], own: Sequence[float], typical: float) -> str:
+    """Return a SWITCH that gives the `own` value of the group whose label is in that cell, or else the typical one.
+
+    A label in another letter case gives #N/A, since `predict` refuses it.
+    """
+    if len(own) > _MOST_CASES:
+        raise ValueError(f"Excel cannot express {len(own)} groups; its SWITCH takes {_MOST_CASES}.")
+    cases = []
+    for label, value in zip(labels, own, strict=True):
+        cases.append(f"{_holds_label(cell, label, labels)}, {value!r}")
+
+    lettered = [label for label in labels if isinstance(label, str) and label.lower() != label.upper()]
+    if lettered:
+        lowered = dict.fromkeys(label_text(label).lower() for label in lettered)
+        tests = [f"LOWER(TRIM({cell}))={_quoted(text)}" for text in lowered]
+        cases.append(f"OR({', '.join(tests)}), NA()")
+    return f"SWITCH(TRUE, {', '.join(cases)}, {typical!r})"
+
+
+def _holds_label(cell: str, label: Any, labels: Sequence[Any]) -> str:
+    """Return a test of whether a cell holds one of the `labels`, as text or as the value that Excel turns it into."""
+    # Excel's = would ignore the letter case.
+    as_text = f"EXACT(TRIM({cell}), {_quoted(label_text(label))})"
+    as_value = _holds_value(cell, label, labels)
+    if as_value is None:
+        return as_text
+    return f"OR({as_text}, {as_value})"
+
+
+def _holds_value(cell: str, label: Any, labels: Sequence[Any]) -> str | None:
+    """Return a test of whether a cell holds a label as a truth value, a date or a number, or None if it is none."""
+    text = label_text(label)
+    if isinstance(label, bool):
+        return f"{cell}={text.upper()}()"
+
+    date = _DATE.fullmatch(text)
+    if date:
+        year, month, day, hour, minute, second = map(int, date.groups(default="0"))
+        # Excel counts in days, so the tolerance is about half a second.
+        return f"ABS(N({cell}) - DATE({year}, {month}, {day}) - TIME({hour}, {minute}, {second}))<0.000005"
+
+    number = _number(text)
+    if number is None:
+        return None
+    # Labels such as "1" and "01" are one number to Excel, which then cannot tell them apart.
+    numbers = [_number(label_text(other)) for other in labels]
+    if numbers.count(number) != 1:
+        return None
+    return f"AND(ISNUMBER({cell}), {cell}={number!r})"
+
+
+def _number(text: str) -> float | None:
+    """Return the number that a text spells, or None if it is none, or is a whole one that Excel would round."""
+    if not _NUMBER.fullmatch(text):
+        return None
+    if "." not in text and len(text) > _MOST_DIGITS:
+        return None
+    return float(text)
 
 
 def _quoted(text: str) -> str:
@@ -20,66 +134,5 @@ def _quoted(text: str) -> str:
         raise ValueError(
             f"Excel cannot express the group {text[:40]!r}: it is too long, or holds a control character."
         )
-    return '"' + text.replace('"', '""') + '"'
-
-
-def _tests(cell: str, label: Any, labels: Sequence[Any]) -> list[str]:
-    """Whether a cell holds a label: as text, in which Excel's = would ignore the case, or as Excel types it."""
-    text = label_text(label)
-    tests = [f"EXACT(TRIM({cell}), {_quoted(text)})"]
-    if isinstance(label, bool):
-        tests.append(f"{cell}={text.upper()}()")
-    elif date := re.fullmatch(r"(\d{4})-(\d\d)-(\d\d)(?: (\d\d):(\d\d):(\d\d))?", text):
-        day, time = (
-            ", ".join(str(int(part or 0)) for part in parts)
-            for parts in (date.groups()[:3], date.groups()[3:])
-        )
-        tests.append(f"ABS(N({cell}) - DATE({day}) - TIME({time}))<0.000005")
-    elif (number := _number(text)) is not None and [_number(label_text(one)) for one in labels].count(
-        number
-    ) == 1:
-        tests.append(f"AND(ISNUMBER({cell}), {cell}={number!r})")
-    return tests
-
-
-def _number(text: str) -> float | None:
-    """Excel keeps 15 digits."""
-    fits = re.fullmatch(r"-?\d+(\.\d+)?(e[-+]\d+)?", text) and ("." in text or len(text) <= 15)
-    return float(text) if fits else None
-
-
-def _by_group(cell: str, labels: Sequence[Any], own: Sequence[float], typical: float) -> str:
-    """A label in another letter case gives #N/A, as `predict` refuses it."""
-    if len(own) > _MOST_CASES:
-        raise ValueError(f"Excel cannot express {len(own)} groups; its SWITCH takes {_MOST_CASES}.")
-    cases = []
-    for label, value in zip(labels, own, strict=True):
-        tests = _tests(cell, label, labels)
-        cases.append(f"{tests[0] if len(tests) == 1 else 'OR(' + ', '.join(tests) + ')'}, {value!r}")
-    if lettered := [label for label in labels if isinstance(label, str) and label.lower() != label.upper()]:
-        lowered = dict.fromkeys(label_text(label).lower() for label in lettered)
-        near = ", ".join(f"LOWER(TRIM({cell}))={_quoted(text)}" for text in lowered)
-        cases.append(f"OR({near}), NA()")
-    return f"SWITCH(TRUE, {', '.join(cases)}, {typical!r})"
-
-
-def spreadsheet(subject: Subject) -> str:
-    """One line for each target. A blank gives #N/A, where Excel would compute with 0."""
-    from openpyxl.utils import get_column_letter
-
-    if subject.is_system:
-        raise ValueError("Excel cannot express a differential equation. Export it as 'python' or 'sbml'.")
-    cells, constants = [f"{get_column_letter(k + 1)}2" for k in range(len(subject.x))], []
-    for _, _, (typical, *own) in subject.constants:
-        if own and subject.group is not None:
-            constants.append(_by_group(cells[subject.group], subject.labels, own, typical))
-        else:
-            constants.append(f"({typical!r})" if typical < 0 else repr(typical))
-    lines = []
-    for formula in subject.functions["predict"]:
-        text = Printer(_CALLS, cells, constants).text(formula)
-        used = [cells[k] for k in sorted(variables_of(formula))]
-        lines.append(f"=IF(COUNT({', '.join(used)})<{len(used)}, NA(), {text})\n" if used else f"={text}\n")
-    if max(map(len, lines)) > _MOST_CHARACTERS:
-        raise ValueError(f"Excel cannot express a formula of more than {_MOST_CHARACTERS:,} characters.")
-    return "".join(lines)
+    escaped = text.replace('"', '""')
+    return f'"{escaped}"'

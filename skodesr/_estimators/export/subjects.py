@@ -1,54 +1,95 @@
-"""What every format is written from. A user's name stands in it only as a label, beside a safe symbol."""
+"""The `Subject` of an export: a model as plain formulas, from which every format is written.
+
+A user's name stands in it only as a label, beside a symbol that is safe in any language.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from skodesr._compiled import Array
 from skodesr._data.layout import Layout
 from skodesr._estimators.answers import Answer
-from skodesr._estimators.systems.advice import Experiment
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import ZERO, Expr, add, number, substitute, terms_of, variable, variables_of
 
 TIME = "t"
+_LONGEST_SYMBOL = 40
 
 
 class Named(NamedTuple):
-    label: str
+    """A variable or a constant."""
+
+    label: str  # The user's name for it.
     symbol: str
-    values: tuple[float, ...] = ()  # a usual one; for a constant that differs, then each group's
+    values: tuple[float, ...] = ()  # A usual value. A constant that differs by group then has each group's.
 
 
 class Subject(NamedTuple):
-    """Formulas number their variables with `x` first, then `u`, and then time. Their parameters are the `constants`."""
+    """A model to export.
+
+    Its formulas number their variables with `x` first, then `u`, and then time. Their parameters are the `constants`.
+    """
 
     is_system: bool
-    x: list[Named]  # the states, or the columns
-    u: list[Named]  # the inputs
+    x: list[Named]  # The states of a system, or the columns of a table.
+    u: list[Named]  # The inputs.
     constants: list[Named]
     outputs: list[str]
-    functions: dict[str, list[Expr]]  # "predict"; or "rhs", and perhaps "jump", "start" and "observe"
-    doses: Sequence[str] = ()
-    group: int | None = None  # the column
+    # The formulas of each function. A table has "predict". A system has "rhs", and perhaps "jump", "start" and
+    # "observe".
+    functions: dict[str, list[Expr]]
+
+    # These belong to tables.
+    group: int | None = None  # The column of labels.
     labels: Sequence[Any] = ()
-    given_starts: Sequence[int] = ()  # the states whose start is a formula
-    observed: Sequence[str] = ()  # the columns that "observe" gives
-    lags: Mapping[int, float] = {}  # by the place of each input
-    lag_formulas: Mapping[int, Expr] = {}  # the same in the constants
-    first_time: float = 0.0  # at which the states and the inputs have their usual values
-    annotations: Sequence[int] = ()  # the places, in the fit's table, of its columns of sigma and of limits
+    annotations: Sequence[int] = ()  # Where the table of the fit had its columns of sigma and of limits.
+
+    # These belong to systems.
+    doses: Sequence[str] = ()
+    given_starts: Sequence[int] = ()  # The states whose start is a formula.
+    observed: Sequence[str] = ()  # The columns that "observe" gives.
+    lags: Mapping[int, float] = {}  # How late each late input acts, by its place among the inputs.
+    lag_formulas: Mapping[int, Expr] = {}  # The same lags as formulas of the constants.
+    first_time: float = 0.0  # The time at which the states and the inputs have their usual values.
+
+    @property
+    def formulas(self) -> list[Expr]:
+        """The formulas of all functions."""
+        return [formula for function in self.functions.values() for formula in function]
+
+
+class Run(Protocol):
+    """A run of a system, from which its export takes usual values."""
+
+    @property
+    def start(self) -> Array: ...
+
+    @property
+    def t(self) -> Array: ...
+
+    @property
+    def inputs(self) -> Array: ...
 
 
 def _symbols(labels: Sequence[str]) -> list[str]:
-    """ASCII identifiers. A final underscore keeps them apart from the words of any language."""
-    names: dict[str, None] = {}
+    """Return a distinct ASCII identifier for each label. A final underscore keeps it apart from any keyword."""
+    symbols = []
+    taken = set()
     for k, label in enumerate(labels):
-        name = "_".join(re.findall("[A-Za-z0-9]+", label))[:40].rstrip("_")
-        name = name if name[:1].isalpha() else f"v{name}"
-        while f"{name}_" in names:
-            name += f"_{k}"
-        names[f"{name}_"] = None
-    return list(names)
+        words = re.findall("[A-Za-z0-9]+", label)
+        stem = "_".join(words)[:_LONGEST_SYMBOL].rstrip("_")
+        if not stem[:1].isalpha():
+            stem = f"v{stem}"
+        while stem in taken:
+            stem += f"_{k}"
+        taken.add(stem)
+        symbols.append(f"{stem}_")
+    return symbols
+
+
+def _named(labels: Sequence[str], values: Sequence[tuple[float, ...]]) -> list[Named]:
+    return [Named(*fields) for fields in zip(labels, _symbols(labels), values, strict=True)]
 
 
 def table_subject(
@@ -59,90 +100,136 @@ def table_subject(
     group: int | None,
     labels: Sequence[Any],
 ) -> Subject:
-    """The `columns` of sigma and of limits say how the targets were measured, so they are not among `x`."""
+    """Return the subject for a table with all those `columns`, of which the one at `group` holds the `labels`.
+
+    The columns of sigma and of limits only say how the targets were measured, so they are not among its `x`.
+    """
     group_name = None if group is None else columns[group]
-    taken = {*variables, group_name}
-    annotations = [k for k, name in enumerate(columns) if name not in taken]
-    columns = [name for name in columns if name in taken]
-    group = None if group_name is None else columns.index(group_name)
-    labelled = [*columns, *answer.names(columns)]
-    symbols = _symbols(labelled)
-    constants = []
-    own = answer.own_values(answer.runs).T if answer.population else None
-    for k, value in enumerate(answer.solution.unknowns.tolist()):
-        values = own[k].tolist() if own is not None and answer.spreads[k] else []
-        constants.append(Named(labelled[len(columns) + k], symbols[len(columns) + k], (value, *values)))
-    places = [variable(columns.index(name)) for name in variables]
-    formulas = [substitute(equation, places) for equation in answer.parametrised.equations]
-    x = list(map(Named, columns, symbols))
+    needed = {*variables, group_name}
+    kept = [name for name in columns if name in needed]
+    no_values = [() for _ in kept]
+    named = _named([*kept, *answer.names(kept)], [*no_values, *_values_by_group(answer)])
+
+    renumbered = [variable(kept.index(name)) for name in variables]
+    formulas = [substitute(equation, renumbered) for equation in answer.parametrised.equations]
     return Subject(
-        False,
-        x,
-        [],
-        constants,
-        list(targets),
-        {"predict": formulas},
-        group=group,
+        is_system=False,
+        x=named[: len(kept)],
+        u=[],
+        constants=named[len(kept) :],
+        outputs=list(targets),
+        functions={"predict": formulas},
+        group=None if group_name is None else kept.index(group_name),
         labels=labels,
-        annotations=annotations,
+        annotations=[k for k, name in enumerate(columns) if name not in needed],
     )
 
 
-def system_subject(answer: Answer, layout: Layout, run: Experiment) -> Subject:
-    """With the typical constants. The usual states and inputs are the first of the `run`."""
+def _values_by_group(answer: Answer) -> list[tuple[float, ...]]:
+    """Return the typical value of each unknown, followed by each group's own if they differ."""
+    spreads = answer.spreads
+    own = answer.own_values(answer.runs)
+    values = []
+    for k, typical in enumerate(answer.solution.unknowns.tolist()):
+        of_groups = own[:, k].tolist() if spreads[k] else []
+        values.append((typical, *of_groups))
+    return values
+
+
+def system_subject(answer: Answer, layout: Layout, run: Run) -> Subject:
+    """Return the subject for a system, with its typical constants, and the first states and inputs of the `run`."""
     if layout.increases:
         raise ValueError(
             f"No export can express the increase in observe[{layout.increases[0]!r}], which depends on the times of "
             "the rows. Use simulate."
         )
-    n, count = len(layout.integrated), len(layout.integrated) + len(layout.inputs)
-    labels = [*layout.variables[:count], *answer.names(layout.variables)]
-    values = [*run.start, *run.inputs[0, : len(layout.inputs)], *answer.solution.unknowns]
-    named = list(map(Named, labels, _symbols(labels), [(float(value),) for value in values]))
-    x, u, constants = named[:n], named[n:count], named[count:]
-    doses, rates = {n + k for k in layout.of_kind("dose")}, answer.parametrised.equations
+    n_equations = len(layout.integrated)
+    n_variables = n_equations + len(layout.inputs)
+    labels = [*layout.variables[:n_variables], *answer.names(layout.variables)]
+    first_inputs = run.inputs[0, : len(layout.inputs)]
+    values = [*run.start, *first_inputs, *answer.solution.unknowns]
+    named = _named(labels, [(float(value),) for value in values])
 
-    def part(rate: Expr, dosed: bool) -> Expr:
-        terms = terms_of(
-            expand(rate) if variables_of(rate) & doses else rate
-        )  # a dose may stand in a bracket
-        return add(*(term for term in terms if bool(variables_of(term) & doses) == dosed))
-
-    functions = {"rhs": [part(rate, dosed=False) for rate in answer.of_states(rates)]}
-    if doses:
-        functions["jump"] = [part(rate, dosed=True) for rate in answer.of_states(rates)]
-    started = (*layout.starts, *layout.hidden)
-    if started:
-        centres = answer.population.centres if answer.population else answer.model.starts
-        functions["start"] = [
-            add(answer.model.start_formulas.get(i, ZERO), number(centres[i]))
-            if one.label in started
-            else variable(i)
-            for i, one in answer.of_states(list(enumerate(x)))
-        ]
-    dosed = [named[k].label for k in sorted(doses)]
-    if layout.observe:
-        functions["observe"] = [rates[i] for i in answer.model.outputs]
+    # An observed column is no state of the export, so the variables after it move up.
     kept = answer.of_states(range(len(layout.variables)))
-    places = [variable(kept.index(k)) if k in kept else ZERO for k in range(len(layout.variables))]
-    functions = {name: [substitute(formula, places) for formula in own] for name, own in functions.items()}
-    given = [
-        kept.index(i)
-        for i, formula in answer.model.start_formulas.items()
-        if formula.form != "0" and x[i].label in started
-    ]
-    observed = [layout.integrated[i] for i in answer.model.outputs]
+    renumbered = [ZERO for _ in layout.variables]
+    for new, old in enumerate(kept):
+        renumbered[old] = variable(new)
+    functions = {}
+    for name, formulas in _system_functions(answer, layout).items():
+        functions[name] = [substitute(formula, renumbered) for formula in formulas]
+
     return Subject(
-        True,
-        answer.of_states(x),
-        u,
-        constants,
-        layout.true_states,
-        functions,
-        dosed,
-        given_starts=given,
-        observed=observed,
+        is_system=True,
+        x=answer.of_states(named[:n_equations]),
+        u=named[n_equations:n_variables],
+        constants=named[n_variables:],
+        outputs=layout.true_states,
+        functions=functions,
+        doses=[labels[k] for k in sorted(_dose_variables(layout))],
+        given_starts=[kept.index(state) for state in _states_with_formulas(answer, layout)],
+        observed=[layout.integrated[i] for i in answer.model.outputs],
         lags=answer.lags,
         lag_formulas=answer.model.lags,
         first_time=float(run.t[0]),
     )
+
+
+def _dose_variables(layout: Layout) -> set[int]:
+    return {len(layout.integrated) + k for k in layout.of_kind("dose")}
+
+
+def _has_typical_start(layout: Layout, state: int) -> bool:
+    """Return whether the model gives that state its start, as it does for a known or a hidden one."""
+    name = layout.variables[state]
+    return name in layout.starts or name in layout.hidden
+
+
+def _states_with_formulas(answer: Answer, layout: Layout) -> list[int]:
+    """Return the states whose typical start is a formula, and no plain number."""
+    states = []
+    for state, formula in answer.model.start_formulas.items():
+        if formula.form != ZERO.form and _has_typical_start(layout, state):
+            states.append(state)
+    return states
+
+
+def _system_functions(answer: Answer, layout: Layout) -> dict[str, list[Expr]]:
+    """Return the formulas of each function that the system needs, over the answer's own variables."""
+    equations = answer.parametrised.equations
+    doses = _dose_variables(layout)
+    parts = [_split_off_doses(rate, doses) for rate in answer.of_states(equations)]
+    functions = {"rhs": [continuous for continuous, _ in parts]}
+    if doses:
+        functions["jump"] = [jump for _, jump in parts]
+    if layout.starts or layout.hidden:
+        states = answer.of_states(range(len(layout.integrated)))
+        functions["start"] = [_start_of(answer, layout, state) for state in states]
+    if layout.observe:
+        functions["observe"] = [equations[i] for i in answer.model.outputs]
+    return functions
+
+
+def _split_off_doses(rate: Expr, doses: set[int]) -> tuple[Expr, Expr]:
+    """Return the sum of a rate's terms that hold none of the variables `doses`, and the sum of those that do."""
+    if variables_of(rate) & doses:
+        # A dose may stand in a bracket.
+        rate = expand(rate)
+    continuous = []
+    jumps = []
+    for term in terms_of(rate):
+        if variables_of(term) & doses:
+            jumps.append(term)
+        else:
+            continuous.append(term)
+    return add(*continuous), add(*jumps)
+
+
+def _start_of(answer: Answer, layout: Layout, state: int) -> Expr:
+    """Return the typical start of a known or a hidden state. Any other keeps the value that it is given."""
+    if not _has_typical_start(layout, state):
+        return variable(state)
+    formula = answer.model.start_formulas.get(state, ZERO)
+    if answer.population is None:
+        return add(formula, number(answer.model.starts[state]))
+    return add(formula, number(answer.population.centres[state]))

@@ -1,8 +1,12 @@
-"""The printed model of an answer, fitted to all its data. No step of this can end worse than it began."""
+"""The printed model of an answer, fitted to all its data by maximum likelihood.
+
+Descents of the misfit alternate with new estimates of the noise, as in iteratively reweighted least squares.
+No step of this can end worse than it began.
+"""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +15,9 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.final.noise import (
     dispersion,
     grows,
+    largest_log_change,
     measurements_of,
+    with_free_noise,
     with_least_noise,
     without_unclear_growth,
 )
@@ -19,24 +25,67 @@ from skodesr._estimators.final.parameters import Parameters
 from skodesr._estimators.final.study import Study
 from skodesr._inference.covariance import Covariance
 from skodesr._inference.descent import Surface
-from skodesr._inference.laplace import LaplaceSlopes
 from skodesr._inference.measurements import Measurements
 from skodesr._inference.objective import Objective, Point
 from skodesr._inference.profiles import Significance
+from skodesr._model.catalogue.ordering import keeps_order
 
+# The weights have settled when the logarithm of none changes by more than this.
+SETTLED = 0.02
 _MOST_REWEIGHTINGS = 8
-_THIN = 300.0  # a constant's error over the one that it would have if the others were known
-_MOST_TILTS = 25
-_SLIGHT_BIAS = 0.2  # standard errors
-_MOST_LOSS = (
-    0.5  # nats, by which the restricted estimates of the spreads and the noise may lower the likelihood
-)
-_RUNAWAY = 10.0  # a constant's error over its value
-_SETTLED = 0.02  # the change in the logarithm of any weight, below which the weights stay
+# A valley is thin if a constant's error is this many times what it would be if the others were known.
+_THIN_VALLEY = 300.0
+# A constant has run away if its error is this many times its value.
+_RUNAWAY = 10.0
+# An estimate of the noise is divided by no fewer degrees of freedom than this.
+_LEAST_FREEDOM = 0.5
+# Laplace's correction may take away at most this fraction of a column's degrees of freedom.
+_MOST_FREEDOM_LOST = 0.7
+
+
+class LaplaceCorrection(NamedTuple):
+    """What moves a fit with random effects from the joint to the marginal maximum; see marginal.py."""
+
+    tilt: Array = np.zeros(0)  # The gradient of Laplace's term by the shared unknowns.
+    freedom: float = 0.0  # What that term adds to the degrees of freedom of the noise.
+
+
+class _Linearisation:
+    """What follows from the Jacobian at one point. Each part is computed when it is first needed."""
+
+    def __init__(self, objective: Objective, point: Point) -> None:
+        self._objective = objective
+        self._point = point
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        return Covariance.within_bounds(self._objective, self._point)
+
+    @cached_property
+    def basis(self) -> Array:
+        return self.covariance.basis(self._objective, self._point)
+
+    @cached_property
+    def freedom_by_column(self) -> Array:
+        """Each column's residual degrees of freedom: its count of values, less the sum of their leverages."""
+        leverages = (self.basis**2).sum(axis=1)
+        freedoms = []
+        for column in self._objective.measurements.columns:
+            spent = leverages[column.places].sum()
+            freedoms.append(column.count - spent)
+        return np.array(freedoms)
 
 
 class FinalFit:
-    """It has its `objective`, `surface` and `point` once it has begun."""
+    """The fit of one answer to a study. Call `begin` first, and then `polish`.
+
+    `stop` is asked between steps, and says whether the time is over.
+    """
+
+    # These exist once `begin` has succeeded.
+    objective: Objective
+    surface: Surface
+    point: Point
 
     def __init__(self, answer: Answer, study: Study, stop: Callable[[], bool]) -> None:
         self.answer = answer
@@ -44,212 +93,243 @@ class FinalFit:
         self.stop = stop
         self.parameters = Parameters(answer, study)
         self.response = study.response(answer)
-        self._tilt = np.zeros(0)
-        self._shifted_freedom = 0.0  # by which Laplace's term changes the estimate of the noise
-        z = self.parameters.first
-        self.first_means = self.response.means(self.parameters.unknowns.arguments(z)[0])
+        self.correction = LaplaceCorrection()
+        self.first_means = self._means_at(self.parameters.first)
 
     def begin(self, is_draft: bool, starts: Iterable[Array] = ()) -> bool:
-        """Linearise the model at the answer's values, or else at the first of those other constants at which it has a
-        solution. False if there are none.
+        """Linearise the model at the answer's constants, and return whether that succeeded.
+
+        If the model has no solution there, the first of the `starts` at which it has one is taken.
         """
-        z, means, others = self.parameters.first, self.first_means, iter(starts)
+        z = self.parameters.first
+        means = self.first_means
+        remaining = iter(starts)
         while not np.isfinite(means).all():
-            if (constants := next(others, None)) is None or self.stop():
+            constants = next(remaining, None)
+            if constants is None or self.stop():
                 return False
             z = self.parameters.nearest(z, constants)
-            means = self.response.means(self.parameters.unknowns.arguments(z)[0])
+            means = self._means_at(z)
+
         if is_draft:
             findings = without_unclear_growth(self.study, self.answer.findings, means)
-            self.answer = self.parameters.answer = self.answer._replace(findings=findings)
-        self._first = z
-        return self._move(z, self._measurements(means))
+            self.answer = self.answer._replace(findings=findings)
+            self.parameters.answer = self.answer
+        self._first_z = z
+        return self.linearise_at(z, self._measurements(means))
+
+    def _means_at(self, z: Array) -> Array:
+        arguments, _ = self.parameters.unknowns.arguments(z)
+        return self.response.means(arguments)
 
     def _measurements(self, means: Array) -> Measurements:
+        """Return the measurements with their weights at those means, and a floor on the noise of short columns."""
         measurements = measurements_of(self.study, self.answer.findings, means)
-        columns, count = measurements.columns, self.parameters.unknowns.n_shared
-        if len(columns) < 2 or all(column.count > count + 1 for column in columns):
+        columns = measurements.columns
+        unknowns = self.parameters.unknowns
+        has_short_column = any(column.count <= unknowns.n_shared + 1 for column in columns)
+        if len(columns) < 2 or not has_short_column:
             return measurements
-        point = Objective(self.response, measurements, self.parameters.unknowns).at(self._first)
+
+        objective = Objective(self.response, measurements, unknowns)
+        point = objective.at(self._first_z)
         if point.misfit == np.inf:
             return measurements
-        acting = [int(point.slopes[column.places].any(axis=0).sum()) for column in columns]
-        return with_least_noise(measurements, means, acting)
+        n_acting = []
+        for column in columns:
+            acts = point.slopes[column.places].any(axis=0)
+            n_acting.append(int(acts.sum()))
+        return with_least_noise(measurements, means, n_acting)
 
-    def _move(self, z: Array, measurements: Measurements) -> bool:
-        objective = Objective(self.response, measurements, self.parameters.unknowns, self._tilt)
-        if (point := objective.at(z)).misfit == np.inf:
+    # Moving from point to point.
+
+    def linearise_at(self, z: Array, measurements: Measurements) -> bool:
+        """Go on from `z` with a new objective for those measurements, and return whether it is finite there.
+
+        If it is not, the fit stays as it was.
+        """
+        objective = Objective(self.response, measurements, self.parameters.unknowns, self.correction.tilt)
+        point = objective.at(z)
+        if point.misfit == np.inf:
             return False
         self.objective = objective
         self.restart_at(point)
         return True
 
     def restart_at(self, point: Point) -> None:
-        """At a point so far away that the sizes of the unknowns must be learnt anew."""
+        """Move to a point that is so far away that the scales of the unknowns must be learnt anew."""
         self.surface = Surface(self.objective, point, self.stop)
         self.settle_at(point)
 
     def settle_at(self, point: Point) -> None:
+        """Move to a point nearby, and keep the scales of the unknowns."""
         self.point = point
-        for name in ("covariance", "basis", "spares", "has_runaway"):
-            vars(self).pop(name, None)
+        self._linearisation = _Linearisation(self.objective, point)
 
-    @cached_property
+    def point_with(self, constants: Array) -> Point:
+        """Return the point that has those constants, and is otherwise like the present one."""
+        z = self.parameters.nearest(self.point.z, constants)
+        return self.objective.at(z)
+
+    def polish(self, tolerance: float, iterations: int, rounds: int = _MOST_REWEIGHTINGS) -> None:
+        """Move to the nearest maximum of the likelihood, with new weights in each round until they settle."""
+        if self.has_random_effects:
+            self._reweigh()
+        for _ in range(min(rounds, iterations // 2)):
+            point, _converged = self.surface.descend(self.point, tolerance, iterations)
+            if point is not self.point:
+                self.settle_at(point)
+            if self.stop():
+                break
+            has_changed = self._sharpen() or self._reweigh()
+            if not has_changed:
+                break
+
+    def _sharpen(self) -> bool:
+        """Take more precise derivatives in a thin valley, where they all but cancel. Return whether that was done."""
+        errors = np.linalg.norm(self.covariance.root, axis=1)
+        inverse_conditional_errors = self.objective.lengths(self.point)[: len(errors)]
+        inflations = errors * inverse_conditional_errors
+        if not (inflations > _THIN_VALLEY).any():
+            return False
+        if not self.response.sharpen():
+            return False
+        return self.linearise_at(self.point.z, self.objective.measurements)
+
+    def _reweigh(self) -> bool:
+        """Take the weights of the present point, if they differ from those that led there. Return whether they do."""
+        before = self.objective.measurements
+        after = before
+        if any(grows(self.answer.findings, k) for k in range(len(before.columns))):
+            after = self._measurements(self.point.means)
+        if not self._profiles_noise:
+            after = after.holding(self.unbiased_factors(after))
+
+        tolerance = SETTLED
+        if self.has_random_effects:
+            tolerance = SETTLED / 10
+        if largest_log_change(before, after) > tolerance:
+            return self.linearise_at(self.point.z, after)
+        return False
+
+    # What holds at the present point.
+
+    @property
     def covariance(self) -> Covariance:
-        return Covariance.within_bounds(self.objective, self.point)
+        return self._linearisation.covariance
 
-    @cached_property
+    @property
     def basis(self) -> Array:
-        return self.covariance.basis(self.objective, self.point)
+        """A root of the hat matrix, as `Covariance.basis` gives it."""
+        return self._linearisation.basis
 
-    @cached_property
-    def spares(self) -> Array:
-        """The degrees of freedom that the fit leaves to each column."""
-        leverages = (self.basis**2).sum(axis=1)
-        columns = self.objective.measurements.columns
-        return np.array([column.count - leverages[column.places].sum() for column in columns])
-
-    @cached_property
+    @property
     def has_runaway(self) -> bool:
         return self.is_runaway(self.point, self.covariance)
 
     def is_runaway(self, point: Point, covariance: Covariance) -> bool:
-        """Whether a constant has next to no effect there, as one that has run off toward infinity."""
+        """Return whether a constant has next to no effect at that point, like one that has run off to infinity."""
         if covariance.unresolved.size:
             return True
         report = self.parameters.report
-        errors = np.linalg.norm(report.matrix[report.traced] @ covariance.root, axis=1)
+        root = report.matrix[report.traced] @ covariance.root
+        errors = np.linalg.norm(root, axis=1)
         values = report.values(point.z)[report.traced]
-        return bool(((errors > _RUNAWAY * np.abs(values)) & (values != 0)).any())
+        is_vague = errors > _RUNAWAY * np.abs(values)
+        return bool((is_vague & (values != 0)).any())
+
+    def is_in_order(self, point: Point) -> bool:
+        """Return whether a point's constants are in the order that the catalogue asks of this model."""
+        constants = self.parameters.report.values(point.z)
+        return keeps_order(self.answer.model, constants)
 
     @property
     def has_random_effects(self) -> bool:
         return bool(self.parameters.unknowns.priors.any())
 
     @property
-    def _profiles_noise(self) -> bool:
-        """Whether the noise is estimated anew at each point. Beside a known variance or a prior it must be held."""
-        columns = self.objective.measurements.columns
-        return all(column.likelihood.has_level for column in columns) and not self.has_random_effects
+    def n_parameters(self) -> int:
+        """The count of fitted parameters, with the spreads and the starts, but without those of the noise."""
+        unknowns = self.parameters.unknowns
+        n_spreads = np.count_nonzero(unknowns.priors)
+        n_free_per_owner = np.count_nonzero(unknowns.priors == 0)
+        return int(unknowns.n_shared + n_free_per_owner * self.parameters.count + n_spreads)
 
-    def polish(self, tolerance: float, iterations: int, rounds: int = _MOST_REWEIGHTINGS) -> None:
-        """To the nearest maximum, with new weights until they settle."""
+    def log_likelihood(self) -> float:
+        """Return the log likelihood as R's `logLik` does: at the likeliest noise, and for counts at dispersion 1."""
         if self.has_random_effects:
-            self._reweigh()
-        for _ in range(min(rounds, iterations // 2)):
-            point = self.surface.descend(self.point, tolerance, iterations)[0]
-            if point is not self.point:
-                self.settle_at(point)
-            if self.stop() or not (self._sharpen() or self._reweigh()):
-                break
+            return self.objective.log_likelihood(self.point)
+        measurements = with_free_noise(self.objective.measurements)
+        return -measurements.misfit(self.point.means)
 
-    def integrate_out_effects(self, tolerance: float, iterations: int) -> None:
-        """From the joint maximum to the marginal one, if that lies far enough away to matter."""
-        if not self.parameters.n_random or self.has_runaway:
-            return
-        for turn in range(_MOST_TILTS):
-            slopes = LaplaceSlopes(self.objective, self.point, self.covariance)
-            by_shared, root = slopes.by_shared(), self.covariance.root
-            shift = np.linalg.norm(by_shared - (self._tilt @ root if turn else 0.0))
-            if (not turn and shift < _SLIGHT_BIAS) or self.stop():
-                return
-            through_modes, unknowns = slopes.through_modes(), self.parameters.unknowns
-            steps = slopes.spread_steps(through_modes) * (
-                np.arange(len(through_modes)) < self.parameters.n_random
-            )
-            if shift < _SLIGHT_BIAS / 10 and np.abs(steps).max() < _SETTLED / 2:
-                return
-
-            before = (self.point, self.objective, self._tilt, self._shifted_freedom)
-            sizes = np.linalg.norm(root, axis=1) + 1e-300
-            self._tilt = np.linalg.lstsq((root / sizes[:, None]).T, by_shared)[0] / sizes
-            self._shifted_freedom = -float(through_modes.sum())
-            self.parameters.unknowns = replace(unknowns, priors=unknowns.priors * np.exp(-steps))
-            likelihood = self.log_likelihood()
-            if self._move(self.point.z, self.objective.measurements):
-                self.polish(tolerance, iterations)
-            if self.log_likelihood() < likelihood - _MOST_LOSS:  # the tilt does not hold that far
-                point, self.objective, self._tilt, self._shifted_freedom = before
-                self.parameters.unknowns = unknowns
-                self.restart_at(point)
-                return
-
-    def _sharpen(self) -> bool:
-        """Whether the point was linearised anew. Along a thin valley, the derivatives all but cancel."""
-        errors = np.linalg.norm(self.covariance.root, axis=1)
-        is_thin = (errors * self.objective.lengths(self.point)[: len(errors)] > _THIN).any()
-        return (
-            bool(is_thin)
-            and self.response.sharpen()
-            and self._move(self.point.z, self.objective.measurements)
-        )
-
-    def _reweigh(self) -> bool:
-        """Whether the weights around the present point differ from those that led there."""
-        means, findings = self.point.means, self.answer.findings
-        before = self.objective.measurements
-        after = before
-        if any(grows(findings, k) for k in range(len(before.columns))):
-            after = self._measurements(means)
-        if not self._profiles_noise:
-            after = after.holding(self.unbiased_factors(after))
-        changes = [
-            np.abs(np.log(new.variances * (new.held or 1.0) / (old.variances * (old.held or 1.0)))).max()
-            for old, new in zip(before.columns, after.columns, strict=True)
-        ]
-        return max(changes) > _SETTLED / 10**self.has_random_effects and self._move(self.point.z, after)
-
-    def unbiased_factors(self, measurements: Measurements) -> list[float]:
-        """Of each column's variances, with the degrees of freedom that the fit has spent."""
-        free = measurements.holding([None] * len(measurements.columns))
-        pooled = measurements.count / max(self.spares.sum(), 0.5)
-        factors = []
-        for column, factor, spare in zip(
-            free.columns, free.factors(self.point.means), self.spares, strict=True
-        ):
-            if column.likelihood.has_level:
-                spare += max(self._shifted_freedom * column.count / measurements.count, -0.7 * spare)
-                factors.append(factor * (pooled if self._profiles_noise else column.count / max(spare, 0.5)))
-            elif column.likelihood.absolute:
-                factors.append(1.0)
-            else:
-                factors.append(dispersion(column, self.point.means[column.places], spare))
-        return factors
+    # The noise and its degrees of freedom.
 
     @property
-    def spare(self) -> float:
-        return max(round(float(self.spares.sum()), 2), 0.0)
+    def _profiles_noise(self) -> bool:
+        """Whether the noise is estimated anew at each point. Beside a known variance or a prior it must be held."""
+        if self.has_random_effects:
+            return False
+        return all(column.likelihood.has_level for column in self.objective.measurements.columns)
 
     @property
     def is_noise_known(self) -> bool:
-        columns = self.objective.measurements.columns
-        return not any(column.likelihood.has_level or (column.held or 1.0) != 1 for column in columns)
+        """Whether no variance comes from the residuals, neither as a level nor as a dispersion."""
+        for column in self.objective.measurements.columns:
+            factor = column.held or 1.0
+            if column.likelihood.has_level or factor != 1:
+                return False
+        return True
+
+    @property
+    def residual_freedom(self) -> float:
+        """The residual degrees of freedom of all columns together."""
+        total = float(self._linearisation.freedom_by_column.sum())
+        return max(round(total, 2), 0.0)
 
     @property
     def freedom(self) -> float:
-        return np.inf if self.is_noise_known else max(self.spare, 1.0)
+        """The degrees of freedom of Student's distribution in an interval. Known noise has infinitely many."""
+        if self.is_noise_known:
+            return np.inf
+        return max(self.residual_freedom, 1.0)
+
+    def unbiased_factors(self, measurements: Measurements) -> list[float]:
+        """Return the factor on each column's variances, allowing for the degrees of freedom that the fit spent."""
+        means = self.point.means
+        freedoms = self._linearisation.freedom_by_column
+        likeliest = with_free_noise(measurements).factors(means)
+        factors = []
+        for k, column in enumerate(measurements.columns):
+            if column.likelihood.has_level:
+                factor = likeliest[k] * self._bessel_correction(measurements, k)
+            elif column.likelihood.absolute:
+                factor = 1.0
+            else:
+                factor = dispersion(column, means[column.places], freedoms[k])
+            factors.append(factor)
+        return factors
+
+    def _bessel_correction(self, measurements: Measurements, k: int) -> float:
+        """Return the count of values over their degrees of freedom, which unbiases the variance of column k."""
+        freedoms = self._linearisation.freedom_by_column
+        if self._profiles_noise:
+            return measurements.count / max(freedoms.sum(), _LEAST_FREEDOM)
+        count = measurements.columns[k].count
+        shift = self.correction.freedom * count / measurements.count
+        freedom = freedoms[k] + max(shift, -_MOST_FREEDOM_LOST * freedoms[k])
+        return count / max(freedom, _LEAST_FREEDOM)
 
     def significance(self, widening: float) -> Significance:
-        """`widening` is the factor on each variance for residuals that hang together."""
+        """Return how a rise of the misfit reads as a t statistic.
+
+        `widening` is the factor on each variance that allows for correlated residuals.
+        """
         measurements = self.objective.measurements
-        shares = [column.count / measurements.count for column in measurements.columns]
-        inefficiency = float(
-            np.dot(shares, [column.likelihood.inefficiency for column in measurements.columns])
-        )
+        count = measurements.count
+        proportions = [column.count / count for column in measurements.columns]
+        inefficiencies = [column.likelihood.inefficiency for column in measurements.columns]
+        inefficiency = float(np.dot(proportions, inefficiencies))
         if not self._profiles_noise:
             return Significance(np.inf, widening, inefficiency)
-        return Significance(measurements.count, widening * measurements.count / self.freedom, inefficiency)
-
-    def log_likelihood(self) -> float:
-        """As R's `logLik` gives it: at the likeliest noise, and for counts with the dispersion 1."""
-        if self.has_random_effects:
-            return self.objective.log_likelihood(self.point)
-        measurements = self.objective.measurements
-        return -measurements.holding([None] * len(measurements.columns)).misfit(self.point.means)
-
-    @property
-    def n_parameters(self) -> int:
-        """With the spreads and the starts, but without those of the noise."""
-        unknowns = self.parameters.unknowns
-        free = np.count_nonzero(unknowns.priors == 0)
-        return int(unknowns.n_shared + free * self.parameters.count + np.count_nonzero(unknowns.priors))
+        inflation = widening * count / self.freedom
+        return Significance(count, inflation, inefficiency)

@@ -1,156 +1,220 @@
-"""Other maxima of the likelihood: a better one replaces the fit's, and one nearly as good is reported beside it."""
+"""The search for other maxima of the likelihood, by descents from other starts.
 
-from collections.abc import Iterable, Iterator, Sequence
+A better maximum replaces the fit's. One that is nearly as good is handed back, so that it can be reported.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
+from skodesr._estimators.estimates import quantile
+from skodesr._estimators.final.care import Care
 from skodesr._estimators.final.fitting import FinalFit
-from skodesr._expressions.operators import ADD, COS, SIN, TAN
-from skodesr._expressions.program import evaluate
-from skodesr._expressions.tree import Expr, parameters_of, variables_of, walk
 from skodesr._inference.descent import Surface
 from skodesr._inference.objective import Point
 from skodesr._inference.quadratic import Quadratic
 from skodesr._model.catalogue.ordering import keeps_order
+from skodesr._search.settings import Final
 
-SAME = 0.02  # nats within which two optima are equally good
-_PROMISING = 10.0  # nats that a start may still trail by after a full step of the linearised model
-_ROUNDS, _ITERATIONS = 8, 5  # from another start
-_MOST_EXCHANGED = 10  # constants
-_WIDEST_EXCHANGE = 300.0  # their ratio
+# Two optima whose misfits differ by fewer nats than this are equally good.
+SAME = 0.02
+# A descent from another start ends when it gains fewer nats than this.
+_TOLERANCE = SAME / 20
+# A descent from a fresh start agrees with the fit if it ends within this many nats of it.
+_AGREEMENT = 5 * SAME
+# Another optimum is kept if it lies within the confidence region of this level.
+_KEPT_LEVEL = 0.99
+# A start is promising while a full Gauss-Newton step would leave it at most this many nats out of reach.
+_PROMISING = 10.0
+# A descent from another start goes in rounds of a few iterations, and may be given up after each.
+_ITERATIONS_PER_ROUND = 5
+_ROUNDS_IF_SCREENED = 8
+_ROUNDS = 16
+# Constants are swapped only in a model with at most this many, and only if their ratio is below the second number.
+_MOST_EXCHANGED = 10
+_WIDEST_EXCHANGE = 300.0
 
 
-def further_starts(answer: Answer, alternatives: Sequence[Array]) -> Iterator[tuple[Array, bool]]:
-    """For a model that is written out whole: the user's first guesses, and the `alternatives` that its fit has met.
+class Start(NamedTuple):
+    """Constants from which to look for another optimum."""
 
-    Each comes with whether it may be screened, which these may not.
+    constants: Array
+    is_screened: (
+        bool  # Whether it is dropped as soon as the linearised model sees no way to come near the best.
+    )
+
+
+def further_starts(answer: Answer, alternatives: Sequence[Array]) -> Iterator[Start]:
+    """Yield the user's first guesses, and the `alternatives` that the model's earlier fits have met.
+
+    Only a model that is written out whole has such starts.
     """
     if answer.model.holes:
         return
     values = answer.solution.unknowns
-    guesses = np.array([np.nan if one.guess is None else one.guess for one in answer.model.constants])
-    for start in [np.where(np.isnan(guesses), values, guesses), *alternatives]:
-        if len(start) == len(values) and not np.allclose(start, values, rtol=1e-6, atol=0):
-            yield start, False
+    guesses = answer.first_guesses
+    guessed = np.where(np.isnan(guesses), values, guesses)
+    for constants in [guessed, *alternatives]:
+        if len(constants) != len(values):
+            continue
+        if not np.allclose(constants, values, rtol=1e-6, atol=0):
+            yield Start(constants, is_screened=False)
 
 
-def exchanges(answer: Answer) -> Iterator[tuple[Array, bool]]:
-    """The constants with two of them swapped. Consecutive steps, such as absorption and elimination, often look alike
-    in either order.
+def exchanges(answer: Answer) -> Iterator[Start]:
+    """Yield the answer's constants with two of them swapped.
+
+    Consecutive steps, such as absorption and elimination, often look alike in either order.
     """
-    values, (low, high) = answer.solution.unknowns, answer.limits.T
-    for a, b in (
-        combinations(range(len(values)), 2)
-        if len(values) <= _MOST_EXCHANGED and not answer.model.holes
-        else ()
-    ):
+    values = answer.solution.unknowns
+    if answer.model.holes or len(values) > _MOST_EXCHANGED:
+        return
+    low, high = answer.limits.T
+    for a, b in combinations(range(len(values)), 2):
+        if not _are_alike(values[a], values[b]):
+            continue
         swapped = values.copy()
-        swapped[[a, b]] = values[[b, a]]
-        is_alike = values[b] and 1 / _WIDEST_EXCHANGE < values[a] / values[b] < _WIDEST_EXCHANGE
-        if (
-            is_alike
-            and (low <= swapped).all()
-            and (swapped <= high).all()
-            and keeps_order(answer.model, swapped)
-        ):
-            yield swapped, True
+        swapped[a] = values[b]
+        swapped[b] = values[a]
+        is_within_bounds = (low <= swapped).all() and (swapped <= high).all()
+        if is_within_bounds and keeps_order(answer.model, swapped):
+            yield Start(swapped, is_screened=True)
 
 
-def descended(fit: FinalFit, constants: Array, reach: float, screened: bool) -> Point | None:
-    """The optimum from those constants, unless it is the fit's own or trails that by more than `reach` nats.
+def _are_alike(a: float, b: float) -> bool:
+    """Return whether two constants have the same sign, and sizes that are not too far apart."""
+    if b == 0:
+        return False
+    return 1 / _WIDEST_EXCHANGE < a / b < _WIDEST_EXCHANGE
 
-    If starts are `screened`, one is dropped as soon as the linearised model sees no way to come near.
-    """
-    best = fit.point
-    if (point := fit.objective.at(fit.parameters.nearest(best.z, constants))).misfit == np.inf:
-        return None
-    surface = Surface(fit.objective, point, fit.stop) if fit.has_runaway else fit.surface
-    count = fit.objective.measurements.count
-    for _ in range(_ROUNDS * (1 if screened else 2)):
-        if fit.stop() or (point.misfit > best.misfit - SAME and _is_near(fit, point)):
-            return None
-        gain = Quadratic(point, 1e3 * surface.sizes(point.z), surface.n_shared).gain
-        explained = min(2 * gain / (point.residuals @ point.residuals + 1e-300), 1 - 1e-12)
-        hoped = min(point.misfit + 0.5 * count * np.log1p(-explained), point.misfit - gain)
-        if screened and hoped > best.misfit + reach + _PROMISING:
-            return None
-        point, converged = surface.descend(point, SAME / 20, _ITERATIONS)
-        if converged:
+
+def other_optima(fit: FinalFit, care: Care, starts: Iterable[Start]) -> list[Array]:
+    """Descend from each start, move the fit to the best optimum, and return the unknowns of the other good ones."""
+    work_limit = fit.response.work + care.work
+    others = []
+    for start in starts:
+        if fit.response.work > work_limit or fit.stop():
             break
-    if point.misfit < best.misfit - SAME or (point.misfit < best.misfit + reach and not _is_near(fit, point)):
+        point = _distinct_optimum(fit, start)
+        if point is None:
+            continue
+        is_better = point.misfit < fit.point.misfit - SAME
+        if is_better and fit.is_in_order(point):
+            others.append(fit.point.z)
+            _adopt(fit, point, care)
+        else:
+            others.append(point.z)
+    return others
+
+
+def try_afresh(fit: FinalFit, care: Care, starts: Iterable[Array], is_suspect: Callable[[], bool]) -> None:
+    """Rescue a suspect fit by full descents from independent constants, and move it to any better optimum.
+
+    This ends when the fit is no longer suspect, when several descents agree with it, or when the work is spent.
+    Unlike `other_optima`, it trusts neither the fit's scales nor its linearisation, and keeps no worse optimum.
+    """
+    work_limit = fit.response.work + care.work
+    remaining = iter(starts)
+    n_agreeing = 0
+    while n_agreeing < Final.AGREEING and fit.response.work < work_limit:
+        if fit.stop() or not is_suspect():
+            break
+        constants = next(remaining, None)
+        if constants is None:
+            break
+        first = fit.point_with(constants)
+        if first.misfit == np.inf:
+            continue
+        surface = Surface(fit.objective, first, fit.stop)
+        point, _ = surface.descend(first, _TOLERANCE, care.iterations)
+        gain = fit.point.misfit - point.misfit
+        if abs(gain) < _AGREEMENT:
+            n_agreeing += 1
+        elif gain > 0 and fit.is_in_order(point):
+            _adopt(fit, point, care)
+            n_agreeing = 1
+
+
+def _adopt(fit: FinalFit, point: Point, care: Care) -> None:
+    fit.restart_at(point)
+    fit.polish(care.tolerance, care.iterations)
+
+
+def _distinct_optimum(fit: FinalFit, start: Start) -> Point | None:
+    """Return the optimum that a start leads to, or None if that is the fit's own or is clearly worse."""
+    least = fit.point.misfit
+    reach = fit.significance(widening=1.0).rise(quantile(_KEPT_LEVEL, fit.freedom))
+    point = _descend(fit, start, hopeless=least + reach + _PROMISING)
+    if point is None:
+        return None
+    if point.misfit < least - SAME:
+        return point
+    if point.misfit < least + reach and not _is_in_same_basin(fit, point):
         return point
     return None
 
 
-def _is_near(fit: FinalFit, point: Point) -> bool:
-    """Whether the misfit has no ridge between it and the fit's optimum."""
-    highest = max(point.misfit, fit.point.misfit) + SAME
-    step = point.z - fit.point.z
-    if fit.has_runaway:  # whose slopes vanish, however far away the point is
-        return bool(np.linalg.norm(fit.point.roots * (point.means - fit.point.means)) < 1)
-    if (
-        np.linalg.norm(
-            fit.point.slopes[:, len(fit.objective.unknowns.priors) :] @ step[: fit.surface.n_shared]
-        )
-        < 1
-    ):
-        return True
-    is_close = point.misfit < fit.point.misfit + _PROMISING
-    return is_close and all(
-        fit.objective.misfit(fit.point.z + share * step) < highest for share in (0.5, 0.2)
-    )
+def _descend(fit: FinalFit, start: Start, hopeless: float) -> Point | None:
+    """Return where a descent from the start ends, or None if it was given up.
 
-
-def is_meant(answer: Answer, constants: Array, others: Iterable[Array], is_tied: bool) -> bool:
-    """Whether an optimum says something that the `others` do not, of which the first is the best.
-
-    The catalogue's order rules out some. Of two that are equally good, the user's first guesses say which is meant.
-    And one may only relabel another.
+    It is given up once it enters the basin of the fit's own optimum. A screened start is also given up if the
+    linearised model promises no misfit below `hopeless`.
     """
-    if not keeps_order(answer.model, constants):
-        return False
-    others = list(others)
-    if is_tied:
-        guesses = np.array([np.nan if one.guess is None else one.guess for one in answer.model.constants])
-        if _distance(constants, guesses) > _distance(others[0], guesses) + 0.1:
-            return False
-    return not any(_relabels(answer, constants, other) for other in others)
+    point = fit.point_with(start.constants)
+    if point.misfit == np.inf:
+        return None
+    surface = fit.surface
+    if fit.has_runaway:
+        surface = Surface(fit.objective, point, fit.stop)
+
+    rounds = _ROUNDS_IF_SCREENED if start.is_screened else _ROUNDS
+    for _ in range(rounds):
+        if fit.stop():
+            return None
+        is_no_better = point.misfit > fit.point.misfit - SAME
+        if is_no_better and _is_in_same_basin(fit, point):
+            return None
+        if start.is_screened and _promised_misfit(fit, surface, point) > hopeless:
+            return None
+        point, converged = surface.descend(point, _TOLERANCE, _ITERATIONS_PER_ROUND)
+        if converged:
+            break
+    return point
 
 
-def _distance(constants: Array, guesses: Array) -> float:
-    own = constants[: len(guesses)]
-    return float(np.nansum(np.abs(own - guesses) / (np.abs(own) + np.abs(guesses) + 1e-300)))
+def _promised_misfit(fit: FinalFit, surface: Surface, point: Point) -> float:
+    """Return the misfit that the linearised model promises after a Gauss-Newton step with next to no damping."""
+    wide_scales = 1e3 * surface.sizes(point.z)
+    gain = Quadratic(point, wide_scales, surface.n_shared).gain
+    with_held_noise = point.misfit - gain
+
+    sum_of_squares = point.residuals @ point.residuals + 1e-300
+    explained = min(2 * gain / sum_of_squares, 1 - 1e-12)
+    count = fit.objective.measurements.count
+    with_free_noise = point.misfit + 0.5 * count * np.log1p(-explained)
+    return float(min(with_free_noise, with_held_noise))
 
 
-def _relabels(answer: Answer, first: Array, second: Array) -> bool:
-    """Whether two sets of constants differ only in their signs, or give the same equations by a swap or a phase."""
-    if _are_close(np.abs(first), np.abs(second)):
+def _is_in_same_basin(fit: FinalFit, point: Point) -> bool:
+    """Return whether the misfit has no ridge between that point and the fit's optimum."""
+    best = fit.point
+    if fit.has_runaway:
+        # The derivatives by a runaway constant vanish however far away the point is, so the means are compared.
+        change = best.roots * (point.means - best.means)
+        return bool(np.linalg.norm(change) < 1)
+
+    step = point.z - best.z
+    n_local = len(fit.objective.unknowns.priors)
+    shared_jacobian = best.slopes[:, n_local:]
+    linearised_change = shared_jacobian @ step[: fit.surface.n_shared]
+    if np.linalg.norm(linearised_change) < 1:
         return True
-    equations = answer.parametrised.equations
-    waves = (node for equation in equations for node in walk(equation) if node.op in (SIN, COS, TAN))
-    phases = {k for node in waves for k in parameters_of(node) if _is_phase(node, k)}
-    kept = [k for k in range(len(first)) if k not in phases]
-    if not _are_close(np.sort(np.abs(first[kept])), np.sort(np.abs(second[kept]))):
+    if not point.misfit < best.misfit + _PROMISING:
         return False
-    if not answer.sizes.size:  # a formula that fits as well with the same numbers is the same formula
-        return True
-    points = answer.sizes[:, None] * np.random.default_rng(0).uniform(0.5, 1.5, (len(answer.sizes), 8))
-    rates = [evaluate(answer.with_unknowns(values).dynamics.rates, points) for values in (first, second)]
-    return bool((np.abs(rates[0] - rates[1]) <= 0.02 * np.abs(rates[0]).max(axis=1, keepdims=True)).all())
-
-
-def _is_phase(wave: Expr, k: int) -> bool:
-    """Whether constant k stands in a wave's argument as, or in, a term without any variable."""
-    return any(
-        k in parameters_of(node) and not variables_of(node)
-        for sum_ in walk(wave)
-        if sum_.op == ADD
-        for node in sum_.args
-    )
-
-
-def _are_close(a: Sequence[float] | Array, b: Sequence[float] | Array) -> bool:
-    return bool(np.allclose(a, b, rtol=0.02, atol=0))
+    ridge = max(point.misfit, best.misfit) + SAME
+    between = [best.z + fraction * step for fraction in (0.5, 0.2)]
+    return all(fit.objective.misfit(z) < ridge for z in between)

@@ -1,4 +1,4 @@
-"""`estimate` with the data of the fit: each interval from a walk along its own profile."""
+"""Exact profile likelihood intervals, for `estimate` when it is given the data of the fit again."""
 
 import warnings
 from collections.abc import Sequence
@@ -6,81 +6,118 @@ from collections.abc import Sequence
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._estimators.estimates import Formula, Question, View, threshold_of
+from skodesr._estimators.answers import Answer
+from skodesr._estimators.estimates import Estimate, threshold_of
 from skodesr._estimators.final.fitting import FinalFit
+from skodesr._estimators.final.marginal import integrate_out_effects
+from skodesr._estimators.quantities import Formula, View
+from skodesr._estimators.questions import Question
 from skodesr._inference.objective import Point
 from skodesr._inference.profiles import Walk
 from skodesr._search.settings import Final
 
 OTHER_DATA = "These are not the data of the fit, since they give other constants. Pass the same ones."
-_TOLERANCE = 0.003  # of the quantile
+# A walk ends when its t statistic is within this fraction of the quantile.
+_TOLERANCE = 0.003
+# The same data give the same constants, to within a standard error plus this fraction of their values.
+_REPRODUCIBLE = 1e-4
+
+
+def refit(fit: FinalFit) -> None:
+    """Bring a fit that has begun at a finished answer to its maximum."""
+    fit.polish(Final.TOLERANCE, Final.ITERATIONS)
+    integrate_out_effects(fit, Final.TOLERANCE, Final.ITERATIONS)
+
+
+def has_moved(fit: FinalFit) -> bool:
+    """Return whether the fit's constants differ from its answer's, as they do on other data."""
+    before = fit.answer.solution.unknowns
+    after = fit.parameters.report.values(fit.point.z)[: len(before)]
+    tolerance = fit.answer.errors + _REPRODUCIBLE * np.abs(before)
+    return bool((np.abs(after - before) > tolerance).any())
 
 
 def profiled(
-    fit: FinalFit, questions: Sequence[Question], rows: Sequence[list[float]], level: float, is_own: bool
-) -> list[list[float]]:
-    """The `rows` of those questions, with new intervals. `is_own` says that the data are surely those of the fit.
+    fit: FinalFit, questions: Sequence[Question], estimates: Sequence[Estimate], level: float
+) -> list[Estimate]:
+    """Return the `estimates` of those questions, each with the interval from a walk along its own profile.
 
-    A random effect has a prior and no profile, and an arbitrary scale has no end, so such intervals stay.
+    An estimate that has no profile keeps its interval, and so does one for which the time runs out.
     """
-    answer = fit.answer
-    fit.polish(Final.TOLERANCE, Final.ITERATIONS)
-    fit.integrate_out_effects(Final.TOLERANCE, Final.ITERATIONS)
-    if not is_own:
-        values = answer.solution.unknowns
-        moved = np.abs(fit.parameters.report.values(fit.point.z)[: len(values)] - values)
-        if (moved > answer.errors + 1e-4 * np.abs(values)).any():
-            raise ValueError(OTHER_DATA)
-    optima = [fit.point]
-    for optimum in answer.optima[1:]:
-        point = fit.objective.at(fit.parameters.nearest(fit.point.z, optimum.values))
-        if point.misfit < np.inf:
-            optima.append(fit.surface.descend(point, Final.TOLERANCE, Final.ITERATIONS)[0])
-
-    # An answer that was stored without optima has no own constants, and no starts, among those of its region.
-    width = len(answer.region.limits)
-    found, late = [list(row) for row in rows], 0
-    for question, row in zip(questions, found, strict=True):
-        view = View.of(answer, question.owners)
+    optima = _optima(fit)
+    results = []
+    n_late = 0
+    for question, estimate in zip(questions, estimates, strict=True):
+        view = View.of(fit.answer, question.owners)
         formula = Formula(question.expr, view.places)
-        if not view.is_reported or not formula.used or not np.isfinite(row[0]) or _is_arbitrary(fit, formula):
-            continue
-        ends = _ends(fit, optima, formula, width, threshold_of(answer, view.region, formula, level))
-        if fit.stop():
-            late += 1
-        else:
-            row[2:] = min(ends[0], row[0]), max(ends[1], row[0])
-    if late:
-        text = f"max_time ran out, so {late} interval(s) come from the shape that the fit kept, as without the data."
-        warnings.warn(text, stacklevel=3)
-    return found
+        if np.isfinite(estimate.value) and _has_profile(fit.answer, view, formula):
+            threshold = threshold_of(fit.answer, view.region, formula, level)
+            lower, upper = _profile_interval(fit, optima, formula, threshold)
+            if fit.stop():
+                n_late += 1
+            else:
+                value = estimate.value
+                estimate = estimate._replace(lower=min(lower, value), upper=max(upper, value))
+        results.append(estimate)
+    if n_late:
+        warnings.warn(
+            f"max_time ran out, so {n_late} interval(s) come from the shape that the fit kept, as without the data.",
+            stacklevel=3,
+        )
+    return results
 
 
-def _is_arbitrary(fit: FinalFit, formula: Formula) -> bool:
-    answer = fit.answer
+def _optima(fit: FinalFit) -> list[Point]:
+    """Return the fit's own point, and one for each further optimum that its answer reports."""
+    points = [fit.point]
+    for optimum in fit.answer.optima[1:]:
+        first = fit.point_with(optimum.values)
+        if first.misfit < np.inf:
+            point, _ = fit.surface.descend(first, Final.TOLERANCE, Final.ITERATIONS)
+            points.append(point)
+    return points
+
+
+def _has_profile(answer: Answer, view: View, formula: Formula) -> bool:
+    """Return whether a walk can find the formula's interval.
+
+    A random effect has a prior and no profile, and the profile of an arbitrary scale has no end.
+    """
+    if not view.is_reported or not formula.used:
+        return False
+    return not _is_arbitrary(answer, formula)
+
+
+def _is_arbitrary(answer: Answer, formula: Formula) -> bool:
+    """Return whether the formula changes with a scale that the equations leave arbitrary."""
     if not answer.arbitrary.size:
         return False
-    (gradient,) = formula(answer.region.optima[0].values[None])[1]
-    changes = gradient[: len(answer.errors), None] * answer.arbitrary
-    return bool((np.abs(changes.sum(axis=0)) > 1e-6 * np.abs(changes).sum(axis=0)).any())
+    _, gradient = formula.at(answer.region.optima[0].values)
+    changes = gradient[: answer.n_unknowns, None] * answer.arbitrary
+    net = np.abs(changes.sum(axis=0))
+    gross = np.abs(changes).sum(axis=0)
+    return bool((net > 1e-6 * gross).any())
 
 
-def _ends(
-    fit: FinalFit, optima: Sequence[Point], formula: Formula, width: int, threshold: float
+def _profile_interval(
+    fit: FinalFit, optima: Sequence[Point], formula: Formula, threshold: float
 ) -> tuple[float, float]:
-    report = fit.parameters.report
-    offset, matrix = report.offset[:width], report.matrix[:width]
+    """Return the lowest and the highest end of the walks to both sides of each optimum that the data allow."""
+    # An answer that was stored without optima has no own constants, and no starts, among those of its region.
+    n_reported = len(fit.answer.region.limits)
+    offset = fit.parameters.report.offset[:n_reported]
+    matrix = fit.parameters.report.matrix[:n_reported]
 
-    def function(shared: Array) -> tuple[float, Array]:
-        (value,), (gradient,) = formula((offset + matrix @ shared)[None])
+    def value_and_gradient(shared: Array) -> tuple[float, Array]:
+        value, gradient = formula.at(offset + matrix @ shared)
         return float(value), np.nan_to_num(gradient) @ matrix
 
     significance = fit.significance(fit.answer.findings.widening)
     least = min(point.misfit for point in optima)
-    ends = [
-        Walk(fit.surface, significance, least, point, function, side).end(threshold, _TOLERANCE)
-        for point in optima
-        if significance.tau(point.misfit - least) < threshold
-        for side in (-1, 1)
-    ]
+    ends = []
+    for point in optima:
+        if significance.tau(point.misfit - least) < threshold:
+            for side in (-1, 1):
+                walk = Walk(fit.surface, significance, least, point, value_and_gradient, side)
+                ends.append(walk.end(threshold, _TOLERANCE))
     return min(ends), max(ends)

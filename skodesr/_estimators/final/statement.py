@@ -1,231 +1,203 @@
 """From a final fit to all that its answer states: constants, errors, likelihood, noise and the shape of the optimum."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
 
 from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import USUAL_LEVEL, quantile
+from skodesr._estimators.final.care import Care as Care
+from skodesr._estimators.final.errors import ENDLESS as ENDLESS
+from skodesr._estimators.final.errors import with_errors
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.judgement import Residuals, judged
+from skodesr._estimators.final.marginal import integrate_out_effects
 from skodesr._estimators.final.noise import grows, noise_terms
-from skodesr._estimators.final.optima import SAME, descended, is_meant
+from skodesr._estimators.final.optima import SAME
+from skodesr._estimators.final.optima import other_optima as other_optima
+from skodesr._estimators.final.optima import try_afresh as try_afresh
 from skodesr._estimators.final.study import Study
-from skodesr._estimators.posterior import likely
+from skodesr._estimators.final.symmetries import is_meant
+from skodesr._estimators.final.writing import answer_at
 from skodesr._expressions.symbolic import quoted
-from skodesr._fitting.uncertainty import Uncertainty
-from skodesr._fitting.variation import unshrunk
 from skodesr._inference.covariance import Covariance
-from skodesr._inference.descent import Surface
 from skodesr._inference.measurements import Measurements
 from skodesr._inference.objective import Point
-from skodesr._inference.regions import Constant, Region
-from skodesr._inference.traces import Optimum, Tracer
-from skodesr._model.catalogue.ordering import keeps_order
+from skodesr._inference.regions import Constant
+from skodesr._inference.traces import Tracer
 from skodesr._search.settings import Final
 
-ENDLESS = 1e6  # times a direction in which the constants are arbitrary
+# Tracing begins anew when it meets a better point. After this many attempts, the answer goes without traces.
+_MOST_TRACINGS = 3
 _UNTRACED = (
     "Not every profile was traced, so some intervals are those of the linearised model. "
     "For exact ones, pass the data to estimate."
 )
 
 
-class Care(NamedTuple):
-    """How much work an answer is worth."""
-
-    tolerance: float  # nats
-    iterations: int
-    work: float  # for its traces, and as much for other optima
-
-    @classmethod
-    def for_each(cls, answers: Sequence[Answer], effort: float) -> list["Care"]:
-        """Traces are for the user's own answers and the likeliest. Any other is polished, and linearised there."""
-        work, leaders = Final.WORK * max(effort, 1.0), likely(answers)[: Final.TRACED]
-        given = cls(Final.TOLERANCE, Final.ITERATIONS, work)
-        found = given._replace(work=Final.FOUND_SHARE * work)
-        brief = cls(Final.BRIEF_TOLERANCE, Final.BRIEF_ITERATIONS, 0.0)
-        return [
-            given if one.source == "given" else found if k in leaders else brief
-            for k, one in enumerate(answers)
-        ]
-
-
-def other_optima(fit: FinalFit, care: Care, starts: Iterable[tuple[Array, bool]]) -> list[Array]:
-    """From each start's constants, screened or not. The fit moves to the best, and the others are returned."""
-    limit = fit.response.work + care.work
-    found: list[Array] = []
-    for constants, screened in starts:
-        if fit.response.work > limit or fit.stop():
-            break
-        reach = fit.significance(1.0).rise(quantile(0.99, fit.freedom))
-        if (point := descended(fit, constants, reach, screened)) is None:
-            continue
-        is_better = point.misfit < fit.point.misfit - SAME
-        if is_better and keeps_order(fit.answer.model, fit.parameters.report.values(point.z)):
-            found.append(fit.point.z)
-            fit.restart_at(point)
-            fit.polish(care.tolerance, care.iterations)
-        else:
-            found.append(point.z)
-    return found
-
-
-def try_afresh(fit: FinalFit, care: Care, starts: Iterable[Array], is_suspect: Callable[[], bool]) -> None:
-    """While the fit is suspect, from independent constants, until several agree with it or the work is spent."""
-    limit, agreeing, fresh = fit.response.work + care.work, 0, iter(starts)
-    while agreeing < Final.AGREEING and fit.response.work < limit and not fit.stop() and is_suspect():
-        if (constants := next(fresh, None)) is None:
-            break
-        if (point := fit.objective.at(fit.parameters.nearest(fit.point.z, constants))).misfit == np.inf:
-            continue
-        point = Surface(fit.objective, point, fit.stop).descend(point, SAME / 20, care.iterations)[0]
-        if abs(gain := fit.point.misfit - point.misfit) < 5 * SAME:
-            agreeing += 1
-        elif gain > 0 and keeps_order(fit.answer.model, fit.parameters.report.values(point.z)):
-            fit.restart_at(point)
-            fit.polish(care.tolerance, care.iterations)
-            agreeing = 1
-
-
 def stated(fit: FinalFit, care: Care, others: Sequence[Array] = ()) -> Answer:
-    """`others` hold the unknowns of further optima."""
+    """Return the finished answer of a polished fit. `others` hold the unknowns of further optima."""
     if care.work:
-        fit.integrate_out_effects(care.tolerance, care.iterations)
-    for _ in range(3):
+        integrate_out_effects(fit, care.tolerance, care.iterations)
+    traced = _traced(fit, care)
+    if traced is None:
+        return stated(fit, care._replace(work=0.0), others)
+    answer, tracer = traced
+
+    answer = _with_other_optima(answer, fit, tracer, others, care)
+    if not tracer.is_complete:
+        answer = answer.with_remark(_UNTRACED)
+    measurements = fit.objective.measurements
+    factors = fit.unbiased_factors(measurements)
+    answer = with_noise(answer, fit.study, measurements, fit.point.means, factors)
+    return with_likelihood(answer, measurements, fit.log_likelihood(), fit.n_parameters)
+
+
+def _traced(fit: FinalFit, care: Care) -> tuple[Answer, Tracer] | None:
+    """Return the judged answer with its errors and its traced profiles, and the tracer that made those.
+
+    A walk along a profile may meet a better point, to which the fit then moves. The result is None if every
+    attempt does so.
+    """
+    for _ in range(_MOST_TRACINGS):
         answer = _judged(fit)
         significance = fit.significance(answer.findings.widening)
         threshold = quantile(USUAL_LEVEL, fit.freedom)
         tracer = Tracer(fit.surface, significance, fit.parameters.report, fit.point.misfit, threshold)
         best = tracer.optimum(fit.point, fit.covariance, care.work)
-        if (lowest := tracer.lowest) is None or lowest.misfit > fit.point.misfit - SAME or fit.stop():
-            break
-        if not keeps_order(answer.model, fit.parameters.report.values(lowest.z)):
-            break
-        fit.settle_at(lowest)  # a walk has met a better point
+        better = _better_point(fit, tracer)
+        if better is None:
+            return with_errors(answer, fit, best, significance.error_factor(0.0)), tracer
+        fit.settle_at(better)
         fit.polish(care.tolerance, care.iterations)
-    else:
-        return stated(fit, care._replace(work=0.0), others)
+    return None
 
-    answer = _with_errors(answer, fit, best, significance.error_factor(0.0))
-    points = sorted((fit.objective.at(z) for z in others), key=lambda point: point.misfit)
-    for point in points:
-        if len(answer.optima) < Final.OPTIMA and _is_news(answer, fit, tracer, point):
-            optimum = tracer.optimum(point, Covariance.within_bounds(fit.objective, point), care.work)
-            answer = answer._replace(optima=(*answer.optima, optimum))
-    if not tracer.is_complete:
-        answer = answer.found(remarks=(*answer.findings.remarks, _UNTRACED))
-    factors = fit.unbiased_factors(fit.objective.measurements)
-    answer = with_noise(answer, fit.study, fit.objective.measurements, fit.point.means, factors)
-    return with_likelihood(answer, fit.objective.measurements, fit.log_likelihood(), fit.n_parameters)
+
+def _better_point(fit: FinalFit, tracer: Tracer) -> Point | None:
+    """Return the lowest point that the tracer met, if the fit should move there and has the time to."""
+    lowest = tracer.lowest
+    if lowest is None or lowest.misfit > fit.point.misfit - SAME:
+        return None
+    if fit.stop() or not fit.is_in_order(lowest):
+        return None
+    return lowest
 
 
 def _judged(fit: FinalFit) -> Answer:
+    """Return the answer at the fit's present point, with its R² and the judgement of its residuals."""
     point = fit.point
-    arguments = fit.parameters.unknowns.arguments(point.z)[0]
-    answer = fit.study.with_means(fit.parameters.written(point.z), point.means, arguments)
-    n_local = len(fit.parameters.unknowns.priors)
-    left = Residuals(
-        fit.objective.measurements, point.means, fit.basis, fit.spare, fit.is_noise_known, n_local
+    unknowns = fit.parameters.unknowns
+    arguments, _ = unknowns.arguments(point.z)
+    answer = answer_at(fit.parameters, point.z)
+    answer = fit.study.with_means(answer, point.means, arguments)
+    residuals = Residuals(
+        measurements=fit.objective.measurements,
+        means=point.means,
+        basis=fit.basis,
+        spare=fit.residual_freedom,
+        is_noise_known=fit.is_noise_known,
+        n_local=len(unknowns.priors),
     )
-    return judged(answer, fit.study, left)
+    return judged(answer, fit.study, residuals)
 
 
-def _is_news(answer: Answer, fit: FinalFit, tracer: Tracer, point: Point) -> bool:
-    """Whether the data allow that optimum, and the intervals so far leave it out."""
+def _with_other_optima(
+    answer: Answer, fit: FinalFit, tracer: Tracer, others: Sequence[Array], care: Care
+) -> Answer:
+    """Return the answer with those of the other optima that are worth reporting, the best first."""
+    points = [fit.objective.at(z) for z in others]
+    for point in sorted(points, key=lambda point: point.misfit):
+        if len(answer.optima) >= Final.OPTIMA:
+            break
+        if _is_worth_reporting(answer, fit, tracer, point):
+            covariance = Covariance.within_bounds(fit.objective, point)
+            optimum = tracer.optimum(point, covariance, care.work)
+            answer = answer._replace(optima=(*answer.optima, optimum))
+    return answer
+
+
+def _is_worth_reporting(answer: Answer, fit: FinalFit, tracer: Tracer, point: Point) -> bool:
+    """Return whether the data allow the optimum at that point, and the answer's intervals leave it out."""
     rise = point.misfit - fit.point.misfit
-    if not tracer.significance.tau(rise) < tracer.threshold:
+    is_allowed = tracer.significance.tau(rise) < tracer.threshold
+    if not is_allowed:
         return False
-    values, count = tracer.report.values(point.z), len(answer.errors)
-    if not is_meant(answer, values[:count], [one.values[:count] for one in answer.optima], rise < SAME):
+
+    count = answer.n_unknowns
+    values = tracer.report.values(point.z)
+    known = [optimum.values[:count] for optimum in answer.optima]
+    if not is_meant(answer, values[:count], known, is_tied=rise < SAME):
         return False
+
     # Where a constant is open to infinity, a fit that stalls out there, on either side, is that same limit.
     is_open = any(any(trace.opened) for trace in answer.optima[0].traces)
     if is_open and fit.is_runaway(point, Covariance.at(fit.objective, point)):
         return False
-    region: Region = answer.region
-    ends = {k: region.interval(Constant(k), tracer.threshold) for k in tracer.report.traced}
-    return any(not lower <= values[k] <= upper for k, (lower, upper) in ends.items())
 
-
-def _with_errors(answer: Answer, fit: FinalFit, best: Optimum, factor: float) -> Answer:
-    """Any scale that the equations leave arbitrary has been held so far, and is among the unresolved directions."""
-    count, parameters = len(answer.errors), fit.parameters
-    unresolved = factor * parameters.report.matrix @ fit.covariance.unresolved
-    arbitrary = np.zeros((len(unresolved), answer.arbitrary.shape[1]))
-    arbitrary[: len(answer.arbitrary)] = ENDLESS * answer.arbitrary
-    unresolved = np.hstack([unresolved, arbitrary])
-    uncertainty = Uncertainty(*(root[:count] @ root[:count].T for root in (best.root, unresolved)))
-    answer = answer._replace(
-        covariance=uncertainty.covariance,
-        errors=uncertainty.errors,
-        unresolved=unresolved,
-        optima=(best,),
-        own_constants=tuple(parameters.own.tolist()),
-    )
-    return answer if answer.population is None else _with_own_errors(answer, fit, factor)
-
-
-def _with_own_errors(answer: Answer, fit: FinalFit, factor: float) -> Answer:
-    """The covariance of each owner's constants, and that between them and the typical ones."""
-    objective, point, parameters = fit.objective, fit.point, fit.parameters
-    count, priors = len(answer.errors), objective.unknowns.priors
-    given = fit.covariance
-    if (random := priors > 0).any():
-        # The spreads are only estimates, so an owner's error comes from wider ones.
-        spreads = 1 / priors[random]
-        variances = (given.local_root**2).sum(axis=2).mean(axis=0)[random]
-        wider = unshrunk(spreads, (spreads**2 - variances) / spreads**4, parameters.count)
-        blocks = point.blocks.copy()
-        blocks[:, -len(priors) + np.flatnonzero(random)] *= (spreads / wider)[:, None]
-        given = Covariance.at(objective, point._replace(blocks=blocks))
-    jacobians = objective.unknowns.arguments(point.z)[1][:, :count]
-    by_local, by_shared = jacobians[:, :, : len(priors)], jacobians[:, :, len(priors) :]
-    if len(priors):
-        by_shared = by_shared + by_local @ given.leaning
-    shared = factor * by_shared @ fit.covariance.root
-    local = factor * by_local @ given.local_root if len(priors) else by_local
-    own, links = np.full((2, len(answer.runs), count, count), np.nan)
-    own[parameters.owners] = shared @ shared.swapaxes(1, 2) + local @ local.swapaxes(1, 2)
-    links[parameters.owners] = shared @ answer.optima[0].root[:count].T
-    return answer._replace(own_covariances=own, own_links=links, owners=tuple(parameters.owners.tolist()))
+    region = answer.region
+    for k in tracer.report.traced:
+        lower, upper = region.interval(Constant(k), tracer.threshold)
+        if not lower <= values[k] <= upper:
+            return True
+    return False
 
 
 def with_noise(
     answer: Answer, study: Study, measurements: Measurements, means: Array, factors: Sequence[float]
 ) -> Answer:
-    """The variance of a new value of each column, and the notes on it. `factors` are those on their variances."""
-    findings, remarks = answer.findings, list(answer.findings.remarks)
-    noise, known, weighed, scattered = [], [], [], []
-    for k, (column, factor) in enumerate(zip(measurements.columns, factors, strict=True)):
-        terms, is_known = noise_terms(
-            column, means[column.places], factor, findings.noise[k] * grows(findings, k)
-        )
+    """Return the answer with the variance of a new value of each column, and with the notes on its noise.
+
+    `factors` are the fitted factors on the columns' variances.
+    """
+    noise = []
+    is_uneven = False
+    for k, column in enumerate(measurements.columns):
+        terms, describes_values = noise_terms(answer.findings, k, column, means[column.places], factors[k])
         noise.append(terms)
-        known.append(is_known)
-        likelihood, name = column.likelihood, quoted(study.names[k])
-        if grows(findings, k) or (findings.may_widen and likelihood.positive):
-            weighed.append(name)
-        if not likelihood.has_level and factor > 1:
-            scattered.append(f"{name} ({factor:.3g})")
-    if len(answer.errors) and weighed and answer.score < 1 - 1e-9:
+        if not describes_values:
+            is_uneven = True
+    for remark in _remarks_on_noise(answer, study, measurements, factors):
+        answer = answer.with_remark(remark)
+    return answer.found(noise=tuple(noise), uneven_noise=is_uneven)
+
+
+def _remarks_on_noise(
+    answer: Answer, study: Study, measurements: Measurements, factors: Sequence[float]
+) -> list[str]:
+    """Return a note wherever the fit chose a model of the noise that changes the constants or their errors."""
+    if not answer.n_unknowns:
+        return []
+    findings = answer.findings
+    weighted = []
+    overdispersed = []
+    for k, column in enumerate(measurements.columns):
+        name = quoted(study.names[k])
+        if grows(findings, k) or (findings.may_widen and column.likelihood.positive):
+            weighted.append(name)
+        if not column.likelihood.has_level and factors[k] > 1:
+            overdispersed.append(f"{name} ({factors[k]:.3g})")
+
+    remarks = []
+    if weighted and answer.leaves_residuals:
         remarks.append(
-            f"The noise of {some_of(weighed)} grows with its value, so the fit was weighted for relative noise. "
+            f"The noise of {some_of(weighted)} grows with its value, so the fit was weighted for relative noise. "
             "noise='additive' gives plain least squares."
         )
-    if len(answer.errors) and scattered:
+    if overdispersed:
         remarks.append(
             "The counts scatter more than chance alone would make them, so the errors allow for Pearson's dispersion "
-            f"of {some_of(scattered)}."
+            f"of {some_of(overdispersed)}."
         )
-    return answer.found(noise=tuple(noise), uneven_noise=not all(known), remarks=tuple(remarks))
+    return remarks
 
 
 def with_likelihood(answer: Answer, measurements: Measurements, value: float, n_parameters: int) -> Answer:
-    """The AIC counts the constants of the noise too, as R does."""
+    """Return the answer with that log likelihood and its AIC, which counts the noise's parameters too, as R does."""
     for k, column in enumerate(measurements.columns):
-        n_parameters += column.likelihood.has_level + grows(answer.findings, k)
+        n_of_noise = 0
+        if column.likelihood.has_level:
+            n_of_noise += 1
+        if grows(answer.findings, k):
+            n_of_noise += 1
+        n_parameters += n_of_noise
     return answer._replace(log_likelihood=value, aic=2 * (n_parameters - value))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -18,39 +18,35 @@ from skodesr._compiled import Array, numerics
 from skodesr._data.arguments import check_number, check_weights, checked_sigma, is_auto, some_of
 from skodesr._data.cells import as_numbers, as_pandas
 from skodesr._data.labels import label_finder
-from skodesr._data.limits import checked_limits, marked, refuse_unmarked, within_limits
-from skodesr._data.tables import Table
+from skodesr._data.limits import within_limits
+from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.export.subjects import Subject, table_subject
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.summary import MOST_RIVALS
-from skodesr._estimators.tables.columns import (
-    distinct_labels,
-    group_numbers,
-    group_position,
-    names_of_targets,
-    refuse_extreme,
-    refuse_huge,
-    refuse_impossible,
-    refuse_unreadable,
-    split_labels,
-)
+from skodesr._estimators.tables.annotations import annotated
+from skodesr._estimators.tables.columns import group_numbers, names_of_columns, split_labels
 from skodesr._estimators.tables.discovery import agreement_notes, discover
-from skodesr._estimators.tables.forecast import bands_of, values_of
+from skodesr._estimators.tables.forecast import Forecaster, values_of
 from skodesr._estimators.tables.inversion import Calibration
+from skodesr._estimators.tables.proposing import NetworkProposer
 from skodesr._estimators.tables.study import TableStudy, fingerprint_of
+from skodesr._estimators.tables.training import TrainingTable, training_table
 from skodesr._expressions.symbolic import latex_name, quoted
-from skodesr._expressions.tree import Expr, variables_of
+from skodesr._expressions.tree import variables_of
 from skodesr._fitting.rows import Rows
-from skodesr._model.knowledge import Knowledge, read_likelihoods
+from skodesr._model.knowledge import Knowledge
 from skodesr._search.budget import Budget
-from skodesr._search.settings import Clock
 from skodesr._search.tables.formulas import FormulaSearch, Proposer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from skodesr._networks.grapheq.network import GraphEqNetwork
+
+_BUNDLED_WEIGHTS = "grapheq"
+# A summary names at most this many unused columns, and otherwise counts them.
+_MOST_NAMED_COLUMNS = 20
 
 
 class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
@@ -162,9 +158,11 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         "group_column": "_group_column",
         "labels": "_labels",
     }
+    _flat: bool  # Whether the y of the fit had one dimension.
+    _n_rows: int
     _group_column: int | None = None
-    _annotations: Sequence[str] = ()  # the columns that only say how the targets were measured
-    _ranges: Array | None = None  # (variables, 2): the lowest and the highest value of each
+    _annotations: Sequence[str] = ()  # The columns that only say how the targets were measured.
+    _ranges: Array | None = None  # The lowest and the highest value of each variable, as (variables, 2).
 
     def __init__(
         self,
@@ -223,170 +221,189 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self.verbose = verbose
         self.random_state = random_state
 
+    # Fitting.
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find a formula for `y` of shape `(rows,)`, or for each column of `y` of shape `(rows, targets)`.
 
         A weight in `sample_weight` is in proportion to the inverse of that row's noise variance.
         """
         operators, budget, rng = self._start()
-        check_number("n_trials", self.n_trials, 1, whole=True)
-        check_number("n_iter", self.n_iter or 0, 0, whole=True)
-        if not isinstance(self.fit_constants, bool | np.bool_):
-            raise ValueError(f"fit_constants must be True or False, not {self.fit_constants!r}.")
-        # Nothing is stored until the search is over, so a refused fit leaves an earlier model whole.
-        given, X, y = type(self)(), as_pandas(X), as_pandas(y)
-        validate_data(given, X, y, skip_check_array=True)
-        refuse_huge(X)
-        names, grouped = self._column_names(given), self.group is not None
-        position = group_position(self.group, names) if grouped else None
-        numeric, labels = split_labels(X, position)
-        refuse_unreadable(numeric, "X")
-        refuse_unreadable(y, "y")
-        inputs, targets = check_X_y(
-            numeric, y, dtype=np.float64, multi_output=True, y_numeric=True, estimator=self
-        )
-        if not isinstance(targets, np.ndarray):
-            raise TypeError("y is sparse, but dense targets are required. Convert it with y.toarray().")
-        weights = check_weights(sample_weight, len(inputs), "rows")
-        names = names or [f"x{i}" for i in range(inputs.shape[1])]
-        distinct = [] if labels is None else distinct_labels(labels)
-        groups = group_numbers(labels, distinct, len(inputs))
-        columns = targets.astype(np.float64).reshape(len(inputs), -1)
-        target_names = names_of_targets(y, columns.shape[1])
-        refuse_extreme(columns, target_names)
-        columns, deviations, sides, annotations = self._annotated(inputs, columns, names, target_names)
-        refuse_unmarked(y, target_names, sides)
-        sigma = checked_sigma(self.sigma, target_names, names)
-        likelihoods = read_likelihoods(self.noise, sigma, target_names, columns, "targets")
-        for k, (name, likelihood) in enumerate(zip(target_names, likelihoods, strict=True)):
-            values = np.where(weights > 0, columns[:, k], np.nan)
-            refuse_impossible(name, likelihood, values, deviations[:, k], weighted=sample_weight is not None)
-            if sides.size and np.count_nonzero(weights * (sides[:, k] == 0)) < 2:
-                raise ValueError(
-                    f"censored leaves {name!r} fewer than two values that are not beyond a limit."
-                )
-        usable = [i for i, name in enumerate(names) if name not in annotations and i != position]
-        if not usable:
-            raise ValueError("X has no column besides those of sigma, censored and the group.")
-        variables = [names[i] for i in usable]
-        if not grouped and self.per_group is not None and not is_auto(self.per_group):
-            raise ValueError("per_group needs group=, the column of labels.")
-        lowest = dict(enumerate(inputs.min(axis=0, where=weights[:, None] > 0, initial=np.inf)[usable]))
-        knowledge = Knowledge.read(
-            self._knowledge_settings(),
-            variables,
-            target_names,
-            likelihoods,
-            operators,
-            what="targets",
-            lowest=lowest,
-        )
+        self._check_own_parameters()
+        X = as_pandas(X)
+        table = training_table(self, X, as_pandas(y), sample_weight)
+        knowledge = self._knowledge_of(table, operators)
+        searched = table.affordable(budget, rng)
+        notes = _notes_on_rows(table, searched)
 
-        notes = [f"{np.count_nonzero(sides):,} value(s) count as lying beyond their limit."] * bool(
-            sides.size
-        )
-        rows = Rows(
-            (inputs[:, usable] if len(usable) < len(names) else inputs).T,
-            columns.T,
-            weights,
-            deviations.T,
-            groups,
-            sides.T,
-        )
-        ranges = np.column_stack([rows.x[:, weights > 0].min(axis=1), rows.x[:, weights > 0].max(axis=1)])
-        fingerprint = fingerprint_of(rows)
-        index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(inputs))
-        if (chosen := self._affordable_rows(rows, len(names), budget, rng)) is not None:
-            rows, index = rows.taken(chosen), index[chosen]
-            notes.append(f"max_time allowed only {len(chosen):,} of the rows, which were drawn at random.")
-        propose, wanted = None, self.proposals != "search" and bool(knowledge.model.holes)
-        if wanted and (skipped := self._skips_network(budget, "grapheq")):
-            notes.append(skipped)
-        elif wanted:
-            with budget.stoppable():
-                propose = self._proposer(operators, budget, rng)
+        propose = None
+        if self.proposals != "search" and knowledge.model.holes:
+            skipped = self._skips_network(budget, _BUNDLED_WEIGHTS)
+            if skipped:
+                notes.append(skipped)
+            else:
+                with budget.stoppable():
+                    propose = self._proposer(operators, budget, rng)
         edit = self.proposals != "network"
         search = FormulaSearch(
             propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng
         )
-        with numerics():
-            answers, remarks = budget.essential(
-                lambda: discover(
-                    knowledge, rows, search, is_auto(self.per_group), target_names, index, self._ranked
-                )
-            )
-            remarks += agreement_notes(answers, rows.taken(rows.weights > 0), variables)
+        answers, search_notes = self._discover(knowledge, searched, search)
 
+        # Nothing was stored so far, so a refused fit leaves an earlier model whole.
         validate_data(self, X, skip_check_array=True)
-        self._flat, self._n_rows = targets.ndim == 1, len(inputs)
-        self._notes, self._reading = notes + remarks, {}
-        self._annotations, self._group_column, self._labels = annotations, position, distinct
-        self._ranges, self._fingerprint = ranges, fingerprint
+        self._remember(table)
+        self._notes = notes + search_notes
         self.stop_reason_ = budget.stop_reason
-        self._variables, self._outputs = variables, target_names
         self._publish(answers)
         return self
 
-    @staticmethod
-    def _affordable_rows(rows: Rows, width: int, budget: Budget, rng: np.random.Generator) -> Array | None:
-        """A random choice, unless there is time for all."""
-        seconds, usable = (
-            Clock.TABLE_PER_ROW * len(rows.y) + Clock.TABLE_PER_CELL * width,
-            np.flatnonzero(rows.weights),
-        )
-        count = max(budget.affordable(len(rows.weights), seconds), budget.settings.tables.rows)
-        return rng.choice(usable, count, replace=False) if count < len(usable) else None
+    def _check_own_parameters(self) -> None:
+        check_number("n_trials", self.n_trials, 1, whole=True)
+        check_number("n_iter", self.n_iter or 0, 0, whole=True)
+        if not isinstance(self.fit_constants, bool | np.bool_):
+            raise ValueError(f"fit_constants must be True or False, not {self.fit_constants!r}.")
 
-    def _annotated(
-        self, inputs: Array, targets: Array, names: Sequence[str], outputs: Sequence[str]
-    ) -> tuple[Array, Array, Array, list[str]]:
-        """The targets with their limits, their known deviations, their sides if any, and the columns that say so."""
-        sigma, limits = (
-            checked_sigma(self.sigma, outputs, names),
-            checked_limits(self.censored, outputs, names),
+    def _knowledge_of(self, table: TrainingTable, operators: frozenset[str]) -> Knowledge:
+        """Return what the parameters say of the model for that table."""
+        names_constants = self.per_group is not None and not is_auto(self.per_group)
+        if names_constants and self.group is None:
+            raise ValueError("per_group needs group=, the column of labels.")
+        lowest = table.ranges()[:, 0]
+        return Knowledge.read(
+            self._knowledge_settings(),
+            table.variables,
+            table.targets,
+            table.likelihoods,
+            operators,
+            what="targets",
+            lowest=dict(enumerate(lowest)),
         )
-        columns, sides = dict(zip(names, inputs.T, strict=True)), np.zeros((0, 0))
-        deviations = np.full(targets.shape, np.nan) if sigma else np.broadcast_to(np.nan, targets.shape)
-        for name, value in sigma.items():
-            deviations[:, outputs.index(name)] = columns[value] if isinstance(value, str) else value
-        if limits:
-            pairs = [marked(y, limits.get(name), columns) for name, y in zip(outputs, targets.T, strict=True)]
-            targets, sides = np.transpose(pairs, (1, 2, 0))
-        named = sorted({value for value in (*sigma.values(), *limits.values()) if isinstance(value, str)})
-        return targets, deviations, sides if sides.any() else np.zeros((0, 0)), named
 
-    @staticmethod
-    def _column_names(estimator: Any) -> list[str]:
-        plain = (f"x{i}" for i in range(getattr(estimator, "n_features_in_", 0)))
-        return list(map(str, getattr(estimator, "feature_names_in_", plain)))
+    def _network(self) -> GraphEqNetwork:
+        # These are imported here, because torch takes seconds to import and only this step needs it.
+        from skodesr._networks.grapheq.network import GraphEqNetwork
+        from skodesr._networks.weights import load_network
+
+        return load_network(GraphEqNetwork, self.weights, self.device)
+
+    def _proposer(self, operators: Collection[str], budget: Budget, rng: np.random.Generator) -> Proposer:
+        """Return the network as a source of forms. An unusual one is loaded at once, so that it fails early."""
+        if not self._has_usual_network(_BUNDLED_WEIGHTS):
+            self._network()
+        n_iter = self.n_iter
+        if n_iter is None:
+            n_iter = budget.settings.tables.iterations if self.proposals == "network" else 0
+        return NetworkProposer(
+            load_network=self._network,
+            operators=operators,
+            fit_constants=bool(self.fit_constants),
+            n_trials=self.n_trials,
+            n_iter=n_iter,
+            budget=budget,
+            rng=rng,
+        )
+
+    def _discover(
+        self, knowledge: Knowledge, table: TrainingTable, search: FormulaSearch
+    ) -> tuple[list[Answer], list[str]]:
+        """Run the search and the last step, and return the ranked answers and the notes on them."""
+        rows = table.rows
+        chooses_effects = is_auto(self.per_group)
+
+        def run() -> tuple[list[Answer], list[str]]:
+            return discover(
+                knowledge, rows, search, chooses_effects, table.targets, table.index, self._ranked
+            )
+
+        with numerics():
+            answers, notes = search.budget.essential(run)
+            notes += agreement_notes(answers, rows.taken(rows.weights > 0), table.variables)
+        return answers, notes
+
+    def _remember(self, table: TrainingTable) -> None:
+        """Store what later calls must know of the table of the fit."""
+        self._variables = table.variables
+        self._outputs = table.targets
+        self._annotations = table.annotations
+        self._group_column = table.group_column
+        self._labels = table.labels
+        self._flat = table.is_flat
+        self._n_rows = len(table.index)
+        self._ranges = table.ranges()
+        self._fingerprint = fingerprint_of(table.rows)
+        self._reading = {}
 
     def _show(self, row: int) -> None:
         super()._show(row)
-        self.__dict__.pop("groups_", None)
-        if self._answer.population is not None:
-            own = self._answer.own_table(self._answer.names(self._variables))
-            self.groups_ = pd.DataFrame({"group" + "_" * ("group" in own): list(self._labels)} | own)
+        self._forget("groups_")
+        answer = self._answer
+        if answer.population is None:
+            return
+        own = answer.own_table(answer.names(self._variables))
+        heading = "group_" if "group" in own else "group"
+        self.groups_ = pd.DataFrame({heading: list(self._labels), **own})
+
+    # Reading later tables, which must be like that of the fit.
+
+    @staticmethod
+    def _column_names(estimator: Any) -> list[str]:
+        return names_of_columns(estimator)
+
+    def _matches_by_name(self, X: Any) -> bool:
+        """Return whether both `X` and the table of the fit have names for their columns."""
+        return isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")
+
+    def _all_columns(self, X: Any) -> tuple[Array, Array]:
+        """Return all columns of `X` as numbers, and the number of each row's group."""
+        check_is_fitted(self)
+        X = as_pandas(X)
+        if self._annotations and self._matches_by_name(X):
+            X = self._with_annotations(X)
+        X, labels = split_labels(X, self._group_column)
+        inputs = validate_data(self, X, dtype=np.float64, reset=False)
+        groups = group_numbers(labels, self._labels, len(inputs))
+        if labels is not None and (groups < 0).any():
+            unseen = labels[groups < 0].unique().tolist()
+            listed = some_of([repr(label) for label in unseen])
+            warnings.warn(
+                f"The fit saw no group {listed}, so such rows get the typical constants.", stacklevel=4
+            )
+        return inputs, groups
+
+    def _with_annotations(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Return a frame with zeros wherever it lacks the columns or the cells of `sigma` and `censored`."""
+        filled = {}
+        for name in self._annotations:
+            filled[name] = X[name].fillna(0.0) if name in X else 0.0
+        X = X.assign(**filled)
+        names = names_of_columns(self)
+        if set(X.columns) == set(names):
+            return X[names]
+        return X
+
+    def _variables_in(self, inputs: Array) -> Array:
+        """Return those of all columns that are variables."""
+        names = names_of_columns(self)
+        if len(names) <= len(self._variables):
+            return inputs
+        return inputs[:, np.isin(names, self._variables)]
 
     def _checked(self, X: Any) -> tuple[Array, Array]:
-        """The values of the variables, and the number of each row's group."""
+        """Return the values of the variables, and the number of each row's group."""
         inputs, groups = self._all_columns(X)
-        names = self._column_names(self)
-        return inputs[:, np.isin(names, self._variables)] if len(names) > len(
-            self._variables
-        ) else inputs, groups
+        return self._variables_in(inputs), groups
 
     def _rows(self, X: Any, y: Any, sample_weight: Any = None) -> Rows:
-        """Measurements like those of the fit."""
-        (inputs, groups), names = self._all_columns(X), self._column_names(self)
-        targets = check_X_y(inputs, as_pandas(y), multi_output=True, y_numeric=True, estimator=self)[1]
-        if (targets := targets.reshape(len(inputs), -1)).shape[1] != len(self._outputs):
-            raise ValueError(f"y has {targets.shape[1]} columns, but the targets are {self._outputs}.")
-        targets, deviations, sides, _ = self._annotated(inputs, targets.astype(float), names, self._outputs)
-        x, weights = (
-            inputs[:, np.isin(names, self._variables)],
-            check_weights(sample_weight, len(inputs), "rows"),
-        )
-        return Rows(x.T, targets.T, weights, deviations.T, groups, sides.T)
+        """Return measurements as the fitter holds them."""
+        inputs, groups = self._all_columns(X)
+        _, values = check_X_y(inputs, as_pandas(y), multi_output=True, y_numeric=True, estimator=self)
+        values = values.reshape(len(inputs), -1)
+        if values.shape[1] != len(self._outputs):
+            raise ValueError(f"y has {values.shape[1]} columns, but the targets are {self._outputs}.")
+        targets = annotated(self, inputs, values.astype(float), names_of_columns(self), self._outputs)
+        weights = check_weights(sample_weight, len(inputs), "rows")
+        return targets.as_rows(self._variables_in(inputs), weights, groups)
 
     def _refitted(
         self, X: Any, y: Any, sample_weight: Any, stop: Callable[[], bool]
@@ -394,57 +411,18 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         if y is None:
             raise ValueError("A profile needs y too, as fit took it.")
         rows = self._rows(X, y, sample_weight)
-        if len(rows.weights) != self._n_rows or (self._labels and (rows.groups < 0).any()):
+        has_new_group = bool(self._labels) and (rows.groups < 0).any()
+        if len(rows.weights) != self._n_rows or has_new_group:
             raise ValueError(
                 f"These are not the data of the fit, which had {self._n_rows} rows. Pass the same ones."
             )
-        answer = self._answer
-        fit = FinalFit(answer, TableStudy.like(answer, rows, self._outputs), stop)
-        return fit if fit.begin(is_draft=False) else None, fingerprint_of(rows)
+        study = TableStudy.like(self._answer, rows, self._outputs)
+        fit = FinalFit(self._answer, study, stop)
+        if not fit.begin(is_draft=False):
+            return None, fingerprint_of(rows)
+        return fit, fingerprint_of(rows)
 
-    def _all_columns(self, X: Any) -> tuple[Array, Array]:
-        """And the number of each row's group. A frame may lack the columns of `sigma` and `censored`."""
-        check_is_fitted(self)
-        names, X = self._column_names(self), as_pandas(X)
-        if self._annotations and isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_"):
-            X = X.assign(**{name: X[name].fillna(0.0) if name in X else 0.0 for name in self._annotations})
-            X = X[names] if set(X.columns) == set(names) else X
-        X, labels = split_labels(X, self._group_column)
-        inputs = validate_data(self, X, dtype=np.float64, reset=False)
-        groups = group_numbers(labels, self._labels, len(inputs))
-        if labels is not None and (groups < 0).any():
-            unseen = some_of(list(map(repr, labels[groups < 0].unique().tolist())))
-            warnings.warn(
-                f"The fit saw no group {unseen}, so such rows get the typical constants.", stacklevel=4
-            )
-        return inputs, groups
-
-    def _network(self) -> GraphEqNetwork:
-        # Imported here, because torch takes seconds to import and only this step needs it.
-        from skodesr._networks.grapheq.network import GraphEqNetwork
-        from skodesr._networks.weights import load_network
-
-        return load_network(GraphEqNetwork, self.weights, self.device)
-
-    def _proposer(self, operators: Collection[str], budget: Budget, rng: np.random.Generator) -> Proposer:
-        if not self._has_usual_network("grapheq"):
-            self._network()
-        settings = budget.settings.tables
-        n_iter = settings.iterations * (self.proposals == "network") if self.n_iter is None else self.n_iter
-
-        def propose(table: Table, variables: list[int]) -> Iterator[list[Expr]]:
-            from skodesr._networks.grapheq.latent import LatentSpace, glance, optimise
-
-            with numerics():  # which now holds torch to one core too
-                space = LatentSpace(self._network(), table, operators, bool(self.fit_constants))
-                glance(space, budget)
-            yield space.equations(budget.scaled(settings.proposals // (1 if space.exact else 10)), variables)
-            if not space.exact:
-                with numerics():
-                    optimise(space, self.n_trials, n_iter, budget, rng)
-                yield space.equations(budget.scaled(settings.proposals), variables)
-
-        return propose
+    # Using the model.
 
     def predict(self, X: Any) -> Array:
         """The formulas' values: NaN where one is undefined, as for the log of a negative number, and infinite
@@ -453,29 +431,36 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         inputs, groups = self._checked(X)
         with numerics():
             values = values_of(self._answer, inputs, groups)
-        if (undefined := ~np.isfinite(values).all(axis=1)).any():
+        is_undefined = ~np.isfinite(values).all(axis=1)
+        if is_undefined.any():
             warnings.warn(
-                f"The formula is undefined or infinite for {undefined.sum()} of {len(inputs)} rows, first for "
-                f"row {undefined.argmax()}.",
+                f"The formula is undefined or infinite for {is_undefined.sum()} of {len(inputs)} rows, first for "
+                f"row {is_undefined.argmax()}.",
                 RuntimeWarning,
                 stacklevel=2,
             )
+        return self._shaped_like_y(values)
+
+    def _shaped_like_y(self, values: Array) -> Array:
+        """Return values `(rows, targets)` with one dimension if the `y` of the fit had one."""
         return values[:, 0] if self._flat else values
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of `predict`, as a mean over the targets. It is minus infinity if a row that counts has no value."""
         predicted = self.predict(X)
         if self.censored is not None or self._annotations:
+            # A prediction beyond the limit of a censored value is no error.
             rows = self._rows(X, y)
-            y, predicted = (
-                rows.y.T,
-                within_limits(predicted.reshape(len(predicted), -1).T, rows.y, rows.sides).T,
-            )
-        finite = np.isfinite(predicted)
-        counts = check_weights(sample_weight, len(predicted), "rows") > 0
+            by_target = predicted.reshape(len(predicted), -1).T
+            predicted = within_limits(by_target, rows.y, rows.sides).T
+            y = rows.y.T
+        is_finite = np.isfinite(predicted)
+        is_counted = check_weights(sample_weight, len(predicted), "rows") > 0
         with np.errstate(over="ignore"):
-            score = r2_score(y, np.where(finite, predicted, 0.0), sample_weight=sample_weight)
-        return float(score) if finite[counts].all() else -np.inf
+            score = r2_score(y, np.where(is_finite, predicted, 0.0), sample_weight=sample_weight)
+        if not is_finite[is_counted].all():
+            return -np.inf
+        return float(score)
 
     def bands(self, X: Any, *, level: float = 0.95, noise: bool = False) -> tuple[Array, Array]:
         """Lower and upper bounds on `predict` that the doubt about the form and its constants allows.
@@ -486,20 +471,21 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         """
         self._check_band(level)
         inputs, groups = self._checked(X)
-        sigma, table = np.full((len(inputs), len(self._outputs)), np.nan), pd.DataFrame(as_pandas(X))
-        names = self._column_names(self)
-        table.columns = (
-            table.columns.astype(str)
-            if isinstance(as_pandas(X), pd.DataFrame) and hasattr(self, "feature_names_in_")
-            else names
-        )
-        for name, column in (
-            checked_sigma(self.sigma, self._outputs, names).items() if self._annotations else ()
-        ):
-            if column in table:
-                sigma[:, self._outputs.index(name)] = table[column]
-        lower, upper = bands_of(self._answer, self._mixture, inputs, groups, level, noise, sigma)
-        return (lower[:, 0], upper[:, 0]) if self._flat else (lower, upper)
+        sigma = self._sigma_in(as_pandas(X)) if noise else None
+        lower, upper = Forecaster(self._answer, self._mixture, sigma).bands(inputs, groups, level)
+        return self._shaped_like_y(lower), self._shaped_like_y(upper)
+
+    def _sigma_in(self, X: Any) -> Array:
+        """Return the standard deviations that columns of `X` give, as `(rows, targets)`, and NaN where none does."""
+        names = names_of_columns(self)
+        table = pd.DataFrame(X)
+        table.columns = table.columns.astype(str) if self._matches_by_name(X) else names
+        sigma = np.full((len(table), len(self._outputs)), np.nan)
+        if self._annotations:
+            for target, column in checked_sigma(self.sigma, self._outputs, names).items():
+                if column in table:
+                    sigma[:, self._outputs.index(target)] = table[column]
+        return sigma
 
     def invert(
         self, y: Any, level: float = 0.95, *, noise: bool | float | None = None, group: Any = None
@@ -512,91 +498,133 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         A y that the curve never reaches gives NaN, and one that it has twice within the data is refused.
         """
         self._check_band(level)
-        answer, used = self._answer, sorted(self._used_columns()) or [0]
+        span = self._span_of_only_column()
+        y = as_pandas(y)
+        if np.ndim(y) > 1:
+            raise ValueError(f"y must be a number or a list of them, but has shape {np.shape(y)}.")
+        targets = as_numbers(pd.Series(np.atleast_1d(y)), "y")
+        group_number = self._number_of_group(group)
+        if noise is None:
+            noise = "binomial" not in self._answer.findings.likelihoods
+        with numerics():
+            calibration = Calibration(self._answer, len(self._variables), group_number, level, noise)
+            rows = calibration.inverted(span, targets)
+        index = pd.Index(targets, name=self._outputs[0])
+        return pd.DataFrame(rows, index, ["value", "lower", "upper"])
+
+    def _span_of_only_column(self) -> Array:
+        """Return the range that the model's one variable had in the fit, and refuse any model without one."""
+        used = sorted(self._used_columns()) or [0]
         if len(self._outputs) > 1 or len(used) > 1:
+            names = [self._variables[k] for k in used]
             raise ValueError(
-                f"invert needs one target and one column, but {self._outputs} depend on "
-                f"{[self._variables[k] for k in used]}."
+                f"invert needs one target and one column, but {self._outputs} depend on {names}."
             )
         if self._ranges is None:
             raise ValueError(
                 "This model was stored without the range of its data. Fit it again to invert it."
             )
-        if np.ndim(y := as_pandas(y)) > 1:
-            raise ValueError(f"y must be a number or a list of them, but has shape {np.shape(y)}.")
-        targets = as_numbers(pd.Series(np.atleast_1d(y)), "y")
-        if (number := -1 if group is None else label_finder(self._labels)(group)) < 0 and group is not None:
-            raise ValueError(
-                f"The fit has no group {group!r}, but {some_of(list(map(repr, self._labels))) or 'none'}."
-            )
-        noise = "binomial" not in answer.findings.likelihoods if noise is None else noise
-        with numerics():
-            calibration = Calibration(answer, len(self._variables), number, level, noise)
-            found = calibration.inverted(self._ranges[used[0]], targets)
-        return pd.DataFrame(found, pd.Index(targets, name=self._outputs[0]), ["value", "lower", "upper"])
+        return np.asarray(self._ranges[used[0]])
+
+    def _number_of_group(self, label: Any) -> int:
+        """Return the number of the group with that label, or -1 for None, which stands for a new group."""
+        if label is None:
+            return -1
+        number = label_finder(self._labels)(label)
+        if number < 0:
+            known = some_of([repr(one) for one in self._labels]) or "none"
+            raise ValueError(f"The fit has no group {label!r}, but {known}.")
+        return number
 
     def plot(self, X: Any = None, y: Any = None, *, kind: str = "fit") -> Figure:
         """Draw a table and the model as a "fit", their "residuals", or the formula along each of its "columns".
 
         The "front" of size against error needs no data.
         """
-        from skodesr._estimators.tables.plotting import Shown, plot_agreement, plot_columns
+        from skodesr._estimators.tables.plotting import Shown, plot_agreement, plot_columns, plot_residuals
 
-        if figure := self._plot_front(kind, ("fit", "residuals", "columns", "front")):
-            return figure
-        rows, used = self._rows(X, y), sorted(self._used_columns())
-        rivals = {self._row_name(k): self._answers[k] for k in self._rivals[:MOST_RIVALS]}
+        front = self._plot_front(kind, ("fit", "residuals", "columns", "front"))
+        if front is not None:
+            return front
+        rows = self._rows(X, y)
         shown = Shown(
-            self._answer,
-            rows.x.T,
-            rows.groups,
-            rows.y.T,
-            rows.sides.T if rows.sides.size else np.zeros(rows.y.T.shape),
-            self._variables,
-            self._outputs,
-            self._labels,
-            self._mixture,
-            rivals,
+            answer=self._answer,
+            x=rows.x.T,
+            groups=rows.groups,
+            y=rows.y.T,
+            sides=rows.sides.T if rows.sides.size else np.zeros(rows.y.T.shape),
+            columns=self._variables,
+            targets=self._outputs,
+            labels=self._labels,
+            mixture=self._mixture,
+            rivals={self._row_name(row): self._answers[row] for row in self._rivals[:MOST_RIVALS]},
         )
+        used = sorted(self._used_columns())
         with numerics():
-            if kind == "columns" or (kind == "fit" and len(used) == 1):
+            if kind == "residuals":
+                return plot_residuals(shown)
+            if kind == "columns" or len(used) == 1:
                 return plot_columns(shown, used or [0])
-            return plot_agreement(shown, kind == "residuals")
+            return plot_agreement(shown)
+
+    def _used_columns(self, in_bands: bool = False) -> set[int]:
+        """Return the variables that the model uses, and if `in_bands` those of every form that bands draw from."""
+        used = _variables_used_by(self._answer)
+        if in_bands:
+            for answer, _ in self._mixture:
+                used |= _variables_used_by(answer)
+        return used
+
+    def _without_column(self, column: int) -> Self:
+        """Return a copy in which no candidate that uses that variable has any probability."""
+        other = copy.copy(self)
+        other._answers = []
+        for answer in self._answers:
+            if column in _variables_used_by(answer):
+                answer = answer._replace(probability=0.0)
+            other._answers.append(answer)
+        return other
+
+    # What the base class asks for its texts.
 
     def _subject(self) -> Subject:
-        columns = self._column_names(self)
+        columns = names_of_columns(self)
         return table_subject(
             self._answer, columns, self._variables, self._outputs, self._group_column, self._labels
         )
-
-    def _used_columns(self, in_bands: bool = False) -> set[int]:
-        answers = [self._answer, *(answer for answer, _ in self._mixture if in_bands)]
-        return {i for answer in answers for equation in answer.system for i in variables_of(equation)}
-
-    def _without_column(self, column: int) -> Self:
-        """A copy in which no candidate that uses it has any probability."""
-        other = copy.copy(self)
-        other._answers = [
-            answer._replace(probability=0.0)
-            if any(column in variables_of(e) for e in answer.system)
-            else answer
-            for answer in self._answers
-        ]
-        return other
 
     def _left_sides(self) -> list[tuple[str, str]]:
         return [(quoted(name), latex_name(name)) for name in self._outputs]
 
     def _describe_data(self) -> list[str]:
+        count = len(self._variables)
+        word = "column" if count == 1 else "columns"
+        lines = [f"Data: {self._n_rows} rows, {count} {word}"]
+
         used = self._used_columns()
-        idle = [quoted(name) for i, name in enumerate(self._variables) if i not in used]
-        unused = f"Columns not used: {', '.join(idle) if len(idle) <= 20 else len(idle)}"
-        return [
-            f"Data: {self._n_rows} rows, {len(self._variables)} column{'s' * (len(self._variables) != 1)}",
-            *([unused] if idle else []),
-            *(
-                ["", self.groups_.to_string(index=False, max_rows=12, float_format="{:.5g}".format), ""]
-                if self._labels
-                else []
-            ),
-        ]
+        unused = [quoted(name) for i, name in enumerate(self._variables) if i not in used]
+        if len(unused) > _MOST_NAMED_COLUMNS:
+            lines.append(f"Columns not used: {len(unused)}")
+        elif unused:
+            lines.append(f"Columns not used: {', '.join(unused)}")
+
+        if self._labels:
+            groups = self.groups_.to_string(index=False, max_rows=12, float_format="{:.5g}".format)
+            lines += ["", groups, ""]
+        return lines
+
+
+def _variables_used_by(answer: Answer) -> set[int]:
+    return {i for equation in answer.system for i in variables_of(equation)}
+
+
+def _notes_on_rows(given: TrainingTable, searched: TrainingTable) -> list[str]:
+    """Return notes on censored values, and on rows for which the search had no time."""
+    notes = []
+    if given.rows.sides.size:
+        notes.append(f"{np.count_nonzero(given.rows.sides):,} value(s) count as lying beyond their limit.")
+    if searched is not given:
+        notes.append(
+            f"max_time allowed only {len(searched.index):,} of the rows, which were drawn at random."
+        )
+    return notes

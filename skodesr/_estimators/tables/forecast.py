@@ -1,6 +1,8 @@
-"""A fitted formula on rows: its values and its bands. `groups` are numbers, or -1 for a new one."""
+"""A fitted formula on rows: its values and its bands. A row's group is a number, or -1 for a new one."""
 
+import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,30 +12,40 @@ from skodesr._estimators.bands import Values, band, drawn_values, is_bent, measu
 from skodesr._expressions.program import evaluate, run, to_program
 from skodesr._expressions.tree import has_inner_constants
 
-_STEP = 1e-6  # of a draw's distance, for slopes
+# A linearised band takes its finite differences over this fraction of the way to each draw.
+_STEP = 1e-6
+# A band is made for at most this many rows at a time, since each is held once for every draw.
+_BLOCK = 5_000
+# A line along a column has this many places.
 _PLACES = 601
-_BLOCK = 5_000  # rows, each of which is held once for every draw
+# They are spaced evenly in the logarithm if the column is positive and spans more than this factor.
+_WIDE_RANGE = 100
 
 
 def _by_group(answer: Answer, groups: Array) -> Iterator[tuple[int, Array | slice]]:
+    """Yield each group with its rows. A model whose groups do not differ takes all rows as one."""
     if answer.population is None:
-        return iter([(-1, slice(None))])
+        yield -1, slice(None)
+        return
     order = np.argsort(groups, kind="stable")
     numbers, firsts = np.unique(groups[order], return_index=True)
-    return zip(numbers.tolist(), np.split(order, firsts[1:]), strict=True)
+    yield from zip(numbers.tolist(), np.split(order, firsts[1:]), strict=True)
 
 
 def values_of(answer: Answer, inputs: Array, groups: Array) -> Array:
-    """`(rows, targets)`, and not finite where the formula is undefined."""
+    """Return the formula's values as `(rows, targets)`. They are not finite where it is undefined."""
     values = np.empty((len(inputs), len(answer.model.equations)))
-    for group, part in _by_group(answer, groups):
-        values[part] = evaluate(answer.of_group(group).system, inputs[part].T).T
+    for group, rows in _by_group(answer, groups):
+        system = answer.of_group(group).system
+        values[rows] = evaluate(system, inputs[rows].T).T
     return values
 
 
-def _function(answer: Answer, x: Array) -> Values:
+def _function_of_unknowns(answer: Answer, x: Array) -> Values:
+    """Return the formula's values at the points `x` `(variables, rows)`, as a function of its unknowns."""
     system, slots = answer.model.assembled(answer.solution)
-    program, points = to_program(system), np.array(x, np.float64, order="C")
+    program = to_program(system)
+    points = np.array(x, np.float64, order="C")
 
     def values(unknowns: Array) -> Array:
         program.values[program.free] = unknowns[slots]
@@ -43,54 +55,86 @@ def _function(answer: Answer, x: Array) -> Values:
 
 
 def bends_on(answer: Answer, x: Array) -> bool:
-    """Whether its bands must be linearised, as its own rows `x` show."""
-    nonlinear = answer.model.constants or any(map(has_inner_constants, answer.solution.fillings))
-    return bool(nonlinear) and is_bent(answer, _function(answer, x), _STEP)
+    """Return whether the answer's bands must be linearised, as its own rows `x` `(variables, rows)` show."""
+    has_inner = any(has_inner_constants(filling) for filling in answer.solution.fillings)
+    may_be_nonlinear = bool(answer.model.constants) or has_inner
+    if not may_be_nonlinear:
+        return False
+    return is_bent(answer, _function_of_unknowns(answer, x), _STEP)
 
 
-def bands_of(
-    answer: Answer,
-    mixture: Sequence[tuple[Answer, int]],
-    inputs: Array,
-    groups: Array,
-    level: float,
-    noise: bool,
-    sigma: Array | None = None,
-) -> Array:
-    """`(2, rows, targets)` around an `answer`. `sigma` is `(rows, targets)`, and NaN where it is not given.
+class Forecaster(NamedTuple):
+    """What makes the bands around an answer."""
 
-    Where a form of the `mixture` is undefined, the answer takes its draws.
-    """
-    if noise and not answer.findings.noise:
-        raise ValueError("This model was stored without its noise. Fit it again for bands with noise=True.")
+    answer: Answer
+    mixture: Sequence[tuple[Answer, int]]  # The forms to draw from, each with its number of draws.
+    # For bands that cover a new measurement: its standard deviation as (rows, targets), with NaN where the fit's
+    # own noise holds. It is None for bands around the curve alone.
+    sigma: Array | None = None
 
-    def draws(form: Answer, count: int, group: int, block: Array) -> Array:
-        own = form.of_group(group, noise)
-        values = _function(own, inputs[block].T)
-        drawn = drawn_values(own, values, _STEP if form.findings.bent else None, count)
-        drawn = measured(drawn, form.findings, None if sigma is None else sigma[block]) if noise else drawn
-        if form is not answer and (undefined := np.isnan(values(own.solution.unknowns))).any():
-            return np.where(undefined, draws(answer, count, group, block), drawn)
-        return drawn
+    def bands(self, inputs: Array, groups: Array, level: float) -> Array:
+        """Return the lower and the upper edge at each row, as `(2, rows, targets)`."""
+        answer = self.answer
+        if self.sigma is not None and not answer.findings.noise:
+            raise ValueError(
+                "This model was stored without its noise. Fit it again for bands with noise=True."
+            )
+        edges = np.empty((2, len(inputs), len(answer.model.equations)))
+        with numerics():
+            centre = values_of(answer, inputs, groups)
+            for group, block in _blocks(answer, groups):
+                drawn = [self._draws(form, count, inputs, group, block) for form, count in self.mixture]
+                edges[:, block] = band(centre[block], np.concatenate(drawn), level, answer.findings)
+            return np.where(np.isnan(centre), np.nan, edges)
 
-    bands = np.empty((2, len(inputs), len(answer.model.equations)))
-    with numerics():
-        centre = values_of(answer, inputs, groups)
-        for group, part in _by_group(answer, groups):
-            rows = np.arange(len(inputs))[part]
-            for block in np.array_split(rows, -(-len(rows) // _BLOCK)):
-                drawn = np.concatenate([draws(form, count, group, block) for form, count in mixture])
-                bands[:, block] = band(centre[block], drawn, level, answer.findings)
-        return np.where(np.isnan(centre), np.nan, bands)
+    def _draws(self, form: Answer, count: int, inputs: Array, group: int, block: Array) -> Array:
+        """Return draws of one form at a block of one group's rows. Where it is undefined, the answer stands in."""
+        own = form.of_group(group)
+        if self.sigma is not None and group < 0:
+            own = own.with_scatter()
+        values = _function_of_unknowns(own, inputs[block].T)
+        step = _STEP if form.findings.bent else None
+        drawn = drawn_values(own, values, step, count)
+        if self.sigma is not None:
+            drawn = measured(drawn, form.findings, self.sigma[block])
+        if form is self.answer:
+            return drawn
+
+        is_undefined = np.isnan(values(own.solution.unknowns))
+        if not is_undefined.any():
+            return drawn
+        return np.where(is_undefined, self._draws(self.answer, count, inputs, group, block), drawn)
+
+
+def _blocks(answer: Answer, groups: Array) -> Iterator[tuple[int, Array]]:
+    """Yield blocks of rows that are small enough for a band, each with the one group that it belongs to."""
+    all_rows = np.arange(len(groups))
+    for group, part in _by_group(answer, groups):
+        rows = all_rows[part]
+        for block in np.array_split(rows, math.ceil(len(rows) / _BLOCK)):
+            yield group, block
 
 
 def along(x: Array, column: int) -> tuple[Array, Array]:
-    """Values of a column that reach well beyond the rows `x`; and rows of those, with the others at their medians."""
-    low, high = x[:, column].min(), x[:, column].max()
-    if high > 100 * low > 0:
+    """Return values of a column that reach well beyond the rows `x`, and a row for each of those values.
+
+    In those rows, the other columns are at their medians.
+    """
+    low = x[:, column].min()
+    high = x[:, column].max()
+    if low > 0 and high > _WIDE_RANGE * low:
         places = np.geomspace(low / 10, 3 * high, _PLACES)
     else:
-        places = np.linspace(
-            max(2 * low - high, 0) if low >= 0 else 2 * low - high, 3 * high - 2 * low, _PLACES
-        )
-    return places, np.where(np.arange(x.shape[1]) == column, places[:, None], np.median(x, axis=0))
+        # The line begins one range below the data, and ends two above them. A positive column stays positive.
+        first = 2 * low - high
+        if low >= 0:
+            first = max(first, 0)
+        places = np.linspace(first, 3 * high - 2 * low, _PLACES)
+    return places, rows_along(x, column, places)
+
+
+def rows_along(x: Array, column: int, places: Array) -> Array:
+    """Return a row for each of those values of a column, with the other columns at their medians in `x`."""
+    rows = np.tile(np.median(x, axis=0), (len(places), 1))
+    rows[:, column] = places
+    return rows

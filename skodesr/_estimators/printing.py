@@ -1,0 +1,77 @@
+"""The equations of an answer as text and as LaTeX."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import sympy
+
+from skodesr._estimators.answers import Answer
+from skodesr._expressions.symbolic import latex_name, quoted, to_latex, to_sympy, to_text
+from skodesr._expressions.tree import Expr
+
+
+class NamedAnswer(NamedTuple):
+    """An answer with the names of its variables and outputs, which depend on the hidden states that it has."""
+
+    answer: Answer
+    variables: Sequence[str]
+    outputs: Sequence[str]  # These name the last equations. Any before them only define velocities.
+
+    @property
+    def _inputs(self) -> Sequence[str]:
+        return self.variables[len(self.answer.model.equations) :]
+
+    def written_equations(self) -> list[sympy.Expr]:
+        """Return the outputs' equations, with the named constants of a given or standard model as symbols."""
+        equations = self.answer.written[-len(self.outputs) :]
+        return [self._symbolic(equation) for equation in equations]
+
+    def _symbolic(self, equation: Expr) -> sympy.Expr:
+        return to_sympy(equation, self.variables, self.answer.constant_names)
+
+    def equation_texts(self) -> list[str]:
+        """Return each output's equation as somebody wrote it down, or else with its numbers."""
+        count = len(self.outputs)
+        equations = self.answer.written[-count:]
+        originals = self.answer.model.label.texts[-count:] or [None] * count
+        texts = []
+        for original, equation in zip(originals, equations, strict=True):
+            texts.append(original or to_text(self._symbolic(equation)))
+        return texts
+
+    def lag_lines(self) -> list[str]:
+        """Return a line for each input that acts late."""
+        lines = []
+        for k, lag in self.answer.model.lags.items():
+            formula = to_sympy(lag, (), self.answer.constant_names)
+            lines.append(f"{quoted(self._inputs[k])} acts late, by {to_text(formula)}")
+        return lines
+
+    def latex(self, left_sides: Sequence[str], digits: int) -> str:
+        """Return an `aligned` environment with the equations, the lags, and the values of any symbols."""
+        rows = []
+        for left, equation in zip(left_sides, self.written_equations(), strict=True):
+            rows.append(f"{left} &= {to_latex(equation, digits)}")
+        for k, lag in self.answer.lags.items():
+            name = latex_name(self._inputs[k])
+            rows.append(rf"{name} &\to {name}(t - {_latex_number(lag, digits)})")
+        if self.answer.is_written:
+            rows += self._latex_constants(digits)
+        return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
+
+    def _latex_constants(self, digits: int) -> list[str]:
+        """Return a row for each named constant, with its standard error if it has one."""
+        rows = []
+        for k, name in enumerate(self.answer.constant_names):
+            value = self.answer.solution.constants[k]
+            error = self.answer.errors[k]
+            row = f"{latex_name(name)} &= {_latex_number(value, digits)}"
+            if 0 < error < np.inf:
+                row += rf" \pm {_latex_number(error, min(digits, 2))}"
+            rows.append(row)
+        return rows
+
+
+def _latex_number(value: float, digits: int) -> str:
+    return to_latex(sympy.Float(value), digits)

@@ -1,0 +1,137 @@
+"""From the arguments of `fit` to a checked table. Nothing here changes the estimator."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_X_y, validate_data
+
+from skodesr._compiled import Array
+from skodesr._data.arguments import check_weights, checked_sigma
+from skodesr._data.limits import refuse_unmarked
+from skodesr._estimators.tables.annotations import annotated
+from skodesr._estimators.tables.columns import (
+    distinct_labels,
+    group_numbers,
+    group_position,
+    names_of_columns,
+    names_of_targets,
+    numbered_columns,
+    split_labels,
+)
+from skodesr._estimators.tables.refusals import (
+    refuse_all_censored,
+    refuse_extreme,
+    refuse_huge,
+    refuse_impossible,
+    refuse_unreadable,
+)
+from skodesr._fitting.rows import Rows
+from skodesr._model.knowledge import read_likelihoods
+from skodesr._model.likelihood import Likelihood
+from skodesr._search.budget import Budget
+from skodesr._search.settings import Clock
+
+
+class TrainingTable(NamedTuple):
+    """The table of a fit, with the role of each of its columns."""
+
+    rows: Rows
+    index: pd.Index  # What the user calls each row.
+    n_columns: int  # Those of X, whatever their roles.
+    variables: list[str]
+    targets: list[str]
+    likelihoods: Sequence[Likelihood]
+    annotations: list[str]
+    group_column: int | None
+    labels: list[Any]  # The label of each group.
+    is_flat: bool  # Whether y had one dimension.
+
+    def ranges(self) -> Array:
+        """Return the lowest and the highest value of each variable in the rows with a weight, as `(variables, 2)`."""
+        x = self.rows.x[:, self.rows.weights > 0]
+        return np.column_stack([x.min(axis=1), x.max(axis=1)])
+
+    def affordable(self, budget: Budget, rng: np.random.Generator) -> "TrainingTable":
+        """Return the table itself if there is time for all its rows, and else a random choice of them."""
+        seconds_per_row = Clock.TABLE_PER_ROW * len(self.targets) + Clock.TABLE_PER_CELL * self.n_columns
+        count = budget.affordable(len(self.index), seconds_per_row)
+        count = max(count, budget.settings.tables.rows)
+        weighted = np.flatnonzero(self.rows.weights)
+        if count >= len(weighted):
+            return self
+        chosen = rng.choice(weighted, count, replace=False)
+        return self._replace(rows=self.rows.taken(chosen), index=self.index[chosen])
+
+
+def training_table(estimator: Any, X: Any, y: Any, sample_weight: Any) -> TrainingTable:
+    """Check the arguments of `fit`, and return them as a table."""
+    names = _checked_names(estimator, X, y)
+    group_column = group_position(estimator.group, names)
+    numeric, row_labels = split_labels(X, group_column)
+    inputs, outputs = _as_arrays(estimator, numeric, y)
+    n_rows, n_columns = inputs.shape
+    weights = check_weights(sample_weight, n_rows, "rows")
+    names = names or numbered_columns(n_columns)
+    labels = distinct_labels(row_labels)
+    groups = group_numbers(row_labels, labels, n_rows)
+
+    values = outputs.astype(np.float64).reshape(n_rows, -1)
+    target_names = names_of_targets(y, values.shape[1])
+    refuse_extreme(values, target_names)
+    targets = annotated(estimator, inputs, values, names, target_names)
+    refuse_unmarked(y, target_names, targets.sides)
+    sigma = checked_sigma(estimator.sigma, target_names, names)
+    likelihoods = read_likelihoods(estimator.noise, sigma, target_names, targets.values, "targets")
+
+    usable = [i for i, name in enumerate(names) if name not in targets.annotations and i != group_column]
+    if len(usable) < n_columns:
+        inputs = inputs[:, usable]
+    table = TrainingTable(
+        rows=targets.as_rows(inputs, weights, groups),
+        index=X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(n_rows),
+        n_columns=n_columns,
+        variables=[names[i] for i in usable],
+        targets=target_names,
+        likelihoods=likelihoods,
+        annotations=targets.annotations,
+        group_column=group_column,
+        labels=labels,
+        is_flat=outputs.ndim == 1,
+    )
+    _refuse_unusable(table, weighted=sample_weight is not None)
+    return table
+
+
+def _checked_names(estimator: Any, X: Any, y: Any) -> list[str]:
+    """Return the names of the columns of `X`, or none if scikit-learn cannot yet tell how many there are."""
+    # scikit-learn records the names in an estimator, so it gets a blank one.
+    blank = type(estimator)()
+    validate_data(blank, X, y, skip_check_array=True)
+    refuse_huge(X)
+    return names_of_columns(blank)
+
+
+def _as_arrays(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
+    """Return `X` and `y` as dense arrays of finite numbers."""
+    refuse_unreadable(X, "X")
+    refuse_unreadable(y, "y")
+    inputs, outputs = check_X_y(
+        X, y, dtype=np.float64, multi_output=True, y_numeric=True, estimator=estimator
+    )
+    if not isinstance(outputs, np.ndarray):
+        raise TypeError("y is sparse, but dense targets are required. Convert it with y.toarray().")
+    return inputs, outputs
+
+
+def _refuse_unusable(table: TrainingTable, weighted: bool) -> None:
+    """Refuse a table with a target that its likelihood cannot fit, or without any variable."""
+    rows = table.rows
+    for k, name in enumerate(table.targets):
+        counted = np.where(rows.weights > 0, rows.y[k], np.nan)
+        refuse_impossible(name, table.likelihoods[k], counted, rows.sigma[k], weighted)
+        if rows.sides.size:
+            refuse_all_censored(name, rows.sides[k], rows.weights)
+    if not table.variables:
+        raise ValueError("X has no column besides those of sigma, censored and the group.")
