@@ -30,7 +30,7 @@ _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Sequence[str] = ()) -> str:
     """Return the report on a fitted estimator. The `warnings` are those of reading the data."""
     summary = model._summary()
-    omitted = [*warnings, *(note for note in summary.notes if "left out" in note or "only" in note.lower())]
+    notes = [*warnings, *summary.notes]
     return f"""<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style></head><body>
 <h1>{escape(title)}</h1>
@@ -38,8 +38,8 @@ def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Seq
 <p><strong>{escape(summary.verdict)}</strong></p>
 <h2>Constants</h2>
 {_constants_table(model.estimate())}
-<h2>Left out of the data</h2>
-{_bullets(omitted or ["Nothing."])}
+<h2>Notes on the data and the fit</h2>
+{_bullets(notes or ["None."])}
 <h2>The fit</h2>
 <pre>{escape(summary.details())}</pre>
 {"".join(map(_image, figures))}
