@@ -7,7 +7,7 @@ from skodesr._expressions.program import evaluate, to_program
 from skodesr._expressions.tree import ONE, add, call, constant, constants_of, mul, power, variable
 from skodesr._fitting.bending import couplings
 from skodesr._fitting.regression import fit_equation
-from skodesr._search.tables.search import regression_for
+from skodesr._search.tables.problems import regression_for
 
 x = variable(0)
 POINTS = np.linspace(0.1, 4, 60)

@@ -13,8 +13,8 @@ from skodesr._search.prior import Context, Prior, front, has_wave
 from skodesr._search.selection import forward_selection
 from skodesr._search.settings import Settings
 from skodesr._search.systems.moves import exchanges
+from skodesr._search.tables.problems import regression_for
 from skodesr._search.tables.products import products
-from skodesr._search.tables.search import regression_for
 from skodesr._search.tables.snapping import snap
 from tests.support import assert_same_terms, values_of
 

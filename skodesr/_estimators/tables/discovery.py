@@ -23,14 +23,20 @@ from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.rows import Rows
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
-from skodesr._search import loop
+from skodesr._search.budget import Budget
 from skodesr._search.pool import Candidate
 from skodesr._search.settings import Clock, Final, Verdicts
-from skodesr._search.tables.attempt import TableAttempt
 from skodesr._search.tables.formulas import FormulaSearch
-from skodesr._search.tables.plan import PLAN, Undefined
+from skodesr._search.tables.plan import WHOLE_MODEL
+from skodesr._search.tables.search import Comparison, TableSearch, Undefined
 
-_MOST_RANGES = 3  # columns
+# Answers are examined on about so many rows, and their bends on about so many of those.
+_EXAMINED_ROWS = 3000
+_BEND_ROWS = 100
+# The notes say for at most so many columns where the likely answers agree.
+_MOST_RANGES = 3
+# A note names at most so many outliers.
+_NAMED_OUTLIERS = 20
 
 
 def discover(
@@ -42,83 +48,90 @@ def discover(
     labels: Any,
     ranked: Callable[[Posterior], list[Answer]],
 ) -> tuple[list[Answer], list[str]]:
-    """The answers as they are `ranked`, and notes. The targets have those `names`, and the rows those `labels`."""
-    model, n_groups = knowledge.model, int(given.groups.max()) + 1
-    plain = all(likelihood.is_gaussian and not likelihood.absolute for likelihood in model.likelihoods)
-    merged = bool(model.holes) and model.is_separable and plain and not n_groups and not given.sides.size
-    rows, places = given.shuffled(search.rng if merged else np.random.default_rng(0), merged)
-    problem = Curves(model.likelihoods, rows, n_groups)
+    """Return the answers in the order that `ranked` gives them, and notes on the search.
+
+    The targets have those `names`, and the `given` rows have those `labels`.
+    """
+    model = knowledge.model
+    problem, places = _shuffled_problem(model, given, search.rng)
+    table_search = TableSearch(knowledge, problem, search, chooses_effects and problem.n_groups > 1)
     try:
-        attempt = loop.search(
-            TableAttempt(knowledge, problem, search, PLAN, chooses_effects and n_groups > 1)
-        )
-        if not attempt.has_pool or attempt.pool.problem.rows is not rows:
-            raise Undefined("known", model)
+        table_search.follow(WHOLE_MODEL)
     except Undefined as error:
         raise _cannot_evaluate(error.parameter, error.model, given) from None
-    pool, notes = attempt.pool, list[str]()
-    leaders = pool.ranked()[: attempt.settings.loop.listed] + pool.leaders(attempt.settings.loop.reported)
-    keys = {attempt.twin, *(candidate.fit.key for candidate in leaders)}
-    keys |= {c.fit.key for c in pool.ranked() if attempt.is_plain and c.fit.fillings}  # the whole front
-    listed = [*(c for c in pool.ranked() if c.fit.key in keys), *attempt.guesses]
-    drafts = [_draft(attempt, candidate) for candidate in listed]
-    x, largest = _shown_rows(rows)
-    probes = nearby(x)
-    drafts = distinct(drafts, [evaluate(_of_group(draft, largest).system, probes) for draft in drafts])
-    unlisted = [candidate.cost for key, candidate in pool.candidates.items() if key not in keys]
-    drafts = ranked(Posterior(drafts, unlisted))
+    comparison = table_search.comparison
+    if comparison is None:
+        raise ValueError("The search was run without its comparison, so it has no answer.")
 
-    outliers = np.array([weighting.outliers[places] & (places >= 0) for weighting in pool.problem.weightings])
-    study, answers = TableStudy(given, outliers, names), []
-    alternatives = {id(one.fit.solution): one.fit.alternatives for one in listed}
-    for draft, care in zip(drafts, Care.for_each(drafts, search.budget.effort), strict=True):
-        draft = draft.found(outliers=tuple(outliers.sum(axis=1).tolist()))
-        if (answer := _finished(attempt, draft, study, care, alternatives[id(draft.solution)])) is not None:
-            answer = with_loose_constants(answer, x)
-            answers.append(
-                answer.found(bent=bends_on(answer.of_group(largest), x[:, :: x.shape[1] // 100 + 1]))
-            )
+    outliers = np.array([one.outliers[places] & (places >= 0) for one in comparison.problem.weightings])
+    drafts = ranked(_posterior(comparison, search.edit))
+    drafts = [draft.found(outliers=tuple(outliers.sum(axis=1).tolist())) for draft in drafts]
+    answers = list(_answers(drafts, comparison, TableStudy(given, outliers, names), search.budget))
     if not answers:
         raise _cannot_evaluate("known", model, given)
-
-    for k, found in attempt.lists.items():
-        if model.holes[k].equation is not None:
-            notes += [f"{model.holes[k].name}: {note}" if len(names) > 1 else note for note in found.notes]
-    for name, own in zip(names, outliers, strict=True):
-        if own.any():
-            which = some_of(labels[own].tolist(), 20)
-            notes.append(
-                f"{own.sum():,} outlier(s) of {quoted(name)} were left out of the fit: rows {which}."
-            )
-    return answers, notes
+    if comparison.by_held_out_error:
+        answers = [_as_approximation(answer, table_search) for answer in answers]
+    return answers, [*_search_notes(table_search, len(names)), *_outlier_notes(outliers, names, labels)]
 
 
-def _shown_rows(rows: Rows) -> tuple[Array, int]:
-    """The columns of at most a few thousand, and the number of the largest group."""
-    x = rows.x[:, :: len(rows.weights) // 3000 + 1]
-    return np.ascontiguousarray(x), int(np.bincount(rows.groups + 1).argmax()) - 1
+def _shuffled_problem(model: Model, given: Rows, rng: np.random.Generator) -> tuple[Curves, Array]:
+    """Return the problem with its rows in random order, and where each given row went, or -1 if it has no weight.
+
+    In a plain regression equal rows are merged, so that a weight means the same as a repetition.
+    """
+    n_groups = int(given.groups.max()) + 1
+    is_least_squares = all(one.is_gaussian and not one.absolute for one in model.likelihoods)
+    has_plain_rows = not n_groups and not given.sides.size
+    if model.holes and model.is_separable and is_least_squares and has_plain_rows:
+        rows, places = given.shuffled(rng, True)
+    else:
+        rows, places = given.shuffled(np.random.default_rng(0), False)
+    return Curves(model.likelihoods, rows, n_groups), places
 
 
 def _cannot_evaluate(parameter: str, model: Model, given: Rows) -> ValueError:
-    rows = []
+    where = "some rows"
     if not model.holes:
         first = Guesses.for_table(model, given.x, given.y).first
-        values = evaluate(model.assembled(Solution((), tuple(first.tolist())))[0], given.x)
-        rows = np.flatnonzero(~np.isfinite(values).all(axis=0)).tolist()
+        system, _ = model.assembled(Solution((), tuple(first.tolist())))
+        undefined = np.flatnonzero(~np.isfinite(evaluate(system, given.x)).all(axis=0))
+        if len(undefined):
+            where = f"rows {some_of(undefined.tolist())}"
     return ValueError(
-        f"{parameter}: the formula is undefined in {f'rows {some_of(rows)}' if rows else 'some rows'}, whatever its "
-        "constants. Check for a logarithm, a root or a division where a column is zero or negative."
+        f"{parameter}: the formula is undefined in {where}, whatever its constants. Check for a logarithm, a root or "
+        "a division where a column is zero or negative."
     )
 
 
-def _draft(attempt: TableAttempt, candidate: Candidate) -> Answer:
+def _examined_columns(rows: Rows) -> Array:
+    """Return the columns of at most a few thousand rows."""
+    step = len(rows.weights) // _EXAMINED_ROWS + 1
+    return np.ascontiguousarray(rows.x[:, ::step])
+
+
+def _largest_group(rows: Rows) -> int:
+    """Return the number of the group with the most rows, which is -1 in a table without groups."""
+    return int(np.bincount(rows.groups + 1).argmax()) - 1
+
+
+def _posterior(comparison: Comparison, was_edited: bool) -> Posterior:
+    """Return the listed candidates as drafts of answers, with each function once."""
+    rows = comparison.problem.rows
+    drafts = [_draft(candidate, comparison, was_edited) for candidate in comparison.listed]
+    probes = nearby(_examined_columns(rows))
+    group = _largest_group(rows)
+    predictions = [evaluate(_of_group(draft, group).system, probes) for draft in drafts]
+    return Posterior(distinct(drafts, predictions), comparison.unlisted_costs)
+
+
+def _draft(candidate: Candidate, comparison: Comparison, was_edited: bool) -> Answer:
     problem: Curves = candidate.problem
     fit = candidate.fit
-    draft = Answer.draft(fit.model, fit.solution, candidate.cost, candidate.source(attempt.search.edit))
+    draft = Answer.draft(fit.model, fit.solution, candidate.cost, candidate.source(was_edited))
     if problem.n_groups:
         draft = draft._replace(population=fit.population, runs=fit.states[0].T)
     return draft.found(
-        twin=fit.key == attempt.twin,
+        twin=fit.key == comparison.twin,
         may_widen=not any(likelihood.stated for likelihood in problem.likelihoods),
         noise=tuple((1.0, 0.0, weighting.floor**-2.0) for weighting in problem.weightings),
         likelihoods=tuple(likelihood.name for likelihood in problem.likelihoods),
@@ -126,9 +139,42 @@ def _draft(attempt: TableAttempt, candidate: Candidate) -> Answer:
 
 
 def _of_group(draft: Answer, group: int) -> Answer:
-    return (
-        draft if draft.population is None else draft.with_unknowns(draft.own_values(draft.runs[[group]])[0])
-    )
+    """Return a draft with the constants of one group."""
+    if draft.population is None:
+        return draft
+    (own_values,) = draft.own_values(draft.runs[[group]])
+    return draft.with_unknowns(own_values)
+
+
+def _answers(
+    drafts: Sequence[Answer], comparison: Comparison, study: TableStudy, budget: Budget
+) -> Iterator[Answer]:
+    """Yield each draft after its final fit, unless its values overflow there."""
+    rows = comparison.problem.rows
+    x = _examined_columns(rows)
+    bend_points = x[:, :: x.shape[1] // _BEND_ROWS + 1]
+    group = _largest_group(rows)
+    # A draft holds the very solution of its candidate, which is how it finds the other optima that the search met.
+    alternatives = {id(candidate.fit.solution): candidate.fit.alternatives for candidate in comparison.listed}
+    for draft, care in zip(drafts, Care.for_each(drafts, budget.effort), strict=True):
+        answer = _finished(draft, study, care, alternatives[id(draft.solution)], budget)
+        if answer is not None:
+            answer = with_loose_constants(answer, x)
+            yield answer.found(bent=bends_on(answer.of_group(group), bend_points))
+
+
+def _finished(
+    draft: Answer, study: TableStudy, care: Care, alternatives: Sequence[Array], budget: Budget
+) -> Answer | None:
+    fit = FinalFit(draft, study, lambda: not budget.allows(-Clock.GRACE))
+    if not fit.begin(is_draft=True):
+        return None
+    fit.polish(care.tolerance, care.iterations)
+    if not care.work:
+        return stated(fit, care, [])
+    if draft.source == "given" and not draft.model.holes:
+        try_afresh(fit, care, _fresh_starts(draft.model, study.rows, budget.effort), lambda: fit.has_runaway)
+    return stated(fit, care, other_optima(fit, care, further_starts(draft, alternatives)))
 
 
 def _fresh_starts(model: Model, rows: Rows, effort: float) -> Iterator[Array]:
@@ -137,55 +183,64 @@ def _fresh_starts(model: Model, rows: Rows, effort: float) -> Iterator[Array]:
     yield from guesses.draw(np.random.default_rng(0), round(Final.FRESH_STARTS * effort))
 
 
-def _finished(
-    attempt: TableAttempt, draft: Answer, study: TableStudy, care: Care, alternatives: Sequence[Array]
-) -> Answer | None:
-    """None if its values overflow."""
-    fit = FinalFit(draft, study, lambda: not attempt.budget.allows(-Clock.GRACE))
-    if not fit.begin(is_draft=True):
-        return None
-    fit.polish(care.tolerance, care.iterations)
-    if care.work and draft.source == "given" and not draft.model.holes:
-        try_afresh(
-            fit, care, _fresh_starts(draft.model, study.rows, attempt.budget.effort), lambda: fit.has_runaway
-        )
-    others = other_optima(fit, care, further_starts(draft, alternatives)) if care.work else []
-    answer = stated(fit, care, others)
+def _as_approximation(answer: Answer, search: TableSearch) -> Answer:
+    """Return a found formula as one that was chosen by held-out error. However white its residuals, it is no law."""
+    if not answer.model.holes:
+        return answer
+    if answer.findings.adequacy != Adequacy.NOISE:
+        remark = "The formula was chosen by its held-out error."
+        return answer.found(remarks=(*answer.findings.remarks, remark))
+    if any(one.are_approximations and not one.leave_noise for one in search.proposals.values()):
+        return answer.found(adequacy=Adequacy.NO_LAW.value)
+    return answer.found(doubt="this formula was chosen by its held-out error, and others may fit as well")
 
-    # However white its residuals are, an approximation is no law.
-    approximated = [found for found in attempt.lists.values() if found.approximate and draft.model.holes]
-    if approximated and answer.findings.adequacy == Adequacy.NOISE:
-        if any(found.patterned for found in approximated):
-            return answer.found(adequacy=Adequacy.NO_LAW.value)
-        return answer.found(doubt="this formula was chosen by its held-out error, and others may fit as well")
-    if approximated:
-        return answer.found(
-            remarks=(*answer.findings.remarks, "The formula was chosen by its held-out error.")
-        )
-    return answer
+
+def _search_notes(search: TableSearch, n_targets: int) -> Iterator[str]:
+    """Yield the notes of the holes that are whole formulas."""
+    for index, proposals in search.proposals.items():
+        hole = search.model.holes[index]
+        if hole.equation is not None:
+            prefix = f"{hole.name}: " if n_targets > 1 else ""
+            for note in proposals.notes:
+                yield prefix + note
+
+
+def _outlier_notes(outliers: Array, names: Sequence[str], labels: Any) -> Iterator[str]:
+    for name, is_outlier in zip(names, outliers, strict=True):
+        if is_outlier.any():
+            which = some_of(labels[is_outlier].tolist(), _NAMED_OUTLIERS)
+            yield f"{is_outlier.sum():,} outlier(s) of {quoted(name)} were left out of the fit: rows {which}."
 
 
 def agreement_notes(answers: Sequence[Answer], rows: Rows, variables: Sequence[str]) -> Iterator[str]:
-    """Over what range of each column the likely answers agree, for the largest group."""
-    if len(rivals := [answers[k] for k in likely(answers)]) < 2:
+    """Yield a note on the range of each column over which the likely answers agree, for the largest group."""
+    rivals = [answers[k] for k in likely(answers)]
+    if len(rivals) < 2:
         return
-    x, largest = _shown_rows(rows)
+    x = _examined_columns(rows)
+    group = _largest_group(rows)
     used = sorted({k for answer in rivals for equation in answer.system for k in variables_of(equation)})
-    deviations, share = Verdicts.AGREEMENT
-    for k in used[:_MOST_RANGES]:
-        places, line = along(x.T, k)
-        values = np.array([values_of(answer, line, np.full(len(line), largest)) for answer in rivals])
-        noise = [
-            np.polyval(t[::-1], np.abs(v))
-            for t, v in zip(answers[0].findings.noise, values[0].T, strict=True)
-        ]
-        tolerance = deviations * np.sqrt(np.transpose(noise)) + share * np.ptp(rows.y, axis=1)
-        stretch = agreement(places, values, tolerance, float(np.median(x[k])))
-        name, span = quoted(variables[k]), f"{x[k].min():.3g} to {x[k].max():.3g}"
+    for column in used[:_MOST_RANGES]:
+        places, line = along(x.T, column)
+        values = np.array([values_of(answer, line, np.full(len(line), group)) for answer in rivals])
+        tolerance = _tolerance(answers[0], values[0], rows)
+        stretch = agreement(places, values, tolerance, float(np.median(x[column])))
+        name = quoted(variables[column])
         if stretch is None:
             yield f"The likely candidates differ by more than the noise even amid the data on {name}."
         else:
+            low, high = stretch
             yield (
-                f"The likely candidates agree within the noise for {name} from {stretch[0]:.3g} to {stretch[1]:.3g}; "
-                f"the data span {span}."
+                f"The likely candidates agree within the noise for {name} from {low:.3g} to {high:.3g}; "
+                f"the data span {x[column].min():.3g} to {x[column].max():.3g}."
             )
+
+
+def _tolerance(best: Answer, values: Array, rows: Rows) -> Array:
+    """Return by how much a prediction may differ from the `values` `(places, targets)`, and still agree with them."""
+    deviations, share_of_range = Verdicts.AGREEMENT
+    variances = [
+        np.polyval(coefficients[::-1], np.abs(target))
+        for coefficients, target in zip(best.findings.noise, values.T, strict=True)
+    ]
+    return np.asarray(deviations * np.sqrt(np.transpose(variances)) + share_of_range * np.ptp(rows.y, axis=1))

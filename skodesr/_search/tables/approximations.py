@@ -1,101 +1,170 @@
-"""Where no formula is right, the best approximation: the one whose held-out error is lowest for its size.
+"""The row that proposes approximations where no form is a law: forms that are grown freely, and straight lines."""
 
-Rows are held out in blocks of neighbours, since a form could otherwise score by following errors that they share.
-The constants are refitted without each block, to first order.
-"""
-
-import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
-from scipy.stats import rankdata
 
-from skodesr._compiled import Array
 from skodesr._data.tables import Table, stepwise_columns
 from skodesr._expressions.program import evaluate
-from skodesr._expressions.tree import Expr, add, constant, mul, variable
-from skodesr._fitting.regression import fit_equation, tangent
-from skodesr._search.prior import Context, Prior, size_of
+from skodesr._expressions.tree import ZERO, Expr, add, constant, mul, substitute, variable
+from skodesr._fitting.regression import fit_equation
+from skodesr._search.edits import factorings
+from skodesr._search.equations import EquationSearch, Found
+from skodesr._search.library import Library
+from skodesr._search.prior import Context, Prior, front, size_of
+from skodesr._search.selection import Selector
+from skodesr._search.settings import Clock
+from skodesr._search.tables.held_out import HeldOutCriterion, node_worth, weighted_size
+from skodesr._search.tables.hole import FormSearch, Formula
+from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import regression_for
 from skodesr._search.tables.settings import Tables
+from skodesr._search.tables.shortlist import likely_laws
 
-_ALONE = Context()
-
-
-def node_worth(rows: int, prior: Prior) -> float:
-    """The share by which one more node must lower the error. Some of it is what the best of many gains by chance."""
-    settings = prior.settings.tables
-    return prior.parsimony * (settings.node_worth + settings.chance_gain / rows)
-
-
-def burden(size: int, settings: Tables) -> float:
-    """In nodes."""
-    return size + settings.unreadable * max(size - settings.readable, 0)
+_NO_CONTEXT = Context()
+# Among grown forms of one size, the usual price breaks ties. A form pays this multiple of its root.
+_USUAL_PRICE_WEIGHT = 0.3
+# A factor pays this multiple of its usual price.
+_USUAL_FACTOR_WEIGHT = 0.1
+# So many of the best grown forms are judged, beside the front of size against error.
+_BEST_GROWN = 8
+# Straight lines of so many different lengths are judged.
+_LINE_LENGTHS = 14
 
 
-class SizePrior(Prior):
-    """The forms that a `prior` allows, mostly at a price for each node."""
+def may_have_no_law(search: FormSearch) -> bool:
+    """Return whether the best form leaves a pattern, or the table has so many columns that it may miss some."""
+    if not (search.request.may_approximate and search.may_edit and search.options.fit_constants):
+        return False
+    rows = search.criterion.rows
+    if len(rows.y) < search.settings.tables.few_rows or search.is_exact:
+        return False
+    has_many_columns = len(search.columns.usable) > search.settings.forms.few_variables
+    has_time = search.budget.allows(Clock.LINE_PER_CELL * rows.x.size)
+    return has_time and (has_many_columns or not search.leaves_noise)
 
-    def __init__(self, prior: Prior, per_node: float) -> None:
-        vars(self).update(vars(copy.copy(prior)))
-        self._usual, self._per_node = prior, per_node
 
-    def price(self, equation: Expr, context: Context = _ALONE) -> float:
-        usual = self._usual.price(equation, context)
-        return self._per_node * burden(size_of((equation,)), self.settings.tables) + 0.3 * math.sqrt(usual)
+def offer_approximations(search: FormSearch) -> None:
+    """Propose approximations, if the best has a clearly lower held-out error than the law and any standard model."""
+    criterion = search.criterion
+    laws = likely_laws(search)
+    lines = _with_lines(search, ZERO)
+    criterion.hold_to_lines(lines)
+    curves = _curves(search, laws[0].equation)
+    formulas = [*laws, *map(Formula, curves), *map(Formula, lines)]
+    best = min(formulas, key=lambda formula: criterion.cost(formula.equation))
+
+    to_beat = [laws[0].equation]
+    if search.request.rival is not None:
+        to_beat.append(search.request.rival.equation)
+    if all(criterion.clearly_beats(best.equation, other) for other in to_beat):
+        spread = _along_front(formulas, criterion, search.settings.tables.approximations)
+        costs = {formula: criterion.cost(formula.equation) for formula in (best, laws[0], *spread)}
+        finite = [formula for formula, cost in costs.items() if cost < np.inf]
+        search.approximations = sorted(finite, key=costs.__getitem__)
+
+
+def _curves(search: FormSearch, law: Expr) -> list[Expr]:
+    """Return fitted approximations that are not straight, in the user's units."""
+    curves = []
+    if not search.leaves_noise:
+        for found in _grown_forms(search):
+            curve, error = fit_equation(search.criterion.problem, search.units.to_user(found.equation))
+            if error < np.inf:
+                curves.append(curve)
+    if len(search.columns.usable) > len(search.columns.searched):
+        for base in [law, *curves[:1]]:
+            curves += _with_lines(search, base)
+    return curves
+
+
+def _along_front(formulas: list[Formula], criterion: HeldOutCriterion, count: int) -> list[Formula]:
+    """Return at most `count` formulas, spread evenly along the front of size against held-out error."""
+    by_error = sorted(formulas, key=lambda formula: criterion.error(formula.equation))
+    sizes = [size_of((formula.equation,)) for formula in by_error]
+    unbeaten = front(by_error, sizes, 0)
+    return unbeaten[:: math.ceil(len(unbeaten) / count)]
+
+
+class _SizePrior(Prior):
+    """A prior that allows the same forms as the `usual` one, and prices them mostly by their count of nodes."""
+
+    def __init__(self, usual: Prior, rows: int) -> None:
+        super().__init__(usual.scales, rows, usual.parsimony, usual.operators, usual.settings)
+        self._usual_prior = usual
+        self._per_node = 0.5 * rows * node_worth(rows, usual.parsimony, usual.settings.tables)
+
+    def price(self, equation: Expr, context: Context = _NO_CONTEXT) -> float:
+        usual = self._usual_prior.price(equation, context)
+        size = weighted_size(equation, self.settings.tables)
+        return self._per_node * size + _USUAL_PRICE_WEIGHT * math.sqrt(usual)
 
     def factor_price(self, factor: Expr) -> float:
-        return self._per_node * size_of((factor,)) + 0.1 * self._usual.factor_price(factor)
+        usual = self._usual_prior.factor_price(factor)
+        return self._per_node * size_of((factor,)) + _USUAL_FACTOR_WEIGHT * usual
 
 
-def with_lines(base: Expr, table: Table, settings: Tables) -> Iterator[Expr]:
-    """`base` and an offset, plus ever more columns as they are, fitted. The last has all that the rows can bear."""
-    problem, equation = regression_for(table), add(base, constant(0.0))
-    slopes = np.sqrt(table.weights) * evaluate([base], table.x)
-    order = stepwise_columns(
-        table, np.nan_to_num(slopes), min(settings.line_columns, settings.line_work // table.x.size)
-    )
-    counts = np.unique(np.geomspace(1, len(order), 14).round()) if order else ()
-    for count, column in enumerate(order, 1):
+def _grown_forms(search: FormSearch) -> list[Found]:
+    """Return the best forms and the front of size against error, from edits in which every row counts."""
+    rows = search.table.head(search.settings.tables.growing_rows)
+    prior = _SizePrior(search.prior, len(rows.y))
+    forms = EquationSearch(regression_for(rows), prior, search.budget, search.context)
+    forms.probe = Probes(rows, search.settings.evidence).wildness
+    with search.budget.stoppable():
+        _grow(search, forms)
+    by_error = sorted(forms.found.values(), key=lambda found: found.error)
+    sizes = [size_of((found.equation,)) for found in by_error]
+    return [*forms.ranked()[:_BEST_GROWN], *front(by_error, sizes, 0)]
+
+
+def _grow(search: FormSearch, forms: EquationSearch) -> None:
+    settings = search.settings.tables
+    usual = search.library
+    library = Library(usual.monomials, usual.multipliers, usual.atoms, forms.prior)
+    selector = Selector(forms.problem, library, forms.prior, search.context)
+    forms.offer_all(found.equation for found in search.finalists())
+    for plain in (True, False):
+        forms.offer_all(selector.sums(settings.monomial_beam, settings.monomial_terms, plain=plain))
+
+    def offer_edits(found: Found) -> None:
+        forms.edit(found, selector)
+        forms.offer_all(factorings(found.equation))
+        forms.offer_all(selector.grafts(found.equation))
+
+    fits = search.budget.scaled(settings.growing_fits)
+    forms.explore(offer_edits, fits, search.budget.scaled(settings.wider_patience))
+
+
+def _with_lines(search: FormSearch, base: Expr) -> list[Expr]:
+    """Return fitted sums of the formula `base` and straight lines in any usable columns, as far as the rule allows."""
+    rule = search.request.hole.rule
+    usable = search.columns.usable
+    rows = search.criterion.rows
+    narrowing = [ZERO] * len(rows.x)
+    for k, column in enumerate(usable):
+        narrowing[column] = variable(k)
+    widening = [variable(column) for column in usable]
+
+    narrow_base = substitute(rule.completed(base), narrowing)
+    narrow_sums = _stepwise_sums(narrow_base, rows.with_columns(usable), search.settings.tables)
+    sums = [substitute(narrow_sum, widening) for narrow_sum in narrow_sums]
+    return [equation for equation in sums if rule.allows(equation) and rule.signed(equation)]
+
+
+def _stepwise_sums(base: Expr, table: Table, settings: Tables) -> Iterator[Expr]:
+    """Yield fits of `base` and an offset plus ever more columns. The last has all that the rows can bear."""
+    base_values = np.nan_to_num(np.sqrt(table.weights) * evaluate([base], table.x))
+    most = min(settings.line_columns, settings.line_work // table.x.size)
+    order = stepwise_columns(table, base_values, most)
+    if not order:
+        return
+    lengths = np.geomspace(1, len(order), _LINE_LENGTHS).round()
+    problem = regression_for(table)
+    equation = add(base, constant(0.0))
+    for length, column in enumerate(order, start=1):
         equation = add(equation, mul(constant(0.0), variable(column)))
-        if count in counts and (fit := fit_equation(problem, equation))[1] < np.inf:
-            yield fit[0]
-
-
-def blocks_of(x: Array, count: int) -> Array:
-    """A label for each row, with `count` blocks along each column. The more columns, the smaller a block can be."""
-    places, rows = rankdata(x, axis=1).T, x.shape[1]
-    if len(x) == 1:
-        return np.asarray((places[:, 0] - 1) * count // rows, int)
-    centres = places[: min(count ** min(len(x), 4), rows // 4, 300)]
-    return np.asarray(((centres**2).sum(axis=1) - 2 * places @ centres.T).argmin(axis=1))
-
-
-def held_out_errors(equations: Sequence[Expr], table: Table, blocks: Array) -> Array:
-    """The squared errors `(equations, blocks)` of forms that are fitted to the `table`."""
-    problem, parts = regression_for(table), [np.flatnonzero(blocks == b) for b in np.unique(blocks)]
-    errors = np.full((len(equations), len(parts)), np.inf)
-    for own, equation, values in zip(errors, equations, evaluate(equations, table.x), strict=True):
-        if np.isfinite(residuals := problem.target - problem.mixing[0] * values).all():
-            slopes = tangent(problem, equation)[0]
-            slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
-            gram, right = slopes @ slopes.T + 1e-12 * np.eye(len(slopes)), slopes @ residuals
-            for b, part in enumerate(parts):
-                block, left = slopes[:, part], residuals[part]
-                step = np.linalg.lstsq(gram - block @ block.T, right - block @ left, 1e-14)[0]
-                own[b] = ((left - step @ block) ** 2).sum()
-    return errors
-
-
-def approximation_costs(errors: Array, sizes: Sequence[int], rows: int, prior: Prior, lines: int) -> Array:
-    """In nats. The last few are straight `lines`, and no size is an excuse for losing to the best of those."""
-    settings = prior.settings.tables
-    logs, straight = np.log(errors + 1e-300), np.arange(len(errors)) >= len(errors) - lines
-    slack = np.where(straight, *settings.line_slack)
-    losing = settings.losing * np.maximum(logs - logs[straight].min(initial=np.inf) - np.log(slack), 0.0)
-    return np.asarray(
-        0.5
-        * rows
-        * (logs + losing + node_worth(rows, prior) * np.array([burden(size, settings) for size in sizes]))
-    )
+        if length in lengths:
+            fitted, error = fit_equation(problem, equation)
+            if error < np.inf:
+                yield fitted

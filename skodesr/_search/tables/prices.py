@@ -1,86 +1,118 @@
-"""The prior of a table's model: the price of its formulas, of its effects, and of what it does between the rows."""
+"""The prior of a table's model: the price of its formulas, its effects and its noise, and what it may not do."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from skodesr._data.tables import Table
 from skodesr._expressions.operators import PRICES
-from skodesr._expressions.tree import ZERO, variables_of
+from skodesr._expressions.tree import Expr, constant, has_inner_constants, variables_of
 from skodesr._fitting.curves import Curves
-from skodesr._fitting.fit import Fit
+from skodesr._fitting.fit import EXACT, Fit
 from skodesr._fitting.rows import Rows
 from skodesr._model.catalogue.designs import design_price, layout_of
 from skodesr._model.catalogue.entries import entries
 from skodesr._model.knowledge import Knowledge
-from skodesr._model.model import Model, Solution
-from skodesr._search.cost import Pricing
+from skodesr._model.model import Model
+from skodesr._search.cost import Pricing, Refusal
 from skodesr._search.prior import Prior, written_price
 from skodesr._search.settings import Settings
 from skodesr._search.standard import EXTENDED
-from skodesr._search.tables.problems import Probes
-from skodesr._search.tables.units import Formula
+from skodesr._search.tables.probes import Probes
+from skodesr._search.tables.problems import has_long_tails
+
+
+def written_out(fit: Fit) -> tuple[Expr, ...]:
+    """Return the equations of a fit as plain formulas, with a free constant in the place of each named one."""
+    constants = [constant(value) for value in fit.solution.constants]
+    return tuple(fit.model.written_out(fit.fillings, constants))
 
 
 class TablePricing(Pricing):
-    """For models in the user's units."""
+    """The prices of models in the user's units. A form has one price, however it was found."""
 
     def __init__(
         self, knowledge: Knowledge, rows: Rows, parsimony: float, settings: Settings, chooses_effects: bool
     ) -> None:
-        self.settings, self.chooses_effects, self.catalogue = settings, chooses_effects, knowledge.catalogue
-        self.searched = searched = knowledge.model
-        self.effect = parsimony * settings.tables.effect
+        self.settings = settings
+        self.chooses_effects = chooses_effects
+        self.effect_price = parsimony * settings.tables.effect_price
         count = min(len(rows.weights), 3 * settings.tables.rows)
         self.prior = Prior(np.ones(len(rows.x)), count, parsimony, PRICES, settings)
+
+        self._model = knowledge.model
+        self._catalogue = knowledge.catalogue
+        self._layouts = [layout_of(column) for column in rows.x[:, : settings.tables.rows]]
         self._probes = [Probes(Table(rows.x, y, rows.weights), settings.evidence) for y in rows.y]
-        self._layouts = list(map(layout_of, rows.x[:, : settings.tables.rows]))
-        self._noted: dict[tuple[int, str], Formula] = {}
-        self._known = 0.0
-        if searched.is_separable:
-            self._known = written_price(searched, Solution((ZERO,) * len(searched.holes)), self.prior)
+        self._has_long_tails = [has_long_tails(y) for y in rows.y]
+        self._grammar_prices: dict[object, float] = {}
 
-    def note(self, hole: int, formula: Formula) -> None:
-        """A formula that was searched for whole keeps the price that it had in the search's units."""
-        if formula.price is not None:
-            self._noted.setdefault((hole, formula.equation.form), formula)
+        # Where the user wrote a part of a formula, that part may be what is wild, and no candidate could avoid it.
+        if self._model.holes and self._model.is_separable:
+            self.refusals = (
+                Refusal("spike between rows", partial(self._any_formula, self._has_spike)),
+                Refusal("slow wave", partial(self._any_formula, self._has_slow_wave)),
+                Refusal("fast wave", partial(self._any_formula, self._has_fast_wave)),
+            )
 
-    def _prices(self, fit: Fit) -> list[float] | None:
-        noted = [self._noted.get((k, filling.form)) for k, filling in enumerate(fit.fillings)]
-        return [one.price or 0.0 for one in noted if one] if noted and all(noted) else None
+    def price(self, problem: Curves, fit: Fit) -> float:
+        effects = self.effect_price * len(fit.population.spreads)
+        return self._form_price(fit) + effects + self._noise_price(problem)
 
     def standard_price(self, model: Model) -> float:
-        entry = entries().get(model.label.name.removesuffix(EXTENDED))
+        """Return the price of a standard model, which for a curve depends on the layout of its column too."""
         price = self.prior.standard_price(model)
-        if entry is None or len(columns := variables_of(model.equations[0])) > 1:
+        entry = entries().get(model.label.name.removesuffix(EXTENDED))
+        columns = variables_of(model.equations[0])
+        if entry is None or len(columns) > 1:
             return price
         return price + design_price(entry.design, self._layouts[min(columns)])
 
-    def price(self, problem: Curves, fit: Fit) -> float:
-        if (prices := self._prices(fit)) is not None:
-            return self._known + sum(prices)
-        effects = self.effect * len(fit.population.spreads)
+    def _form_price(self, fit: Fit) -> float:
         if fit.model.label.name:
-            allowed = self.catalogue is None or self.catalogue.obeys(fit.model, fit.solution.constants)
-            return self.standard_price(fit.model) + effects if allowed else math.inf
-        if not all(
-            hole.rule.allows(filling) for hole, filling in zip(fit.model.holes, fit.fillings, strict=True)
-        ):
+            if self._catalogue is None or self._catalogue.obeys(fit.model, fit.solution.constants):
+                return self.standard_price(fit.model)
             return math.inf
-        pairs = (
-            (hole.curves, f) for hole, f in zip(fit.model.holes, fit.fillings, strict=True) if hole.curves
-        )
-        gain = sum(
-            self.prior.standard_gain(filling, self.prior.price(filling), curves) for curves, filling in pairs
-        )
-        return written_price(fit.model, fit.solution, self.prior) + effects - gain
+        # One form is priced many times, and of the values of its constants little but their signs matters.
+        key = fit.key, np.sign(fit.unknowns).tobytes()
+        if key not in self._grammar_prices:
+            self._grammar_prices[key] = self._grammar_price(fit)
+        return self._grammar_prices[key]
 
-    def penalties(self, problem: Curves, fit: Fit, share: float) -> dict[str, float]:
-        if not self.searched.holes:
-            return {}
-        mixed = sum(weighting.floor < np.inf for weighting in problem.weightings)  # which fits a ratio too
-        found = {"growing noise": self.settings.prices.amended_noise * (len(problem.amended()) + mixed)}
-        if self._prices(fit) is None:
-            pairs = zip(self._probes, fit.system, strict=True)
-            found["wild between rows"] = sum(probes(equation) for probes, equation in pairs)
-        return found
+    def _grammar_price(self, fit: Fit) -> float:
+        price = written_price(fit.model, fit.solution, self.prior)
+        for hole, filling in zip(fit.model.holes, fit.fillings, strict=True):
+            if not hole.rule.allows(filling):
+                return math.inf
+            if hole.curves:
+                price -= self.prior.standard_gain(filling, self.prior.price(filling), hole.curves)
+        return price
+
+    def _noise_price(self, problem: Curves) -> float:
+        """Return the price of noise that grows with the target, where a search may choose it."""
+        if not self._model.holes:
+            return 0.0
+        # Noise that is partly additive and partly relative pays twice, since the ratio of its parts is fitted.
+        mixed = [weighting for weighting in problem.weightings if weighting.floor < np.inf]
+        return self.settings.prices.amended_noise * (len(problem.amended()) + len(mixed))
+
+    def _any_formula(self, has_fault: Callable[[int, Expr], bool], problem: Curves, fit: Fit) -> bool:
+        """Return whether a searched target's formula has a fault. One that meets every row exactly is trusted."""
+        for target in (hole.equation for hole in self._model.holes):
+            assert target is not None
+            if fit.unexplained[target] > EXACT and has_fault(target, written_out(fit)[target]):
+                return True
+        return False
+
+    def _has_spike(self, target: int, equation: Expr) -> bool:
+        if self._has_long_tails[target] or not has_inner_constants(equation):
+            return False
+        return self._probes[target].reach(equation) > self.settings.tables.spike_reach
+
+    def _has_slow_wave(self, target: int, equation: Expr) -> bool:
+        return self._probes[target].has_slow_wave(equation)
+
+    def _has_fast_wave(self, target: int, equation: Expr) -> bool:
+        return self._probes[target].has_fast_wave(equation)

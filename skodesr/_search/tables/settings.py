@@ -1,77 +1,153 @@
-"""The tuned numbers of the search for a table's model."""
+"""The tuned numbers of the search for a table's model. Costs and prices are in nats.
+
+A count that is said to grow with the effort is multiplied by the estimator's parameter `effort`.
+"""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Tables:
-    """The search for a formula."""
+    # --- How much of a table is seen ---
 
-    columns: int = 10  # that it sees; the blocks grow with their fifth power
-    # That it searches on, and ranks on.
+    # At most so many columns are searched, since the building blocks grow with the fifth power of their number.
+    columns: int = 10
+    # Forms are sought on a sample of so many rows.
     rows: int = 320
+    # The leading forms are then ranked on so many rows.
     ranked_rows: int = 3000
-    short: float = 24.0  # a form below this price that leaves only noise is hardly beaten by a wider search
-    white: float = 0.7  # residuals are noise if more than this fraction of the rows counts
-    # Rows count as at least the first many. The search is often more generous, since the way to the right form
-    # may lead through long ones.
-    least_count: float = 40.0
-    generous_count: float = 80.0
-    # × effort: the network's forms that are fitted, and those given inner constants.
-    proposals: int = 200
-    elaborated: int = 60
-    # The width and depth of the beams.
-    plain_sums: tuple[int, int] = (16, 10)
-    block_sums: tuple[int, int] = (8, 4)
-    # Among so many blocks, the best first one is rarely part of the best sum.
-    price_factors: tuple[int, int] = (1, 20)
-    curves: tuple[int, int] = (60, 20)  # × effort, for up to two columns and for more
-    # × effort: edits without gain that end a round.
-    brief_patience: int = 2
-    first_patience: int = 8
-    patience: int = 12
-    exact_patience: int = 4
-    fits_per_edit: int = 100
-    polishing_fits: int = 250
-    # The best forms and simpler ones.
-    finalists: tuple[int, int] = (20, 12)
-    reported: tuple[int, int] = (8, 12)
-    ratios: int = 700  # arguments of the factors of a product
-    snap_reach: float = 0.05  # any further, and some simple value would always be in reach by chance
-    # A constant snaps only if its relative error, times the number's rarity, is below this.
-    snap_error: float = 0.012
-    few_rows: int = 60  # up to these, exponents are sought on a lattice
-    fewest_rows: int = 12  # up to these, the search leaves the kind of noise to the last ranking
-    # Its beam, and the forms that are fitted.
-    lattice_width: int = 300
-    lattice_forms: int = 40
-    iterations: int = 10  # of Bayesian optimisation, where the network works alone
-    decades: float = 30.0  # a target whose deciles span this factor may need relative weights from the start
-    # For a periodogram; and its peaks that are tried, one after another.
+    # Among groups, that ranking has at least so many rows for each group.
+    rows_per_group: int = 4
+    # A periodogram uses so many rows, since it needs several for each turn of a fast wave.
     spectrum_rows: int = 20_000
+    # A table of up to so many rows is too short to fit each exponent, or to hold rows out.
+    few_rows: int = 60
+
+    # --- How the rows count ---
+
+    # However patterned the residuals are, the final comparison counts at least so many rows.
+    least_count: float = 40.0
+    # The search counts at least so many, since the way to the right form may lead through long ones.
+    generous_count: float = 80.0
+    # In a table of up to so many rows, the kind of noise is left to the final comparison.
+    fewest_rows: int = 12
+    # A target is wide if its upper decile is so many times its lower one. It may then need relative weights.
+    wide_ratio: float = 30.0
+    # The holes are searched again at most so often, each time around the best fit.
+    refills: int = 2
+    # They are searched again if the logarithms of the rows' weights have changed by this standard deviation.
+    stale_weights: float = 0.3
+    # Least squares does well with weights that are somewhat wrong, so Gaussian noise has this larger limit.
+    stale_gaussian_weights: float = 2.0
+
+    # --- The network ---
+
+    # So many of the network's forms are fitted. The count grows with the effort.
+    proposals: int = 200
+    # So many of those are also tried with inner constants. The count grows with the effort.
+    elaborated: int = 60
+    # Where the network works alone, Bayesian optimisation takes so many steps.
+    iterations: int = 10
+
+    # --- Products and waves ---
+
+    # The factors of a product take at most so many different ratios of columns as their argument.
+    ratios: int = 700
+    # The beam search on the lattice of exponents keeps so many points.
+    lattice_width: int = 300
+    # So many of those points are fitted.
+    lattice_forms: int = 40
+    # So many peaks of a periodogram are tried, and at most so many waves are added one after another.
     waves: int = 3
-    # Reported forms that are larger than a law; and approximations.
-    larger: int = 4
-    front: int = 16
-    patterned: float = 0.8  # below this fraction, no exact law may exist
-    # For approximations; the second × effort.
-    growing_rows: int = 800
-    growing_fits: int = 1800
-    # Each node must lower the held-out error by the first share, plus the second over the rows.
-    node_worth: float = 0.004
-    chance_gain: float = 2.0
-    # Each node beyond the first many counts as so many more.
-    readable: int = 39
-    unreadable: float = 6.0
-    # Of a straight line; and at most, times the cells.
-    line_columns: int = 200
-    line_work: int = 10**9
-    # Times the best line's error: what another line may have, and a curve, which was chosen on the same rows.
-    line_slack: tuple[float, float] = (1.02, 0.88)
-    losing: float = 100.0  # times as much counts any error beyond that
-    blocks: int = 5  # that are held out along each column
-    clear_gain: float = 2.0  # standard errors by which an approximation must beat the likeliest law
+
+    # --- Sums of building blocks ---
+
+    # The beam search for sums of monomials keeps so many sums of each length.
+    monomial_beam: int = 16
+    # Those sums have at most so many terms.
+    monomial_terms: int = 10
+    # The beam search for sums of any blocks keeps so many sums of each length.
+    block_beam: int = 8
+    # Those sums have at most so many terms.
+    block_terms: int = 4
+    # Among so many blocks the best first one is rarely in the best sum. So a second search has prices times this.
+    thrifty_price_factor: float = 20.0
+    # So many families of curves have their inner constants fitted. The count grows with the effort.
+    curves: int = 20
+    # A table of one or two columns can afford so many families. The count grows with the effort.
+    curves_of_few_columns: int = 60
+
+    # --- Edits ---
+
+    # A form below this price that leaves only noise is hardly ever beaten by a wider search.
+    short_price: float = 24.0
+    # A round of edits ends after so many edits without a gain. This and the next three grow with the effort.
+    first_patience: int = 8
+    # The wider lines of edits, and the growth of approximations, wait for so many edits.
+    wider_patience: int = 12
+    # The brief search beside a standard model waits for so many edits.
+    brief_patience: int = 2
+    # Once a form is exact, any round waits for so many edits.
+    exact_patience: int = 4
+    # A round may make so many fits for each edit that it would wait for.
+    fits_per_edit: int = 100
+    # The last edits may make so many fits. The count grows with the effort.
+    last_fits: int = 250
+
+    # --- Simple numbers ---
+
+    # A constant is tried at a simple value within this distance. Any further, and one would always be in reach.
+    snap_reach: float = 0.05
+    # A constant snaps only if its relative error, times the rarity of the number, is below this.
+    snap_error: float = 0.012
+    # The snapping of one form ends after so many values were refused.
     snap_failures: int = 3
-    effect: float = 0.7  # the price of a constant that differs by group, as a third of them are taken to
-    # Of linearising again, where a hole is not the whole formula or the noise is not Gaussian.
-    rounds: int = 3
+
+    # --- Shortlists ---
+
+    # So many of the best forms go on from the sample to more rows.
+    finalists: int = 20
+    # So many of the best forms go on from a hole's search to the whole model.
+    proposed: int = 8
+    # Each of those two shortlists also holds up to so many forms that are simpler than all better ones.
+    simpler: int = 12
+    # So many forms that are larger and closer than the best one are proposed too.
+    larger: int = 4
+
+    # --- Approximations ---
+
+    # Approximations are grown on so many rows.
+    growing_rows: int = 800
+    # Their growth may make so many fits. The count grows with the effort.
+    growing_fits: int = 1800
+    # About so many of them are proposed, along the front of size against held-out error.
+    approximations: int = 16
+    # Each node of a formula must lower the held-out error by this share.
+    node_worth: float = 0.004
+    # That share is raised by this number over the count of rows, which the best of many nodes gains by chance.
+    chance_gain: float = 2.0
+    # A formula of up to so many nodes can be read.
+    readable_size: int = 39
+    # Each node beyond that size counts as so many more.
+    unreadable_weight: float = 6.0
+    # A straight line has at most so many columns.
+    line_columns: int = 200
+    # Nor may the count of its columns, times the cells of the table, exceed this.
+    line_work: int = 10**9
+    # A straight line may have this multiple of the best line's held-out error.
+    line_slack: float = 1.02
+    # A curve was chosen on the same rows that judge it, so it may have only this multiple.
+    curve_slack: float = 0.88
+    # The logarithm of any held-out error beyond those multiples counts so many times more.
+    excess_weight: float = 100.0
+    # The rows are held out in so many blocks along each column.
+    held_out_blocks: int = 5
+    # An approximation must beat the likeliest law by so many standard errors.
+    clear_gain: float = 2.0
+
+    # --- The prior ---
+
+    # This is the price of a constant that differs by group, as a third of all constants are taken to do.
+    effect_price: float = 0.7
+    # A curve has a spike if, between the rows, it lies so many widths of the target's range from its middle.
+    spike_reach: float = 2.0

@@ -1,0 +1,134 @@
+"""The criterion by which formulas compare where none is a law: held-out error, and a penalty for each node.
+
+Rows are held out in blocks of neighbours, since a form could otherwise score by following errors that they share.
+The constants are refitted without each block, to first order. With the held-out error E on n rows, and the share w by
+which each node must lower that error, a formula costs
+
+    ½ n (log E + w × size)
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.stats import rankdata
+
+from skodesr._compiled import Array
+from skodesr._data.tables import Table
+from skodesr._expressions.program import evaluate
+from skodesr._expressions.tree import Expr, constants_of
+from skodesr._fitting.regression import Regression, tangent
+from skodesr._search.prior import size_of
+from skodesr._search.settings import Settings
+from skodesr._search.tables.probes import Probes
+from skodesr._search.tables.problems import regression_for
+from skodesr._search.tables.settings import Tables
+
+# However many columns there are, blocks are made for at most so many.
+_MOST_BLOCK_DIMENSIONS = 4
+# There are at most so many blocks, and on average each has at least so many rows.
+_MOST_BLOCKS = 300
+_LEAST_BLOCK_ROWS = 4
+
+
+def node_worth(rows: int, parsimony: float, settings: Tables) -> float:
+    """Return the share by which one more node must lower the error on so many rows."""
+    return parsimony * (settings.node_worth + settings.chance_gain / rows)
+
+
+def weighted_size(equation: Expr, settings: Tables) -> float:
+    """Return the count of a formula's nodes, in which those beyond a readable size count several times."""
+    size = size_of((equation,))
+    return size + settings.unreadable_weight * max(size - settings.readable_size, 0)
+
+
+class HeldOutCriterion:
+    """The criterion for formulas of one target, in the user's units. Neighbours are sought in the `columns`."""
+
+    def __init__(self, table: Table, columns: Sequence[int], parsimony: float, settings: Settings) -> None:
+        self.rows = table.head(settings.tables.ranked_rows)
+        self._columns = list(columns)
+        self._settings = settings
+        self._node_worth = node_worth(len(self.rows.y), parsimony, settings.tables)
+        self._line_forms: set[str] = set()
+        self._best_line_error = np.inf
+        self._errors: dict[object, Array] = {}
+
+    @cached_property
+    def problem(self) -> Regression:
+        return regression_for(self.rows)
+
+    @cached_property
+    def _blocks(self) -> list[Array]:
+        labels = _block_labels(self.rows.x[self._columns], self._settings.tables.held_out_blocks)
+        return [np.flatnonzero(labels == label) for label in np.unique(labels)]
+
+    @cached_property
+    def _probes(self) -> Probes:
+        return Probes(self.rows, self._settings.evidence)
+
+    def hold_to_lines(self, lines: Sequence[Expr]) -> None:
+        """Take these fitted straight lines as the baseline. No small size excuses losing to the best of them."""
+        self._line_forms = {line.form for line in lines}
+        self._best_line_error = min(map(self.error, lines), default=np.inf)
+
+    def cost(self, equation: Expr) -> float:
+        """Return the cost of a fitted formula, in nats."""
+        settings = self._settings.tables
+        error = self.error(equation)
+        if not error < np.inf:
+            return np.inf
+        slack = settings.line_slack if equation.form in self._line_forms else settings.curve_slack
+        excess = np.log(max(error / (slack * self._best_line_error), 1.0))
+        size_penalty = self._node_worth * weighted_size(equation, settings)
+        per_row = np.log(error) + settings.excess_weight * excess + size_penalty
+        return float(0.5 * len(self.rows.y) * per_row + self._probes.wildness(equation))
+
+    def error(self, equation: Expr) -> float:
+        """Return the held-out squared error of all rows, which is never below that of their rounding."""
+        return float(self.block_errors(equation).sum()) + self.problem.rest
+
+    def clearly_beats(self, equation: Expr, other: Expr) -> bool:
+        """Return whether a formula's gain over the `other` stands out from its scatter among the blocks."""
+        gains = self.block_errors(other) - self.block_errors(equation)
+        standard_error = gains.std() / np.sqrt(len(gains))
+        return bool(gains.mean() > self._settings.tables.clear_gain * standard_error)
+
+    def block_errors(self, equation: Expr) -> Array:
+        """Return each block's squared error when the formula is refitted without that block."""
+        # A formula comes back after fits that change only the last digits of its constants.
+        key = equation.form, tuple(f"{value:.2e}" for value in constants_of(equation))
+        if key not in self._errors:
+            self._errors[key] = self._computed_block_errors(equation)
+        return self._errors[key]
+
+    def _computed_block_errors(self, equation: Expr) -> Array:
+        problem = self.problem
+        errors = np.full(len(self._blocks), np.inf)
+        residuals = problem.target - problem.mixing[0] * evaluate([equation], problem.points)[0]
+        if not np.isfinite(residuals).all():
+            return errors
+        jacobian, _ = tangent(problem, equation)
+        jacobian /= np.linalg.norm(jacobian, axis=1, keepdims=True) + 1e-300
+        gram = jacobian @ jacobian.T + 1e-12 * np.eye(len(jacobian))
+        gradient = jacobian @ residuals
+        for k, block in enumerate(self._blocks):
+            own_jacobian = jacobian[:, block]
+            other_gram = gram - own_jacobian @ own_jacobian.T
+            other_gradient = gradient - own_jacobian @ residuals[block]
+            step, *_ = np.linalg.lstsq(other_gram, other_gradient, 1e-14)
+            errors[k] = ((residuals[block] - step @ own_jacobian) ** 2).sum()
+        return errors
+
+
+def _block_labels(x: Array, count: int) -> Array:
+    """Return the number of each row's block, with about `count` blocks along each column of `x`."""
+    n_columns, n_rows = x.shape
+    ranks = rankdata(x, axis=1).T
+    if n_columns == 1:
+        return np.asarray((ranks[:, 0] - 1) * count // n_rows, int)
+    # The rows are in random order, so the first ones serve as centres. Each row joins the nearest.
+    n_blocks = min(count ** min(n_columns, _MOST_BLOCK_DIMENSIONS), n_rows // _LEAST_BLOCK_ROWS, _MOST_BLOCKS)
+    centres = ranks[: max(n_blocks, 1)]
+    distances = (centres**2).sum(axis=1) - 2 * ranks @ centres.T
+    return np.asarray(distances.argmin(axis=1))

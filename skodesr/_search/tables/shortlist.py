@@ -1,0 +1,60 @@
+"""Which forms of a hole's search are proposed as laws."""
+
+import numpy as np
+
+from skodesr._data.tables import Table
+from skodesr._expressions.program import evaluate
+from skodesr._search.equations import Found
+from skodesr._search.prior import front, size_of
+from skodesr._search.settings import Clock
+from skodesr._search.tables.hole import FormSearch, Formula
+from skodesr._search.tables.snapping import without_hidden_constants
+
+
+def likely_laws(search: FormSearch) -> list[Formula]:
+    """Return the best forms and some simpler and larger ones, in the user's units and with the best first."""
+    settings = search.settings.tables
+    if not search.budget.allows(-Clock.GRACE):
+        listed = [search.best]
+    else:
+        listed = [*search.forms.shortlist(settings.proposed, settings.simpler), *_larger_forms(search)]
+        listed.sort(key=lambda found: found.cost)
+    convertible = [found for found in listed if search.units.keeps_values(found.equation, search.sample.x)]
+
+    formulas = []
+    for found in convertible or listed:
+        form = without_hidden_constants(found.equation, search.prior)
+        formulas.append(Formula(search.units.to_user(form), found.source))
+    return formulas
+
+
+def _larger_forms(search: FormSearch) -> list[Found]:
+    """Return the smallest forms on the front of size against error, among those that are larger than the best."""
+    if search.is_exact:
+        return []
+    best_size = size_of((search.best.equation,))
+    by_error = sorted(search.forms.found.values(), key=lambda found: found.error)
+    larger = [found for found in by_error if size_of((found.equation,)) > best_size]
+    sizes = [size_of((found.equation,)) for found in larger]
+    return front(larger, sizes, 0)[-search.settings.tables.larger :]
+
+
+def on_front(formulas: list[Formula], rows: Table, close: int) -> list[Formula]:
+    """Return the first `close` formulas, and those that none beats in both size and error.
+
+    Of several formulas with the same values at the `rows`, only the first is kept.
+    """
+    equations = [formula.equation for formula in formulas]
+    root_weights = np.sqrt(rows.weights)
+    values = np.nan_to_num(evaluate(equations, rows.x)) * root_weights
+    errors = np.linalg.norm(values - rows.y * root_weights, axis=1)
+    sizes = np.array([size_of((equation,)) for equation in equations])
+
+    kept: list[int] = []
+    for k, error in enumerate(errors):
+        is_beaten = k >= close and ((sizes <= sizes[k]) & (errors < error)).any()
+        tolerance = 1e-4 * error + 1e-9 * np.linalg.norm(values[k])
+        is_repeated = (np.linalg.norm(values[kept] - values[k], axis=1) <= tolerance).any()
+        if not is_beaten and not is_repeated:
+            kept.append(k)
+    return [formulas[k] for k in kept]
