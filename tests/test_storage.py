@@ -21,7 +21,7 @@ from skodesr._networks.mio.paper import PaperNetwork
 from skodesr._networks.weights import find_weights, load_network
 from skodesr.cli import main
 from skodesr.pretrain import _grapheq, _mio, _paper
-from skodesr.pretrain._loop import Settings, Task, train
+from skodesr.pretrain._loop import Task, TrainingSettings, train
 
 STORED = Path(__file__).parent / "stored"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -142,7 +142,9 @@ def test_weights_of_the_papers_network_in_format_1():
 def test_a_checkpoint_of_format_1_resumes(tmp_path):
     shutil.copy(STORED / "checkpoint-v1.pt", tmp_path / "checkpoint.pt")
     network = MIONetwork(load_network(MIONetwork, STORED / "mio-v1.safetensors").config)
-    progress = train(Task(network, _mio.draw_batch, _mio.loss), Settings(99, 2, 1e-3, max_steps=41), tmp_path)
+    progress = train(
+        Task(network, _mio.draw_batch, _mio.loss), TrainingSettings(99, 2, 1e-3, max_steps=41), tmp_path
+    )
     assert (progress.steps, progress.examples) == (41, 40 * 8 + 2)
 
 

@@ -20,7 +20,7 @@ from skodesr._data.files import write_atomically
 from skodesr._networks.mio.network import MIOConfig, MIONetwork
 from skodesr._networks.weights import load_network
 from skodesr.pretrain import _mio
-from skodesr.pretrain._loop import Settings, Task, train
+from skodesr.pretrain._loop import Task, TrainingSettings, train
 from skodesr.pretrain._systems import Mix
 
 
@@ -37,7 +37,7 @@ def parser_for(name: str, about: str | None, count: int) -> argparse.ArgumentPar
     return parser
 
 
-def trained(build: Callable[[], Task], settings: Settings, folder: Path) -> Path:
+def trained(build: Callable[[], Task], settings: TrainingSettings, folder: Path) -> Path:
     """The weights after training on one core from seed 0."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -53,7 +53,7 @@ def small_mio(mix: Mix, minutes: float, folder: Path, **changes: Any) -> Path:
     def build() -> Task:
         return Task(MIONetwork(config), lambda size, rng: _mio.draw_batch(size, rng, mix), _mio.loss)
 
-    return trained(build, Settings(minutes, 32, 4e-3, clock=time.process_time), folder)
+    return trained(build, TrainingSettings(minutes, 32, 4e-3, clock=time.process_time), folder)
 
 
 @torch.inference_mode()

@@ -22,7 +22,7 @@ from skodesr._networks.grapheq.synthetic import draw_graph
 from skodesr._networks.weights import load_network
 from skodesr._search.budget import Budget
 from skodesr.pretrain._grapheq import Batch, autoencoding_loss, batch_of
-from skodesr.pretrain._loop import Settings, Task
+from skodesr.pretrain._loop import Task, TrainingSettings
 
 Example = tuple[Array, Array, Array]  # a graph, inputs (variables, rows) and targets
 _TRIALS = _ITERATIONS = 10
@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with numerics():
         examples = distinct_examples(largest + max(args.count, largest // 10), rng)
         corpus, held_out = batch_of(examples[:largest]), examples[largest:]
-        settings, test = Settings(np.inf, 128, 6e-3, max_steps=args.steps), batch_of(held_out)
+        settings, test = TrainingSettings(np.inf, 128, 6e-3, max_steps=args.steps), batch_of(held_out)
         first = [["corpus", "condition", "reconstruction", "validity", "uniqueness", "novelty"]]
         second = [["solution rate", "Bayesian optimisation", "random samples"]]
         for size in args.sizes:

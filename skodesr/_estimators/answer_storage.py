@@ -7,7 +7,7 @@ from skodesr._estimators.answers import Answer, Findings, Starts
 from skodesr._expressions.storage import from_plain, to_plain
 from skodesr._expressions.tree import Expr, hole, variable
 from skodesr._inference.traces import Optimum, Trace
-from skodesr._model.model import Constant, Hole, Label, Model, Solution
+from skodesr._model.model import EXTENSION_TITLE, Constant, Hole, Label, Model, Solution
 from skodesr._model.population import Population
 
 Stored = dict[str, Any]
@@ -60,7 +60,7 @@ def _stored_model(model: Model, solution: Solution) -> Stored:
         "starts": dict(model.starts),
         "onsets": {state: to_plain(formula) for state, formula in model.start_formulas.items()},
         "lags": {k: to_plain(lag) for k, lag in model.lags.items()},
-        "label": model.label._asdict(),
+        "label": stored_label(model.label),
     }
 
 
@@ -145,7 +145,7 @@ def _restored_model(stored: Stored, variables: Sequence[str], doses: Sequence[in
         outputs=tuple(outputs),
         doses=tuple(doses),
         lags=_restored_formulas(stored.get("lags", {})),
-        label=Label(**stored["label"]),
+        label=_loaded_label(stored["label"]),
     )
 
 
@@ -156,3 +156,22 @@ def _restored_formulas(stored: dict[int, Any]) -> dict[int, Expr]:
 def _restored_optimum(stored: Stored) -> Optimum:
     traces = [Trace(**trace) for trace in stored["traces"]]
     return Optimum(**stored)._replace(traces=traces)
+
+
+def stored_label(label: Label) -> dict[str, Any]:
+    """Return a label's plain values. The format holds the title in place of the name and the mark of an added term."""
+    return {
+        "name": label.title,
+        "price": label.price,
+        "texts": label.texts,
+        "hidden": label.hidden,
+        "roles": label.roles,
+    }
+
+
+def _loaded_label(stored: dict[str, Any]) -> Label:
+    title = stored["name"]
+    label = Label(**stored)
+    return label._replace(
+        name=title.removesuffix(EXTENSION_TITLE), is_extended=title.endswith(EXTENSION_TITLE)
+    )

@@ -279,7 +279,7 @@ class EquationEstimator(BaseEstimator):
     def _row_name(self, row: int) -> str:
         """Return what a legend calls the candidate in that row."""
         answer = self._answers[row]
-        name = answer.model.label.name or f"row {row}"
+        name = answer.model.label.title or f"row {row}"
         return f"{name} ({answer.probability:.2f})"
 
     # Uncertainty.

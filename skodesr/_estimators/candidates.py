@@ -34,7 +34,7 @@ def candidates_table(candidates: Sequence[NamedAnswer]) -> pd.DataFrame:
             "score": answer.score,
             "cost": answer.cost,
             "source": answer.source,
-            "name": answer.model.label.name,
+            "name": answer.model.label.title,
             "probability": answer.probability,
             "log_likelihood": answer.log_likelihood,
             "aic": answer.aic,

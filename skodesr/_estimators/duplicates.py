@@ -76,7 +76,7 @@ def _rows_by_cost(answers: Sequence[Answer]) -> list[int]:
     rows = []
     requested = set()
     for row in sorted(range(len(answers)), key=lambda row: answers[row].cost):
-        name = answers[row].model.label.name
+        name = answers[row].model.label.title
         if answers[row].source == "given" and name:
             if name in requested:
                 continue
@@ -152,14 +152,14 @@ def _merged(group: Sequence[Answer]) -> Answer:
     # Each standard model counts once with its best cost, and so does the grammar, whose name is empty.
     costs: dict[str, float] = {}
     for answer in group:
-        costs.setdefault(answer.model.label.name, answer.cost)
+        costs.setdefault(answer.model.label.title, answer.cost)
     log_weights = -np.array(list(costs.values()))
     cost = -float(logsumexp(log_weights))
 
     shown = _best_spelling(group)
-    names = [name for name in costs if name]
-    if names and not shown.model.label.name:
-        label = shown.model.label._replace(name=names[0])
+    named = [answer.model.label for answer in group if answer.model.label.name]
+    if named and not shown.model.label.name:
+        label = shown.model.label._replace(name=named[0].name, is_extended=named[0].is_extended)
         shown = shown._replace(model=replace(shown.model, label=label))
     return shown._replace(cost=cost).found(twin=group[0].findings.twin)
 

@@ -94,6 +94,6 @@ def intervals(answer: Answer, region: Region, chosen: Sequence[int]) -> Array:
         ends = np.clip(answer.solution.unknowns[:, None] + margins, low, high)
         for k in chosen:
             if k in traced or answer.varies[k] or len(region.optima) > 1:
-                estimate = estimated(answer, region, regions.Constant(k), USUAL_LEVEL)
+                estimate = estimated(answer, region, regions.OneConstant(k), USUAL_LEVEL)
                 ends[k] = estimate.lower, estimate.upper
     return np.asarray(ends[list(chosen)])

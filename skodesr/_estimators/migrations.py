@@ -12,6 +12,7 @@ from scipy.special import softmax
 from skodesr._compiled import Array
 from skodesr._data.layout import Layout
 from skodesr._data.times import DATES, NUMBERS, ROWS
+from skodesr._estimators.answer_storage import stored_label
 from skodesr._estimators.answers import Adequacy
 from skodesr._expressions.storage import from_plain
 from skodesr._expressions.tree import constants_of
@@ -131,7 +132,7 @@ def _answer_from_version_3(answer: State, fit: State) -> State:
     """
     findings = _findings_in_version_3(answer, fit)
     added = {
-        "label": Label()._asdict(),
+        "label": stored_label(Label()),
         "findings": findings,
         "sizes": fit.get("sizes", np.zeros(0)),
         "next_run": fit.get("next_run", {}),

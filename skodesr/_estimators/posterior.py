@@ -17,7 +17,6 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.duplicates import distinct as distinct
 from skodesr._estimators.duplicates import nearby as nearby
 from skodesr._search.settings import Verdicts
-from skodesr._search.standard import EXTENDED
 
 
 class Posterior(NamedTuple):
@@ -29,8 +28,8 @@ class Posterior(NamedTuple):
 
 def _is_plain_standard(answer: Answer) -> bool:
     """Return whether an answer is a standard model with no discovered term."""
-    name = answer.model.label.name
-    return bool(name) and not name.endswith(EXTENDED)
+    label = answer.model.label
+    return bool(label.name) and not label.is_extended
 
 
 def with_probabilities(

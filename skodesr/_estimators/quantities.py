@@ -28,7 +28,7 @@ def divisors_in(expr: Expr) -> list[Expr]:
     return divisors
 
 
-class Formula:
+class FormulaQuantity:
     """An expression at one `point` of its variables, as a `Quantity` of a region's constants.
 
     Parameter k of the expression is the region's constant `places[k]`.

@@ -10,7 +10,7 @@ from skodesr._data.arguments import some_of
 from skodesr._data.labels import label_finder
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import Estimate, estimated
-from skodesr._estimators.quantities import Formula, View, divisors_in
+from skodesr._estimators.quantities import FormulaQuantity, View, divisors_in
 from skodesr._expressions.tree import Expr
 from skodesr._model.model import Constant
 from skodesr._model.text import Names
@@ -60,7 +60,7 @@ class Question(NamedTuple):
     def estimate(self, answer: Answer, level: float) -> Estimate:
         """Return the estimate from the shape of the likelihood that the answer has kept."""
         view = View.of(answer, self.owners)
-        return estimated(answer, view.region, Formula(self.expr, view.places), level)
+        return estimated(answer, view.region, FormulaQuantity(self.expr, view.places), level)
 
     def crosses_pole(self, answer: Answer, level: float) -> bool:
         """Return whether the data allow a divisor either sign. Fieller's set then has a piece beyond that pole."""

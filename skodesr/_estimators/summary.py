@@ -16,7 +16,6 @@ from skodesr._expressions.symbolic import quoted, to_text
 from skodesr._model.catalogue.choice import reference_of
 from skodesr._model.catalogue.ordering import broken_order
 from skodesr._model.model import Constant
-from skodesr._search.standard import EXTENDED
 
 # A summary or a plot shows at most this many rivals.
 MOST_RIVALS = 4
@@ -89,7 +88,7 @@ class Summary:
             yield f"Probability: {answer.probability:.2f}"
         for row, rival in self.rivals.items():
             text = "; ".join([*rival.equation_texts(), *rival.lag_lines()])
-            name = rival.answer.model.label.name
+            name = rival.answer.model.label.title
             if name:
                 text = f"{name}, {text}"
             yield f"Rival in row {row}, probability {rival.answer.probability:.2f}: {text}"
@@ -148,8 +147,8 @@ def _origin(answer: Answer) -> str:
     label = answer.model.label
     if not label.name:
         return source
-    reference = reference_of(label.name.removesuffix(EXTENDED))
-    parts = [f"{source}: {label.name} ({reference})"]
+    reference = reference_of(label.name)
+    parts = [f"{source}: {label.title} ({reference})"]
     for state, role in zip(label.hidden or (), label.roles, strict=False):
         if state != role:
             parts.append(f"{quoted(state)} is its {role}")

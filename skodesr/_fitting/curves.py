@@ -23,7 +23,7 @@ from skodesr._fitting.row_descents import fit_without_effects, triangular_factor
 from skodesr._fitting.row_multistart import Multistart
 from skodesr._fitting.squares import Squares
 from skodesr._fitting.weighted_rows import WeightedRows
-from skodesr._model.likelihood import AutomaticLogNormal, Student
+from skodesr._model.likelihood import AutomaticLogNormal
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 
@@ -65,20 +65,20 @@ class Curves(WeightedRows):
             return Groups(self, fit).means(fit)
         return evaluate(fit.system, self.rows.x)
 
-    def revived(self, fit: Fit) -> Fit:
+    def with_means(self, fit: Fit) -> Fit:
         """Return the fit with its means on these rows. The fits to a long table are kept without them."""
         if fit.means.shape == self.rows.y.shape:
             return fit
         return fit._replace(means=self.means(fit))
 
     def normal_equations(self, fit: Fit) -> Array:
-        fit = self.revived(fit)
+        fit = self.with_means(fit)
         if _has_effects(fit):
             return Groups(self, fit).solved(fit).normal
         factor = triangular_factor(self, fit, self.working(fit.means))
         return np.asarray(factor.T @ factor)
 
-    def independence(self, fit: Fit) -> float:
+    def effective_share(self, fit: Fit) -> float:
         return row_noise.least_effective_share(self, fit)
 
     def best_optimum(
@@ -112,7 +112,7 @@ class Curves(WeightedRows):
         guesses = Guesses.for_table(start.model, sample.rows.x, sample.rows.y)
         solution = start.solution._replace(constants=tuple(guesses.first.tolist()))
         start = start._replace(solution=solution)
-        has_heavy_tails = any(isinstance(likelihood, Student) for likelihood in self.likelihoods)
+        has_heavy_tails = any(likelihood.has_heavy_tails for likelihood in self.likelihoods)
         n_searches = 2 if has_heavy_tails else 1
 
         found = []
@@ -170,7 +170,7 @@ class Curves(WeightedRows):
             log_normal = AutomaticLogNormal.of(y, absolute=False)
             problems.append(additive.with_likelihoods((log_normal,)))
         if fit is not None and weighting.is_additive:
-            (mean,) = self.revived(fit).means
+            (mean,) = self.with_means(fit).means
             weighting = weighting.around(y, mean, row_noise.plain_weights(self, 0), lead=_SLIGHT_LEAD)
         if not weighting.is_additive:
             problems.append(self.with_weightings([weighting]))

@@ -9,7 +9,7 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.resting import before_doses, drug_states, unseen_starts
+from skodesr._fitting.openings import before_doses, drug_states, unseen_starts
 from skodesr._fitting.segmented import SegmentedRuns
 
 NEARLY_EMPTY = 1e-3  # The scatter of a drug before its first dose, if that was not measured.

@@ -28,8 +28,8 @@ from skodesr._expressions.tree import (
     walk,
 )
 from skodesr._fitting.grid import Grid
-from skodesr._fitting.integrator import settled_by_newton, unused_states
 from skodesr._fitting.nodes import Corners, Nodes
+from skodesr._fitting.steady_state import settled_by_newton, unused_states
 from skodesr._fitting.steppers import sweep
 from skodesr._model.dynamics import Dynamics, with_increases
 

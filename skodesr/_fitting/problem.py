@@ -44,7 +44,7 @@ class Problem(ABC):
         """
 
     @abstractmethod
-    def independence(self, fit: Fit) -> float:
+    def effective_share(self, fit: Fit) -> float:
         """Return the effective share: the effective sample size over the count, given the residuals' correlation."""
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Problem(ABC):
 
     def is_white(self, fit: Fit) -> bool:
         """Return whether the fit's residuals look like white noise."""
-        return whiteness.is_white(self.independence(fit))
+        return whiteness.is_white(self.effective_share(fit))
 
     def smoothness(self, fit: Fit) -> Array:
         """Return for each column the nats that its residuals gain if they are modelled as a smooth discrepancy.

@@ -32,7 +32,7 @@ _RANK_TOLERANCE = (
 )
 
 
-class LeastSquares(NamedTuple):
+class AnchorError(NamedTuple):
     """The error of the values f at the anchors is `rest + |target - f @ mixing|²`."""
 
     mixing: Array
@@ -188,7 +188,7 @@ class _Residuals:
         return np.append(residuals, prior_residuals)
 
 
-class Response(NamedTuple):
+class ShootingResponse(NamedTuple):
     """Shooting to first order around a fit."""
 
     residuals: _Residuals
@@ -197,7 +197,7 @@ class Response(NamedTuple):
     outputs: _Outputs | None = None
 
     @classmethod
-    def around(cls, runs: SegmentedRuns, fit: Fit) -> "Response":
+    def around(cls, runs: SegmentedRuns, fit: Fit) -> "ShootingResponse":
         """Return the response around a `fit` that lies on the grid of the `runs`."""
         dynamics, _ = fit.dynamics
         arranged = runs.arranged(fit)
@@ -214,7 +214,7 @@ class Response(NamedTuple):
         return cls(_Residuals(arranged, states, sensitivities), propagator, segments.inputs, outputs)
 
     @classmethod
-    def around_zero(cls, arranged: Arrangement, state: int) -> "Response":
+    def around_zero(cls, arranged: Arrangement, state: int) -> "ShootingResponse":
         """Return the response of one `state` alone, around a model in which it stays at 0."""
         own = [state]
         segments = arranged.segments._replace(
@@ -233,7 +233,7 @@ class Response(NamedTuple):
         """The Jacobian `(residuals, constants of the dynamics)` that remains when the starts adapt."""
         return self.residuals.by_constant
 
-    def least_squares(self, forcing: Forcing, adapting: Array) -> LeastSquares:
+    def least_squares(self, forcing: Forcing, adapting: Array) -> AnchorError:
         """Return the error as a function of the values at the anchors, by which the `forcing` is multiplied.
 
         `adapting` is an orthonormal basis of what the other unknowns can make up for.
@@ -247,7 +247,7 @@ class Response(NamedTuple):
         return _compressed(finite_or_zero(rows.T @ rows - adapted.T @ adapted))
 
 
-def _compressed(gram: Array) -> LeastSquares:
+def _compressed(gram: Array) -> AnchorError:
     """Return least squares with no more rows than anchors, from the Gram matrix of the responses and the residuals."""
     eigenvalues, eigenvectors = np.linalg.eigh(gram[:-1, :-1])
     eigenvalues = np.maximum(eigenvalues, 1e-300)
@@ -258,4 +258,4 @@ def _compressed(gram: Array) -> LeastSquares:
     mixing = np.ascontiguousarray(eigenvectors * roots)
     target = gram[-1, :-1] @ eigenvectors / roots
     rest = max(gram[-1, -1] - target @ target, 0.0)
-    return LeastSquares(mixing, target, float(rest))
+    return AnchorError(mixing, target, float(rest))

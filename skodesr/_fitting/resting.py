@@ -31,17 +31,9 @@ from skodesr._expressions.tree import (
 )
 from skodesr._fitting.openings import (
     Openings,
-    before_doses,
-    drug_states,
-    first_dose_times,
     has_doses,
-    is_signed,
-    steady_runs,
-    unseen_starts,
 )
 from skodesr._model.model import Model
-
-__all__ = ["before_doses", "drug_states", "first_dose_times", "is_signed", "steady_runs", "unseen_starts"]
 
 
 def at_rest(model: Model, data: Dataset) -> Model:

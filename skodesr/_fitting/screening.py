@@ -28,13 +28,10 @@ from skodesr._fitting.anchors import Anchors, Span
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.hole_influence import adapting_basis, arguments_of, finite_or_zero, influences, parted
 from skodesr._fitting.regression import Regression
-from skodesr._fitting.response import Forcing, Response
+from skodesr._fitting.response import Forcing, ShootingResponse
 from skodesr._fitting.shooting import Shooting
-from skodesr._fitting.table_screening import around_curve
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
-
-__all__ = ["around_curve"]
 
 # It returns the regression of the hole with a given number, which is built only then.
 Regressions = Callable[[int], Regression]
@@ -54,7 +51,7 @@ def integral_form(shooting: Shooting, model: Model, span: Span) -> Regressions:
     def of_hole(hole: int) -> Regression:
         state = model.holes[hole].equation
         assert state is not None
-        response = Response.around_zero(arranged, state)
+        response = ShootingResponse.around_zero(arranged, state)
         mixing, target, rest = response.least_squares({0: anchors.weights[0]}, response.by_constant)
         return Regression(
             points=anchors.points,
@@ -84,7 +81,7 @@ class _AroundFit:
         self.shooting = shooting
         self.fit = fit
         self.spans = spans
-        self.response = Response.around(shooting, fit)
+        self.response = ShootingResponse.around(shooting, fit)
         states = fit.states[:, : len(fit.model.equations)]
         self.variables = _variables_at_nodes(shooting.data, states, self.response.inputs)
         _, slots = fit.dynamics

@@ -8,11 +8,11 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.program import evaluate
+from skodesr._fitting.banded import Segments, StartPrior
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.grid import Grid
 from skodesr._fitting.noise import RESOLUTION, Noise
 from skodesr._fitting.observations import Observations
-from skodesr._fitting.segments import Segments, StartPrior
 from skodesr._fitting.stepping import Steps
 from skodesr._model.likelihood import Likelihood
 

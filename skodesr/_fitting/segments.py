@@ -20,17 +20,14 @@ from skodesr._fitting.banded import (
     Segments,
     StartPrior,
     eliminate_starts,
-    eliminated,
     moved_starts,
     normal_equations,
 )
 from skodesr._fitting.bending import couplings, stepped
-from skodesr._fitting.bounded_step import FREE, Freedom, bounded_step, predicted_reduction
+from skodesr._fitting.bounded_step import Freedom, bounded_step, predicted_reduction
 from skodesr._fitting.initial import chained, initial_states
 from skodesr._fitting.linalg import FIRST_DAMPING, next_damping
 from skodesr._fitting.steppers import explicit_sweep, implicit_sweep
-
-__all__ = ["FREE", "eliminated"]
 
 # A good step opens small gaps, which the next step closes. So that the fit does not crawl, a step is judged by a
 # *merit* that gives the closed error most of the weight.

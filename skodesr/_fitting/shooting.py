@@ -31,12 +31,13 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.tree import System, forms_of, has_inner_constants
 from skodesr._fitting import effects, empty_starts, scales
+from skodesr._fitting.banded import Segments, eliminated
+from skodesr._fitting.bounded_step import FREE, Freedom
 from skodesr._fitting.discrepancy import smoothness_gain
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.noise import RESOLUTION, Noise, independent_share, noise_around
 from skodesr._fitting.problem import Problem
 from skodesr._fitting.segmented import Arrangement, SegmentedRuns
-from skodesr._fitting.segments import FREE, Freedom, Segments, eliminated
 from skodesr._fitting.stepping import Steps, hides_growth
 from skodesr._fitting.sweeps import Sweep, sweep_for
 from skodesr._model.likelihood import Likelihood
@@ -350,7 +351,7 @@ class Shooting(SegmentedRuns, Problem):
         squares = np.nanmean((values - self.path(fit).measured) ** 2, axis=0)
         return float(np.mean(squares / (np.nanvar(values, axis=0) + 1e-6)))
 
-    def independence(self, fit: Fit) -> float:
+    def effective_share(self, fit: Fit) -> float:
         path = self.data.with_states(self.path(fit).x[:, : self.data.n_states])
         noise = Noise(fit.level * self.noise.additive, fit.level * self.noise.relative)
         return independent_share(self.data, path, noise)

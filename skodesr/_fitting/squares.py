@@ -152,7 +152,7 @@ def promising(squares: Squares, guesses: Guesses, rng: np.random.Generator) -> A
     return projected.best(1 + _KEPT_PER_UNKNOWN * squares.n_nonlinear)
 
 
-def glance(squares: Squares, starts: Array, guesses: Guesses) -> tuple[Array, float]:
+def screening_fit(squares: Squares, starts: Array, guesses: Guesses) -> tuple[Array, float]:
     """Return the unknowns and the error of a screening fit, which is quick enough to try a whole catalogue.
 
     Only the `starts` that lead after a few steps descend further. Of equal optima, the likeliest meant is returned.

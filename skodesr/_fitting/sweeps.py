@@ -1,27 +1,18 @@
 """One system on one grid: its states and their sensitivities at every node, and a descent with those."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._expressions.program import to_program
 from skodesr._expressions.tree import ZERO, constants_of
+from skodesr._fitting.bounded_step import Freedom
 from skodesr._fitting.events import EventSweeper, has_events
 from skodesr._fitting.initial import chained, initial_states
 from skodesr._fitting.segmented import Arrangement, SegmentedRuns
-from skodesr._fitting.segments import Freedom, Programs, compiled_sweep, descend, with_values
+from skodesr._fitting.segments import Descent, Programs, compiled_sweep, descend, with_values
 from skodesr._model.dynamics import Dynamics
 
 _NO_FORMULAS = to_program([])
-
-
-class Descent(NamedTuple):
-    constants: Array
-    starts: Array
-    states: Array
-    errors: Array  # the squared error of each state and effect
-    log_determinant: float  # half of that of the starts' precision
 
 
 class Sweep:
@@ -62,10 +53,8 @@ class Sweep:
     ) -> Descent:
         segments, prior, starts, _ = arranged
         limits = iterations, hopeless, tolerance
-        return Descent(
-            *descend(
-                self.programs, constants, segments, prior, starts, freedom, *limits, self.runs.newton, None
-            )
+        return descend(
+            self.programs, constants, segments, prior, starts, freedom, *limits, self.runs.newton, None
         )
 
 
@@ -104,9 +93,7 @@ class SweepWithEvents(Sweep):
         segments, prior, starts, _ = arranged
         limits = iterations, hopeless, tolerance
         in_python = getattr(descend, "py_func", descend)
-        return Descent(
-            *in_python(self.programs, constants, segments, prior, starts, freedom, *limits, None, self)
-        )
+        return in_python(self.programs, constants, segments, prior, starts, freedom, *limits, None, self)
 
 
 def sweep_for(runs: SegmentedRuns, dynamics: Dynamics, n_states: int) -> Sweep:

@@ -19,7 +19,7 @@ from skodesr._fitting.rows import Rows, Working
 from skodesr._fitting.squares import RESOLUTION
 from skodesr._fitting.table_noise import Weighting
 from skodesr._model.censoring import Censored
-from skodesr._model.likelihood import Likelihood, Student
+from skodesr._model.likelihood import Likelihood
 
 
 class Scored(NamedTuple):
@@ -147,7 +147,7 @@ class WeightedRows(Problem):
         y = self.rows.y[k]
         median = np.full(len(y), np.median(y))
         variances = self._variances(k, median)
-        mean = median if isinstance(likelihood, Student) else np.maximum(y, likelihood.least_mean)
+        mean = median if likelihood.has_heavy_tails else np.maximum(y, likelihood.least_mean)
         targets, precision = self._plain_working(k, mean, variances)
         if self._has_limits(k):
             limited, censored = self._censored(k, variances)

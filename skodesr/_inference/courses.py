@@ -13,7 +13,8 @@ from skodesr._data.schedule import Schedule
 from skodesr._expressions.operators import PARAMETER, SIGN
 from skodesr._expressions.program import Program, run, to_program
 from skodesr._expressions.tree import ZERO, Expr, parameters_of, replaced, variable
-from skodesr._fitting.integrator import Solver, previous_times, unused_states
+from skodesr._fitting.integrator import Solver, previous_times
+from skodesr._fitting.steady_state import unused_states
 from skodesr._fitting.timeline import Timeline
 from skodesr._model.dynamics import Dynamics, with_increases
 from skodesr._model.model import Model, Solution

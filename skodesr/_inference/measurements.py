@@ -18,7 +18,7 @@ from scipy.special import log_ndtr
 
 from skodesr._compiled import Array
 from skodesr._model.censoring import Censored
-from skodesr._model.likelihood import Likelihood, Student
+from skodesr._model.likelihood import Likelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Column:
     def deviance(self, means: Array, factor: float = 1.0) -> float:
         """Of the plain values, over the `factor`."""
         y, variances, weights = self._plain_parts
-        if isinstance(self.likelihood, Student):  # whose deviance is no sum of squares
+        if self.likelihood.has_heavy_tails:
             return self.likelihood.deviance(y, means[self.plain], factor * variances)
         return (
             self.likelihood.deviance(y, means[self.plain], variances, weights) + self._least_deviance
@@ -80,7 +80,7 @@ class Column:
             return self.held
         if not self.likelihood.has_level:
             return 1.0
-        if isinstance(self.likelihood, Student):
+        if self.likelihood.has_heavy_tails:
             y, variances, _ = self._plain_parts
             level = self.likelihood.level(y, means[self.plain], 1 / variances)
             return level + self._least_deviance / self.count
@@ -96,7 +96,7 @@ class Column:
 
     def working(self, means: Array, factor: float) -> tuple[Array, Array]:
         """The targets and precisions of a least-squares step toward the maximum."""
-        if isinstance(self.likelihood, Student):
+        if self.likelihood.has_heavy_tails:
             targets, precisions = self.likelihood.working(self.y, means, factor * self.variances)
         else:
             targets, precisions = self.likelihood.working(self.y, means, self.variances, self.weights)

@@ -108,7 +108,7 @@ class Region(NamedTuple):
         found = np.array([np.nanmin(ends), np.nanmax(ends)])
         if noise:
             return found
-        if isinstance(quantity, Constant):
+        if isinstance(quantity, OneConstant):
             return np.asarray(np.clip(found, *self.limits[main]))
         return np.asarray(np.clip(found, *self._box(optimum, quantity, threshold)))
 
@@ -138,7 +138,7 @@ class Region(NamedTuple):
         sides = []
         for k in used:
             unknown = np.linalg.norm(self.unresolved[k]) > np.linalg.norm(optimum.root[k]) and k not in traced
-            sides.append(self.limits[k] if unknown else self._around(optimum, Constant(k), threshold, 0.0))
+            sides.append(self.limits[k] if unknown else self._around(optimum, OneConstant(k), threshold, 0.0))
         # The corners lie a hair inside, so that none is a pole or infinitely far.
         sides = np.clip(sides, -1e100, 1e100)
         sides += 1e-100 * np.sign(optimum.values[used, None] - sides)
@@ -155,7 +155,7 @@ class Region(NamedTuple):
         return np.where(np.abs(ends) > 1e40 * size, np.sign(ends) * np.inf, ends)
 
 
-class Constant:
+class OneConstant:
     """One of them, as a `Quantity`."""
 
     def __init__(self, index: int) -> None:

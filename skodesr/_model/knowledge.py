@@ -26,12 +26,9 @@ from skodesr._model.lags import read_lags
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.model import Model
 from skodesr._model.observing import read_observed
-from skodesr._model.stated_noise import impossible, read_likelihoods
 from skodesr._model.statements import Outline, Statements, read_equations, read_rules, read_starts
 from skodesr._model.text import Names, naming
 from skodesr._model.totals import read_laws, with_laws
-
-__all__ = ["Knowledge", "impossible", "read_likelihoods"]
 
 
 class Knowledge(NamedTuple):

@@ -28,13 +28,11 @@ How to add a likelihood
        impossible, positive, highest,        if not every value or mean can occur
        least_mean
        of                                    if the likelihood depends on the column's values, or refuses a sigma
+       has_heavy_tails                       if the deviance is not proportional to 1 / v, as Student's is not
        inefficiency                          if the working precision is on average more than Fisher's information
 
 4. Add the class to `LIKELIHOODS`. Then name it in the `noise` parameter of both estimators' docstrings, in the help
    of `--noise` and in docs/api.md, and add it to tests/test_features.py.
-
-The fitters take a deviance to be proportional to 1 / v. Student's is not, and `_inference/measurements.py` and
-`_fitting/curves.py` treat that class apart. Another such likelihood needs the same treatment there.
 
 The arguments of the methods
 ----------------------------
@@ -83,6 +81,8 @@ class Likelihood:
     stated: ClassVar[bool] = True
     # Whether the working sum of squares is the deviance itself, so that no reweighting is needed.
     is_gaussian: ClassVar[bool] = True
+    # Whether far values count for less, so that v stands inside the deviance, and the optima may be several.
+    has_heavy_tails: ClassVar[bool] = False
     # Whether the mean must be positive, and the highest value that it can have.
     positive: ClassVar[bool] = False
     highest: ClassVar[float] = np.inf
@@ -507,6 +507,7 @@ class Student(Likelihood):
 
     name = "robust"
     is_gaussian = False
+    has_heavy_tails = True
     inefficiency = (_NU + 3) / (_NU + 1)
 
     # The steps of the EM algorithm for the level: a few in a search, and enough to converge for the `exact` likelihood.

@@ -92,6 +92,9 @@ class Hole(NamedTuple):
     curves: tuple[tuple[Expr, float], ...] = ()
 
 
+EXTENSION_TITLE = " + 1 term"
+
+
 class Label(NamedTuple):
     """What people call a model, and how they wrote it."""
 
@@ -103,6 +106,13 @@ class Label(NamedTuple):
     # The names of the hidden states, if the model has its own, and what the catalogue calls those states.
     hidden: tuple[str, ...] | None = None
     roles: tuple[str, ...] = ()
+    # Whether the search has added a term to that standard model.
+    is_extended: bool = False
+
+    @property
+    def title(self) -> str:
+        """The name that users see."""
+        return self.name + EXTENSION_TITLE if self.is_extended else self.name
 
 
 class Velocity(NamedTuple):
@@ -180,7 +190,7 @@ class Model:
         """A hashable identity, which is equal for a model and its copy in another process."""
         return (
             forms_of(self.equations),
-            forms_of(tuple(self.start_formulas.values())),
+            tuple((i, formula.form) for i, formula in self.start_formulas.items()),
             self.constants,
             self.laws is None,
             tuple((k, lag.form) for k, lag in self.lags.items()),

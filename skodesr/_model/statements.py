@@ -43,7 +43,7 @@ class Outline(NamedTuple):
         return [name for name in self.equation_names if name not in observed]
 
 
-class Starts(NamedTuple):
+class GivenStarts(NamedTuple):
     """The starts that the user gave, by state, as the fields `starts` and `start_formulas` of a `Model` hold them."""
 
     values: dict[int, float]
@@ -60,7 +60,7 @@ class Statements(NamedTuple):
     observed: dict[str, WrittenEquation]
     # One rule for each of the outline's named equations.
     rules: list[Rule]
-    starts: Starts
+    starts: GivenStarts
     lags: dict[int, Expr]
 
     @property
@@ -74,7 +74,7 @@ class Statements(NamedTuple):
         return sorted(self.outline.equation_names.index(name) for name in self.observed)
 
 
-def read_starts(starts: Mapping[int, float | str], names: Names, outline: Outline) -> Starts:
+def read_starts(starts: Mapping[int, float | str], names: Names, outline: Outline) -> GivenStarts:
     """Return the starts of the states, each of which is given as a number or as the text of a formula."""
     values = {}
     formulas = {}
@@ -89,7 +89,7 @@ def read_starts(starts: Mapping[int, float | str], names: Names, outline: Outlin
         else:
             values[state] = 0.0
             formulas[state] = formula
-    return Starts(values, formulas)
+    return GivenStarts(values, formulas)
 
 
 def _read_start_formula(text: str, names: Names, outline: Outline) -> Expr:

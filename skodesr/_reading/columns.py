@@ -15,7 +15,7 @@ from skodesr._data.cells import as_pandas, is_polars
 from skodesr._data.inputs import dosing_columns
 from skodesr._data.labels import label_text, name_key, visible
 from skodesr._data.limits import SUFFIX
-from skodesr._reading.grids import Format, Grid
+from skodesr._reading.grids import CellGrid, Format
 from skodesr._reading.limits import with_marks, without_signs
 from skodesr._reading.messages import unreadable, warn
 from skodesr._reading.summaries import without_summaries
@@ -75,7 +75,7 @@ class Cells(NamedTuple):
             indexed = any(source.index.names) or source.index.dtype.kind in "mM"
             frame, separator, proven = source.reset_index(drop=not indexed).dropna(how="all"), None, None
         else:
-            grid = Grid(Path(source), format, set(map(name_key, [*wanted, *expected])))
+            grid = CellGrid(Path(source), format, set(map(name_key, [*wanted, *expected])))
             frame, proven = grid.cells(expected, verbatim)
             separator = grid.separator
         if frame.empty:

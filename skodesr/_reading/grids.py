@@ -12,7 +12,7 @@ from skodesr._compiled import Array
 from skodesr._data.arguments import listed
 from skodesr._data.labels import name_key
 from skodesr._reading import headers
-from skodesr._reading.headers import LIKE_LABEL, SAMPLE, Row, check_cells, find_header
+from skodesr._reading.headers import LIKE_LABEL, SAMPLE, NumberedRow, check_cells, find_header
 from skodesr._reading.messages import lines_text, warn
 from skodesr._reading.summaries import leading_summary
 from skodesr._reading.text import TextFile
@@ -53,7 +53,7 @@ def _opened(path: Path, format: Format) -> "TextFile | Sheet":
     return TextFile(content, format.encoding, commas if format.decimal or format.names else None)
 
 
-class Grid:
+class CellGrid:
     """The table in a file. `wanted` are names in lower case that mark its header."""
 
     def __init__(self, path: Path, format: Format, wanted: Collection[str]) -> None:
@@ -89,7 +89,7 @@ class Grid:
         self._report([k for k in titles if self._like_data(k)], "as a title above the header")
         self._report([k for k in comments if k >= header.first or self._like_data(k)], "as a comment")
 
-    def _names_in_comment(self, comments: list[int], row: Row) -> list[str] | None:
+    def _names_in_comment(self, comments: list[int], row: NumberedRow) -> list[str] | None:
         """numpy.savetxt writes the header as the last comment above the first `row`."""
         if not (above := [k for k in comments if k < row.place]):
             return None
@@ -98,8 +98,12 @@ class Grid:
         names = names[1:] if len(names) == len(row.cells) + 1 and not names[0] else names
         return names if len(names) == len(row.cells) else None
 
-    def _filled(self, rows: Iterable[int]) -> Iterable[Row]:
-        return (Row(int(k), int(self._file.lines[k]), cells) for k in rows if (cells := self._file.cells(k)))
+    def _filled(self, rows: Iterable[int]) -> Iterable[NumberedRow]:
+        return (
+            NumberedRow(int(k), int(self._file.lines[k]), cells)
+            for k in rows
+            if (cells := self._file.cells(k))
+        )
 
     def _like_data(self, row: int) -> bool:
         cells = self._file.cells(row)

@@ -28,7 +28,7 @@ _UNIT = (
 _UNITS = re.compile(rf"\(.*\)|\[.*]|-?|(?:1/)?{_UNIT}(?:[/*·. ]{_UNIT})*")
 
 
-class Row(NamedTuple):
+class NumberedRow(NamedTuple):
     place: int  # among the rows of the file
     line: int
     cells: list[str]  # without trailing empty ones
@@ -59,7 +59,7 @@ def is_comment(text: str) -> bool:
     return bool(_COMMENT.match(text))
 
 
-def find_header(rows: Sequence[Row], wanted: Collection[str], named: bool) -> Header:
+def find_header(rows: Sequence[NumberedRow], wanted: Collection[str], named: bool) -> Header:
     """The row with the most text over the columns of numbers. Titles stand above it, and units below.
 
     `wanted` are names in lower case that the caller expects in it. If the caller has `named` the columns, a doubt
@@ -111,7 +111,7 @@ def find_header(rows: Sequence[Row], wanted: Collection[str], named: bool) -> He
     return Header(names.cells, names.place, below[0].cells, below[0].place + 1, numeric)
 
 
-def _heads(rows: Sequence[Row], position: int) -> bool:
+def _heads(rows: Sequence[NumberedRow], position: int) -> bool:
     """Whether a row could be a header over the next, rather than the last of some remarks such as "Operator:,Ada"."""
     row, below = rows[position], rows[position + 1]
     listed = position > 0 and rows[position - 1].line == row.line - 1 and len(rows[position - 1].cells) > 1

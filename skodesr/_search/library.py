@@ -145,7 +145,7 @@ def _with_unit_size(values: Array) -> Array:
     return np.asarray(values / (sizes + 1e-300))
 
 
-class Values(NamedTuple):
+class LibraryValues(NamedTuple):
     """The values of a library's three lists, each of the shape `(expressions, points)`."""
 
     monomials: Array
@@ -236,14 +236,14 @@ class Library:
         atom, multiplier = divmod(index - len(self.monomials), len(self.multipliers))
         return mul(self.atoms[atom], self.multipliers[multiplier])
 
-    def values_at(self, points: Array) -> Values:
+    def values_at(self, points: Array) -> LibraryValues:
         """Return the values of the three lists. An expression that is undefined at one point is zero at all."""
         values = run(self._program, points)
         is_defined = np.abs(values).max(axis=1) < _LARGEST_VALUE
         values[~is_defined] = 0.0
         first_multiplier = len(self.monomials)
         first_atom = first_multiplier + len(self.multipliers)
-        return Values(*np.split(values, [first_multiplier, first_atom]))
+        return LibraryValues(*np.split(values, [first_multiplier, first_atom]))
 
     def span(self, points: Array) -> tuple[Array, Array]:
         """Return the values of two sets of functions whose products span the blocks, weighted toward the cheap ones."""

@@ -12,7 +12,7 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.problem import Problem
 from skodesr._search.budget import Budget
 from skodesr._search.cost import Pricing, Weighing, cost
-from skodesr._search.prior import front, size_of
+from skodesr._search.pareto import front, size_of
 
 P = TypeVar("P", bound=Problem)
 # Where each filling came from: "search" or "network". A whole model that the user gave has no sources.

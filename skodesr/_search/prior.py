@@ -40,10 +40,8 @@ from skodesr._model.model import Model, Solution
 from skodesr._model.rules import Rule
 from skodesr._search.dimensions import coincidences
 from skodesr._search.grammar import Grammar, has_wave, value_price
-from skodesr._search.pareto import front, size_of
+from skodesr._search.pareto import size_of
 from skodesr._search.settings import Settings
-
-__all__ = ["Context", "ModelPrior", "Prior", "front", "has_wave", "size_of", "written_price"]
 
 _NO_RULE = Rule()
 # Two constants that agree to within a relative gap g save log(_CHANCE_GAP / (g + _LEAST_GAP)) nats. The first

@@ -249,7 +249,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Experiments:
+class Latent:
     """The search for hidden states and for constants that differ by run."""
 
     runs: int = 60  # that it sees
@@ -369,7 +369,7 @@ class Settings:
     loop: Loop = Loop()
     systems: Systems = Systems()
     comparison: Comparison = Comparison()
-    experiments: Experiments = Experiments()
+    latent: Latent = Latent()
     tables: Tables = field(default_factory=Tables)
     without: frozenset[str] = frozenset()  # the names of the rules that are switched off
     # It is called with the name of each rule that changes the leader of a search.

@@ -23,8 +23,8 @@ from skodesr._networks.mio.paper import PaperConfig, PaperNetwork
 from skodesr._networks.mio.tokens import MAX_STATES
 from skodesr._networks.weights import Network, load_network
 from skodesr.pretrain import _grapheq, _mio, _paper
-from skodesr.pretrain._families import Family, read_members
-from skodesr.pretrain._loop import Settings, Task, train
+from skodesr.pretrain._families import SystemFamily, read_members
+from skodesr.pretrain._loop import Task, TrainingSettings, train
 from skodesr.pretrain._schedules import Schedule, cosine, noam, trapezoid
 from skodesr.pretrain._systems import GENERATORS, Mix, evenly
 
@@ -149,9 +149,9 @@ def _add_layers(add: Callable[..., Any], recipe: _Recipe) -> None:
         add("--" + name.replace("_", "-"), default=default, help=_DEFAULT, **kind)
 
 
-def settings_from(args: argparse.Namespace) -> Settings:
+def settings_from(args: argparse.Namespace) -> TrainingSettings:
     gpu, recipe = args.device.startswith("cuda"), _RECIPES[args.network]
-    return Settings(
+    return TrainingSettings(
         minutes=args.minutes,
         batch_size=args.batch_size or recipe.batch_sizes[gpu],
         learning_rate=args.learning_rate,
@@ -176,7 +176,7 @@ def task_from(args: argparse.Namespace) -> Task:
         sizes = {name: getattr(args, name) for name in asdict(recipe.config)}
         network = recipe.network_type(recipe.network_type.config_type(**sizes))
 
-    def drawing(family: Family | None) -> Callable[[int, np.random.Generator], Any]:
+    def drawing(family: SystemFamily | None) -> Callable[[int, np.random.Generator], Any]:
         if (mix := recipe.mix) is None:
             return partial(recipe.examples.draw_batch, family=family, hard=args.hard_share)
         generators = evenly(args.generators) if args.generators else mix.generators
@@ -190,8 +190,8 @@ def task_from(args: argparse.Namespace) -> Task:
         return Task(network, drawing(None), recipe.examples.loss)
     members = read_members(args.family, bool(recipe.mix), MAX_STATES if recipe.mix else MAX_VARIABLES)
     for member in members:  # so that an unusable one is refused before any time is spent
-        drawing(Family([member], 1.0))(2, np.random.default_rng(0))
-    return Task(network, drawing(Family(members, args.family_share)), recipe.examples.loss)
+        drawing(SystemFamily([member], 1.0))(2, np.random.default_rng(0))
+    return Task(network, drawing(SystemFamily(members, args.family_share)), recipe.examples.loss)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

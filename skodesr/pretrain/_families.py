@@ -68,7 +68,7 @@ class Member(NamedTuple):
         raise ValueError(f"{self.place} is constant or undefined within its ranges.")
 
 
-class Family(NamedTuple):
+class SystemFamily(NamedTuple):
     members: list[Member]
     share: float  # of the examples. The others come from the usual generator, so that less is forgotten.
 

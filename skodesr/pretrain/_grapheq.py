@@ -19,7 +19,7 @@ from skodesr._networks.grapheq.graphs import MAX_NODES, from_equation
 from skodesr._networks.grapheq.network import GraphEqNetwork, stages
 from skodesr._networks.grapheq.synthetic import draw_table
 from skodesr.pretrain._designs import draw_counts, with_noise
-from skodesr.pretrain._families import Family, Member
+from skodesr.pretrain._families import Member, SystemFamily
 from skodesr.pretrain._standard import draw_standard_curve
 
 KL_WEIGHT = 0.005
@@ -36,7 +36,9 @@ class Batch(NamedTuple):
     n_variables: Tensor
 
 
-def draw_batch(size: int, rng: np.random.Generator, family: Family | None = None, hard: float = 0.0) -> Batch:
+def draw_batch(
+    size: int, rng: np.random.Generator, family: SystemFamily | None = None, hard: float = 0.0
+) -> Batch:
     """A share of the tables may be `hard`: few and noisy rows, as from a laboratory."""
 
     def draw() -> tuple[Array, Array, Array]:

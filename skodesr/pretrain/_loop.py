@@ -35,7 +35,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrainingSettings:
     minutes: float
     batch_size: int
     learning_rate: float
@@ -60,7 +60,7 @@ class Progress:
     reused: int = 0  # of the examples
 
 
-def train(task: Task, settings: Settings, folder: Path) -> Progress:
+def train(task: Task, settings: TrainingSettings, folder: Path) -> Progress:
     """Train until the budget, which counts earlier runs in `folder`, is spent.
 
     Writes `checkpoint.pt` to resume from and `weights.safetensors` to use, also on Ctrl-C.
@@ -69,7 +69,7 @@ def train(task: Task, settings: Settings, folder: Path) -> Progress:
         return _train(task, settings, folder, team)
 
 
-def _train(task: Task, settings: Settings, folder: Path, team: Team) -> Progress:
+def _train(task: Task, settings: TrainingSettings, folder: Path, team: Team) -> Progress:
     device = team.device
     network = task.network.to(device)
     optimizers = optimizers_for(network, settings.plain_adam)
@@ -122,7 +122,7 @@ def _train(task: Task, settings: Settings, folder: Path, team: Team) -> Progress
     return progress
 
 
-def _share_spent(progress: Progress, settings: Settings) -> float:
+def _share_spent(progress: Progress, settings: TrainingSettings) -> float:
     by_steps = progress.steps / settings.max_steps if settings.max_steps else 0.0
     return max(progress.seconds / (60 * settings.minutes), by_steps)
 

@@ -20,7 +20,7 @@ from skodesr._expressions.tree import (
 )
 from skodesr._networks.mio.synthetic import FAMILIES, TIMES, draw_system
 from skodesr.pretrain._designs import draw_counts, draw_input, with_noise
-from skodesr.pretrain._families import Family
+from skodesr.pretrain._families import SystemFamily
 from skodesr.pretrain._standard import draw_standard_system, followed
 
 Option = TypeVar("Option")
@@ -36,7 +36,7 @@ class Mix(NamedTuple):
     states: Mapping[int, float] = {1: 0.17, 2: 0.38, 3: 0.3, 4: 0.15}
     runs: Sequence[int] = (1, 1, 2, 3, 4, 4, 6)
     noise: float | None = None  # a level gives the paper's times, and its multiplicative noise
-    family: Family | None = None
+    family: SystemFamily | None = None
     hard: float = 0.0
 
     @classmethod

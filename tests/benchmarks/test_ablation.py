@@ -1,6 +1,55 @@
-from benchmarks import ablation
+import math
+
+import pytest
+
+from benchmarks import ablation, record
+from benchmarks.cases import cases_of
+from skodesr._search.settings import Settings
 
 
-def test_a_row_that_is_switched_off_is_measured(capsys):
-    ablation.main(["prune", "--suite", "systems", "--every", "12"])
-    assert capsys.readouterr().out.startswith("with every row: 1 of 1 forms\nwithout prune: 1 forms, in ")
+def test_a_sample_of_the_decisive_cases_stands_for_all():
+    gain, error = ablation.effect_of([1.0, -0.5, 0.0], decisive=6)
+    assert gain == pytest.approx(1.0)
+    assert error == pytest.approx(2 * math.sqrt(1.25))
+
+
+def test_a_row_is_switched_off_and_a_price_is_set_to_zero():
+    assert ablation.settings_without("prune").without == {"prune"}
+    free = ablation.settings_without("prices.nesting")
+    assert free.prices.nesting == 0
+    assert free.prices.term == Settings().prices.term
+    assert not free.without
+
+
+def test_each_seed_of_a_thinned_suite_begins_at_another_problem():
+    everything = [case.problem["name"] for case in cases_of("laws", [0])]
+    halves = list(cases_of("laws:rows=8,every=2", [5, 6]))
+    assert [case.problem["name"] for case in halves if case.seed == 5] == everything[0::2]
+    assert [case.problem["name"] for case in halves if case.seed == 6] == everything[1::2]
+    assert {case.design["rows"] for case in halves} == {8}
+
+
+def test_a_misspelt_design_is_refused():
+    with pytest.raises(ValueError, match="'row' is not among the options"):
+        list(cases_of("laws:row=8", [0]))
+
+
+def test_an_ablation_pairs_the_decisive_cases_and_goes_on_from_its_log(tmp_path, monkeypatch, capsys):
+    log = tmp_path / "fits.jsonl"
+    arguments = ["products", "--suite", "laws:rows=30,every=12", "--seeds", "0", "--log", str(log)]
+    (effect,) = ablation.main(arguments)
+    assert effect.paired == effect.decisive >= 1
+    assert f"| tables | products | {effect.decisive} |" in capsys.readouterr().out
+
+    monkeypatch.setattr(ablation, "outcome_of", None)
+    assert ablation.main(arguments) == [effect]
+
+
+def test_the_record_names_the_fits_that_differ(tmp_path):
+    file = tmp_path / "record.json"
+    arguments = [str(file), "--only", "tables", "--every", "100"]
+    assert record.main(arguments) == []
+    assert record.main(arguments) == []
+
+    file.write_text(file.read_text().replace("probability", "chance"))
+    assert len(record.main(arguments)) == 1

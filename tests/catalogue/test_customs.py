@@ -13,7 +13,7 @@ from skodesr._model.catalogue.choice import checked_names
 from skodesr._model.catalogue.entries import entries
 from skodesr._model.catalogue.ordering import _images, in_order, keeps_order
 from skodesr._model.catalogue.placing import placements, plain_setting
-from skodesr._model.catalogue.scales import Column, wrong_scale
+from skodesr._model.catalogue.scales import TableColumn, wrong_scale
 from skodesr._model.model import Label, Solution
 from tests.catalogue.test_constants import CURVES, DOSED, HOURS, SYSTEMS, fitted_constants, plasma, read
 
@@ -172,7 +172,7 @@ def test_of_two_columns_that_can_change_places_the_first_is_x(columns):
     ],
 )
 def test_a_columns_name_or_values_show_its_scale(name, lowest, needed, is_wrong):
-    assert (wrong_scale(Column(name, lowest), needed) is not None) == is_wrong
+    assert (wrong_scale(TableColumn(name, lowest), needed) is not None) == is_wrong
 
 
 def test_arrhenius_is_fitted_to_kelvin_only():

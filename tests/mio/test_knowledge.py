@@ -110,7 +110,7 @@ def test_a_known_equation_that_is_undefined_on_the_data():
     ],
 )
 def test_mistakes_are_refused_before_any_fitting(knowledge, message, monkeypatch):
-    monkeypatch.delattr(Discovery, "__call__")
+    monkeypatch.delattr(Discovery, "search")
     with pytest.raises(ValueError, match=message):
         fit(**knowledge)
 

@@ -16,7 +16,7 @@ from skodesr._networks.mio.decoding import Beam, propose
 from skodesr._networks.mio.features import MONOMIALS, describe
 from skodesr._networks.mio.network import Inputs, MIOConfig, MIONetwork
 from skodesr._networks.mio.synthetic import AMPLITUDE_LIMIT, FAMILIES, draw_system
-from skodesr._networks.mio.tokens import CLOSE, FIRST_FUNCTION, MAX_LENGTH, PAD, Grammar, decode, encode
+from skodesr._networks.mio.tokens import CLOSE, FIRST_FUNCTION, MAX_LENGTH, PAD, TokenRules, decode, encode
 from skodesr._networks.weights import load_network
 from skodesr.pretrain import _mio
 from tests.support import PREDATOR_PREY, STARTS, observe, solve
@@ -64,7 +64,7 @@ def test_the_grammar_admits_every_training_sequence(family, seed):
     for equation in draw_system(family, 3, 1, T, np.random.default_rng(seed))[0]:
         tokens = encode(equation)
         if len(tokens) <= MAX_LENGTH:
-            assert all(Grammar(3).allowed(np.array([tokens[:k]], int))[0, t] for k, t in enumerate(tokens))
+            assert all(TokenRules(3).allowed(np.array([tokens[:k]], int))[0, t] for k, t in enumerate(tokens))
             assert variables_of(decode(tokens)) == variables_of(equation)
             assert family != "polynomial" or decode(tokens).form == equation.form
 
@@ -108,7 +108,7 @@ def test_the_cache_gives_the_same_logits(pairs):
 def test_every_sample_of_an_untrained_network_parses(pairs):
     network, inputs = tiny(), Inputs.of([describe(rescaled(pairs))])
     network.head[1].bias[CLOSE] = -8.0  # so that sequences run into the limit of their length
-    grammar, memory = Grammar(2, frozenset({"sin", "inv"})), network.encode(inputs)[:1]
+    grammar, memory = TokenRules(2, frozenset({"sin", "inv"})), network.encode(inputs)[:1]
     beam, step = Beam(50, 100.0, np.random.default_rng(0)), partial(network.decode, role=inputs.role[:1])
     sequences = beam.sample(step, network.decoder.begin(memory), grammar.allowed)
     assert len({tuple(tokens) for tokens in sequences}) == 50

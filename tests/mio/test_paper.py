@@ -18,7 +18,7 @@ from skodesr._networks.mio.synthetic import FAMILIES, TIMES, draw_system
 from skodesr._networks.weights import load_network
 from skodesr.pretrain import _paper
 from skodesr.pretrain.__main__ import _parser, settings_from, task_from
-from skodesr.pretrain._loop import Settings, Task, train
+from skodesr.pretrain._loop import Task, TrainingSettings, train
 from skodesr.pretrain._schedules import cosine, noam
 from tests.support import assert_same_terms, solve
 
@@ -107,7 +107,10 @@ def learned(tmp_path_factory):
         torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True),
     )
     torch.manual_seed(0)
-    folder, settings = tmp_path_factory.mktemp("paper"), Settings(10, 3, 0.02, max_steps=250, plain_adam=True)
+    folder, settings = (
+        tmp_path_factory.mktemp("paper"),
+        TrainingSettings(10, 3, 0.02, max_steps=250, plain_adam=True),
+    )
     train(Task(PaperNetwork(SMALL), lambda *_: batch, _paper.loss), settings, folder)
     return folder / "weights.safetensors"
 

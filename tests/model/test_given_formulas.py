@@ -185,7 +185,7 @@ def test_operators_that_are_used_only_when_named(law, operator):
 )
 @pytest.mark.parametrize("kind", [GraphEqRegressor, MIORegressor])
 def test_mistakes_are_refused_before_any_fitting(kind, parameters, message, monkeypatch):
-    monkeypatch.setattr(Discovery, "__call__", None)
+    monkeypatch.setattr(Discovery, "search", None)
     with pytest.raises(ValueError, match=message):
         kind(**parameters).fit(*((X, NOISE) if kind is GraphEqRegressor else [(X[:, 0], NOISE)]))
 

@@ -14,7 +14,7 @@ from skodesr._networks.mio.network import MIOConfig, MIONetwork
 from skodesr._networks.weights import find_weights
 from skodesr.pretrain import _batches, _mio
 from skodesr.pretrain.__main__ import _parser, main, settings_from
-from skodesr.pretrain._loop import Settings, Task, train
+from skodesr.pretrain._loop import Task, TrainingSettings, train
 
 SMALL = {
     "mio": "--width 32 --encoder-depth 1 --decoder-depth 1 --aggregator time-aware",
@@ -43,7 +43,7 @@ def run(folder, loss=_mio.loss, **settings):
     torch.manual_seed(0)
     network = MIONetwork(MIOConfig(32, 2, 1, 1))
     progress = train(
-        Task(network, _mio.draw_batch, loss), Settings(10, 4, 1e-2, max_steps=6, **settings), folder
+        Task(network, _mio.draw_batch, loss), TrainingSettings(10, 4, 1e-2, max_steps=6, **settings), folder
     )
     return progress, torch.nn.utils.parameters_to_vector(network.parameters())
 

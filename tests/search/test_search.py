@@ -9,7 +9,9 @@ from skodesr._fitting.regression import fit_equation
 from skodesr._model.model import Hole
 from skodesr._search.budget import Budget
 from skodesr._search.equations import EquationSearch, Found
-from skodesr._search.prior import Context, Prior, front, has_wave
+from skodesr._search.grammar import has_wave
+from skodesr._search.pareto import front
+from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import forward_selection
 from skodesr._search.settings import Settings
 from skodesr._search.systems.moves import exchanges

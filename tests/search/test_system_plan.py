@@ -18,7 +18,7 @@ from skodesr._search.settings import Prices, Settings
 from skodesr._search.systems.plan import PLAN
 from skodesr._search.systems.prices import Preferences
 from skodesr._search.systems.sampling import thinned
-from skodesr._search.systems.search import SystemSearch, Task
+from skodesr._search.systems.search import Request, SystemSearch
 from skodesr._search.systems.workspace import LatentWorkspace, Workspace
 from tests.support import assert_same_terms, observe
 
@@ -41,7 +41,7 @@ def knowledge_of(**settings):
 def searched(knowledge, offers=None, edits=True, budget=None, plan=PLAN, kind=Workspace):
     budget = budget or Budget()
     workspace = kind([knowledge], DATA, Scale(1.0, np.ones(2)), Preferences(1.0, OPERATORS, budget.settings))
-    search = SystemSearch(Task(workspace, edits=edits), plan, budget, np.random.default_rng(0))
+    search = SystemSearch(Request(workspace, edits=edits), plan, budget, np.random.default_rng(0))
     search.offers = offers or search.offers
     search.follow(plan.proposals)
     search.follow(plan.comparison)

@@ -79,7 +79,9 @@ def test_a_new_way_to_find_forms_is_one_row():
 
 
 def test_every_listed_cost_is_that_of_its_fit_to_all_rows():
-    search = searched(LAW + 0.05 * np.random.default_rng(2).standard_normal(300), guesses=["a*x0**2/x1"], constants=["a"])
+    search = searched(
+        LAW + 0.05 * np.random.default_rng(2).standard_normal(300), guesses=["a*x0**2/x1"], constants=["a"]
+    )
     assert len(search.comparison.listed) > 5
     for candidate in search.comparison.listed:
         assert candidate.problem.rows is search.problem.rows

@@ -59,7 +59,7 @@ class Subject(NamedTuple):
         return [formula for function in self.functions.values() for formula in function]
 
 
-class Run(Protocol):
+class UsualRun(Protocol):
     """A run of a system, from which its export takes usual values."""
 
     @property
@@ -136,7 +136,7 @@ def _values_by_group(answer: Answer) -> list[tuple[float, ...]]:
     return values
 
 
-def system_subject(answer: Answer, layout: Layout, run: Run) -> Subject:
+def system_subject(answer: Answer, layout: Layout, run: UsualRun) -> Subject:
     """Return the subject for a system, with its typical constants, and the first states and inputs of the `run`."""
     if layout.increases:
         raise ValueError(

@@ -10,7 +10,7 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import Estimate, threshold_of
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.marginal import integrate_out_effects
-from skodesr._estimators.quantities import Formula, View
+from skodesr._estimators.quantities import FormulaQuantity, View
 from skodesr._estimators.questions import Question
 from skodesr._inference.objective import Point
 from skodesr._inference.profiles import Walk
@@ -49,7 +49,7 @@ def profiled(
     n_late = 0
     for question, estimate in zip(questions, estimates, strict=True):
         view = View.of(fit.answer, question.owners)
-        formula = Formula(question.expr, view.places)
+        formula = FormulaQuantity(question.expr, view.places)
         if np.isfinite(estimate.value) and _has_profile(fit.answer, view, formula):
             threshold = threshold_of(fit.answer, view.region, formula, level)
             lower, upper = _profile_interval(fit, optima, formula, threshold)
@@ -78,7 +78,7 @@ def _optima(fit: FinalFit) -> list[Point]:
     return points
 
 
-def _has_profile(answer: Answer, view: View, formula: Formula) -> bool:
+def _has_profile(answer: Answer, view: View, formula: FormulaQuantity) -> bool:
     """Return whether a walk can find the formula's interval.
 
     A random effect has a prior and no profile, and the profile of an arbitrary scale has no end.
@@ -88,7 +88,7 @@ def _has_profile(answer: Answer, view: View, formula: Formula) -> bool:
     return not _is_arbitrary(answer, formula)
 
 
-def _is_arbitrary(answer: Answer, formula: Formula) -> bool:
+def _is_arbitrary(answer: Answer, formula: FormulaQuantity) -> bool:
     """Return whether the formula changes with a scale that the equations leave arbitrary."""
     if not answer.arbitrary.size:
         return False
@@ -100,7 +100,7 @@ def _is_arbitrary(answer: Answer, formula: Formula) -> bool:
 
 
 def _profile_interval(
-    fit: FinalFit, optima: Sequence[Point], formula: Formula, threshold: float
+    fit: FinalFit, optima: Sequence[Point], formula: FormulaQuantity, threshold: float
 ) -> tuple[float, float]:
     """Return the lowest and the highest end of the walks to both sides of each optimum that the data allow."""
     # An answer that was stored without optima has no own constants, and no starts, among those of its region.

@@ -23,7 +23,7 @@ from skodesr._expressions.symbolic import quoted
 from skodesr._inference.covariance import Covariance
 from skodesr._inference.measurements import Measurements
 from skodesr._inference.objective import Point
-from skodesr._inference.regions import Constant
+from skodesr._inference.regions import OneConstant
 from skodesr._inference.traces import Tracer
 from skodesr._search.settings import Final
 
@@ -136,7 +136,7 @@ def _is_worth_reporting(answer: Answer, fit: FinalFit, tracer: Tracer, point: Po
 
     region = answer.region
     for k in tracer.report.traced:
-        lower, upper = region.interval(Constant(k), tracer.threshold)
+        lower, upper = region.interval(OneConstant(k), tracer.threshold)
         if not lower <= values[k] <= upper:
             return True
     return False

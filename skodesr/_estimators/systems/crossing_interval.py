@@ -63,7 +63,7 @@ class _RunningExtreme:
         self.used = [k for k in range(self.n_unknowns) if self.sizes[k]]
         if answer.optima:
             starts = self.n_unknowns + np.flatnonzero(self.is_left_to_model)
-            self.used += [k for k in starts if self.sizes[k] and best.root[k].any()]
+            self.used += [int(k) for k in starts if self.sizes[k] and best.root[k].any()]
         self._linearised_paths: dict[bytes, Array] = {}
 
     def __call__(self, rows: Array) -> tuple[Array, Array]:

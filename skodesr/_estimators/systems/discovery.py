@@ -30,7 +30,7 @@ from skodesr._search.systems.plan import PLAN
 from skodesr._search.systems.prices import Preferences
 from skodesr._search.systems.proposals import Proposer
 from skodesr._search.systems.sampling import in_canonical_order, thinned
-from skodesr._search.systems.search import SystemSearch, Task, cannot_integrate
+from skodesr._search.systems.search import Request, SystemSearch, cannot_integrate
 from skodesr._search.systems.workspace import LatentWorkspace, Workspace
 
 _SLOWEST_VELOCITY = 0.1  # A velocity counts as moving its state by at least this share of its size in a run.
@@ -107,7 +107,7 @@ class Discovery:
 
     def search(self, propose: Proposer | None, rng: np.random.Generator) -> Discovered:
         scope = self.scope
-        task = Task(
+        request = Request(
             workspace=self._plain_workspace if scope.begins_plain else self._latent_workspace(),
             latent=self._latent_workspace if scope.begins_plain and scope.may_be_latent else None,
             edits=not (scope.is_network_only and scope.begins_plain and propose is not None),
@@ -118,11 +118,11 @@ class Discovery:
             delayable=self._changing_inputs() if scope.chooses_lags else (),
             names=self.layout.variables,
         )
-        search = SystemSearch(task, PLAN, self.budget, rng)
+        search = SystemSearch(request, PLAN, self.budget, rng)
         search.follow(PLAN.proposals)
         search.follow(PLAN.comparison)
         if search.ranking is None:
-            raise cannot_integrate() if task.workspace.model().holes else self._no_solution()
+            raise cannot_integrate() if request.workspace.model().holes else self._no_solution()
 
         if search.is_latent:
             return Discovered(search, self._latent_data, None, [*self.notes, *self._on_leaps(is_cut=False)])

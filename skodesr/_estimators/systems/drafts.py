@@ -16,9 +16,9 @@ from skodesr._estimators.systems.preparing import Prepared
 from skodesr._estimators.systems.start_rules import chosen_starts, with_held_starts
 from skodesr._estimators.systems.stating import StatedFit
 from skodesr._fitting.noise import RESOLUTION, Noise
-from skodesr._fitting.resting import Openings
+from skodesr._fitting.openings import Openings
 from skodesr._fitting.shooting import Shooting
-from skodesr._search.experiments.prices import bends
+from skodesr._search.latent.prices import bends
 from skodesr._search.pool import Candidate
 
 _DEVIATIONS_PER_MEDIAN = 1.4826  # Normal noise has a standard deviation of so many times its median size.

@@ -18,9 +18,9 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.systems.starts import HeldStarts
 from skodesr._estimators.systems.study import values_and_sides
 from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.openings import Openings, before_doses
 from skodesr._fitting.outliers import judged_by_model
 from skodesr._fitting.prediction import Individual, individual, trajectory, typical_start
-from skodesr._fitting.resting import Openings, before_doses
 from skodesr._fitting.scores import left_out
 from skodesr._model.population import Population
 

@@ -12,8 +12,8 @@ from skodesr._estimators.systems.drafts import Draft
 from skodesr._estimators.systems.preparing import Prepared
 from skodesr._estimators.systems.rivals import signature
 from skodesr._expressions.tree import forms_of
+from skodesr._search.pareto import front, size_of
 from skodesr._search.pool import STANDARD, Candidate
-from skodesr._search.prior import front, size_of
 from skodesr._search.settings import Clock
 from skodesr._search.systems.search import SystemSearch
 
@@ -71,7 +71,7 @@ def _drafts_of(candidates: list[Candidate], discovered: Discovered, runs: Prepar
     for candidate in candidates:
         is_needed = len(by_appearance) < ALWAYS_LISTED or not candidate.sources
         if is_needed or search.budget.allows(-Clock.GRACE / 2):
-            draft = Draft.of(candidate, candidate.source(search.task.edits), runs, discovered.data)
+            draft = Draft.of(candidate, candidate.source(search.request.edits), runs, discovered.data)
             by_appearance.setdefault(_appearance(draft), draft)
     return list(by_appearance.values())
 

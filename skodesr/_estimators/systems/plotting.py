@@ -108,9 +108,9 @@ def _plot_phase(system: FittedSystem, runs: Sequence[FollowedRun]) -> Figure:
 
 def _draw_flow(panel: Any, rates: System) -> None:
     """Draw the streamlines of a system with two states and no inputs behind all else in the panel."""
-    x, y = np.meshgrid(
-        np.linspace(*panel.get_xlim(), _FLOW_POINTS), np.linspace(*panel.get_ylim(), _FLOW_POINTS)
-    )
+    left, right = panel.get_xlim()
+    bottom, top = panel.get_ylim()
+    x, y = np.meshgrid(np.linspace(left, right, _FLOW_POINTS), np.linspace(bottom, top, _FLOW_POINTS))
     flow = evaluate(rates, np.array([x.ravel(), y.ravel()]))
     x_rates, y_rates = np.ma.masked_invalid(flow).reshape(2, *x.shape)
     panel.streamplot(x, y, x_rates, y_rates, color="0.8", linewidth=0.6, arrowsize=0.8, density=0.8, zorder=0)

@@ -17,10 +17,11 @@ from skodesr._estimators.systems.leaps import cut_at as cut_at
 from skodesr._estimators.systems.totals import exact_totals as exact_totals
 from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import variable
-from skodesr._fitting.resting import first_dose_times
-from skodesr._model.knowledge import Knowledge, impossible, read_likelihoods
+from skodesr._fitting.openings import first_dose_times
+from skodesr._model.knowledge import Knowledge
 from skodesr._model.likelihood import Likelihood, LogNormal
 from skodesr._model.model import Model
+from skodesr._model.stated_noise import impossible, read_likelihoods
 
 
 @dataclass(frozen=True)

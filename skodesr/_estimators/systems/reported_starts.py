@@ -13,7 +13,7 @@ from skodesr._estimators.systems.starts import HeldStarts, steady_start
 from skodesr._expressions.symbolic import quoted, to_sympy, to_text
 from skodesr._expressions.tree import ZERO, add, number
 from skodesr._fitting.integrator import integrate
-from skodesr._fitting.resting import steady_runs
+from skodesr._fitting.openings import steady_runs
 from skodesr._model.population import Population
 
 _NOTABLE_SPREAD = 0.01  # A remark names the spread of a start if it exceeds this share of the state's size.

@@ -8,7 +8,7 @@ from skodesr._estimators.answers import Answer, Starts
 from skodesr._estimators.systems.starts import HeldStarts
 from skodesr._expressions.program import evaluate
 from skodesr._fitting.empty_starts import NEARLY_EMPTY
-from skodesr._fitting.resting import Openings, is_signed, steady_runs
+from skodesr._fitting.openings import Openings, is_signed, steady_runs
 from skodesr._model.population import FEW_OWNERS
 
 _ALIKE = 2 * NEARLY_EMPTY  # All runs start alike if they scatter by at most this share of a state's size.

@@ -8,7 +8,7 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._estimators.answers import Answer
 from skodesr._fitting.integrator import integrate
-from skodesr._fitting.resting import Openings, steady_runs
+from skodesr._fitting.openings import Openings, steady_runs
 
 _REMEMBERED = 1e-3  # A steady state depends on a start if it keeps at least this share of a change in it.
 

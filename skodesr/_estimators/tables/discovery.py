@@ -28,7 +28,7 @@ from skodesr._search.pool import Candidate
 from skodesr._search.settings import Clock, Final, Verdicts
 from skodesr._search.tables.formulas import FormulaSearch
 from skodesr._search.tables.plan import WHOLE_MODEL
-from skodesr._search.tables.search import Comparison, TableSearch, Undefined
+from skodesr._search.tables.search import Ranking, TableSearch, Undefined
 
 # Answers are examined on about so many rows, and their bends on about so many of those.
 _EXAMINED_ROWS = 3000
@@ -114,7 +114,7 @@ def _largest_group(rows: Rows) -> int:
     return int(np.bincount(rows.groups + 1).argmax()) - 1
 
 
-def _posterior(comparison: Comparison, was_edited: bool) -> Posterior:
+def _posterior(comparison: Ranking, was_edited: bool) -> Posterior:
     """Return the listed candidates as drafts of answers, with each function once."""
     rows = comparison.problem.rows
     drafts = [_draft(candidate, comparison, was_edited) for candidate in comparison.listed]
@@ -124,7 +124,7 @@ def _posterior(comparison: Comparison, was_edited: bool) -> Posterior:
     return Posterior(distinct(drafts, predictions), comparison.unlisted_costs)
 
 
-def _draft(candidate: Candidate, comparison: Comparison, was_edited: bool) -> Answer:
+def _draft(candidate: Candidate, comparison: Ranking, was_edited: bool) -> Answer:
     problem: Curves = candidate.problem
     fit = candidate.fit
     draft = Answer.draft(fit.model, fit.solution, candidate.cost, candidate.source(was_edited))
@@ -147,7 +147,7 @@ def _of_group(draft: Answer, group: int) -> Answer:
 
 
 def _answers(
-    drafts: Sequence[Answer], comparison: Comparison, study: TableStudy, budget: Budget
+    drafts: Sequence[Answer], comparison: Ranking, study: TableStudy, budget: Budget
 ) -> Iterator[Answer]:
     """Yield each draft after its final fit, unless its values overflow there."""
     rows = comparison.problem.rows

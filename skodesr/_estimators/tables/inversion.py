@@ -14,7 +14,7 @@ from skodesr._estimators.answers import Answer, Findings
 from skodesr._estimators.estimates import threshold_of
 from skodesr._estimators.final.noise import kind_of
 from skodesr._estimators.inversion import Band, roots_of
-from skodesr._estimators.quantities import Formula, View
+from skodesr._estimators.quantities import FormulaQuantity, View
 from skodesr._estimators.tables.forecast import values_of
 from skodesr._expressions.operators import LOG
 from skodesr._expressions.tree import Expr
@@ -115,7 +115,7 @@ class Calibration:
             equation = Expr(LOG, (equation,))
         # The group's own unknowns, if it has any, stand last in the view.
         places = view.places[len(view.places) - answer.n_unknowns :]
-        self.formula = Formula(equation, places)
+        self.formula = FormulaQuantity(equation, places)
 
     def inverted(self, span: Array, targets: Array) -> Array:
         """Return the x for each target and the ends of its interval, as `(targets, 3)`. The data lay in the `span`."""

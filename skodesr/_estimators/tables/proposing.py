@@ -30,14 +30,14 @@ class NetworkProposer:
     def __call__(self, table: Table, variables: list[int]) -> Iterator[list[Expr]]:
         """Yield the forms of a quick first look. Unless one is exact, yield those of a longer search next."""
         # This is imported here, because torch takes seconds to import and only this step needs it.
-        from skodesr._networks.grapheq.latent import LatentSpace, glance, optimise
+        from skodesr._networks.grapheq.latent import LatentSpace, optimise, score_likeliest
 
         budget = self.budget
         count = budget.settings.tables.proposals
         # With torch imported, entering `numerics` again holds it to one core too.
         with numerics():
             space = LatentSpace(self.load_network(), table, self.operators, self.fit_constants)
-            glance(space, budget)
+            score_likeliest(space, budget)
         first_count = count if space.exact else count // _FIRST_BATCH_DIVISOR
         yield space.equations(budget.scaled(first_count), variables)
 

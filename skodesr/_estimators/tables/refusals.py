@@ -9,8 +9,8 @@ import pandas as pd
 from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
 from skodesr._data.cells import as_numbers
-from skodesr._model.knowledge import impossible
 from skodesr._model.likelihood import Likelihood
+from skodesr._model.stated_noise import impossible
 
 MOST_ROWS = 10_000_000
 MOST_COLUMNS = 10_000

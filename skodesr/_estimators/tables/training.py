@@ -28,8 +28,8 @@ from skodesr._estimators.tables.refusals import (
     refuse_unreadable,
 )
 from skodesr._fitting.rows import Rows
-from skodesr._model.knowledge import read_likelihoods
 from skodesr._model.likelihood import Likelihood
+from skodesr._model.stated_noise import read_likelihoods
 from skodesr._search.budget import Budget
 from skodesr._search.settings import Clock
 

@@ -71,9 +71,7 @@ def broken_order(model: Model, constants: Sequence[float]) -> str | None:
 
 def _ordered_entry(model: Model) -> _OrderedEntry | None:
     """Return the model's entry, or None unless it has one whose order applies."""
-    # A label may go on after the entry's name, to say that a term was added.
-    entry_name, _, _ = model.label.name.partition(" ")
-    entry = entries().get(entry_name)
+    entry = entries().get(model.label.name)
     if entry is None or not entry.order:
         return None
     n_hidden = len(model.label.hidden or ())

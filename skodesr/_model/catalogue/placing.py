@@ -15,7 +15,7 @@ from skodesr._expressions.operators import VARIABLE
 from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import ZERO, Expr, map_leaves, parameter, parameters_of, variable
 from skodesr._model.catalogue.entries import INPUT, TARGET, Entry, expression_of, reworded, words_in
-from skodesr._model.catalogue.scales import Column, wrong_scale
+from skodesr._model.catalogue.scales import TableColumn, wrong_scale
 from skodesr._model.likelihood import Automatic
 from skodesr._model.model import Constant, Label, Model
 
@@ -179,9 +179,9 @@ def _scale_objection(entry: Entry, context: PlacingContext, placement: _Placemen
     for word, needed in entry.scales.items():
         if word in indices:
             k = indices[word]
-            column = Column(context.variables[k], context.lowest.get(k, math.nan))
+            column = TableColumn(context.variables[k], context.lowest.get(k, math.nan))
         else:
-            column = Column(context.target)
+            column = TableColumn(context.target)
         objection = wrong_scale(column, needed)
         if objection is not None:
             return objection

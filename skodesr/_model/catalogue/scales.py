@@ -35,7 +35,7 @@ _LOGARITHMS = {
 }
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     """One of the user's columns: its name, and its lowest value where that is known."""
 
     name: str
@@ -48,7 +48,7 @@ def states_scale(name: str, scale: str) -> bool:
     return re.search(pattern, name, re.IGNORECASE) is not None
 
 
-def wrong_scale(column: Column, needed: str) -> str | None:
+def wrong_scale(column: TableColumn, needed: str) -> str | None:
     """Return why a column is not on the `needed` scale and how to mend that, or None if nothing speaks against it."""
     rivals = _TEMPERATURES if needed in _TEMPERATURES else _LOGARITHMS
     named = [scale for scale in rivals if states_scale(column.name, scale)]
@@ -63,7 +63,7 @@ def wrong_scale(column: Column, needed: str) -> str | None:
     return None
 
 
-def _implausible_temperature(column: Column, needed: str, unit: str) -> str:
+def _implausible_temperature(column: TableColumn, needed: str, unit: str) -> str:
     """Return the objection to a column whose values are too low or too high for the `needed` scale."""
     return (
         f"It needs {needed}, but the lowest value of {column.name!r} is {column.lowest:g}. Convert that column, "

@@ -1,6 +1,7 @@
 """Bayesian optimisation of 1 / (1 + MSE) in the latent space."""
 
 from collections.abc import Collection
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,7 +16,6 @@ from skodesr._networks.grapheq.features import ROWS, describe, familiar
 from skodesr._networks.grapheq.graphs import NONE, to_equation
 from skodesr._networks.grapheq.network import GraphEqNetwork
 from skodesr._networks.grapheq.scoring import graph_errors
-from skodesr._search.budget import Budget
 
 _SCORED_ROWS = 64
 _BEAM_WIDTH = 5000
@@ -23,6 +23,16 @@ FIRST_POINTS = 16  # of each trial
 _CANDIDATES = 100  # that expected improvement chooses among, per trial and iteration
 BATCH = 16  # that it chooses
 _REMEMBERED = 64  # points that the Gaussian process of a trial is fitted to
+
+
+class Allowance(Protocol):
+    """What the optimisation needs of a fit's budget."""
+
+    def scaled(self, amount: float) -> int:
+        """Return an amount of work times the effort."""
+
+    def count(self) -> None:
+        """Count one step of work, and raise if time is up."""
 
 
 class LatentSpace:
@@ -87,13 +97,13 @@ class LatentSpace:
         return min(self.errors.values()) < 1e-18
 
 
-def glance(space: LatentSpace, budget: Budget) -> None:
+def score_likeliest(space: LatentSpace, budget: Allowance) -> None:
     """Fill `space` with the few likeliest graphs, which is enough for an easy table."""
     space.errors_of(space.likeliest(budget.scaled(_BEAM_WIDTH // 25)))
 
 
 def optimise(
-    space: LatentSpace, n_trials: int, n_iter: int, budget: Budget, rng: np.random.Generator
+    space: LatentSpace, n_trials: int, n_iter: int, budget: Allowance, rng: np.random.Generator
 ) -> None:
     """Fill `space` with good graphs. The trials run side by side, so that each iteration decodes one batch."""
     space.errors_of(space.likeliest(budget.scaled(_BEAM_WIDTH)))
@@ -111,7 +121,7 @@ def climb(
     errors: Array,
     n_trials: int,
     n_iter: int,
-    budget: Budget,
+    budget: Allowance,
     rng: np.random.Generator,
 ) -> None:
     """Bayesian optimisation from `points`, which are dealt out to the trials."""

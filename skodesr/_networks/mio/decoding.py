@@ -17,7 +17,7 @@ from skodesr._networks.mio.features import describe
 from skodesr._networks.mio.network import Inputs, MIONetwork
 from skodesr._networks.mio.paper import PaperNetwork, Points
 from skodesr._networks.mio.synthetic import TIMES
-from skodesr._networks.mio.tokens import PAD, Grammar, decode
+from skodesr._networks.mio.tokens import PAD, TokenRules, decode
 
 _TOKEN_OF_OPERATOR = {"sin": "sin", "exp": "exp", "log": "log", "div": "inv", "sqrt": "sqrt", "pow": "pow"}
 
@@ -88,7 +88,7 @@ def _single_equations(
 ) -> list[list[Expr]]:
     inputs = Inputs.of([describe(runs)]).to(network.device)
     functions = frozenset(token for name, token in _TOKEN_OF_OPERATOR.items() if name in operators)
-    grammar, proposals = Grammar(runs.n_states, functions), []
+    grammar, proposals = TokenRules(runs.n_states, functions), []
     for memory, role in zip(
         network.encode(inputs)[states].split(1), inputs.role[states].split(1), strict=True
     ):

@@ -96,7 +96,7 @@ def _decode_sum(tokens: Iterator[int]) -> Expr:
     return combination(bodies)
 
 
-class Grammar(NamedTuple):
+class TokenRules(NamedTuple):
     """Which tokens may follow a prefix, for a system of `n_states`."""
 
     n_states: int

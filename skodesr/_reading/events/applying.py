@@ -10,11 +10,11 @@ from skodesr._reading.events.doses import Doses, with_doses
 from skodesr._reading.events.header import OUTPUTS
 from skodesr._reading.events.occasions import occasion_numbers, report_merged
 from skodesr._reading.events.table import Events
-from skodesr._reading.events.values import Values, by_output, report_mixed, with_values
+from skodesr._reading.events.values import FlaggedValues, by_output, report_mixed, with_values
 from skodesr._reading.splitting import measurements
 
 
-class Study(NamedTuple):
+class EventStudy(NamedTuple):
     table: pd.DataFrame
     occasions: pd.Series  # by line
     doses: Doses
@@ -29,12 +29,12 @@ def applied(
     labels: Collection[Hashable],
     variables: pd.Series | None,
     expected: Collection[Hashable],
-) -> Study:
+) -> EventStudy:
     """The `table` has time first. `labels` name its runs, and `variables` are those of the long format."""
     events.check_codes()
     numeric = [name for name in table.columns[1:] if table[name].dtype.kind in "iuf"]
     table = table.astype(dict.fromkeys(numeric, float))  # a copy, in which every blank is NaN
-    values = Values.of(events, table, value)
+    values = FlaggedValues.of(events, table, value)
     doses = Doses.of(events, expected)
     table = with_values(events, table, values)
     labelled_by_output = any(events.names.get(key) in labels for key in OUTPUTS)
@@ -56,4 +56,4 @@ def applied(
     channels = {name: route for route, name in doses.columns.items() if route and name in table}
     if variables is None and not labelled_by_output and values.outputs.any():
         channels |= {name: values.outputs.max() for name in values.columns if name in table}
-    return Study(table, occasions, doses, channels)
+    return EventStudy(table, occasions, doses, channels)

@@ -14,13 +14,13 @@ from skodesr._reading.messages import first_of, warn
 _MOST_OUTPUTS = 100
 
 
-class Values(NamedTuple):
+class FlaggedValues(NamedTuple):
     columns: list[Hashable]  # that the flags speak of
     measured: pd.Series  # whether a row has a value that counts
     outputs: pd.Series  # the kind of each such row, from DVID or its kin
 
     @classmethod
-    def of(cls, events: Events, table: pd.DataFrame, value: Hashable | None) -> "Values":
+    def of(cls, events: Events, table: pd.DataFrame, value: Hashable | None) -> "FlaggedValues":
         """The `table` is typed, and has time first."""
         unmeasured = _unmeasured(events, table)
         columns = _value_columns(events, table, unmeasured, value)
@@ -65,7 +65,7 @@ def _value_columns(
     return moving
 
 
-def with_values(events: Events, table: pd.DataFrame, values: Values) -> pd.DataFrame:
+def with_values(events: Events, table: pd.DataFrame, values: FlaggedValues) -> pd.DataFrame:
     """With blanks for what is no measurement, and with the marks of limits."""
     written = (table[values.columns].notna() & table[values.columns].ne(0)).any(axis=1)
     events.report(
@@ -85,7 +85,7 @@ def with_values(events: Events, table: pd.DataFrame, values: Values) -> pd.DataF
     return _with_limits(events, table, values) if values.columns else table
 
 
-def _with_limits(events: Events, table: pd.DataFrame, values: Values) -> pd.DataFrame:
+def _with_limits(events: Events, table: pd.DataFrame, values: FlaggedValues) -> pd.DataFrame:
     events.report(
         "cens",
         (events.column("cens") != 0) & ~values.measured & ~events.dosed & ~_unmeasured(events, table),
@@ -114,7 +114,7 @@ def _with_limits(events: Events, table: pd.DataFrame, values: Values) -> pd.Data
 
 
 def by_output(
-    events: Events, table: pd.DataFrame, values: Values, expected: Collection[Hashable]
+    events: Events, table: pd.DataFrame, values: FlaggedValues, expected: Collection[Hashable]
 ) -> pd.DataFrame:
     """With DV_1, DV_2, ... in the place of DV, if its values are of several kinds, or such a name is `expected`."""
     if not values.columns:
@@ -146,7 +146,7 @@ def by_output(
     return table.drop(columns=[f"{name}{suffix}" for suffix in suffixes])
 
 
-def report_mixed(events: Events, values: Values, series: pd.Series) -> None:
+def report_mixed(events: Events, values: FlaggedValues, series: pd.Series) -> None:
     """Warn if one of the `series`, which stay whole, holds values of several kinds."""
     firsts = values.outputs.groupby(series[values.outputs.index], dropna=False).transform("first")
     if values.columns and (others := values.outputs != firsts).any():
@@ -158,7 +158,7 @@ def report_mixed(events: Events, values: Values, series: pd.Series) -> None:
         )
 
 
-def _output_key(events: Events, values: Values) -> str:
+def _output_key(events: Events, values: FlaggedValues) -> str:
     """The column that tells the most kinds apart."""
     keys = [key for key in OUTPUTS if key in events.labels]
     return str(events.labels.loc[values.measured, keys].nunique().idxmax())

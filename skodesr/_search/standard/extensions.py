@@ -18,8 +18,6 @@ from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import Selector
 from skodesr._search.standard.starts import in_units_of, start_from
 
-EXTENDED = " + 1 term"  # The name of a standard model with a discovered term ends in this.
-
 
 def with_hole(fit: Fit, equation: int, width: int) -> Fit:
     """Return the fit with an unknown function of the first `width` variables added to an equation. It is 0 so far."""
@@ -101,4 +99,4 @@ def _extended_label(label: Label, equation: int, text: str, price: float) -> Lab
     texts = list(label.texts)
     if texts[equation]:
         texts[equation] = f"{texts[equation]} + {text}"
-    return label._replace(name=label.name + EXTENDED, price=label.price + price, texts=tuple(texts))
+    return label._replace(is_extended=True, price=label.price + price, texts=tuple(texts))

@@ -96,7 +96,7 @@ class Attempt(Search):
 
     def _begin_round(self) -> bool:
         """Weigh the values around the best form, and return whether the rounds should go on."""
-        self.pool = self.renewed(self.ladder[self.rung], self.settings.experiments.renewed)
+        self.pool = self.renewed(self.ladder[self.rung], self.settings.latent.renewed)
         return True
 
     def _least_share(self, problem: Shooting) -> float:
@@ -110,7 +110,7 @@ class Attempt(Search):
         """
         best = self.pool.best
         problem = best.problem.around(best.fit, process_noise, also=also)
-        share = max(problem.independence(best.fit.unfitted()), self._least_share(problem))
+        share = max(problem.effective_share(best.fit.unfitted()), self._least_share(problem))
         return self.pool.on(problem, Weighing(share), self.pool.leaders(count), self.budget)
 
     def use_steps_for(self, rates: System) -> None:
@@ -218,7 +218,7 @@ class LatentAttempt(Attempt):
         self, workspace: Workspace, screening: Screening, moves: Sequence[Row], budget: Budget
     ) -> None:
         super().__init__(workspace, screening, moves, budget)
-        self.least_gain = self.settings.experiments.stalled
+        self.least_gain = self.settings.latent.stalled
         self.screens = False  # Whether its holes are screened too, once its other moves have stalled.
         self.propose: Proposer | None = None  # The network, until it has been asked once.
         self.plain_terms: list[list[Expr]] = []  # For each hole, the terms that the plain search ended with.
@@ -239,5 +239,5 @@ class LatentAttempt(Attempt):
         self.tried = {}
 
     def _least_share(self, problem: Shooting) -> float:
-        least_count = self.settings.experiments.least_count
+        least_count = self.settings.latent.least_count
         return min(max(super()._least_share(problem), least_count / problem.count), 1.0)

@@ -155,7 +155,7 @@ def _effective_share(problem: Shooting, fit: Fit, settings: Comparison) -> float
     A smooth discrepancy misses part of that, and an elaborate leader flatters the share, so it is raised to a power.
     """
     least = max(settings.least_share, settings.least_count / problem.count)
-    return min(max(problem.independence(fit) ** settings.tempering, least), 1.0)
+    return min(max(problem.effective_share(fit) ** settings.tempering, least), 1.0)
 
 
 def _compare_under_process_noise(
@@ -191,7 +191,9 @@ def _compare_under_process_noise(
     if not trial.candidates:
         return
     problem, fit = next(one.suited for _, one in judged if one.reported.fit.key == trial.best.fit.key)
-    on_stretches = max(problem.independence(fit._replace(level=1.0)), search.settings.systems.least_fraction)
+    on_stretches = max(
+        problem.effective_share(fit._replace(level=1.0)), search.settings.systems.least_fraction
+    )
     on_whole_runs = max(search.pool.weighing.share, settings.least_count / problem.count)
     search.ranking = pool_at(min(on_stretches, on_whole_runs))
 

@@ -10,7 +10,7 @@ from skodesr._fitting.shooting import WHOLE_RUNS
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Weighing
 from skodesr._search.pool import Candidate, Pool
-from skodesr._search.standard import refitted_in_order
+from skodesr._search.standard.mirrors import refitted_in_order
 from skodesr._search.systems.attempt import Attempt
 from skodesr._search.systems.search import SystemSearch, cannot_integrate
 
@@ -84,7 +84,7 @@ def fit_guesses(search: SystemSearch) -> None:
 
 def _fitted_guess(search: SystemSearch, model: Model) -> Candidate | None:
     # A search of its own keeps the guess from shifting the random draws of the others.
-    own = SystemSearch(search.task, search.plan, search.budget, search.rng.spawn(1)[0])
+    own = SystemSearch(search.request, search.plan, search.budget, search.rng.spawn(1)[0])
     own.workspace = search.workspace
     own.run(_new_attempt(own), partial(_with_best_effects, own, model))
     return None if own.attempt is None else own.pool.best._replace(sources=())

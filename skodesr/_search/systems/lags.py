@@ -28,11 +28,11 @@ class _ScoreTest(NamedTuple):
 
 
 def may_lag(search: SystemSearch) -> bool:
-    return search.attempt is not None and bool(search.task.delayable) and search.task.edits
+    return search.attempt is not None and bool(search.request.delayable) and search.request.edits
 
 
 def try_lags(search: SystemSearch) -> None:
-    count = search.settings.experiments.lagged
+    count = search.settings.latent.lagged
     others = [candidate for candidate in search.shelf.values() if candidate.fit.model.holes]
     rival = sorted(others, key=lambda candidate: candidate.cost)[:1]
     lagged: list[Candidate] = []
@@ -55,13 +55,13 @@ def search_with_lag(search: SystemSearch) -> None:
     leader = search.leader.fit
     (late_input,) = leader.model.lags
     given = search.workspace.knowledge[0].model
-    late = _late(given, late_input, search.task.names, guess=leader.solution.constants[-1])
+    late = _late(given, late_input, search.request.names, guess=leader.solution.constants[-1])
     workspace = search.workspace.amended(constants=late.constants, lags=late.lags)
-    task = replace(search.task, workspace=workspace, latent=None, delayable=())
-    again = SystemSearch(task, search.plan, search.budget, search.rng)
+    request = replace(search.request, workspace=workspace, latent=None, delayable=())
+    again = SystemSearch(request, search.plan, search.budget, search.rng)
     again.follow(search.plan.proposals)
     if again.attempt is not None:
-        count = search.settings.experiments.lagged
+        count = search.settings.latent.lagged
         search.shelve([*again.standard[:count], *again.pool.leaders(1)[:count]])
 
 
@@ -101,11 +101,11 @@ def _score_test(problem: Shooting, fit: Fit) -> _ScoreTest:
 def _with_lags(search: SystemSearch, candidate: Candidate) -> Iterator[Candidate]:
     """Yield a candidate with a lag of each input whose score test promises to pay for one."""
     fit, problem = candidate.fit, candidate.problem
-    settings = search.settings.experiments
-    names = search.task.names
+    settings = search.settings.latent
+    names = search.request.names
     used = {k - len(fit.model.equations) for equation in fit.system for k in variables_of(equation)}
     needed = settings.lag + _CLOSING * search.deficit(candidate)
-    for late_input in sorted(used & set(search.task.delayable)):
+    for late_input in sorted(used & set(search.request.delayable)):
         test = _score_test(problem, _with_lag(fit, late_input, 1e-3 * problem.data.step, names))
         if search.pool.weighing.share * test.gain < needed:
             continue

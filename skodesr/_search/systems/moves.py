@@ -232,7 +232,7 @@ def _prunings(attempt: Attempt, candidate: Candidate) -> Iterator[_Pruning]:
         return
     needed = attempt.settings.systems.needed
     priors = attempt.screening.pricing.prior(fit.model).of_hole
-    errors = uncertainty(candidate.problem, fit).errors / np.sqrt(candidate.problem.independence(fit))
+    errors = uncertainty(candidate.problem, fit).errors / np.sqrt(candidate.problem.effective_share(fit))
     strengths = np.nan_to_num(np.abs(fit.unknowns) / errors)
 
     first = len(fit.solution.constants)

@@ -5,8 +5,8 @@ all runs have the same constants, unless the user's model rules those out. If no
 on to *latent* forms, with hidden states or with constants that differ by run.
 """
 
-from skodesr._search.experiments import moves as latent_moves
-from skodesr._search.experiments import starts as latent_starts
+from skodesr._search.latent import moves as latent_moves
+from skodesr._search.latent import starts as latent_starts
 from skodesr._search.plan import Row
 from skodesr._search.systems import (
     comparison,

@@ -16,8 +16,8 @@ from skodesr._fitting.shooting import Shooting
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Pricing
-from skodesr._search.experiments.prices import has_idle_state, latent_price
-from skodesr._search.experiments.terms import Roles
+from skodesr._search.latent.prices import has_idle_state, latent_price
+from skodesr._search.latent.terms import VariableRoles
 from skodesr._search.prior import ModelPrior, Prior, written_price
 from skodesr._search.settings import Settings
 from skodesr._search.systems.refusals import REFUSALS
@@ -54,7 +54,7 @@ class SystemPricing(Pricing):
             self.refusals = REFUSALS
         self._has_guesses = bool(knowledge.guesses)
         self._priors: dict[tuple[int, int], ModelPrior] = {}
-        self._roles: dict[int, Roles] = {}
+        self._roles: dict[int, VariableRoles] = {}
         self._written_prices: dict[object, float] = {}
 
     def _prior_of_whole(self, model: Model) -> Prior:
@@ -78,10 +78,10 @@ class SystemPricing(Pricing):
             )
         return self._priors[key]
 
-    def roles(self, model: Model) -> Roles:
+    def roles(self, model: Model) -> VariableRoles:
         n = len(model.equations)
         if n not in self._roles:
-            self._roles[n] = Roles.of(model, self.data)
+            self._roles[n] = VariableRoles.of(model, self.data)
         return self._roles[n]
 
     def price(self, problem: Shooting, fit: Fit) -> float:
@@ -95,7 +95,7 @@ class SystemPricing(Pricing):
         else:
             total = self._given_price(fit)
         if len(model.lags) > len(self.searched.lags):
-            total += self.parsimony * self.settings.experiments.lag
+            total += self.parsimony * self.settings.latent.lag
         return float(total + self.parsimony * latent_price(problem, fit, self.settings))
 
     def _standard_price(self, fit: Fit) -> float:

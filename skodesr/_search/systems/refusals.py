@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from skodesr._compiled import Array
 from skodesr._expressions.program import evaluate
-from skodesr._expressions.tree import System, variables_of
+from skodesr._expressions.tree import variables_of
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.run_statistics import departure
 from skodesr._fitting.shooting import Shooting
 from skodesr._search.cost import Refusal
-from skodesr._search.experiments.prices import path_points
-from skodesr._search.experiments.terms import Roles
+from skodesr._search.latent.prices import path_points
+from skodesr._search.latent.terms import VariableRoles
 
 _STEERED = 10.0  # In one piece, a run may have this many times the squared error that it has in segments.
 _EMPTY = 0.05  # A state below this share of its usual size is as good as empty.
@@ -29,7 +28,7 @@ def _makes_drug_from_nothing(problem: Shooting, fit: Fit) -> bool:
     model = fit.model
     if not model.holes or not problem.data.u.size or not (model.doses or model.starts):
         return False
-    roles = Roles.of(model, problem.data)
+    roles = VariableRoles.of(model, problem.data)
     if not roles.doses and not roles.supplies:
         return False
     rates = fit.rates
@@ -42,15 +41,6 @@ def _makes_drug_from_nothing(problem: Shooting, fit: Fit) -> bool:
     stays_empty = (np.abs(evaluate(rates, without_drug)) <= 1e-3 * usual).all(axis=1)
     used = {k for rate in rates for k in variables_of(rate)}
     return not stays_empty[drugs].all() or not used.issuperset(roles.doses)
-
-
-def _own_rates(rates: System, points: Array, factor: float) -> Array:
-    """Return each state's rate at the `points`, with that state alone multiplied by a factor."""
-    n = len(rates)
-    own = np.arange(n)
-    moved = np.repeat(points[:, None], n, axis=1)
-    moved[own, own] *= factor
-    return evaluate(rates, moved.reshape(len(points), -1)).reshape(n, n, -1)[own, own]
 
 
 REFUSALS = (

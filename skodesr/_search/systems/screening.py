@@ -8,7 +8,8 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._expressions.tree import ZERO, Expr, add, variables_of
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.screening import Regressions, arguments_of, around, parted
+from skodesr._fitting.hole_influence import arguments_of, parted
+from skodesr._fitting.screening import Regressions, around
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.model import Model
 from skodesr._search.budget import Budget

@@ -41,7 +41,7 @@ class Plan(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task:
+class Request:
     """What the estimator asks of a search."""
 
     workspace: Workspace  # The one in which the search begins.
@@ -67,12 +67,12 @@ class Stage(NamedTuple):
 
 
 class SystemSearch(Search):
-    def __init__(self, task: Task, plan: Plan, budget: Budget, rng: np.random.Generator) -> None:
+    def __init__(self, request: Request, plan: Plan, budget: Budget, rng: np.random.Generator) -> None:
         super().__init__(budget)
-        self.task = task
+        self.request = request
         self.plan = plan
         self.rng = rng
-        self.workspace = task.workspace
+        self.workspace = request.workspace
         self.attempt: Attempt | None = None
         self.shelf: dict[object, Candidate] = {}
         self.left_behind: Stage | None = None  # The plain stage, once the search has gone on to latent forms.
@@ -91,7 +91,7 @@ class SystemSearch(Search):
     @cached_property
     def must_go_latent(self) -> bool:
         """Whether the user has named a constant that differs by run, or has a guess with a hidden state."""
-        knowledge = self.task.workspace.knowledge[0]
+        knowledge = self.request.workspace.knowledge[0]
         models = (knowledge.model, *knowledge.guesses)
         is_wider = any(len(model.equations) > len(knowledge.model.equations) for model in models)
         return is_wider or any(named.per_run for model in models for named in model.constants)
@@ -149,7 +149,7 @@ class SystemSearch(Search):
             self._leader_among = best.fit, shelved.fit
             self._leader = best
             if shelved.cost < np.inf:
-                share = max(self.pool.weighing.share, shelved.problem.independence(shelved.fit))
+                share = max(self.pool.weighing.share, shelved.problem.effective_share(shelved.fit))
                 self._leader = self._cheaper(best, shelved, share)
         return self._leader
 
@@ -198,12 +198,12 @@ class SystemSearch(Search):
     def new_latent_attempt(self) -> LatentAttempt:
         attempt = LatentAttempt(self.workspace, self._new_screening(), self.plan.latent_moves, self.budget)
         if not self.is_explained:
-            attempt.propose = self.task.propose
+            attempt.propose = self.request.propose
         return attempt
 
     def _new_screening(self) -> Screening:
         rng = np.random.default_rng(self.rng.integers(2**63))
-        screening = Screening(self.workspace.pricing, self.offers, self.task.edits, self.budget, rng)
+        screening = Screening(self.workspace.pricing, self.offers, self.request.edits, self.budget, rng)
         if self.is_explained:
             screening.depth = self.settings.standard.brief
         return screening
@@ -249,12 +249,12 @@ class SystemSearch(Search):
         if not self.standard:
             return False
         best = self.standard[0]
-        is_close = best.problem.variance_left(best.fit) < self.settings.experiments.close
+        is_close = best.problem.variance_left(best.fit) < self.settings.latent.close
         return is_close and self.leaves_noise(best)
 
     def _is_short(self, candidate: Candidate) -> bool:
         """Say whether a form follows whole runs, and is too short to hide a pattern. Larger systems may be longer."""
-        longest = self.settings.experiments.elaborate * max(candidate.problem.data.n_measured / 2, 1)
+        longest = self.settings.latent.elaborate * max(candidate.problem.data.n_measured / 2, 1)
         return (
             candidate.problem.has_whole_runs
             and dearest_filling(self.workspace.pricing, candidate.fit) < longest
@@ -262,7 +262,7 @@ class SystemSearch(Search):
 
     def leaves_noise(self, candidate: Candidate) -> bool:
         """Say whether a form leaves only noise. Few values show no pattern, so there a found one must also be close."""
-        settings = self.settings.experiments
+        settings = self.settings.latent
         fit, problem = candidate.fit, candidate.problem
         if fit.fillings and problem.count <= settings.few and problem.variance_left(fit) >= settings.close:
             return False
@@ -270,18 +270,16 @@ class SystemSearch(Search):
 
     def is_enough(self, candidate: Candidate) -> bool:
         """Say whether a form leaves noise, or too little to tell a hidden state from a drift or a solver's error."""
-        is_slight = candidate.fit.unexplained.max() < self.settings.experiments.slight
+        is_slight = candidate.fit.unexplained.max() < self.settings.latent.slight
         return (is_slight and self._is_short(candidate)) or self.leaves_noise(candidate)
 
     @property
     def spares_latent_search(self) -> bool:
         """Whether runs are taken as alike and wholly measured, because to try anything else would take minutes."""
-        if self.is_latent or self.task.asks_for_latent or self.must_go_latent:
+        if self.is_latent or self.request.asks_for_latent or self.must_go_latent:
             return False
         leader = self.leader
-        return bool(
-            leader.problem.work(leader.fit) > self.budget.effort * self.settings.experiments.unasked_work
-        )
+        return bool(leader.problem.work(leader.fit) > self.budget.effort * self.settings.latent.unasked_work)
 
 
 def cannot_integrate(what: str = "No model that obeys known=, require=, forbid= and conserve=") -> ValueError:

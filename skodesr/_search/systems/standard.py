@@ -16,10 +16,11 @@ from skodesr._fitting.squares import Squares
 from skodesr._fitting.variation import LEAST_SPREAD
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Weighing
-from skodesr._search.experiments.moves import descend
-from skodesr._search.experiments.neighbours import own_estimates, possible_loadings
+from skodesr._search.latent.effect_moves import own_estimates, possible_loadings
+from skodesr._search.latent.moves import descend
 from skodesr._search.pool import STANDARD, Candidate, Pool, losing_overflows
-from skodesr._search.standard import members, refitted_in_order
+from skodesr._search.standard.families import members
+from skodesr._search.standard.mirrors import refitted_in_order
 from skodesr._search.systems.search import SystemSearch
 
 _MARGIN_PER_VALUE = 0.1  # The margin grows with the data, for what tighter runs or an effect may overturn.
@@ -62,8 +63,8 @@ def _suitable_models(search: SystemSearch) -> list[Model]:
     assert catalogue is not None
     fewest_states = most_states = len(workspace.model().equations)
     if search.is_latent:
-        most_states += search.task.most_found
-    if workspace is not search.task.workspace and not workspace.pricing.chooses_effects:
+        most_states += search.request.most_found
+    if workspace is not search.request.workspace and not workspace.pricing.chooses_effects:
         # Those without a hidden state have had their turn in the plain workspace, and nothing new can be tried.
         fewest_states += 1
     most_constants = workspace.pricing.count - workspace.data.n_measured - 1
@@ -135,7 +136,9 @@ def _by_slopes(search: SystemSearch, rough: Shooting, models: Sequence[Model]) -
         solution = Solution((), tuple(guesses.first.tolist()))
         with losing_overflows():
             mismatch = Squares(model, solution, midpoints, slopes, precision)
-            unknowns, error = squares.glance(mismatch, squares.promising(mismatch, guesses, rng), guesses)
+            unknowns, error = squares.screening_fit(
+                mismatch, squares.promising(mismatch, guesses, rng), guesses
+            )
             if error < np.inf:
                 start = workspace.start(rough, model, solution.with_unknowns(unknowns))
                 costs[start] = 0.5 * len(rows) * np.log(
@@ -239,13 +242,13 @@ def _with_every_effect(pool: Pool[Shooting], problem: Shooting, fit: Fit) -> Non
     chosen = [
         k
         for k in np.argsort(-gains)[: settings.standard.effects]
-        if gains[k] > settings.experiments.effect_promise
+        if gains[k] > settings.latent.effect_promise
     ]
     if not chosen:
         return
     for k in chosen:
         fit = fit.with_effect(loadings[k], max(spreads[k], _LEAST_FIRST_SPREAD))
-    problem = problem.with_process_noise(settings.experiments.loose)
+    problem = problem.with_process_noise(settings.latent.loose)
     fit = problem.fit(fit.unfitted(), 25, tolerance=0.5)
     if fit.misfit == np.inf:
         return

@@ -41,7 +41,7 @@ def is_sparse(search: SystemSearch) -> bool:
     data = search.workspace.data
     is_small = model.is_separable and len(model.holes) == data.n_states <= systems.scattered_states
     has_few_points = np.median(np.diff(data.bounds)) <= systems.sparse and data.steps.sum() <= 2 * FEW_GAPS
-    return search.task.edits and is_small and bool(has_few_points)
+    return search.request.edits and is_small and bool(has_few_points)
 
 
 def offer_seeds(search: SystemSearch) -> None:
@@ -59,7 +59,7 @@ def offer_seeds(search: SystemSearch) -> None:
 
 def may_be_plain_sum(search: SystemSearch) -> bool:
     """Many a form leaves only noise in sparse runs, so there it takes a standard model to spare the network."""
-    if not has_no_attempt(search) or not search.task.edits or has_many_states(search):
+    if not has_no_attempt(search) or not search.request.edits or has_many_states(search):
         return False
     return search.is_explained or not is_sparse(search)
 
@@ -90,17 +90,19 @@ def _if_short_and_close(search: SystemSearch, attempt: PlainAttempt) -> None:
 
 
 def wants_network(search: SystemSearch) -> bool:
-    return has_no_attempt(search) and search.task.propose is not None and not search.is_explained
+    return has_no_attempt(search) and search.request.propose is not None and not search.is_explained
 
 
 def network(search: SystemSearch) -> None:
     """Offer the network's forms to every later screening, and try a brief search with them."""
     workspace = search.workspace
-    assert search.task.propose is not None
+    assert search.request.propose is not None
     path = workspace.smoothed[0]
-    forms = proposed(search.task.propose, workspace.model(), workspace.data, path, search.budget, search.rng)
+    forms = proposed(
+        search.request.propose, workspace.model(), workspace.data, path, search.budget, search.rng
+    )
     search.offers = [[*new, *old] for new, old in zip(forms, search.offers, strict=True)]
-    if any(forms) and search.task.edits and not has_many_states(search):
+    if any(forms) and search.request.edits and not has_many_states(search):
         plain_sums(search)
 
 
@@ -271,7 +273,7 @@ def raw_data(search: SystemSearch) -> None:
 
 
 def wants_raw_polynomials(search: SystemSearch) -> bool:
-    return wants_another_attempt(search) and search.task.edits and _allows_polynomials(search)
+    return wants_another_attempt(search) and search.request.edits and _allows_polynomials(search)
 
 
 def raw_polynomials(search: SystemSearch) -> None:

@@ -17,7 +17,8 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.multistart import output_levels
 from skodesr._fitting.noise import Noise, denoise
-from skodesr._fitting.resting import at_rest, before_doses
+from skodesr._fitting.openings import before_doses
+from skodesr._fitting.resting import at_rest
 from skodesr._fitting.rough import latent_problem, smoothed_problem
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.knowledge import Knowledge
@@ -166,7 +167,7 @@ class LatentWorkspace(Workspace):
 
     @property
     def _most_runs(self) -> int:
-        return self.settings.experiments.runs
+        return self.settings.latent.runs
 
     def first_problem(self, process_noise: float, data: Dataset | None = None) -> Shooting:
         return latent_problem(self.model(), data or self.data, process_noise)

@@ -12,7 +12,7 @@ from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.rows import Rows
-from skodesr._fitting.squares import Squares, glance, promising
+from skodesr._fitting.squares import Squares, promising, screening_fit
 from skodesr._model.catalogue.designs import is_proportion
 from skodesr._model.catalogue.entries import entries
 from skodesr._model.catalogue.families import Family
@@ -21,7 +21,7 @@ from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Weighing
 from skodesr._search.evidence import evidence
 from skodesr._search.pool import Pool, losing_overflows
-from skodesr._search.standard import members
+from skodesr._search.standard.families import members
 from skodesr._search.tables.search import TableSearch
 
 # A finalist may trail by so many more nats for each row, which a pattern or an effect may yet overturn.
@@ -97,7 +97,7 @@ def _screen(search: TableSearch, model: Model, noises: Sequence[_Noise], rng: np
     price = search.pricing.standard_price(model)
     for noise in noises:
         squares.reweigh(noise.targets, noise.precision)
-        unknowns, error = glance(squares, starts, guesses)
+        unknowns, error = screening_fit(squares, starts, guesses)
         if error == np.inf:
             return
         misfit = evidence((error + squares.floor) / noise.spread, first.problem.count, len(unknowns))
@@ -121,7 +121,7 @@ def _starts(model: Model, squares: Squares, rows: Rows, guesses: Guesses, rng: n
     solution = Solution((), tuple(guesses.first.tolist()))
     exponent_model = replace(model, equations=(exponent,))
     in_logarithms = Squares(exponent_model, solution, rows.x, logarithms, np.ones(rows.y.shape))
-    unknowns, _ = glance(in_logarithms, promising(in_logarithms, guesses, rng), guesses)
+    unknowns, _ = screening_fit(in_logarithms, promising(in_logarithms, guesses, rng), guesses)
     return unknowns[None]
 
 

@@ -21,7 +21,7 @@ from skodesr._search.tables import noise
 from skodesr._search.tables.fitter import PRECISE
 from skodesr._search.tables.noise import NoiseModels
 from skodesr._search.tables.prices import written_out
-from skodesr._search.tables.search import Comparison, TableSearch, Undefined, is_exact, with_effective_share
+from skodesr._search.tables.search import Ranking, TableSearch, Undefined, is_exact, with_effective_share
 
 
 def compare(search: TableSearch) -> None:
@@ -40,7 +40,7 @@ def compare(search: TableSearch) -> None:
         guesses = [_held_out(search, guess) if guess.cost < np.inf else guess for guess in guesses]
 
     keys = _listed_keys(search, pool, ranked) | {twin}
-    search.comparison = Comparison(
+    search.comparison = Ranking(
         problem=pool.problem,
         listed=[candidate for candidate in ranked if candidate.fit.key in keys] + guesses,
         unlisted_costs=[candidate.cost for candidate in ranked if candidate.fit.key not in keys],

@@ -10,7 +10,8 @@ from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.tree import Expr, add, constant
 from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.screening import arguments_of, around_curve
+from skodesr._fitting.hole_influence import arguments_of
+from skodesr._fitting.table_screening import around_curve
 from skodesr._model.model import Solution
 from skodesr._search.edits import loosen, unsnapped
 from skodesr._search.equations import EquationSearch
@@ -19,7 +20,7 @@ from skodesr._search.library import Library
 from skodesr._search.prior import Context, Prior
 from skodesr._search.tables import noise
 from skodesr._search.tables.hole import Formula, Request, Rival
-from skodesr._search.tables.linearising import Linearised, linearise, table_of_hole, working_around
+from skodesr._search.tables.linearising import TypicalRows, linearise, table_of_hole, working_around
 from skodesr._search.tables.prices import written_out
 from skodesr._search.tables.proposing import HolePlan, propose_formulas
 from skodesr._search.tables.search import TableSearch, Undefined, with_effective_share
@@ -53,7 +54,7 @@ def weigh_rows(search: TableSearch, plan: HolePlan) -> None:
             if table is not None:
                 proposals = propose_formulas(Request(hole, table), search.options, plan)
                 fit = fit.with_filling(index, proposals.formulas[0].equation)
-        problem = noise.cautious(problem.around(problem.revived(fit)), settings)
+        problem = noise.cautious(problem.around(problem.with_means(fit)), settings)
     search.adopt_noise(problem)
 
 
@@ -91,7 +92,7 @@ def _with_named_constants(search: TableSearch, start: Fit) -> Fit:
         raise Undefined("known", search.model)
     best = min(fits, key=lambda fit: fit.misfit)
     # Gross values are set aside at once, or a form would be bent to meet them.
-    search.adopt_noise(search.problem.with_suspects(search.problem.revived(best)))
+    search.adopt_noise(search.problem.with_suspects(search.problem.with_means(best)))
     return search.sample.fit(best)
 
 
@@ -229,7 +230,7 @@ def _rival(search: TableSearch) -> Rival | None:
     return Rival(equation, price, len(fit.unknowns), bool(leaves_noise))
 
 
-def _inner_fillings(search: TableSearch, linearised: Linearised, index: int) -> list[Expr]:
+def _inner_fillings(search: TableSearch, linearised: TypicalRows, index: int) -> list[Expr]:
     """Return fillings for a function inside an equation, from a search in which the named constants adapt.
 
     This search also works where the model calls the function with several different arguments.

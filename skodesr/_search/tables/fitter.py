@@ -7,7 +7,7 @@ from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.groups import Groups
 from skodesr._search.pool import losing_overflows
-from skodesr._search.standard import mirrored_start
+from skodesr._search.standard.mirrors import mirrored_start
 from skodesr._search.tables.prices import TablePricing
 
 # A fit ends when it gains less than its tolerance, in nats. The first suffices to rank forms, and the second to
@@ -58,7 +58,7 @@ class Fitter:
         return pooled
 
     def compact(self, problem: Curves, fit: Fit) -> Fit:
-        """Return a fit for keeping. That to a long problem drops its means, which `Curves.revived` restores."""
+        """Return a fit for keeping. That to a long problem drops its means, which `Curves.with_means` restores."""
         if self.is_long(problem):
             return fit._replace(means=np.zeros(0))
         return fit

@@ -18,7 +18,7 @@ from skodesr._data.tables import Table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import Expr, constants_of
 from skodesr._fitting.regression import Regression, tangent
-from skodesr._search.prior import size_of
+from skodesr._search.pareto import size_of
 from skodesr._search.settings import Settings
 from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import regression_for

@@ -1,6 +1,6 @@
 """A hole as a table of its own.
 
-Linearised around a fit, the model is a weighted regression on the values of one hole, and every group lies on the
+TypicalRows around a fit, the model is a weighted regression on the values of one hole, and every group lies on the
 typical curve. A row's weight is the precision of its targets times their squared derivatives by the hole.
 """
 
@@ -13,11 +13,11 @@ from skodesr._data.tables import Table
 from skodesr._expressions.program import evaluate
 from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
+from skodesr._fitting.hole_influence import arguments_of, influences
 from skodesr._fitting.rows import Working
-from skodesr._fitting.screening import arguments_of, influences
 
 
-class Linearised(NamedTuple):
+class TypicalRows(NamedTuple):
     """A fit with the typical constants, and the rows as they would be if every group had those."""
 
     fit: Fit
@@ -34,15 +34,15 @@ def working_around(problem: Curves, fit: Fit) -> Working:
     """Return the likelihoods as least squares around a fit, or around the data if it is only a start."""
     if fit.misfit == np.inf:
         return problem.working(None)
-    return problem.working(problem.revived(fit).means)
+    return problem.working(problem.with_means(fit).means)
 
 
-def linearise(problem: Curves, fit: Fit) -> Linearised:
+def linearise(problem: Curves, fit: Fit) -> TypicalRows:
     if fit.misfit < np.inf:
-        fit = problem.revived(fit)
+        fit = problem.with_means(fit)
     working = working_around(problem, fit)
     if not len(fit.population.spreads):
-        return Linearised(fit, problem.rows.x, working)
+        return TypicalRows(fit, problem.rows.x, working)
 
     values = evaluate(fit.system, problem.rows.x)
     typical = np.where(np.isfinite(values), values, fit.means)
@@ -51,10 +51,10 @@ def linearise(problem: Curves, fit: Fit) -> Linearised:
     ratios = np.where(is_positive & (typical * fit.means > 0), typical / fit.means, 1.0)
     targets = typical + ratios * (working.targets - fit.means)
     working = working._replace(targets=targets, precision=working.precision / ratios**2)
-    return Linearised(fit._replace(means=typical), problem.rows.x, working)
+    return TypicalRows(fit._replace(means=typical), problem.rows.x, working)
 
 
-def table_of_hole(linearised: Linearised, index: int) -> Table | None:
+def table_of_hole(linearised: TypicalRows, index: int) -> Table | None:
     """Return the regression for a hole. There is none if the model calls it with several different arguments."""
     fit, x, working = linearised
     equation = fit.model.holes[index].equation

@@ -11,7 +11,8 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.table_noise import Weighting, gross, levelled
+from skodesr._fitting.row_outliers import gross
+from skodesr._fitting.table_noise import Weighting, levelled
 from skodesr._search.cost import Weighing, cost
 from skodesr._search.pool import Candidate, Pool, Sources
 from skodesr._search.tables.fitter import PRECISE
@@ -62,7 +63,7 @@ def cautious(problem: Curves, settings: Tables) -> Curves:
 def judged(search: TableSearch, fit: Fit) -> tuple[Curves, Fit]:
     """Return the problem of all rows with its noise judged around a fit, and that form's fit to it."""
     problem = search.problem
-    fit = problem.revived(fit)
+    fit = problem.with_means(fit)
     for turn in range(_SUSPECTING_ROUNDS + 1):
         refit = partial(search.fitter.refit, start=fit)
         other = problem.with_outliers_judged(fit, turn < _SUSPECTING_ROUNDS, refit)

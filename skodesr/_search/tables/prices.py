@@ -19,7 +19,6 @@ from skodesr._model.model import Model
 from skodesr._search.cost import Pricing, Refusal
 from skodesr._search.prior import Prior, written_price
 from skodesr._search.settings import Settings
-from skodesr._search.standard import EXTENDED
 from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import has_long_tails
 
@@ -64,7 +63,7 @@ class TablePricing(Pricing):
     def standard_price(self, model: Model) -> float:
         """Return the price of a standard model, which for a curve depends on the layout of its column too."""
         price = self.prior.standard_price(model)
-        entry = entries().get(model.label.name.removesuffix(EXTENDED))
+        entry = entries().get(model.label.name)
         columns = variables_of(model.equations[0])
         if entry is None or len(columns) > 1:
             return price

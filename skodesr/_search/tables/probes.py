@@ -7,7 +7,7 @@ from skodesr._data.tables import Table
 from skodesr._expressions.operators import COS, SIN, TAN
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import Expr, walk
-from skodesr._search.prior import has_wave
+from skodesr._search.grammar import has_wave
 from skodesr._search.settings import Evidence
 
 # The range of the target reaches half a width from its middle. A formula may reach so far without a price.

@@ -27,7 +27,7 @@ class Undefined(Exception):
         self.model = model
 
 
-class Comparison(NamedTuple):
+class Ranking(NamedTuple):
     """The result of the search. All its costs are on one scale."""
 
     problem: Curves  # It holds all rows, and knows which are outliers.
@@ -72,7 +72,7 @@ class TableSearch(Search):
         self.proposals: dict[int, Proposals] = {}
         # The holes were last searched around this fit.
         self.linearised: Fit | None = None
-        self.comparison: Comparison | None = None
+        self.comparison: Ranking | None = None
 
     @property
     def leading_form(self) -> object:
@@ -119,7 +119,7 @@ def with_effective_share(pool: Pool[Curves]) -> Pool[Curves]:
 
     closest = min(pool.ranked(), key=lenient_cost)
     problem = closest.problem
-    effective_share = problem.independence(problem.revived(closest.fit))
+    effective_share = problem.effective_share(problem.with_means(closest.fit))
     rows = len(problem.rows.weights)
     ranked_rows = min(rows, settings.ranked_rows)
     counted = counted_rows(effective_share, ranked_rows, settings.least_count)

@@ -9,13 +9,13 @@ from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.tree import variables_of
 from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.screening import around_curve
+from skodesr._fitting.table_screening import around_curve
 from skodesr._model.model import Model
 from skodesr._search.cost import Weighing
 from skodesr._search.library import Library
 from skodesr._search.pool import STANDARD, Candidate, Pool
 from skodesr._search.prior import Prior
-from skodesr._search.standard import single_terms, with_hole, with_term
+from skodesr._search.standard.extensions import single_terms, with_hole, with_term
 from skodesr._search.tables.catalogue import finalists
 from skodesr._search.tables.linearising import linearise
 from skodesr._search.tables.noise import NoiseModels

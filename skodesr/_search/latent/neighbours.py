@@ -17,17 +17,9 @@ from skodesr._expressions.tree import Expr, add, constant, mul, split, terms_of,
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.scales import held_unknowns
 from skodesr._fitting.shooting import Shooting
-from skodesr._search.experiments.effect_moves import (
-    new_effects,
-    other_effects,
-    own_estimates,
-    possible_loadings,
-)
-from skodesr._search.experiments.term_options import Option, TermMenu, bodies_of, normal_equations
+from skodesr._search.latent.term_options import Option, TermMenu, bodies_of, normal_equations
 from skodesr._search.systems.prices import SystemPricing
 from skodesr._stepwise import Design, Subsets
-
-__all__ = ["TermMoves", "new_effects", "other_effects", "own_estimates", "possible_loadings"]
 
 _RIDGE = 1e-9  # This keeps the normal equations solvable where two unknowns act alike.
 _LEAST_NEW = (
@@ -137,7 +129,7 @@ class TermMoves:
     ) -> None:
         self._fit = fit
         self._weight = weight
-        self._settings = pricing.settings.experiments
+        self._settings = pricing.settings.latent
         self._menu = TermMenu(shooting, fit, pricing)
         self._options = self._menu.options(offers)
         # The held unknowns fix the arbitrary scales of hidden states, so they are not refitted.

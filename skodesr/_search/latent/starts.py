@@ -19,10 +19,10 @@ from skodesr._model.model import Model, Solution
 from skodesr._search.budget import Budget
 from skodesr._search.cost import Weighing
 from skodesr._search.edits import loosen
-from skodesr._search.experiments import seeds
-from skodesr._search.experiments.moves import descend
-from skodesr._search.experiments.neighbours import new_effects
-from skodesr._search.experiments.prices import path_points
+from skodesr._search.latent import seeds
+from skodesr._search.latent.effect_moves import new_effects
+from skodesr._search.latent.moves import descend
+from skodesr._search.latent.prices import path_points
 from skodesr._search.pool import Candidate, Pool, losing_overflows
 from skodesr._search.systems import given, standard
 from skodesr._search.systems.attempt import LatentAttempt
@@ -37,18 +37,18 @@ _LENDING_TERMS = 4  # So many plain leaders lend their terms to the moves.
 
 
 def _rough(attempt: LatentAttempt) -> Shooting:
-    return attempt.workspace.first_problem(attempt.settings.experiments.loose)
+    return attempt.workspace.first_problem(attempt.settings.latent.loose)
 
 
 def _some(attempt: LatentAttempt, starts: Sequence[Fit]) -> list[Fit]:
     """Return a random sample of as many starts as the effort allows."""
-    count = attempt.budget.scaled(attempt.settings.experiments.seeds)
+    count = attempt.budget.scaled(attempt.settings.latent.seeds)
     return [starts[k] for k in attempt.rng.permutation(len(starts))[:count]]
 
 
 def _first_fits(problem: Shooting, starts: Sequence[Fit], budget: Budget) -> list[Fit]:
     """Fit each start under much process noise, and then under the problem's. One fit is made even if time is up."""
-    settings = budget.settings.experiments
+    settings = budget.settings.latent
     loosest = problem.with_process_noise(settings.loosest)
     fits: list[Fit] = []
     for start in starts:
@@ -63,7 +63,7 @@ def _first_fits(problem: Shooting, starts: Sequence[Fit], budget: Budget) -> lis
 
 def _open_pool(attempt: LatentAttempt, problem: Shooting, starts: Sequence[Fit]) -> None:
     """Make the attempt's pool from the fits of some seeds, which the cores share."""
-    settings = attempt.settings.experiments
+    settings = attempt.settings.latent
     budget = attempt.budget
     share = min(max(_LEAST_SEED_SHARE, settings.least_count / problem.count), 1.0)
     pool = Pool(problem, attempt.workspace.pricing, Weighing(share))
@@ -82,9 +82,7 @@ def _grow(attempt: LatentAttempt, problem: Shooting, starts: Sequence[Fit]) -> N
     """Fit some seeds, and improve the best of them greedily."""
     _open_pool(attempt, problem, starts)
     with attempt.budget.stoppable():
-        for candidate in attempt.pool.ranked()[
-            : attempt.budget.scaled(attempt.settings.experiments.descents)
-        ]:
+        for candidate in attempt.pool.ranked()[: attempt.budget.scaled(attempt.settings.latent.descents)]:
             descend(attempt, candidate)
 
 
@@ -138,7 +136,7 @@ def _from_plainest_rates(search: SystemSearch, attempt: LatentAttempt) -> None:
     if model.constants:
         # The structures take turns with many first values of the named constants.
         guesses = guesses_for(rough, model)
-        count = max(attempt.budget.scaled(attempt.settings.experiments.draws), len(starts))
+        count = max(attempt.budget.scaled(attempt.settings.latent.draws), len(starts))
         drawn = guesses.draw(attempt.rng, count - 1, fastest_process(rough.data, starts[0]))
         starts = [
             start._replace(solution=start.solution._replace(constants=tuple(constants)))
@@ -155,7 +153,7 @@ def _from_plainest_rates(search: SystemSearch, attempt: LatentAttempt) -> None:
 
 def may_be_latent(search: SystemSearch) -> bool:
     """Say whether the best plain form calls for a hidden state or an effect, or has too few values to tell."""
-    if search.is_latent or search.task.latent is None or search.attempt is None:
+    if search.is_latent or search.request.latent is None or search.attempt is None:
         return False
     if search.must_go_latent:
         return True
@@ -164,19 +162,19 @@ def may_be_latent(search: SystemSearch) -> bool:
     is_exact = fit.deviances.sum() < 2 * problem.observations.unresolved
     if is_exact or search.spares_latent_search or search.budget.cut_short:
         return False
-    settings = search.settings.experiments
-    if not search.leaves_noise(leader) or (search.task.most_found and problem.count <= settings.few):
+    settings = search.settings.latent
+    if not search.leaves_noise(leader) or (search.request.most_found and problem.count <= settings.few):
         return True
-    return search.task.chooses_effects and any(new_effects(problem, fit, False, settings.effect_gain, 1))
+    return search.request.chooses_effects and any(new_effects(problem, fit, False, settings.effect_gain, 1))
 
 
 def from_plain_forms(search: SystemSearch) -> None:
     """Move to the latent workspace, and try the plain leaders there with effects."""
-    assert search.task.latent is not None
+    assert search.request.latent is not None
     plain_leaders = search.pool.leaders(search.settings.comparison.finalists)
     plain_seeds = search.seeds
     plain_standard = search.standard
-    with search.in_workspace(search.task.latent()):
+    with search.in_workspace(search.request.latent()):
         given.fit_guesses(search)
         if standard.has_catalogue(search) and "standard models" not in search.settings.without:
             standard.shelve_best(search)
@@ -212,7 +210,7 @@ def _from_plain_leaders(
     _open_pool(attempt, rough, starts)
     if attempt.has_candidates:
         for process_noise in attempt.ladder:
-            attempt.pool = attempt.renewed(process_noise, attempt.settings.experiments.renewed)
+            attempt.pool = attempt.renewed(process_noise, attempt.settings.latent.renewed)
         with attempt.budget.stoppable():
             descend(attempt, attempt.pool.best, terms=False)
         search.attempt = attempt
@@ -257,11 +255,11 @@ def has_better_plain_data(search: SystemSearch) -> bool:
 
 def _has_room_for_state(search: SystemSearch, count: int) -> bool:
     """Say whether the likeliest attempt has one found state fewer than `count`, and may have that many."""
-    if count > search.task.most_found or not search.is_latent or search.attempt is None:
+    if count > search.request.most_found or not search.is_latent or search.attempt is None:
         return False
     n_variables = len(search.leader.fit.model.sizes)
     n_found = search.workspace.n_found(search.pool.best.fit.model)
-    return n_found == count - 1 and n_variables < search.settings.experiments.most_variables
+    return n_found == count - 1 and n_variables < search.settings.latent.most_variables
 
 
 def wants_first_state(search: SystemSearch) -> bool:
@@ -278,11 +276,11 @@ def wants_second_state(search: SystemSearch) -> bool:
         return False
     settings = search.settings
     fit, problem = search.leader.fit, search.leader.problem
-    if dearest_filling(
-        search.workspace.pricing, fit
-    ) >= settings.experiments.elaborate or not problem.is_white(fit):
+    if dearest_filling(search.workspace.pricing, fit) >= settings.latent.elaborate or not problem.is_white(
+        fit
+    ):
         return True
-    looser = problem.with_process_noise(settings.experiments.loose).fit(fit)
+    looser = problem.with_process_noise(settings.latent.loose).fit(fit)
     return bool(fit.misfit - looser.misfit >= settings.comparison.process_noise_gain)
 
 
@@ -297,7 +295,7 @@ def _with_another_state(earlier: Pool[Shooting], attempt: LatentAttempt) -> None
     model = workspace.model(count)
     roles = workspace.pricing.roles(model)
     state = len(model.equations) - 1
-    loose = attempt.settings.experiments.loose
+    loose = attempt.settings.latent.loose
     if count == 1:
         problem = workspace.first_problem(loose, earlier.problem.data)
     else:

@@ -23,11 +23,11 @@ from skodesr._expressions.tree import (
     variables_of,
 )
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.screening import arguments_of
+from skodesr._fitting.hole_influence import arguments_of
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.rules import Rule
-from skodesr._search.experiments.prices import bends, start_price
-from skodesr._search.experiments.terms import Roles, covariate_factors, rate_bodies, start_bodies
+from skodesr._search.latent.prices import bends, start_price
+from skodesr._search.latent.terms import VariableRoles, covariate_factors, rate_bodies, start_bodies
 from skodesr._search.systems.prices import SystemPricing
 
 _LARGEST_VALUE = 1e4  # A term that gets larger than this along the fitted path is no option.
@@ -52,7 +52,7 @@ class TermMenu:
 
     def __init__(self, shooting: Shooting, fit: Fit, pricing: SystemPricing) -> None:
         self._fit = fit
-        self._settings = pricing.settings.experiments
+        self._settings = pricing.settings.latent
         self._prior = pricing.prior(fit.model)
         self._roles = pricing.roles(fit.model)
         path = shooting.path(fit)
@@ -97,7 +97,7 @@ class TermMenu:
         """Return the bodies that the filling of hole `k` may gain."""
         hole = self._fit.model.holes[k]
         if hole.equation is None:
-            roles = Roles.of_function(len(points))
+            roles = VariableRoles.of_function(len(points))
             bodies = list(rate_bodies(roles, 0, points, hole.scales))
         else:
             roles = self._roles

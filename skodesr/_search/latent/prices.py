@@ -9,10 +9,10 @@ from skodesr._expressions.tree import Expr, factors_of, split, terms_of, variabl
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.model import Model
-from skodesr._search.settings import Experiments, Settings
+from skodesr._search.settings import Latent, Settings
 
 
-def start_price(body: Expr, prices: Experiments) -> float:
+def start_price(body: Expr, prices: Latent) -> float:
     """Return the price of one term in the start formula of a hidden state."""
     return prices.start_term + prices.start_variable * len(variables_of(body))
 
@@ -34,7 +34,7 @@ def latent_price(problem: Shooting, fit: Fit, settings: Settings) -> float:
     """Return the price of a form's effects, hidden states and found start formulas."""
     model = fit.model
     population = fit.population
-    prices = settings.experiments
+    prices = settings.latent
     total = 0.0
     if len(population.spreads):
         total += prices.effect * len(population.spreads)

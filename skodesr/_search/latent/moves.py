@@ -8,8 +8,9 @@ import numpy as np
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.shooting import WHOLE_RUNS
 from skodesr._search.cost import occam_factor
-from skodesr._search.experiments.neighbours import TermMoves, new_effects, other_effects
-from skodesr._search.experiments.prices import path_points
+from skodesr._search.latent.effect_moves import new_effects, other_effects
+from skodesr._search.latent.neighbours import TermMoves
+from skodesr._search.latent.prices import path_points
 from skodesr._search.pool import Candidate
 from skodesr._search.systems import moves
 from skodesr._search.systems.attempt import LatentAttempt
@@ -28,7 +29,7 @@ def _neighbours(attempt: LatentAttempt, fit: Fit, terms: bool) -> Iterator[Fit]:
     problem = attempt.pool.problem
     pricing = attempt.workspace.pricing
     share = attempt.pool.weighing.share
-    settings = attempt.settings.experiments
+    settings = attempt.settings.latent
     has_totals = attempt.workspace.knowledge[0].model.laws is not None
     if pricing.chooses_effects:
         yield from new_effects(
@@ -61,9 +62,7 @@ def _with_covariates(attempt: LatentAttempt, fit: Fit) -> Iterator[Fit]:
             slope = np.polyfit(np.log(variables[:, covariate]), first_rows[:, n + effect], 1)[0]
             if abs(slope) <= _LEAST_SLOPE:
                 continue
-            exponents = sorted(
-                attempt.settings.experiments.exponents, key=lambda p: abs(p - _UNSHRINKING * slope)
-            )
+            exponents = sorted(attempt.settings.latent.exponents, key=lambda p: abs(p - _UNSHRINKING * slope))
             for exponent in exponents[:_EXPONENTS_TRIED]:
                 unknowns = fit.unknowns
                 unknowns[named] /= model.sizes[covariate] ** exponent
@@ -81,7 +80,7 @@ def _expand(attempt: LatentAttempt, parent: Candidate, terms: bool = True) -> Ca
     for start in _neighbours(attempt, parent.fit, terms):
         attempt.budget.count()
         # A neighbour is fitted again only from a much better parent.
-        if attempt.tried.get(start.key, math.inf) < parent.cost + attempt.settings.experiments.retry:
+        if attempt.tried.get(start.key, math.inf) < parent.cost + attempt.settings.latent.retry:
             neighbour = pool.candidates.get(start.key)
         else:
             attempt.tried[start.key] = parent.cost
@@ -93,12 +92,12 @@ def _expand(attempt: LatentAttempt, parent: Candidate, terms: bool = True) -> Ca
 
 def _is_unexpanded(attempt: LatentAttempt, candidate: Candidate) -> bool:
     cost_then = attempt.expanded.get(candidate.fit.key, math.inf)
-    return candidate.cost < cost_then - attempt.settings.experiments.retry
+    return candidate.cost < cost_then - attempt.settings.latent.retry
 
 
 def descend(attempt: LatentAttempt, candidate: Candidate, terms: bool = True) -> None:
     """Go from a candidate to its best neighbour, for as long as that gains. Unless `terms`, only effects change."""
-    for _ in range(attempt.settings.experiments.depth):
+    for _ in range(attempt.settings.latent.depth):
         if not _is_unexpanded(attempt, candidate):
             return
         candidate = _expand(attempt, candidate, terms)
@@ -111,7 +110,7 @@ def is_on_whole_runs(attempt: LatentAttempt) -> bool:
 def explore(attempt: LatentAttempt) -> None:
     """Expand the best form that has not been, until so many in a row gain nothing."""
     pool = attempt.pool
-    settings = attempt.settings.experiments
+    settings = attempt.settings.latent
     failures = 0
     for _ in range(attempt.budget.scaled(settings.expansions)):
         lowest = pool.best.cost

@@ -26,7 +26,7 @@ from skodesr._fitting.effects import pooled_start, with_named_effects
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.model import Hole, Model, Solution
-from skodesr._search.experiments.terms import Roles, rate_bodies
+from skodesr._search.latent.terms import VariableRoles, rate_bodies
 
 _MOST_VOLUMES = 3  # This many covariates are tried as the volume that a dose spreads in.
 _DECADES_OF_SPEED = 1.1  # A random coefficient's size is drawn from this many decades above 1.
@@ -72,12 +72,12 @@ def _holes_of_rates(model: Model) -> dict[int, int]:
     return {hole.equation: k for k, hole in enumerate(model.holes) if hole.equation is not None}
 
 
-def plainest(model: Model, roles: Roles) -> tuple[Expr, ...]:
+def plainest(model: Model, roles: VariableRoles) -> tuple[Expr, ...]:
     """Return the fillings with which each changing state decays, and each unknown function is linear."""
     return tuple(_plainest_filling(hole, roles) for hole in model.holes)
 
 
-def _plainest_filling(hole: Hole, roles: Roles) -> Expr:
+def _plainest_filling(hole: Hole, roles: VariableRoles) -> Expr:
     if hole.equation is None:
         terms = [mul(constant(0.5), variable(k)) for k in range(len(hole.arguments))]
         filling = add(*terms)
@@ -90,7 +90,7 @@ def _plainest_filling(hole: Hole, roles: Roles) -> Expr:
     return hole.rule.completed(filling)
 
 
-def driven(fit: Fit, roles: Roles) -> Iterator[Fit]:
+def driven(fit: Fit, roles: VariableRoles) -> Iterator[Fit]:
     """Yield the fit with the inputs and doses that no equation uses yet, acting on each searched state in turn.
 
     Doses act as they are, or divided by a covariate. If there is nothing to add, the fit is yielded as it is.
@@ -112,7 +112,7 @@ def driven(fit: Fit, roles: Roles) -> Iterator[Fit]:
         yield _with_terms(fit, terms)
 
 
-def two_terms(fit: Fit, roles: Roles, points: Array) -> Iterator[Fit]:
+def two_terms(fit: Fit, roles: VariableRoles, points: Array) -> Iterator[Fit]:
     """Yield the fit with each further term of its own state, if it has only one state and that rate is searched."""
     if len(roles.states) != 1 or len(fit.model.holes) != 1:
         return
@@ -125,7 +125,7 @@ def two_terms(fit: Fit, roles: Roles, points: Array) -> Iterator[Fit]:
             yield _with_terms(fit, [_Term(0, -0.1, body)])
 
 
-def compartments(fit: Fit, state: int, roles: Roles) -> Iterator[Fit]:
+def compartments(fit: Fit, state: int, roles: VariableRoles) -> Iterator[Fit]:
     """Yield fits in which all rates begin afresh, and the hidden `state` empties into a measured one.
 
     It does so fast, slowly, or with a flow back.
@@ -187,7 +187,7 @@ def _carried_fillings(fit: Fit, model: Model, renumbered: list[Expr]) -> tuple[E
 
 
 def couplings(
-    fit: Fit, state: int, roles: Roles, rng: np.random.Generator, afresh: bool = False
+    fit: Fit, state: int, roles: VariableRoles, rng: np.random.Generator, afresh: bool = False
 ) -> Iterator[Fit]:
     """Yield fits in which the hidden `state` h is coupled to the others, with random coefficients.
 
@@ -228,7 +228,12 @@ class _Coupler:
     """The terms that couple one hidden state to its `n_partners` other states. Each set has new random coefficients."""
 
     def __init__(
-        self, state: int, holes: dict[int, int], roles: Roles, n_partners: int, rng: np.random.Generator
+        self,
+        state: int,
+        holes: dict[int, int],
+        roles: VariableRoles,
+        n_partners: int,
+        rng: np.random.Generator,
     ) -> None:
         self._state = state
         self._h = variable(state)

@@ -22,7 +22,7 @@ _LEAST_AMOUNT = -0.01  # A rescaled state that stays above this counts as never 
 _LARGEST_ANGLE = 10  # A state may be an angle if its size, in the user's units, is below this.
 
 
-class Roles(NamedTuple):
+class VariableRoles(NamedTuple):
     """The indices of a model's variables, by what they may do in a rate."""
 
     measured: list[int]  # These are the measured states that change.
@@ -35,7 +35,7 @@ class Roles(NamedTuple):
     supplies: Sequence[int] = ()
 
     @classmethod
-    def of(cls, model: Model, data: Dataset) -> "Roles":
+    def of(cls, model: Model, data: Dataset) -> "VariableRoles":
         """Return the roles that the data suggest for the model's variables."""
         n_states = len(model.equations)
         doses = model.dose_variables
@@ -62,7 +62,7 @@ class Roles(NamedTuple):
         return roles
 
     @classmethod
-    def of_function(cls, n_arguments: int) -> "Roles":
+    def of_function(cls, n_arguments: int) -> "VariableRoles":
         """Return the roles of an unknown function's arguments, which all count as measured states."""
         arguments = list(range(n_arguments))
         return cls(measured=arguments, unmeasured=[], inputs=[], covariates=[], doses=[], drugs=[])
@@ -100,7 +100,7 @@ def _starts_empty(model: Model, state: int) -> bool:
     return model.starts.get(state) == 0 and state not in model.start_formulas
 
 
-def rate_bodies(roles: Roles, state: int, points: Array, scales: Sequence[float]) -> Iterator[Expr]:
+def rate_bodies(roles: VariableRoles, state: int, points: Array, scales: Sequence[float]) -> Iterator[Expr]:
     """Yield the bodies that the rate of a state may gain.
 
     `points` has the values of the variables, and `scales` their sizes. The unit of a hidden state is arbitrary, so
@@ -124,7 +124,7 @@ def rate_bodies(roles: Roles, state: int, points: Array, scales: Sequence[float]
             yield mul(dose, power(covariate, -1))
 
 
-def _polynomial_bodies(roles: Roles) -> Iterator[Expr]:
+def _polynomial_bodies(roles: VariableRoles) -> Iterator[Expr]:
     states = [variable(i) for i in roles.states]
     inputs = [variable(i) for i in roles.inputs]
     yield ONE
@@ -139,7 +139,7 @@ def _polynomial_bodies(roles: Roles) -> Iterator[Expr]:
             yield mul(a, a, b)
 
 
-def _saturations(roles: Roles, state: int) -> Iterator[Expr]:
+def _saturations(roles: VariableRoles, state: int) -> Iterator[Expr]:
     """Yield the curves of Michaelis and Menten, alone and times each other state, and then those of Hill."""
     x = variable(state)
     for half_saturation in (0.1, 0.6):
@@ -160,13 +160,13 @@ def _one_over_sum(offset: float, x: Expr) -> Expr:
     return power(add(constant(offset), x), -1)
 
 
-def start_bodies(roles: Roles, model: Model) -> list[Expr]:
+def start_bodies(roles: VariableRoles, model: Model) -> list[Expr]:
     """Return the bodies of a hidden state's start: a level of its own, a covariate, or a measured state's start."""
     measured_starts = [i for i in roles.measured if i not in model.starts]
     return [ONE, *map(variable, roles.covariates + measured_starts)]
 
 
-def covariate_factors(roles: Roles, points: Array) -> Iterator[Expr]:
+def covariate_factors(roles: VariableRoles, points: Array) -> Iterator[Expr]:
     """Yield each covariate, and its inverse if it is positive."""
     for covariate in roles.covariates:
         yield variable(covariate)
