@@ -43,7 +43,8 @@ from skodesr._expressions.tree import System
 from skodesr._model.catalogue.choice import checked_names
 from skodesr._model.text import naming
 from skodesr._search.budget import Budget
-from skodesr._search.settings import Clock, Settings
+from skodesr._search.clock import Clock
+from skodesr._search.settings import Settings
 
 if TYPE_CHECKING:
     import os

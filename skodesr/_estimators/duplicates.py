@@ -13,10 +13,10 @@ from scipy.special import logsumexp
 
 from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
+from skodesr._estimators.thresholds import Verdicts
 from skodesr._expressions.rewriting import expand, tidy
 from skodesr._expressions.tree import forms_of
 from skodesr._search.edits import loosen
-from skodesr._search.settings import Verdicts
 
 # Two candidates are one function if the relative gap between their predictions is below one of these limits.
 _SAME_TERMS = 0.1  # This holds if they have the same terms.

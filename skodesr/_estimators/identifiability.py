@@ -10,10 +10,10 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import USUAL_LEVEL, intervals, quantile
+from skodesr._estimators.thresholds import Verdicts
 from skodesr._expressions.operators import ADD, MAX, MIN, PARAMETER
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import split, walk
-from skodesr._search.settings import Verdicts
 
 # A constant is examined if Wald's interval reaches further than this fraction of its value,
 _WIDE_MARGIN = 0.5

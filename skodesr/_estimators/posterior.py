@@ -16,7 +16,7 @@ from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.duplicates import distinct as distinct
 from skodesr._estimators.duplicates import nearby as nearby
-from skodesr._search.settings import Verdicts
+from skodesr._estimators.thresholds import Verdicts
 
 
 class Posterior(NamedTuple):

@@ -9,7 +9,7 @@ from skodesr._data.arguments import some_of
 from skodesr._estimators.answers import Adequacy, Answer
 from skodesr._estimators.identifiability import with_loose_constants as with_loose_constants
 from skodesr._estimators.posterior import likely
-from skodesr._search.settings import Verdicts
+from skodesr._estimators.thresholds import Verdicts
 
 # A verdict lists at most this many rival rows.
 _MOST_ROWS = 5

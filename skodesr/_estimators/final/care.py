@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.posterior import likely
-from skodesr._search.settings import Final
+from skodesr._estimators.thresholds import Final
 
 
 class Care(NamedTuple):

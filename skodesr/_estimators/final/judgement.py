@@ -16,9 +16,9 @@ from skodesr._compiled import Array
 from skodesr._estimators.answers import Adequacy, Answer
 from skodesr._estimators.final.noise import grows
 from skodesr._estimators.final.study import Study
+from skodesr._estimators.thresholds import Verdicts
 from skodesr._inference.measurements import Column, Measurements
 from skodesr._inference.patterns import Pattern, bend, lack_of_fit
-from skodesr._search.settings import Verdicts
 
 # A column with more values than this is not sorted into replicates.
 _MOST_REPLICATED = 20_000

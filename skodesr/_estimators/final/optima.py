@@ -14,11 +14,11 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import quantile
 from skodesr._estimators.final.care import Care
 from skodesr._estimators.final.fitting import FinalFit
+from skodesr._estimators.thresholds import Final
 from skodesr._inference.descent import Surface
 from skodesr._inference.objective import Point
 from skodesr._inference.quadratic import Quadratic
 from skodesr._model.catalogue.ordering import keeps_order
-from skodesr._search.settings import Final
 
 # Two optima whose misfits differ by fewer nats than this are equally good.
 SAME = 0.02

@@ -12,9 +12,9 @@ from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.marginal import integrate_out_effects
 from skodesr._estimators.quantities import FormulaQuantity, View
 from skodesr._estimators.questions import Question
+from skodesr._estimators.thresholds import Final
 from skodesr._inference.objective import Point
 from skodesr._inference.profiles import Walk
-from skodesr._search.settings import Final
 
 OTHER_DATA = "These are not the data of the fit, since they give other constants. Pass the same ones."
 # A walk ends when its t statistic is within this fraction of the quantile.

@@ -19,13 +19,13 @@ from skodesr._estimators.final.optima import try_afresh as try_afresh
 from skodesr._estimators.final.study import Study
 from skodesr._estimators.final.symmetries import is_meant
 from skodesr._estimators.final.writing import answer_at
+from skodesr._estimators.thresholds import Final
 from skodesr._expressions.symbolic import quoted
 from skodesr._inference.covariance import Covariance
 from skodesr._inference.measurements import Measurements
 from skodesr._inference.objective import Point
 from skodesr._inference.regions import OneConstant
 from skodesr._inference.traces import Tracer
-from skodesr._search.settings import Final
 
 # Tracing begins anew when it meets a better point. After this many attempts, the answer goes without traces.
 _MOST_TRACINGS = 3

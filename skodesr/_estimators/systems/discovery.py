@@ -25,7 +25,7 @@ from skodesr._model.knowledge import Knowledge
 from skodesr._model.likelihood import Likelihood, Poisson
 from skodesr._model.rules import Rule
 from skodesr._search.budget import Budget
-from skodesr._search.settings import Clock
+from skodesr._search.clock import Clock
 from skodesr._search.systems.plan import PLAN
 from skodesr._search.systems.prices import Preferences
 from skodesr._search.systems.proposals import Proposer

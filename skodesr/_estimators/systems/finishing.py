@@ -19,7 +19,7 @@ from skodesr._estimators.systems.segments import from_segments
 from skodesr._estimators.systems.whole_runs import along_whole_runs
 from skodesr._estimators.verdicts import with_loose_constants
 from skodesr._fitting.prediction import trajectory
-from skodesr._search.settings import Clock
+from skodesr._search.clock import Clock
 from skodesr._search.systems.sampling import thinned
 
 _MOST_PROBES = 300  # Whether a constant is loose is judged on at most so many points of the fitted path.

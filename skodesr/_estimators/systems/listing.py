@@ -12,9 +12,9 @@ from skodesr._estimators.systems.drafts import Draft
 from skodesr._estimators.systems.preparing import Prepared
 from skodesr._estimators.systems.rivals import signature
 from skodesr._expressions.tree import forms_of
+from skodesr._search.clock import Clock
 from skodesr._search.pareto import front, size_of
 from skodesr._search.pool import STANDARD, Candidate
-from skodesr._search.settings import Clock
 from skodesr._search.systems.search import SystemSearch
 
 # It returns the answers that are to be listed, in their order and with their probabilities.

@@ -8,9 +8,9 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.posterior import agreement, likely, nearby
+from skodesr._estimators.thresholds import Verdicts
 from skodesr._expressions.program import evaluate
 from skodesr._fitting.integrator import integrate
-from skodesr._search.settings import Verdicts
 
 _HORIZON = 3.0  # A run is continued to so many times its length.
 _N_TIMES = 121

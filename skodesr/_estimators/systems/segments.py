@@ -13,11 +13,11 @@ from skodesr._estimators.final.statement import ENDLESS, with_likelihood, with_n
 from skodesr._estimators.systems.drafts import Draft
 from skodesr._estimators.systems.scoring import scored
 from skodesr._estimators.systems.study import RunStudy
+from skodesr._estimators.thresholds import Verdicts
 from skodesr._fitting import run_statistics
 from skodesr._fitting.shooting import SHORT_STRETCHES
 from skodesr._fitting.uncertainty import Uncertainty, root_of
 from skodesr._inference.measurements import Measurements
-from skodesr._search.settings import Verdicts
 
 _REMARK = "The model cannot follow whole runs, so its constants and likelihood come from short stretches."
 

@@ -14,12 +14,13 @@ from skodesr._estimators.final.statement import Care, other_optima, stated, try_
 from skodesr._estimators.systems.drafts import Draft
 from skodesr._estimators.systems.segments import segmented_means
 from skodesr._estimators.systems.study import RunStudy
+from skodesr._estimators.thresholds import Final
 from skodesr._expressions.tree import parameters_of
 from skodesr._fitting.multistart import fastest_process, guesses_for
 from skodesr._fitting.noise import RESOLUTION
 from skodesr._fitting.shooting import SHORT_STRETCHES
 from skodesr._search.budget import Budget
-from skodesr._search.settings import Clock, Final
+from skodesr._search.clock import Clock
 
 _FIRST_ITERATIONS = 12  # A model must come to follow whole runs within so many iterations.
 _LEAST_RATIO = (

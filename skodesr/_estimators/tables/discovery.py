@@ -14,6 +14,7 @@ from skodesr._estimators.final.statement import Care, other_optima, stated, try_
 from skodesr._estimators.posterior import Posterior, agreement, distinct, likely, nearby
 from skodesr._estimators.tables.forecast import along, bends_on, values_of
 from skodesr._estimators.tables.study import TableStudy
+from skodesr._estimators.thresholds import Final, Verdicts
 from skodesr._estimators.verdicts import with_loose_constants
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import quoted
@@ -24,8 +25,8 @@ from skodesr._fitting.rows import Rows
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
 from skodesr._search.budget import Budget
+from skodesr._search.clock import Clock
 from skodesr._search.pool import Candidate
-from skodesr._search.settings import Clock, Final, Verdicts
 from skodesr._search.tables.formulas import FormulaSearch
 from skodesr._search.tables.plan import WHOLE_MODEL
 from skodesr._search.tables.search import Ranking, TableSearch, Undefined

@@ -31,7 +31,7 @@ from skodesr._fitting.rows import Rows
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.stated_noise import read_likelihoods
 from skodesr._search.budget import Budget
-from skodesr._search.settings import Clock
+from skodesr._search.clock import Clock
 
 
 class TrainingTable(NamedTuple):

@@ -9,7 +9,8 @@ from skodesr._expressions.tree import Expr, factors_of, split, terms_of, variabl
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.model import Model
-from skodesr._search.settings import Latent, Settings
+from skodesr._search.settings import Settings
+from skodesr._search.systems.settings import Latent
 
 
 def start_price(body: Expr, prices: Latent) -> float:

@@ -101,7 +101,7 @@ class Attempt(Search):
 
     def _least_share(self, problem: Shooting) -> float:
         """Return the effective share that counts while searching, however the residuals hang together."""
-        return self.settings.systems.least_fraction
+        return self.settings.systems.least_share
 
     def renewed(self, process_noise: float, count: int, also: Iterable[System] = ()) -> Pool[Shooting]:
         """Return the `count` leaders and the simpler forms, refitted around the path and the noise of the best.

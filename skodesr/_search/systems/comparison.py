@@ -15,12 +15,13 @@ from skodesr._fitting.multistart import Fitted, settled
 from skodesr._fitting.run_statistics import with_outliers_judged
 from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
 from skodesr._search.budget import Budget
+from skodesr._search.clock import Clock
 from skodesr._search.cost import Weighing
 from skodesr._search.pool import STANDARD, Candidate, Pool, losing_overflows
-from skodesr._search.settings import Clock, Comparison
 from skodesr._search.systems.process_noise import Disturbed, needs_process_noise, under_process_noise
 from skodesr._search.systems.refitting import as_start, has_same_values, on_own_problem
 from skodesr._search.systems.search import SystemSearch
+from skodesr._search.systems.settings import Comparison
 
 _POOLED_SLOWDOWN = 10  # A fit with hidden states or effects takes so many times as long as a plain one.
 _VALUES_PER_RUN = 20  # Laying out a run takes as long as so many of its values.
@@ -191,9 +192,7 @@ def _compare_under_process_noise(
     if not trial.candidates:
         return
     problem, fit = next(one.suited for _, one in judged if one.reported.fit.key == trial.best.fit.key)
-    on_stretches = max(
-        problem.effective_share(fit._replace(level=1.0)), search.settings.systems.least_fraction
-    )
+    on_stretches = max(problem.effective_share(fit._replace(level=1.0)), search.settings.systems.least_share)
     on_whole_runs = max(search.pool.weighing.share, settings.least_count / problem.count)
     search.ranking = pool_at(min(on_stretches, on_whole_runs))
 

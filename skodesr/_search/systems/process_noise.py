@@ -12,7 +12,7 @@ import numpy as np
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.multistart import Fitted
 from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
-from skodesr._search.settings import Comparison
+from skodesr._search.systems.settings import Comparison
 
 
 class Disturbed(NamedTuple):

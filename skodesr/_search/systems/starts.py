@@ -153,7 +153,7 @@ def _open_pool(attempt: PlainAttempt, problem: Shooting) -> Fit:
     """Make the attempt's pool, with the least fillings that the rules allow. Return the first solution as a start."""
     model = attempt.workspace.model()
     start = _first_fit(attempt, problem)
-    pool = Pool(problem, attempt.screening.pricing, Weighing(attempt.settings.systems.first_fraction))
+    pool = Pool(problem, attempt.screening.pricing, Weighing(attempt.settings.systems.integral_share))
     for fillings in model.completions((ZERO,) * len(model.holes)):
         pool.enter(start.with_fillings(fillings), tolerance=1e-3)
     if not model.is_separable:
@@ -166,7 +166,7 @@ def _first_shortlists(attempt: PlainAttempt, problem: Shooting, start: Fit) -> S
     """Screen the rates of measured states in the integral form, and any other hole around the first solution."""
     screening = attempt.screening
     model = start.model
-    share = attempt.settings.systems.first_fraction
+    share = attempt.settings.systems.integral_share
     rates = [k for k, hole in enumerate(model.holes) if hole.equation in range(problem.data.n_measured)]
     others = [k for k in range(len(model.holes)) if k not in rates]
     lists: Shortlists = {}

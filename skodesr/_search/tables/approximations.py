@@ -9,13 +9,13 @@ from skodesr._data.tables import Table, stepwise_columns
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ZERO, Expr, add, constant, mul, substitute, variable
 from skodesr._fitting.regression import fit_equation
+from skodesr._search.clock import Clock
 from skodesr._search.edits import factorings
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.library import Library
 from skodesr._search.pareto import front, size_of
 from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import Selector
-from skodesr._search.settings import Clock
 from skodesr._search.tables.held_out import HeldOutCriterion, node_worth, weighted_size
 from skodesr._search.tables.hole import FormSearch, Formula
 from skodesr._search.tables.probes import Probes

@@ -8,7 +8,7 @@ from skodesr._data.tables import Table, informative_columns, most_relevant
 from skodesr._expressions.tree import variables_of
 from skodesr._model.rules import Rule
 from skodesr._search.budget import Budget
-from skodesr._search.settings import Clock
+from skodesr._search.clock import Clock
 
 # The forest that ranks columns is grown on at most so many rows.
 _FOREST_ROWS = 2000

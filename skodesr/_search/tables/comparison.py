@@ -13,10 +13,10 @@ import numpy as np
 
 from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
+from skodesr._search.clock import Clock
 from skodesr._search.cost import cost
 from skodesr._search.edits import freed
 from skodesr._search.pool import STANDARD, Candidate, Pool, Sources, losing_overflows
-from skodesr._search.settings import Clock
 from skodesr._search.tables import noise
 from skodesr._search.tables.fitter import PRECISE
 from skodesr._search.tables.noise import NoiseModels

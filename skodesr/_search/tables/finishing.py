@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from skodesr._expressions.tree import ZERO, add, combination, constant
+from skodesr._search.clock import Clock
 from skodesr._search.edits import differences, factorings, freed, simplifications, unsnapped, variations
 from skodesr._search.equations import Found
 from skodesr._search.library import monomials
 from skodesr._search.selection import Selector
-from skodesr._search.settings import Clock
 from skodesr._search.tables.hole import FormSearch
 from skodesr._search.tables.problems import regression_for
 from skodesr._search.tables.snapping import snap, without_hidden_constants

@@ -4,9 +4,9 @@ import numpy as np
 
 from skodesr._data.tables import Table
 from skodesr._expressions.program import evaluate
+from skodesr._search.clock import Clock
 from skodesr._search.equations import Found
 from skodesr._search.pareto import front, size_of
-from skodesr._search.settings import Clock
 from skodesr._search.tables.hole import FormSearch, Formula
 from skodesr._search.tables.snapping import without_hidden_constants
 
