@@ -187,11 +187,11 @@ class Model:
 
     @cached_property
     def key(self) -> tuple[object, ...]:
-        """A hashable identity, which is equal for a model and its copy in another process."""
+        """A hashable identity, which is equal for a model's copy in another process, whatever its first guesses."""
         return (
             forms_of(self.equations),
             tuple((i, formula.form) for i, formula in self.start_formulas.items()),
-            self.constants,
+            tuple(constant._replace(guess=None) for constant in self.constants),
             self.laws is None,
             tuple((k, lag.form) for k, lag in self.lags.items()),
         )

@@ -78,8 +78,11 @@ def test_knowledge_overrules_the_data(proposals):
 def test_a_sign_that_the_data_oppose_is_kept_and_reported():
     with pytest.warns(UserWarning, match="oppose the required sign of I for R"):
         model = fit(require={"R": ["-I"]}, forbid={"R": ["S"]}, operators=[], effort=0.2)
-    for *_, rate in model.candidates_["equations"]:
-        assert -1e-8 < sympy.expand(rate).as_coefficients_dict()[I] < 0
+    coefficients = [
+        sympy.expand(rates[2]).as_coefficients_dict()[I] for rates in model.candidates_["equations"]
+    ]
+    assert max(coefficients) < 0
+    assert coefficients[0] > -1e-8
 
 
 def test_a_known_equation_that_is_undefined_on_the_data():

@@ -225,6 +225,7 @@ def test_the_search_after_a_winning_lag_may_ask_the_network():
     model = MIORegressor(inputs=["u"], hidden=0, per_run=[], standard=None, effort=0.1, random_state=0)
     model.fit(pd.DataFrame({"t": t, "x": x + drift, "u": wave(t)}))
     assert model.estimate("lag")["value"].item() == pytest.approx(0.8, abs=0.1)
+    assert model.candidates_["equations"].map(str).is_unique
 
 
 @pytest.mark.parametrize("lag", [0, 1.6])

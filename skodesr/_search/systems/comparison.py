@@ -53,7 +53,8 @@ def _survivors(search: SystemSearch) -> list[Candidate]:
     close = [candidate for candidate in shelved if deficits[candidate.fit.key] < settings.hopeless]
     searched = search.pool.leaders(settings.finalists) if search.has_choice_of_forms else [search.pool.best]
     survivors: dict[object, Candidate] = {}
-    for candidate in (*search.guesses, *searched[:1], *shown, *close[: settings.finalists], *searched[1:]):
+    first = (*search.guesses, *searched[:1], *shown, *search.nominees)
+    for candidate in (*first, *close[: settings.finalists], *searched[1:]):
         survivors.setdefault(candidate.fit.key, candidate)
     survivors.pop(search.leader.fit.key, None)
     return list(survivors.values())
@@ -115,7 +116,7 @@ def _compare_under_noise(
     """Rank the forms on whole runs, with the noise and the steps of the leader's precise fit."""
     budget = search.budget
     problem, fit = settled(reference.problem, pooled(reference.fit))
-    share = _effective_share(problem, fit, search.settings.comparison)
+    share = compared_share(problem, fit, search.settings.comparison)
     allowing = problem.with_input_error(fit) if survivors else problem
     if allowing is not problem:
         problem, fit = allowing, allowing.fit(fit, tolerance=1e-3)
@@ -150,7 +151,7 @@ def _refit_into(pool: Pool[Shooting], candidate: Candidate) -> None:
         pool.keep(own.fit(fit, tolerance=1e-3), candidate.sources, own)
 
 
-def _effective_share(problem: Shooting, fit: Fit, settings: Comparison) -> float:
+def compared_share(problem: Shooting, fit: Fit, settings: Comparison) -> float:
     """Return the share of the values that count, where the leader's residuals hang together.
 
     A smooth discrepancy misses part of that, and an elaborate leader flatters the share, so it is raised to a power.

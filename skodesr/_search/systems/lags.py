@@ -16,7 +16,6 @@ from skodesr._search.pool import Candidate, losing_overflows
 from skodesr._search.systems.search import SystemSearch
 
 _LONGEST = 0.5  # A first lag is at most this share of a run.
-_CLOSING = 0.3  # A lag must promise to close this share of a form's gap to the leader.
 _PROCESS_NOISES = (LOOSE, 0.3)
 
 
@@ -43,19 +42,28 @@ def try_lags(search: SystemSearch) -> None:
     search.shelve(lagged)
 
 
+def _best_lagged(search: SystemSearch) -> Candidate | None:
+    n_given = len(search.workspace.model().lags)
+    lagged = (candidate for candidate in search.shelf.values() if len(candidate.fit.model.lags) > n_given)
+    return min(lagged, key=lambda candidate: candidate.cost, default=None)
+
+
 def has_found_lag(search: SystemSearch) -> bool:
-    return may_lag(search) and len(search.leader.fit.model.lags) > len(search.workspace.model().lags)
+    """Say whether a form with a lag is at least as good as the leader, if all values count."""
+    lagged = _best_lagged(search) if may_lag(search) else None
+    return lagged is not None and search.cheaper(lagged, search.leader, share=1.0) is lagged
 
 
 def search_with_lag(search: SystemSearch) -> None:
-    """Search anew with the leader's lag in every model.
+    """Search anew with the best form's lag in every model.
 
     The forms so far were chosen to mimic the lag, and the right one may have looked too poor to keep.
     """
-    leader = search.leader.fit
-    (late_input,) = leader.model.lags
+    lagged = _best_lagged(search)
+    assert lagged is not None
+    (late_input,) = lagged.fit.model.lags
     given = search.workspace.knowledge[0].model
-    late = _late(given, late_input, search.request.names, guess=leader.solution.constants[-1])
+    late = _late(given, late_input, search.request.names, guess=lagged.fit.solution.constants[-1])
     workspace = search.workspace.amended(constants=late.constants, lags=late.lags)
     request = replace(search.request, workspace=workspace, latent=None, delayable=())
     again = SystemSearch(request, search.plan, search.budget, search.rng)
@@ -99,15 +107,17 @@ def _score_test(problem: Shooting, fit: Fit) -> _ScoreTest:
 
 
 def _with_lags(search: SystemSearch, candidate: Candidate) -> Iterator[Candidate]:
-    """Yield a candidate with a lag of each input whose score test promises to pay for one."""
+    """Yield a candidate with a lag of each input whose score test promises to pay for one.
+
+    All values count in that test, since the pattern that lowers their effective share may be the lag itself.
+    """
     fit, problem = candidate.fit, candidate.problem
     settings = search.settings.latent
     names = search.request.names
     used = {k - len(fit.model.equations) for equation in fit.system for k in variables_of(equation)}
-    needed = settings.lag + _CLOSING * search.deficit(candidate)
     for late_input in sorted(used & set(search.request.delayable)):
         test = _score_test(problem, _with_lag(fit, late_input, 1e-3 * problem.data.step, names))
-        if search.pool.weighing.share * test.gain < needed:
+        if test.gain < settings.lag:
             continue
         loose = problem.around(fit, LOOSE)
         fits = []

@@ -34,8 +34,6 @@ from skodesr._search.pool import Candidate
 from skodesr._search.systems.attempt import Attempt, PlainAttempt
 from skodesr._search.systems.screening import filling_price
 
-_LEAST_PRUNING_GAIN = 0.1
-
 
 def refill(attempt: Attempt, holes: Sequence[int] | None = None) -> None:
     """Screen some `holes`, or all, around the best candidate. Fit what that finds: all at once, and one by one."""
@@ -210,20 +208,26 @@ def may_edit(attempt: Attempt) -> bool:
     return attempt.screening.edits
 
 
-def prune(attempt: Attempt) -> None:
-    """Try the best candidate without each weak term, and with each curve made simpler, for as long as that gains."""
+def prune(attempt: Attempt, breadth: int = 1) -> None:
+    """Try each of the `breadth` best forms without each weak term, and with each curve made simpler.
+
+    That goes on until none of them is new, or the work is spent.
+    """
     pool = attempt.pool
     fits_left = 2 * pool.affordable(attempt.budget)
-    cost_before = math.inf
-    while fits_left > 0 and pool.best.cost < cost_before - _LEAST_PRUNING_GAIN:
-        best = pool.best
-        cost_before = best.cost
-        weakest_first = sorted(_prunings(attempt, best), key=lambda pruning: pruning.strength)
+    pruned: set[object] = set()
+    while fits_left > 0:
+        parent = next((one for one in pool.ranked()[:breadth] if one.fit.key not in pruned), None)
+        if parent is None:
+            return
+        pruned.add(parent.fit.key)
+        distinct = {(one.hole, one.filling.form): one for one in _prunings(attempt, parent)}
+        weakest_first = sorted(distinct.values(), key=lambda pruning: pruning.strength)
         for pruning in weakest_first[: math.ceil(fits_left / 2)]:
             attempt.budget.count()
             fits_left -= 1
-            fillings = best.fit.solution.with_filling(pruning.hole, pruning.filling).fillings
-            attempt.enter(fillings, best.sources, best, tolerance=1e-3)
+            fillings = parent.fit.solution.with_filling(pruning.hole, pruning.filling).fillings
+            attempt.enter(fillings, parent.sources, parent, tolerance=1e-3)
 
 
 def _prunings(attempt: Attempt, candidate: Candidate) -> Iterator[_Pruning]:

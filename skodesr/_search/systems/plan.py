@@ -15,6 +15,7 @@ from skodesr._search.systems import (
     lags,
     moves,
     outliers,
+    simpler,
     standard,
     starts,
     totals,
@@ -51,6 +52,7 @@ PROPOSALS = (
     Row("one more term", extensions.one_more_term, extensions.may_gain_a_term),
     Row("lag", lags.try_lags, lags.may_lag),
     Row("search with the lag", lags.search_with_lag, lags.has_found_lag),
+    Row("simpler forms", simpler.prune_under_discrepancy, simpler.may_fit_discrepancy),
 )
 
 PLAIN_MOVES = (

@@ -75,6 +75,7 @@ class SystemSearch(Search):
         self.workspace = request.workspace
         self.attempt: Attempt | None = None
         self.shelf: dict[object, Candidate] = {}
+        self.nominees: list[Candidate] = []  # These forms are compared however far they trail.
         self.left_behind: Stage | None = None  # The plain stage, once the search has gone on to latent forms.
         self.offers: list[list[Offer]] = [[] for _ in self.workspace.model().holes]
         self.history: dict[object, Candidate] = {}  # The leaders of every round of every plain attempt.
@@ -150,10 +151,10 @@ class SystemSearch(Search):
             self._leader = best
             if shelved.cost < np.inf:
                 share = max(self.pool.weighing.share, shelved.problem.effective_share(shelved.fit))
-                self._leader = self._cheaper(best, shelved, share)
+                self._leader = self.cheaper(best, shelved, share)
         return self._leader
 
-    def _cheaper(self, first: Candidate, second: Candidate, share: float) -> Candidate:
+    def cheaper(self, first: Candidate, second: Candidate, share: float) -> Candidate:
         """Return the one of two fits to the same values that costs less, if that effective `share` counts."""
         pricing = self.workspace.pricing
         return min(first, second, key=lambda one: cost(one.problem, one.fit, pricing, Weighing(share)))
@@ -234,7 +235,7 @@ class SystemSearch(Search):
             self.attempt = attempt
             return
         share = max(attempt.pool.weighing.share, other.pool.weighing.share)
-        if self._cheaper(other.pool.best, attempt.pool.best, share) is attempt.pool.best:
+        if self.cheaper(other.pool.best, attempt.pool.best, share) is attempt.pool.best:
             self.attempt, other = attempt, other
         else:
             other = attempt
