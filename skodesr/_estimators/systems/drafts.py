@@ -18,8 +18,8 @@ from skodesr._estimators.systems.stating import StatedFit
 from skodesr._fitting.noise import RESOLUTION, Noise
 from skodesr._fitting.openings import Openings
 from skodesr._fitting.shooting import Shooting
-from skodesr._search.latent.prices import bends
 from skodesr._search.pool import Candidate
+from skodesr._search.systems.latent.prices import bends
 
 _DEVIATIONS_PER_MEDIAN = 1.4826  # Normal noise has a standard deviation of so many times its median size.
 

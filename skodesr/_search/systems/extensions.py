@@ -8,11 +8,11 @@ from skodesr._expressions.rewriting import in_units
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.screening import around
 from skodesr._fitting.shooting import Shooting
-from skodesr._search.latent.prices import path_points
 from skodesr._search.library import Library
 from skodesr._search.pool import STANDARD, Pool
 from skodesr._search.prior import Prior
 from skodesr._search.standard.extensions import single_terms, with_hole, with_term
+from skodesr._search.systems.latent.prices import path_points
 from skodesr._search.systems.search import SystemSearch
 
 _REACH_PER_VALUE = 0.25  # One term may gain so many nats for each value, beyond twice the catalogue's margin.

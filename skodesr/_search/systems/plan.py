@@ -5,8 +5,6 @@ all runs have the same constants, unless the user's model rules those out. If no
 on to *latent* forms, with hidden states or with constants that differ by run.
 """
 
-from skodesr._search.latent import moves as latent_moves
-from skodesr._search.latent import starts as latent_starts
 from skodesr._search.plan import Row
 from skodesr._search.systems import (
     comparison,
@@ -20,6 +18,8 @@ from skodesr._search.systems import (
     starts,
     totals,
 )
+from skodesr._search.systems.latent import moves as latent_moves
+from skodesr._search.systems.latent import starts as latent_starts
 from skodesr._search.systems.search import Plan, SystemSearch
 
 PROPOSALS = (

@@ -16,10 +16,10 @@ from skodesr._fitting.shooting import Shooting
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Pricing
-from skodesr._search.latent.prices import has_idle_state, latent_price
-from skodesr._search.latent.terms import VariableRoles
 from skodesr._search.prior import ModelPrior, Prior, written_price
 from skodesr._search.settings import Settings
+from skodesr._search.systems.latent.prices import has_idle_state, latent_price
+from skodesr._search.systems.latent.terms import VariableRoles
 from skodesr._search.systems.refusals import REFUSALS
 
 

@@ -8,8 +8,8 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.run_statistics import departure
 from skodesr._fitting.shooting import Shooting
 from skodesr._search.cost import Refusal
-from skodesr._search.latent.prices import path_points
-from skodesr._search.latent.terms import VariableRoles
+from skodesr._search.systems.latent.prices import path_points
+from skodesr._search.systems.latent.terms import VariableRoles
 
 _STEERED = 10.0  # In one piece, a run may have this many times the squared error that it has in segments.
 _EMPTY = 0.05  # A state below this share of its usual size is as good as empty.

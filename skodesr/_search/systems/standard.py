@@ -16,11 +16,11 @@ from skodesr._fitting.squares import Squares
 from skodesr._fitting.variation import LEAST_SPREAD
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Weighing
-from skodesr._search.latent.effect_moves import own_estimates, possible_loadings
-from skodesr._search.latent.moves import descend
 from skodesr._search.pool import STANDARD, Candidate, Pool, losing_overflows
 from skodesr._search.standard.families import members
 from skodesr._search.standard.mirrors import refitted_in_order
+from skodesr._search.systems.latent.effect_moves import own_estimates, possible_loadings
+from skodesr._search.systems.latent.moves import descend
 from skodesr._search.systems.search import SystemSearch
 
 _MARGIN_PER_VALUE = 0.1  # The margin grows with the data, for what tighter runs or an effect may overturn.

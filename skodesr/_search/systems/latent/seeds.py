@@ -26,7 +26,7 @@ from skodesr._fitting.effects import pooled_start, with_named_effects
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.model import Hole, Model, Solution
-from skodesr._search.latent.terms import VariableRoles, rate_bodies
+from skodesr._search.systems.latent.terms import VariableRoles, rate_bodies
 
 _MOST_VOLUMES = 3  # This many covariates are tried as the volume that a dose spreads in.
 _DECADES_OF_SPEED = 1.1  # A random coefficient's size is drawn from this many decades above 1.

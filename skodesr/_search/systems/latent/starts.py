@@ -19,13 +19,13 @@ from skodesr._model.model import Model, Solution
 from skodesr._search.budget import Budget
 from skodesr._search.cost import Weighing
 from skodesr._search.edits import loosen
-from skodesr._search.latent import seeds
-from skodesr._search.latent.effect_moves import new_effects
-from skodesr._search.latent.moves import descend
-from skodesr._search.latent.prices import path_points
 from skodesr._search.pool import Candidate, Pool, losing_overflows
 from skodesr._search.systems import given, standard
 from skodesr._search.systems.attempt import LatentAttempt
+from skodesr._search.systems.latent import seeds
+from skodesr._search.systems.latent.effect_moves import new_effects
+from skodesr._search.systems.latent.moves import descend
+from skodesr._search.systems.latent.prices import path_points
 from skodesr._search.systems.screening import dearest_filling
 from skodesr._search.systems.search import SystemSearch
 

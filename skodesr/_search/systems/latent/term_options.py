@@ -26,8 +26,8 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.hole_influence import arguments_of
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.rules import Rule
-from skodesr._search.latent.prices import bends, start_price
-from skodesr._search.latent.terms import VariableRoles, covariate_factors, rate_bodies, start_bodies
+from skodesr._search.systems.latent.prices import bends, start_price
+from skodesr._search.systems.latent.terms import VariableRoles, covariate_factors, rate_bodies, start_bodies
 from skodesr._search.systems.prices import SystemPricing
 
 _LARGEST_VALUE = 1e4  # A term that gets larger than this along the fitted path is no option.

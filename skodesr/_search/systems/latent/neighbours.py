@@ -17,7 +17,7 @@ from skodesr._expressions.tree import Expr, add, constant, mul, split, terms_of,
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.scales import held_unknowns
 from skodesr._fitting.shooting import Shooting
-from skodesr._search.latent.term_options import Option, TermMenu, bodies_of, normal_equations
+from skodesr._search.systems.latent.term_options import Option, TermMenu, bodies_of, normal_equations
 from skodesr._search.systems.prices import SystemPricing
 from skodesr._stepwise import Design, Subsets
 

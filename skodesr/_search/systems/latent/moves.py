@@ -8,12 +8,12 @@ import numpy as np
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.shooting import WHOLE_RUNS
 from skodesr._search.cost import occam_factor
-from skodesr._search.latent.effect_moves import new_effects, other_effects
-from skodesr._search.latent.neighbours import TermMoves
-from skodesr._search.latent.prices import path_points
 from skodesr._search.pool import Candidate
 from skodesr._search.systems import moves
 from skodesr._search.systems.attempt import LatentAttempt
+from skodesr._search.systems.latent.effect_moves import new_effects, other_effects
+from skodesr._search.systems.latent.neighbours import TermMoves
+from skodesr._search.systems.latent.prices import path_points
 from skodesr._search.systems.proposals import proposed
 from skodesr._search.systems.search import SystemSearch
 
