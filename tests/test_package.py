@@ -1,6 +1,9 @@
+import ast
 import logging
 import subprocess
 import sys
+from graphlib import TopologicalSorter
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -8,6 +11,8 @@ import pytest
 import torch
 
 from skodesr import GraphEqRegressor, MIORegressor, _compiled, demo
+
+PACKAGE = Path(demo.__file__).parent
 
 
 def test_importing_and_searching_need_neither_torch_nor_openpyxl():
@@ -61,3 +66,26 @@ def test_data_that_a_standard_model_explains_load_no_network():
         "print('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+def imports_of(path):
+    """The package's modules that one of them imports, at its top or inside a function."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("skodesr"):
+            place = PACKAGE.joinpath(*node.module.split(".")[1:])
+            files = [place.with_suffix(".py"), *(place / f"{alias.name}.py" for alias in node.names)]
+            yield from (file for file in files if file.is_file())
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    imports = {path: set(imports_of(path)) for path in PACKAGE.rglob("*.py")}
+    order = list(TopologicalSorter(imports).static_order())
+    assert order.index(PACKAGE / "_model" / "model.py") < order.index(PACKAGE / "_fitting" / "fit.py")
+
+
+def test_imports_point_toward_the_earlier_layers():
+    layers = ["_expressions", "_model", "_fitting", "_inference", "_search", "_estimators"]
+    for rank, layer in enumerate(layers):
+        paths = (PACKAGE / layer).rglob("*.py")
+        imported = {file.relative_to(PACKAGE).parts[0] for path in paths for file in imports_of(path)}
+        assert imported.isdisjoint(layers[rank + 1 :]), layer

@@ -52,9 +52,8 @@ class Fit:
     # These are the deviances as fractions of those that each column's mean would leave.
     unexplained: Array = field(default_factory=_empty)
     means: Array = field(default_factory=_empty)  # For a table, these are the fitted values, (targets, rows).
-    alternatives: tuple[
-        Array, ...
-    ] = ()  # These are the named constants at other optima that its starts led to.
+    # These are the named constants at other optima that its starts led to.
+    alternatives: tuple[Array, ...] = ()
 
     def _replace(self, **changes: Any) -> Fit:
         """Return a changed copy, like `dataclasses.replace`, but quickly enough for a search that makes millions."""

@@ -22,14 +22,13 @@ from skodesr._expressions.tree import Expr, variable
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.group_equations import GroupEquations, Solved
 from skodesr._fitting.rows import Working
-from skodesr._fitting.squares import RESOLUTION
+from skodesr._fitting.squares import TARGET_RESOLUTION
 from skodesr._fitting.weighted_rows import WeightedRows
 
 _MOST_STEPS = 25
 _STEP_LENGTHS = 0.5 ** np.arange(8)  # A step is halved until the penalised error falls.
-_LEAST_GAIN = (
-    1e-3  # A fit ends at a step that lowers the penalised error by less than this many noise variances.
-)
+# A fit ends at a step that lowers the penalised error by less than this many noise variances.
+_LEAST_GAIN = 1e-3
 _PROBED_ROWS = 1000  # The first rows show which constants only act together.
 _FIRST_SPREAD = 3  # A new effect starts with a spread of so many standard errors of one group's estimate.
 
@@ -166,7 +165,7 @@ class Groups:
             self._grams(fit, working),
             count=self.problem.count,
             moving=self.moving,
-            floor=RESOLUTION**2 * total_squares + 1e-300,
+            floor=TARGET_RESOLUTION**2 * total_squares + 1e-300,
             known_noise=all(likelihood.absolute for likelihood in self.problem.likelihoods),
         )
 

@@ -14,9 +14,8 @@ from skodesr._expressions.tree import ZERO, Expr, add, parameter, split, terms_o
 from skodesr._model.model import Model, Solution
 
 _RANK_TOLERANCE = 1e-6  # A direction in which the other unknowns act more weakly than this does not count.
-_SAME_EFFECT = (
-    1e-5  # Other unknowns can rescale a filling if they imitate that to within this relative error.
-)
+# Other unknowns can rescale a filling if they imitate that to within this relative error.
+_SAME_EFFECT = 1e-5
 
 
 def finite_or_zero(values: Array) -> Array:

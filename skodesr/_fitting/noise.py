@@ -13,7 +13,7 @@ from skodesr._model.likelihood import Likelihood
 
 # In rescaled units, no fit is rewarded for an error below this. It keeps exact data from buying terms
 # that only absorb the error of integration.
-RESOLUTION = 2e-4
+STATE_RESOLUTION = 2e-4
 
 # These are tried as the additive share of the variance at a typical value. It is never zero, or a point near x = 0
 # would outweigh all others.
@@ -45,7 +45,7 @@ class Noise(NamedTuple):
     def of(cls, errors: Array, x: Array) -> "Noise":
         """Return the most likely noise behind `errors` at the true values `x`. Both are `(points, states)`."""
         n_states = x.shape[1]
-        additive = np.full(n_states, RESOLUTION**2)
+        additive = np.full(n_states, STATE_RESOLUTION**2)
         relative = np.zeros(n_states)
         for i in range(n_states):
             is_seen = np.isfinite(errors[:, i])
@@ -113,16 +113,16 @@ def _dying_away(errors: Array, x: Array, noise: _Parts) -> _Parts:
 
     The many tiny errors of a state that dies away would otherwise make all its noise seem low.
     """
-    squares = errors**2 + RESOLUTION**2
+    squares = errors**2 + STATE_RESOLUTION**2
     level = noise.relative
     for _ in range(_LEVEL_ITERATIONS):
-        variance = level * x**2 + RESOLUTION**2
+        variance = level * x**2 + STATE_RESOLUTION**2
         observed = (x**2 * squares / variance**2).sum()
         expected = (x**2 / variance).sum()
         level = float(level * observed / expected)
 
     def deviance(candidate: _Parts) -> float:
-        variance = candidate.additive + candidate.relative * x**2 + RESOLUTION**2
+        variance = candidate.additive + candidate.relative * x**2 + STATE_RESOLUTION**2
         return float((np.log(variance) + squares / variance).sum())
 
     return min(noise, _Parts(_PURELY_RELATIVE * level, level), key=deviance)
@@ -182,9 +182,8 @@ def denoise(
     path = np.zeros(data.x.shape)
     for i, y in enumerate(data.measured.T):
         path[:, i] = states[i].values
-        if not (
-            y < 0
-        ).any():  # Such a state must stay positive, so that its roots and logarithms are defined.
+        # Such a state must stay positive, so that its roots and logarithms are defined.
+        if not (y < 0).any():
             floor = np.fmin(0.5 * y + 1e-9, _POSITIVE_FLOOR)
             path[:, i] = np.maximum(path[:, i], floor)
     for k, (i, factor) in (velocities or {}).items():
@@ -202,7 +201,7 @@ def independent_share(data: Dataset, path: Dataset, noise: Noise) -> float:
     A model that cannot be right leaves residuals in long swings. Counting each point in full would pay
     for any term that follows a swing.
     """
-    deviations = np.sqrt(noise.variance(path.x) + RESOLUTION**2)
+    deviations = np.sqrt(noise.variance(path.x) + STATE_RESOLUTION**2)
     standardised = data.with_states((data.x - path.x) / deviations)
     products = 0.0
     squares = 0.0

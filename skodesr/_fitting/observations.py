@@ -13,7 +13,7 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._fitting.grid import Grid
-from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.noise import STATE_RESOLUTION, Noise
 from skodesr._model.censoring import Censored
 from skodesr._model.likelihood import Likelihood
 
@@ -29,7 +29,7 @@ class Observations:
         self.where = grid.where
         self.seen = np.isfinite(data.x)
         self.counts = self.seen.sum(axis=0)[: data.n_measured]
-        self.variances = noise.variance(path) + RESOLUTION**2
+        self.variances = noise.variance(path) + STATE_RESOLUTION**2
         self.working = np.zeros(data.x.shape)
         self.precision = np.zeros(data.x.shape)
         self.log_weights = 0.0
@@ -56,7 +56,7 @@ class Observations:
             self.variances[:, i] = self.data.sigma[:, i] ** 2
         else:
             self.variances[:, i] = (
-                likelihood.variance(noise.additive[i], noise.relative[i], path) + RESOLUTION**2
+                likelihood.variance(noise.additive[i], noise.relative[i], path) + STATE_RESOLUTION**2
             )
 
         seen = self.seen[:, i]
@@ -87,7 +87,7 @@ class Observations:
         for i, likelihood in enumerate(self.likelihoods):
             if likelihood.has_level:
                 seen = self.seen[:, i]
-                squares[seen, i] = RESOLUTION**2 / self.variances[seen, i]
+                squares[seen, i] = STATE_RESOLUTION**2 / self.variances[seen, i]
         return squares
 
     def _total_squares(self) -> Array:

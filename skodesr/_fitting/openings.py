@@ -19,9 +19,8 @@ from skodesr._model.dynamics import Dynamics, with_increases
 from skodesr._model.model import Model
 
 _CLEAR = 3.0  # A value is clearly not 0 if it differs from 0 by so many standard deviations.
-_NOISE_BELOW_ZERO = (
-    0.1  # A column has a sign if it goes below 0 by more than this share of its largest value.
-)
+# A column has a sign if it goes below 0 by more than this share of its largest value.
+_NOISE_BELOW_ZERO = 0.1
 
 _COURSE_TIMES = 3  # An opening is a course of its own if it has values at so many times,
 _COURSE_SHARE = 0.2  # and lasts over this share of its run.

@@ -16,7 +16,7 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.grid import STEPS
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.multistart import Fitted
-from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.noise import STATE_RESOLUTION, Noise
 from skodesr._fitting.rough import rough_path
 from skodesr._fitting.scores import squared_error
 from skodesr._fitting.shooting import Shooting
@@ -28,9 +28,8 @@ from skodesr._model.population import Population
 
 _LADDER = (30.0, 3.0, 0.3, 0.01)  # The process noises of the fits, from loose to nearly whole runs.
 _UNUSUAL = 3.0  # A start far from all of the population's must fit better by so many nats.
-_SHADOWING = (
-    1e-4  # A gap below this share of a state's size is rounding, even to the run of a chaotic system.
-)
+# A gap below this share of a state's size is rounding, even to the run of a chaotic system.
+_SHADOWING = 1e-4
 _FITTED_POINTS = 2000  # So many points from the beginning of a run are plenty to fix its start.
 _STEP_VARIANCE = 1e-6  # The steps are fine enough for noise of this variance.
 
@@ -181,7 +180,7 @@ class _RunFitter:
         """With the noise around a `path` of all states and effects, and steps that suit it."""
         data = self.data
         guess = path[:, : data.n_states]
-        sigma = np.sqrt(self.noise.variance(guess) + RESOLUTION**2)[:, : data.n_measured]
+        sigma = np.sqrt(self.noise.variance(guess) + STATE_RESOLUTION**2)[:, : data.n_measured]
         step_noise = Noise(np.full(path.shape[1], _STEP_VARIANCE), np.zeros(path.shape[1]))
         steps = Steps.enough([self.dynamics.rates], data.with_states(path), step_noise, self.stiff)
         steps = steps._replace(counts=np.maximum(steps.counts, Steps.for_hidden(data).counts))

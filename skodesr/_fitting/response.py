@@ -27,9 +27,8 @@ from skodesr._fitting.sweeps import SweepWithEvents, sweep_for
 # For each state that is forced: what each anchor adds to its rate, as `(nodes, segments, anchors)`.
 Forcing = dict[int, Array]
 
-_RANK_TOLERANCE = (
-    1e-13  # An eigenvalue of the responses' Gram matrix below this share of the largest is rounding.
-)
+# An eigenvalue of the responses' Gram matrix below this share of the largest is rounding.
+_RANK_TOLERANCE = 1e-13
 
 
 class AnchorError(NamedTuple):

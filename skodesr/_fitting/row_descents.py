@@ -19,16 +19,14 @@ from skodesr._fitting.weighted_rows import Scored, WeightedRows
 
 _MOST_REWEIGHTINGS = 40
 _MOST_HALVINGS = 7  # A step that overshoots is halved up to so many times.
-_SAME_WEIGHTS = (
-    1e-6  # Weights whose ratios to the earlier ones differ by a smaller fraction have not changed.
-)
+# Weights whose ratios to the earlier ones differ by a smaller fraction have not changed.
+_SAME_WEIGHTS = 1e-6
 _PRECISE_TOLERANCE = 1e-4  # A smaller tolerance asks for a precise fit.
 
 _BLOCK_ROWS = 50_000  # The Jacobian of no more rows is held at once.
 _MOST_BLOCK_STEPS = 8  # A longer table gets up to so many Gauss-Newton steps in a round.
-_LEAST_BLOCK_GAIN = (
-    1e-3  # Those steps end once the next would lower the error by less than this many variances.
-)
+# Those steps end once the next would lower the error by less than this many variances.
+_LEAST_BLOCK_GAIN = 1e-3
 
 # A regression that is said to rest on so many observations takes even a tiny gain for many nats, and so converges.
 _MANY_OBSERVATIONS = 1e8

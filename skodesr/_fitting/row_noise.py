@@ -9,7 +9,7 @@ from skodesr._compiled import Array
 from skodesr._expressions.tree import variables_of
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.row_neighbours import neighbour_fraction
-from skodesr._fitting.squares import RESOLUTION
+from skodesr._fitting.squares import TARGET_RESOLUTION
 from skodesr._fitting.table_noise import Weighting
 from skodesr._fitting.weighted_rows import WeightedRows
 
@@ -82,7 +82,7 @@ def least_effective_share(problem: WeightedRows, fit: Fit) -> float:
         residuals = targets[k] - means[k]
         error = (precision[k] * residuals**2).sum()
         rounding = _ROUNDING_MARGIN * problem.rounding_variances[k, :_JUDGED_ROWS]
-        unresolved = _RESOLUTION_MARGIN * RESOLUTION**2 * targets[k] ** 2
+        unresolved = _RESOLUTION_MARGIN * TARGET_RESOLUTION**2 * targets[k] ** 2
         is_exact = error <= precision[k] @ (rounding + unresolved)
         if is_exact:
             shares.append(1.0)

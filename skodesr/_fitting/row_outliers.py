@@ -21,9 +21,8 @@ _SUSPECT = 0.5 * _GROSS
 _FAR = 1.5 * _GROSS
 _VISIBLE = 0.05  # An outlier is also off by this fraction of the target's interdecile range.
 
-_MOSTLY = (
-    0.8  # If this fraction of the judged rows that are far out are isolated, the later ones count as such.
-)
+# If this fraction of the judged rows that are far out are isolated, the later ones count as such.
+_MOSTLY = 0.8
 _LONGEST_RUN_AT_END = 2  # More outliers in a row at the end of a column's range are a change of the law.
 _MOST_OUTLIERS = 0.1  # A larger fraction of outliers is a feature of the data.
 

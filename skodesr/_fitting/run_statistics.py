@@ -5,7 +5,7 @@ import numpy as np
 from skodesr._fitting import effects
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.integrator import integrate
-from skodesr._fitting.noise import RESOLUTION
+from skodesr._fitting.noise import STATE_RESOLUTION
 from skodesr._fitting.outliers import judged_by_model
 from skodesr._fitting.shooting import Shooting
 from skodesr._fitting.uncertainty import Uncertainty
@@ -55,7 +55,7 @@ def with_outliers_judged(shooting: Shooting, fit: Fit, suspecting: bool) -> Shoo
     m = data.n_measured
     path = shooting.path(fit).measured
     variances = shooting.noise.additive[:m] + shooting.noise.relative[:m] * path**2
-    deviations = np.sqrt(fit.level * variances + RESOLUTION**2)
+    deviations = np.sqrt(fit.level * variances + STATE_RESOLUTION**2)
     is_judged = np.array([suspecting and not likelihood.stated for likelihood in shooting.likelihoods])
     share_left = degrees_of_freedom(shooting, fit) / shooting.count
     outliers = judged_by_model(data, path, deviations, is_judged, share_left)
@@ -87,5 +87,5 @@ def departure(shooting: Shooting, fit: Fit) -> float:
     seen = np.isfinite(values) & ~np.roll(data.jumps[part], -1)[:, None]
     error_in_segments = ((in_segments[:, : data.n_measured] - values)[seen] ** 2).sum()
     error_in_one_piece = ((in_one_piece[:, : data.n_measured] - values)[seen] ** 2).sum()
-    floor = seen.sum() * (10 * RESOLUTION) ** 2 + 1e-300
+    floor = seen.sum() * (10 * STATE_RESOLUTION) ** 2 + 1e-300
     return float(np.nan_to_num(error_in_one_piece / (error_in_segments + floor), nan=np.inf))

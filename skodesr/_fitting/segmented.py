@@ -11,7 +11,7 @@ from skodesr._expressions.program import evaluate
 from skodesr._fitting.banded import Segments, StartPrior
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.grid import Grid
-from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.noise import STATE_RESOLUTION, Noise
 from skodesr._fitting.observations import Observations
 from skodesr._fitting.stepping import Steps
 from skodesr._model.likelihood import Likelihood
@@ -56,7 +56,7 @@ class SegmentedRuns:
         self.counts = observations.counts
 
         self._run_shares = grid.sizes.sum(axis=0) / data.durations[grid.run_of_segment]
-        variances = noise.variance(grid.guess.transpose(0, 2, 1)).mean(axis=0).T + RESOLUTION**2
+        variances = noise.variance(grid.guess.transpose(0, 2, 1)).mean(axis=0).T + STATE_RESOLUTION**2
         drifts = (process_noise or 1.0) * np.sqrt(variances * (self._run_shares + 1e-6))
         links = np.ascontiguousarray(1 / drifts)
         links[:, grid.firsts[1:] - 1] = 0.0
@@ -161,6 +161,6 @@ class SegmentedRuns:
         hidden = slice(self.data.n_states, len(fit.model.equations))
         squares = fit.states[-1, hidden] ** 2
         typical = squares.mean(axis=1, keepdims=True) + fit.population.scatter[hidden, None] ** 2
-        level = self.noise.variance(np.ones(1)).mean() + RESOLUTION**2
+        level = self.noise.variance(np.ones(1)).mean() + STATE_RESOLUTION**2
         variances = level * (squares + 0.3 * typical + 1e-8)
         return np.asarray(self.process_noise * np.sqrt(variances * (self._run_shares + 1e-3)))

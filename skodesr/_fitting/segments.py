@@ -40,9 +40,8 @@ _MOST_ERROR_WITH_EVENTS = 3.0
 _BACKTRACKING = 0.6  # A rejected step is shortened by this factor.
 _SHORTEST_FRACTION = 0.02  # The descent ends when so small a fraction of a full step is rejected.
 _NEGLIGIBLE_DAMPING = 1e-9  # This gives the step of Gauss-Newton.
-_STALLED = (
-    0.3  # A step that gains less than this share of the tolerance shows that the constants have settled.
-)
+# A step that gains less than this share of the tolerance shows that the constants have settled.
+_STALLED = 0.3
 _OPTIMISM = 0.3  # The descent may gain this much more than the linearised model predicts, as a share of that.
 
 

@@ -35,7 +35,7 @@ from skodesr._fitting.banded import Segments, eliminated
 from skodesr._fitting.bounded_step import FREE, Freedom
 from skodesr._fitting.discrepancy import smoothness_gain
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.noise import RESOLUTION, Noise, independent_share, noise_around
+from skodesr._fitting.noise import STATE_RESOLUTION, Noise, independent_share, noise_around
 from skodesr._fitting.problem import Problem
 from skodesr._fitting.segmented import Arrangement, SegmentedRuns
 from skodesr._fitting.stepping import Steps, hides_growth
@@ -341,7 +341,9 @@ class Shooting(SegmentedRuns, Problem):
         observations = self.observations
         gains = []
         for i, runs in enumerate(observations.residuals(fit.states)):
-            least_variance = RESOLUTION**2 * np.mean(1 / observations.variances[observations.seen[:, i], i])
+            least_variance = STATE_RESOLUTION**2 * np.mean(
+                1 / observations.variances[observations.seen[:, i], i]
+            )
             gains.append(smoothness_gain(runs, least_variance))
         return np.array(gains)
 

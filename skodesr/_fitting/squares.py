@@ -15,7 +15,8 @@ from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.variable_projection import LeastSquares, descend_each, linear_unknowns
 from skodesr._model.model import Model, Solution
 
-RESOLUTION = 1e-9  # No fit is rewarded for an error below this fraction of the target's root mean square.
+# No fit is rewarded for an error below this fraction of the target's root mean square.
+TARGET_RESOLUTION = 1e-9
 EQUALLY_GOOD = 0.01  # Optima within so many nats of each other fit equally well.
 
 # A screening fit draws so many starts for each nonlinear unknown, and keeps the best few of them.
@@ -136,7 +137,7 @@ class Squares:
 
 def least_error(weighted_targets: Array) -> float:
     """Return the sum of squares below which no fit to these targets is rewarded."""
-    return float(RESOLUTION**2 * (weighted_targets**2).sum())
+    return float(TARGET_RESOLUTION**2 * (weighted_targets**2).sum())
 
 
 def promising(squares: Squares, guesses: Guesses, rng: np.random.Generator) -> Array:

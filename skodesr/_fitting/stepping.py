@@ -13,15 +13,13 @@ from skodesr._data.dataset import Dataset
 from skodesr._expressions.program import run, to_program
 from skodesr._expressions.tree import System
 from skodesr._fitting.grid import STEPS
-from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.noise import STATE_RESOLUTION, Noise
 
 FEW_GAPS = 60  # Data are sparse if all runs together last no more than so many typical gaps.
-_STEPS_PER_GAP = (
-    0.75  # This is rounded up, so a gap gets a second step only if it is clearly longer than is typical.
-)
-_LEAST_GAPS = (
-    80  # Data that are not sparse get as many steps as if they lasted at least so many typical gaps.
-)
+# This is rounded up, so a gap gets a second step only if it is clearly longer than is typical.
+_STEPS_PER_GAP = 0.75
+# Data that are not sparse get as many steps as if they lasted at least so many typical gaps.
+_LEAST_GAPS = 80
 _MANY_POINTS = 1500  # With more points than this, hidden states get no further steps.
 
 # The next three are multiples of the least number of steps.
@@ -32,14 +30,12 @@ _IMPLICIT_SUBSTEPS = 3  # Implicit steps need to follow only what the data show.
 # The next three concern the product of a step's length and the system's fastest rate.
 _STABILITY_LIMIT = 2.5  # The classical Runge-Kutta method is unstable where the product exceeds 2.78.
 _ACCURACY_LIMIT = 0.8  # However noisy the data are, it should not exceed this.
-_ACCURACY_FACTOR = (
-    1.6  # The error grows as its fourth power, so it may be this times the noise's fourth root.
-)
+# The error grows as its fourth power, so it may be this times the noise's fourth root.
+_ACCURACY_FACTOR = 1.6
 
 _SAMPLED_POINTS = 30  # Eigenvalues are computed at no more than so many points.
-_EXPLODING_SHARE = (
-    0.1  # A fit hides growth if its steps are too long for it at more than this share of those.
-)
+# A fit hides growth if its steps are too long for it at more than this share of those.
+_EXPLODING_SHARE = 0.1
 _NUDGE = 1e-6  # This is the step of the finite differences, in rescaled units.
 
 
@@ -75,7 +71,7 @@ class Steps(NamedTuple):
 
         Where explicit steps cannot even be stable, and a system may be `stiff`, they are implicit.
         """
-        variance = noise.variance(np.ones(path.n_states)).min() + RESOLUTION**2
+        variance = noise.variance(np.ones(path.n_states)).min() + STATE_RESOLUTION**2
         longest_step = min(_ACCURACY_LIMIT, _ACCURACY_FACTOR * variance**0.125)
         least = cls.least(path).counts
         counts = least

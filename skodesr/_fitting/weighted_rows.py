@@ -16,7 +16,7 @@ from skodesr._data.precision import rounding_variance
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.problem import Problem
 from skodesr._fitting.rows import Rows, Working
-from skodesr._fitting.squares import RESOLUTION
+from skodesr._fitting.squares import TARGET_RESOLUTION
 from skodesr._fitting.table_noise import Weighting
 from skodesr._model.censoring import Censored
 from skodesr._model.likelihood import Likelihood
@@ -184,7 +184,7 @@ class WeightedRows(Problem):
         level = likelihood.level(y, mean[plain], weights)
         if likelihood.has_level:
             # Even an exact fit leaves as much noise as means that are off by the resolution.
-            level += likelihood.level(y, (1 + RESOLUTION) * y, weights)
+            level += likelihood.level(y, (1 + TARGET_RESOLUTION) * y, weights)
         if level == 0:
             level = 1.0
         return np.asarray(level * shape)
@@ -202,7 +202,7 @@ class WeightedRows(Problem):
 
         It is zero where the noise level is not estimated.
         """
-        least_variances = self.rounding_variances + RESOLUTION**2 * self.rows.y**2
+        least_variances = self.rounding_variances + TARGET_RESOLUTION**2 * self.rows.y**2
         floors = (working.precision * least_variances).sum(axis=1) + 1e-300
         has_level = [likelihood.has_level for likelihood in self.likelihoods]
         return np.where(has_level, floors, 0.0)

@@ -91,9 +91,8 @@ class Walk:
         self.is_stuck = False  # whether it ended for no such reason, so that its last node is a linear guess
         self._share = 1.0
         self._meets_pole = False  # whether g has leapt to the other sign in the last step
-        self._guess: Array | None = (
-            None  # of the next node's unknowns, unless the model has none beyond this one
-        )
+        # This guesses the next node's unknowns, unless the model has none beyond this one.
+        self._guess: Array | None = None
 
     def _node(self, point: Point) -> Node:
         value = self.function(point.z[: self.surface.n_shared])[0]

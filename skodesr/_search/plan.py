@@ -23,9 +23,8 @@ class Row(NamedTuple):
     name: str
     run: Callable[[Any], object]
     wanted: Callable[[Any], bool] = _always  # It must change nothing.
-    essential: bool = (
-        False  # An essential row runs even when time is up, since there is no answer without it.
-    )
+    # An essential row runs even when time is up, since there is no answer without it.
+    essential: bool = False
 
 
 class Search(ABC):

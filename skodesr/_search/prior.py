@@ -55,9 +55,8 @@ class Context(NamedTuple):
     """Where a filling stands in its model."""
 
     state: int | None = None  # The filling is the rate of this state.
-    shared: Mapping[
-        str, Expr
-    ] = {}  # These are the terms of the other equations, without coefficients, by form.
+    # These are the terms of the other equations, without coefficients, by form.
+    shared: Mapping[str, Expr] = {}
     rule: Rule = _NO_RULE
     curves: Sequence[tuple[Expr, float]] = ()  # These standard curves may fill the hole. Each has its weight.
 

@@ -150,7 +150,7 @@ def test_shuffled_replicates():
     assert "150 points" in model.summary()
 
 
-def test_a_jostled_system_gets_its_plain_law():
+def test_a_disturbed_system_gets_its_plain_law():
     rng, states = np.random.default_rng(0), [np.array([2.0, 1.0])]
     for _ in range(59):
         states.append(solve(PREDATOR_PREY, states[-1], np.array([0, 0.6]))[-1] * rng.normal(1, 0.06, 2))

@@ -16,7 +16,7 @@ from skodesr._search.cost import Weighing, cost
 from skodesr._search.plan import Row
 from skodesr._search.settings import Settings
 from skodesr._search.tables import filling, plan
-from skodesr._search.tables.formulas import FormulaSearch
+from skodesr._search.tables.options import TableOptions
 from skodesr._search.tables.prices import written_out
 from skodesr._search.tables.search import TableSearch
 from tests.support import assert_same_terms
@@ -31,7 +31,7 @@ NO_LAW = np.maximum(X[0], X[1]) * np.arctan(5 * (X[0] - X[1])) + np.sin(2 * X[0]
 def searched(y, rows=plan.WHOLE_MODEL, budget=None, **knowledge):
     knowledge = Knowledge.read(knowledge, NAMES, ["y"], [Automatic()], OPERATORS)
     table = Rows(X, y[None], np.ones(300), np.full((1, 300), np.nan), np.full(300, -1))
-    options = FormulaSearch(None, True, True, OPERATORS, 1.0, budget or Budget(), np.random.default_rng(0))
+    options = TableOptions(None, True, True, OPERATORS, 1.0, budget or Budget(), np.random.default_rng(0))
     with numerics():
         search = TableSearch(knowledge, Curves(knowledge.model.likelihoods, table), options, False)
         search.follow(rows)

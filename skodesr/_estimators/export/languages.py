@@ -17,18 +17,16 @@ class Frame(NamedTuple):
 class Language(NamedTuple):
     comment: str  # What a comment begins with.
     first_index: int
-    calls: Mapping[
-        str, str
-    ]  # The operators that are no function of their own name, as a `Printer` takes them.
+    # The operators that are no function of their own name, as a `Printer` takes them.
+    calls: Mapping[str, str]
     assignment: str  # Gives a {name} a {value}.
     item: str  # Entry {k} of a {vector}.
     column: str  # Column {k} of a table.
     by_group: str  # Picks among the {values}, a typical one and those of {count} groups, by the group in column {k}.
     system: Frame  # The frame of a function of the states.
     table: Frame  # The frame of a function of a table.
-    helpers: Mapping[
-        str, str
-    ] = {}  # The source of each helper by its name. It is written only if it is called.
+    # The source of each helper by its name. It is written only if it is called.
+    helpers: Mapping[str, str] = {}
     preamble: str = ""
     result: str = "{value}, "  # Result {k} in the list of a function's results.
     times: str = "*"

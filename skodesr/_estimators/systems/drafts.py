@@ -15,7 +15,7 @@ from skodesr._estimators.systems.next_run import NextRun
 from skodesr._estimators.systems.preparing import Prepared
 from skodesr._estimators.systems.start_rules import chosen_starts, with_held_starts
 from skodesr._estimators.systems.stating import StatedFit
-from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.noise import STATE_RESOLUTION, Noise
 from skodesr._fitting.openings import Openings
 from skodesr._fitting.shooting import Shooting
 from skodesr._search.pool import Candidate
@@ -107,7 +107,7 @@ def _with_noise(answer: Answer, candidate: Candidate) -> Answer:
     problem: Shooting = candidate.problem
     level = candidate.fit.level
     measured = slice(problem.data.n_measured)
-    additive = (level * problem.noise.additive[measured] + RESOLUTION**2) * answer.sizes[measured] ** 2
+    additive = (level * problem.noise.additive[measured] + STATE_RESOLUTION**2) * answer.sizes[measured] ** 2
     relative = level * problem.noise.relative[measured]
     polynomials = tuple(
         (constant, 0.0, quadratic)

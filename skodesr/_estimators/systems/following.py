@@ -17,7 +17,7 @@ from skodesr._data.trajectories import Trajectory, run_name
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.systems.starts import HeldStarts
 from skodesr._estimators.systems.study import values_and_sides
-from skodesr._fitting.noise import RESOLUTION, Noise
+from skodesr._fitting.noise import STATE_RESOLUTION, Noise
 from skodesr._fitting.openings import Openings, before_doses
 from skodesr._fitting.outliers import judged_by_model
 from skodesr._fitting.prediction import Individual, individual, trajectory, typical_start
@@ -80,7 +80,7 @@ def individual_of(answer: Answer, run: Dataset, noise: Noise, stiff: bool = True
 def floored_variance(noise: Noise, means: Array, sizes: Array) -> Array:
     """Return the noise's variance around the `means` of the measured states, plus that of the solver's errors."""
     n_measured = means.shape[1]
-    return np.asarray(noise.variance(means) + (RESOLUTION * sizes[:n_measured]) ** 2)
+    return np.asarray(noise.variance(means) + (STATE_RESOLUTION * sizes[:n_measured]) ** 2)
 
 
 def _refuse_blank_runs(layout: Layout, trajectories: Sequence[Trajectory]) -> None:

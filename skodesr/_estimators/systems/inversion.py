@@ -20,9 +20,8 @@ Forecaster = Callable[[Array], Forecast]
 _HORIZONS = 4.0 ** np.arange(6)  # A target is sought within each of these multiples of the fit's longest run.
 _LATER = 10.0  # The end of an interval is sought for at least so many times as long as the target takes.
 _EVEN_TIMES = 2001  # A grid has so many even times. About as many more are shared among its doses.
-_EARLY_TIMES = np.geomspace(1e-9, 1, _EVEN_TIMES // 4)[
-    :-1
-]  # It also has times at these shares of its length.
+# It also has times at these shares of its length.
+_EARLY_TIMES = np.geomspace(1e-9, 1, _EVEN_TIMES // 4)[:-1]
 _LEAST_AFTER_DOSE = 8
 _MOST_AFTER_DOSE = 400
 # Further times lie at these shares of the way from a crossing to either end of the grid.

@@ -18,7 +18,7 @@ from skodesr._estimators.systems.scoring import PredictedRun, scored
 from skodesr._estimators.systems.starts import HeldStarts
 from skodesr._expressions.operators import LOG
 from skodesr._expressions.tree import walk
-from skodesr._fitting.noise import RESOLUTION
+from skodesr._fitting.noise import STATE_RESOLUTION
 from skodesr._fitting.prediction import typical_start
 from skodesr._inference.courses import CourseResponse
 from skodesr._inference.patterns import Neighbours
@@ -162,7 +162,7 @@ def _values_at(data: Dataset, rows: Array, columns: Array) -> Values:
         sides=sides[rows, columns].astype(float),
         sigma=data.sigma[rows, columns],
         weights=np.ones(len(y)),
-        resolutions=RESOLUTION * sizes[columns],
+        resolutions=STATE_RESOLUTION * sizes[columns],
         bounds=np.searchsorted(rows, data.bounds),
     )
 

@@ -12,7 +12,7 @@ import sympy
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.symbolic import to_text
-from skodesr._fitting.noise import RESOLUTION
+from skodesr._fitting.noise import STATE_RESOLUTION
 
 _NEARLY_WHOLE = 0.05  # A weight is printed as a whole number if it misses one by less than this share.
 _EXTRA_CHANGES = 3  # An exact total must hold over so many more changes than there are states.
@@ -22,9 +22,8 @@ _MOST_NOISE = 0.1
 _CLEARLY_MOVING = 3  # A state counts only if it moves by so many standard deviations of its noise.
 _POINTS_PER_STATE = 5  # A noisy total needs so many degrees of freedom for each moving state.
 _MOST_SCATTER = 1.15  # A noisy total may vary by so many standard deviations of the noise.
-_LEAST_PART = (
-    0.5  # A state is part of a noisy total if it moves that by so many standard deviations of the noise.
-)
+# A state is part of a noisy total if it moves that by so many standard deviations of the noise.
+_LEAST_PART = 0.5
 
 
 def total_text(weights: Array, names: Sequence[str]) -> str:
@@ -78,8 +77,8 @@ def noisy_totals(data: Dataset, path: Dataset, sizes: Array, names: Sequence[str
 
     The `data` and a model's `path` through them are rescaled. In the user's units, the states have those `sizes`.
     """
-    noise = np.sqrt(np.nanmean((data.measured - path.measured) ** 2, axis=0)) + RESOLUTION
-    noise = np.minimum(noise, _MOST_NOISE * np.nanstd(data.measured, axis=0) + RESOLUTION)
+    noise = np.sqrt(np.nanmean((data.measured - path.measured) ** 2, axis=0)) + STATE_RESOLUTION
+    noise = np.minimum(noise, _MOST_NOISE * np.nanstd(data.measured, axis=0) + STATE_RESOLUTION)
     filled = np.where(np.isnan(data.measured), path.measured, data.measured) / noise
     changes = np.vstack([filled[part] - filled[part].mean(axis=0) for part in data.parts])
     moving = np.flatnonzero(changes.std(axis=0) > _CLEARLY_MOVING).tolist()

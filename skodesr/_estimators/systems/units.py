@@ -11,9 +11,8 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.uncertainty import conversion
 from skodesr._model.model import Solution
 
-_LOADING_DECIMALS = (
-    4  # Loadings come from finite differences, so they are rounded to restore their simple values.
-)
+# Loadings come from finite differences, so they are rounded to restore their simple values.
+_LOADING_DECIMALS = 4
 
 
 def in_user_units(fit: Fit, sizes: Array) -> Fit:

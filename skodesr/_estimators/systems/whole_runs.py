@@ -17,15 +17,14 @@ from skodesr._estimators.systems.study import RunStudy
 from skodesr._estimators.thresholds import Final
 from skodesr._expressions.tree import parameters_of
 from skodesr._fitting.multistart import fastest_process, guesses_for
-from skodesr._fitting.noise import RESOLUTION
+from skodesr._fitting.noise import STATE_RESOLUTION
 from skodesr._fitting.shooting import SHORT_STRETCHES
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
 
 _FIRST_ITERATIONS = 12  # A model must come to follow whole runs within so many iterations.
-_LEAST_RATIO = (
-    1e-3  # This is added to each ratio of errors, so that one exact state cannot outweigh the others.
-)
+# This is added to each ratio of errors, so that one exact state cannot outweigh the others.
+_LEAST_RATIO = 1e-3
 _DECADES = np.geomspace(1e-16, 1e4, 21)  # The start of a hidden state is tried with each of these factors.
 
 
@@ -99,7 +98,9 @@ class _WholeRuns:
 
     def _departure(self, means: Array) -> float:
         """Return the errors of whole runs over those of the segments, as a geometric mean over the states."""
-        ratios = _relative_errors(self.study, means, self.sizes) / (self.errors_in_segments + RESOLUTION)
+        ratios = _relative_errors(self.study, means, self.sizes) / (
+            self.errors_in_segments + STATE_RESOLUTION
+        )
         return float(np.exp(np.log(ratios + _LEAST_RATIO).mean()))
 
     def _falls_short(self) -> bool:

@@ -27,7 +27,7 @@ from skodesr._model.model import Model, Solution
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
 from skodesr._search.pool import Candidate
-from skodesr._search.tables.formulas import FormulaSearch
+from skodesr._search.tables.options import TableOptions
 from skodesr._search.tables.plan import WHOLE_MODEL
 from skodesr._search.tables.search import Ranking, TableSearch, Undefined
 
@@ -43,7 +43,7 @@ _NAMED_OUTLIERS = 20
 def discover(
     knowledge: Knowledge,
     given: Rows,
-    search: FormulaSearch,
+    search: TableOptions,
     chooses_effects: bool,
     names: Sequence[str],
     labels: Any,

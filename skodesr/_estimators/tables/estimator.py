@@ -37,7 +37,7 @@ from skodesr._expressions.tree import variables_of
 from skodesr._fitting.rows import Rows
 from skodesr._model.knowledge import Knowledge
 from skodesr._search.budget import Budget
-from skodesr._search.tables.formulas import FormulaSearch, Proposer
+from skodesr._search.tables.options import Proposer, TableOptions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -245,9 +245,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
                 with budget.stoppable():
                     propose = self._proposer(operators, budget, rng)
         edit = self.proposals != "network"
-        search = FormulaSearch(
-            propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng
-        )
+        search = TableOptions(propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng)
         answers, search_notes = self._discover(knowledge, searched, search)
 
         # Nothing was stored so far, so a refused fit leaves an earlier model whole.
@@ -305,7 +303,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         )
 
     def _discover(
-        self, knowledge: Knowledge, table: TrainingTable, search: FormulaSearch
+        self, knowledge: Knowledge, table: TrainingTable, search: TableOptions
     ) -> tuple[list[Answer], list[str]]:
         """Run the search and the last step, and return the ranked answers and the notes on them."""
         rows = table.rows

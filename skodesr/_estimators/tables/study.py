@@ -44,9 +44,8 @@ class TableStudy(Study):
         self.kept = ~outliers.T[order]  # Whether each value counts, as (rows, targets).
         groups, first_rows = np.unique(self.rows.groups, return_index=True)
         self.owners = np.maximum(groups, 0)
-        self.row_bounds = np.append(
-            first_rows, len(order)
-        )  # Group g has the rows from entry g to entry g + 1.
+        # Group g has the rows from entry g to entry g + 1.
+        self.row_bounds = np.append(first_rows, len(order))
         self.row_of, columns = np.nonzero(self.kept)  # The row and the target of each value.
         self.values = self._values(columns)
 

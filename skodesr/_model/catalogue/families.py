@@ -213,9 +213,8 @@ def _placed_part(
     terms = {}
     texts = {}
     for key, text in _formulas_of(template).items():
-        equation = indices.get(
-            key, 0
-        )  # The key of a table's part is no variable, and means the only equation.
+        # The key of a table's part is no variable, and means the only equation.
+        equation = indices.get(key, 0)
         terms[equation] = expression_of(text, leaves)
         texts[equation] = reworded(text, names)
     return Part(constant, terms, texts)

@@ -216,9 +216,8 @@ def _placed_states(entry: Entry, context: PlacingContext, placement: _Placement)
         return None
     if context.hidden and len(context.hidden) != len(hidden):
         return None
-    if set(context.hidden) == set(
-        hidden
-    ):  # The user has used the entry's own names, so those decide the order.
+    # The user has used the entry's own names, so those decide the order.
+    if set(context.hidden) == set(hidden):
         hidden = list(context.hidden)
     return _States(placed, hidden)
 

@@ -222,12 +222,10 @@ class LatentAttempt(Attempt):
         self.screens = False  # Whether its holes are screened too, once its other moves have stalled.
         self.propose: Proposer | None = None  # The network, until it has been asked once.
         self.plain_terms: list[list[Expr]] = []  # For each hole, the terms that the plain search ended with.
-        self.expanded: dict[
-            object, float
-        ] = {}  # The cost at which each form of this pool last had its neighbours tried.
-        self.tried: dict[
-            object, float
-        ] = {}  # For each neighbour, the cost of the parent from which it was tried.
+        # The cost at which each form of this pool last had its neighbours tried.
+        self.expanded: dict[object, float] = {}
+        # For each neighbour, the cost of the parent from which it was tried.
+        self.tried: dict[object, float] = {}
 
     def _begin_round(self) -> bool:
         self.forget_tries()

@@ -29,9 +29,8 @@ class Preferences(NamedTuple):
     parsimony: float
     operators: Collection[str]
     settings: Settings
-    chooses_effects: bool = (
-        False  # If not, the only constants that differ by run are those that the user named.
-    )
+    # If not, the only constants that differ by run are those that the user named.
+    chooses_effects: bool = False
 
 
 class SystemPricing(Pricing):

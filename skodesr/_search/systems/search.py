@@ -50,9 +50,8 @@ class Request:
     edits: bool = True  # If not, the network's forms are the only ones that are tried for a whole equation.
     most_found: int = 0  # So many hidden states may be found.
     chooses_effects: bool = False
-    asks_for_latent: bool = (
-        False  # Whether the user has asked for hidden states or constants by run to be tried.
-    )
+    # Whether the user has asked for hidden states or constants by run to be tried.
+    asks_for_latent: bool = False
     propose: Proposer | None = None
     delayable: Sequence[int] = ()  # The inputs for which a lag may be found.
     names: Collection[str] = ()  # The names of the variables, which a found lag must not take.

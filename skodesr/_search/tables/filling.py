@@ -19,7 +19,7 @@ from skodesr._search.holes import HoleSearch, Offer, flexible
 from skodesr._search.library import Library
 from skodesr._search.prior import Context, Prior
 from skodesr._search.tables import noise
-from skodesr._search.tables.hole import Formula, Request, Rival
+from skodesr._search.tables.hole import Formula, HoleRequest, Rival
 from skodesr._search.tables.linearising import TypicalRows, linearise, table_of_hole, working_around
 from skodesr._search.tables.prices import written_out
 from skodesr._search.tables.proposing import HolePlan, propose_formulas
@@ -52,7 +52,7 @@ def weigh_rows(search: TableSearch, plan: HolePlan) -> None:
         for index, hole in enumerate(search.model.holes):
             table = table_of_hole(linearised, index)
             if table is not None:
-                proposals = propose_formulas(Request(hole, table), search.options, plan)
+                proposals = propose_formulas(HoleRequest(hole, table), search.options, plan)
                 fit = fit.with_filling(index, proposals.formulas[0].equation)
         problem = noise.cautious(problem.around(problem.with_means(fit)), settings)
     search.adopt_noise(problem)
@@ -199,7 +199,7 @@ def _search_hole(search: TableSearch, fit: Fit, index: int, plan: HolePlan) -> l
     formulas = []
     table = table_of_hole(linearised, index)
     if table is not None:
-        request = Request(hole, table, _seeds(search, index), _rival(search), search.is_linear)
+        request = HoleRequest(hole, table, _seeds(search, index), _rival(search), search.is_linear)
         proposals = search.budget.essential(partial(propose_formulas, request, search.options, plan))
         search.proposals[index] = proposals
         formulas += proposals.formulas

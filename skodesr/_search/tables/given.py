@@ -27,9 +27,8 @@ def fit_given_model(search: TableSearch) -> None:
 def _best_optimum(search: TableSearch, problem: Curves, model: Model, parameter: str) -> tuple[Curves, Fit]:
     """Return the best fit from many starts, and the problem with the noise that it calls for."""
     budget = search.budget
-    (rng,) = search.rng.spawn(
-        1
-    )  # With a generator of its own, a guess does not shift the draws of the search.
+    # With a generator of its own, a guess does not shift the draws of the search.
+    (rng,) = search.rng.spawn(1)
     optimum = problem.best_optimum(model, rng, budget.effort, lambda: budget.cut_short)
     if optimum is None:
         raise Undefined(parameter, model)

@@ -25,8 +25,8 @@ from skodesr._search.plan import Search
 from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import Selector
 from skodesr._search.tables.columns import choose_columns
-from skodesr._search.tables.formulas import FormulaSearch
 from skodesr._search.tables.held_out import HeldOutCriterion
+from skodesr._search.tables.options import TableOptions
 from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import counted_rows, is_exact, regression_for
 from skodesr._search.tables.units import Units
@@ -48,7 +48,7 @@ class Rival(NamedTuple):
     leaves_noise: bool  # Its residuals are white noise. Exact data leave none.
 
 
-class Request(NamedTuple):
+class HoleRequest(NamedTuple):
     """One hole, with all that its search is told. The first rows of the `table` are a fair sample."""
 
     hole: Hole
@@ -61,7 +61,7 @@ class Request(NamedTuple):
 class FormSearch(Search):
     """The forms that have been found for one hole, in the search's own columns and units."""
 
-    def __init__(self, request: Request, options: FormulaSearch) -> None:
+    def __init__(self, request: HoleRequest, options: TableOptions) -> None:
         super().__init__(options.budget)
         self.request = request
         self.options = options

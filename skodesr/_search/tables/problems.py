@@ -6,7 +6,7 @@ from skodesr._compiled import Array
 from skodesr._data.precision import rounding_variance
 from skodesr._data.tables import Table
 from skodesr._fitting.regression import Regression
-from skodesr._fitting.squares import RESOLUTION
+from skodesr._fitting.squares import TARGET_RESOLUTION
 from skodesr._search.equations import Found
 
 # A target has long tails if its largest deviation from the median is so many times their upper quartile.
@@ -30,7 +30,7 @@ def regression_for(table: Table) -> Regression:
     # No pole may lie between two rows of one group, so poles are allowed by giving each row a group of its own.
     groups = np.arange(count) if has_long_tails(table.y) else np.zeros(count, np.int64)
 
-    rounding = count * RESOLUTION**2 + float(root_weights**2 @ rounding_variance(table.y))
+    rounding = count * TARGET_RESOLUTION**2 + float(root_weights**2 @ rounding_variance(table.y))
     mean = np.average(table.y, weights=table.weights)
     spread = rounding + float(root_weights**2 @ (table.y - mean) ** 2)
     return Regression(
@@ -47,7 +47,7 @@ def regression_for(table: Table) -> Regression:
 def is_exact(problem: Regression, found: Found) -> bool:
     """Return whether a form leaves nothing but rounding, although it has far fewer constants than there are rows."""
     rows = len(problem.target)
-    rounding = 100 * rows * RESOLUTION**2 + 2 * problem.rest
+    rounding = 100 * rows * TARGET_RESOLUTION**2 + 2 * problem.rest
     return found.error < rounding and rows > 2 * found.equation.n_constants + 4
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from skodesr._data.arguments import some_of
 from skodesr._expressions.tree import variables_of
 from skodesr._search.plan import Row
-from skodesr._search.tables.formulas import FormulaSearch
 from skodesr._search.tables.held_out import HeldOutCriterion
-from skodesr._search.tables.hole import FormSearch, Formula, Request
+from skodesr._search.tables.hole import FormSearch, Formula, HoleRequest
+from skodesr._search.tables.options import TableOptions
 from skodesr._search.tables.shortlist import likely_laws, on_front
 
 # A note names at most so many columns.
@@ -30,7 +30,7 @@ class Proposals(NamedTuple):
     criterion: HeldOutCriterion
 
 
-def propose_formulas(request: Request, options: FormulaSearch, plan: HolePlan) -> Proposals:
+def propose_formulas(request: HoleRequest, options: TableOptions, plan: HolePlan) -> Proposals:
     search = FormSearch(request, options)
     if search.is_searchable:
         with search.budget.stoppable():

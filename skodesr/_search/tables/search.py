@@ -13,7 +13,7 @@ from skodesr._search.cost import Weighing, cost
 from skodesr._search.plan import Search
 from skodesr._search.pool import Candidate, Pool
 from skodesr._search.tables.fitter import Fitter
-from skodesr._search.tables.formulas import FormulaSearch
+from skodesr._search.tables.options import TableOptions
 from skodesr._search.tables.prices import TablePricing
 from skodesr._search.tables.problems import counted_rows
 from skodesr._search.tables.proposing import Proposals
@@ -41,7 +41,7 @@ class TableSearch(Search):
     """The forms that have been proposed for a table's model, and at the end their comparison."""
 
     def __init__(
-        self, knowledge: Knowledge, problem: Curves, options: FormulaSearch, chooses_effects: bool
+        self, knowledge: Knowledge, problem: Curves, options: TableOptions, chooses_effects: bool
     ) -> None:
         super().__init__(options.budget)
         self.knowledge = knowledge

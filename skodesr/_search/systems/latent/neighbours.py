@@ -22,16 +22,13 @@ from skodesr._search.systems.prices import SystemPricing
 from skodesr._stepwise import Design, Subsets
 
 _RIDGE = 1e-9  # This keeps the normal equations solvable where two unknowns act alike.
-_LEAST_NEW = (
-    1e-7  # An option gains nothing if a smaller share of its squared length is new to the present terms.
-)
+# An option gains nothing if a smaller share of its squared length is new to the present terms.
+_LEAST_NEW = 1e-7
 _EXCHANGES_PER_TERM = 2  # This many options are tried in the place of each term.
-_FIRST_COEFFICIENT = (
-    1e-3  # An added term starts with this size, so that the fit starts next to the present one.
-)
-_SHRINKING = (
-    0.3  # An inner constant that a linear step would take through zero is multiplied by this instead.
-)
+# An added term starts with this size, so that the fit starts next to the present one.
+_FIRST_COEFFICIENT = 1e-3
+# An inner constant that a linear step would take through zero is multiplied by this instead.
+_SHRINKING = 0.3
 _LIKENESS_WORTH = 30  # In the choice of lookalikes, a perfect correlation is worth this many nats.
 
 

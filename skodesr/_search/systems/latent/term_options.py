@@ -143,9 +143,8 @@ def normal_equations(shooting: Shooting, fit: Fit, options: list[Option]) -> tup
     They come from one sweep of a wide fit, which has every option at a coefficient of zero.
     """
     parts = []
-    is_option = [False] * len(
-        fit.solution.constants
-    )  # The wide fit has each part's unknowns, and then its options.
+    # The wide fit has each part's unknowns, and then its options.
+    is_option = [False] * len(fit.solution.constants)
     for k, part in enumerate(fit.parts):
         wide_part = _with_zero_terms(part, [option.body for option in options if option.part == k])
         parts.append(wide_part)

@@ -15,7 +15,7 @@ Proposer = Callable[[Table, list[int]], Iterator[list[Expr]]]
 
 
 @dataclass
-class FormulaSearch:
+class TableOptions:
     """The options of a search, which hold for all its holes."""
 
     propose: Proposer | None  # It is None if the network is not used.
