@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from skodesr._estimators.systems import discovery
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -30,6 +32,18 @@ def test_the_readme_example_prints_what_it_shows(capsys):
     model, far = names["model"], names["pd"].DataFrame({"p": [2000]})
     lower, upper = model.bands(far)
     assert all(lower < model.select(row).predict(far) < upper for row in (0, 1))
+
+
+def test_the_examples_for_developers_run(capsys, monkeypatch):
+    text = (ROOT / "docs" / "development.md").read_text("utf-8")
+    tracing, move = re.findall("```python\n(.*?)```", text, re.DOTALL)
+    exec(move, names := {})
+    tried = []
+    spying = names["ROW"]._replace(wanted=lambda attempt: tried.append(attempt) or True)
+    monkeypatch.setattr(discovery, "PLAN", discovery.PLAN._replace(plain_moves=[spying]))
+    exec(tracing, {})
+    assert tried
+    assert "standard models" in capsys.readouterr().out
 
 
 def test_the_page_of_standard_models_is_the_catalogue():

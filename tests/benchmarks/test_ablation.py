@@ -36,10 +36,10 @@ def test_a_misspelt_design_is_refused():
 
 def test_an_ablation_pairs_the_decisive_cases_and_goes_on_from_its_log(tmp_path, monkeypatch, capsys):
     log = tmp_path / "fits.jsonl"
-    arguments = ["products", "--suite", "laws:rows=30,every=12", "--seeds", "0", "--log", str(log)]
+    arguments = ["network", "--suite", "laws:rows=30,every=12", "--seeds", "0", "--log", str(log)]
     (effect,) = ablation.main(arguments)
     assert effect.paired == effect.decisive >= 1
-    assert f"| tables | products | {effect.decisive} |" in capsys.readouterr().out
+    assert f"| tables | network | {effect.decisive} |" in capsys.readouterr().out
 
     monkeypatch.setattr(ablation, "outcome_of", None)
     assert ablation.main(arguments) == [effect]

@@ -142,7 +142,7 @@ class MIORegressor(EquationEstimator):
     temperature : float, default=0.1
         The randomness of those proposals. 0 is plain beam search.
     n_jobs : int, default=None
-        Cores that share the states, and the further attempts on a hard problem.
+        Cores that share the screening of the states, and the first fits of hidden ones.
         None is one core, and -1 all. The answer is the same.
     device : str, default="cpu"
         Where the network runs.

@@ -43,7 +43,7 @@ _NAMED_OUTLIERS = 20
 def discover(
     knowledge: Knowledge,
     given: Rows,
-    search: TableOptions,
+    options: TableOptions,
     chooses_effects: bool,
     names: Sequence[str],
     labels: Any,
@@ -54,25 +54,25 @@ def discover(
     The targets have those `names`, and the `given` rows have those `labels`.
     """
     model = knowledge.model
-    problem, places = _shuffled_problem(model, given, search.rng)
-    table_search = TableSearch(knowledge, problem, search, chooses_effects and problem.n_groups > 1)
+    problem, places = _shuffled_problem(model, given, options.rng)
+    search = TableSearch(knowledge, problem, options, chooses_effects and problem.n_groups > 1)
     try:
-        table_search.follow(WHOLE_MODEL)
+        search.follow(WHOLE_MODEL)
     except Undefined as error:
         raise _cannot_evaluate(error.parameter, error.model, given) from None
-    comparison = table_search.comparison
+    comparison = search.comparison
     if comparison is None:
         raise ValueError("The search was run without its comparison, so it has no answer.")
 
     outliers = np.array([one.outliers[places] & (places >= 0) for one in comparison.problem.weightings])
-    drafts = ranked(_posterior(comparison, search.edit))
+    drafts = ranked(_posterior(comparison, options.edit))
     drafts = [draft.found(outliers=tuple(outliers.sum(axis=1).tolist())) for draft in drafts]
-    answers = list(_answers(drafts, comparison, TableStudy(given, outliers, names), search.budget))
+    answers = list(_answers(drafts, comparison, TableStudy(given, outliers, names), options.budget))
     if not answers:
         raise _cannot_evaluate("known", model, given)
     if comparison.by_held_out_error:
-        answers = [_as_approximation(answer, table_search) for answer in answers]
-    return answers, [*_search_notes(table_search, len(names)), *_outlier_notes(outliers, names, labels)]
+        answers = [_as_approximation(answer, search) for answer in answers]
+    return answers, [*_search_notes(search, len(names)), *_outlier_notes(outliers, names, labels)]
 
 
 def _shuffled_problem(model: Model, given: Rows, rng: np.random.Generator) -> tuple[Curves, Array]:

@@ -245,8 +245,10 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
                 with budget.stoppable():
                     propose = self._proposer(operators, budget, rng)
         edit = self.proposals != "network"
-        search = TableOptions(propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng)
-        answers, search_notes = self._discover(knowledge, searched, search)
+        options = TableOptions(
+            propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng
+        )
+        answers, search_notes = self._discover(knowledge, searched, options)
 
         # Nothing was stored so far, so a refused fit leaves an earlier model whole.
         validate_data(self, X, skip_check_array=True)
@@ -303,7 +305,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         )
 
     def _discover(
-        self, knowledge: Knowledge, table: TrainingTable, search: TableOptions
+        self, knowledge: Knowledge, table: TrainingTable, options: TableOptions
     ) -> tuple[list[Answer], list[str]]:
         """Run the search and the last step, and return the ranked answers and the notes on them."""
         rows = table.rows
@@ -311,11 +313,11 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
 
         def run() -> tuple[list[Answer], list[str]]:
             return discover(
-                knowledge, rows, search, chooses_effects, table.targets, table.index, self._ranked
+                knowledge, rows, options, chooses_effects, table.targets, table.index, self._ranked
             )
 
         with numerics():
-            answers, notes = search.budget.essential(run)
+            answers, notes = options.budget.essential(run)
             notes += agreement_notes(answers, rows.taken(rows.weights > 0), table.variables)
         return answers, notes
 
