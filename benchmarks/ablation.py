@@ -1,8 +1,9 @@
 """`python -m benchmarks.ablation`: what each row of a search's plan, each refusal and each price is worth.
 
-Every case is first fitted with all rules, and the search reports those that changed its leader. Any other rule has
-no effect on that case. Each such *decisive* rule is then switched off in turn, and the case is fitted again to the
-same data. A price of the grammar, such as "prices.nesting", is set to 0, and counts as decisive in every case.
+Every case is first fitted with all rules, and the search reports those that changed its leader. Any other rule is
+taken to have no effect on that case. Each such *decisive* rule is then switched off in turn, and the case is fitted
+again to the same data. A price of the grammar, such as "prices.nesting", is set to 0, and counts as decisive in every
+case.
 
 With the score d that a case loses without the rule, the rule's gain is Σ d, and its standard error is √(Σ d²). Where
 a rule is decisive in more cases than can be afforded, a sample stands for them all.
@@ -21,7 +22,13 @@ from typing import Any, NamedTuple
 from joblib import Parallel, delayed
 
 from benchmarks.cases import Case, cases_of, outcome_of
+from skodesr._search.equations import PROBE_SWITCH
 from skodesr._search.settings import Settings
+from skodesr._search.systems import plan as system_plan
+from skodesr._search.systems.attempt import STRETCHES_SWITCH
+from skodesr._search.systems.refusals import REFUSALS
+from skodesr._search.tables import plan as table_plan
+from skodesr._search.tables.prices import FAULTS
 
 USUAL_SUITES = (
     "systems",
@@ -52,6 +59,18 @@ def numeric_settings() -> list[str]:
         if hasattr(getattr(settings, group.name), "__dataclass_fields__")
     ]
     return [f"{group}.{field.name}" for group in groups for field in fields(getattr(settings, group))]
+
+
+def switches(kind: str) -> list[str]:
+    """The rules of the search for "systems" or "tables" that can be left out. Its essential rows cannot."""
+    if kind == "systems":
+        rows = [row for table in system_plan.PLAN for row in table]
+        others = [*(refusal.name for refusal in REFUSALS), STRETCHES_SWITCH]
+    else:
+        one_hole = table_plan.ONE_HOLE
+        rows = [*table_plan.WHOLE_MODEL, *one_hole.proposing, *table_plan.WIDER_LINES, *one_hole.finishing]
+        others = [*FAULTS, PROBE_SWITCH]
+    return list(dict.fromkeys([*(row.name for row in rows if not row.essential), *others]))
 
 
 def settings_without(rule: str) -> Settings:
@@ -105,10 +124,11 @@ def _decisive_cases(
     for kind in ("systems", "tables"):
         own = [case for case in cases if case.is_table == (kind == "tables")]
         random.Random(0).shuffle(own)
-        reported = sorted({rule for case in own for rule in fits.of(case)["decisive"]})
-        for rule in rules or reported if own else ():
-            is_price = rule in numeric_settings()
-            yield kind, rule, [case for case in own if is_price or rule in fits.of(case)["decisive"]]
+        for rule in rules or switches(kind) if own else ():
+            if rule in numeric_settings():
+                yield kind, rule, own
+            elif rule in switches(kind):
+                yield kind, rule, [case for case in own if rule in fits.of(case)["decisive"]]
 
 
 def effect_of(losses: Sequence[float], decisive: int) -> tuple[float, float]:
@@ -118,7 +138,7 @@ def effect_of(losses: Sequence[float], decisive: int) -> tuple[float, float]:
 
 
 def effects(cases: Sequence[Case], fits: Fits, rules: Sequence[str], most: int) -> list[Effect]:
-    """Of those `rules`, or else of all that are ever decisive. Each is paired on at most so many cases."""
+    """Of those `rules`, or else of all switches. Each is paired on at most so many cases."""
     fits.make((case, "") for case in cases)
     groups = list(_decisive_cases(cases, fits, rules))
     fits.make((own[turn], rule) for turn in range(most) for _, rule, own in groups if turn < len(own))
@@ -137,7 +157,7 @@ def main(argv: Sequence[str] | None = None) -> list[Effect]:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("rules", nargs="*", help="by default, all that are ever decisive")
+    parser.add_argument("rules", nargs="*", help="by default, all rows and refusals")
     parser.add_argument(
         "--suite", nargs="+", default=USUAL_SUITES, help='each as "systems:points=10,every=2"'
     )
@@ -146,6 +166,8 @@ def main(argv: Sequence[str] | None = None) -> list[Effect]:
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--log", type=Path, help="a file of JSON lines, from which a later run goes on")
     options = parser.parse_args(argv)
+    if unknown := set(options.rules) - {*switches("systems"), *switches("tables"), *numeric_settings()}:
+        parser.error(f"{min(unknown)!r} is no setting, no refusal, and no row that can be left out.")
     cases = [case for suite in options.suite for case in cases_of(suite, options.seeds)]
     found = effects(cases, Fits(options.log, options.jobs), options.rules, options.most)
     print(

@@ -33,6 +33,12 @@ class Fitted(NamedTuple):
     fit: Fit
 
 
+class _Optimum(NamedTuple):
+    score: float  # This is the misfit, plus any price for aliasing.
+    problem: Shooting
+    fit: Fit
+
+
 def guesses_for(shooting: Shooting, model: Model) -> Guesses:
     """The natural sizes of the named constants, along the guessed path."""
     data = shooting.data
@@ -85,21 +91,20 @@ def optima(
     is_guessing = any(named.guess is None for named in model.constants)
     same = SAME_OPTIMUM if is_flat else 4 * SAME_OPTIMUM
 
-    found: list[Fitted] = []
+    found: list[_Optimum] = []
     lowest = np.inf
     for n_tried, constants in enumerate(first_values, 1):
         drawn = start._replace(solution=start.solution._replace(constants=tuple(constants.tolist())))
-        optimum = descended(rough, drawn, lowest + _HOPELESS, implicit=is_flat or n_tried % 4 == 0)
-        if is_guessing:
-            optimum = _charged_for_aliasing(optimum)
-        if optimum.fit.misfit < np.inf:
-            found.append(optimum)
+        problem, fit = descended(rough, drawn, lowest + _HOPELESS, implicit=is_flat or n_tried % 4 == 0)
+        if fit.misfit < np.inf:
+            price = _aliasing_price(problem, fit) if is_guessing else 0.0
+            found.append(_Optimum(fit.misfit + price, problem, fit))
         if not found:
             continue
-        best = min((one.fit for one in found), key=lambda fit: fit.misfit)
-        lowest = best.misfit
-        n_agreeing = sum(one.fit.misfit < lowest + same for one in found)
-        needed = _agreement_needed(rough, best, n_tried / effort, is_guessing)
+        best = min(found, key=lambda one: one.score)
+        lowest = best.score
+        n_agreeing = sum(one.score < lowest + same for one in found)
+        needed = _agreement_needed(rough, best.fit, n_tried / effort, is_guessing)
         if n_agreeing >= needed * max(effort, 1) or stop():
             break
     return _finalists(found, guesses)
@@ -118,32 +123,31 @@ def _agreement_needed(rough: Shooting, best: Fit, n_tried: float, is_guessing: b
     return 4 + 2 * len(best.solution.constants)
 
 
-def _finalists(found: list[Fitted], guesses: Guesses) -> list[Fitted]:
+def _finalists(found: list[_Optimum], guesses: Guesses) -> list[Fitted]:
     """Of each group of equally good optima, the one that is nearest to the natural sizes."""
-    lowest = min((one.fit.misfit for one in found), default=np.inf)
-    close = sorted((one.fit for one in found if one.fit.misfit < lowest + CLOSE), key=lambda fit: fit.misfit)
-    alternatives = tuple(apart(np.array(fit.solution.constants) for fit in close))
+    lowest = min((one.score for one in found), default=np.inf)
+    close = sorted((one for one in found if one.score < lowest + CLOSE), key=lambda one: one.score)
+    alternatives = tuple(apart(np.array(one.fit.solution.constants) for one in close))
 
-    def oddness(one: Fitted) -> float:
+    def oddness(one: _Optimum) -> float:
         return float(guesses.oddness(np.array(one.fit.solution.constants)))
 
     chosen: list[Fitted] = []
-    left = [one for one in found if one.fit.misfit < lowest + _HOPELESS]
+    left = [one for one in found if one.score < lowest + _HOPELESS]
     while left and len(chosen) < _FINALISTS:
-        lowest = min(one.fit.misfit for one in left)
-        problem, fit = min((one for one in left if one.fit.misfit < lowest + SAME_OPTIMUM), key=oddness)
+        lowest = min(one.score for one in left)
+        _, problem, fit = min((one for one in left if one.score < lowest + SAME_OPTIMUM), key=oddness)
         chosen.append(Fitted(problem, fit._replace(alternatives=alternatives)))
-        left = [one for one in left if one.fit.misfit >= lowest + 4 * SAME_OPTIMUM]
+        left = [one for one in left if one.score >= lowest + 4 * SAME_OPTIMUM]
     return chosen
 
 
-def _charged_for_aliasing(optimum: Fitted) -> Fitted:
-    """With a larger misfit if it oscillates too fast for the times to show. aliasing.py says why."""
-    problem, fit = optimum
-    can_oscillate = len(fit.model.equations) > 1 and fit.misfit < np.inf
+def _aliasing_price(problem: Shooting, fit: Fit) -> float:
+    """Return what a fit pays if it oscillates too fast for the times to show. aliasing.py says why."""
+    can_oscillate = len(fit.model.equations) > 1
     if can_oscillate and swings_between_points(fit.dynamics[0].rates, problem.path(fit)):
-        return Fitted(problem, fit._replace(misfit=fit.misfit + ALIAS_PRICE))
-    return optimum
+        return ALIAS_PRICE
+    return 0.0
 
 
 def descended(rough: Shooting, start: Fit, hopeless: float, implicit: bool) -> Fitted:

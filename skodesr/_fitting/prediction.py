@@ -211,15 +211,16 @@ class _RunFitter:
         problem = self._problem(rough, _LADDER[-1])
 
         population = self.population
-        fits = [self._down_the_ladder(problem, typical, population, _LADDER[-1:])]
+        usual = self._down_the_ladder(problem, typical, population, _LADDER[-1:])
         if population.is_flat:
-            fits.append(self._down_the_ladder(problem, rough, population, _LADDER))
-        else:
-            wider = np.where(population.scatter > 0, np.maximum(3 * population.scatter, 1), 0)
-            unusual = self._down_the_ladder(problem, rough, population._replace(scatter=wider), _LADDER)
-            fits.append(unusual._replace(misfit=unusual.misfit + _UNUSUAL))
-            fits.append(problem.fit_states(unusual._replace(population=population, level=1.0), 40, 1e-3))
-        return Fitted(problem, min(fits, key=lambda fit: fit.misfit))
+            from_values = self._down_the_ladder(problem, rough, population, _LADDER)
+            return Fitted(problem, min(usual, from_values, key=lambda fit: fit.misfit))
+
+        wider = np.where(population.scatter > 0, np.maximum(3 * population.scatter, 1), 0)
+        unusual = self._down_the_ladder(problem, rough, population._replace(scatter=wider), _LADDER)
+        drawn_back = problem.fit_states(unusual._replace(population=population, level=1.0), 40, 1e-3)
+        best = min(usual, drawn_back, key=lambda fit: fit.misfit)
+        return Fitted(problem, unusual if unusual.misfit + _UNUSUAL < best.misfit else best)
 
     def in_one_piece(self, in_segments: Fitted) -> Fitted:
         """Without any process noise, as the run is then predicted; and with the noise around the first fit."""

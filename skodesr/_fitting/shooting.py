@@ -47,6 +47,9 @@ from skodesr._model.symmetries import Symmetries
 
 WHOLE_RUNS = 0.02  # Under so little process noise, each run is as good as one piece.
 SHORT_STRETCHES = 0.5  # Above this process noise, a fit says little about whole runs.
+_OVERSHOOT = 1.0  # New spreads have overshot if they lose more nats than this.
+_GAIN_PER_RUN = 2.0  # New spreads gain at most so many nats for each run.
+_SETTLED_SPREADS = 0.2  # They have settled once they gain less than this.
 _IMPLICIT_WORK = 4  # So many explicit steps take as long as an implicit one.
 
 
@@ -218,16 +221,14 @@ class Shooting(SegmentedRuns, Problem):
         dynamics, slots = fit.dynamics
         sweep = sweep_for(self, dynamics, len(fit.model.equations))
         freedom = self._freedom(fit, sweep, slots)
-        hopeless_error = np.inf
-        if np.isfinite(fit.misfit):
-            hopeless_error = fit.deviances.sum() * np.exp(min(2 * (hopeless - fit.misfit) / self.count, 50))
+        hopeless_error = self._error_for_misfit(fit, hopeless)
         if fit.population.is_flat or not effects.estimable_spreads(self, fit).any():
             rounds = 1
 
         best = fit._replace(misfit=np.inf)
-        unknowns = fit.unknowns
         for rounds_left in reversed(range(rounds)):
             arranged = self.arranged(fit)
+            unknowns = fit.unknowns
             descent = sweep.descend(unknowns[slots], arranged, freedom, iterations, hopeless_error, tolerance)
             if not np.isfinite(descent.errors).all():
                 break
@@ -235,25 +236,38 @@ class Shooting(SegmentedRuns, Problem):
             unknowns[slots] = descent.constants
             integrated = descent.log_determinant - arranged.log_weights
             fit = self._scored(fit.with_unknowns(unknowns), descent.states, descent.errors, integrated)
-            has_overshot = fit.misfit > best.misfit + 1
+
+            has_overshot = fit.misfit > best.misfit + _OVERSHOOT
             if fit.misfit <= best.misfit:
                 best = fit
-            if not rounds_left or fit.misfit > hopeless + 2 * len(self.data):
+            if not rounds_left or fit.misfit > hopeless + _GAIN_PER_RUN * len(self.data):
                 break
             if has_overshot:
                 # Spreads that compete for the same differences may overshoot together.
                 fit = effects.halfway(best, fit)
-                unknowns = fit.unknowns
                 continue
-
             best = fit
-            arranged = arranged._replace(starts=descent.starts)
-            swept = sweep(descent.constants, descent.starts)
-            band = eliminated(arranged.segments, arranged.prior, descent.starts, *swept)[0]
-            fit, gain = effects.with_new_spreads(self, fit, arranged, band)
-            if gain < min(0.2, 2 * tolerance):
+            fit, gain = self._with_new_spreads(
+                fit, sweep, arranged._replace(starts=descent.starts), descent.constants
+            )
+            if gain < min(_SETTLED_SPREADS, 2 * tolerance):
                 break
         return self._unless_growth_is_hidden(best)
+
+    def _error_for_misfit(self, fit: Fit, misfit: float) -> float:
+        """Return the squared error that would give that `misfit`, or infinity if the `fit` has none to go by."""
+        if not np.isfinite(fit.misfit):
+            return np.inf
+        log_ratio = 2 * (misfit - fit.misfit) / self.count
+        return float(fit.deviances.sum() * np.exp(min(log_ratio, 50)))
+
+    def _with_new_spreads(
+        self, fit: Fit, sweep: Sweep, arranged: Arrangement, constants: Array
+    ) -> tuple[Fit, float]:
+        """Return a fit with its population estimated anew, and the nats that this is expected to gain."""
+        swept = sweep(constants, arranged.starts)
+        band = eliminated(arranged.segments, arranged.prior, arranged.starts, *swept)[0]
+        return effects.with_new_spreads(self, fit, arranged, band)
 
     def _unless_growth_is_hidden(self, fit: Fit) -> Fit:
         """Implicit steps can damp a mode that in truth explodes, and such a fit is no solution of its model."""

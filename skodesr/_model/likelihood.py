@@ -31,7 +31,14 @@ How to add a likelihood
        has_heavy_tails                       if the deviance is not proportional to 1 / v, as Student's is not
        inefficiency                          if the working precision is on average more than Fisher's information
 
-4. Add the class to `LIKELIHOODS`. Then name it in the `noise` parameter of both estimators' docstrings, in the help
+4. Mind two limits, which tests/model/test_likelihoods.py checks for every listed class.
+
+   - v is a scale. The density of a value is exp(-deviance / 2) / √v, times a factor that does not depend on v. Where
+     that is only nearly so, as for the gamma distribution, the log likelihood is its saddlepoint approximation.
+   - Standard errors and bands come from the working precision. So it must be bounded where a value meets its mean,
+     and on average be `inefficiency` times Fisher's information. Laplace's 1 / |y - m| is not, unless it is smoothed.
+
+5. Add the class to `LIKELIHOODS`. Then name it in the `noise` parameter of both estimators' docstrings, in the help
    of `--noise` and in docs/api.md, and add it to tests/test_features.py.
 
 The arguments of the methods
@@ -81,7 +88,7 @@ class Likelihood:
     stated: ClassVar[bool] = True
     # Whether the working sum of squares is the deviance itself, so that no reweighting is needed.
     is_gaussian: ClassVar[bool] = True
-    # Whether far values count for less, so that v stands inside the deviance, and the optima may be several.
+    # Whether far values count for less. The deviance is then not proportional to 1 / v, and may have several minima.
     has_heavy_tails: ClassVar[bool] = False
     # Whether the mean must be positive, and the highest value that it can have.
     positive: ClassVar[bool] = False

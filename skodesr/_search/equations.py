@@ -16,7 +16,7 @@ from skodesr._search.pareto import front
 from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import Selector
 
-_PROBE_SWITCH = "wild between rows"  # `Settings.without` switches the probe off by this name.
+PROBE_SWITCH = "wild between rows"  # `Settings.without` switches the probe off by this name.
 _LEAST_IMPROVEMENT = 0.01  # A new fit of a known form replaces the old one if it gains this many nats.
 
 
@@ -132,7 +132,7 @@ class EquationSearch:
 
     def _probed(self, found: Found, margin: float) -> Found:
         """Return the fit with the probe's price added. Only a fit that may matter is probed, since that is slow."""
-        if not self.probe or _PROBE_SWITCH in self.settings.without:
+        if not self.probe or PROBE_SWITCH in self.settings.without:
             return found
         may_matter = found.cost < self.lowest + margin and found.cost < self._known_cost(found.equation)
         if not may_matter:
@@ -140,7 +140,7 @@ class EquationSearch:
         wildness = self.probe(found.equation)
         cost = found.cost + wildness
         if found.cost < self.lowest <= cost:
-            self.settings.on_decisive(_PROBE_SWITCH)
+            self.settings.on_decisive(PROBE_SWITCH)
         return found._replace(cost=cost, price=found.price + wildness)
 
     def _keep(self, found: Found) -> None:

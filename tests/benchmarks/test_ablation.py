@@ -34,6 +34,12 @@ def test_a_misspelt_design_is_refused():
         list(cases_of("laws:row=8", [0]))
 
 
+def test_a_misspelt_rule_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        ablation.main(["restrat"])
+    assert "'restrat' is no setting" in capsys.readouterr().err
+
+
 def test_an_ablation_pairs_the_decisive_cases_and_goes_on_from_its_log(tmp_path, monkeypatch, capsys):
     log = tmp_path / "fits.jsonl"
     arguments = ["network", "--suite", "laws:rows=30,every=12", "--seeds", "0", "--log", str(log)]

@@ -75,15 +75,15 @@ def test_a_new_way_to_find_forms_is_one_row():
 
     one_hole = plan.ONE_HOLE._replace(proposing=[Row("the law", offer_the_law)])
     search = searched(LAW, rows=[Row("fill", lambda search: filling.fill_holes(search, one_hole))])
-    assert_same_terms([to_sympy(search.drafts.best.fit.fillings[0], NAMES)], ["1.37*x0**2/x1 + 0.58*x1"])
+    assert_same_terms([to_sympy(search.pool.best.fit.fillings[0], NAMES)], ["1.37*x0**2/x1 + 0.58*x1"])
 
 
 def test_every_listed_cost_is_that_of_its_fit_to_all_rows():
     search = searched(
         LAW + 0.05 * np.random.default_rng(2).standard_normal(300), guesses=["a*x0**2/x1"], constants=["a"]
     )
-    assert len(search.comparison.listed) > 5
-    for candidate in search.comparison.listed:
+    assert len(search.ranking.listed) > 5
+    for candidate in search.ranking.listed:
         assert candidate.problem.rows is search.problem.rows
         with numerics():
             expected = cost(candidate.problem, candidate.fit, search.pricing, Weighing())
@@ -92,9 +92,9 @@ def test_every_listed_cost_is_that_of_its_fit_to_all_rows():
 
 def test_without_a_law_a_guess_is_scored_by_held_out_error_like_all_others():
     search = searched(NO_LAW, budget=Budget(effort=0.2), guesses=["a*x0 + b"], constants=["a", "b"])
-    assert search.comparison.by_held_out_error
+    assert search.ranking.by_held_out_error
     criterion = search.proposals[0].criterion
-    for candidate in search.comparison.listed:
+    for candidate in search.ranking.listed:
         with numerics():
             assert candidate.cost == criterion.cost(written_out(candidate.fit)[0])
 

@@ -60,17 +60,17 @@ def discover(
         search.follow(WHOLE_MODEL)
     except Undefined as error:
         raise _cannot_evaluate(error.parameter, error.model, given) from None
-    comparison = search.comparison
-    if comparison is None:
+    ranking = search.ranking
+    if ranking is None:
         raise ValueError("The search was run without its comparison, so it has no answer.")
 
-    outliers = np.array([one.outliers[places] & (places >= 0) for one in comparison.problem.weightings])
-    drafts = ranked(_posterior(comparison, options.edit))
+    outliers = np.array([one.outliers[places] & (places >= 0) for one in ranking.problem.weightings])
+    drafts = ranked(_posterior(ranking, options.edit))
     drafts = [draft.found(outliers=tuple(outliers.sum(axis=1).tolist())) for draft in drafts]
-    answers = list(_answers(drafts, comparison, TableStudy(given, outliers, names), options.budget))
+    answers = list(_answers(drafts, ranking, TableStudy(given, outliers, names), options.budget))
     if not answers:
         raise _cannot_evaluate("known", model, given)
-    if comparison.by_held_out_error:
+    if ranking.by_held_out_error:
         answers = [_as_approximation(answer, search) for answer in answers]
     return answers, [*_search_notes(search, len(names)), *_outlier_notes(outliers, names, labels)]
 
@@ -115,24 +115,24 @@ def _largest_group(rows: Rows) -> int:
     return int(np.bincount(rows.groups + 1).argmax()) - 1
 
 
-def _posterior(comparison: Ranking, was_edited: bool) -> Posterior:
+def _posterior(ranking: Ranking, was_edited: bool) -> Posterior:
     """Return the listed candidates as drafts of answers, with each function once."""
-    rows = comparison.problem.rows
-    drafts = [_draft(candidate, comparison, was_edited) for candidate in comparison.listed]
+    rows = ranking.problem.rows
+    drafts = [_draft(candidate, ranking, was_edited) for candidate in ranking.listed]
     probes = nearby(_examined_columns(rows))
     group = _largest_group(rows)
     predictions = [evaluate(_of_group(draft, group).system, probes) for draft in drafts]
-    return Posterior(distinct(drafts, predictions), comparison.unlisted_costs)
+    return Posterior(distinct(drafts, predictions), ranking.unlisted_costs)
 
 
-def _draft(candidate: Candidate, comparison: Ranking, was_edited: bool) -> Answer:
+def _draft(candidate: Candidate, ranking: Ranking, was_edited: bool) -> Answer:
     problem: Curves = candidate.problem
     fit = candidate.fit
     draft = Answer.draft(fit.model, fit.solution, candidate.cost, candidate.source(was_edited))
     if problem.n_groups:
         draft = draft._replace(population=fit.population, runs=fit.states[0].T)
     return draft.found(
-        twin=fit.key == comparison.twin,
+        twin=fit.key == ranking.twin,
         may_widen=not any(likelihood.stated for likelihood in problem.likelihoods),
         noise=tuple((1.0, 0.0, weighting.floor**-2.0) for weighting in problem.weightings),
         likelihoods=tuple(likelihood.name for likelihood in problem.likelihoods),
@@ -148,15 +148,15 @@ def _of_group(draft: Answer, group: int) -> Answer:
 
 
 def _answers(
-    drafts: Sequence[Answer], comparison: Ranking, study: TableStudy, budget: Budget
+    drafts: Sequence[Answer], ranking: Ranking, study: TableStudy, budget: Budget
 ) -> Iterator[Answer]:
     """Yield each draft after its final fit, unless its values overflow there."""
-    rows = comparison.problem.rows
+    rows = ranking.problem.rows
     x = _examined_columns(rows)
     bend_points = x[:, :: x.shape[1] // _BEND_ROWS + 1]
     group = _largest_group(rows)
     # A draft holds the very solution of its candidate, which is how it finds the other optima that the search met.
-    alternatives = {id(candidate.fit.solution): candidate.fit.alternatives for candidate in comparison.listed}
+    alternatives = {id(candidate.fit.solution): candidate.fit.alternatives for candidate in ranking.listed}
     for draft, care in zip(drafts, Care.for_each(drafts, budget.effort), strict=True):
         answer = _finished(draft, study, care, alternatives[id(draft.solution)], budget)
         if answer is not None:

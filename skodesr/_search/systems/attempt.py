@@ -21,6 +21,9 @@ from skodesr._search.systems.proposals import Proposer
 from skodesr._search.systems.screening import Screening, Shortlists
 from skodesr._search.systems.workspace import Workspace
 
+# By this name, `Settings.without` makes a plain attempt go on to whole runs even if its best form is lost there.
+STRETCHES_SWITCH = "short stretches"
+
 
 class Attempt(Search):
     """A start fills its pool and sets its ladder. Its `moves` are the rows of each round."""
@@ -183,11 +186,11 @@ class PlainAttempt(Attempt):
         if after <= systems.lost_variance + systems.lost_factor * before:
             return False
         if (
-            "short stretches" in self.settings.without
+            STRETCHES_SWITCH in self.settings.without
             or self._lead_over_standing_still() <= systems.chaotic_lead
         ):
             return False
-        self.settings.on_decisive("short stretches")
+        self.settings.on_decisive(STRETCHES_SWITCH)
         return True
 
     def _lead_over_standing_still(self) -> float:

@@ -185,6 +185,7 @@ def _compare_under_process_noise(
     def pool_at(share: float) -> Pool[Shooting]:
         pool = Pool(reference.problem, search.workspace.pricing, Weighing(share))
         for candidate, one in judged:
+            # A form is costed by its misfit under process noise, whichever fit gives its constants.
             pool.keep(one.reported.fit._replace(misfit=one.misfit), candidate.sources, one.reported.problem)
         return pool
 

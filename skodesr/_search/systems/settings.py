@@ -33,7 +33,7 @@ class Systems:
     # A filling that has not changed since its last screening gets this share of one.
     calm_share: float = 0.25
     # A short filling that leaves only noise gets this share.
-    short_share: float = 0.5
+    short_share: float = 0.15
     # A filling is short below this price. A dearer one may only mimic the right form.
     short: float = 20.0
 

@@ -111,9 +111,8 @@ def _from_first_values(
         budget.count()
         with losing_overflows():
             start = search.workspace.start(pool.problem, model, Solution((), (1.0,) * len(model.constants)))
-            for problem, fit in optima(
-                pool.problem, start, rng, effort * budget.effort, lambda: budget.cut_short
-            ):
+            found = optima(pool.problem, start, rng, effort * budget.effort, lambda: budget.cut_short)
+            for problem, fit in found[:1]:
                 pool.keep(fit, STANDARD, problem)
 
 

@@ -1,6 +1,6 @@
 """The one comparison of a table's candidates, from which all the costs come that the user sees.
 
-1. The noise is judged on all rows, around the best draft.
+1. The noise is judged on all rows, around the best candidate.
 2. Every survivor is refitted to those rows, under the model of the noise that suits it best.
 3. The rows count as fewer if even the closest candidate leaves a pattern.
 4. A candidate costs minus the log of its posterior probability. Where no formula is a law, all candidates are scored
@@ -40,7 +40,7 @@ def compare(search: TableSearch) -> None:
         guesses = [_held_out(search, guess) if guess.cost < np.inf else guess for guess in guesses]
 
     keys = _listed_keys(search, pool, ranked) | {twin}
-    search.comparison = Ranking(
+    search.ranking = Ranking(
         problem=pool.problem,
         listed=[candidate for candidate in ranked if candidate.fit.key in keys] + guesses,
         unlisted_costs=[candidate.cost for candidate in ranked if candidate.fit.key not in keys],
@@ -51,10 +51,10 @@ def compare(search: TableSearch) -> None:
 
 def _refitted_survivors(search: TableSearch) -> Pool[Curves]:
     """Return the pool of all survivors on all rows. If time is up, it holds only the first that can be fitted."""
-    draft, first_fit = _first_defined_draft(search)
+    candidate, first_fit = _first_defined(search)
     problem, leader = noise.settled(search, first_fit)
-    pool = Pool(problem, search.pricing, search.drafts.weighing)
-    pool.keep(search.fitter.compact(problem, leader), draft.sources)
+    pool = Pool(problem, search.pricing, search.pool.weighing)
+    pool.keep(search.fitter.compact(problem, leader), candidate.sources)
     if search.model.holes:
         noise_models = NoiseModels(search, problem, pool.weighing, leader)
         for start, sources in _survivors(search):
@@ -66,22 +66,22 @@ def _refitted_survivors(search: TableSearch) -> Pool[Curves]:
     return pool
 
 
-def _first_defined_draft(search: TableSearch) -> tuple[Candidate, Fit]:
-    """Return the best draft that has a value in every row, and its fit to all rows."""
-    for draft in search.drafts.ranked():
-        if draft.problem is search.problem:
-            return draft, draft.fit
-        fit = search.fitter.refit(search.problem, draft.fit)
+def _first_defined(search: TableSearch) -> tuple[Candidate, Fit]:
+    """Return the best candidate that has a value in every row, and its fit to all rows."""
+    for candidate in search.pool.ranked():
+        if candidate.problem is search.problem:
+            return candidate, candidate.fit
+        fit = search.fitter.refit(search.problem, candidate.fit)
         if fit.misfit < np.inf:
-            return draft, fit
+            return candidate, fit
     raise Undefined("known", search.model)
 
 
 def _survivors(search: TableSearch) -> Iterator[tuple[Fit, Sources]]:
     """Yield each form that goes into the comparison, with the most promising first."""
-    for draft in search.surviving_drafts():
-        if draft.fit.fillings:
-            yield draft.fit, draft.sources
+    for candidate in search.survivors_of_pool():
+        if candidate.fit.fillings:
+            yield candidate.fit, candidate.sources
     # A standard model that has been fitted to the sample goes on from there.
     fitted = {leader.fit.model.key: leader.fit for leader in search.standard_leaders}
     for finalist in search.standard_finalists:

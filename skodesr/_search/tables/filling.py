@@ -64,7 +64,7 @@ def fill_holes(search: TableSearch, plan: HolePlan) -> None:
     if not search.model.is_separable:
         start = _with_named_constants(search, start)
     _fill_around(search, start, ["search"] * len(start.fillings), plan)
-    if not search.drafts.candidates:
+    if not search.pool.candidates:
         raise Undefined("known", search.model)
 
 
@@ -97,15 +97,15 @@ def _with_named_constants(search: TableSearch, start: Fit) -> Fit:
 
 
 def refill_holes(search: TableSearch, plan: HolePlan) -> None:
-    """Judge the noise around the best draft, and search the holes again for as long as they look different."""
+    """Judge the noise around the best candidate, and search the holes again for as long as they look different."""
     for _ in range(search.settings.tables.refills):
-        problem, best = noise.judged(search, search.drafts.best.fit)
+        problem, best = noise.judged(search, search.pool.best.fit)
         if not _is_stale(search, problem, best):
             return
-        _move_drafts(search, problem)
-        before = search.drafts.best
+        _move_pool(search, problem)
+        before = search.pool.best
         _fill_around(search, before.fit, list(before.sources), plan)
-        if search.drafts.best.fit.key == before.fit.key:
+        if search.pool.best.fit.key == before.fit.key:
             return
     search.budget.exhausted = True
 
@@ -126,58 +126,58 @@ def _is_stale(search: TableSearch, problem: Curves, best: Fit) -> bool:
     return bool(np.log(new[counts] / old[counts]).std() > limit)
 
 
-def _move_drafts(search: TableSearch, problem: Curves) -> None:
-    """Go on with that problem, to which the leading drafts are refitted."""
+def _move_pool(search: TableSearch, problem: Curves) -> None:
+    """Go on with that problem, to which the leading candidates are refitted."""
     if problem is search.problem:
         return
     old_problem = search.problem
-    old_drafts = search.drafts
+    old_pool = search.pool
     search.adopt_noise(problem)
     try:
-        for draft in old_drafts.leaders(search.settings.loop.reported):
-            search.drafts.keep(search.fitter.refit(search.sample, draft.fit), draft.sources)
+        for candidate in old_pool.leaders(search.settings.loop.reported):
+            search.pool.keep(search.fitter.refit(search.sample, candidate.fit), candidate.sources)
     finally:
-        # Even after Ctrl-C there must be a draft to compare.
-        if not search.drafts.candidates:
+        # Even after Ctrl-C there must be a candidate to compare.
+        if not search.pool.candidates:
             search.adopt_noise(old_problem)
-            search.drafts = old_drafts
+            search.pool = old_pool
 
 
 def _fill_around(search: TableSearch, fit: Fit, sources: list[str], plan: HolePlan) -> None:
-    """Search each hole, and add the model with each of its formulas to the drafts."""
+    """Search each hole, and add the model with each of its formulas to the pool."""
     search.linearised = fit
     holes = range(len(fit.fillings))
     if not search.model.is_separable:
         for index in holes:
-            _add_drafts(search, fit, sources, index, _search_hole(search, fit, index, plan))
-            if search.drafts.candidates:
-                fit = search.drafts.best.fit
-                sources = list(search.drafts.best.sources)
+            _add_to_pool(search, fit, sources, index, _search_hole(search, fit, index, plan))
+            if search.pool.candidates:
+                fit = search.pool.best.fit
+                sources = list(search.pool.best.sources)
         return
 
-    # These holes share nothing. All are searched first, so that each formula is drafted beside the best of the others.
+    # These holes share nothing. All are searched first, so that each formula is fitted beside the best of the others.
     found = [_search_hole(search, fit, index, plan) for index in holes]
     for index, formulas in enumerate(found):
         if formulas:
             fit = fit.with_filling(index, next(_variants(search, formulas[0].equation, 0)))
             sources[index] = formulas[0].source
     for index, formulas in enumerate(found):
-        _add_drafts(search, fit, sources, index, formulas)
+        _add_to_pool(search, fit, sources, index, formulas)
 
 
-def _add_drafts(
+def _add_to_pool(
     search: TableSearch, fit: Fit, sources: list[str], index: int, formulas: list[Formula]
 ) -> None:
     """Fit the model with each of the `formulas` in the hole of that `index`."""
-    drafts = search.drafts
+    pool = search.pool
     for rank, formula in enumerate(formulas):
-        if rank and drafts.candidates and search.sample.n_groups and search.budget.cut_short:
+        if rank and pool.candidates and search.sample.n_groups and search.budget.cut_short:
             break
         own_sources = (*sources[:index], formula.source, *sources[index + 1 :])
         for filling in _variants(search, formula.equation, rank):
-            drafts.keep(search.fitter.fit(search.sample, fit.with_filling(index, filling)), own_sources)
-    if drafts.candidates:
-        search.drafts = with_effective_share(drafts)
+            pool.keep(search.fitter.fit(search.sample, fit.with_filling(index, filling)), own_sources)
+    if pool.candidates:
+        search.pool = with_effective_share(pool)
 
 
 def _variants(search: TableSearch, equation: Expr, rank: int) -> Iterator[Expr]:
@@ -209,13 +209,13 @@ def _search_hole(search: TableSearch, fit: Fit, index: int, plan: HolePlan) -> l
 
 
 def _seeds(search: TableSearch, index: int) -> list[Expr]:
-    """Return the formulas that the guesses and the leading drafts have for a hole that is a whole equation."""
+    """Return the formulas that the guesses and the leading candidates have for a hole that is a whole equation."""
     equation = search.model.holes[index].equation
     if equation is None:
         return []
-    drafts = search.drafts.leaders(search.settings.loop.reported)
+    leaders = search.pool.leaders(search.settings.loop.reported)
     return [written_out(guess)[equation] for guess in search.guesses] + [
-        draft.fit.fillings[index] for draft in drafts
+        candidate.fit.fillings[index] for candidate in leaders
     ]
 
 

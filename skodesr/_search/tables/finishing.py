@@ -56,7 +56,7 @@ def offer_straight_line(search: FormSearch) -> None:
         search.forms.offer(combination(monomials(len(search.sample.x), 1)))
 
 
-def move_to_more_rows(search: FormSearch) -> None:
+def move_to_larger_sample(search: FormSearch) -> None:
     """Refit the finalists to more rows than the sample has, and forget all other forms."""
     search.recount()
     if search.budget.allows(-Clock.GRACE):

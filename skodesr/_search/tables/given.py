@@ -21,7 +21,7 @@ def fit_guesses(search: TableSearch) -> None:
 def fit_given_model(search: TableSearch) -> None:
     problem, fit = _best_optimum(search, search.problem, search.model, "known")
     search.adopt_noise(problem)
-    search.drafts.keep(fit, None, problem)
+    search.pool.keep(fit, None, problem)
 
 
 def _best_optimum(search: TableSearch, problem: Curves, model: Model, parameter: str) -> tuple[Curves, Fit]:

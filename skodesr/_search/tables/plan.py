@@ -55,7 +55,7 @@ ONE_HOLE = HolePlan(
     ),
     finishing=(
         Row("straight line", finishing.offer_straight_line, finishing.was_cut_short, essential=True),
-        Row("more rows", finishing.move_to_more_rows, finishing.fits_constants, essential=True),
+        Row("larger sample", finishing.move_to_larger_sample, finishing.fits_constants, essential=True),
         Row("no constants", finishing.drop_forms_with_constants, finishing.fits_no_constants, essential=True),
         Row("weak terms", finishing.offer_weak_terms, finishing.may_have_weak_terms),
         Row("last edits", finishing.edit_slightly, finishing.fits_constants),
@@ -70,12 +70,12 @@ _PRODUCTS_ALONE = HolePlan(proposing=(_PRODUCTS,), finishing=())
 # The rows of this plan take a `TableSearch`.
 WHOLE_MODEL = (
     Row("guesses", given.fit_guesses, essential=True),
-    Row("given model", given.fit_given_model, given.has_no_holes, essential=True),
+    Row("given", given.fit_given_model, given.has_no_holes, essential=True),
     Row("standard curves first", standard.screen_curves, standard.has_curves_to_screen),
     Row("first weights", partial(filling.weigh_rows, plan=_PRODUCTS_ALONE), filling.may_weigh_rows),
     Row("fill", partial(filling.fill_holes, plan=ONE_HOLE), filling.has_holes, essential=True),
     Row("refill", partial(filling.refill_holes, plan=ONE_HOLE), filling.has_holes),
     Row("standard models", standard.propose_models, standard.has_catalogue),
     Row("one more term", standard.propose_extensions, standard.may_extend),
-    Row("compare", comparison.compare, essential=True),
+    Row("comparison", comparison.compare, essential=True),
 )

@@ -50,11 +50,10 @@ class TablePricing(Pricing):
 
         # Where the user wrote a part of a formula, that part may be what is wild, and no candidate could avoid it.
         if self._model.holes and self._model.is_separable:
-            self.refusals = (
-                Refusal("spike between rows", partial(self._any_formula, self._has_spike)),
-                Refusal("slow wave", partial(self._any_formula, self._has_slow_wave)),
-                Refusal("fast wave", partial(self._any_formula, self._has_fast_wave)),
-            )
+            self.refusals = [
+                Refusal(name, partial(self._any_formula, partial(has_fault, self)))
+                for name, has_fault in FAULTS.items()
+            ]
 
     def price(self, problem: Curves, fit: Fit) -> float:
         effects = self.effect_price * len(fit.population.spreads)
@@ -115,3 +114,11 @@ class TablePricing(Pricing):
 
     def _has_fast_wave(self, target: int, equation: Expr) -> bool:
         return self._probes[target].has_fast_wave(equation)
+
+
+# A searched formula is refused if it has one of these faults.
+FAULTS = {
+    "spike between rows": TablePricing._has_spike,
+    "slow wave": TablePricing._has_slow_wave,
+    "fast wave": TablePricing._has_fast_wave,
+}

@@ -59,8 +59,8 @@ class TableSearch(Search):
         )
         self.fitter = Fitter(self.pricing, self._sample_size)
 
-        # The drafts are forms that have been fitted to the sample. Their costs only decide which survive.
-        self.drafts = Pool(self.sample, self.pricing, Weighing())
+        # The pool holds the forms that have been fitted to the sample. Their costs only decide which survive.
+        self.pool = Pool(self.sample, self.pricing, Weighing())
         # These are the standard models that did best in the screening, with the best first.
         self.standard_finalists: list[Fit] = []
         # The first few of them have been fitted to the sample too.
@@ -72,14 +72,14 @@ class TableSearch(Search):
         self.proposals: dict[int, Proposals] = {}
         # The holes were last searched around this fit.
         self.linearised: Fit | None = None
-        self.comparison: Ranking | None = None
+        self.ranking: Ranking | None = None
 
     @property
     def leading_form(self) -> object:
         """The leader, and the counts of the forms and the weights that could yet change it."""
-        if self.comparison is not None:
-            return self.comparison.listed[0].fit.key
-        leader = self.drafts.best.fit.key if self.drafts.candidates else None
+        if self.ranking is not None:
+            return self.ranking.listed[0].fit.key
+        leader = self.pool.best.fit.key if self.pool.candidates else None
         weights = [(weighting.floor, weighting.outliers.sum()) for weighting in self.problem.weightings]
         return leader, weights, len(self.standard_finalists), len(self.extensions)
 
@@ -89,19 +89,19 @@ class TableSearch(Search):
         return self.model.is_separable and self.problem.is_gaussian and not self.problem.n_groups
 
     def adopt_noise(self, problem: Curves) -> None:
-        """Go on with other weights or outliers. The drafts are dropped, since their costs no longer compare."""
+        """Go on with other weights or outliers. The pool is emptied, since its costs no longer compare."""
         self.problem = problem
         self.sample = problem.head(self._sample_size)
-        self.drafts = Pool(self.sample, self.pricing, self.drafts.weighing)
+        self.pool = Pool(self.sample, self.pricing, self.pool.weighing)
 
-    def surviving_drafts(self) -> list[Candidate]:
-        """Return the drafts that deserve another fit, with the best first.
+    def survivors_of_pool(self) -> list[Candidate]:
+        """Return the candidates that deserve another fit, with the best first.
 
         In a linear problem all do, since those fits are cheap, and the user is shown the front of size against error.
         """
         if self.is_linear:
-            return self.drafts.ranked()
-        return self.drafts.leaders(self.settings.loop.reported)
+            return self.pool.ranked()
+        return self.pool.leaders(self.settings.loop.reported)
 
 
 def is_exact(fit: Fit) -> bool:

@@ -34,7 +34,7 @@ def has_curves_to_screen(search: TableSearch) -> bool:
 
 
 def may_extend(search: TableSearch) -> bool:
-    return bool(search.standard_leaders) and not is_exact(search.drafts.best.fit)
+    return bool(search.standard_leaders) and not is_exact(search.pool.best.fit)
 
 
 def screen_curves(search: TableSearch) -> None:
@@ -56,13 +56,13 @@ def _fit_leaders(search: TableSearch) -> None:
 
 
 def propose_models(search: TableSearch) -> None:
-    """Add the best standard models to the drafts.
+    """Add the best standard models to the pool.
 
     The catalogue is screened now, unless that was done before and the search has not made the rows look different.
     """
     catalogue = search.knowledge.catalogue
     assert catalogue is not None
-    best = min([search.drafts.best, *search.standard_leaders], key=lambda candidate: candidate.cost)
+    best = min([search.pool.best, *search.standard_leaders], key=lambda candidate: candidate.cost)
     has_outliers = any(weighting.outliers.any() for weighting in search.sample.weightings)
     has_effects = len(best.fit.population.spreads) > 0
     if has_outliers or has_effects or not search.standard_finalists:
@@ -73,7 +73,7 @@ def propose_models(search: TableSearch) -> None:
         search.standard_leaders = []
         _fit_leaders(search)
     for leader in search.standard_leaders:
-        search.drafts.keep(leader.fit, STANDARD, leader.problem)
+        search.pool.keep(leader.fit, STANDARD, leader.problem)
 
 
 def _models_beside(search: TableSearch, best: Fit) -> list[Model]:
