@@ -115,7 +115,7 @@ class Standard:
     finalists: int = 12
     # They may trail the best screened model by this much.
     margin: float = 10.0
-    # So many leaders show whether a kind of noise is worth trying on the others.
+    # So many leaders of a screening are fitted with more care.
     probed: int = 3
     # A family of models is linearised so often.
     family_rounds: int = 4

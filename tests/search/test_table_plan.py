@@ -6,16 +6,18 @@ import pytest
 from skodesr import GraphEqRegressor
 from skodesr._compiled import numerics
 from skodesr._expressions.symbolic import to_sympy
-from skodesr._expressions.tree import add, mul, power, variable
+from skodesr._expressions.tree import add, constant, mul, number, power, variable
 from skodesr._fitting.curves import Curves
 from skodesr._fitting.rows import Rows
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.likelihood import Automatic
+from skodesr._model.model import Solution
 from skodesr._search.budget import Budget
 from skodesr._search.cost import Weighing, cost
 from skodesr._search.plan import Row
 from skodesr._search.settings import Settings
 from skodesr._search.tables import filling, plan
+from skodesr._search.tables.noise import NoiseModels
 from skodesr._search.tables.options import TableOptions
 from skodesr._search.tables.prices import written_out
 from skodesr._search.tables.search import TableSearch
@@ -103,3 +105,21 @@ def test_a_law_beside_a_target_without_one_stays_a_law():
     model = GraphEqRegressor(proposals="search", operators=OPERATORS, effort=0.2, random_state=0)
     model.fit(X.T, np.column_stack([NO_LAW, LAW + 0.01 * NOISE]))
     assert_same_terms(model.equations_[1:], ["1.37*x0**2/x1 + 0.58*x1"], rel=0.01)
+
+
+def test_a_form_gets_the_noise_that_suits_it_whatever_suited_those_before():
+    y = 1.37 * X[0] ** 6 * np.exp(0.1 * NOISE)
+    search = searched(y, rows=())
+    noise_models = NoiseModels(search, search.problem, Weighing(), leader=None)
+
+    def noise_of(filling):
+        start = search.problem.start(search.model, Solution((filling,)))
+        return noise_models.best_fit(start).problem.likelihoods[0].name
+
+    with numerics():
+        # These lines turn negative, which no mean under relative noise may.
+        lines = [
+            add(mul(constant(200.0), variable(0)), number(offset)) for offset in (-500, -600, -700, -800)
+        ]
+        assert {noise_of(line) for line in lines} == {"auto"}
+        assert noise_of(mul(constant(), power(variable(0), 6))) == "relative"

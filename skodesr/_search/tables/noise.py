@@ -114,10 +114,7 @@ def settled(search: TableSearch, fit: Fit) -> tuple[Curves, Fit]:
 
 
 class NoiseModels:
-    """Fits forms under each model of the noise that is left open, and finds the one that suits each form best.
-
-    A model of the noise that the first few forms clearly refuse is not tried on the others.
-    """
+    """Fits forms under each model of the noise that is left open, and finds the one that suits each form best."""
 
     def __init__(self, search: TableSearch, problem: Curves, weighing: Weighing, leader: Fit | None) -> None:
         """Noise that is partly additive and partly relative is tried only if there is a `leader` to estimate it."""
@@ -130,7 +127,6 @@ class NoiseModels:
         if search.model.holes and is_short and has_noise and not search.budget.cut_short:
             self._problems = problem.noise_models(leader)
         self._lowest_costs = np.full(len(self._problems), np.inf)
-        self._forms_tried = 0
 
     def enter(self, pool: Pool[Curves], start: Fit, sources: Sources) -> None:
         """Put a form into the pool, under the noise that suits it best."""
@@ -145,7 +141,7 @@ class NoiseModels:
         if not len(start.population.spreads):
             fit_form = search.fitter.fit
         candidates = []
-        for k in self._promising():
+        for k in np.argsort(self._lowest_costs, kind="stable").tolist():
             problem = self._problems[k]
             fit = fit_form(problem, start)
             fit_form = search.fitter.refit
@@ -154,14 +150,4 @@ class NoiseModels:
             if own_cost < np.inf:
                 start = fit
                 self._lowest_costs[k] = min(self._lowest_costs[k], own_cost)
-        self._forms_tried += 1
         return min(candidates, key=lambda candidate: candidate.cost)
-
-    def _promising(self) -> list[int]:
-        """Return the numbers of the models of the noise that are still worth trying, with the likeliest first."""
-        settings = self._search.settings.standard
-        order: list[int] = np.argsort(self._lowest_costs, kind="stable").tolist()
-        if self._forms_tried < settings.probed:
-            return order
-        limit = self._lowest_costs.min() + 0.5 * settings.margin
-        return [k for k in order if self._lowest_costs[k] <= limit]
