@@ -137,14 +137,16 @@ def effect_of(losses: Sequence[float], decisive: int) -> tuple[float, float]:
     return weight * sum(losses), weight * math.sqrt(sum(loss**2 for loss in losses))
 
 
-def effects(cases: Sequence[Case], fits: Fits, rules: Sequence[str], most: int) -> list[Effect]:
-    """Of those `rules`, or else of all switches. Each is paired on at most so many cases."""
+def effects(
+    cases: Sequence[Case], fits: Fits, rules: Sequence[str], most: int, slowest: float = math.inf
+) -> list[Effect]:
+    """Of those `rules`, or else of all switches. Each is paired on at `most` so many cases below `slowest` seconds."""
     fits.make((case, "") for case in cases)
-    groups = list(_decisive_cases(cases, fits, rules))
-    fits.make((own[turn], rule) for turn in range(most) for _, rule, own in groups if turn < len(own))
     found = []
-    for kind, rule, own in groups:
-        pairs = [(fits.of(case), fits.of(case, rule)) for case in own[:most]]
+    for kind, rule, own in _decisive_cases(cases, fits, rules):
+        sample = [case for case in own if fits.of(case)["seconds"] < slowest][:most]
+        fits.make((case, rule) for case in sample)
+        pairs = [(fits.of(case), fits.of(case, rule)) for case in sample]
         losses = [with_rule["score"] - without["score"] for with_rule, without in pairs]
         seconds_with = sum(with_rule["seconds"] for with_rule, _ in pairs)
         seconds_without = sum(without["seconds"] for _, without in pairs)
@@ -163,13 +165,14 @@ def main(argv: Sequence[str] | None = None) -> list[Effect]:
     )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--most", type=int, default=30, help="the most cases on which one rule is paired")
+    parser.add_argument("--slowest", type=float, default=math.inf, help="slower cases are not paired")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--log", type=Path, help="a file of JSON lines, from which a later run goes on")
     options = parser.parse_args(argv)
     if unknown := set(options.rules) - {*switches("systems"), *switches("tables"), *numeric_settings()}:
         parser.error(f"{min(unknown)!r} is no setting, no refusal, and no row that can be left out.")
     cases = [case for suite in options.suite for case in cases_of(suite, options.seeds)]
-    found = effects(cases, Fits(options.log, options.jobs), options.rules, options.most)
+    found = effects(cases, Fits(options.log, options.jobs), options.rules, options.most, options.slowest)
     print(
         f"Over {len(cases)} cases:\n\n| Search | Rule | Decisive in | Paired | Problems gained | Time |\n|{'---|' * 6}"
     )
