@@ -6,19 +6,17 @@ from skodesr._expressions.operators import ASIN, COS, SIN
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._expressions.tree import add, call, constant, mul, number, power, variable
 from skodesr._fitting.regression import fit_equation
-from skodesr._model.model import Hole
 from skodesr._search.budget import Budget
-from skodesr._search.equations import EquationSearch, Found
+from skodesr._search.equations import EquationSearch
 from skodesr._search.grammar import has_wave
 from skodesr._search.pareto import front
 from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import forward_selection
 from skodesr._search.settings import Settings
-from skodesr._search.systems.moves import exchanges
 from skodesr._search.tables.problems import regression_for
 from skodesr._search.tables.products import products
 from skodesr._search.tables.snapping import snap
-from tests.support import assert_same_terms, values_of
+from tests.support import values_of
 
 x, y = variable(0), variable(1)
 PRIOR = Prior(np.ones(3), 300, 1.0, ["div", "sqrt", "pow", "exp", "sin", "cos"], Settings(), rates=True)
@@ -88,20 +86,6 @@ def test_a_budget_ends_nested_work_and_keeps_the_first_reason():
         reached.append(True)
     budget.count()  # outside, finishing work is never cut short
     assert (budget.stop_reason, reached) == ("interrupted", [])
-
-
-def test_a_shared_process_is_exchanged_in_every_equation_that_it_feeds():
-    z, wrong, right = variable(2), mul(x, x, y), mul(x, y)
-    system = (
-        mul(constant(-1), wrong),
-        add(mul(constant(2), wrong), mul(constant(-1), y)),
-        mul(constant(), z),
-    )
-    rivals = [[Found(0.0, 0.0, 0.0, e, "search") for e in (system[0], mul(constant(-1.5), right))], [], []]
-    problem = problem_for(values_of("3*x0*x1 - 0.5*x1", X))
-    [exchanged] = exchanges(system, rivals, lambda _: problem, [Hole("", (), i) for i in range(3)], 3)
-    found = [to_sympy(equation, ["x0", "x1", "x2"]) for equation in exchanged]
-    assert_same_terms(found, ["-1.5*x0*x1", "3*x0*x1 - 0.5*x1", "x2"], rel=1e-6)
 
 
 def test_a_high_power_is_no_cheaper_in_two_steps():

@@ -92,7 +92,7 @@ def test_a_new_move_is_one_row_and_any_row_can_be_switched_off():
     searched(knowledge_of(), plan=plan)
     assert calls
     calls.clear()
-    without = frozenset({"count", "plain sums", "integral form", "raw data", "raw polynomials"})
+    without = frozenset({"count", "plain sums", "integral form", "raw data"})
     pool = searched(knowledge_of(), budget=Budget(settings=Settings(without=without)), plan=plan)
     assert not calls
     assert "x0*x1" not in str(shown(pool.best.fit.fillings))

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,23 +10,16 @@ from skodesr._expressions.rewriting import tidy
 from skodesr._expressions.tree import (
     ZERO,
     Expr,
-    System,
     add,
     combination,
-    constant,
     has_inner_constants,
-    mul,
-    split,
     terms_of,
 )
 from skodesr._fitting.regression import fit_equation
 from skodesr._fitting.run_statistics import uncertainty
-from skodesr._fitting.screening import Regressions
 from skodesr._fitting.shooting import WHOLE_RUNS
-from skodesr._fitting.stepping import FEW_GAPS, Steps
-from skodesr._model.model import Hole
-from skodesr._search.edits import loosen, simplifications
-from skodesr._search.equations import Found
+from skodesr._fitting.stepping import Steps
+from skodesr._search.edits import simplifications
 from skodesr._search.library import monomials
 from skodesr._search.pool import Candidate
 from skodesr._search.systems.attempt import Attempt, PlainAttempt
@@ -58,61 +49,6 @@ def refill(attempt: Attempt, holes: Sequence[int] | None = None) -> None:
             attempt.use_steps_for(rates)
     attempt.enter(tuple(fillings), tuple(sources), attempt.pool.best)
     attempt.try_one_by_one(lists)
-
-
-def wants_exchanges(attempt: PlainAttempt) -> bool:
-    has_several = len(attempt.pool.best.fit.fillings) > 1
-    return attempt.screening.edits and has_several and attempt.gain < attempt.settings.systems.exchange_below
-
-
-def exchange_shared_terms(attempt: PlainAttempt) -> None:
-    best = attempt.pool.best
-    regressions = cache(attempt.screening.around(attempt.pool.problem, best.fit))
-    rivals = [attempt.screening.remembered[k] for k in range(len(best.fit.fillings))]
-    count = attempt.budget.scaled(attempt.settings.systems.exchanges)
-    for fillings in exchanges(best.fit.fillings, rivals, regressions, best.fit.model.holes, count):
-        attempt.budget.count()
-        attempt.enter(fillings, None, best)
-
-
-def exchanges(
-    system: System,
-    rivals: Sequence[Sequence[Found]],
-    problems: Regressions,
-    holes: Sequence[Hole],
-    count: int,
-) -> Iterator[System]:
-    """For each state, up to `count` systems in which a rival form's new terms replace the shared ones that it drops.
-
-    A shared term is cheap, so a wrong one holds its place against any change to one equation alone.
-    """
-    free = [k for k, hole in enumerate(holes) if hole.equation is not None]
-    for i in free:
-        others = [j for j in free if j != i]
-        changes = (_exchanged(system, i, rival.equation, others) for rival in rivals[i])
-        for change in islice(filter(None, changes), count):
-            fitted = {
-                j: form if j == i else fit_equation(problems(j), holes[j].rule.completed(form))[0]
-                for j, form in change.items()
-            }
-            yield tuple(fitted.get(j, equation) for j, equation in enumerate(system))
-
-
-def _exchanged(system: System, state: int, rival: Expr, others: list[int]) -> dict[int, Expr]:
-    """The new equations by state, or none if no other one changes."""
-    before, after = _bodies(system[state]), _bodies(rival)
-    dropped = {form for form, body in before.items() if form not in after and body.args}
-    new = [mul(constant(), body) for form, body in after.items() if form not in before and body.args]
-    change = {
-        j: add(*[term for term in terms_of(system[j]) if split(term)[1].form not in dropped], *new)
-        for j in others
-        if new and not dropped.isdisjoint(_bodies(system[j]))
-    }
-    return change and change | {state: rival}
-
-
-def _bodies(equation: Expr) -> dict[str, Expr]:
-    return {body.form: body for _, body in map(split, terms_of(equation))}
 
 
 def _has_stalled(attempt: PlainAttempt) -> bool:
@@ -154,38 +90,6 @@ def restart(attempt: PlainAttempt) -> None:
                 regressions, [k], pool.weighing.share, fit.model, best._replace(fit=fit)
             )
             attempt.try_one_by_one(lists)
-
-
-def wants_offers_shot(attempt: PlainAttempt) -> bool:
-    systems = attempt.settings.systems
-    data = attempt.workspace.data
-    model = attempt.workspace.model()
-    is_small = model.is_separable and len(model.holes) == data.n_states <= systems.scattered_states
-    has_few_points = np.median(np.diff(data.bounds)) <= systems.sparse and data.steps.sum() <= 2 * FEW_GAPS
-    is_first = attempt.ladder[:1] != systems.ladder[:1]
-    return (
-        attempt.screening.edits
-        and is_small
-        and bool(has_few_points)
-        and is_first
-        and bool(attempt.screening.libraries)
-    )
-
-
-def shoot_offers(attempt: PlainAttempt) -> None:
-    """Give each offer a real fit. With few points, screening is rough and such a fit is quick."""
-    for k, offers in enumerate(attempt.screening.offers):
-        if not offers:
-            continue
-        best = attempt.pool.best
-        regression = attempt.screening.around(attempt.pool.problem, best.fit)(k)
-        for offer in offers:
-            attempt.budget.count()
-            rng = attempt.rng if offer.guessed else None
-            filling, error = fit_equation(regression, tidy(loosen(offer.filling)), rng=rng)
-            if error < np.inf:
-                sources = (*best.sources[:k], offer.source, *best.sources[k + 1 :])
-                attempt.pool.enter(best.fit.unfitted().with_filling(k, loosen(filling)), sources)
 
 
 def to_whole_runs(attempt: PlainAttempt) -> None:

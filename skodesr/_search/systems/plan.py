@@ -13,6 +13,7 @@ from skodesr._search.systems import (
     lags,
     moves,
     outliers,
+    random_systems,
     simpler,
     standard,
     starts,
@@ -35,9 +36,8 @@ PROPOSALS = (
     Row("integral form", starts.integral, starts.has_no_attempt),
     Row("least fillings", starts.least_fillings, starts.has_no_attempt, essential=True),
     # Further attempts at plain forms.
-    Row("random systems", starts.random_systems, starts.wants_random_systems),
+    Row("random systems", random_systems.search_from_random_systems, random_systems.is_wanted),
     Row("raw data", starts.raw_data, starts.wants_another_attempt),
-    Row("raw polynomials", starts.raw_polynomials, starts.wants_raw_polynomials),
     Row("outliers", outliers.search_without_outliers, outliers.has_searched),
     # Latent forms.
     Row("plainest rates", latent_starts.plainest_rates, latent_starts.has_no_attempt, essential=True),
@@ -45,7 +45,6 @@ PROPOSALS = (
     Row("hidden state", latent_starts.another_state, latent_starts.wants_first_state),
     Row("second hidden state", latent_starts.another_state, latent_starts.wants_second_state),
     Row("plain data", SystemSearch.come_back, latent_starts.has_better_plain_data, essential=True),
-    Row("last terms", latent_moves.last_terms, latent_starts.leads_with_latent_form),
     Row("outliers", outliers.search_without_outliers, latent_starts.leads_with_latent_form),
     # Variants of the leaders.
     Row("totals", totals.conserve, totals.has_totals, essential=True),
@@ -57,12 +56,10 @@ PROPOSALS = (
 
 PLAIN_MOVES = (
     Row("refill", moves.refill),
-    Row("exchanges", moves.exchange_shared_terms, moves.wants_exchanges),
     Row("restart", moves.restart, moves.wants_restart),
 )
 
 PLAIN_CLOSING = (
-    Row("offers", moves.shoot_offers, moves.wants_offers_shot),
     Row("whole runs", moves.to_whole_runs, essential=True),
     Row("prune", moves.prune, moves.may_edit),
 )

@@ -41,10 +41,6 @@ class Systems:
 
     # The first systems are chosen with these extra weights on the price, and so are ever simpler.
     price_weights: tuple[int, ...] = (0, 2, 8, 40)
-    # A round that gains less than this also tries to exchange the terms that equations share.
-    exchange_below: float = 3.0
-    # For each equation it tries so many exchanges. The count grows with the effort.
-    exchanges: int = 3
     # In this round, each elaborate filling is begun afresh.
     restart_round: int = 3
     # A filling is elaborate if it is as dear as so many terms.
@@ -69,9 +65,9 @@ class Systems:
     # Runs of up to so many points are sparse.
     sparse: int = 20
     # Sparse runs of up to so many states also get an attempt from random systems.
-    scattered_states: int = 3
+    sparse_states: int = 3
     # That attempt fits so many. The count grows with the effort.
-    scattered: int = 160
+    random_systems: int = 160
 
     # --- Chaos ---
 

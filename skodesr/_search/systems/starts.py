@@ -6,7 +6,7 @@ import numpy as np
 
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.rewriting import expand
-from skodesr._expressions.tree import ZERO, Expr, add, constant, mul, split, terms_of, variable
+from skodesr._expressions.tree import ZERO, constant
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.noise import Noise, noise_around
 from skodesr._fitting.screening import integral_form
@@ -14,9 +14,7 @@ from skodesr._fitting.shooting import Shooting
 from skodesr._fitting.stepping import FEW_GAPS, Steps
 from skodesr._search.cost import Weighing
 from skodesr._search.holes import Offer
-from skodesr._search.library import monomials
 from skodesr._search.pool import Pool
-from skodesr._search.systems import moves
 from skodesr._search.systems.attempt import PlainAttempt
 from skodesr._search.systems.first_values import first_solution
 from skodesr._search.systems.proposals import proposed
@@ -39,7 +37,7 @@ def is_sparse(search: SystemSearch) -> bool:
     systems = search.settings.systems
     model = search.workspace.model()
     data = search.workspace.data
-    is_small = model.is_separable and len(model.holes) == data.n_states <= systems.scattered_states
+    is_small = model.is_separable and len(model.holes) == data.n_states <= systems.sparse_states
     has_few_points = np.median(np.diff(data.bounds)) <= systems.sparse and data.steps.sum() <= 2 * FEW_GAPS
     return search.request.edits and is_small and bool(has_few_points)
 
@@ -113,7 +111,7 @@ def integral(search: SystemSearch) -> None:
     search.run(search.new_plain_attempt(), _from_integral_form)
 
 
-def _path(attempt: PlainAttempt, raw: bool) -> tuple[Dataset, Noise]:
+def first_path(attempt: PlainAttempt, raw: bool) -> tuple[Dataset, Noise]:
     """Return the smoothed runs and their noise, or the `raw` ones with a low noise.
 
     A smoother takes fast turns and sudden starts for noise, and very short segments need none.
@@ -131,7 +129,7 @@ def _first_fit(attempt: PlainAttempt, problem: Shooting) -> Fit:
     return workspace.start(problem, workspace.model(), first_solution(workspace, attempt.budget, attempt.rng))
 
 
-def _problem(
+def first_problem(
     attempt: PlainAttempt, path: Dataset, noise: Noise, process_noise: float, steps: Steps
 ) -> Shooting:
     """Return a problem whose steps suit the given equations too, with noise of the kinds that the user named."""
@@ -149,7 +147,7 @@ def _problem(
     return Shooting(model.likelihoods, data, path, noise, process_noise, steps)
 
 
-def _open_pool(attempt: PlainAttempt, problem: Shooting) -> Fit:
+def open_pool(attempt: PlainAttempt, problem: Shooting) -> Fit:
     """Make the attempt's pool, with the least fillings that the rules allow. Return the first solution as a start."""
     model = attempt.workspace.model()
     start = _first_fit(attempt, problem)
@@ -186,9 +184,9 @@ def _from_integral_form(attempt: PlainAttempt, raw: bool = False) -> None:
     systems = attempt.settings.systems
     data = attempt.workspace.data
     ladder = systems.ladder if raw else systems.ladder[1:]
-    path, noise = _path(attempt, raw)
+    path, noise = first_path(attempt, raw)
     steps = Steps.least(data).times(2 if len(data.t) < _FEW_POINTS else 1)
-    problem = _problem(attempt, path, noise, ladder[0], steps)
+    problem = first_problem(attempt, path, noise, ladder[0], steps)
     start = _first_fit(attempt, problem)
     attempt.screening.stock(start, path.variables)
     lists = _first_shortlists(attempt, problem, start)
@@ -199,7 +197,7 @@ def _from_integral_form(attempt: PlainAttempt, raw: bool = False) -> None:
     ]
     fillings = [tuple(found.equation for found in choice) for choice in choices]
     steps = Steps.enough([start.with_fillings(own).system for own in fillings], path, noise)
-    start = _open_pool(attempt, _problem(attempt, path, noise, ladder[0], steps))
+    start = open_pool(attempt, first_problem(attempt, path, noise, ladder[0], steps))
     for own, choice in zip(fillings, choices, strict=True):
         attempt.pool.enter(start.with_fillings(own), tuple(found.source for found in choice))
     if attempt.has_candidates:
@@ -213,7 +211,7 @@ def least_fillings(search: SystemSearch) -> None:
     def start(attempt: PlainAttempt) -> None:
         path, noise = attempt.workspace.smoothed
         steps = Steps.least(attempt.workspace.data)
-        _open_pool(attempt, _problem(attempt, path, noise, attempt.settings.systems.ladder[1], steps))
+        open_pool(attempt, first_problem(attempt, path, noise, attempt.settings.systems.ladder[1], steps))
 
     search.run(search.new_plain_attempt(), start)
 
@@ -221,26 +219,23 @@ def least_fillings(search: SystemSearch) -> None:
 # Polynomials first. Among many states some curve always fits by chance, and hides the plain term.
 
 
-def _allows_polynomials(search: SystemSearch) -> bool:
-    return not any(hole.rule.required for hole in search.workspace.model().holes)
-
-
 def has_many_states(search: SystemSearch) -> bool:
     has_many = search.workspace.data.n_states > search.settings.forms.few_variables
-    return has_no_attempt(search) and has_many and _allows_polynomials(search)
+    requires_terms = any(hole.rule.required for hole in search.workspace.model().holes)
+    return has_no_attempt(search) and has_many and not requires_terms
 
 
 def polynomials(search: SystemSearch) -> None:
     search.run(search.new_plain_attempt(), _from_polynomials)
 
 
-def _from_polynomials(attempt: PlainAttempt, raw: bool = False) -> None:
+def _from_polynomials(attempt: PlainAttempt) -> None:
     """Search among polynomials alone, and then leave one rung with all blocks to the moves."""
     screening = attempt.screening
     pricing = screening.pricing
     screening.pricing = pricing.for_polynomials()
     try:
-        _from_integral_form(attempt, raw)
+        _from_integral_form(attempt)
         if not attempt.has_candidates:
             return
         attempt.improve()
@@ -248,14 +243,14 @@ def _from_polynomials(attempt: PlainAttempt, raw: bool = False) -> None:
         screening.pricing = pricing
         if attempt.has_candidates:
             attempt.pool.pricing = pricing
-    screening.stock(attempt.pool.best.fit, _path(attempt, raw)[0].variables)
+    screening.stock(attempt.pool.best.fit, attempt.workspace.smoothed[0].variables)
     attempt.ladder = (attempt.pool.problem.process_noise,)
     attempt.rung = 0
     attempt.least_gain = attempt.settings.loop.fast
     attempt.has_restarted = True
 
 
-# Further attempts, where the first leaves more than low noise.
+# A further attempt, where the first leaves more than low noise.
 
 
 def wants_another_attempt(search: SystemSearch) -> bool:
@@ -270,75 +265,3 @@ def wants_another_attempt(search: SystemSearch) -> bool:
 
 def raw_data(search: SystemSearch) -> None:
     search.run(search.new_plain_attempt(), partial(_from_integral_form, raw=True))
-
-
-def wants_raw_polynomials(search: SystemSearch) -> bool:
-    return wants_another_attempt(search) and search.request.edits and _allows_polynomials(search)
-
-
-def raw_polynomials(search: SystemSearch) -> None:
-    search.run(search.new_plain_attempt(), partial(_from_polynomials, raw=True))
-
-
-def wants_random_systems(search: SystemSearch) -> bool:
-    return wants_another_attempt(search) and is_sparse(search)
-
-
-def random_systems(search: SystemSearch) -> None:
-    search.run(search.new_plain_attempt(), _from_random_systems)
-
-
-def _random_families(attempt: PlainAttempt) -> list[list[list[Expr]]]:
-    """Return the terms of each rate for every trial: of polynomial systems in turn, and of blends of the offers."""
-    n = attempt.workspace.data.n_states
-    width = len(attempt.workspace.model().holes[0].arguments)
-    count = attempt.budget.scaled(attempt.settings.systems.scattered)
-    linear = monomials(width, 1)
-    polynomial = [[linear] * n, [[mul(variable(i), body) for body in linear] for i in range(n)]]
-    polynomial += [[monomials(width, degree)] * n for degree in ((2, 3) if width <= 2 else (2,))]
-    families = [polynomial[trial % len(polynomial)] for trial in range(count)]
-    offers = attempt.screening.offers
-    if offers and all(offers):
-        for _ in range(count):
-            drawn = [
-                [own[int(len(own) * attempt.rng.random() ** 2)].filling for _ in range(2)] for own in offers
-            ]
-            families.append(
-                [list({b.form: b for f in two for _, b in map(split, terms_of(f))}.values()) for two in drawn]
-            )
-    return families
-
-
-def _from_random_systems(attempt: PlainAttempt) -> None:
-    systems = attempt.settings.systems
-    model = attempt.workspace.model()
-    data = attempt.workspace.data
-    problem = _problem(attempt, *_path(attempt, raw=True), systems.ladder[0], Steps.least(data))
-    start = _open_pool(attempt, problem)
-    rng = attempt.rng
-    width = len(model.holes[0].arguments)
-
-    def closeness(fit: Fit) -> float:
-        return fit.misfit + 1.5 * len(fit.unknowns)
-
-    fits: dict[int, Fit] = {}
-    for family in _random_families(attempt):
-        attempt.budget.count()
-        speed, fillings = (2.5 / data.step) ** rng.uniform(0.4, 1), []
-        for hole, bodies in zip(model.holes, family, strict=True):
-            sizes = [speed * rng.normal() * (1 if j <= width else 0.1) for j in range(len(bodies))]
-            terms = [
-                mul(constant(c), body)
-                for c, body in zip(sizes, bodies, strict=True)
-                if not hole.rule.bans(body)
-            ]
-            fillings.append(hole.rule.completed(add(*terms)))
-        fit = problem.fit(start.with_fillings(tuple(fillings)), attempt.settings.loop.iterations)
-        fits[id(family)] = min(fits.get(id(family), fit), fit, key=closeness)
-    closest = min(fits.values(), key=closeness)
-    attempt.pool = Pool(problem, attempt.pool.pricing, attempt.pool.weighing)
-    if attempt.pool.enter(closest.unfitted()):
-        attempt.screening.stock(closest, problem.path(closest).variables)
-        moves.shoot_offers(attempt)
-        moves.refill(attempt)
-        attempt.ladder = systems.ladder[1:]

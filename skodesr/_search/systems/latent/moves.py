@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from skodesr._fitting.fit import Fit
-from skodesr._fitting.shooting import WHOLE_RUNS
 from skodesr._search.cost import occam_factor
 from skodesr._search.pool import Candidate
 from skodesr._search.systems import moves
@@ -15,7 +14,6 @@ from skodesr._search.systems.latent.effect_moves import new_effects, other_effec
 from skodesr._search.systems.latent.neighbours import TermMoves
 from skodesr._search.systems.latent.prices import path_points
 from skodesr._search.systems.proposals import proposed
-from skodesr._search.systems.search import SystemSearch
 
 _LEAST_GAIN = 0.5  # An expansion that gains fewer nats counts as a failure.
 _LEAST_SLOPE = 0.1  # An effect follows a covariate if its slope by the logarithm of that is steeper.
@@ -147,14 +145,3 @@ def refill(attempt: LatentAttempt) -> None:
     # A column that never changes within a run is a covariate, and its rate stays 0.
     changing = attempt.workspace.pricing.roles(model).states
     moves.refill(attempt, [k for k, hole in enumerate(model.holes) if hole.equation in (None, *changing)])
-
-
-def last_terms(search: SystemSearch) -> None:
-    """Give every building block its turn in the likeliest latent attempt, if it has not had one."""
-    attempt = search.attempt
-    assert isinstance(attempt, LatentAttempt)
-    if not attempt.screens:
-        attempt.screens = True
-        attempt.ladder = (WHOLE_RUNS,)
-        attempt.rung = 0
-        attempt.improve()
