@@ -33,9 +33,8 @@ class HoleSearch(NamedTuple):
     search: EquationSearch
     offers: list[Offer]
     library: Library | None  # Without a library, only the offers are fitted.
-    share: (
-        float  # The search does this share of the usual work. At 0, only sums of monomials join the offers.
-    )
+    # The search does this share of the usual work. At 0, only sums of monomials join the offers.
+    share: float
     seed: int
 
     def run(self) -> Shortlists:
@@ -78,8 +77,9 @@ class HoleSearch(NamedTuple):
             return
 
         search.offer_all(selector.sums(*settings.block_sums, plain=False))
+        n_curves = search.budget.scaled(max(settings.curves * self.share, settings.least_curves))
         for beside in _usual_terms(search.context.state):
-            search.offer_all(selector.curves(beside, self._scaled(settings.curves)))
+            search.offer_all(selector.curves(beside, n_curves))
         edit = partial(search.edit, selector=selector)
         search.explore(edit, fits=self._scaled(settings.fits), patience=self._scaled(settings.patience))
 

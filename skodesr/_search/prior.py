@@ -12,15 +12,16 @@ exp(-price) of its structure, which grammar.py gives. With T for the sum of thos
 T is summed over the terms whose factors each hold one variable and at most one function. Others add little to it.
 """
 
+import copy
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import COS, NUMBER, SIN
+from skodesr._expressions.operators import COS, NUMBER, PRICES, SIN
 from skodesr._expressions.rewriting import expand, in_units, tidy
 from skodesr._expressions.tree import (
     ZERO,
@@ -113,6 +114,20 @@ class Prior:
         self._mean_terms = min(total_weight, self.prices.terms)
         self._term_price = self.prices.term + math.log(total_weight / self._mean_terms)
         self._coincidence_prices: dict[str, float] = {}
+
+    def with_any_operator(self) -> Self:
+        """Return a prior with the same prices, which also allows the operators that only a user can have written."""
+        other = copy.copy(self)
+        other.operators = frozenset(PRICES)
+        other._grammar = Grammar(
+            self.scales,
+            other.operators,
+            self.prices,
+            constant_price=self._constant_price,
+            rates=self.rates,
+            amounts=self.amounts,
+        )
+        return other
 
     @property
     def normaliser(self) -> float:

@@ -228,6 +228,8 @@ class Holes:
     block_sums: tuple[int, int] = (10, 5)
     # So many families of curves have their inner constants fitted. The count grows with the effort.
     curves: int = 16
+    # Even a brief search fits so many, since a short polynomial may only mimic a curve.
+    least_curves: int = 4
     # A round of edits may make so many fits. The count grows with the effort.
     fits: int = 500
     # It ends after so many edits without a gain. The count grows with the effort.

@@ -42,7 +42,7 @@ def test_a_misspelt_rule_is_refused(capsys):
 
 def test_an_ablation_pairs_the_decisive_cases_and_goes_on_from_its_log(tmp_path, monkeypatch, capsys):
     log = tmp_path / "fits.jsonl"
-    arguments = ["network", "--suite", "laws:rows=30,every=12", "--seeds", "0", "--log", str(log)]
+    arguments = ["network", "--suite", "laws:rows=30,every=6", "--seeds", "0", "--log", str(log)]
     (effect,) = ablation.main(arguments)
     assert effect.paired == effect.decisive >= 1
     assert f"| tables | network | {effect.decisive} |" in capsys.readouterr().out

@@ -163,7 +163,7 @@ def test_one_process_that_feeds_two_equations():
         np.testing.assert_allclose(values_of(found, beyond), expected, rtol=0.1, atol=0.05 * expected.std())
 
 
-def test_further_attempts_in_other_processes_give_the_same_candidates():
+def test_other_processes_give_the_same_candidates_where_no_system_fits():
     t = np.linspace(0, 10, 60)
     runs = [(t, np.column_stack([np.sin(t**1.5), np.cos(k * t)])) for k in (1, 2)]  # no system explains these
     with pytest.warns(UserWarning, match="poor"):

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from skodesr._data.tables import Table
-from skodesr._expressions.operators import PRICES
 from skodesr._expressions.tree import Expr, constant, has_inner_constants, variables_of
 from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import EXACT, Fit
@@ -18,7 +17,7 @@ from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model
 from skodesr._search.cost import Pricing, Refusal
 from skodesr._search.prior import Prior, written_price
-from skodesr._search.settings import Settings
+from skodesr._search.tables.options import TableOptions
 from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import has_long_tails
 
@@ -33,13 +32,16 @@ class TablePricing(Pricing):
     """The prices of models in the user's units. A form has one price, however it was found."""
 
     def __init__(
-        self, knowledge: Knowledge, rows: Rows, parsimony: float, settings: Settings, chooses_effects: bool
+        self, knowledge: Knowledge, rows: Rows, options: TableOptions, chooses_effects: bool
     ) -> None:
-        self.settings = settings
+        self.settings = settings = options.budget.settings
+        parsimony = options.parsimony
         self.chooses_effects = chooses_effects
         self.effect_price = parsimony * settings.tables.effect_price
         count = min(len(rows.weights), 3 * settings.tables.rows)
-        self.prior = Prior(np.ones(len(rows.x)), count, parsimony, PRICES, settings)
+        self.prior = Prior(
+            np.ones(len(rows.x)), count, parsimony, options.operators, settings
+        ).with_any_operator()
 
         self._model = knowledge.model
         self._catalogue = knowledge.catalogue

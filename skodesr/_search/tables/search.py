@@ -54,9 +54,7 @@ class TableSearch(Search):
         # The problem holds all rows, under the noise as it has been judged so far. The sample holds its first rows.
         self.problem = problem
         self.sample = problem.head(self._sample_size)
-        self.pricing = TablePricing(
-            knowledge, self.sample.rows, options.parsimony, self.settings, chooses_effects
-        )
+        self.pricing = TablePricing(knowledge, self.sample.rows, options, chooses_effects)
         self.fitter = Fitter(self.pricing, self._sample_size)
 
         # The pool holds the forms that have been fitted to the sample. Their costs only decide which survive.
