@@ -254,7 +254,7 @@ class SystemSearch(Search):
 
     def _is_short(self, candidate: Candidate) -> bool:
         """Say whether a form follows whole runs, and is too short to hide a pattern. Larger systems may be longer."""
-        longest = self.settings.latent.elaborate * max(candidate.problem.data.n_measured / 2, 1)
+        longest = self.settings.systems.short * max(candidate.problem.data.n_measured / 2, 1)
         return (
             candidate.problem.has_whole_runs
             and dearest_filling(self.workspace.pricing, candidate.fit) < longest

@@ -159,7 +159,7 @@ class Latent:
     close: float = 0.02
     # A pattern below this share of the variance buys no hidden state.
     slight: float = 1e-4
-    # A filling above this price may stand in for a hidden state.
+    # A filling above this price may stand in for a second hidden state.
     elaborate: float = 26.0
     # Effects are tried if a score test promises that one gains this.
     effect_gain: float = 4.0

@@ -151,6 +151,16 @@ def _from_plainest_rates(search: SystemSearch, attempt: LatentAttempt) -> None:
 # A search that goes on from plain forms.
 
 
+def _is_found_and_driven(candidate: Candidate) -> bool:
+    """Say whether a searched form has a dose or an input that changes.
+
+    Those mostly act by way of a state that nobody measured, which a searched form can mimic down to the noise.
+    """
+    data = candidate.problem.data
+    changes = np.diff(data.u, axis=0)[np.diff(data.run_of_point) == 0]
+    return bool(candidate.fit.fillings) and bool(candidate.fit.model.doses or changes.any())
+
+
 def may_be_latent(search: SystemSearch) -> bool:
     """Say whether the best plain form calls for a hidden state or an effect, or has too few values to tell."""
     if search.is_latent or search.request.latent is None or search.attempt is None:
@@ -163,7 +173,9 @@ def may_be_latent(search: SystemSearch) -> bool:
     if is_exact or search.spares_latent_search or search.budget.cut_short:
         return False
     settings = search.settings.latent
-    if not search.leaves_noise(leader) or (search.request.most_found and problem.count <= settings.few):
+    if not search.leaves_noise(leader):
+        return True
+    if search.request.most_found and (problem.count <= settings.few or _is_found_and_driven(leader)):
         return True
     return search.request.chooses_effects and any(new_effects(problem, fit, False, settings.effect_gain, 1))
 
@@ -263,11 +275,10 @@ def _has_room_for_state(search: SystemSearch, count: int) -> bool:
 
 
 def wants_first_state(search: SystemSearch) -> bool:
-    """A dose mostly acts by way of a depot, so there a searched form gets one even if it leaves only noise."""
     if not _has_room_for_state(search, 1):
         return False
     leader = search.leader
-    return not search.is_enough(leader) or bool(leader.fit.fillings and leader.fit.model.doses)
+    return not search.is_enough(leader) or _is_found_and_driven(leader)
 
 
 def wants_second_state(search: SystemSearch) -> bool:
