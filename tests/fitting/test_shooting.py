@@ -110,3 +110,14 @@ def test_screening_around_a_model_predicts_the_gain_of_shooting():
     gain = fit.deviances.sum() - shooting.fit(fit.with_filling(0, richer), tolerance=1e-3).deviances.sum()
     assert gain > 30
     assert before - after == pytest.approx(gain, rel=0.1)
+
+
+def test_a_path_far_above_the_data_is_not_white_under_relative_noise():
+    data = Dataset.join(observe(PREDATOR_PREY, STARTS))
+    noise = Noise(np.full(2, 1e-6), np.full(2, 0.05**2))
+    problem = Shooting(FREE.likelihoods, data, denoise(data)[0], noise, 0.02, Steps.least(data).times(3))
+    fit = problem.fit(problem.start(FREE, Solution(system(1, -0.5, -0.8, 0.3))))
+    assert problem.is_white(fit)
+    far = fit._replace(states=50 * fit.states, level=1e5)
+    assert problem.effective_share(far) == pytest.approx(1, abs=0.1)
+    assert not problem.is_white(far)

@@ -46,11 +46,9 @@ ONE_HOLE = HolePlan(
         Row("waves", starts.offer_waves, starts.may_need_waves),
         Row("sums of monomials", starts.offer_monomial_sums, starts.is_open),
         Row("sums of blocks", starts.offer_block_sums, starts.is_open),
-        Row("single curves", starts.offer_single_curves, starts.is_open),
         Row("repeated curves", starts.offer_repeated_curves, starts.has_few_columns),
         Row("outer functions", starts.offer_outer_functions, starts.is_inexact),
         Row("edits", editing.edit_leaders, starts.is_open),
-        Row("waves after edits", starts.offer_waves_and_edit, starts.may_need_waves),
         Row("wider edits", partial(editing.widen, lines=WIDER_LINES), editing.is_unconvincing),
     ),
     finishing=(

@@ -72,10 +72,8 @@ class Tables:
     block_terms: int = 4
     # Among so many blocks the best first one is rarely in the best sum. So a second search has prices times this.
     thrifty_price_factor: float = 20.0
-    # So many families of curves have their inner constants fitted. The count grows with the effort.
+    # A brief search fits the inner constants of so many families of curves. The count grows with the effort.
     curves: int = 20
-    # A table of one or two columns can afford so many families. The count grows with the effort.
-    curves_of_few_columns: int = 60
 
     # --- Edits ---
 

@@ -4,14 +4,14 @@ from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import ONE, variables_of
 from skodesr._fitting.regression import fit_equation
 from skodesr._search.evidence import evidence
-from skodesr._search.tables.editing import edit_in_rounds, edit_leaders
+from skodesr._search.tables.editing import edit_in_rounds
 from skodesr._search.tables.hole import FormSearch, Rival
 from skodesr._search.tables.network_forms import fit_network_forms
 from skodesr._search.tables.outermost import inside_functions
 from skodesr._search.tables.products import products, simple_products
 from skodesr._search.tables.waves import with_waves
 
-# Tables of up to so many columns can afford more families of curves, and sums of like curves.
+# Tables of up to so many columns can afford sums of like curves.
 _FEW_COLUMNS = 2
 
 
@@ -72,7 +72,8 @@ def challenge_rival(search: FormSearch) -> None:
         offer_waves(search)
     for plain in (True, False):
         search.forms.offer_all(search.selector.sums(settings.block_beam, settings.block_terms, plain=plain))
-    _offer_curves(search, settings.curves)
+    for beside in ([], [ONE]):
+        search.forms.offer_all(search.selector.curves(beside, search.budget.scaled(settings.curves)))
     edit_in_rounds(search, [settings.generous_count], settings.brief_patience)
     search.rival_stands = _cost_of_rival(search, rival) < search.forms.lowest
 
@@ -110,14 +111,6 @@ def offer_waves(search: FormSearch) -> None:
             return
 
 
-def offer_waves_and_edit(search: FormSearch) -> None:
-    """Offer the waves that show only once the trend is right, and edit again if they gain."""
-    before = search.forms.lowest
-    offer_waves(search)
-    if search.forms.lowest < before - search.settings.forms.gain:
-        edit_leaders(search)
-
-
 def offer_monomial_sums(search: FormSearch) -> None:
     settings = search.settings.tables
     search.forms.offer_all(search.selector.sums(settings.monomial_beam, settings.monomial_terms, plain=True))
@@ -130,20 +123,6 @@ def offer_block_sums(search: FormSearch) -> None:
             settings.block_beam, settings.block_terms, plain=False, price_factor=factor
         )
         search.forms.offer_all(sums)
-
-
-def offer_single_curves(search: FormSearch) -> None:
-    settings = search.settings.tables
-    if len(search.sample.x) <= _FEW_COLUMNS:
-        _offer_curves(search, settings.curves_of_few_columns)
-    else:
-        _offer_curves(search, settings.curves)
-
-
-def _offer_curves(search: FormSearch, families: int) -> None:
-    """Offer the best curve of so many families, alone and with an offset."""
-    for beside in ([], [ONE]):
-        search.forms.offer_all(search.selector.curves(beside, search.budget.scaled(families)))
 
 
 def offer_repeated_curves(search: FormSearch) -> None:
