@@ -154,6 +154,18 @@ class Shooting(SegmentedRuns, Problem):
         other._symmetries = self._symmetries
         return other
 
+    def with_additive_noise(self, fit: Fit) -> "Shooting":
+        """Return the problem around a fit, with noise of one size in each state whose noise is left to the data."""
+        path = self.data.with_states(self.path(fit).x[:, : self.data.n_states])
+        additive, relative = (part.copy() for part in self.noise)
+        for i, likelihood in enumerate(self.likelihoods):
+            if not likelihood.stated:
+                additive[i] = np.nanmean((self.data.x[:, i] - path.x[:, i]) ** 2)
+                relative[i] = 0.0
+        return Shooting(
+            self.likelihoods, self.data, path, Noise(additive, relative), self.process_noise, self.steps
+        )
+
     def with_input_error(self, fit: Fit) -> Self:
         """With a floor raised by how far the fit would move if its inputs were curved between their rows.
 

@@ -7,6 +7,7 @@ from skodesr._data.dataset import Dataset
 from skodesr._estimators.answers import Answer, Starts
 from skodesr._estimators.systems.starts import HeldStarts
 from skodesr._expressions.program import evaluate
+from skodesr._expressions.tree import variables_of
 from skodesr._fitting.empty_starts import NEARLY_EMPTY
 from skodesr._fitting.openings import Openings, is_signed, steady_runs
 from skodesr._model.population import FEW_OWNERS
@@ -41,7 +42,8 @@ def chosen_starts(answer: Answer, scatter: Array, n_named: int, data: Dataset) -
     """Return the starts of a draft. The search found them to `scatter` by those shares of each state's size.
 
     The user has measured or named the first `n_named` states. Among few runs, each has its own start of those. Any
-    further state was found by the search, and starts as the search found it to.
+    further state was found by the search, and starts as the search found it to, unless that was by a formula
+    of the other starts, which few runs cannot test.
     """
     plain = plain_starts(answer)
     population = answer.population
@@ -60,7 +62,7 @@ def chosen_starts(answer: Answer, scatter: Array, n_named: int, data: Dataset) -
         # The search leaves a named state empty only before a dose. In a given model, resting.py has decided that.
         is_empty &= ~is_named
     is_open = plain.fitted & ~is_empty
-    is_own = is_named & (len(data) <= FEW_OWNERS)
+    is_own = (is_named | _follow_other_starts(answer)) & (len(data) <= FEW_OWNERS)
     is_shared = is_alike | (has_level & (len(data) == 1))
 
     spreads = np.where(is_shared, 0.0, population.scatter)
@@ -68,6 +70,15 @@ def chosen_starts(answer: Answer, scatter: Array, n_named: int, data: Dataset) -
     spreads[~is_open] = 0.0
     is_fitted = is_open & (has_level | is_named)
     return Starts(spreads, is_fitted, _lowest_starts(answer, data))
+
+
+def _follow_other_starts(answer: Answer) -> Array:
+    """Return whether each state has a start formula that holds a state."""
+    n_states = len(answer.model.equations)
+    follows = np.zeros(n_states, bool)
+    for state, formula in answer.model.start_formulas.items():
+        follows[state] = any(k < n_states for k in variables_of(formula))
+    return follows
 
 
 def with_held_starts(answer: Answer, data: Dataset) -> Answer:

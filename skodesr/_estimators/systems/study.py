@@ -128,12 +128,17 @@ class RunStudy(Study):
         if not model.start_formulas:
             return np.tile(population.centres, (n_runs, 1))
 
+        # A found formula may hold a measured state, which begins where the search has fitted it to.
+        n_measured = self.data.n_measured
+        own_starts = self.first_values[:, :n_states].copy()
+        own_starts[:, n_measured:] = np.nan
         blank = np.full(n_states, np.nan)
         first_inputs = self.data.u[self.data.bounds[:-1]]
-        starts = [
-            typical_start(model, population, values, blank, inputs)
-            for values, inputs in zip(own_values, first_inputs, strict=True)
-        ]
+        starts = []
+        for values, own, inputs in zip(own_values, own_starts, first_inputs, strict=True):
+            measured = typical_start(model, population, values, blank, inputs)[:n_measured]
+            hidden = typical_start(model, population, values, own, inputs)[n_measured:]
+            starts.append(np.append(measured, hidden))
         return np.array(starts)
 
     def _stated_part_of_starts(self, answer: Answer, own_values: Array) -> Array:

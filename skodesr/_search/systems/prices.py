@@ -10,7 +10,7 @@ import numpy as np
 
 from skodesr._data.dataset import Dataset
 from skodesr._expressions.operators import PRICES
-from skodesr._expressions.tree import ONE, ZERO
+from skodesr._expressions.tree import ONE, ZERO, constant
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.shooting import Shooting
 from skodesr._model.knowledge import Knowledge
@@ -119,4 +119,11 @@ class SystemPricing(Pricing):
 
     def _written_price(self, model: Model, solution: Solution) -> float:
         given = replace(model.original or model, laws=None)
-        return written_price(given, solution, self._prior_of_whole(model), len(model.velocities))
+        prior = self._prior_of_whole(model)
+        price = written_price(given, solution, prior, len(model.velocities))
+
+        # The unit of a hidden state is free, so each one explains a coefficient of exactly 1.
+        n_hidden = len(model.equations) - len(model.likelihoods) - len(model.velocities)
+        equations = given.written_out(solution.fillings, list(map(constant, solution.constants)))
+        coincidences = sum(map(prior.coincidence_price, equations[len(model.velocities) :]))
+        return price - min(coincidences, n_hidden * self.parsimony * self.settings.prices.coincidence)

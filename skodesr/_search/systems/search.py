@@ -15,7 +15,7 @@ import numpy as np
 
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.shooting import Shooting
-from skodesr._model.model import Label
+from skodesr._model.model import Label, Model
 from skodesr._search.budget import Budget
 from skodesr._search.cost import Weighing, cost
 from skodesr._search.holes import Offer
@@ -89,12 +89,24 @@ class SystemSearch(Search):
         return isinstance(self.workspace, LatentWorkspace)
 
     @cached_property
+    def _users_models(self) -> tuple[Model, ...]:
+        knowledge = self.request.workspace.knowledge[0]
+        return (knowledge.model, *knowledge.guesses)
+
+    @cached_property
+    def _has_named_effects(self) -> bool:
+        return any(named.per_run for model in self._users_models for named in model.constants)
+
+    @property
+    def may_have_effects(self) -> bool:
+        """Whether the user has named a constant that differs by run, or has left those to the search."""
+        return self._has_named_effects or self.request.chooses_effects
+
+    @cached_property
     def must_go_latent(self) -> bool:
         """Whether the user has named a constant that differs by run, or has a guess with a hidden state."""
-        knowledge = self.request.workspace.knowledge[0]
-        models = (knowledge.model, *knowledge.guesses)
-        is_wider = any(len(model.equations) > len(knowledge.model.equations) for model in models)
-        return is_wider or any(named.per_run for model in models for named in model.constants)
+        known, *guesses = self._users_models
+        return self._has_named_effects or any(len(one.equations) > len(known.equations) for one in guesses)
 
     @property
     def pool(self) -> Pool[Shooting]:

@@ -50,7 +50,8 @@ def shelve_best(search: SystemSearch) -> None:
                 if chooses_effects and fit.misfit < np.inf:
                     _with_every_effect(on_whole_runs, problem, fit)
         if chooses_effects:
-            for candidate in _each_model_once(on_whole_runs)[: settings.varied]:
+            leaders = _each_model_once(on_whole_runs)[: settings.varied]
+            for candidate in (*leaders, *_under_additive_noise(leaders[:1])):
                 with losing_overflows():
                     _with_best_effects(search, candidate, on_whole_runs)
     search.shelve(_worth_comparing(search, on_whole_runs, screened))
@@ -64,7 +65,7 @@ def _suitable_models(search: SystemSearch) -> list[Model]:
     fewest_states = most_states = len(workspace.model().equations)
     if search.is_latent:
         most_states += search.request.most_found
-    if workspace is not search.request.workspace and not workspace.pricing.chooses_effects:
+    if workspace is not search.request.workspace and not search.may_have_effects:
         # Those without a hidden state have had their turn in the plain workspace, and nothing new can be tried.
         fewest_states += 1
     most_constants = workspace.pricing.count - workspace.data.n_measured - 1
@@ -258,6 +259,17 @@ def _with_every_effect(pool: Pool[Shooting], problem: Shooting, fit: Fit) -> Non
     pool.keep(fit, STANDARD, problem)
 
 
+def _under_additive_noise(candidates: list[Candidate]) -> Iterator[Candidate]:
+    """Yield those with effects and growing noise, refitted under additive noise.
+
+    Noise that grows can stand in for an effect, and an effect on the smallest values can feign such noise.
+    """
+    for candidate in candidates:
+        if len(candidate.fit.population.spreads) and candidate.problem.noise.relative.any():
+            problem = candidate.problem.with_additive_noise(candidate.fit)
+            yield candidate._replace(problem=problem, fit=problem.fit(candidate.fit.unfitted(), 30, 3))
+
+
 def _with_best_effects(search: SystemSearch, candidate: Candidate, pool: Pool[Shooting]) -> None:
     """Add and remove a model's effects one by one, for as long as that gains."""
     attempt = search.new_latent_attempt()
@@ -267,6 +279,5 @@ def _with_best_effects(search: SystemSearch, candidate: Candidate, pool: Pool[Sh
         return
     descend(attempt, first, terms=False)
     best = attempt.pool.best
-    if best is not first:
-        problem = best.problem.around(best.fit, WHOLE_RUNS)
-        pool.keep(problem.fit(best.fit.unfitted(), 30, 3), STANDARD, problem)
+    problem = best.problem.around(best.fit, WHOLE_RUNS)
+    pool.keep(problem.fit(best.fit.unfitted(), 30, 3), STANDARD, problem)

@@ -16,6 +16,7 @@ from skodesr._search.systems.latent.prices import path_points
 from skodesr._search.systems.proposals import proposed
 
 _LEAST_GAIN = 0.5  # An expansion that gains fewer nats counts as a failure.
+_WIDE_EFFECT = 0.3  # An effect is wide if its first spread is at least this.
 _LEAST_SLOPE = 0.1  # An effect follows a covariate if its slope by the logarithm of that is steeper.
 _UNSHRINKING = 1.2  # Estimated effects are drawn toward 0, so the true slope is about this much steeper.
 _EXPONENTS_TRIED = 2
@@ -30,9 +31,9 @@ def _neighbours(attempt: LatentAttempt, fit: Fit, terms: bool) -> Iterator[Fit]:
     settings = attempt.settings.latent
     has_totals = attempt.workspace.knowledge[0].model.laws is not None
     if pricing.chooses_effects:
-        yield from new_effects(
-            problem, fit, has_totals, settings.effect_promise / share, settings.new_effects
-        )
+        least_gain = settings.effect_promise / share
+        for start in new_effects(problem, fit, has_totals, least_gain, settings.new_effects):
+            yield _with_runs_apart(attempt, start)
         yield from _with_covariates(attempt, fit)
     yield from other_effects(fit, has_totals, pricing.chooses_effects)
     if terms and (fit.model.holes or len(fit.model.equations) > problem.data.n_measured):
@@ -40,6 +41,21 @@ def _neighbours(attempt: LatentAttempt, fit: Fit, terms: bool) -> Iterator[Fit]:
         term_moves = TermMoves(problem, fit, pricing, further_terms, 0.5 * share / fit.level)
         per_constant = occam_factor(problem, fit, share) / max(len(fit.unknowns), 1)
         yield from term_moves.best(settings.moves, per_constant)
+
+
+def _with_runs_apart(attempt: LatentAttempt, start: Fit) -> Fit:
+    """Return a start whose newest effect, if that is wide, has been fitted under process noise.
+
+    On whole runs, so large a first step would be refused, and the effect would seem idle.
+    """
+    problem = attempt.pool.problem
+    if not problem.has_whole_runs or start.population.spreads[-1] < _WIDE_EFFECT:
+        return start
+    settings = attempt.settings.latent
+    fit = problem.with_process_noise(settings.loose).fit(
+        start.unfitted(), settings.first_iterations, tolerance=0.5
+    )
+    return fit.unfitted() if fit.misfit < math.inf else start
 
 
 def _with_covariates(attempt: LatentAttempt, fit: Fit) -> Iterator[Fit]:

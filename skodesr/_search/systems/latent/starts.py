@@ -226,7 +226,7 @@ def _from_plain_leaders(
         with attempt.budget.stoppable():
             descend(attempt, attempt.pool.best, terms=False)
         search.attempt = attempt
-        if not workspace.pricing.chooses_effects:
+        if not search.may_have_effects:
             search.shelve(plain_standard)
         if not _may_need_other_terms(search):
             # The plain search has already screened these forms.
