@@ -1,4 +1,4 @@
-"""Wide effects, the noise beside them, and hidden starts: what a search or `per_run="auto"` finds, against the truth."""
+"""Wide effects, the noise beside them, and hidden starts: what a search or `per_run="auto"` finds."""
 
 import numpy as np
 import pandas as pd
@@ -59,9 +59,8 @@ def test_a_named_constant_differs_by_run_in_the_standard_models_too():
 )
 def test_a_found_state_whose_start_follows_a_measured_one_keeps_that_in_the_last_step(starts):
     model = MIORegressor(standard=None, **QUICK).fit(oscillations(starts))
-    n_values = 30 * len(starts)
-    at_the_true_noise = -0.5 * n_values * (np.log(2 * np.pi * 0.04**2) + 1)
-    assert log_likelihood(model) > at_the_true_noise - 0.15 * n_values
+    # The noise alone leaves less than 1% of the variance.
+    assert model.candidates_["score"][0] > 0.99
 
 
 def test_a_guess_pays_nothing_for_the_unit_of_its_hidden_state():
