@@ -6,7 +6,7 @@ again to the same data. A price of the grammar, such as "prices.nesting", is set
 case.
 
 With the score d that a case loses without the rule, the rule's gain is Σ d, and its standard error is √(Σ d²). Where
-a rule is decisive in more cases than can be afforded, a sample stands for them all.
+a rule is decisive in more cases than can be afforded, a random sample of them is paired.
 """
 
 import argparse
@@ -45,7 +45,7 @@ class Effect(NamedTuple):
     rule: str
     decisive: int  # cases
     paired: int  # those of them that were fitted again
-    gain: float  # in problems
+    gain: float  # in problems, over the paired cases
     error: float
     time: float  # of the paired fits with the rule, over their time without it
 
@@ -131,10 +131,9 @@ def _decisive_cases(
                 yield kind, rule, [case for case in own if rule in fits.of(case)["decisive"]]
 
 
-def effect_of(losses: Sequence[float], decisive: int) -> tuple[float, float]:
-    """The gain and its standard error, from the `losses` in a sample of the `decisive` cases."""
-    weight = decisive / max(len(losses), 1)
-    return weight * sum(losses), weight * math.sqrt(sum(loss**2 for loss in losses))
+def effect_of(losses: Sequence[float]) -> tuple[float, float]:
+    """The gain and its standard error, from what each paired case loses without the rule."""
+    return sum(losses), math.sqrt(sum(loss**2 for loss in losses))
 
 
 def effects(
@@ -151,7 +150,7 @@ def effects(
         seconds_with = sum(with_rule["seconds"] for with_rule, _ in pairs)
         seconds_without = sum(without["seconds"] for _, without in pairs)
         time = seconds_with / seconds_without if pairs else math.nan
-        found.append(Effect(kind, rule, len(own), len(pairs), *effect_of(losses, len(own)), time))
+        found.append(Effect(kind, rule, len(own), len(pairs), *effect_of(losses), time))
     return found
 
 

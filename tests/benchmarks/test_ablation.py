@@ -7,10 +7,10 @@ from benchmarks.cases import cases_of
 from skodesr._search.settings import Settings
 
 
-def test_a_sample_of_the_decisive_cases_stands_for_all():
-    gain, error = ablation.effect_of([1.0, -0.5, 0.0], decisive=6)
-    assert gain == pytest.approx(1.0)
-    assert error == pytest.approx(2 * math.sqrt(1.25))
+def test_a_gain_is_the_sum_of_the_paired_losses():
+    gain, error = ablation.effect_of([1.0, -0.5, 0.0])
+    assert gain == pytest.approx(0.5)
+    assert error == pytest.approx(math.sqrt(1.25))
 
 
 def test_a_row_is_switched_off_and_a_price_is_set_to_zero():
