@@ -40,10 +40,18 @@ def before_any_fit(problem: Curves, settings: Tables) -> Curves:
         floor = float(np.quantile(np.abs(y[y != 0]), 0.1))
         if is_wide(y, floor, settings):
             weightings[k] = weightings[k]._replace(floor=floor)
-        if not problem.n_groups:  # Or else a whole group could be taken for outliers.
-            level = levelled(y, weightings[k].floor)
-            weightings[k] = weightings[k]._replace(outliers=gross(problem.rows.x, level, level))
+        level = levelled(y, weightings[k].floor)
+        outliers = np.zeros(len(y), bool)
+        # Each group is judged alone, or else a whole one could be taken for outliers.
+        for own in _rows_by_group(problem.rows.groups):
+            outliers[own] = gross(problem.rows.x[:, own], level[own], level[own])
+        weightings[k] = weightings[k]._replace(outliers=outliers)
     return problem.with_weightings(weightings)
+
+
+def _rows_by_group(groups: Array) -> list[Array]:
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
 
 
 def cautious(problem: Curves, settings: Tables) -> Curves:
