@@ -49,17 +49,29 @@ class Covariance(NamedTuple):
         """An unknown on a bound may have an error wider than its whole range, as a rate that is too fast to see has.
 
         It cannot move that far, so it must not lend such an error to the others. It is held, and counts as unresolved.
+        But one that lies on a ridge with others stays free, since the bound is then only where the descent ended.
         """
         free, unknowns = cls.at(objective, point), objective.unknowns
         errors = np.linalg.norm(np.hstack([free.root, free.unresolved]), axis=1)
         held = (point.z <= unknowns.low) | (point.z >= unknowns.high)
         held[: len(errors)] &= errors > (unknowns.high - unknowns.low)[: len(errors)]
         held[len(errors) :] = False
+        for k in np.flatnonzero(held).tolist():
+            held[k] = not free._drags_others(k, unknowns.high[k] - unknowns.low[k])
         if not held.any():
             return free
         others = cls.at(objective, point, held)
         own = np.diag(errors)[:, held[: len(errors)]]
         return others._replace(unresolved=np.hstack([others.unresolved, own]))
+
+    def _drags_others(self, k: int, distance: float) -> bool:
+        """Whether unknown k is unresolved, and moves another by more than its error as it goes that `distance`."""
+        errors = np.linalg.norm(self.root, axis=1)
+        ridge = self.unresolved @ self.unresolved[k]
+        if not ridge[k] > errors[k] ** 2:
+            return False
+        shifts = np.abs(ridge / ridge[k]) * distance
+        return bool(np.delete(shifts > errors, k).any())
 
     def basis(self, objective: Objective, point: Point) -> Array:
         """`(values, q + rank)`. Within a run, the inner product of two rows is their entry of the hat matrix."""

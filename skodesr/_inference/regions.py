@@ -79,7 +79,11 @@ class Region(NamedTuple):
         error = float(np.linalg.norm(own))
         is_traced = alone and quantity.used[0] in traces
         if not is_traced and self._is_moved(optimum, quantity, gradient, error):
-            return self._box(optimum, quantity, threshold) if not noise else np.array([-np.inf, np.inf])
+            if noise:
+                return np.array([-np.inf, np.inf])
+            if isinstance(quantity, OneConstant):
+                return np.asarray(self.limits[quantity.used[0]])
+            return self._box(optimum, quantity, threshold)
 
         if alone:
             main = quantity.used[0]

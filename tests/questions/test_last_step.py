@@ -227,3 +227,14 @@ def test_a_true_line_is_seldom_approximate_and_never_poor():
     verdicts = [model.fit(x, rng.normal(x[:, 0], 0.5)).verdict_ for _ in range(100)]
     assert verdicts.count("approximate") <= 6
     assert "poor" not in verdicts
+
+
+def test_a_ridge_that_ends_on_a_bound_leaves_its_sum_determined():
+    t = np.linspace(0, 4, 15)
+    run = pd.DataFrame({"t": t, "x": 5 * np.exp(-0.8 * t) + np.random.default_rng(0).normal(0, 0.03, 15)})
+    constants = {"a": (0, 0.3, 0.3), "b": (0, 0.5, 2)}
+    model = MIORegressor(known="-a*x - b*x", constants=constants, noise="additive", random_state=0).fit(run)
+    alone = MIORegressor(known="-k*x", constants=["k"], noise="additive", random_state=0).fit(run)
+    assert np.isinf(model.constants_["std_error"]).all()
+    expected = alone.estimate("k")["std_error"].item()
+    assert model.estimate("a + b")["std_error"].item() == pytest.approx(expected, rel=0.1)
