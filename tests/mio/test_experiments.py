@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
-from scipy.integrate import odeint, solve_ivp
+from scipy.integrate import solve_ivp
 from sklearn.model_selection import GridSearchCV
 
 from skodesr import MIORegressor
-from skodesr._search.systems.latent import starts as latent_starts
 from tests.support import PREDATOR_PREY, STARTS, assert_same_terms, observe, solve
 
 T = np.linspace(0, 10, 120)
@@ -149,21 +148,6 @@ def test_shuffled_replicates():
     model = fit([(np.tile(t, 2)[order], np.vstack([a, b])[order]) for (t, a), (_, b) in runs])
     assert_same_terms(model.equations_, PREDATOR_PREY)
     assert "150 points" in model.summary()
-
-
-def test_a_found_law_with_an_input_is_tried_with_a_hidden_state_and_stays_plain(monkeypatch):
-    def wave(t):
-        return 1.5 + np.sin(0.9 * t)
-
-    t = np.linspace(0, 15, 80)
-    x = odeint(lambda x, t: wave(t) - 0.6 * x**2, 0.2, t)[:, 0]
-    run = pd.DataFrame({"t": t, "x": x + np.random.default_rng(0).normal(0, 0.02, 80), "u": wave(t)})
-    widened = []
-    seeded = latent_starts._with_another_state
-    monkeypatch.setattr(latent_starts, "_with_another_state", lambda *given: widened.append(seeded(*given)))
-    model = MIORegressor(inputs=["u"], standard=None, proposals="search", effort=0.3, random_state=0).fit(run)
-    assert widened
-    assert_same_terms(model.equations_, ["u - 0.6*x**2"])
 
 
 def test_a_disturbed_system_gets_its_plain_law():

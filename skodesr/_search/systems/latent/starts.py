@@ -28,7 +28,6 @@ from skodesr._search.systems.latent.moves import descend
 from skodesr._search.systems.latent.prices import path_points
 from skodesr._search.systems.screening import dearest_filling
 from skodesr._search.systems.search import SystemSearch
-from skodesr._search.systems.settings import Latent
 
 _LEAST_SEED_SHARE = 0.5  # This effective share counts among seeds, which all leave a pattern.
 _LENDING_TERMS = 4  # So many plain leaders lend their terms to the moves.
@@ -152,18 +151,6 @@ def _from_plainest_rates(search: SystemSearch, attempt: LatentAttempt) -> None:
 # A search that goes on from plain forms.
 
 
-def _is_found_and_driven(candidate: Candidate, settings: Latent) -> bool:
-    """Say whether a searched form has a dose or an input that changes.
-
-    Those mostly act by way of a state that nobody measured, which a searched form can mimic down to the noise.
-    But a slight error may come from taking an input as straight between its rows.
-    """
-    data = candidate.problem.data
-    changes = np.diff(data.u, axis=0)[np.diff(data.run_of_point) == 0]
-    has_input = changes.any() and candidate.fit.unexplained.max() >= settings.slight
-    return bool(candidate.fit.fillings) and bool(candidate.fit.model.doses or has_input)
-
-
 def may_be_latent(search: SystemSearch) -> bool:
     """Say whether the best plain form calls for a hidden state or an effect, or has too few values to tell."""
     if search.is_latent or search.request.latent is None or search.attempt is None:
@@ -178,9 +165,7 @@ def may_be_latent(search: SystemSearch) -> bool:
     settings = search.settings.latent
     if not search.leaves_noise(leader):
         return True
-    if search.request.most_found and (
-        problem.count <= settings.few or _is_found_and_driven(leader, settings)
-    ):
+    if search.request.most_found and problem.count <= settings.few:
         return True
     return search.request.chooses_effects and any(new_effects(problem, fit, False, settings.effect_gain, 1))
 
@@ -280,10 +265,11 @@ def _has_room_for_state(search: SystemSearch, count: int) -> bool:
 
 
 def wants_first_state(search: SystemSearch) -> bool:
+    """A dose mostly acts by way of a depot, so there a searched form gets one even if it leaves only noise."""
     if not _has_room_for_state(search, 1):
         return False
     leader = search.leader
-    return not search.is_enough(leader) or _is_found_and_driven(leader, search.settings.latent)
+    return not search.is_enough(leader) or bool(leader.fit.fillings and leader.fit.model.doses)
 
 
 def wants_second_state(search: SystemSearch) -> bool:
