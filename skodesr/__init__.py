@@ -5,7 +5,7 @@ from skodesr._estimators.storage import load, save
 from skodesr._estimators.systems.estimator import MIORegressor
 from skodesr._estimators.tables.estimator import GraphEqRegressor
 from skodesr._estimators.tables.landscape import plot_latent_landscape
-from skodesr._model.catalogue.choice import standard_models
+from skodesr._model.catalogue.selection import standard_models
 from skodesr._reading.readers import read_table, read_trajectories
 
 __all__ = [

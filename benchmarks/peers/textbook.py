@@ -28,7 +28,8 @@ _MOST_RUNS = 6
 
 def _models(n_outputs: int, n_variables: int, timed: bool) -> Iterator[Model]:
     setting = plain_setting(n_outputs, n_variables, timed)
-    return (model for entry in entries().values() if entry.weight for model in placements(entry, setting))
+    tried = (entry for entry in entries().values() if entry.weights.without_field)
+    return (model for entry in tried for model in placements(entry, setting))
 
 
 def _function(expressions: list[Expr], n_variables: int, n_constants: int) -> Callable[..., Any]:

@@ -74,7 +74,7 @@ def _add_common(add: Callable[..., Any]) -> None:
         "--standard",
         nargs="*",
         metavar="NAME",
-        help="the standard models that compete: all (default), or none",
+        help="the standard models that compete: all (default), none, your field, models, or your own TOML file",
     )
     add(
         "--noise",

@@ -11,7 +11,7 @@ import pandas as pd
 from skodesr._commands.files import format_of, remembered
 from skodesr._data.arguments import listed
 from skodesr._expressions.parsing import names_in
-from skodesr._model.catalogue.entries import entries
+from skodesr._model.catalogue.selection import Selection, is_file
 from skodesr._reading.columns import Cells, naming
 from skodesr._reading.values import says_nothing
 
@@ -45,6 +45,11 @@ def _mentioned(*parameters: Any) -> set[str]:
     return {name for text in _texts(list(parameters)) for name in names_in(text)}
 
 
+def _names_standard_model(args: argparse.Namespace) -> bool:
+    files = [item for item in args.standard or () if is_file(item)]
+    return Selection.read(files, timed=False).entry(args.known) is not None
+
+
 def read_rows(args: argparse.Namespace) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
     """The columns that a formula may use, the targets, and what the model remembers of the file."""
     further = named_columns(args.sigma, args.censored, args.sample_weight)
@@ -58,9 +63,8 @@ def read_rows(args: argparse.Namespace) -> tuple[pd.DataFrame, pd.DataFrame, dic
         args.sample_weight = args.sample_weight and cells.name(args.sample_weight, "--sample-weight")
         needed = {*_mentioned(args.known, args.guesses, args.require), *further, args.sample_weight}
         whole = isinstance(args.known, str) or len(args.known or ()) == len(targets)
-        whole &= not (
-            isinstance(args.known, str) and args.known in entries()
-        )  # which does not say its columns
+        # A standard model does not say which columns it takes.
+        whole &= not (isinstance(args.known, str) and _names_standard_model(args))
         if whole and not args.columns:  # a first column that could be the numbers of the rows does not matter
             names = [name for name in cells.names if name in needed or not cells.counts_rows(name)]
         else:

@@ -7,7 +7,10 @@ from skodesr._estimators.answers import Answer, Findings, Starts
 from skodesr._expressions.storage import from_plain, to_plain
 from skodesr._expressions.tree import Expr, hole, variable
 from skodesr._inference.traces import Optimum, Trace
-from skodesr._model.model import EXTENSION_TITLE, Constant, Hole, Label, Model, Solution
+from skodesr._model.catalogue.entries import entries
+from skodesr._model.catalogue.files import own_entry
+from skodesr._model.constants import Constant
+from skodesr._model.model import EXTENSION_TITLE, Hole, Label, Model, Solution
 from skodesr._model.population import Population
 
 Stored = dict[str, Any]
@@ -159,19 +162,30 @@ def _restored_optimum(stored: Stored) -> Optimum:
 
 
 def stored_label(label: Label) -> dict[str, Any]:
-    """Return a label's plain values. The format holds the title in place of the name and the mark of an added term."""
+    """Return a label's plain values. The format holds the title in place of the name and the mark of an added term.
+
+    The user's own entry is stored whole, so that a model does not need its file. The catalogue's is found by name.
+    """
     return {
         "name": label.title,
         "price": label.price,
         "texts": label.texts,
         "hidden": label.hidden,
         "roles": label.roles,
+        "own_entry": None if label.entry is None else label.entry.own_table,
     }
 
 
 def _loaded_label(stored: dict[str, Any]) -> Label:
     title = stored["name"]
-    label = Label(**stored)
-    return label._replace(
-        name=title.removesuffix(EXTENSION_TITLE), is_extended=title.endswith(EXTENSION_TITLE)
+    name = title.removesuffix(EXTENSION_TITLE)
+    own_table = stored.get("own_entry")
+    return Label(
+        name=name,
+        price=stored["price"],
+        texts=stored["texts"],
+        hidden=stored["hidden"],
+        roles=stored["roles"],
+        is_extended=title.endswith(EXTENSION_TITLE),
+        entry=entries().get(name) if own_table is None else own_entry(name, own_table),
     )

@@ -16,8 +16,9 @@ from skodesr._expressions.tree import System, constant, parameter, with_leaves
 from skodesr._fitting.uncertainty import draws, root_of
 from skodesr._inference.regions import Region
 from skodesr._inference.traces import Optimum
+from skodesr._model.constants import Constant
 from skodesr._model.dynamics import Dynamics
-from skodesr._model.model import Constant, Model, Solution
+from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 
 Item = TypeVar("Item")

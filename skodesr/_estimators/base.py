@@ -40,7 +40,7 @@ from skodesr._estimators.summary import MOST_RIVALS, Summary
 from skodesr._estimators.verdicts import judge
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._expressions.tree import System
-from skodesr._model.catalogue.choice import checked_names
+from skodesr._model.catalogue.selection import Selection, Standard
 from skodesr._model.text import naming
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
@@ -66,7 +66,7 @@ class EquationEstimator(BaseEstimator):
     effort: float
     max_time: float | None
     max_size: int | None
-    standard: Iterable[str] | str | None
+    standard: Standard
     n_jobs: int | None
     device: str
     verbose: int
@@ -144,7 +144,7 @@ class EquationEstimator(BaseEstimator):
         settings = dict(self.get_params())
         is_paper_method = self.proposals == "network" or not getattr(self, "fit_constants", True)
         if is_paper_method:
-            checked_names(self.standard, self._is_system)
+            Selection.read(self.standard, self._is_system)
             settings["standard"] = None
         return settings
 

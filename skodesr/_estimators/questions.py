@@ -12,7 +12,7 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import Estimate, estimated
 from skodesr._estimators.quantities import FormulaQuantity, View, divisors_in
 from skodesr._expressions.tree import Expr
-from skodesr._model.model import Constant
+from skodesr._model.constants import Constant
 from skodesr._model.text import Names
 
 _QUOTES = "'\"`"

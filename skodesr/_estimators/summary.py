@@ -13,9 +13,9 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import intervals
 from skodesr._estimators.printing import NamedAnswer
 from skodesr._expressions.symbolic import quoted, to_text
-from skodesr._model.catalogue.choice import reference_of
 from skodesr._model.catalogue.ordering import broken_order
-from skodesr._model.model import Constant
+from skodesr._model.catalogue.selection import reference_of
+from skodesr._model.constants import Constant
 
 # A summary or a plot shows at most this many rivals.
 MOST_RIVALS = 4
@@ -147,8 +147,10 @@ def _origin(answer: Answer) -> str:
     label = answer.model.label
     if not label.name:
         return source
-    reference = reference_of(label.name)
-    parts = [f"{source}: {label.title} ({reference})"]
+    if answer.source == "standard" and label.entry is not None and label.entry.own_table is not None:
+        source = "from your own models"
+    reference = reference_of(label)
+    parts = [f"{source}: {label.title} ({reference})" if reference else f"{source}: {label.title}"]
     for state, role in zip(label.hidden or (), label.roles, strict=False):
         if state != role:
             parts.append(f"{quoted(state)} is its {role}")

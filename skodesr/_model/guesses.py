@@ -10,6 +10,7 @@ from skodesr._model.building import build_model
 from skodesr._model.catalogue.entries import Entry
 from skodesr._model.catalogue.named import named_entry, named_models
 from skodesr._model.catalogue.placing import PlacingContext
+from skodesr._model.catalogue.selection import Selection
 from skodesr._model.doses import refuse_misplaced_doses
 from skodesr._model.model import Label, Model
 from skodesr._model.statements import Statements, read_equations
@@ -36,12 +37,12 @@ def listed_guesses(value: Any) -> list[Any]:
     return guesses
 
 
-def look_up_guesses(values: Sequence[Any], names: Names) -> list[StatedGuess]:
+def look_up_guesses(values: Sequence[Any], names: Names, selection: Selection) -> list[StatedGuess]:
     """Return each guess with the standard model that it names, if any."""
     guesses = []
     for k, value in enumerate(values):
         parameter = f"guesses[{k}]"
-        guesses.append(StatedGuess(parameter, value, named_entry(parameter, value, names)))
+        guesses.append(StatedGuess(parameter, value, named_entry(parameter, value, names, selection)))
     return guesses
 
 

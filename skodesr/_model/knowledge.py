@@ -15,11 +15,12 @@ from skodesr._compiled import Array
 from skodesr._data.arguments import is_auto, listed
 from skodesr._expressions.tree import System, holes_of
 from skodesr._model.building import build_model
-from skodesr._model.catalogue.choice import Catalogue, checked_names
+from skodesr._model.catalogue.choice import Catalogue, with_shares
 from skodesr._model.catalogue.entries import Entry
 from skodesr._model.catalogue.named import known_models, named_entry
 from skodesr._model.catalogue.placing import PlacingContext
 from skodesr._model.catalogue.rate_laws import with_rate_laws
+from skodesr._model.catalogue.selection import Selection
 from skodesr._model.doses import refuse_misplaced_doses
 from skodesr._model.guesses import guessed_models, listed_guesses, look_up_guesses
 from skodesr._model.lags import read_lags
@@ -40,6 +41,11 @@ class Knowledge(NamedTuple):
     conserves: bool
     # The standard models that compete with the search, or None if none do.
     catalogue: Catalogue | None = None
+
+    @property
+    def notes(self) -> list[str]:
+        """What users should know of the standard models that compete."""
+        return [] if self.catalogue is None else list(self.catalogue.notes())
 
     def amended(self, **changes: Any) -> "Knowledge":
         """Return the knowledge with those fields changed in every model."""
@@ -109,8 +115,11 @@ class _Reader:
 
         guesses = listed_guesses(settings.get("guesses"))
         self.names = Names.checked(outline.variables, settings.get("constants"), settings.get("functions"))
-        self.known_entry = named_entry("known", settings.get("known"), self.names)
-        self.guesses = look_up_guesses(guesses, self.names)
+        self.selection = Selection.read(settings.get("standard"), outline.timed)
+        if outline.doses:
+            self.selection = self.selection.for_doses()
+        self.known_entry = named_entry("known", settings.get("known"), self.names, self.selection)
+        self.guesses = look_up_guesses(guesses, self.names, self.selection)
 
     @property
     def named_entries(self) -> list[Entry]:
@@ -161,10 +170,11 @@ class _Reader:
         model = with_laws(model, laws, statements.rules, statements.names)
         context = self._context(model, statements.names)
         catalogue = self._catalogue(context, statements)
+        context = context._replace(shares=catalogue.setting.shares)
 
         guesses: list[Model] = []
         if self.known_entry is not None:
-            model, *guesses = known_models(self.known_entry, context, statements.rules)
+            model, *guesses = known_models(self.known_entry, context, catalogue)
         for guess in self.guesses:
             guesses += guessed_models(guess, statements, context)
 
@@ -178,9 +188,9 @@ class _Reader:
         n_equations = len(self.outline.equation_names)
         has_several_targets = not self.outline.timed and n_equations > 1
         if model.holes and (statements.given or has_several_targets):
-            model = with_rate_laws(model, self.settings.get("standard"), self.outline.timed)
+            model = with_rate_laws(model, self.selection, self.outline.timed)
         seeks_all = len(model.holes) == n_equations and not statements.given
-        competing = catalogue if seeks_all and catalogue.names else None
+        competing = catalogue if seeks_all and (context.shares or self.selection.own) else None
         return Knowledge(model, guesses, conserves=len(laws) > 0, catalogue=competing)
 
     def _laws(self, statements: Statements) -> Array:
@@ -211,10 +221,10 @@ class _Reader:
         """Return the standard models that `standard` asks for, with all that restricts them."""
         outline = self.outline
         columns = [*outline.variables, *outline.equation_names]
-        names = checked_names(self.settings.get("standard"), outline.timed, columns)
+        setting = with_shares(context._replace(drivers=outline.drivers), self.selection, columns)
         # Only operators that the user chose restrict the standard models. The default ones do not.
         operators = None if self.settings.get("operators") is None else self.operators
-        return Catalogue(names, context._replace(drivers=outline.drivers), operators, statements.rules)
+        return Catalogue(self.selection, setting, operators, statements.rules)
 
 
 def _refuse_unused_constants(names: Names, models: Sequence[Model]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from skodesr._data.arguments import by_name
 from skodesr._expressions.operators import PARAMETER
 from skodesr._expressions.tree import Expr, number
-from skodesr._model.model import Constant
+from skodesr._model.constants import Constant
 from skodesr._model.text import Names, naming
 
 

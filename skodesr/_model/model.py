@@ -31,7 +31,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -58,21 +57,12 @@ from skodesr._expressions.tree import (
 )
 from skodesr._model import conservation
 from skodesr._model.assembly import assemble, calls_of, rewrite, write_out
+from skodesr._model.catalogue.entries import Entry
+from skodesr._model.constants import Constant
 from skodesr._model.dynamics import Dynamics
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.rescaling import scaled_call, typical_size, unscaled_variables
 from skodesr._model.rules import Rule
-
-
-class Constant(NamedTuple):
-    """A named constant, with its bounds and any first guess."""
-
-    name: str
-    low: float = -inf
-    guess: float | None = None
-    high: float = inf
-    # Whether the user says that it differs between runs, or between the groups of a table.
-    per_run: bool = False
 
 
 class Hole(NamedTuple):
@@ -88,7 +78,7 @@ class Hole(NamedTuple):
     # In a rescaled model, the typical size of each argument, and that of the result.
     scales: tuple[float, ...] = ()
     output: float = 1.0
-    # The standard curves that may fill a hole of one argument, each with its prior weight.
+    # The standard curves that may fill a hole of one argument, each with its share of their prior.
     curves: tuple[tuple[Expr, float], ...] = ()
 
 
@@ -98,7 +88,7 @@ EXTENSION_TITLE = " + 1 term"
 class Label(NamedTuple):
     """What people call a model, and how they wrote it."""
 
-    # The name of a standard model in the catalogue, and minus the log of its prior weight there.
+    # The name of a standard model, and minus the log of its share of the prior that all standard models have.
     name: str = ""
     price: float = 0.0
     # The text of each equation, or None for one that nobody wrote down.
@@ -108,6 +98,8 @@ class Label(NamedTuple):
     roles: tuple[str, ...] = ()
     # Whether the search has added a term to that standard model.
     is_extended: bool = False
+    # The entry that the model was made from. A member of a family has none.
+    entry: Entry | None = None
 
     @property
     def title(self) -> str:

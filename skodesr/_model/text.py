@@ -13,7 +13,7 @@ from skodesr._expressions.operators import ADD, HOLE, POW
 from skodesr._expressions.parsing import RESERVED, parse
 from skodesr._expressions.symbolic import from_sympy, quoted, to_sympy, to_text
 from skodesr._expressions.tree import Expr, holes_of, walk
-from skodesr._model.model import Constant
+from skodesr._model.constants import Constant
 
 # The most nodes of one text, which is also the most terms that it may have when it is multiplied out.
 MOST_PARTS = 300

@@ -1,8 +1,12 @@
 """Which forms are allowed, and their price: minus the log of a prior probability, in nats. See evidence.py.
 
-The prior is a mixture. Standard model m has the weight w_m that the catalogue gives it, and the grammar of all
-other forms has w_0. So m has the probability w_m / W, and a form f has q(f) w_0 / W. The total W is the same for
-all, and is left out.
+The prior is a mixture. All standard models together have the probability 1 - ν, and model m has the share s_m of that.
+The grammar has the rest, ν, however many standard models there are, and a form f has the share q(f) of that. A standard
+model has one more term at the odds ε. So
+
+    P(m) = (1 - ν) s_m / (1 + ε)        P(m plus a term) = P(m) ε q(term)        P(f) = ν q(f)
+
+Every price leaves out the -log ν that is the same for all.
 
 In the grammar, an equation has a Poisson number of terms, of mean λ. Each is drawn in proportion to the weight
 exp(-price) of its structure, which grammar.py gives. With T for the sum of those weights over all terms,
@@ -59,7 +63,7 @@ class Context(NamedTuple):
     # These are the terms of the other equations, without coefficients, by form.
     shared: Mapping[str, Expr] = {}
     rule: Rule = _NO_RULE
-    curves: Sequence[tuple[Expr, float]] = ()  # These standard curves may fill the hole. Each has its weight.
+    curves: Sequence[tuple[Expr, float]] = ()  # These standard curves may fill the hole. Each has its share.
 
     @classmethod
     def of(cls, state: int, others: Iterable[Expr], rule: Rule = _NO_RULE) -> "Context":
@@ -140,8 +144,8 @@ class Prior:
 
     def standard_price(self, model: Model) -> float:
         """Return the price of a standard model, with its constants."""
-        weight_price = model.label.price + math.log(self.settings.standard.grammar)
-        return self.parsimony * weight_price + self.constants_price(len(model.constants))
+        share_price = model.label.price - math.log(self.settings.standard.odds)
+        return self.parsimony * share_price + self.constants_price(len(model.constants))
 
     def extension_price(self, term: Expr) -> float:
         """Return what one discovered term adds to the price in a standard model's label."""
@@ -238,12 +242,12 @@ class Prior:
 
         Its probability is then the sum of those that the grammar and the catalogue give it.
         """
-        weight = _weights_by_form(tuple(curves)).get(equation.form)
-        if not weight:
+        share = _shares_by_form(tuple(curves)).get(equation.form)
+        if not share:
             return 0.0
         without_constants = price + self.normaliser - self.constants_price(equation.n_constants)
         structure = min(without_constants / self.parsimony, _MOST_STRUCTURE)
-        odds = weight / self.settings.standard.grammar * math.exp(structure)
+        odds = share * self.settings.standard.odds * math.exp(structure)
         return self.parsimony * math.log1p(odds)
 
     def coincidence_price(self, equation: Expr) -> float:
@@ -281,18 +285,18 @@ def _has_positive_power(term: Expr, form: str) -> bool:
 
 
 @lru_cache(16)
-def _weights_by_form(curves: tuple[tuple[Expr, float], ...]) -> dict[str, float]:
-    """Return the weight of each standard curve under each form that it takes, in the search's units or the user's."""
+def _shares_by_form(curves: tuple[tuple[Expr, float], ...]) -> dict[str, float]:
+    """Return the share of each standard curve under each form that it takes, in the search's units or the user's."""
     # Any units other than 1 will do, since only the forms are kept.
     input_units = [1.3]
     output_unit = 1.7
-    weights = {}
-    for law, weight in curves:
+    shares = {}
+    for law, share in curves:
         bracketed = in_units(law, input_units, output_unit, spread=False)
         spread = in_units(law, input_units, output_unit)
         for spelling in (law, bracketed, spread):
-            weights[spelling.form] = weight
-    return weights
+            shares[spelling.form] = share
+    return shares
 
 
 class ModelPrior:

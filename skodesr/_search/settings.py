@@ -101,8 +101,8 @@ class Standard:
 
     # --- The prior, which benchmarks/calibration.py measures ---
 
-    # All discovered forms together have this weight, where a field's staple model has 25.
-    grammar: float = 12.0
+    # All discovered forms together have this probability, however many standard models compete.
+    new_laws: float = 0.05
     # These are the odds that a standard model has one more term.
     extension: float = 0.2
     # In the posterior, what a standard model trails the best by is divided by this, for a table and for a system.
@@ -151,6 +151,11 @@ class Standard:
     effects: int = 4
     # So many leaders then have their effects chosen one by one.
     varied: int = 2
+
+    @property
+    def odds(self) -> float:
+        """The odds of all standard models, without a further term, against all discovered forms."""
+        return (1 - self.new_laws) / (1 + self.extension) / self.new_laws
 
 
 @dataclass(frozen=True)

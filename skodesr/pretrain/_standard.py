@@ -12,8 +12,9 @@ from skodesr._expressions.tree import ZERO, Expr, System, add, constant, mul, su
 from skodesr._fitting.dormand_prince import FINISHED, plain_run
 from skodesr._fitting.guessing import Guesses
 from skodesr._model.catalogue.entries import Entry, entries, parsed
-from skodesr._model.catalogue.families import Family, family_fields, placed_family
+from skodesr._model.catalogue.families import Family, family_tables, placed_family
 from skodesr._model.catalogue.placing import placements, plain_setting
+from skodesr._model.catalogue.selection import Selection
 from skodesr._model.model import Model
 from skodesr._networks.mio.synthetic import AMPLITUDE_LIMIT
 from skodesr.pretrain._designs import draw_column, draw_input, is_telling
@@ -89,13 +90,18 @@ def _usual_law(name: str) -> Law:
 @cache
 def _systems(n_variables: int) -> list[Entry | Family]:
     setting = plain_setting(n_variables, n_variables, True)
-    families = (placed_family(name, setting, _MOST_PARTS) for name in family_fields())
+    families = (placed_family(name, setting, _MOST_PARTS) for name in family_tables())
     fitting = (one for one in entries().values() if one.kind == "system" and _width(one) == n_variables)
     return [*fitting, *(family for family in families if family is not None)]
 
 
+@cache
+def _weights() -> dict[str, float]:
+    return Selection.read("all", timed=True).weights()
+
+
 def _by_weight(options: Sequence[Entry | Family], rng: np.random.Generator) -> int:
-    weights = np.array([one.weight for one in options], float)
+    weights = np.array([_weights().get(one.name, 0) for one in options], float)
     return int(rng.choice(len(options), p=weights / weights.sum()))
 
 

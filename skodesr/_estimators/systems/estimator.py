@@ -50,6 +50,7 @@ from skodesr._fitting import ahead
 from skodesr._fitting.noise import Noise
 from skodesr._fitting.scores import run_score
 from skodesr._helper import compiling_ahead
+from skodesr._model.catalogue.selection import Standard
 from skodesr._search.budget import Budget
 from skodesr._search.systems.prices import Preferences
 from skodesr._search.systems.proposals import Proposer
@@ -111,8 +112,9 @@ class MIORegressor(EquationEstimator):
         Names of unknown functions in `known`, which the search fills in.
     guesses : list, default=None
         Whole models, each written like `known`. They are fitted, seed the search, and appear in `candidates_`.
-    standard : "all", list of str or None, default="all"
-        The standard models that compete with the search; `skodesr.standard_models()` lists them.
+    standard : str, path, list of those, or None, default="all"
+        The standard models that compete with the search: "all", your field, such as "pharmacology", a model's name, or
+        a TOML file of your own models. `skodesr.standard_models()` lists the models and their fields.
     noise : {"auto", "additive", "relative", "poisson", "robust"} or dict, default="auto"
         The kind of noise, for all or by state.
     sigma : float, str or dict, default=None
@@ -228,7 +230,7 @@ class MIORegressor(EquationEstimator):
         constants: Iterable[str] | Mapping[str, Any] | None = None,
         functions: Iterable[str] | None = None,
         guesses: Iterable[str | Mapping[str, str]] | None = None,
-        standard: Iterable[str] | str | None = "all",
+        standard: Standard = "all",
         noise: str | Mapping[str, str] = "auto",
         sigma: float | str | Mapping[str, float | str] | None = None,
         observe: Mapping[str, str] | None = None,
@@ -517,6 +519,7 @@ class MIORegressor(EquationEstimator):
                 notes += outcome.notes
                 notes += agreement_notes(outcome.answers, outcome.data)
         notes += self._untried_options(runs, scope, outcome)
+        notes += runs.knowledge.notes
         return outcome._replace(notes=notes)
 
     def _network(self) -> Any:

@@ -35,6 +35,7 @@ from skodesr._estimators.tables.training import TrainingTable, training_table
 from skodesr._expressions.symbolic import latex_name, quoted
 from skodesr._expressions.tree import variables_of
 from skodesr._fitting.rows import Rows
+from skodesr._model.catalogue.selection import Standard
 from skodesr._model.knowledge import Knowledge
 from skodesr._search.budget import Budget
 from skodesr._search.tables.options import Proposer, TableOptions
@@ -82,8 +83,9 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         Names of unknown functions in `known`, which the search fills in.
     guesses : list, default=None
         Whole models, each written like `known`. They are fitted, seed the search, and appear in `candidates_`.
-    standard : "all", list of str or None, default="all"
-        The standard models that compete with the search; `skodesr.standard_models()` lists them.
+    standard : str, path, list of those, or None, default="all"
+        The standard models that compete with the search: "all", your field, such as "pharmacology", a model's name, or
+        a TOML file of your own models. `skodesr.standard_models()` lists the models and their fields.
     noise : {"auto", "additive", "relative", "poisson", "binomial", "robust"} or dict, default="auto"
         The kind of noise, for all or by target. "binomial" is for shares, whose trials are the `sample_weight`.
     sigma : float, str or dict, default=None
@@ -177,7 +179,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         constants: Iterable[str] | Mapping[str, Any] | None = None,
         functions: Iterable[str] | None = None,
         guesses: Iterable[str | Mapping[str, str]] | None = None,
-        standard: Iterable[str] | str | None = "all",
+        standard: Standard = "all",
         noise: str | Mapping[str, str] = "auto",
         sigma: float | str | Mapping[str, float | str] | None = None,
         censored: float | str | Mapping[str, float | str] | None = None,
@@ -253,7 +255,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         # Nothing was stored so far, so a refused fit leaves an earlier model whole.
         validate_data(self, X, skip_check_array=True)
         self._remember(table)
-        self._notes = notes + search_notes
+        self._notes = [*notes, *search_notes, *knowledge.notes]
         self.stop_reason_ = budget.stop_reason
         self._publish(answers)
         return self

@@ -1,21 +1,23 @@
-"""Which standard models take part in a fit: those that `standard` names, and that all other settings allow."""
+"""Which of the selected standard models take part in a fit, and their shares of the prior.
+
+A model's share is its weight, divided by the sum of the weights of all that suit the data. So the shares sum to 1,
+however many models there are.
+"""
 
 import math
-from collections.abc import Collection, Sequence
-from difflib import get_close_matches
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from skodesr._compiled import Array
-from skodesr._data.arguments import listed
+from skodesr._data.arguments import some_of
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import Expr, add, constant, mul, number, split, terms_of, variables_of
-from skodesr._model.catalogue.entries import Entry, entries, is_all
-from skodesr._model.catalogue.families import Family, family_fields, family_text, is_of_systems, placed_family
-from skodesr._model.catalogue.placing import PlacingContext, placements
-from skodesr._model.catalogue.scales import states_scale
+from skodesr._model.catalogue.entries import Entry
+from skodesr._model.catalogue.families import Family, family_suits_data, family_tables, placed_family
+from skodesr._model.catalogue.placing import PlacingContext, placements, suits_data
+from skodesr._model.catalogue.selection import Selection
 from skodesr._model.constraints import needed_operators
 from skodesr._model.doses import misplaced_dose
 from skodesr._model.model import Model
@@ -23,79 +25,29 @@ from skodesr._model.rules import Rule
 
 # A family that would have more parts than this on the user's variables is not tried.
 _MOST_PARTS = 64
+# A table's columns are there for a reason, so a curve that cannot use them all keeps only this share of its weight.
+_LEAVING_COLUMNS_OUT = 0.1
 
 
-def standard_models() -> pd.DataFrame:
-    """The catalogue of standard models: each one's `name`, `kind`, `formula` and `reference`.
-
-    The kinds are "curve", "system" and "family". `standard` takes any of these names, and `known` and `guesses`
-    those of curves and systems.
-    """
-    rows = []
-    for name, entry in entries().items():
-        rows.append((name, entry.kind, entry.text, entry.reference))
-    for name, fields in family_fields().items():
-        rows.append((name, "family", family_text(fields), fields["reference"]))
-    return pd.DataFrame(rows, columns=["name", "kind", "formula", "reference"])
-
-
-def reference_of(name: str) -> str:
-    """Return the reference of a standard model or family, or a blank for a name that the catalogue does not have."""
-    if name in entries():
-        return entries()[name].reference
-    if name in family_fields():
-        return str(family_fields()[name]["reference"])
-    return ""
+def with_shares(context: PlacingContext, selection: Selection, columns: Sequence[str]) -> PlacingContext:
+    """Return the context with the share of each selected model that suits it. `columns` names the user's columns."""
+    weights = {}
+    for name, weight in selection.weights(columns).items():
+        entry = selection.entry(name)
+        if entry is None:
+            if family_suits_data(family_tables()[name], context):
+                weights[name] = weight
+        elif _can_compete(entry, context):
+            leaves_columns_out = not entry.is_system and len(entry.arguments) < len(context.variables)
+            weights[name] = _LEAVING_COLUMNS_OUT * weight if leaves_columns_out else weight
+    total = sum(weights.values())
+    return context._replace(shares={name: weight / total for name, weight in weights.items()})
 
 
-def hint(name: str) -> str:
-    """Return the end of a message about a name that is no standard model, with any names that are close to it."""
-    where_to_look = "skodesr.standard_models() lists them."
-    close = get_close_matches(name[:100].lower(), [*entries(), *family_fields()], n=3)
-    if not close:
-        return where_to_look
-    return f"Did you mean {' or '.join(map(repr, close))}? {where_to_look}"
-
-
-def checked_names(standard: Any, timed: bool, columns: Sequence[str] = ()) -> list[str]:
-    """Return the names of the models and families that `standard` asks for. `columns` names the user's columns."""
-    if is_all(standard):
-        return _default_names(timed, columns)
-    names = listed(standard)
-    for name in names:
-        if not isinstance(name, str):
-            raise ValueError(f"standard must be 'all', None or a list of names, not {standard!r}.")
-        if name not in entries() and name not in family_fields():
-            raise ValueError(f"standard has {name!r}, which is no standard model. {hint(name)}")
-        # A curve may be named for runs, since it can be a rate law there.
-        if _is_for_runs(name) and not timed:
-            raise ValueError(f"standard has {name!r}, which is a model of runs over time.")
-    return list(dict.fromkeys(names))
-
-
-def _is_for_runs(name: str) -> bool:
-    """Return whether a name of the catalogue is that of a system, or of a family of systems."""
-    if name in family_fields():
-        return is_of_systems(family_fields()[name])
-    return entries()[name].is_system
-
-
-def _default_names(timed: bool, columns: Sequence[str]) -> list[str]:
-    """Return the names of the models and families that a search tries without being asked."""
-    names = [name for name, entry in entries().items() if _is_searched(entry, columns)]
-    names += family_fields()
-    return [name for name in names if _is_for_runs(name) == timed]
-
-
-def _is_searched(entry: Entry, columns: Sequence[str]) -> bool:
-    """Return whether an entry has a prior weight, or gains one because the names of `columns` state its scales."""
-    if not entry.when_named:
-        return entry.weight > 0
-    needed = set(entry.scales.values())
-    stated: set[str] = set()
-    for name in columns:
-        stated.update([scale for scale in needed if states_scale(name, scale)])
-    return stated == needed
+def _can_compete(entry: Entry, context: PlacingContext) -> bool:
+    """Return whether an entry suits the data, and has an input if the runs are driven."""
+    needs_input = bool(context.drivers or context.doses)
+    return suits_data(entry, context) and (bool(entry.arguments) or not needs_input)
 
 
 def has_misplaced_dose(model: Model, context: PlacingContext) -> bool:
@@ -107,7 +59,8 @@ def has_misplaced_dose(model: Model, context: PlacingContext) -> bool:
 class Catalogue(NamedTuple):
     """The standard models of one fit, and what the user demands of them. All its models are in the user's units."""
 
-    names: Sequence[str]
+    selection: Selection
+    # Its `shares` name the models that take part.
     setting: PlacingContext
     # The operators that a model may use, or None if it may use all.
     operators: Collection[str] | None
@@ -117,8 +70,8 @@ class Catalogue(NamedTuple):
     def models(self, columns: Sequence[int] | None = None) -> list[Model]:
         """Return the allowed systems, or the allowed curves of a table's `columns`, which are all by default."""
         models = []
-        for name in self.names:
-            entry = entries().get(name)
+        for name in self.setting.shares:
+            entry = self.selection.entry(name)
             if entry is None or self._would_measure_compartment(entry):
                 continue
             placed = placements(entry, self.setting, columns)
@@ -138,8 +91,8 @@ class Catalogue(NamedTuple):
     def families(self) -> list[Family]:
         """Return the families that suit the data, without the parts that no member may hold."""
         families = []
-        for name in self.names:
-            if name in entries():
+        for name in self.setting.shares:
+            if self.selection.entry(name) is not None:
                 continue
             family = placed_family(name, self.setting, _MOST_PARTS)
             if family is None:
@@ -148,6 +101,29 @@ class Catalogue(NamedTuple):
             if parts:
                 families.append(family._replace(parts=parts))
         return families
+
+    def notes(self) -> Iterator[str]:
+        """Yield what users should know of the choice of models."""
+        if self.selection.lacks_field:
+            yield (
+                "No field was named. With one, as in standard='chemistry', its models count for more and go by "
+                "its names."
+            )
+        own = [name for name, entry in self.selection.own.items() if entry.is_system == self.setting.timed]
+        if own:
+            selected = self.selection.weights()
+            unsuited = [name for name in own if name in selected and not self._has_model(name)]
+            if unsuited:
+                yield (
+                    "These of your own models were not tried, since they do not suit the columns or the other "
+                    f"settings: {some_of(unsuited)}."
+                )
+
+    def _has_model(self, name: str) -> bool:
+        if name not in self.setting.shares:
+            return False
+        alone = self._replace(setting=self.setting._replace(shares={name: 1.0}))
+        return bool(alone.models())
 
     def allows(self, model: Model) -> bool:
         """Return whether a model may take part. It must use every dose, and one of the inputs that drive the runs."""

@@ -20,6 +20,7 @@ _SHARES = {
     "steps": (0.05, 0.5, 0.35, 0.1),
     "temperatures": (0.02, 0.2, 0.75, 0.03),
 }
+DESIGNS = tuple(_SHARES)
 # A layout is narrow if its lowest value is above this fraction of its highest.
 _NARROW = 0.3
 # A layout is geometric if its median is below this fraction of its highest value. An even one has about 0.5.

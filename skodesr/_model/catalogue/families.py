@@ -1,12 +1,13 @@
-"""Families of standard models, for several columns or states. families.toml holds them, with these fields:
+"""Families of standard models, for several columns or states. families.toml holds them, with these keys:
 
     data        "table" or "system"
     base        for a table, any constant that every member has
+    outer       for a table, any function of the sum s of those, as the logistic one is in logistic regression
     parts       what a member may add, or with `product` multiply by. Each part has one `constant`, which switches it
                 off at 0. A part stands once for every choice of different columns or states x, z and w, and of an
                 input u. In a system, its keys say which states' rates it enters.
 
-The other fields are as in entries.py. A *member* is the model with some of the parts. Within a family, each count of
+The other keys are as in entries.py. A *member* is the model with some of the parts. Within a family, each count of
 parts is as likely as any other, and so is each choice of that many.
 """
 
@@ -22,10 +23,13 @@ from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import Expr, add, map_leaves, mul, parameter, variable
 from skodesr._model.catalogue.entries import INPUT, constant_of, expression_of, read_file, reworded, words_in
 from skodesr._model.catalogue.placing import PlacingContext
-from skodesr._model.model import Constant, Label, Model
+from skodesr._model.constants import Constant
+from skodesr._model.model import Label, Model
 
 # The words of a part that stand for any column or state.
 _PLACEHOLDERS = ("x", "z", "w")
+# The word of an outer function that stands for the sum of the parts.
+_SUM = "s"
 
 
 class Part(NamedTuple):
@@ -41,18 +45,19 @@ class Family(NamedTuple):
     """A family of the catalogue, with its parts in the user's variables."""
 
     name: str
-    weight: float
     context: PlacingContext
     base: Constant | None
     # Whether the parts of a member are multiplied, and not added.
     multiplies: bool
+    outer: str
+    proportion: bool
     parts: Sequence[Part]
 
     def price(self, count: int) -> float:
-        """Return minus the log of the prior weight of a member with `count` parts."""
+        """Return minus the log of the share that a member with `count` parts has among all standard models."""
         n_counts = len(self.parts)
         n_choices = math.comb(len(self.parts), count)
-        return math.log(n_counts * n_choices / self.weight)
+        return math.log(n_counts * n_choices / self.context.share_of(self.name))
 
     def member(self, chosen: Sequence[int]) -> Model:
         """Return the model with the `chosen` parts. Its constants are any base, and then those of the parts."""
@@ -65,8 +70,13 @@ class Family(NamedTuple):
         texts = []
         for i in range(len(model.equations)):
             terms = [_with_parameter(part.terms[i], k) for k, part in enumerate(parts) if i in part.terms]
-            equations.append(mul(*terms) if self.multiplies else add(*terms))
-            texts.append(self._joined([part.texts[i] for part in parts if i in part.texts]))
+            equation = mul(*terms) if self.multiplies else add(*terms)
+            text = self._joined([part.texts[i] for part in parts if i in part.texts])
+            if self.outer:
+                equation = expression_of(self.outer, {_SUM: equation})
+                text = reworded(self.outer, {_SUM: f"({text})"})
+            equations.append(equation)
+            texts.append(text)
 
         hidden = () if self.context.timed else None
         return replace(
@@ -105,27 +115,30 @@ def _with_parameter(term: Expr, index: int) -> Expr:
 
 
 @cache
-def family_fields() -> dict[str, Any]:
-    """Return the fields of each family as families.toml holds them, by the family's name."""
+def family_tables() -> dict[str, Any]:
+    """Return each family's table in families.toml, by the family's name."""
     return read_file("families")
 
 
-def is_of_systems(fields: Mapping[str, Any]) -> bool:
-    """Return whether the members of the family with these `fields` are systems, and not formulas for a table."""
-    return bool(fields["data"] == "system")
+def is_of_systems(table: Mapping[str, Any]) -> bool:
+    """Return whether the members of the family with this `table` are systems, and not formulas for a table."""
+    return bool(table["data"] == "system")
 
 
-def family_text(fields: Mapping[str, Any]) -> str:
+def family_text(table: Mapping[str, Any]) -> str:
     """Return a family on one line, for the table of standard models."""
-    prime = "'" if is_of_systems(fields) else ""
-    operator = "*=" if fields.get("product") else "+="
+    prime = "'" if is_of_systems(table) else ""
+    operator = "*=" if table.get("product") else "+="
     parts = []
-    for template in fields["parts"]:
+    for template in table["parts"]:
         changes = [f"{key}{prime} {operator} {text}" for key, text in _formulas_of(template).items()]
         parts.append(", ".join(changes))
     text = f"some of: {'; '.join(parts)}"
-    if "base" in fields:
-        return f"y = {fields['base']}, with {text}"
+    if "outer" in table:
+        in_sum = text.replace("y +=", f"{_SUM} +=")
+        return f"y = {table['outer']}, where {_SUM} = {table['base']}, with {in_sum}"
+    if "base" in table:
+        return f"y = {table['base']}, with {text}"
     return text
 
 
@@ -136,37 +149,38 @@ def _formulas_of(template: Mapping[str, str]) -> dict[str, str]:
 
 def placed_family(name: str, context: PlacingContext, most: int) -> Family | None:
     """Return a family in the user's variables, or None if it does not suit the data or has more than `most` parts."""
-    fields = family_fields()[name]
-    if not _suits_data(fields, context):
+    table = family_tables()[name]
+    if not family_suits_data(table, context):
         return None
 
     # Different choices of variables may give the same part, as x*z and z*x do. The first one is kept.
     distinct: dict[object, Part] = {}
-    for template in fields["parts"]:
+    for template in table["parts"]:
         for indices in _choices_of_variables(template, context):
-            part = _placed_part(template, indices, fields, context)
+            part = _placed_part(template, indices, table, context)
             forms = frozenset((i, term.form) for i, term in part.terms.items())
             distinct.setdefault(forms, part)
             if len(distinct) > most:
                 return None
 
     base = None
-    if "base" in fields:
-        base = context.constant(constant_of(fields["base"], fields))
+    if "base" in table:
+        base = context.constant(constant_of(table["base"], table))
     return Family(
         name=name,
-        weight=fields["weight"],
         context=context,
         base=base,
-        multiplies=fields.get("product", False),
+        multiplies=table.get("product", False),
+        outer=table.get("outer", ""),
+        proportion=table.get("proportion", False),
         parts=list(distinct.values()),
     )
 
 
-def _suits_data(fields: Mapping[str, Any], context: PlacingContext) -> bool:
+def family_suits_data(table: Mapping[str, Any], context: PlacingContext) -> bool:
     """Return whether the data are of the family's kind, with several variables and nothing unmeasured."""
     model = context.model
-    if is_of_systems(fields) != context.timed or len(context.variables) < 2:
+    if is_of_systems(table) != context.timed or len(context.variables) < 2:
         return False
     if len(model.equations) != context.n_measured or model.start_formulas or model.constants:
         return False
@@ -193,7 +207,7 @@ def _choices_of_variables(template: Mapping[str, str], context: PlacingContext) 
 def _placed_part(
     template: Mapping[str, str],
     indices: Mapping[str, int],
-    fields: Mapping[str, Any],
+    table: Mapping[str, Any],
     context: PlacingContext,
 ) -> Part:
     """Return a part for one choice of variables. Its constant is named after them, as in b_prey_predator."""
@@ -202,7 +216,7 @@ def _placed_part(
     for k in indices.values():
         name = context.variables[k]
         name_pieces.append(name if name.isidentifier() else str(k))
-    default = constant_of(letter, fields)._replace(name=f"{letter}_{'_'.join(name_pieces)}")
+    default = constant_of(letter, table)._replace(name=f"{letter}_{'_'.join(name_pieces)}")
     constant = context.constant(default)
 
     leaves = {word: variable(k) for word, k in indices.items()}

@@ -1,18 +1,17 @@
 """The standard models that a user names in `known` or `guesses`. One that does not suit the data is an error."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from skodesr._model.catalogue.choice import Catalogue, has_misplaced_dose, hint
-from skodesr._model.catalogue.entries import Entry, entries
-from skodesr._model.catalogue.families import family_fields
+from skodesr._model.catalogue.choice import Catalogue, has_misplaced_dose
+from skodesr._model.catalogue.entries import Entry
+from skodesr._model.catalogue.families import family_tables
 from skodesr._model.catalogue.placing import MOST_PLACEMENTS, PlacingContext, placements, scale_objections
+from skodesr._model.catalogue.selection import Selection, hint
 from skodesr._model.model import Model
-from skodesr._model.rules import Rule
 from skodesr._model.text import Names
 
 
-def named_entry(parameter: str, text: Any, names: Names) -> Entry | None:
+def named_entry(parameter: str, text: Any, names: Names, selection: Selection) -> Entry | None:
     """Return the standard model that a text names, or None if the text is an equation.
 
     One of the user's own `names` is an equation, even if a standard model has that name too.
@@ -23,15 +22,17 @@ def named_entry(parameter: str, text: Any, names: Names) -> Entry | None:
     own_names = [*names.variables, *names.constant_names]
     if not name.isidentifier() or name in own_names or name == "pi":
         return None
-    if name in family_fields():
+    if name in family_tables():
         raise ValueError(
             f"{parameter}: {name!r} is a family of models. Pass standard=[{name!r}] to try its members."
         )
-    if name not in entries():
+    entry = selection.entry(name)
+    if entry is None:
         raise ValueError(
-            f"{parameter}: {name[:80]!r} is not among the names {own_names}, and is no standard model. {hint(name)}"
+            f"{parameter}: {name[:80]!r} is not among the names {own_names}, and is no standard model. "
+            f"{hint(name, selection.own)}"
         )
-    return entries()[name]
+    return entry
 
 
 def named_models(parameter: str, entry: Entry, context: PlacingContext) -> list[Model]:
@@ -47,9 +48,9 @@ def named_models(parameter: str, entry: Entry, context: PlacingContext) -> list[
     return models
 
 
-def known_models(entry: Entry, context: PlacingContext, rules: Sequence[Rule]) -> list[Model]:
-    """Return those models of the entry that `known` names which keep the `rules` and totals, and use every dose."""
-    restrictions = Catalogue(names=[entry.name], setting=context, operators=None, rules=rules)
+def known_models(entry: Entry, context: PlacingContext, catalogue: Catalogue) -> list[Model]:
+    """Return those models of the entry that `known` names which keep the rules and totals, and use every dose."""
+    restrictions = catalogue._replace(setting=context, operators=None)
     models = [model for model in named_models("known", entry, context) if restrictions.allows(model)]
     if not models:
         raise ValueError(f"known: {entry.name!r} contradicts require, forbid or conserve, or omits a dose.")

@@ -14,8 +14,9 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._expressions.program import evaluate
-from skodesr._model.catalogue.entries import Entry, entries, parsed, words_in
-from skodesr._model.model import Constant, Model
+from skodesr._model.catalogue.entries import Entry, parsed, words_in
+from skodesr._model.constants import Constant
+from skodesr._model.model import Model
 
 # An image holds a value for each constant, by the entry's own word for it.
 Image = Mapping[str, float]
@@ -71,7 +72,7 @@ def broken_order(model: Model, constants: Sequence[float]) -> str | None:
 
 def _ordered_entry(model: Model) -> _OrderedEntry | None:
     """Return the model's entry, or None unless it has one whose order applies."""
-    entry = entries().get(model.label.name)
+    entry = model.label.entry
     if entry is None or not entry.order:
         return None
     n_hidden = len(model.label.hidden or ())
@@ -117,7 +118,7 @@ def _with_quantities(entry: Entry, values: Image) -> dict[str, float]:
 def _is_ascending(entry: Entry, values: Image) -> bool:
     """Return whether the values have the entry's order."""
     known = _with_quantities(entry, values)
-    ranked = [_value(text, known) for text in entry.order.split(" < ")]
+    ranked = [_value(text, known) for text in entry.order.split("<")]
     return all(lower <= higher for lower, higher in pairwise(ranked))
 
 

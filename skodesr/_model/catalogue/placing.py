@@ -16,11 +16,14 @@ from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import ZERO, Expr, map_leaves, parameter, parameters_of, variable
 from skodesr._model.catalogue.entries import INPUT, TARGET, Entry, expression_of, reworded, words_in
 from skodesr._model.catalogue.scales import TableColumn, wrong_scale
+from skodesr._model.constants import Constant
 from skodesr._model.likelihood import Automatic
-from skodesr._model.model import Constant, Label, Model
+from skodesr._model.model import Label, Model
 
 # A system that could be placed in more ways than this is not tried at all, and no named model may have more.
 MOST_PLACEMENTS = 24
+# This is the share of the prior for a standard model that only a guess brings in. There are at most 50 guesses.
+_SHARE_OF_GUESS = 0.02
 
 
 class PlacingContext(NamedTuple):
@@ -42,6 +45,8 @@ class PlacingContext(NamedTuple):
     lowest: Mapping[int, float] = {}
     # The name of a table's first target.
     target: str = ""
+    # The share that each competing standard model has of the prior of them all, by its name.
+    shares: Mapping[str, float] = {}
 
     @property
     def n_measured(self) -> int:
@@ -57,6 +62,9 @@ class PlacingContext(NamedTuple):
         """The names of the hidden states that the user has named or counted."""
         first = self.n_measured + len(self.model.velocities)
         return self.variables[first : self.n_states]
+
+    def share_of(self, name: str) -> float:
+        return self.shares.get(name, _SHARE_OF_GUESS)
 
     def free_name(self, name: str) -> str:
         """Return the name with as many trailing underscores as set it apart from all variables."""
@@ -101,8 +109,8 @@ def placements(
 ) -> list[Model]:
     """Return a model for each way of giving the entry's variables to the user's, or to some `columns` of them.
 
-    The models share the entry's prior weight. A way that puts a variable on the wrong scale is left out. Further
-    hidden states are called h0, h1 and so on, unless they are to have their `customary` names.
+    The models divide the entry's share of the prior among them. A way that puts a variable on the wrong scale is left
+    out. Further hidden states are called h0, h1 and so on, unless they are to have their `customary` names.
     """
     models = []
     for placement in _possible_placements(entry, context, columns):
@@ -137,29 +145,29 @@ def _count_placements(entry: Entry, context: PlacingContext) -> int:
 
 
 def _price(entry: Entry, context: PlacingContext) -> float:
-    """Return minus the log of the prior weight that one placement of an entry has."""
+    """Return minus the log of the share that one placement of an entry has among all standard models."""
     count = _count_placements(entry, context)
     if entry.symmetric:
         count //= 2
-    return math.log(max(count, 1) / max(entry.weight, 1))
+    return math.log(max(count, 1) / context.share_of(entry.name))
 
 
-def _suits_data(entry: Entry, context: PlacingContext) -> bool:
+def suits_data(entry: Entry, context: PlacingContext) -> bool:
     """Return whether the data are of the entry's kind, and have a number of measured columns that it can take."""
     if entry.is_system != context.timed:
         return False
     if not entry.is_system:
-        return context.n_measured <= 1
+        return context.n_measured <= 1 and len(entry.arguments) <= len(context.variables)
     if not entry.measured <= context.n_measured <= len(entry.formulas):
         return False
-    return _count_placements(entry, context) <= MOST_PLACEMENTS
+    return 0 < _count_placements(entry, context) <= MOST_PLACEMENTS
 
 
 def _possible_placements(
     entry: Entry, context: PlacingContext, columns: Sequence[int] | None
 ) -> list[_Placement]:
     """Return each choice of variables for the entry's arguments, with each order of the measured states."""
-    if not _suits_data(entry, context):
+    if not suits_data(entry, context):
         return []
     if columns is None:
         columns = range(context.n_states, len(context.variables))
@@ -357,4 +365,5 @@ class _Translation:
             texts=tuple(reworded(text, names) for text in texts),
             hidden=hidden_names,
             roles=tuple(self.hidden),
+            entry=self.entry,
         )

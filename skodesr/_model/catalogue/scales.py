@@ -33,6 +33,7 @@ _LOGARITHMS = {
     "log2": r"log[ _]?2(?!\d)",
     "ln": r"(?<![a-z])ln|(?<![a-z])log[ _]?e(?![a-z])",
 }
+SCALES = _TEMPERATURES | _LOGARITHMS
 
 
 class TableColumn(NamedTuple):
@@ -44,8 +45,7 @@ class TableColumn(NamedTuple):
 
 def states_scale(name: str, scale: str) -> bool:
     """Return whether a column's name says that it is on that scale."""
-    pattern = (_TEMPERATURES | _LOGARITHMS)[scale]
-    return re.search(pattern, name, re.IGNORECASE) is not None
+    return re.search(SCALES[scale], name, re.IGNORECASE) is not None
 
 
 def wrong_scale(column: TableColumn, needed: str) -> str | None:

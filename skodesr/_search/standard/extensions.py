@@ -10,7 +10,8 @@ from skodesr._expressions.symbolic import to_sympy, to_text
 from skodesr._expressions.tree import ZERO, Expr, add, constants_of, hole, parameter, variable, with_leaves
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.regression import Regression
-from skodesr._model.model import Constant, Hole, Label, Model, Solution
+from skodesr._model.constants import Constant
+from skodesr._model.model import Hole, Label, Model, Solution
 from skodesr._search.budget import Budget
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.library import Library

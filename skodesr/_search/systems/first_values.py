@@ -11,7 +11,8 @@ from skodesr._fitting.regression import fit_equation
 from skodesr._fitting.rough import LOOSE
 from skodesr._fitting.screening import integral_form
 from skodesr._fitting.shooting import Shooting
-from skodesr._model.model import Constant, Model, Solution
+from skodesr._model.constants import Constant
+from skodesr._model.model import Model, Solution
 from skodesr._search.budget import Budget
 from skodesr._search.holes import flexible
 from skodesr._search.library import Library, monomials

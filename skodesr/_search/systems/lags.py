@@ -11,7 +11,8 @@ from skodesr._fitting.fit import Fit
 from skodesr._fitting.multistart import settled
 from skodesr._fitting.rough import LOOSE
 from skodesr._fitting.shooting import Shooting
-from skodesr._model.model import Constant, Model, Solution
+from skodesr._model.constants import Constant
+from skodesr._model.model import Model, Solution
 from skodesr._search.pool import Candidate, losing_overflows
 from skodesr._search.systems.search import SystemSearch
 

@@ -21,8 +21,9 @@ from skodesr._fitting.openings import before_doses
 from skodesr._fitting.resting import at_rest
 from skodesr._fitting.rough import latent_problem, smoothed_problem
 from skodesr._fitting.shooting import Shooting
+from skodesr._model.constants import Constant
 from skodesr._model.knowledge import Knowledge
-from skodesr._model.model import Constant, Model, Solution
+from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 from skodesr._search.systems.prices import Preferences, SystemPricing
 from skodesr._search.systems.sampling import thinned

@@ -14,7 +14,6 @@ from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.rows import Rows
 from skodesr._fitting.squares import Squares, promising, screening_fit
 from skodesr._model.catalogue.designs import is_proportion
-from skodesr._model.catalogue.entries import entries
 from skodesr._model.catalogue.families import Family
 from skodesr._model.catalogue.ordering import in_order, keeps_order
 from skodesr._model.model import Model, Solution
@@ -66,6 +65,8 @@ def finalists(
         for noise in noises:
             _keep_leaders(search, pool, noise)
         for family in families:
+            if family.proportion and not _has_proportions(problem):
+                continue
             for noise in noises:
                 with losing_overflows():
                     _keep_members(search, pool, family, noise.problem)
@@ -76,12 +77,17 @@ def finalists(
     return [candidate.fit for candidate in ranked if candidate.cost < ranked[0].cost + margin]
 
 
+def _has_proportions(problem: Curves) -> bool:
+    """Return whether the target is a share, as its noise states or its values suggest."""
+    return problem.likelihoods[0].highest == 1 or is_proportion(problem.rows.y)
+
+
 def _suitable(search: TableSearch, problem: Curves, models: Sequence[Model]) -> Iterator[Model]:
     """Yield the models that the rows can determine. One without a height is for proportions alone."""
     most_constants = problem.count - search.settings.evidence.spare_rows
-    has_proportions = is_proportion(problem.rows.y)
+    has_proportions = _has_proportions(problem)
     for model in models:
-        needs_proportions = entries()[model.label.name].proportion
+        needs_proportions = model.label.entry is not None and model.label.entry.proportion
         if len(model.constants) <= most_constants and (has_proportions or not needs_proportions):
             yield model
 

@@ -12,7 +12,6 @@ from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import EXACT, Fit
 from skodesr._fitting.rows import Rows
 from skodesr._model.catalogue.designs import design_price, layout_of
-from skodesr._model.catalogue.entries import entries
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model
 from skodesr._search.cost import Pricing, Refusal
@@ -64,7 +63,7 @@ class TablePricing(Pricing):
     def standard_price(self, model: Model) -> float:
         """Return the price of a standard model, which for a curve depends on the layout of its column too."""
         price = self.prior.standard_price(model)
-        entry = entries().get(model.label.name)
+        entry = model.label.entry
         columns = variables_of(model.equations[0])
         if entry is None or len(columns) > 1:
             return price
