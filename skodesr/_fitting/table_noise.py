@@ -56,7 +56,8 @@ class Weighting(NamedTuple):
         """
         kept = ~self.outliers & (weights > 0)
         floor = _likeliest_floor(y[kept], mean[kept], weights[kept], lead)
-        return Weighting(floor, mean, self.outliers)
+        # Where the form has no value, the measured one says how large the target is.
+        return Weighting(floor, np.where(np.isfinite(mean), mean, y), self.outliers)
 
     def gross(self, x: Array, y: Array, mean: Array, weights: Array) -> Array:
         """Return a mask of the rows that are gross outliers from a fitted `mean`, under this noise."""

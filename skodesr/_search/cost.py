@@ -8,7 +8,7 @@ of the values. The Occam factor is what the constants pay for being fitted, and 
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ class Weighing(NamedTuple):
 
     share: float = 1.0  # The effective share of the values.
     smooth: bool = False  # Whether the residuals may be a smooth discrepancy.
+    # The dispersion that all forms share, by column, where chance or a sigma sets the noise. dispersion.py has it.
+    dispersions: Mapping[int, float] = {}
 
 
 class Refusal(NamedTuple):
@@ -70,7 +72,27 @@ def _free_share(problem: Problem, fit: Fit, n_constants: int) -> float:
     return max(n_free, 0) / max(n_constants, 1)
 
 
-def occam_factor(problem: Problem, fit: Fit, share: float) -> float:
+def _noise_shares(problem: Problem, fit: Fit, weighing: Weighing) -> list[float]:
+    """Return the share of each column's variation that is noise. Unless that is known, it is what the fit leaves."""
+    shares: list[float] = fit.unexplained.tolist()
+    for k, dispersion in weighing.dispersions.items():
+        if fit.deviances[k] > 0:
+            shares[k] *= dispersion * problem.counts[k] / fit.deviances[k]
+    return shares
+
+
+def _loss_without_own_dispersion(problem: Problem, fit: Fit, weighing: Weighing) -> float:
+    """Return what a misfit gains in size if the shared dispersions take the place of the form's own."""
+    loss = 0.0
+    for k, dispersion in weighing.dispersions.items():
+        deviance = fit.deviances[k]
+        count = problem.counts[k]
+        shared = 0.5 * (count * math.log(dispersion) + deviance / dispersion - count)
+        loss += shared - problem.likelihoods[k].misfit(deviance + 1e-300, count)
+    return loss
+
+
+def occam_factor(problem: Problem, fit: Fit, weighing: Weighing) -> float:
     """Return what the constants pay for the precision to which they are fitted, in nats.
 
     Each is measured against the column in which it shows first, or else against all columns together.
@@ -78,10 +100,10 @@ def occam_factor(problem: Problem, fit: Fit, share: float) -> float:
     n_constants = _constants_by_column(problem, fit)
     free_share = _free_share(problem, fit, sum(n_constants))
     counts = [*problem.counts.tolist(), problem.count]
-    logs = [math.log(min(max(unexplained, 1e-300), 1.0)) for unexplained in fit.unexplained.tolist()]
+    logs = [math.log(min(max(noise, 1e-300), 1.0)) for noise in _noise_shares(problem, fit, weighing)]
     logs.append(sum(logs) / len(logs))
     return sum(
-        digits_price(free_share * own, share * count, math.exp(log))
+        digits_price(free_share * own, weighing.share * count, math.exp(log))
         for own, count, log in zip(n_constants, counts, logs, strict=True)
     )
 
@@ -101,8 +123,7 @@ def cost(problem: Problem, fit: Fit, pricing: Pricing, weighing: Weighing) -> fl
     misfit = fit.misfit
     if not math.isfinite(misfit):
         return math.inf
+    misfit += _loss_without_own_dispersion(problem, fit, weighing)
     if weighing.smooth:
         misfit -= _gain_as_discrepancy(problem, fit, pricing.settings.evidence)
-    return float(
-        weighing.share * misfit + occam_factor(problem, fit, weighing.share) + pricing.price(problem, fit)
-    )
+    return float(weighing.share * misfit + occam_factor(problem, fit, weighing) + pricing.price(problem, fit))

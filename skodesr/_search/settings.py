@@ -89,6 +89,11 @@ class Prices:
     # A state of up to this size is taken for such an angle at no cost.
     turns: float = 20.0
 
+    # --- Starts ---
+
+    # A run that was recorded to begin at exactly 0 has an unseen seed one time in five, which costs this.
+    denied_seed: float = 1.6
+
     # --- Noise ---
 
     # Where the user left the noise open, noise that grows with the value costs this.

@@ -17,6 +17,7 @@ from skodesr._fitting.shooting import WHOLE_RUNS, Shooting
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
 from skodesr._search.cost import Weighing
+from skodesr._search.dispersion import with_shared_dispersions
 from skodesr._search.pool import STANDARD, Candidate, Pool, losing_overflows
 from skodesr._search.systems.process_noise import Disturbed, needs_process_noise, under_process_noise
 from skodesr._search.systems.refitting import as_start, has_same_values, on_own_problem
@@ -132,7 +133,7 @@ def _compare_under_noise(
     if not pool.candidates:
         # Even a leader that is refused on whole runs is better than no answer.
         pool.insist(leader.fit, leader.sources, leader.problem)
-    search.ranking = pool
+    search.ranking = with_shared_dispersions(pool)
 
 
 def _refit_into(pool: Pool[Shooting], candidate: Candidate) -> None:

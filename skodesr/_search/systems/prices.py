@@ -21,6 +21,7 @@ from skodesr._search.settings import Settings
 from skodesr._search.systems.latent.prices import has_idle_state, latent_price
 from skodesr._search.systems.latent.terms import VariableRoles
 from skodesr._search.systems.refusals import REFUSALS
+from skodesr._search.systems.seeding import seeds_of
 
 
 class Preferences(NamedTuple):
@@ -95,7 +96,19 @@ class SystemPricing(Pricing):
             total = self._given_price(fit)
         if len(model.lags) > len(self.searched.lags):
             total += self.parsimony * self.settings.latent.lag
+        if self.searched.holes:
+            total += self._seeds_price(problem, fit)
         return float(total + self.parsimony * latent_price(problem, fit, self.settings))
+
+    def _seeds_price(self, problem: Shooting, fit: Fit) -> float:
+        """Return what a form pays for growing from starts that nobody saw.
+
+        Such a start is as unlikely as it is small. But a standard model of growth expects one, unless a 0 denies it.
+        """
+        seeds = seeds_of(problem, fit)
+        if fit.model.label.name:
+            return self.settings.prices.denied_seed * sum(seed.is_denied for seed in seeds)
+        return sum(seed.digits for seed in seeds)
 
     def _standard_price(self, fit: Fit) -> float:
         given = fit.model.original or fit.model

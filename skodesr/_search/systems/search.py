@@ -25,6 +25,7 @@ from skodesr._search.systems.attempt import Attempt, LatentAttempt, PlainAttempt
 from skodesr._search.systems.proposals import Proposer
 from skodesr._search.systems.refitting import on_same_values
 from skodesr._search.systems.screening import Screening, dearest_filling
+from skodesr._search.systems.seeding import seeds_of
 from skodesr._search.systems.workspace import LatentWorkspace, Workspace
 
 A = TypeVar("A", bound=Attempt)
@@ -273,10 +274,15 @@ class SystemSearch(Search):
         )
 
     def leaves_noise(self, candidate: Candidate) -> bool:
-        """Say whether a form leaves only noise. Few values show no pattern, so there a found one must also be close."""
+        """Say whether a form leaves only noise. Few values show no pattern, so there a found one must also be close.
+
+        A found form that needs unseen seeds may have hidden its pattern in them.
+        """
         settings = self.settings.latent
         fit, problem = candidate.fit, candidate.problem
         if fit.fillings and problem.count <= settings.few and problem.variance_left(fit) >= settings.close:
+            return False
+        if fit.fillings and any(seeds_of(problem, fit)):
             return False
         return self._is_short(candidate) and problem.is_white(fit)
 

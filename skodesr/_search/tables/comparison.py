@@ -2,7 +2,7 @@
 
 1. The noise is judged on all rows, around the best candidate.
 2. Every survivor is refitted to those rows, under the model of the noise that suits it best.
-3. The rows count as fewer if even the closest candidate leaves a pattern.
+3. The rows count as fewer if even the closest candidate leaves a pattern. Counts get one dispersion for all.
 4. A candidate costs minus the log of its posterior probability. Where no formula is a law, all candidates are scored
    by their held-out error instead.
 """
@@ -15,6 +15,7 @@ from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
 from skodesr._search.clock import Clock
 from skodesr._search.cost import cost
+from skodesr._search.dispersion import with_shared_dispersions
 from skodesr._search.edits import freed
 from skodesr._search.pool import STANDARD, Candidate, Pool, Sources, losing_overflows
 from skodesr._search.tables import noise
@@ -25,7 +26,7 @@ from skodesr._search.tables.search import Ranking, TableSearch, Undefined, is_ex
 
 
 def compare(search: TableSearch) -> None:
-    pool = with_effective_share(_refitted_survivors(search))
+    pool = with_shared_dispersions(with_effective_share(_refitted_survivors(search)))
     by_held_out_error = any(proposals.are_approximations for proposals in search.proposals.values())
     twin = None
     if search.model.holes and not is_exact(pool.best.fit) and not search.budget.cut_short:

@@ -12,7 +12,8 @@ from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.hole_influence import arguments_of
 from skodesr._fitting.table_screening import around_curve
-from skodesr._model.model import Solution
+from skodesr._model.model import Hole, Solution
+from skodesr._model.rules import Rule
 from skodesr._search.edits import loosen, unsnapped
 from skodesr._search.equations import EquationSearch
 from skodesr._search.holes import HoleSearch, Offer, flexible
@@ -24,6 +25,7 @@ from skodesr._search.tables.linearising import TypicalRows, linearise, table_of_
 from skodesr._search.tables.prices import written_out
 from skodesr._search.tables.proposing import HolePlan, propose_formulas
 from skodesr._search.tables.search import TableSearch, Undefined, with_effective_share
+from skodesr._search.tables.shares import inside_logistic, logistic, on_logit_scale
 
 # Among groups, so many of a hole's best formulas are also tried with an offset that is typically 0.
 _WITH_OFFSET = 3
@@ -185,6 +187,10 @@ def _variants(search: TableSearch, equation: Expr, rank: int) -> Iterator[Expr]:
     if search.problem.n_groups < 2:
         yield equation
         return
+    inner = inside_logistic(equation) if search.pricing.share_targets else None
+    if inner is not None:
+        yield from map(logistic, _variants(search, inner, rank))
+        return
     free = unsnapped(loosen(equation))
     yield free
     if rank < _WITH_OFFSET:
@@ -196,6 +202,8 @@ def _search_hole(search: TableSearch, fit: Fit, index: int, plan: HolePlan) -> l
     # A linear problem needs no fit to all rows, so its search may as well see them all.
     linearised = linearise(search.problem if search.is_linear else search.sample, fit)
     hole = fit.model.holes[index]
+    if _takes_link(search, hole):
+        return _search_logits(search, linearised, index, plan)
     formulas = []
     table = table_of_hole(linearised, index)
     if table is not None:
@@ -206,6 +214,32 @@ def _search_hole(search: TableSearch, fit: Fit, index: int, plan: HolePlan) -> l
     if hole.equation is None:
         formulas += map(Formula, _inner_fillings(search, linearised, index))
     return formulas
+
+
+def _takes_link(search: TableSearch, hole: Hole) -> bool:
+    """Return whether a hole is a share, and the user's settings allow the logistic function around its formula."""
+    options = search.options
+    is_allowed = options.fit_constants and {"exp", "div"} <= set(options.operators)
+    has_no_rule = hole.rule._replace(largest=np.inf) == Rule()
+    return hole.equation in search.pricing.share_targets and is_allowed and has_no_rule
+
+
+def _search_logits(search: TableSearch, linearised: TypicalRows, index: int, plan: HolePlan) -> list[Formula]:
+    """Return formulas for a share, each the logistic function of one that was found for its logit."""
+    fit, x, working = linearised
+    hole = fit.model.holes[index]
+    y = working.targets[hole.equation]
+    trials = search.sample.rows.weights
+    # Before any fit, each row has its own share with half a trial more on each side.
+    shares = fit.means[hole.equation] if fit.misfit < np.inf else (trials * y + 0.5) / (trials + 1)
+    inners = [inside_logistic(seed) for seed in _seeds(search, index)]
+    seeds = [inner for inner in inners if inner is not None]
+    # The search is for minus the logit, which is what stands in the exponential.
+    table = on_logit_scale(x, 1 - y, trials, 1 - shares)
+    request = HoleRequest(hole, table, seeds)
+    proposals = search.budget.essential(partial(propose_formulas, request, search.options, plan))
+    search.proposals[index] = proposals
+    return [one._replace(equation=logistic(one.equation)) for one in proposals.formulas]
 
 
 def _seeds(search: TableSearch, index: int) -> list[Expr]:

@@ -13,12 +13,13 @@ from skodesr._fitting.fit import EXACT, Fit
 from skodesr._fitting.rows import Rows
 from skodesr._model.catalogue.designs import design_price, layout_of
 from skodesr._model.knowledge import Knowledge
-from skodesr._model.model import Model
+from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Pricing, Refusal
 from skodesr._search.prior import Prior, written_price
 from skodesr._search.tables.options import TableOptions
 from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import has_long_tails
+from skodesr._search.tables.shares import far_points, inside_logistic, leaves_unit_range
 
 
 def written_out(fit: Fit) -> tuple[Expr, ...]:
@@ -49,12 +50,22 @@ class TablePricing(Pricing):
         self._has_long_tails = [has_long_tails(y) for y in rows.y]
         self._grammar_prices: dict[object, float] = {}
 
+        # These are the searched targets that are shares.
+        self.share_targets = [
+            hole.equation
+            for hole in self._model.holes
+            if hole.equation is not None and self._model.likelihoods[hole.equation].highest == 1
+        ]
+
         # Where the user wrote a part of a formula, that part may be what is wild, and no candidate could avoid it.
         if self._model.holes and self._model.is_separable:
             self.refusals = [
                 Refusal(name, partial(self._any_formula, partial(has_fault, self)))
                 for name, has_fault in FAULTS.items()
             ]
+            if self.share_targets:
+                self._far_points = far_points(rows.x)
+                self.refusals.append(Refusal("impossible share", self._has_impossible_share))
 
     def price(self, problem: Curves, fit: Fit) -> float:
         effects = self.effect_price * len(fit.population.spreads)
@@ -81,13 +92,25 @@ class TablePricing(Pricing):
         return self._grammar_prices[key]
 
     def _grammar_price(self, fit: Fit) -> float:
-        price = written_price(fit.model, fit.solution, self.prior)
+        price = written_price(fit.model, self._without_links(fit), self.prior)
         for hole, filling in zip(fit.model.holes, fit.fillings, strict=True):
             if not hole.rule.allows(filling):
                 return math.inf
             if hole.curves:
                 price -= self.prior.standard_gain(filling, self.prior.price(filling), hole.curves)
         return price
+
+    def _without_links(self, fit: Fit) -> Solution:
+        """Return the solution with only what stands inside the logistic function of a share, which is free."""
+        solution = fit.solution
+        for index, hole in enumerate(fit.model.holes):
+            inner = inside_logistic(fit.fillings[index]) if hole.equation in self.share_targets else None
+            if inner is not None:
+                solution = solution.with_filling(index, inner)
+        return solution
+
+    def _has_impossible_share(self, problem: Curves, fit: Fit) -> bool:
+        return any(leaves_unit_range(fit.system[target], self._far_points) for target in self.share_targets)
 
     def _noise_price(self, problem: Curves) -> float:
         """Return the price of noise that grows with the target, where a search may choose it."""

@@ -3,12 +3,19 @@
 import numpy as np
 
 from skodesr._data.tables import Table
+from skodesr._expressions.operators import ADD
 from skodesr._expressions.program import evaluate
+from skodesr._expressions.rewriting import tidy
+from skodesr._expressions.tree import Expr, add
 from skodesr._search.clock import Clock
+from skodesr._search.edits import replace, sites
 from skodesr._search.equations import Found
 from skodesr._search.pareto import front, size_of
 from skodesr._search.tables.hole import FormSearch, Formula
 from skodesr._search.tables.snapping import without_hidden_constants
+
+# A term is idle if the squares of all the changes that it makes are below this share of the noise's variance.
+_IDLE = 1e-3
 
 
 def likely_laws(search: FormSearch) -> list[Formula]:
@@ -23,9 +30,25 @@ def likely_laws(search: FormSearch) -> list[Formula]:
 
     formulas = []
     for found in convertible or listed:
-        form = without_hidden_constants(found.equation, search.prior)
+        form = without_hidden_constants(_without_idle_terms(search, found), search.prior)
         formulas.append(Formula(search.units.to_user(form), found.source))
     return formulas
+
+
+def _without_idle_terms(search: FormSearch, found: Found) -> Expr:
+    """Return a form without those terms of its inner sums that change no prediction, as the 1 in log(1 + 1e20)."""
+    problem = search.forms.problem
+    least_change = _IDLE * found.error / problem.observations
+    (values,) = evaluate([found.equation], problem.points)
+    for path, node in sites(found.equation):
+        if node.op != ADD or not path:
+            continue
+        for k in range(len(node.args)):
+            shorter = replace(found.equation, path, add(*node.args[:k], *node.args[k + 1 :]))
+            changes = problem.mixing[0] * (evaluate([shorter], problem.points)[0] - values)
+            if changes @ changes < least_change and search.prior.price(shorter, search.context) < np.inf:
+                return _without_idle_terms(search, found._replace(equation=tidy(shorter)))
+    return found.equation
 
 
 def _larger_forms(search: FormSearch) -> list[Found]:
