@@ -140,7 +140,7 @@ def _new_law(variables: Sequence[sympy.Symbol], is_system: bool, rng: np.random.
 def _tree(variables: Sequence[sympy.Symbol], n_operators: int, rng: np.random.Generator) -> sympy.Expr:
     """Return a random expression of so many operators, which is positive where the variables are."""
     if not n_operators:
-        return variables[rng.integers(len(variables))]
+        return variables[int(rng.integers(len(variables)))]
     if rng.random() < 0.6:
         function = _FUNCTIONS[rng.integers(len(_FUNCTIONS))]
         return function(_size(rng) * _tree(variables, n_operators - 1, rng))

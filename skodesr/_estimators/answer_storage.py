@@ -24,6 +24,8 @@ _OPTIONAL = (
     "runs",
     "own_covariances",
     "probability",
+    "own_share",
+    "stand_in_share",
     "sizes",
     "own_links",
     "own_constants",

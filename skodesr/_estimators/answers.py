@@ -5,18 +5,17 @@ answer_tables.py shows an answer to users, and answer_storage.py gives its store
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.tree import System, constant, parameter, with_leaves
+from skodesr._expressions.tree import System, constant, parameter
+from skodesr._fitting.further_terms import parametrised
 from skodesr._fitting.uncertainty import draws, root_of
 from skodesr._inference.regions import Region
 from skodesr._inference.traces import Optimum
-from skodesr._model.constants import Constant
 from skodesr._model.dynamics import Dynamics
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
@@ -123,7 +122,10 @@ class Answer(NamedTuple):
     unresolved: Array = np.zeros((0, 0))
     log_likelihood: float = np.nan
     aic: float = np.nan
-    probability: float = 1.0
+    probability: float = 1.0  # It is NaN for an approximation.
+    # The share of a band's draws that come from this form, and the share in which it stands in for untried ones.
+    own_share: float = 1.0
+    stand_in_share: float = 0.0
     sizes: Array = np.zeros(0)  # The usual size of each variable of a system. A table has none.
     next_run: Mapping[str, Array] = {}  # The fields of a system's `Experiment`.
 
@@ -172,14 +174,7 @@ class Answer(NamedTuple):
     @property
     def parametrised(self) -> Model:
         """The model with its holes filled, and with every unknown as a named constant."""
-        n_named = len(self.model.constants)
-        symbols = [parameter(k) for k in range(self.n_unknowns)]
-        discovered = iter(symbols[n_named:])
-        fillings = tuple(with_leaves(filling, discovered) for filling in self.solution.fillings)
-        equations = self.model.written_out(fillings, symbols[:n_named])
-        nameless = [Constant("") for _ in symbols[n_named:]]
-        constants = (*self.model.constants, *nameless)
-        return replace(self.model, equations=equations, constants=constants, holes=(), laws=None)
+        return parametrised(self.model, self.solution)
 
     @property
     def dynamics(self) -> Dynamics:
@@ -332,6 +327,12 @@ class Answer(NamedTuple):
             return self
         unknowns = self.solution.unknowns + self.population.loadings @ self.runs[group]
         return self.with_unknowns(unknowns)._replace(covariance=self.own_covariances[group])
+
+    def widened(self, factor: float) -> "Answer":
+        """Return the answer with all its standard errors multiplied, for the draws of a band."""
+        return self._replace(
+            covariance=factor**2 * self.covariance, own_covariances=factor**2 * self.own_covariances
+        ).found(bent=True)
 
     def with_scatter(self) -> "Answer":
         """Return the answer for a new group, whose own constants scatter around the typical ones."""

@@ -32,7 +32,7 @@ from skodesr._estimators.export import exported
 from skodesr._estimators.export.subjects import Subject
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.profiling import OTHER_DATA, has_moved, profiled, refit
-from skodesr._estimators.posterior import Posterior, likely, mixture, with_probabilities
+from skodesr._estimators.posterior import Posterior, chance_of_none, likely, mixture
 from skodesr._estimators.printing import NamedAnswer
 from skodesr._estimators.questions import Question
 from skodesr._estimators.schema import restore, state_of
@@ -173,9 +173,7 @@ class EquationEstimator(BaseEstimator):
         too_large: list[Answer] = []
         if self.max_size is not None:
             answers, too_large = split_by_size(answers, self.max_size, leading)
-        for_tables, for_systems = self._settings.standard.temperatures
-        temperature = for_systems if self._is_system else for_tables
-        ranked = with_probabilities(answers, posterior.unlisted, temperature)
+        ranked = posterior._replace(answers=answers).with_probabilities()
         for answer in too_large:
             if answer.source == "given":
                 ranked.append(answer._replace(probability=0.0))
@@ -281,6 +279,8 @@ class EquationEstimator(BaseEstimator):
         """Return what a legend calls the candidate in that row."""
         answer = self._answers[row]
         name = answer.model.label.title or f"row {row}"
+        if np.isnan(answer.probability):
+            return name
         return f"{name} ({answer.probability:.2f})"
 
     # Uncertainty.
@@ -375,6 +375,7 @@ class EquationEstimator(BaseEstimator):
             model=self._named(self._answer),
             row=self._selected,
             n_candidates=len(self._answers),
+            chance_of_none=chance_of_none(self._answers),
             rivals={row: self._named(self._answers[row]) for row in self._rivals[:MOST_RIVALS]},
             left_sides=[text for text, _ in self._left_sides()],
             functions=self.functions_,

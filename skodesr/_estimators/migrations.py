@@ -17,7 +17,7 @@ from skodesr._estimators.answers import Adequacy
 from skodesr._expressions.storage import from_plain
 from skodesr._expressions.tree import constants_of
 from skodesr._fitting.uncertainty import root_of
-from skodesr._model.model import Label
+from skodesr._model.model import EXTENSION_TITLE, Label
 
 State = dict[str, Any]
 
@@ -49,7 +49,7 @@ def migrated(state: State, version: int) -> State:
     """Return a state of that version in the present format."""
     if version == 1:
         state = _from_version_1(state)
-    if version > 4 or not state["fit"]:
+    if version > 5 or not state["fit"]:
         return state
     fit = state["fit"]
     if version <= 2:
@@ -58,7 +58,7 @@ def migrated(state: State, version: int) -> State:
         fit = _from_version_3(fit)
     if version <= 4:
         fit = _from_version_4(fit)
-    return state | {"fit": fit}
+    return state | {"fit": _from_version_5(fit)}
 
 
 def _from_version_1(state: State) -> State:
@@ -236,3 +236,24 @@ def _ties_in_version_4(covariance: Array, errors: Array) -> Array:
     ties = regression.T.round(6) * known_errors[:, None] / known_errors[free]
     identity = np.eye(len(errors))
     return np.hstack([identity[:, known] @ ties, identity[:, np.isinf(errors)]])
+
+
+def _from_version_5(fit: State) -> State:
+    """Return a fit in version 6, with the bands and the verdicts that it had.
+
+    Version 5 gave untried forms no probability. Its bands drew from discovered rivals by their odds to the power 0.4,
+    and it called no form supported below a probability of 0.9.
+    """
+    highest = max(answer["probability"] for answer in fit["answers"])
+    of_twins = sum(answer["probability"] for answer in fit["answers"][1:] if answer["findings"].get("twin"))
+    answers = []
+    for row, answer in enumerate(fit["answers"]):
+        name = answer["label"]["name"]
+        is_plain_standard = bool(name) and not name.endswith(EXTENSION_TITLE)
+        own_share = (answer["probability"] / highest) ** (1.0 if is_plain_standard else 0.4)
+        findings = dict(answer["findings"])
+        probability = answer["probability"] + (0.0 if row else of_twins)
+        if probability < 0.9 and not findings.get("doubt"):
+            findings["doubt"] = f"this form has a probability of {answer['probability']:.2f}"
+        answers.append(answer | {"own_share": own_share, "findings": findings})
+    return fit | {"answers": answers}

@@ -110,7 +110,7 @@ def _candidates_table(candidates: pd.DataFrame) -> str:
         row = [
             number,
             candidate["name"],
-            f"{candidate['probability']:.3f}",
+            "" if pd.isna(candidate["probability"]) else f"{candidate['probability']:.3f}",
             "\n".join(map(to_text, candidate["equations"])),
             candidate["size"],
             f"{candidate['score']:.4f}",

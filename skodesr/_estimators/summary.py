@@ -32,6 +32,7 @@ class Summary:
     model: NamedAnswer
     row: int  # The model's row among the candidates.
     n_candidates: int
+    chance_of_none: float  # The probability that none of them is right.
     rivals: Mapping[int, NamedAnswer]  # The other likely candidates, by row.
     left_sides: Sequence[str]  # What each equation equals.
     functions: Mapping[str, sympy.Lambda]  # As `functions_` holds them.
@@ -84,14 +85,18 @@ class Summary:
     def _candidate_lines(self) -> Iterator[str]:
         answer = self.model.answer
         yield f"Candidate {self.row} of {self.n_candidates} (counting from 0), {_origin(answer)}"
-        if self.n_candidates > 1:
+        has_probabilities = not math.isnan(answer.probability)
+        if has_probabilities and (self.n_candidates > 1 or self.chance_of_none):
             yield f"Probability: {answer.probability:.2f}"
         for row, rival in self.rivals.items():
             text = "; ".join([*rival.equation_texts(), *rival.lag_lines()])
             name = rival.answer.model.label.title
             if name:
                 text = f"{name}, {text}"
-            yield f"Rival in row {row}, probability {rival.answer.probability:.2f}: {text}"
+            odds = f", probability {rival.answer.probability:.2f}" if has_probabilities else ""
+            yield f"Rival in row {row}{odds}: {text}"
+        if has_probabilities and self.chance_of_none:
+            yield f"Probability that none of these candidates is right: {self.chance_of_none:.2f}"
 
     def _all_notes(self) -> Iterator[str]:
         yield from self.notes

@@ -1,6 +1,19 @@
 """The numbers by which an answer is polished and judged, once the search is over."""
 
 
+class Probabilities:
+    """From costs to probabilities. benchmarks/calibration.py tests these numbers."""
+
+    # Every cost is divided by this, since neither the noise nor the prior of real data is exactly as it is modelled.
+    TEMPERATURE = 1.4
+    # If the best form leaves a pattern, this is the chance that the measurements are at fault, and not every form.
+    DESPITE_PATTERN = 0.4
+    # This takes its place if that form does not follow the data at all.
+    DESPITE_LOSS = 0.05
+    # A candidate that stands in for the untried forms has its standard errors multiplied by this.
+    WIDENING = 2.0
+
+
 class Verdicts:
     """When an answer is believed."""
 
@@ -25,12 +38,12 @@ class Verdicts:
 
     # --- Its rivals ---
 
-    # A supported form has at least this probability.
-    LIKELY = 0.9
+    # A supported form has at least this probability, against all others whether they were tried or not.
+    LIKELY = 0.75
+    # Among the user's own models alone, nothing is set aside for untried forms, so it needs this much.
+    LIKELY_AMONG_GIVEN = 0.9
     # A rival has at least this share of the highest probability.
     RIVAL = 0.1
-    # Bands take the odds of discovered rivals to this power, so that they stand in for forms that nobody tried.
-    FLATTENING = 0.4
     # Candidates are compared at so many points near the data.
     PROBES = 200
     # Those points spread over this multiple of the data's range.
@@ -41,6 +54,13 @@ class Verdicts:
     SMALL = 0.02
     # Rivals agree within the first number of standard deviations of the noise, plus the second share of the range.
     AGREEMENT = (2.0, 0.02)
+
+    # --- Its forecasts ---
+
+    # A drawn run is spoiled if its mean squared error is above this share of a state's variance.
+    SPOILED = 0.1
+    # Of a supported system's drawn runs, at most this share is.
+    MOST_SPOILED = 0.15
 
     # --- Its constants ---
 

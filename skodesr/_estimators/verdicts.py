@@ -88,7 +88,9 @@ def judge(
 
     advice = _FOR_SYSTEMS if system else _FOR_TABLES
     was_searched = any(answer.source != "given" for answer in answers)
-    ambiguity = _ambiguity(answers, row, advice)
+    ambiguity = _ambiguity(
+        answers, row, advice, Verdicts.LIKELY if was_searched else Verdicts.LIKELY_AMONG_GIVEN
+    )
     if ambiguity is not None:
         return Verdict("ambiguous", ambiguity)
     if not was_searched:
@@ -103,8 +105,8 @@ def judge(
         )
     return Verdict(
         "supported",
-        "this form explains the data down to the noise, and is far likelier than any other that was "
-        f"tried; test it on {advice.new_data} that the fit has not seen.",
+        "this form explains the data down to the noise, and is far likelier than any other; "
+        f"test it on {advice.new_data} that the fit has not seen.",
     )
 
 
@@ -123,14 +125,15 @@ def on_residuals(answer: Answer, outputs: Sequence[str], system: bool) -> Verdic
     return Verdict(word, template.format(explained=explained, missing=advice.missing))
 
 
-def _ambiguity(answers: Sequence[Answer], row: int, advice: _Advice) -> str | None:
-    """Return why the data do not single out the form or the constants in that row, or None if they do."""
+def _ambiguity(answers: Sequence[Answer], row: int, advice: _Advice, least: float) -> str | None:
+    """Return why the data do not single out the form or the constants in that row, or None if they do.
+
+    The form must have at `least` that probability.
+    """
     answer = answers[row]
-    if _probability_of_form(answers, row) < Verdicts.LIKELY:
-        return (
-            f"this form has a probability of {answer.probability:.2f}, since others fit about as well"
-            f"{_rival_rows(answers, row)}; {advice.more_data}."
-        )
+    if _probability_of_form(answers, row) < least:
+        reason = _why_unlikely(answers, row)
+        return f"this form has a probability of {answer.probability:.2f}, since {reason}; {advice.more_data}."
     if answer.findings.doubt:
         return f"{answer.findings.doubt}; {advice.more_data}."
     if len(answer.optima) > 1:
@@ -151,10 +154,10 @@ def _probability_of_form(answers: Sequence[Answer], row: int) -> float:
     return answers[0].probability + of_twins
 
 
-def _rival_rows(answers: Sequence[Answer], row: int) -> str:
-    """Return a bracket that names the other likely rows, or nothing if there are none."""
+def _why_unlikely(answers: Sequence[Answer], row: int) -> str:
+    """Return what takes the probability from the form in that row: the listed rivals, or the untried forms."""
     others = [k for k in likely(answers) if k != row]
     if not others:
-        return ""
+        return "the data leave room for forms that were not tried"
     word = "row" if len(others) == 1 else "rows"
-    return f" ({word} {some_of(others, _MOST_ROWS)} of candidates_)"
+    return f"others fit about as well ({word} {some_of(others, _MOST_ROWS)} of candidates_)"

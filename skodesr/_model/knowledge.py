@@ -41,6 +41,8 @@ class Knowledge(NamedTuple):
     conserves: bool
     # The standard models that compete with the search, or None if none do.
     catalogue: Catalogue | None = None
+    # The names of the states and inputs, or of a table's columns.
+    variables: Sequence[str] = ()
 
     @property
     def notes(self) -> list[str]:
@@ -191,7 +193,7 @@ class _Reader:
             model = with_rate_laws(model, self.selection, self.outline.timed)
         seeks_all = len(model.holes) == n_equations and not statements.given
         competing = catalogue if seeks_all and (context.shares or self.selection.own) else None
-        return Knowledge(model, guesses, conserves=len(laws) > 0, catalogue=competing)
+        return Knowledge(model, guesses, len(laws) > 0, competing, self.outline.variables)
 
     def _laws(self, statements: Statements) -> Array:
         """Return the weights `(totals, states)` of the totals in `conserve`."""

@@ -91,8 +91,8 @@ class Prices:
 
     # --- Starts ---
 
-    # A run that was recorded to begin at exactly 0 has an unseen seed one time in five, which costs this.
-    denied_seed: float = 1.6
+    # A run that was recorded to begin at exactly 0 has an unseen seed one time in twenty, which costs this.
+    denied_seed: float = 3.0
 
     # --- Noise ---
 
@@ -107,12 +107,9 @@ class Standard:
     # --- The prior, which benchmarks/calibration.py measures ---
 
     # All discovered forms together have this probability, however many standard models compete.
-    new_laws: float = 0.05
+    new_laws: float = 0.03
     # These are the odds that a standard model has one more term.
     extension: float = 0.2
-    # In the posterior, what a standard model trails the best by is divided by this, for a table and for a system.
-    # Its further constants have paid as if the data fixed them, and often they are real but too slight to show.
-    temperatures: tuple[float, float] = (2.0, 3.0)
 
     # --- Both searches ---
 
@@ -161,6 +158,27 @@ class Standard:
     def odds(self) -> float:
         """The odds of all standard models, without a further term, against all discovered forms."""
         return (1 - self.new_laws) / (1 + self.extension) / self.new_laws
+
+
+@dataclass(frozen=True)
+class Untried:
+    """The odds of the forms that nobody tried. untried.py has the formulas, and benchmarks/calibration.py the test."""
+
+    # These are the prior odds that an equation has one more term.
+    one_more_term: float = 0.3
+    # That term's usual size is this share of the equation's.
+    term_size: float = 0.2
+    # No Bayes factor counts as more than this, since the noise is not exactly as it is modelled either.
+    largest_factor: float = 10.0
+    # The odds that a term has another shape are so many times the relative error of its constant.
+    other_shape: float = 1.5
+    # Their logarithm grows by this for each nat of a discovered equation's price.
+    growth: float = 0.16
+    # The sum of both odds is multiplied by the first number for a table, and by the second for a system.
+    of_tables: float = 1.35
+    of_systems: float = 0.75
+    # These odds hold if the search was cut short, or if the relatives cannot be linearised.
+    unmeasured: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -287,6 +305,7 @@ def _ignore(_: str) -> None:
 class Settings:
     prices: Prices = field(default_factory=Prices)
     standard: Standard = field(default_factory=Standard)
+    untried: Untried = field(default_factory=Untried)
     evidence: Evidence = field(default_factory=Evidence)
     forms: Forms = field(default_factory=Forms)
     holes: Holes = field(default_factory=Holes)

@@ -20,7 +20,6 @@ Experiment = NextRun  # The exports import it by this name.
 
 _TRIED_STARTS = 64
 _MOST_RIVALS = 5
-_TEMPERATURE = 3  # Differences in cost are divided by this, so that less likely rivals count too.
 _REFUTED = 1e4  # Beyond this chi-square a rival is refuted anyway, so a wider gap is worth no more.
 
 
@@ -56,8 +55,8 @@ def suggested_start(system: FittedSystem, others: Sequence[FittedSystem], noise:
     model = _Contender.of(system)
     closest = others[:_MOST_RIVALS]
     rivals = [_Contender.of(other) for other in closest]
-    costs = np.array([other.answer.cost for other in closest])
-    odds = np.exp((costs.min(initial=np.inf) - costs) / _TEMPERATURE)
+    # A rival counts as it does in the bands: by its probability, and as a stand-in for untried forms.
+    odds = np.array([other.answer.own_share + other.answer.stand_in_share for other in closest]) + 1e-300
     n_measured = len(noise.additive)
 
     def merit(start: Array) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
-from skodesr._estimators.posterior import Posterior, distinct
+from skodesr._estimators.posterior import Posterior
 from skodesr._estimators.systems.discovery import Discovered
 from skodesr._estimators.systems.drafts import Draft
 from skodesr._estimators.systems.preparing import Prepared
@@ -16,6 +16,7 @@ from skodesr._search.clock import Clock
 from skodesr._search.pareto import front, size_of
 from skodesr._search.pool import STANDARD, Candidate
 from skodesr._search.systems.search import SystemSearch
+from skodesr._search.systems.untried import untried_odds
 
 # It returns the answers that are to be listed, in their order and with their probabilities.
 Ranker = Callable[[Posterior], list[Answer]]
@@ -30,7 +31,7 @@ def listed_drafts(discovered: Discovered, runs: Prepared, rank: Ranker) -> list[
     answers = [draft.answer for draft in drafts]
     points = _visible_points(drafts[0])
     signatures = [signature(answer, discovered.data, points) for answer in answers]
-    ranked = rank(Posterior(distinct(answers, signatures), unlisted_costs))
+    ranked = rank(Posterior.of(answers, signatures, unlisted_costs, untried_odds(discovered.search)))
 
     # Merging and ranking leave each answer the very solution that its draft has.
     by_solution = {id(draft.answer.solution): draft for draft in drafts}

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._data.dataset import Dataset
-from skodesr._estimators.answers import Answer
+from skodesr._estimators.answers import Adequacy, Answer
+from skodesr._estimators.posterior import concluded
 from skodesr._estimators.systems.discovery import Discovered
 from skodesr._estimators.systems.drafts import Draft
 from skodesr._estimators.systems.finishing import Finisher
 from skodesr._estimators.systems.listing import Ranker, listed_drafts
 from skodesr._estimators.systems.notes import notes_on_data, on_lost_fit, on_opposed_signs
 from skodesr._estimators.systems.preparing import Prepared
+from skodesr._estimators.systems.sensitivity import with_doubt_on_forecasts
 from skodesr._fitting.noise import Noise
 
 
@@ -30,7 +32,10 @@ class Outcome(NamedTuple):
         search = discovered.search
         drafts = listed_drafts(discovered, runs, rank)
         finisher = Finisher(discovered, runs)
-        answers = finisher.finish(drafts)
+        was_searched = bool(runs.knowledge.model.holes)
+        answers = concluded(finisher.finish(drafts), was_searched)
+        if was_searched and answers[0].findings.adequacy == Adequacy.NOISE and not search.budget.cut_short:
+            answers[0] = with_doubt_on_forecasts(answers[0], drafts[0].path)
         best = drafts[0]._replace(answer=answers[0])
 
         # Several answers may have given the same note.

@@ -7,7 +7,8 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._estimators.answers import Answer
-from skodesr._estimators.posterior import agreement, likely, nearby
+from skodesr._estimators.duplicates import nearby
+from skodesr._estimators.posterior import agreement, likely
 from skodesr._estimators.thresholds import Verdicts
 from skodesr._expressions.program import evaluate
 from skodesr._fitting.integrator import integrate

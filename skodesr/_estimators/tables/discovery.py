@@ -8,10 +8,11 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.arguments import some_of
 from skodesr._estimators.answers import Adequacy, Answer
+from skodesr._estimators.duplicates import nearby
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.optima import further_starts
 from skodesr._estimators.final.statement import Care, other_optima, stated, try_afresh
-from skodesr._estimators.posterior import Posterior, agreement, distinct, likely, nearby
+from skodesr._estimators.posterior import Posterior, agreement, concluded, likely
 from skodesr._estimators.tables.forecast import along, bends_on, values_of
 from skodesr._estimators.tables.study import TableStudy
 from skodesr._estimators.thresholds import Final, Verdicts
@@ -70,6 +71,7 @@ def discover(
     answers = list(_answers(drafts, ranking, TableStudy(given, outliers, names), options.budget))
     if not answers:
         raise _cannot_evaluate("known", model, given)
+    answers = concluded(answers, was_searched=bool(model.holes))
     if ranking.by_held_out_error:
         answers = [_as_approximation(answer, search) for answer in answers]
     return answers, [*_search_notes(search, len(names)), *_outlier_notes(outliers, names, labels)]
@@ -122,7 +124,7 @@ def _posterior(ranking: Ranking, was_edited: bool) -> Posterior:
     probes = nearby(_examined_columns(rows))
     group = _largest_group(rows)
     predictions = [evaluate(_of_group(draft, group).system, probes) for draft in drafts]
-    return Posterior(distinct(drafts, predictions), ranking.unlisted_costs)
+    return Posterior.of(drafts, predictions, ranking.unlisted_costs, ranking.untried_odds)
 
 
 def _draft(candidate: Candidate, ranking: Ranking, was_edited: bool) -> Answer:
@@ -185,9 +187,12 @@ def _fresh_starts(model: Model, rows: Rows, effort: float) -> Iterator[Array]:
 
 
 def _as_approximation(answer: Answer, search: TableSearch) -> Answer:
-    """Return a found formula as one that was chosen by held-out error. However white its residuals, it is no law."""
+    """Return a formula as one that was ranked by held-out error. That gives no probability, and shows no law."""
+    answer = answer._replace(probability=np.nan)
     if not answer.model.holes:
-        return answer
+        return answer.found(
+            doubt="the candidates were ranked by their held-out error, and others may fit as well"
+        )
     if answer.findings.adequacy != Adequacy.NOISE:
         remark = "The formula was chosen by its held-out error."
         return answer.found(remarks=(*answer.findings.remarks, remark))

@@ -578,12 +578,12 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         return used
 
     def _without_column(self, column: int) -> Self:
-        """Return a copy in which no candidate that uses that variable has any probability."""
+        """Return a copy in which no candidate that uses that variable has any share in the bands."""
         other = copy.copy(self)
         other._answers = []
         for answer in self._answers:
             if column in _variables_used_by(answer):
-                answer = answer._replace(probability=0.0)
+                answer = answer._replace(own_share=0.0, stand_in_share=0.0)
             other._answers.append(answer)
         return other
 

@@ -1,10 +1,11 @@
-"""How a column is laid out is evidence of its field: doses come in dilution series, and temperatures in a narrow range.
+"""A column is evidence of the curves that suit it: doses come in dilution series, and are called doses.
 
-Each curve names its usual `design`, and the probability of the column's *layout* under that design is part of the
-curve's likelihood. Those probabilities are model-labelled. No layout depends on the column's unit.
+Each curve names its usual `design`. The probabilities under that design of the column's *layout*, and of the *quantity*
+that its name states, are part of the curve's likelihood. They are model-labelled. No layout depends on the unit.
 """
 
 import math
+import re
 
 import numpy as np
 
@@ -19,6 +20,21 @@ _SHARES = {
     "decay": (0.3, 0.6, 0.09, 0.01),
     "steps": (0.05, 0.5, 0.35, 0.1),
     "temperatures": (0.02, 0.2, 0.75, 0.03),
+}
+# These patterns find the quantities in a column's name, as in "Time (h)", "age_years", "conc" or "T (K)".
+_QUANTITIES = {
+    "time": r"(?<![a-z])(?i:time|age|days?|weeks?|months?|years?|hours?|minutes?)(?![a-z])|^t(?![A-Za-z])",
+    "amount": r"(?<![a-z])(?i:dose|dosage|conc|concentration|substrate|ligand|pressure)(?![a-z])",
+    "temperature": r"(?<![a-z])(?i:temp|temperature)(?![a-z])",
+}
+# By design, the share of experiments that have each of those quantities in that column.
+_SHARES_OF_QUANTITIES = {
+    "any": (0.3, 0.25, 0.1),
+    "doses": (0.04, 0.6, 0.01),
+    "sizes": (0.15, 0.2, 0.04),
+    "decay": (0.65, 0.06, 0.02),
+    "steps": (0.4, 0.12, 0.12),
+    "temperatures": (0.01, 0.01, 0.9),
 }
 DESIGNS = tuple(_SHARES)
 # A layout is narrow if its lowest value is above this fraction of its highest.
@@ -51,7 +67,19 @@ def is_proportion(target: Array) -> bool:
     return bool(stays_in_range and target.max() > _LEAST_PROPORTION_PEAK)
 
 
-def design_price(design: str, layout: str) -> float:
-    """Return what a curve of some `design` pays for a column's `layout`, beyond what a form of any field pays."""
+def quantity_of(name: str) -> str | None:
+    """Return the quantity that a column's name states, or None if it states none or several."""
+    stated = [quantity for quantity, pattern in _QUANTITIES.items() if re.search(pattern, name)]
+    # A logarithm of a quantity goes into other curves than the quantity does.
+    is_logarithm = re.search(r"(?<![a-z])(log|ln)", name, re.IGNORECASE) is not None
+    return stated[0] if len(stated) == 1 and not is_logarithm else None
+
+
+def design_price(design: str, layout: str, quantity: str | None) -> float:
+    """Return what a curve of some `design` pays for a column, beyond what a form of any field pays."""
     k = _LAYOUTS.index(layout)
-    return math.log(_SHARES["any"][k] / _SHARES[design][k])
+    price = math.log(_SHARES["any"][k] / _SHARES[design][k])
+    if quantity is not None:
+        k = list(_QUANTITIES).index(quantity)
+        price += math.log(_SHARES_OF_QUANTITIES["any"][k] / _SHARES_OF_QUANTITIES[design][k])
+    return price

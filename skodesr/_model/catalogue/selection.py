@@ -27,8 +27,8 @@ from skodesr._model.text import naming
 Standard = Iterable[str | os.PathLike[str]] | str | os.PathLike[str] | None
 
 _ALL = "all"
-# Within a field, a general model adds this share of its weight. So a general staple is a usual model of any field.
-_GENERAL_IN_FIELD = 0.2
+# Within a field, a general model adds this share of its weight. So a general staple is a special model of any field.
+_GENERAL_IN_FIELD = 0.04
 # A model of weight 0 has this weight if the names of the columns state its scales.
 _WHEN_NAMED = 1.0
 # Where no field is named, runs with doses are taken to come from this one.

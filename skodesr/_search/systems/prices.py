@@ -100,6 +100,14 @@ class SystemPricing(Pricing):
             total += self._seeds_price(problem, fit)
         return float(total + self.parsimony * latent_price(problem, fit, self.settings))
 
+    def structure_price(self, fit: Fit) -> float:
+        """Return the mean price of a form's fillings without their constants, whatever the parsimony."""
+        if not fit.fillings or not self.parsimony:
+            return 0.0
+        n_constants = sum(filling.n_constants for filling in fit.fillings)
+        price = self.prior(fit.model).price(fit.model, fit.fillings) - self.whole.constants_price(n_constants)
+        return price / self.parsimony / len(fit.fillings)
+
     def _seeds_price(self, problem: Shooting, fit: Fit) -> float:
         """Return what a form pays for growing from starts that nobody saw.
 

@@ -33,7 +33,8 @@ class Seed(NamedTuple):
     """The seed of one state in one run."""
 
     digits: float  # The natural logarithm of the factor by which it grows.
-    is_denied: bool  # Whether the state was recorded as exactly 0 there.
+    # Whether the state was recorded as exactly 0 there, and never later. Later zeros only show a limit of detection.
+    is_denied: bool
 
 
 def seeds_of(problem: Shooting, fit: Fit) -> Iterator[Seed]:
@@ -51,6 +52,7 @@ def seeds_of(problem: Shooting, fit: Fit) -> Iterator[Seed]:
     points = np.vstack([states.T, data.u.T])
     for state in np.flatnonzero(is_unseen.any(axis=0)).tolist():
         feedback = _feedback(fit, state, points)
+        has_later_zeros = (data.measured[data.gaps > 0, state] == 0).any()
         for run in np.flatnonzero(is_unseen[:, state]).tolist():
             rows = data.parts[run]
             values = np.abs(states[rows, state])
@@ -58,7 +60,8 @@ def seeds_of(problem: Shooting, fit: Fit) -> Iterator[Seed]:
             owed = min(values[0] * growth, values.max())
             if owed > _OUT_OF_NOISE * deviations[state]:
                 digits = -np.log(max(values[0] / values.max(), _SMALLEST))
-                yield Seed(float(digits), is_denied=bool(first_values[run, state] == 0))
+                is_denied = first_values[run, state] == 0 and not has_later_zeros
+                yield Seed(float(digits), bool(is_denied))
 
 
 def _feedback(fit: Fit, state: int, points: Array) -> Array:

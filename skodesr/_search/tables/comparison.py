@@ -5,6 +5,7 @@
 3. The rows count as fewer if even the closest candidate leaves a pattern. Counts get one dispersion for all.
 4. A candidate costs minus the log of its posterior probability. Where no formula is a law, all candidates are scored
    by their held-out error instead.
+5. The forms that nobody tried get their odds, from what the data say of the leader's relatives.
 """
 
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from skodesr._search.tables.fitter import PRECISE
 from skodesr._search.tables.noise import NoiseModels
 from skodesr._search.tables.prices import written_out
 from skodesr._search.tables.search import Ranking, TableSearch, Undefined, is_exact, with_effective_share
+from skodesr._search.untried import odds_of_relatives
 
 
 def compare(search: TableSearch) -> None:
@@ -45,6 +47,7 @@ def compare(search: TableSearch) -> None:
         problem=pool.problem,
         listed=[candidate for candidate in ranked if candidate.fit.key in keys] + guesses,
         unlisted_costs=[candidate.cost for candidate in ranked if candidate.fit.key not in keys],
+        untried_odds=_untried_odds(search, pool, by_held_out_error),
         twin=twin,
         by_held_out_error=by_held_out_error,
     )
@@ -137,6 +140,24 @@ def _held_out(search: TableSearch, candidate: Candidate) -> Candidate:
         assert target is not None
         total += proposals.criterion.cost(equations[target])
     return Candidate(total, candidate.fit, candidate.problem, candidate.sources)
+
+
+def _untried_odds(search: TableSearch, pool: Pool[Curves], by_held_out_error: bool) -> float:
+    """Return the odds that the truth is none of the forms in the pool. Without a search they are 0."""
+    if not search.model.holes:
+        return 0.0
+    settings = search.settings.untried
+    if search.budget.cut_short or by_held_out_error:
+        return settings.unmeasured
+    leader = pool.best
+    problem = leader.problem.head(search.settings.tables.ranked_rows)
+    fit = problem.with_means(leader.fit)
+    points = problem.rows.x[:, : search.settings.tables.rows]
+    # If the rows count as fewer, these first ones stand for all that count.
+    share = min(pool.weighing.share * leader.problem.count / problem.count, 1.0)
+    weighing = pool.weighing._replace(share=share)
+    structure = search.pricing.structure_price(fit)
+    return settings.of_tables * odds_of_relatives(problem, fit, points, weighing, structure, settings)
 
 
 def _listed_keys(search: TableSearch, pool: Pool[Curves], ranked: list[Candidate]) -> set[object]:

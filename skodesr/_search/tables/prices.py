@@ -11,7 +11,7 @@ from skodesr._expressions.tree import Expr, constant, has_inner_constants, varia
 from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import EXACT, Fit
 from skodesr._fitting.rows import Rows
-from skodesr._model.catalogue.designs import design_price, layout_of
+from skodesr._model.catalogue.designs import design_price, layout_of, quantity_of
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Pricing, Refusal
@@ -46,6 +46,7 @@ class TablePricing(Pricing):
         self._model = knowledge.model
         self._catalogue = knowledge.catalogue
         self._layouts = [layout_of(column) for column in rows.x[:, : settings.tables.rows]]
+        self._quantities = [quantity_of(name) for name in knowledge.variables]
         self._probes = [Probes(Table(rows.x, y, rows.weights), settings.evidence) for y in rows.y]
         self._has_long_tails = [has_long_tails(y) for y in rows.y]
         self._grammar_prices: dict[object, float] = {}
@@ -72,13 +73,24 @@ class TablePricing(Pricing):
         return self._form_price(fit) + effects + self._noise_price(problem)
 
     def standard_price(self, model: Model) -> float:
-        """Return the price of a standard model, which for a curve depends on the layout of its column too."""
+        """Return the price of a standard model, which for a curve depends on its column's layout and name too."""
         price = self.prior.standard_price(model)
         entry = model.label.entry
         columns = variables_of(model.equations[0])
         if entry is None or len(columns) > 1:
             return price
-        return price + design_price(entry.design, self._layouts[min(columns)])
+        (column,) = columns
+        return price + design_price(entry.design, self._layouts[column], self._quantities[column])
+
+    def structure_price(self, fit: Fit) -> float:
+        """Return the mean price of a form's fillings without their constants, whatever the parsimony."""
+        prior = self.prior
+        if not fit.fillings or not prior.parsimony:
+            return 0.0
+        total = 0.0
+        for filling in self._without_links(fit).fillings:
+            total += prior.price(filling) + prior.normaliser - prior.constants_price(filling.n_constants)
+        return total / prior.parsimony / len(fit.fillings)
 
     def _form_price(self, fit: Fit) -> float:
         if fit.model.label.name:

@@ -33,6 +33,7 @@ class Ranking(NamedTuple):
     problem: Curves  # It holds all rows, and knows which are outliers.
     listed: list[Candidate]  # These go to the user. They are sorted by cost, and the guesses follow.
     unlisted_costs: list[float]
+    untried_odds: float  # These are the odds that the truth is none of the forms that were compared.
     twin: object  # This is the key of the best form with its simple numbers set free, if it has any.
     by_held_out_error: bool
 

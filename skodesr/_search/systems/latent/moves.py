@@ -39,7 +39,7 @@ def _neighbours(attempt: LatentAttempt, fit: Fit, terms: bool) -> Iterator[Fit]:
     if terms and (fit.model.holes or len(fit.model.equations) > problem.data.n_measured):
         further_terms = attempt.plain_terms or [[] for _ in fit.model.holes]
         term_moves = TermMoves(problem, fit, pricing, further_terms, 0.5 * share / fit.level)
-        per_constant = occam_factor(problem, fit, share) / max(len(fit.unknowns), 1)
+        per_constant = occam_factor(problem, fit, attempt.pool.weighing) / max(len(fit.unknowns), 1)
         yield from term_moves.best(settings.moves, per_constant)
 
 
