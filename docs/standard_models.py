@@ -32,6 +32,24 @@ _RULES = """\
 - **On request** marks other spellings and special models. A search tries them only if `standard` names them. A few
   also join a search when a column's name states their scale, as `log10N` or `T (°C)` do."""
 
+_FIELDS = """\
+## Fields
+
+A [field](api.md#fields) holds the models that name it below, and those that are *general*. Within it, a model is a
+staple, a usual one or a special one. Those ranks are model-labelled, after these textbooks and programs' menus.
+
+| Field | Sources |
+|---|---|
+| `pharmacology` | Gibaldi and Perrier 1982; Gabrielsson and Weiner 2016; Prism, drc and nlmixr2 |
+| `biochemistry` | Cornish-Bowden 2012; Prism |
+| `chemistry` | Levenspiel 1999; FOCUS 2006; mkin and pyGAPS |
+| `microbiology` | nlsMicrobio and growthrates |
+| `biology` | Ratkowsky 1983; Pinheiro and Bates 2000, with R's self-starting models |
+| `ecology` | Bolker 2008; rTPC |
+| `agronomy` | Archontoulis and Miguez 2015; nlraa, drc and mkin |
+| `epidemiology` | Keeling and Rohani 2008 |
+| `physics` | Ogata 2010; lmfit |"""
+
 
 def _notes(name: str) -> str:
     entry = entries().get(name)
@@ -44,8 +62,10 @@ def _notes(name: str) -> str:
         notes.append(entry.note)
     if entry.when_named:
         notes.append("On request, or if a column's name states that scale.")
-    elif not entry.weight:
-        notes.append("On request.")
+    elif not entry.weights.without_field:
+        notes.append(
+            "In its fields, or on request." if any(entry.weights.by_field.values()) else "On request."
+        )
     return " ".join(notes)
 
 
@@ -57,6 +77,8 @@ def page() -> str:
         "The [API](api.md#standard-models) says how to use them. `standard_models.py` writes this page.",
         "",
         _RULES,
+        "",
+        _FIELDS,
     ]
     for kind, (title, key) in _KINDS.items():
         lines += [
@@ -65,11 +87,11 @@ def page() -> str:
             "",
             key,
             "",
-            "| Name | Formula | Notes | Reference |",
-            "|---|---|---|---|",
+            "| Name | Formula | Fields | Notes | Reference |",
+            "|---|---|---|---|---|",
         ]
         lines += [
-            f"| `{one.name}` | `{one.formula}` | {_notes(one.name)} | {one.reference} |"
+            f"| `{one.name}` | `{one.formula}` | {one.fields} | {_notes(one.name)} | {one.reference} |"
             for one in models[models["kind"] == kind].itertuples()
         ]
     return "\n".join(lines) + "\n"

@@ -107,7 +107,7 @@ class Standard:
     # --- The prior, which benchmarks/calibration.py measures ---
 
     # All discovered forms together have this probability, however many standard models compete.
-    new_laws: float = 0.03
+    new_laws: float = 0.02
     # These are the odds that a standard model has one more term.
     extension: float = 0.2
 
@@ -173,10 +173,10 @@ class Untried:
     # The odds that a term has another shape are so many times the relative error of its constant.
     other_shape: float = 1.5
     # Their logarithm grows by this for each nat of a discovered equation's price.
-    growth: float = 0.16
+    growth: float = 0.17
     # The sum of both odds is multiplied by the first number for a table, and by the second for a system.
-    of_tables: float = 1.35
-    of_systems: float = 0.75
+    of_tables: float = 1.6
+    of_systems: float = 0.6
     # These odds hold if the search was cut short, or if the relatives cannot be linearised.
     unmeasured: float = 1.0
 

@@ -59,8 +59,7 @@ def odds_of_relatives(
     `points` `(variables, points)` are a sample of the data, and `structure` is the mean price of the discovered
     equations without their constants.
     """
-    # Where all forms share a dispersion, that takes the place of the fit's own level of noise.
-    share = weighing.share * fit.level / max(weighing.dispersions.values(), default=fit.level)
+    share = weighing.share * _share_of_information(problem, fit, weighing)
     with losing_overflows():
         one_more = settings.one_more_term * _bayes_factor_of_terms(problem, fit, points, share, settings)
         log_growth = min(settings.growth * structure, 100.0)
@@ -68,6 +67,15 @@ def odds_of_relatives(
         if math.isfinite(one_more + other_shape):
             return one_more + other_shape
     return settings.unmeasured
+
+
+def _share_of_information(problem: Problem, fit: Fit, weighing: Weighing) -> float:
+    """Return the factor on the information that a fit has at its own most likely level of noise."""
+    if weighing.dispersions:
+        return fit.level / max(weighing.dispersions.values())
+    # With that level integrated out, the constants follow Student's distribution, which has this larger variance.
+    spare = problem.count - len(fit.unknowns)
+    return max(spare - 2, 0.5) / problem.count
 
 
 def _sum_of_errors(problem: Problem, fit: Fit, share: float) -> float:

@@ -146,10 +146,26 @@ CURVES = {
         lambda t, M0, k1, k2, tb: M0 * np.where(t <= tb, exp(-k1 * t), exp(-k1 * tb) * exp(-k2 * (t - tb))),
         "M0=100 k1=0.1 k2=0.01 tb=12",
     ),
+    "complementary_log_log": (
+        STEPS,
+        lambda x, slope, x63: stats.gumbel_l.cdf(x, x63, 1 / slope),
+        "slope=0.3 x63=14",
+    ),
+    "logit_with_background": (
+        STEPS,
+        lambda x, background, slope, x50: 1 - (1 - background) * stats.logistic.sf(x, x50, 1 / slope),
+        "background=0.15 slope=0.5 x50=12",
+    ),
+    "log_logit_with_background": (
+        DOSES,
+        lambda x, background, n, ED50: 1 - (1 - background) * stats.fisk.sf(x, n, scale=ED50),
+        "background=0.15 n=1.7 ED50=6",
+    ),
+    "one_hit": (DOSES, lambda x, k: stats.poisson.sf(0, k * x), "k=0.05"),
     "boltzmann": (
         np.arange(-100, 0, 5.0),
         lambda V, bottom, top, x50, width: bottom + (top - bottom) / (1 + exp((x50 - V) / width)),
-        "bottom=0.1 top=1 x50=-55 width=-7",
+        "bottom=0.1 top=1.3 x50=-55 width=-7",
     ),
     "preece_baines": (
         np.arange(2, 20, 0.5),
@@ -573,6 +589,11 @@ SYSTEMS = {
         "kin=20 kout=0.2 Smax=4 SC50=3",
     ),
     "two_lags": (step_response(), {"inputs": ["power"]}, "baseline=20 gain=3 tau1=6 tau2=1.5"),
+    "two_stage_response": (
+        [run.assign(x=run["x"] - 20) for run in step_response()],
+        {"inputs": ["power"], "starts": {"x": 0}},
+        "gain=3 tau1=6 tau2=1.5",
+    ),
 }
 
 

@@ -9,11 +9,11 @@ from scipy.integrate import solve_ivp
 
 from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._expressions.program import evaluate
-from skodesr._model.catalogue.choice import checked_names
 from skodesr._model.catalogue.entries import entries
 from skodesr._model.catalogue.ordering import _images, in_order, keeps_order
 from skodesr._model.catalogue.placing import placements, plain_setting
 from skodesr._model.catalogue.scales import TableColumn, wrong_scale
+from skodesr._model.catalogue.selection import Selection
 from skodesr._model.model import Label, Solution
 from tests.catalogue.test_constants import CURVES, DOSED, HOURS, SYSTEMS, fitted_constants, plasma, read
 
@@ -215,7 +215,7 @@ def test_a_name_that_states_a_scale_brings_its_models_into_the_search(name, colu
     search.fit(pd.DataFrame({column: x}), pd.Series(y, name=target))
     assert search.candidates_["name"][0] == name
     assert fitted_constants(search) == pytest.approx(read(text), rel=0.05)
-    assert name not in checked_names("all", False, ["x", "y"])
+    assert name not in Selection.read("all", False).weights(["x", "y"])
 
 
 def test_a_search_gives_baranyis_rate_from_natural_logarithms():

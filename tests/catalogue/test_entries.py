@@ -9,7 +9,7 @@ from scipy import constants as physical
 import skodesr
 from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._model.catalogue.designs import _SHARES, layout_of
-from skodesr._model.catalogue.entries import entries, read_file, words_in
+from skodesr._model.catalogue.entries import FIELDS, entries, read_file, words_in
 from skodesr._model.catalogue.scales import _LOGARITHMS, _TEMPERATURES
 from tests.support import observe, oral_study
 
@@ -18,7 +18,7 @@ DOSES = np.repeat([0.0, 0.3, 1, 3, 10, 30, 100], 2)
 
 def test_the_table_lists_every_model_once_with_its_credit():
     table = skodesr.standard_models()
-    assert list(table.columns) == ["name", "kind", "formula", "reference"]
+    assert list(table.columns) == ["name", "kind", "formula", "reference", "fields"]
     assert table["name"].is_unique
     assert table["reference"].str.contains(r"\d{4}").all()
     counts = table["kind"].value_counts()
@@ -41,6 +41,8 @@ def test_every_field_names_what_its_entry_has():
         "where",
         "symmetric",
         "weight",
+        "fields",
+        "general",
         "when_named",
         "note",
         "reference",
@@ -55,9 +57,13 @@ def test_every_field_names_what_its_entry_has():
         assert set(entry.scales.values()) <= {*_TEMPERATURES, *_LOGARITHMS}, name
         assert set(words_in([entry.order])) <= {*constants, *entry.where}, name
         assert entry.order or not entry.mirrors, name
-        assert not entry.when_named or (entry.scales and not entry.weight), name
+        assert not entry.when_named or (entry.scales and not entry.weights.without_field), name
         assert entry.design in _SHARES, name
-        assert entry.weight in (0, 1, 5, 25), name
+        weight, by_field, is_general = entry.weights
+        assert weight in ((0.2, 1, 5, 25) if is_general else (0, 0.2, 1, 5)), name
+        assert is_general or by_field, name
+        assert set(by_field) <= set(FIELDS), name
+        assert set(by_field.values()) <= {0, 1, 5, 25}, name
 
 
 def test_no_entry_holds_a_measured_number():

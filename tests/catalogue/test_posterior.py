@@ -37,7 +37,9 @@ def test_a_standard_model_wins_where_the_data_cannot_tell(rising):
     assert table["source"][0] == "standard"
     assert {"michaelis_menten", "exponential_rise"} <= set(table["name"][:5])
     assert table["name"][table["name"] != ""].is_unique
-    assert 0.9 < table["probability"].sum() <= 1 + 1e-12
+    none = 1 - table["probability"].sum()
+    assert 0.1 < none < 0.6
+    assert f"none of these candidates is right: {none:.2f}" in rising.summary()
     assert table["probability"].is_monotonic_decreasing
     assert rising.verdict_ == "ambiguous"
     assert "Rival in row 1" in rising.summary()

@@ -25,7 +25,7 @@ from skodesr._model.rules import Rule
 
 # A family that would have more parts than this on the user's variables is not tried.
 _MOST_PARTS = 64
-# A table's columns are there for a reason, so a curve that cannot use them all keeps only this share of its weight.
+# A table's columns are there for a reason, so a curve that uses only some keeps only this share of its weight.
 _LEAVING_COLUMNS_OUT = 0.1
 
 
@@ -38,7 +38,7 @@ def with_shares(context: PlacingContext, selection: Selection, columns: Sequence
             if family_suits_data(family_tables()[name], context):
                 weights[name] = weight
         elif _can_compete(entry, context):
-            leaves_columns_out = not entry.is_system and len(entry.arguments) < len(context.variables)
+            leaves_columns_out = not entry.is_system and 0 < len(entry.arguments) < len(context.variables)
             weights[name] = _LEAVING_COLUMNS_OUT * weight if leaves_columns_out else weight
     total = sum(weights.values())
     return context._replace(shares={name: weight / total for name, weight in weights.items()})

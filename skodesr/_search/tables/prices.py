@@ -77,7 +77,7 @@ class TablePricing(Pricing):
         price = self.prior.standard_price(model)
         entry = model.label.entry
         columns = variables_of(model.equations[0])
-        if entry is None or len(columns) > 1:
+        if entry is None or len(columns) != 1:
             return price
         (column,) = columns
         return price + design_price(entry.design, self._layouts[column], self._quantities[column])

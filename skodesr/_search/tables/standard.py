@@ -77,7 +77,7 @@ def propose_models(search: TableSearch) -> None:
 
 
 def _models_beside(search: TableSearch, best: Fit) -> list[Model]:
-    """Return the standard models of the same columns as the `best` fit. None has more than two."""
+    """Return the standard models of the same columns as the `best` fit, or of none. None has more than two."""
     catalogue = search.knowledge.catalogue
     assert catalogue is not None
     if len(search.problem.rows.x) == 1:
@@ -85,7 +85,9 @@ def _models_beside(search: TableSearch, best: Fit) -> list[Model]:
     used = sorted({column for equation in best.system for column in variables_of(equation)})
     if len(used) > 2:
         return []
-    return [model for model in catalogue.models(used) if len(variables_of(model.equations[0])) >= len(used)]
+    return [
+        model for model in catalogue.models(used) if len(variables_of(model.equations[0])) in (0, len(used))
+    ]
 
 
 def _on_typical_curve(search: TableSearch, best: Candidate) -> Curves:
@@ -104,7 +106,9 @@ def propose_extensions(search: TableSearch) -> None:
         return
     most_unknowns = search.sample.count - search.settings.evidence.spare_rows
     for leader in search.standard_leaders[: search.settings.standard.extended]:
-        if len(leader.fit.unknowns) < most_unknowns:
+        # A constant with one more term is no standard model, but any short formula.
+        has_columns = bool(variables_of(leader.fit.system[0]))
+        if has_columns and len(leader.fit.unknowns) < most_unknowns:
             search.extensions += _extensions(search, leader)
 
 
