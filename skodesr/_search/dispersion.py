@@ -5,6 +5,8 @@ a wrong one can call its misfit noise. The comparison takes the dispersion from 
 to that, as quasi-likelihood does (Burnham and Anderson 2002, Model Selection and Multimodel Inference, section 2.5).
 """
 
+from collections.abc import Sequence
+
 from scipy.stats import chi2
 
 from skodesr._search.pool import Candidate, P, Pool
@@ -13,12 +15,16 @@ from skodesr._search.pool import Candidate, P, Pool
 _CLEAR_SCATTER = 0.01
 
 
-def with_shared_dispersions(pool: Pool[P]) -> Pool[P]:
-    """Return the pool with one dispersion for each column of counts, and with 1 for each column that has a sigma."""
+def with_shared_dispersions(pool: Pool[P], others: Sequence[Candidate] = ()) -> Pool[P]:
+    """Return the pool with one dispersion for each column of counts, and with 1 for each column that has a sigma.
+
+    The closest form may be among the `others`, which are fitted to the same values.
+    """
+    candidates = [*pool.candidates.values(), *others]
     dispersions = {}
     for k, likelihood in enumerate(pool.problem.likelihoods):
         if not likelihood.has_level and pool.problem.counts[k]:
-            dispersions[k] = min(_dispersion(candidate, k) for candidate in pool.candidates.values())
+            dispersions[k] = min(_dispersion(candidate, k) for candidate in candidates)
     if not dispersions:
         return pool
     return pool.reweighed(pool.weighing._replace(dispersions=dispersions))

@@ -28,7 +28,12 @@ from skodesr._search.untried import odds_of_relatives
 
 
 def compare(search: TableSearch) -> None:
-    pool = with_shared_dispersions(with_effective_share(_refitted_survivors(search)))
+    pool = with_effective_share(_refitted_survivors(search))
+    guesses = list(_refitted_guesses(search, pool))
+    pool = with_shared_dispersions(pool, guesses)
+    guesses = [
+        one._replace(cost=cost(one.problem, one.fit, search.pricing, pool.weighing)) for one in guesses
+    ]
     by_held_out_error = any(proposals.are_approximations for proposals in search.proposals.values())
     twin = None
     if search.model.holes and not is_exact(pool.best.fit) and not search.budget.cut_short:
@@ -37,7 +42,6 @@ def compare(search: TableSearch) -> None:
         _polish_leaders(search, pool)
 
     ranked = pool.ranked()
-    guesses = list(_refitted_guesses(search, pool))
     if by_held_out_error:
         ranked = sorted((_held_out(search, one) for one in ranked), key=lambda candidate: candidate.cost)
         guesses = [_held_out(search, guess) if guess.cost < np.inf else guess for guess in guesses]
