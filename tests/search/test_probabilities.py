@@ -141,13 +141,14 @@ def test_a_form_that_leaves_a_pattern_is_not_likely():
 
 
 def test_an_approximation_has_no_probability():
-    x = np.linspace(0, 3, 300)
-    model = formula(x, np.floor(3 * x) ** 1.5 + np.sin(4 * x), effort=0.2, operators=[], standard=None)
+    X = np.random.default_rng(0).uniform(0, 3, (400, 6))
+    y = np.floor(2 * X[:, 0]) + X[:, 1:] @ [0.3, 0.2, 0.25, 0.1, 0.15] + np.abs(X[:, 1] - X[:, 2])
+    model = GraphEqRegressor(random_state=0, proposals="search", effort=0.2, operators=[]).fit(X, y)
     assert "held-out error" in model.summary()
     assert model.candidates_["probability"].isna().all()
     assert "robability" not in model.summary()
-    lower, upper = model.bands([[1.0]])
-    assert lower < model.predict([[1.0]]) < upper
+    lower, upper = model.bands(X[:1])
+    assert lower < model.predict(X[:1]) < upper
 
 
 def test_the_users_own_models_share_the_whole_probability():

@@ -22,9 +22,8 @@ def test_all_forms_share_one_dispersion(dispersion):
     """Two forms with as many constants then differ by their quasi-likelihoods, and their priors are equal."""
     x = np.linspace(1, 12, 12)
     counts = dispersion * np.random.default_rng(0).poisson(900 * np.exp(-0.25 * x) / dispersion)
-    table = fit(
-        x, counts, noise="poisson", known="exponential_decay", guesses=["hyperbolic_decay"]
-    ).candidates_
+    names = ["hyperbolic_decay", "exponential_decay"]
+    table = fit(x, counts, noise="poisson", standard=names, known=names[0], guesses=names[1:]).candidates_
     best = fit(x, counts, noise="poisson", known="exponential_decay").predict(x[:, None])
     deviance = 2 * np.sum(counts * np.log(counts / best) - counts + best)
     shared = 1.0 if dispersion == 1 else deviance / 10

@@ -28,9 +28,9 @@ from skodesr._search.untried import odds_of_relatives
 
 
 def compare(search: TableSearch) -> None:
-    pool = with_effective_share(_refitted_survivors(search))
+    pool = _refitted_survivors(search)
     guesses = list(_refitted_guesses(search, pool))
-    pool = with_shared_dispersions(pool, guesses)
+    pool = with_shared_dispersions(with_effective_share(pool, guesses), guesses)
     guesses = [
         one._replace(cost=cost(one.problem, one.fit, search.pricing, pool.weighing)) for one in guesses
     ]

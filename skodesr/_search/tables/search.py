@@ -1,5 +1,6 @@
 """The state of the search for a table's model, on which the rows of `plan.WHOLE_MODEL` work."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -108,15 +109,15 @@ def is_exact(fit: Fit) -> bool:
     return bool(fit.unexplained.max() <= EXACT)
 
 
-def with_effective_share(pool: Pool[Curves]) -> Pool[Curves]:
-    """Return the pool with its rows counted as fewer, if even the closest form leaves a pattern."""
+def with_effective_share(pool: Pool[Curves], others: Sequence[Candidate] = ()) -> Pool[Curves]:
+    """Return the pool with its rows counted as fewer, if even the closest of it and the `others` leaves a pattern."""
     settings = pool.pricing.settings.tables
 
     def lenient_cost(candidate: Candidate) -> float:
         full_cost = cost(candidate.problem, candidate.fit, pool.pricing, Weighing())
         return full_cost - 0.5 * pool.pricing.price(candidate.problem, candidate.fit)
 
-    closest = min(pool.ranked(), key=lenient_cost)
+    closest = min([*pool.ranked(), *others], key=lenient_cost)
     problem = closest.problem
     effective_share = problem.effective_share(problem.with_means(closest.fit))
     rows = len(problem.rows.weights)
