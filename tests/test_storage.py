@@ -273,3 +273,27 @@ def test_format_5_keeps_profiles_optima_own_constants_and_resting_starts(suffix)
     assert system.simulate({}, [0], {"dose": 100})["c"].item() == pytest.approx(
         100 / system.constants_["value"][0]
     )
+
+
+@pytest.mark.parametrize("suffix", ["json", "pickle"])
+def test_format_6_keeps_an_own_entry_and_the_chance_that_none_is_right(suffix):
+    model = opened(f"own-v6.{suffix}")
+    expected = json.loads((STORED / "expected-v6.json").read_text())
+    assert model.candidates_["name"].tolist() == expected["names"]
+    assert model.candidates_["probability"].tolist() == expected["probabilities"]
+    assert "from your own models: fouling (Our protocol 12)" in model.summary()
+    assert f"is right: {1 - sum(expected['probabilities']):.2f}" in model.summary()
+    np.testing.assert_allclose(
+        np.ravel(model.bands(pd.DataFrame({"hours": [90.0]}))), expected["band"], rtol=0.02
+    )
+
+
+def test_an_older_model_keeps_a_verdict_that_a_lower_threshold_would_change():
+    state = opened("rivals-v4.json").__getstate__() | {"_state_version": 5}
+    first, second, *_ = answers = state["fit"]["answers"]
+    for answer in answers:
+        answer.update(probability=0.0, findings=answer["findings"] | {"doubt": "", "loose": ()})
+    first["probability"], second["probability"] = 0.8, 0.2
+    model = GraphEqRegressor()
+    model.__setstate__(state)
+    assert model.verdict_ == "ambiguous"

@@ -157,11 +157,18 @@ def _merged(group: Sequence[Answer]) -> Answer:
     cost = -float(logsumexp(log_weights))
 
     shown = _best_spelling(group)
-    named = [answer.model.label for answer in group if answer.model.label.name]
+    named = [answer.model.label for answer in group if _lends_its_name(answer, shown)]
     if named and not shown.model.label.name:
         label = shown.model.label._replace(name=named[0].name, is_extended=named[0].is_extended)
         shown = shown._replace(model=replace(shown.model, label=label))
     return shown._replace(cost=cost).found(twin=group[0].findings.twin)
+
+
+def _lends_its_name(answer: Answer, shown: Answer) -> bool:
+    """Return whether an answer is a standard model of the `shown` form, and does not merely have that as a limit."""
+    if not answer.model.label.name:
+        return False
+    return _size(answer) <= _size(shown) or _expanded_forms(answer) == _expanded_forms(shown)
 
 
 def _best_spelling(group: Sequence[Answer]) -> Answer:

@@ -26,6 +26,7 @@ _CHANCES: dict[str, float] = {
     Adequacy.PATTERN: Probabilities.DESPITE_PATTERN,
     Adequacy.EXCESS: Probabilities.DESPITE_PATTERN,
     Adequacy.STRETCHES: Probabilities.DESPITE_PATTERN,
+    Adequacy.TOO_FEW: Probabilities.DESPITE_PATTERN,
     Adequacy.LOST: Probabilities.DESPITE_LOSS,
 }
 
@@ -74,7 +75,7 @@ def concluded(answers: Sequence[Answer], was_searched: bool) -> list[Answer]:
     """Return finished answers with their final probabilities, and with their shares of a band's draws.
 
     The untried forms resemble those that were tried and fit as well, whatever those cost. So such candidates stand in
-    for them, each in proportion to its likelihood, up to that of the first.
+    for them, each in proportion to its likelihood up to that of the first, if the data determine its constants.
     """
     if not was_searched:
         return [answer._replace(own_share=answer.probability) for answer in answers]
@@ -84,6 +85,7 @@ def concluded(answers: Sequence[Answer], was_searched: bool) -> list[Answer]:
     )
     gains = np.array([answer.log_likelihood - first.log_likelihood for answer in answers])
     likeness = np.nan_to_num(np.exp(np.minimum(gains, 0.0))) * (probabilities > 0)
+    likeness *= [_has_firm_constants(answer) for answer in answers]
     likeness[0] = 1.0
     stand_in_shares = max(1 - probabilities.sum(), 0.0) * likeness / likeness.sum()
     return [
@@ -92,6 +94,11 @@ def concluded(answers: Sequence[Answer], was_searched: bool) -> list[Answer]:
             answers, probabilities.tolist(), stand_in_shares.tolist(), strict=True
         )
     ]
+
+
+def _has_firm_constants(answer: Answer) -> bool:
+    """Return whether the data determine all of an answer's constants. If not, its draws may leave the data."""
+    return bool(np.isfinite(answer.errors).all()) and not answer.findings.loose
 
 
 def chance_of_none(answers: Sequence[Answer]) -> float:

@@ -93,6 +93,8 @@ class Summary:
             name = rival.answer.model.label.title
             if name:
                 text = f"{name}, {text}"
+            if rival.answer.findings.twin and self.row == 0:
+                text += " (the same form, with its numbers set free)"
             odds = f", probability {rival.answer.probability:.2f}" if has_probabilities else ""
             yield f"Rival in row {row}{odds}: {text}"
         if has_probabilities and self.chance_of_none:

@@ -8,7 +8,7 @@ import numpy as np
 from skodesr._data.arguments import some_of
 from skodesr._estimators.answers import Adequacy, Answer
 from skodesr._estimators.identifiability import with_loose_constants as with_loose_constants
-from skodesr._estimators.posterior import likely
+from skodesr._estimators.posterior import chance_of_none, likely
 from skodesr._estimators.thresholds import Verdicts
 
 # A verdict lists at most this many rival rows.
@@ -157,7 +157,8 @@ def _probability_of_form(answers: Sequence[Answer], row: int) -> float:
 def _why_unlikely(answers: Sequence[Answer], row: int) -> str:
     """Return what takes the probability from the form in that row: the listed rivals, or the untried forms."""
     others = [k for k in likely(answers) if k != row]
-    if not others:
+    of_others = sum(answer.probability for k, answer in enumerate(answers) if k != row)
+    if not others or (row == 0 and chance_of_none(answers) > of_others):
         return "the data leave room for forms that were not tried"
     word = "row" if len(others) == 1 else "rows"
     return f"others fit about as well ({word} {some_of(others, _MOST_ROWS)} of candidates_)"

@@ -91,7 +91,7 @@ class Prices:
 
     # --- Starts ---
 
-    # A run that was recorded to begin at exactly 0 has an unseen seed one time in twenty, which costs this.
+    # A run that was recorded to begin at exactly 0 has an unseen seed at most one time in twenty, which costs this.
     denied_seed: float = 3.0
 
     # --- Noise ---

@@ -69,7 +69,7 @@ def test_knowledge_overrules_the_data(proposals):
     model = fit(
         require={"S": ["sqrt(`I`)"]}, forbid={"R": ["I"], "I": ["S*I"]}, proposals=proposals, effort=0.2
     )
-    for ds, di, dr in model.candidates_["equations"]:
+    for ds, di, dr, *_ in model.candidates_["equations"]:
         assert sympy.sqrt(I) in ds.as_coefficients_dict()
         assert S * I not in sympy.expand(di).as_coefficients_dict()
         assert I not in dr.free_symbols

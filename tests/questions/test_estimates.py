@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 from scipy.optimize import brentq, curve_fit, minimize_scalar
 from scipy.special import erf
+from sklearn.linear_model import LogisticRegression
 
 import skodesr
 from skodesr import GraphEqRegressor, MIORegressor
@@ -218,7 +219,10 @@ def test_a_search_of_shares_stays_between_0_and_1():
     dose = np.geomspace(0.1, 100, 10)[:, None]
     shares = np.random.default_rng(0).binomial(40, 1 / (1 + (3 / dose[:, 0]) ** 1.5)) / 40
     model = GraphEqRegressor(noise="binomial", proposals="search", effort=0.3, random_state=0)
-    assert model.fit(dose, shares, 40).invert(0.5)["value"].item() == pytest.approx(3, rel=0.25)
+    trials = 40 * np.append(shares, 1 - shares)
+    logit = LogisticRegression(C=1e9, tol=1e-10).fit(np.log([*dose, *dose]), np.repeat([1, 0], 10), trials)
+    median_dose = np.exp(-logit.intercept_ / logit.coef_).item()
+    assert model.fit(dose, shares, 40).invert(0.5)["value"].item() == pytest.approx(median_dose, rel=0.01)
     assert 0.95 < model.predict([[1e4]]) <= 1.02
 
 

@@ -163,6 +163,19 @@ def test_bands_allow_for_untried_forms_even_without_a_rival():
     assert width > 1.1 * np.ptp(model.select(0).bands([[12.0]]))
 
 
+@pytest.mark.parametrize("seed", [3, 8])
+def test_stand_ins_keep_a_band_near_the_data(seed):
+    x = np.linspace(0.2, 10, 25)
+    y = x * np.log(x + 1)
+    lower, upper = formula(x, y + np.random.default_rng(seed).normal(0, 0.01 * y.std(), 25)).bands(x[:, None])
+    assert (upper - lower).max() < 0.1 * y.std()
+
+
+def test_a_limit_of_a_standard_model_does_not_take_its_name():
+    model = formula(X, 4.899 * X**2 + 0.01 * NOISE, standard=["holling_iii"])
+    assert (model.candidates_["name"][0], len(model.constants_)) == ("", 1)
+
+
 def test_evenly_spaced_times_cannot_rule_out_a_faster_oscillation():
     def fitted(t):
         rng = np.random.default_rng(0)

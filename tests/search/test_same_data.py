@@ -33,9 +33,9 @@ def test_all_forms_share_one_dispersion(dispersion):
 @pytest.mark.parametrize("successes", [[4, 12, 27, 38, 47], [49, 41, 30, 22, 9], [1, 2, 4, 5, 8]])
 def test_shares_stay_between_zero_and_one(successes):
     model = fit(np.arange(1.0, 6), np.array(successes) / 50, np.full(5, 50), noise="binomial")
-    far = np.array([[0.01], [6], [10], [100]])
+    far = np.array([[-20], [-1], [0.01], [6], [10], [100]])
     for values in (*model.bands(far), *(model.select(row).predict(far) for row in model.candidates_.index)):
-        assert ((values >= 0) & (values <= 1)).all()
+        assert not ((values < 0) | (values > 1)).any()
 
 
 @pytest.mark.parametrize("n_columns", [2, 5])
@@ -45,6 +45,15 @@ def test_a_search_on_outcomes_is_as_good_as_logistic_regression(n_columns):
     y = (rng.random(400) < expit((X - 50) @ np.array([2, -1.5, 1.2, 1, -1])[:n_columns] / 10)).astype(float)
     reference = LogisticRegression(C=1e9, max_iter=1000).fit(X - 50, y).predict_proba(X - 50)
     assert log_loss(y, fit(X, y, noise="binomial").predict(X)) < log_loss(y, reference) + 1e-3
+
+
+def test_outcomes_in_groups_get_a_logit_with_an_effect():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"age": rng.normal(50, 10, 400), "site": rng.integers(2, size=400)})
+    y = (rng.random(400) < expit(0.12 * (X["age"] - 50) + 2.6 * X["site"] - 1.3)).astype(float)
+    model = GraphEqRegressor(noise="binomial", group="site", random_state=0).fit(X, y)
+    reference = LogisticRegression(C=1e9, max_iter=1000).fit(X, y).predict_proba(X)
+    assert log_loss(y, model.predict(X)) < log_loss(y, reference) + 0.005
 
 
 def test_a_logit_that_is_no_straight_line_is_found():
@@ -69,6 +78,14 @@ def test_a_product_forms_from_none():
     assert model.simulate({"A": 1, "B": 0.5, "F": 0}, t)["F"].iloc[-1] == pytest.approx(
         paths[0][-1, 2], abs=0.03
     )
+
+
+def test_a_delayed_rise_from_a_recorded_zero_is_no_epidemic():
+    t = np.array([0, 0.75, 1, 1.5, 2, 3, 4, 6, 8, 12, 24])
+    since = np.maximum(t - 0.6, 0)
+    conc = 10 * (np.exp(-0.1 * since) - np.exp(-1.2 * since)) * np.random.default_rng(0).normal(1, 0.05, 11)
+    model = MIORegressor(random_state=0).fit(pd.DataFrame({"t": t, "conc": conc}))
+    assert model.simulate({"conc": 0}, t)["conc"].max() == pytest.approx(conc.max(), rel=0.2)
 
 
 def test_growth_from_an_unseen_inoculum_is_still_growth():

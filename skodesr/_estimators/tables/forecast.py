@@ -88,7 +88,7 @@ class Forecaster(NamedTuple):
             return np.where(np.isnan(centre), np.nan, edges)
 
     def _draws(self, form: Answer, count: int, inputs: Array, group: int, block: Array) -> Array:
-        """Return draws of one form at a block of one group's rows. Where it is undefined, the answer stands in."""
+        """Return draws of one form at a block of one group's rows. For an undefined one, the answer stands in."""
         own = form.of_group(group)
         if self.sigma is not None and group < 0:
             own = own.with_scatter()
@@ -100,7 +100,7 @@ class Forecaster(NamedTuple):
         if form is self.answer:
             return drawn
 
-        is_undefined = np.isnan(values(own.solution.unknowns))
+        is_undefined = np.isnan(drawn)
         if not is_undefined.any():
             return drawn
         return np.where(is_undefined, self._draws(self.answer, count, inputs, group, block), drawn)

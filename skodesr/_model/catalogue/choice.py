@@ -17,6 +17,7 @@ from skodesr._expressions.tree import Expr, add, constant, mul, number, split, t
 from skodesr._model.catalogue.entries import Entry
 from skodesr._model.catalogue.families import Family, family_suits_data, family_tables, placed_family
 from skodesr._model.catalogue.placing import PlacingContext, placements, suits_data
+from skodesr._model.catalogue.scales import is_logarithm, states_logarithm
 from skodesr._model.catalogue.selection import Selection
 from skodesr._model.constraints import needed_operators
 from skodesr._model.doses import misplaced_dose
@@ -27,6 +28,8 @@ from skodesr._model.rules import Rule
 _MOST_PARTS = 64
 # A table's columns are there for a reason, so a curve that uses only some keeps only this share of its weight.
 _LEAVING_COLUMNS_OUT = 0.1
+# A model of logarithms keeps this share if no column's name says that it holds one.
+_UNSTATED_LOGARITHM = 0.05
 
 
 def with_shares(context: PlacingContext, selection: Selection, columns: Sequence[str]) -> PlacingContext:
@@ -38,10 +41,19 @@ def with_shares(context: PlacingContext, selection: Selection, columns: Sequence
             if family_suits_data(family_tables()[name], context):
                 weights[name] = weight
         elif _can_compete(entry, context):
-            leaves_columns_out = not entry.is_system and 0 < len(entry.arguments) < len(context.variables)
-            weights[name] = _LEAVING_COLUMNS_OUT * weight if leaves_columns_out else weight
+            weights[name] = weight * _plausibility(entry, context, columns)
     total = sum(weights.values())
     return context._replace(shares={name: weight / total for name, weight in weights.items()})
+
+
+def _plausibility(entry: Entry, context: PlacingContext, columns: Sequence[str]) -> float:
+    """Return the factor on an entry's weight, which is below 1 if it is an unusual model for such columns."""
+    factor = 1.0
+    if not entry.is_system and 0 < len(entry.arguments) < len(context.variables):
+        factor *= _LEAVING_COLUMNS_OUT
+    if any(map(is_logarithm, entry.scales.values())) and not any(map(states_logarithm, columns)):
+        factor *= _UNSTATED_LOGARITHM
+    return factor
 
 
 def _can_compete(entry: Entry, context: PlacingContext) -> bool:

@@ -10,6 +10,7 @@ import re
 import numpy as np
 
 from skodesr._compiled import Array
+from skodesr._model.catalogue.scales import states_logarithm
 
 _LAYOUTS = ("geometric", "even", "narrow", "signed")
 # By design, the share of experiments that have each of the layouts. A form from the grammar has the design "any".
@@ -71,8 +72,7 @@ def quantity_of(name: str) -> str | None:
     """Return the quantity that a column's name states, or None if it states none or several."""
     stated = [quantity for quantity, pattern in _QUANTITIES.items() if re.search(pattern, name)]
     # A logarithm of a quantity goes into other curves than the quantity does.
-    is_logarithm = re.search(r"(?<![a-z])(log|ln)", name, re.IGNORECASE) is not None
-    return stated[0] if len(stated) == 1 and not is_logarithm else None
+    return stated[0] if len(stated) == 1 and not states_logarithm(name) else None
 
 
 def design_price(design: str, layout: str, quantity: str | None) -> float:

@@ -48,6 +48,15 @@ def states_scale(name: str, scale: str) -> bool:
     return re.search(SCALES[scale], name, re.IGNORECASE) is not None
 
 
+def states_logarithm(name: str) -> bool:
+    """Return whether a column's name says that it holds a logarithm, of whatever base."""
+    return re.search(r"(?<![a-z])(log|ln|lg)", name, re.IGNORECASE) is not None
+
+
+def is_logarithm(scale: str) -> bool:
+    return scale in _LOGARITHMS
+
+
 def wrong_scale(column: TableColumn, needed: str) -> str | None:
     """Return why a column is not on the `needed` scale and how to mend that, or None if nothing speaks against it."""
     rivals = _TEMPERATURES if needed in _TEMPERATURES else _LOGARITHMS

@@ -115,7 +115,8 @@ class SystemPricing(Pricing):
         """
         seeds = seeds_of(problem, fit)
         if fit.model.label.name:
-            return self.settings.prices.denied_seed * sum(seed.is_denied for seed in seeds)
+            least = self.settings.prices.denied_seed
+            return sum(max(seed.digits, least) for seed in seeds if seed.is_denied)
         return sum(seed.digits for seed in seeds)
 
     def _standard_price(self, fit: Fit) -> float:

@@ -26,7 +26,7 @@ _OUT_OF_NOISE = 5.0
 # This is the step of a finite difference, in rescaled units.
 _STEP = 1e-6
 # No seed counts as smaller than this share of the value that it grows to.
-_SMALLEST = 1e-4
+_SMALLEST = 1e-8
 
 
 class Seed(NamedTuple):

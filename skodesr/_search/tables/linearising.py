@@ -1,6 +1,6 @@
 """A hole as a table of its own.
 
-TypicalRows around a fit, the model is a weighted regression on the values of one hole, and every group lies on the
+Linearised around a fit, the model is a weighted regression on the values of one hole, and every group lies on the
 typical curve. A row's weight is the precision of its targets times their squared derivatives by the hole.
 """
 
@@ -49,6 +49,11 @@ def linearise(problem: Curves, fit: Fit) -> TypicalRows:
     # The errors of a positive target are in proportion to its size, so they are scaled along with it.
     is_positive = np.array([[likelihood.positive] for likelihood in problem.likelihoods])
     ratios = np.where(is_positive & (typical * fit.means > 0), typical / fit.means, 1.0)
+    # Those of a share also shrink toward 1.
+    highest = np.array([[likelihood.highest] for likelihood in problem.likelihoods])
+    room = 1 - typical / highest
+    own_room = 1 - fit.means / highest
+    ratios *= np.where(room * own_room > 0, room / own_room, 1.0)
     targets = typical + ratios * (working.targets - fit.means)
     working = working._replace(targets=targets, precision=working.precision / ratios**2)
     return TypicalRows(fit._replace(means=typical), problem.rows.x, working)

@@ -19,8 +19,8 @@ from skodesr._expressions.tree import ONE, Expr, add, as_power, call, number, po
 
 # The working response takes no share as nearer to 0 or 1 than this, or one row could outweigh all others.
 _LEAST_SHARE = 0.01
-# Each column is followed outward by these multiples of its range, and toward 0 by their inverses.
-_REACHES = (1.0, 3.0, 10.0, 1000.0)
+# Each column is followed outward in both directions, by these multiples of its range.
+_REACHES = (0.1, 0.3, 1.0, 3.0, 10.0, 1000.0)
 # So many rows are moved in that way.
 _MOVED_ROWS = 30
 _ROUNDING = 1e-9
@@ -53,7 +53,7 @@ def on_logit_scale(x: Array, y: Array, trials: Array, shares: Array) -> Table:
 def far_points(x: Array) -> Array:
     """Return rows like those of `x` `(columns, rows)`, with one column at a time far beyond the data.
 
-    A column of one sign keeps it, and a column of two values is a switch that stays as it is.
+    A column of two values is a switch, which stays as it is.
     """
     rows = x[:, :_MOVED_ROWS]
     points = [x]
@@ -66,15 +66,13 @@ def far_points(x: Array) -> Array:
     return np.hstack(points)
 
 
-def _far_values(low: float, high: float) -> list[float]:
-    values = []
-    for reach in _REACHES:
-        values.append(low / (1 + reach) if low >= 0 else low - reach * (high - low))
-        values.append(high / (1 + reach) if high <= 0 else high + reach * (high - low))
-    return values
+def _far_values(low: float, high: float) -> Array:
+    """Return values beyond both ends of a range, and 0, near which a positive column may end."""
+    distances = (high - low) * np.array(_REACHES)
+    return np.concatenate([low - distances, high + distances, [0.0]])
 
 
 def leaves_unit_range(formula: Expr, points: Array) -> bool:
-    """Return whether a formula is below 0 or above 1 at any of the points."""
+    """Return whether a formula is below 0 or above 1 at any of the points where it has a value."""
     (values,) = evaluate([formula], points)
     return bool(((values < -_ROUNDING) | (values > 1 + _ROUNDING)).any())

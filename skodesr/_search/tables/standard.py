@@ -96,6 +96,9 @@ def _on_typical_curve(search: TableSearch, best: Candidate) -> Curves:
     if not len(best.fit.population.spreads):
         return sample
     targets = linearise(best.problem, best.fit).working.targets
+    # Moved onto that curve, a share may leave the range that its likelihood allows.
+    if search.pricing.share_targets:
+        targets = np.clip(targets, 0.0, 1.0)
     typical = Curves(sample.likelihoods, sample.rows._replace(y=targets), sample.n_groups)
     return typical.with_weightings(sample.weightings)
 
