@@ -133,6 +133,16 @@ def mixture(answers: Sequence[Answer], size: int) -> list[tuple[Answer, int]]:
     return [(form, count) for form, count in zip(forms, counts, strict=True) if count]
 
 
+def tolerance_of(answer: Answer, means: Array, ranges: Array) -> Array:
+    """Return how far a rival may lie from an answer's `means` `(places, columns)`, and still agree with them.
+
+    `ranges` are those of the measured columns.
+    """
+    n_deviations, share_of_range = Verdicts.AGREEMENT
+    variances = [answer.findings.variance(k, column) for k, column in enumerate(means.T)]
+    return np.asarray(n_deviations * np.sqrt(np.transpose(variances)) + share_of_range * ranges)
+
+
 def agreement(
     places: Array, predictions: Array, tolerance: Array, inside: float
 ) -> tuple[float, float] | None:

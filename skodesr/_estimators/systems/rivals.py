@@ -8,8 +8,7 @@ from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.duplicates import nearby
-from skodesr._estimators.posterior import agreement, likely
-from skodesr._estimators.thresholds import Verdicts
+from skodesr._estimators.posterior import agreement, likely, tolerance_of
 from skodesr._expressions.program import evaluate
 from skodesr._fitting.integrator import integrate
 
@@ -40,7 +39,8 @@ def agreement_notes(answers: Sequence[Answer], data: Dataset) -> list[str]:
     paths = np.array([_continued(answer, data, run) for answer in rivals])
     end = data.origins[run] + data.durations[run]
     middle = (t[0] + end) / 2
-    stretch = agreement(t, paths, _tolerance(rivals[0], paths[0], data), middle)
+    ranges = np.nanmax(data.measured, axis=0) - np.nanmin(data.measured, axis=0)
+    stretch = agreement(t, paths, tolerance_of(rivals[0], paths[0], ranges), middle)
     if stretch is None:
         return ["The likely candidates differ by more than the noise even amid the longest run."]
 
@@ -52,17 +52,6 @@ def agreement_notes(answers: Sequence[Answer], data: Dataset) -> list[str]:
         f"On the longest run, which ends at time {end:.3g}, the likely candidates agree within the noise until "
         f"{until}. From another start they may part sooner."
     ]
-
-
-def _tolerance(answer: Answer, path: Array, data: Dataset) -> Array:
-    """Return how far a rival may lie from the answer's `path`, at each time and in each state, and still agree."""
-    n_deviations, share_of_range = Verdicts.AGREEMENT
-    variances = [
-        np.polyval(polynomial[::-1], np.abs(means))
-        for polynomial, means in zip(answer.findings.noise, path.T, strict=True)
-    ]
-    ranges = np.nanmax(data.measured, axis=0) - np.nanmin(data.measured, axis=0)
-    return np.asarray(n_deviations * np.sqrt(np.transpose(variances)) + share_of_range * ranges)
 
 
 def _continued_times(data: Dataset, run: int) -> Array:

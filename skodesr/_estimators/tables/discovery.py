@@ -12,10 +12,10 @@ from skodesr._estimators.duplicates import nearby
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.optima import further_starts
 from skodesr._estimators.final.statement import Care, other_optima, stated, try_afresh
-from skodesr._estimators.posterior import Posterior, agreement, concluded, likely
+from skodesr._estimators.posterior import Posterior, agreement, concluded, likely, tolerance_of
 from skodesr._estimators.tables.forecast import along, bends_on, values_of
 from skodesr._estimators.tables.study import TableStudy
-from skodesr._estimators.thresholds import Final, Verdicts
+from skodesr._estimators.thresholds import Final
 from skodesr._estimators.verdicts import with_loose_constants
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.symbolic import quoted
@@ -229,7 +229,7 @@ def agreement_notes(answers: Sequence[Answer], rows: Rows, variables: Sequence[s
     for column in used[:_MOST_RANGES]:
         places, line = along(x.T, column)
         values = np.array([values_of(answer, line, np.full(len(line), group)) for answer in rivals])
-        tolerance = _tolerance(answers[0], values[0], rows)
+        tolerance = tolerance_of(answers[0], values[0], np.ptp(rows.y, axis=1))
         stretch = agreement(places, values, tolerance, float(np.median(x[column])))
         name = quoted(variables[column])
         if stretch is None:
@@ -240,13 +240,3 @@ def agreement_notes(answers: Sequence[Answer], rows: Rows, variables: Sequence[s
                 f"The likely candidates agree within the noise for {name} from {low:.3g} to {high:.3g}; "
                 f"the data span {x[column].min():.3g} to {x[column].max():.3g}."
             )
-
-
-def _tolerance(best: Answer, values: Array, rows: Rows) -> Array:
-    """Return by how much a prediction may differ from the `values` `(places, targets)`, and still agree with them."""
-    deviations, share_of_range = Verdicts.AGREEMENT
-    variances = [
-        np.polyval(coefficients[::-1], np.abs(target))
-        for coefficients, target in zip(best.findings.noise, values.T, strict=True)
-    ]
-    return np.asarray(deviations * np.sqrt(np.transpose(variances)) + share_of_range * np.ptp(rows.y, axis=1))
