@@ -28,8 +28,11 @@ from skodesr._model.rules import Rule
 _MOST_PARTS = 64
 # A table's columns are there for a reason, so a curve that uses only some keeps only this share of its weight.
 _LEAVING_COLUMNS_OUT = 0.1
-# A model of logarithms keeps this share if no column's name says that it holds one.
+# The weight of a model of logarithms has the first factor if a column's name states one, and else the second.
+_STATED_LOGARITHM = 10.0
 _UNSTATED_LOGARITHM = 0.05
+# Values between 0 and 1 are often no shares. So a curve of shares has this factor, unless the noise says that they are.
+_UNSTATED_SHARE = 0.2
 
 
 def with_shares(context: PlacingContext, selection: Selection, columns: Sequence[str]) -> PlacingContext:
@@ -47,12 +50,14 @@ def with_shares(context: PlacingContext, selection: Selection, columns: Sequence
 
 
 def _plausibility(entry: Entry, context: PlacingContext, columns: Sequence[str]) -> float:
-    """Return the factor on an entry's weight, which is below 1 if it is an unusual model for such columns."""
+    """Return the factor on an entry's weight, for how usual it is as a model of such columns."""
     factor = 1.0
     if not entry.is_system and 0 < len(entry.arguments) < len(context.variables):
         factor *= _LEAVING_COLUMNS_OUT
-    if any(map(is_logarithm, entry.scales.values())) and not any(map(states_logarithm, columns)):
-        factor *= _UNSTATED_LOGARITHM
+    if any(map(is_logarithm, entry.scales.values())):
+        factor *= _STATED_LOGARITHM if any(map(states_logarithm, columns)) else _UNSTATED_LOGARITHM
+    if entry.proportion and context.model.likelihoods[0].highest != 1:
+        factor *= _UNSTATED_SHARE
     return factor
 
 
