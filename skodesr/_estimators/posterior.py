@@ -36,9 +36,8 @@ class Posterior(NamedTuple):
 
     answers: list[Answer]  # Those that are listed, sorted by cost.
     unlisted: list[float]  # The costs of the others.
-    untried_odds: (
-        float  # The odds of the forms that nobody tried. They are 0 if the user gave all candidates.
-    )
+    # These are the odds of the forms that nobody tried. They are 0 if the user gave all candidates.
+    untried_odds: float
 
     @classmethod
     def of(
@@ -80,9 +79,8 @@ def concluded(answers: Sequence[Answer], was_searched: bool) -> list[Answer]:
     if not was_searched:
         return [answer._replace(own_share=answer.probability) for answer in answers]
     first = answers[0]
-    probabilities = _CHANCES.get(first.findings.adequacy, 1.0) * np.array(
-        [one.probability for one in answers]
-    )
+    chance = _CHANCES.get(first.findings.adequacy, 1.0)
+    probabilities = chance * np.array([answer.probability for answer in answers])
     gains = np.array([answer.log_likelihood - first.log_likelihood for answer in answers])
     likeness = np.nan_to_num(np.exp(np.minimum(gains, 0.0))) * (probabilities > 0)
     likeness *= [_has_firm_constants(answer) for answer in answers]

@@ -88,9 +88,8 @@ def judge(
 
     advice = _FOR_SYSTEMS if system else _FOR_TABLES
     was_searched = any(answer.source != "given" for answer in answers)
-    ambiguity = _ambiguity(
-        answers, row, advice, Verdicts.LIKELY if was_searched else Verdicts.LIKELY_AMONG_GIVEN
-    )
+    least = Verdicts.LIKELY if was_searched else Verdicts.LIKELY_AMONG_GIVEN
+    ambiguity = _ambiguity(answers, row, advice, least)
     if ambiguity is not None:
         return Verdict("ambiguous", ambiguity)
     if not was_searched:

@@ -31,7 +31,7 @@ def with_doubt_on_forecasts(answer: Answer, path: Dataset) -> Answer:
         expected = _run_from(answer, start, path.n_measured)
         for unknowns in draws:
             errors = _run_from(answer.with_unknowns(unknowns), start, path.n_measured) - expected
-            # A run that leaves the finite numbers with or without the draw shows nothing.
+            # A drawn run that ends early is spoiled, but only the times that the expected one reaches count.
             squares = np.nan_to_num(errors**2, nan=np.inf)[np.isfinite(expected).all(axis=1)]
             are_spoiled.append((squares.mean(axis=0) > tolerance).any())
     if np.mean(are_spoiled) > Verdicts.MOST_SPOILED:
