@@ -36,7 +36,7 @@ _FIELDS = """\
 ## Fields
 
 A [field](api.md#fields) holds the models that name it below, and those that are *general*. Within it, a model is a
-staple, a usual one or a special one. Those ranks are model-labelled, from memory of these textbooks and programs' menus.
+staple, a usual one or a special one. Those ranks are model-labelled, from memory of these books and programs.
 
 | Field | Sources |
 |---|---|

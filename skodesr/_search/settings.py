@@ -176,7 +176,7 @@ class Untried:
     growth: float = 0.17
     # The sum of both odds is multiplied by the first number for a table, and by the second for a system.
     of_tables: float = 1.6
-    of_systems: float = 0.6
+    of_systems: float = 0.55
     # These odds hold if the search was cut short, or if the relatives cannot be linearised.
     unmeasured: float = 1.0
 

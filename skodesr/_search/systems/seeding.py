@@ -44,7 +44,9 @@ def seeds_of(problem: Shooting, fit: Fit) -> Iterator[Seed]:
     first_values = data.measured[data.bounds[:-1]]
     # A state that swings below 0 is no amount, and 0 is a start like any other for it.
     is_amount = ~(data.measured < -_OUT_OF_NOISE * deviations).any(axis=0)
-    is_unseen = (first_values <= _WITHIN_NOISE * deviations) & is_amount
+    # One whose values are all positive has shown its starts, however much a poor fit makes of the noise.
+    reaches_zero = (data.measured <= 0).any(axis=0)
+    is_unseen = (first_values <= _WITHIN_NOISE * deviations) & is_amount & reaches_zero
     if data.doses or not is_unseen.any():
         return
 
