@@ -11,8 +11,8 @@ from scipy.stats import chi2
 
 from skodesr._search.pool import Candidate, P, Pool
 
-# Counts are overdispersed if chance alone would give the closest form's deviance more rarely than this.
-_CLEAR_SCATTER = 0.01
+# Counts are overdispersed if chance alone would scatter them so much more rarely than this.
+CLEAR_SCATTER = 0.01
 
 
 def with_shared_dispersions(pool: Pool[P], others: Sequence[Candidate] = ()) -> Pool[P]:
@@ -36,6 +36,6 @@ def _dispersion(candidate: Candidate, column: int) -> float:
     count = problem.counts[column]
     freedom = max(count * (1 - len(fit.unknowns) / problem.count), 1.0)
     deviance = fit.deviances[column]
-    if chi2.sf(deviance, freedom) > _CLEAR_SCATTER:
+    if chi2.sf(deviance, freedom) > CLEAR_SCATTER:
         return 1.0
     return float(problem.likelihoods[column].dispersion(deviance, freedom))

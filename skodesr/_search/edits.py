@@ -187,7 +187,7 @@ def simplifications(equation: Expr, prior: Prior) -> Iterator[Expr]:
 
 def _simpler_nodes(node: Expr, prior: Prior) -> Iterator[Expr]:
     if node.op in (ADD, MUL):
-        yield from _without_an_argument(node)
+        yield from without_an_argument(node)
     elif node.op == POW:
         yield from _simpler_powers(node)
     else:
@@ -197,7 +197,7 @@ def _simpler_nodes(node: Expr, prior: Prior) -> Iterator[Expr]:
         yield from _simpler_arguments(node, prior)
 
 
-def _without_an_argument(node: Expr) -> Iterator[Expr]:
+def without_an_argument(node: Expr) -> Iterator[Expr]:
     """Yield a sum without each of its terms, or a product without each of its factors but the coefficient."""
     for k, arg in enumerate(node.args):
         if node.op == ADD or not arg.is_scalar:

@@ -15,11 +15,10 @@ from skodesr._estimators.answers import Findings
 from skodesr._estimators.final.study import Study
 from skodesr._inference.measurements import Column, Measurements
 from skodesr._model.likelihood import LIKELIHOODS, Automatic, Bernoulli, Likelihood, Terms
+from skodesr._search.dispersion import CLEAR_SCATTER
 
 # Noise that grows with the value must beat constant noise by this many nats.
 _CLEAR_GROWTH = 3.0
-# Counts are overdispersed if chance alone would scatter them so much with less than this probability.
-_CLEAR_SCATTER = 0.01
 # A count that is expected next to never has a huge kurtosis. It is capped, or it would silence all the others.
 _MOST_KURTOSIS = 10.0
 # A formula describes the variances if it misses few of the standard deviations by more than this factor,
@@ -169,7 +168,7 @@ def dispersion(column: Column, means: Array, freedom: float) -> float:
     mean_kurtosis = float(np.minimum(kurtosis, _MOST_KURTOSIS).mean())
     variance_ratio = max(1 + 0.5 * mean_kurtosis, 0.1)
     p_value = chi2.sf(pearson / variance_ratio, freedom / variance_ratio)
-    if p_value < _CLEAR_SCATTER:
+    if p_value < CLEAR_SCATTER:
         return pearson / freedom
     return 1.0
 

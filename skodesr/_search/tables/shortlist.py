@@ -6,9 +6,9 @@ from skodesr._data.tables import Table
 from skodesr._expressions.operators import ADD
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.rewriting import tidy
-from skodesr._expressions.tree import Expr, add
+from skodesr._expressions.tree import Expr
 from skodesr._search.clock import Clock
-from skodesr._search.edits import replace, sites
+from skodesr._search.edits import replace, sites, without_an_argument
 from skodesr._search.equations import Found
 from skodesr._search.pareto import front, size_of
 from skodesr._search.tables.hole import FormSearch, Formula
@@ -43,8 +43,8 @@ def _without_idle_terms(search: FormSearch, found: Found) -> Expr:
     for path, node in sites(found.equation):
         if node.op != ADD or not path:
             continue
-        for k in range(len(node.args)):
-            shorter = replace(found.equation, path, add(*node.args[:k], *node.args[k + 1 :]))
+        for shorter_sum in without_an_argument(node):
+            shorter = replace(found.equation, path, shorter_sum)
             changes = problem.mixing[0] * (evaluate([shorter], problem.points)[0] - values)
             if changes @ changes < least_change and search.prior.price(shorter, search.context) < np.inf:
                 return _without_idle_terms(search, found._replace(equation=tidy(shorter)))
