@@ -28,7 +28,8 @@ from skodesr._model.rules import Rule
 _MOST_PARTS = 64
 # A table's columns are there for a reason, so a curve that uses only some keeps only this share of its weight.
 _LEAVING_COLUMNS_OUT = 0.1
-# A model of logarithms keeps this share if no column's name says that it holds one.
+# The weight of a model of logarithms has the first factor if a column's name states one, and else the second.
+_STATED_LOGARITHM = 10.0
 _UNSTATED_LOGARITHM = 0.05
 # Values between 0 and 1 are often no shares. So a curve of shares has this factor, unless the noise says that they are.
 _UNSTATED_SHARE = 0.2
@@ -53,8 +54,8 @@ def _plausibility(entry: Entry, context: PlacingContext, columns: Sequence[str])
     factor = 1.0
     if not entry.is_system and 0 < len(entry.arguments) < len(context.variables):
         factor *= _LEAVING_COLUMNS_OUT
-    if any(map(is_logarithm, entry.scales.values())) and not any(map(states_logarithm, columns)):
-        factor *= _UNSTATED_LOGARITHM
+    if any(map(is_logarithm, entry.scales.values())):
+        factor *= _STATED_LOGARITHM if any(map(states_logarithm, columns)) else _UNSTATED_LOGARITHM
     if entry.proportion and context.model.likelihoods[0].highest != 1:
         factor *= _UNSTATED_SHARE
     return factor
