@@ -54,7 +54,9 @@ def stored_answer(answer: Answer) -> Stored:
 def _stored_model(model: Model, solution: Solution) -> Stored:
     constants = []
     for named, value in zip(model.constants, solution.constants, strict=True):
-        constants.append({"name": named.name, "low": named.low, "high": named.high, "value": value})
+        constants.append(
+            {"name": named.name, "low": named.low, "high": named.high, "pure": named.is_pure, "value": value}
+        )
     holes = []
     for one, filling in zip(model.holes, solution.fillings, strict=True):
         holes.append(_stored_hole(one, filling))
@@ -124,7 +126,8 @@ def _restored_model(stored: Stored, variables: Sequence[str], doses: Sequence[in
         arguments = tuple(one["arguments"] or variables)
         holes.append(Hole(one["name"], arguments, one["equation"]))
     constants = [
-        Constant(named["name"], low=named["low"], high=named["high"]) for named in stored["constants"]
+        Constant(named["name"], low=named["low"], high=named["high"], is_pure=named.get("pure", False))
+        for named in stored["constants"]
     ]
 
     hole_of_equation = {one.equation: k for k, one in enumerate(holes)}

@@ -44,6 +44,9 @@ class Findings(NamedTuple):
 
     explained: tuple[float, ...] = ()  # The R² of each state or target.
     residuals: tuple[float, ...] = ()  # The root mean square of each one's residuals.
+    # For a table, the same for rows that are held out: in the folds of `cv` if `in_folds`, and else one at a time.
+    held_out: tuple[float, ...] = ()
+    in_folds: bool = False
     adequacy: str = Adequacy.NOISE.value
     column: int = 0  # The state or target that decides the adequacy.
     spare: float = np.inf  # The residual degrees of freedom.

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import numerics
 from skodesr._data.arguments import check_number
+from skodesr._data.units import Unit
 from skodesr._estimators.answer_tables import (
     constants_table,
     covariance_table,
@@ -42,6 +43,8 @@ from skodesr._expressions.symbolic import to_sympy
 from skodesr._expressions.tree import System
 from skodesr._model.catalogue.selection import Selection, Standard
 from skodesr._model.text import naming
+from skodesr._model.units.constants import units_of_constants
+from skodesr._model.units.stated import StatedUnits
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
 from skodesr._search.settings import Settings
@@ -87,6 +90,7 @@ class EquationEstimator(BaseEstimator):
     _labels: Sequence[Any] = ()  # The labels of the groups or runs.
     _notes: list[str]
     _reading: Mapping[str, Any] = {}  # How a command read the file of the fit.
+    _unit_texts: Mapping[str, str] = {}  # The units of the fit, by name.
     _fingerprint: str = ""  # A hash of the data of the fit.
     _verdict: str  # The verdict as a sentence.
     equations_: list[sympy.Expr]
@@ -231,7 +235,21 @@ class EquationEstimator(BaseEstimator):
     def constants_(self) -> pd.DataFrame:
         """A row for each fitted constant."""
         check_is_fitted(self)
-        return constants_table(self._answer, self._variables, self._outputs)
+        table = constants_table(self._answer, self._variables, self._outputs)
+        return table.assign(
+            unit=pd.Series([unit.text if unit else "" for unit in self._constant_units()], dtype=str)
+        )
+
+    @property
+    def _stated_units(self) -> StatedUnits:
+        return StatedUnits(self._unit_texts, () if self._is_system else self._outputs)
+
+    def _constant_units(self) -> list[Unit | None]:
+        answer = self._answer
+        if not self._unit_texts:
+            return [None] * answer.n_unknowns
+        values = answer.solution.unknowns.tolist()
+        return units_of_constants(answer.parametrised, values, self._variables, self._stated_units)
 
     @cached_property
     def covariance_(self) -> pd.DataFrame:

@@ -1,11 +1,13 @@
 """Python values as JSON, and back. What JSON lacks becomes an object whose one key names its kind."""
 
+import inspect
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from sklearn import model_selection
 
 _BIT_GENERATORS = {
     "MT19937": np.random.MT19937,
@@ -13,6 +15,23 @@ _BIT_GENERATORS = {
     "PCG64DXSM": np.random.PCG64DXSM,
     "Philox": np.random.Philox,
     "SFC64": np.random.SFC64,
+}
+# These of scikit-learn's splitters can be saved, as their name and their arguments.
+_SPLITTERS = {
+    kind.__name__: kind
+    for kind in (
+        model_selection.GroupKFold,
+        model_selection.GroupShuffleSplit,
+        model_selection.KFold,
+        model_selection.LeaveOneGroupOut,
+        model_selection.LeaveOneOut,
+        model_selection.LeavePGroupsOut,
+        model_selection.LeavePOut,
+        model_selection.PredefinedSplit,
+        model_selection.RepeatedKFold,
+        model_selection.ShuffleSplit,
+        model_selection.TimeSeriesSplit,
+    )
 }
 
 
@@ -34,11 +53,19 @@ def encoded(value: Any) -> Any:
         return {"RandomState": encoded(value.get_state(legacy=False))}
     if isinstance(value, np.random.Generator):
         return {"Generator": encoded(value.bit_generator.state)}
+    if _SPLITTERS.get(type(value).__name__) is type(value):
+        return {"splitter": encoded([type(value).__name__, _arguments_of(value)])}
     if isinstance(value, Mapping):
         return _encoded_mapping(value)
     if isinstance(value, Iterable):
         return _encoded_collection(value)
     raise TypeError(f"{value!r} cannot be saved as JSON. Set that parameter to a plain value, or use pickle.")
+
+
+def _arguments_of(splitter: Any) -> dict[str, Any]:
+    """Return the arguments from which a splitter was made. A repeated one keeps some of them apart."""
+    attributes = vars(splitter) | getattr(splitter, "cvargs", {})
+    return {name: attributes[name] for name in inspect.signature(type(splitter)).parameters}
 
 
 def _encoded_mapping(mapping: Mapping[Any, Any]) -> dict[str, Any]:
@@ -74,6 +101,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "set": set,
     "dict": dict,
     "array": _array,
+    "splitter": lambda parts: _SPLITTERS[parts[0]](**parts[1]),
     "RandomState": lambda state: np.random.RandomState(_bit_generator(state)),
     "Generator": lambda state: np.random.Generator(_bit_generator(state)),
 }

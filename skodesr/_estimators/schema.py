@@ -24,6 +24,7 @@ COMMON = {
     "chosen": "_chosen",
     "notes": "_notes",
     "reading": "_reading",
+    "units": "_unit_texts",
     "fingerprint": "_fingerprint",
     "stop_reason": "stop_reason_",
     "n_features": "n_features_in_",

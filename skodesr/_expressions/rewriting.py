@@ -178,18 +178,18 @@ def in_units(expr: Expr, inputs: Sequence[float], output: float, spread: bool = 
     if `spread`, multiplied out where that takes no more constants.
     """
     replacements = [mul(number(1 / unit), variable(i)) for i, unit in enumerate(inputs)]
-    converted = _spread_numbers(mul(number(output), substitute(with_small_phases(expr), replacements)))
+    converted = spread_numbers(mul(number(output), substitute(with_small_phases(expr), replacements)))
     # A natural unit times its inverse may miss 1 by a rounding error. Other numbers now hold a scale.
     converted = _free_denominators(map_leaves(converted, _exact_or_free))
     forms = [tidy(form, pivot=-1) for form in ([expand(converted)] * spread + [converted])]
     return min(forms, key=lambda form: form.n_constants)
 
 
-def _spread_numbers(expr: Expr) -> Expr:
+def spread_numbers(expr: Expr) -> Expr:
     """Move numbers out of powers and into sums, where they meet the constants that absorb them."""
     if not expr.args:
         return expr
-    expr = build(expr.op, [_spread_numbers(arg) for arg in expr.args])
+    expr = build(expr.op, [spread_numbers(arg) for arg in expr.args])
     coefficient, body = split(expr)
     if body.op == ADD and not coefficient.n_constants:
         return add(*[mul(coefficient, term) for term in body.args])

@@ -104,19 +104,21 @@ def latex_name(name: str) -> str:
 
 
 class _TextPrinter(StrPrinter):
-    def __init__(self, digits: int) -> None:
+    def __init__(self, digits: int | None) -> None:
         super().__init__()
         self.digits = digits
 
     def _print_Float(self, value: sympy.Float) -> str:
+        if self.digits is None:
+            return f"{float(value):.6g}"
         return f"{float(value):#.{self.digits}g}".rstrip(".")
 
     def _print_Symbol(self, symbol: sympy.Symbol) -> str:
         return quoted(symbol.name)
 
 
-def to_text(equation: sympy.Expr, digits: int = 4) -> str:
-    """With constants to `digits` significant digits, however small they are."""
+def to_text(equation: sympy.Expr, digits: int | None = 4) -> str:
+    """With constants to `digits` significant digits, however small they are. With None, they are fixed numbers."""
     return str(_TextPrinter(digits).doprint(equation))
 
 

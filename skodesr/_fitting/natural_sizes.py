@@ -4,8 +4,8 @@ The terms of a sum are about as large as each other, the argument of a function 
 large as what it gives. In the logarithms of the constants these conditions are linear equations, which are solved
 by least squares.
 
-The logarithm of any node's size is thus a linear combination, and is held as a vector of coefficients. They belong
-to the log sizes of the constants and of the holes, then to the log of a common factor on all rates, and last to 1.
+The logarithm of any node's size is thus a linear combination, which is held as a degree. Its symbols are numbers. They
+stand for the log sizes of the constants and of the holes, then for the log of a common factor on all rates, and last 1.
 """
 
 from collections.abc import Sequence
@@ -15,21 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import (
-    ABS,
-    ADD,
-    HOLE,
-    INCREASE,
-    LOG,
-    MAX,
-    MIN,
-    MUL,
-    NUMBER,
-    PARAMETER,
-    POW,
-    SIGN,
-    VARIABLE,
+from skodesr._expressions.dimensions import (
+    Condition,
+    Degree,
+    DimensionalAnalysis,
+    Path,
+    as_matrix,
+    product,
+    quotient,
+    raised,
 )
+from skodesr._expressions.operators import ADD, HOLE, LOG, PARAMETER, VARIABLE
 from skodesr._expressions.tree import Expr, split, walk
 from skodesr._model.model import Model
 
@@ -57,106 +53,79 @@ def natural_sizes(model: Model, points: Array, outputs: Array, levels: Sequence[
         has_level = k < len(levels) and np.isfinite(levels[k])
         if body.op == LOG and has_level:
             (argument,) = body.args
-            conditions.require(argument, log_size=levels[k] / factor.value)
+            conditions.require_size(argument, log_size=levels[k] / factor.value)
         elif k in model.outputs:
-            conditions.require(equation, log_size=np.log(output or 1))
+            conditions.require_size(equation, log_size=np.log(output or 1))
         else:
-            conditions.require(equation, log_size=np.log(output or 1), rate_power=1)
+            conditions.require_size(equation, log_size=np.log(output or 1), rate_power=1)
     for lag in model.lags.values():
-        conditions.require(lag, log_size=np.log(_USUAL_LAG), rate_power=-1)
+        conditions.require_size(lag, log_size=np.log(_USUAL_LAG), rate_power=-1)
     return conditions.solved()
 
 
-class _Conditions:
-    """The linear equations for the log sizes. Each of the `rows` is a combination that should be zero."""
+class _Conditions(DimensionalAnalysis):
+    """The linear equations for the log sizes."""
 
     def __init__(self, model: Model, points: Array) -> None:
+        super().__init__()
         self.points = points
         self.n_constants = len(model.constants)
-        width = self.n_constants + len(model.holes) + 2
-        self.basis = np.eye(width)
-        self.rate_factor = self.basis[-2]
-        self.one = self.basis[-1]
-        self.zero = np.zeros(width)
+        self.rate_factor = self.n_constants + len(model.holes)
+        self.one = self.rate_factor + 1
 
         variable_sizes = np.sqrt((points**2).mean(axis=1)) + 1e-300
         is_always_zero = ~points.any(axis=1)
         self.log_variable_sizes = np.log(np.where(is_always_zero, 1.0, variable_sizes))
 
-        self.rows = [self.zero]
         self.exponents = np.zeros(self.n_constants, bool)
         self.places = np.full((self.n_constants, 2), np.nan)
 
-    def require(self, node: Expr, log_size: float, rate_power: int = 0) -> None:
+    def require_size(self, node: Expr, log_size: float, rate_power: int = 0) -> None:
         """Add the condition that a node has the size exp(`log_size`), times that power of the factor on all rates."""
-        own = self._log_size(node)
-        self.rows.append(own - rate_power * self.rate_factor - log_size * self.one)
+        wanted: Degree = {self.rate_factor: rate_power, self.one: log_size}
+        self.conditions.append(Condition(quotient(self.degree_of(node), wanted), ()))
 
     def solved(self) -> NaturalSizes:
         """Return the sizes that best meet all conditions."""
-        matrix = np.array(self.rows)
+        matrix = as_matrix(self.conditions, self.one + 1)
         # There are two right-hand sides: one for the factor on all rates, and one for the number 1.
         solution, *_ = np.linalg.lstsq(matrix[:, :-2], -matrix[:, -2:])
         speed, log_sizes = solution[: self.n_constants].T
         log_sizes = np.clip(log_sizes, -_LARGEST_LOG_SIZE, _LARGEST_LOG_SIZE)
         return NaturalSizes(log_sizes, speed, self.exponents, self.places)
 
-    def _log_size(self, node: Expr) -> Array:
-        """Return the log of a node's size, and add the conditions that arise within the node."""
-        if node.op >= HOLE:
-            return self.basis[self.n_constants + node.op - HOLE]
-        if not node.args:
-            return self._log_size_of_leaf(node)
-        arguments = [self._log_size(argument) for argument in node.args if argument.form != "0"]
-        if node.op in (MUL, ABS, INCREASE):
-            return self._total(arguments)
-        if node.op in (ADD, MIN, MAX):
-            return self._log_size_of_sum(node, arguments)
-        if node.op == POW:
-            return self._log_size_of_power(node, arguments)
-        if node.op != SIGN:
-            self.rows.append(arguments[-1])  # The argument of a function is about 1.
-        return self.zero
-
-    def _log_size_of_leaf(self, leaf: Expr) -> Array:
+    def of_leaf(self, leaf: Expr) -> Degree:
+        if leaf.op >= HOLE:
+            return {self.n_constants + leaf.op - HOLE: 1.0}
         if leaf.op == PARAMETER:
-            return self.basis[int(leaf.value)]
+            return {int(leaf.value): 1.0}
         if leaf.op == VARIABLE:
-            return self.log_variable_sizes[int(leaf.value)] * self.one
-        return np.log(abs(leaf.value) or 1) * self.one
+            return {self.one: self.log_variable_sizes[int(leaf.value)]}
+        return {self.one: np.log(abs(leaf.value) or 1)}
 
-    def _log_size_of_sum(self, node: Expr, terms: list[Array]) -> Array:
-        """Return the log size of a sum, a minimum or a maximum, whose `terms` should be equally large."""
+    def of_sum(self, node: Expr, path: Path) -> Degree:
+        """Return the log size of a sum, a minimum or a maximum, whose terms should be equally large."""
+        terms = list(self.of_arguments(node, path).values())
         for left, right in pairwise(terms):
-            self.rows.append(right - left)
+            self.conditions.append(Condition(quotient(right, left), path))
         width = self._note_place(node)
         if width and node.op == ADD:
             # A distance from a place is as large as the data are wide, however far from zero they lie.
-            return np.log(width) * self.one
-        return self._total(terms) / len(terms)
+            return {self.one: np.log(width)}
+        return raised(product(terms), 1 / len(terms))
 
-    def _log_size_of_power(self, node: Expr, arguments: list[Array]) -> Array:
-        """Return the log size of a power. An exponent that is no plain number should be about 1 in size."""
-        _, exponent = node.args
-        base = arguments[0]
-        if exponent.op == NUMBER:
-            return exponent.value * base
-        self.rows.append(arguments[-1])
+    def of_fitted_power(self, node: Expr, path: Path) -> Degree:
+        """Return the log size of a power, whose exponent should be about 1 in size."""
+        base, exponent = node.args
+        base_size = self.degree_of(base)
+        self.require(exponent, {})
         if any(below.op == VARIABLE for below in walk(exponent)):
-            return self.zero
+            return {}
         for below in walk(exponent):
             if below.op == PARAMETER:
                 self.exponents[int(below.value)] = True
         coefficient, _ = split(exponent)
-        if coefficient.value < 0:
-            return -base
-        return base
-
-    def _total(self, log_sizes: list[Array]) -> Array:
-        if not log_sizes:
-            return self.zero
-        first, *others = log_sizes
-        return sum(others, first)
+        return raised(base_size, -1 if coefficient.value < 0 else 1)
 
     def _note_place(self, node: Expr) -> float:
         """Note that the constant in x - c, min(x, c) or max(x, c) is likely a place within the range of x.

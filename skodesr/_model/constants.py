@@ -13,3 +13,5 @@ class Constant(NamedTuple):
     high: float = inf
     # Whether the user says that it differs between runs, or between the groups of a table.
     per_run: bool = False
+    # Whether the stated units make it a pure number, so that it takes up no conversion.
+    is_pure: bool = False

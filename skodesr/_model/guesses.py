@@ -14,7 +14,8 @@ from skodesr._model.catalogue.selection import Selection
 from skodesr._model.doses import refuse_misplaced_doses
 from skodesr._model.model import Label, Model
 from skodesr._model.statements import Statements, read_equations
-from skodesr._model.text import Names, WrittenEquation
+from skodesr._model.text import Names, WrittenEquation, naming
+from skodesr._model.units.conversions import checked_and_converted
 
 MOST_GUESSES = 50
 
@@ -72,6 +73,8 @@ def _written_model(guess: StatedGuess, statements: Statements, hidden: Sequence[
     idle_rates = dict.fromkeys(idle, WrittenEquation(ZERO, ""))
     model = build_model(statements._replace(starts=starts), idle_rates | equations)
     refuse_misplaced_doses(model, outline.doses, statements.names)
+    with naming(guess.parameter):
+        model = checked_and_converted(model, outline.variables, outline.units)
     if not outline.timed:
         return model
 

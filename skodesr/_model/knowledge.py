@@ -30,6 +30,8 @@ from skodesr._model.observing import read_observed
 from skodesr._model.statements import Outline, Statements, read_equations, read_rules, read_starts
 from skodesr._model.text import Names, naming
 from skodesr._model.totals import read_laws, with_laws
+from skodesr._model.units.conversions import checked_and_converted, conversion_notes
+from skodesr._model.units.stated import StatedUnits, with_units_of_holes
 
 
 class Knowledge(NamedTuple):
@@ -43,11 +45,13 @@ class Knowledge(NamedTuple):
     catalogue: Catalogue | None = None
     # The names of the states and inputs, or of a table's columns.
     variables: Sequence[str] = ()
+    # These say how the user's own equations were converted to the stated units.
+    conversions: Sequence[str] = ()
 
     @property
     def notes(self) -> list[str]:
-        """What users should know of the standard models that compete."""
-        return [] if self.catalogue is None else list(self.catalogue.notes())
+        """What users should know of their equations' units, and of the standard models that compete."""
+        return [*self.conversions, *(() if self.catalogue is None else self.catalogue.notes())]
 
     def amended(self, **changes: Any) -> "Knowledge":
         """Return the knowledge with those fields changed in every model."""
@@ -76,12 +80,14 @@ class Knowledge(NamedTuple):
         observe: Mapping[str, str] | None = None,
         inputs: Sequence[str] = (),
         lowest: Mapping[int, float] | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> "Knowledge":
         """Return the knowledge in an estimator's parameters, which are the `settings`.
 
         `outputs` names the equations that the settings may speak of, and `what` says whether those belong to "states"
         or to "targets". `Outline` describes `variables`, `likelihoods`, `leading`, `doses`, `drivers` and `lowest`.
         `starts` is by state and `observe` by column, and `inputs` names the inputs, which may have lags.
+        `units` has the checked text of each stated unit.
 
         The settings are not `whole` if their guesses were taken out. They may then name constants that nothing uses.
         """
@@ -94,6 +100,7 @@ class Knowledge(NamedTuple):
             doses=doses,
             drivers=drivers,
             lowest=lowest or {},
+            units=StatedUnits(units or {}, () if what == "states" else outputs),
         )
         reader = _Reader(settings, outline, operators, whole)
         statements = reader.statements(starts or {}, observe or {}, inputs)
@@ -167,7 +174,11 @@ class _Reader:
         A `known` standard model may fit the data's variables in several ways. The first is then the model, and the
         others are guesses.
         """
-        model = build_model(statements, statements.given)
+        written = build_model(statements, statements.given)
+        with naming("known"):
+            model = checked_and_converted(written, self.outline.variables, self.outline.units)
+        conversions = list(conversion_notes(written, model))
+        model = with_units_of_holes(model, self.outline.variables, self.outline.units)
         laws = self._laws(statements)
         model = with_laws(model, laws, statements.rules, statements.names)
         context = self._context(model, statements.names)
@@ -193,7 +204,7 @@ class _Reader:
             model = with_rate_laws(model, self.selection, self.outline.timed)
         seeks_all = len(model.holes) == n_equations and not statements.given
         competing = catalogue if seeks_all and (context.shares or self.selection.own) else None
-        return Knowledge(model, guesses, len(laws) > 0, competing, self.outline.variables)
+        return Knowledge(model, guesses, len(laws) > 0, competing, self.outline.variables, conversions)
 
     def _laws(self, statements: Statements) -> Array:
         """Return the weights `(totals, states)` of the totals in `conserve`."""
@@ -217,6 +228,7 @@ class _Reader:
             doses=self.outline.doses,
             lowest=self.outline.lowest,
             target=self.outline.equation_names[0],
+            units=self.outline.units,
         )
 
     def _catalogue(self, context: PlacingContext, statements: Statements) -> Catalogue:

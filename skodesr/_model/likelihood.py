@@ -93,6 +93,8 @@ class Likelihood:
     # Whether the mean must be positive, and the highest value that it can have.
     positive: ClassVar[bool] = False
     highest: ClassVar[float] = np.inf
+    # Whether the values are shares of a number of trials.
+    is_share: ClassVar[bool] = False
     # The working information divided by Fisher's. Covariances are multiplied by it.
     inefficiency: ClassVar[float] = 1.0
 
@@ -429,6 +431,7 @@ class Binomial(_Counts):
 
     name = "binomial"
     highest = 1.0
+    is_share = True
 
     def deviance(self, y: Array, mean: Array, variance: Array | float, weights: Array | float = 1.0) -> float:
         chance = _chance(mean)

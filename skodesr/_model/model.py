@@ -37,6 +37,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from skodesr._compiled import Array
+from skodesr._data.units import Unit
 from skodesr._expressions.operators import HOLE, VARIABLE
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import (
@@ -80,6 +81,8 @@ class Hole(NamedTuple):
     output: float = 1.0
     # The standard curves that may fill a hole of one argument, each with its share of their prior.
     curves: tuple[tuple[Expr, float], ...] = ()
+    # If the user has stated any, the unit of each argument and then that of the result. None stands for no statement.
+    units: tuple[Unit | None, ...] = ()
 
 
 EXTENSION_TITLE = " + 1 term"

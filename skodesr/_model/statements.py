@@ -10,6 +10,7 @@ from skodesr._model.likelihood import Likelihood
 from skodesr._model.observing import refuse_observed
 from skodesr._model.rules import Rule
 from skodesr._model.text import Names, WrittenEquation, naming
+from skodesr._model.units.stated import StatedUnits
 
 
 class Outline(NamedTuple):
@@ -28,6 +29,7 @@ class Outline(NamedTuple):
     drivers: Collection[int]
     # The lowest value of each column or input, by its index among the variables.
     lowest: Mapping[int, float]
+    units: StatedUnits
 
     @property
     def n_equations(self) -> int:

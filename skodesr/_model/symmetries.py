@@ -12,19 +12,8 @@ import numpy as np
 from scipy.linalg import null_space, qr
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import (
-    ABS,
-    ADD,
-    CONSTANT,
-    INCREASE,
-    MAX,
-    MIN,
-    MUL,
-    NUMBER,
-    POW,
-    SIGN,
-    VARIABLE,
-)
+from skodesr._expressions.dimensions import Condition, Degree, DimensionalAnalysis, as_matrix
+from skodesr._expressions.operators import CONSTANT, VARIABLE
 from skodesr._expressions.tree import Expr
 from skodesr._model.dynamics import Dynamics
 from skodesr._model.model import Model
@@ -53,15 +42,13 @@ class Symmetries(NamedTuple):
         if len(fixed) == n_states:
             return no_symmetries
 
-        analysis = _DimensionalAnalysis(n_unknowns, n_states, iter(slots.tolist()))
+        scaling = _Scaling(n_unknowns, n_states, iter(slots.tolist()))
         for state in fixed:
-            analysis.fix_scale(state)
-        for state, rate in enumerate(dynamics.equations):
-            analysis.match_state(state, rate)
-        for state, formula in dynamics.start_formulas.items():
-            analysis.match_state(state, formula)
+            scaling.conditions.append(Condition(scaling.of_state(state), ()))
+        for state, formula in [*enumerate(dynamics.equations), *dynamics.start_formulas.items()]:
+            scaling.require(formula, scaling.of_state(state))
 
-        solutions = null_space(np.array(analysis.conditions), 1e-9)
+        solutions = null_space(scaling.matrix(), 1e-9)
         if not solutions[n_unknowns:].round(9).any():
             return no_symmetries
         powers = _one_scale_per_state(solutions, n_unknowns)
@@ -103,49 +90,28 @@ def _one_scale_per_state(solutions: Array, n_unknowns: int) -> Array:
     return np.asarray(powers.round(9))
 
 
-class _DimensionalAnalysis:
-    """Collects the linear conditions on the exponents of the unknowns and the states, in that order.
+class _Scaling(DimensionalAnalysis):
+    """Collects the conditions on the exponents of the unknowns and the states, which are numbered in that order.
 
-    A degree is a vector that holds a weight for each of those exponents. Each of the `conditions` is a degree that
-    must be 0. Expressions must be passed in the order in which the `slots` number their constants.
+    Expressions must be passed in the order in which the `slots` number their constants.
     """
 
     def __init__(self, n_unknowns: int, n_states: int, slots: Iterator[int]) -> None:
-        identity = np.eye(n_unknowns + n_states)
-        self.unknown_degrees = identity[:n_unknowns]
-        self.state_degrees = identity[n_unknowns:]
-        self.zero = np.zeros(len(identity))
+        super().__init__()
+        self.n_unknowns = n_unknowns
+        self.n_states = n_states
         self.slots = slots
-        self.conditions: list[Array] = []
 
-    def fix_scale(self, state: int) -> None:
-        """Require a state to have the degree 0."""
-        self.conditions.append(self.state_degrees[state])
+    def of_state(self, state: int) -> Degree:
+        return {self.n_unknowns + state: 1.0}
 
-    def match_state(self, state: int, expr: Expr) -> None:
-        """Require an expression to have the degree of a state. The number 0 has any degree."""
-        if expr.form != "0":
-            degree = self._degree(expr)
-            self.conditions.append(degree - self.state_degrees[state])
+    def of_leaf(self, leaf: Expr) -> Degree:
+        if leaf.op == CONSTANT:
+            return {next(self.slots): 1.0}
+        if leaf.op == VARIABLE and leaf.value < self.n_states:
+            return self.of_state(int(leaf.value))
+        return {}
 
-    def _degree(self, node: Expr) -> Array:
-        """Return the degree of an expression, and collect the conditions under which it has one."""
-        if node.op == CONSTANT:
-            return np.asarray(self.unknown_degrees[next(self.slots)])
-        if node.op == VARIABLE and node.value < len(self.state_degrees):
-            return np.asarray(self.state_degrees[int(node.value)])
-        if not node.args:
-            return self.zero
-
-        degrees = [self._degree(arg) for arg in node.args if arg.form != "0"]
-        if node.op in (MUL, ABS, INCREASE):
-            return sum(degrees, self.zero)
-        if node.op in (ADD, MIN, MAX):
-            first, *others = degrees
-            self.conditions += [other - first for other in others]
-            return first
-        if node.op == POW and node.args[1].op == NUMBER:
-            return node.args[1].value * degrees[0]
-        if node.op != SIGN:  # A sign is the same at every scale of its argument.
-            self.conditions += degrees
-        return self.zero
+    def matrix(self) -> Array:
+        """Return the conditions as the rows of a matrix, whose product with the exponents must be 0."""
+        return as_matrix(self.conditions, self.n_unknowns + self.n_states)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import combinations
 
+from skodesr._expressions.dimensions import Path
 from skodesr._expressions.operators import (
     ADD,
     ASIN,
@@ -41,11 +42,8 @@ from skodesr._expressions.tree import (
     terms_of,
     variable,
 )
-from skodesr._search.dimensions import coincidences
+from skodesr._search.coincidences import coincidences
 from skodesr._search.prior import Prior
-
-# A path leads from the root of an expression to a node. It gives the index of the argument at each step.
-Path = tuple[int, ...]
 
 _WRAPPERS = (EXP, LOG, SIN, COS, TAN, ASIN, TANH, ATAN, ERF)  # Edits put these around other nodes.
 _SCALABLE = (SIN, COS, EXP, TANH, ATAN, ERF)  # Edits change the coefficients in the arguments of these.
@@ -232,6 +230,19 @@ def _simpler_arguments(node: Expr, prior: Prior) -> Iterator[Expr]:
         without_phase = add(*varying)
         yield call(SIN, without_phase)
         yield call(COS, without_phase)
+    yield from _parabolas(node)
+
+
+def _parabolas(wave: Expr) -> Iterator[Expr]:
+    """Yield the parabola at a fitted wave's crest or trough, whichever is nearer to its phase."""
+    phase, *varying = terms_of(wave.args[0])
+    if not wave.n_constants or len(varying) != 1 or phase.op != CONSTANT or not math.isfinite(phase.value):
+        return
+    as_cosine = phase.value - (math.pi / 2 if wave.op == SIN else 0.0)
+    half_turns = round(as_cosine / math.pi)
+    sign = (-1) ** half_turns
+    angle = add(*varying, constant(as_cosine - half_turns * math.pi))
+    yield add(constant(sign), mul(constant(-sign / 2), power(angle, 2)))
 
 
 def _in_natural_units(argument: Expr, prior: Prior) -> Expr:
@@ -286,6 +297,37 @@ def factorings(equation: Expr) -> Iterator[Expr]:
             inverse = power(common, -1)
             divided = [mul(term, inverse) for term in node.args]
             yield replace(equation, path, mul(common, add(*divided)))
+
+
+def completed_products(equation: Expr) -> Iterator[Expr]:
+    """Yield forms of the same values in which a*x + b*z + c*x*z + d is written as c*(x + p)*(z + q) + r.
+
+    Where x and z are one variable, that completes the square. The constant r may then turn out to be idle.
+    """
+    for path, node in sites(equation):
+        if node.op != ADD:
+            continue
+        terms = {body.form: (coefficient, body) for coefficient, body in map(split, node.args)}
+        for scale, body in terms.values():
+            base, exponent = as_power(body)
+            pair = (base, base) if exponent.form == "2" else factors_of(body)
+            if (
+                len(pair) != 2
+                or not scale.value
+                or any(x.op != VARIABLE or x.form not in terms for x in pair)
+            ):
+                continue
+            x, z = pair
+            divisor = scale.value * (2 if x is z else 1)
+            p = terms[z.form][0].value / divisor
+            q = terms[x.form][0].value / divisor
+            first = add(x, constant(p))
+            product = power(first, 2) if x is z else mul(first, add(z, constant(q)))
+            others = [
+                scaled(*term) for form, term in terms.items() if form not in (body.form, x.form, z.form)
+            ]
+            rest = constant(-scale.value * p * q)
+            yield replace(equation, path, add(mul(constant(scale.value), product), rest, *others))
 
 
 def _common_factors(terms: tuple[Expr, ...]) -> tuple[Expr, Expr]:

@@ -47,6 +47,9 @@ class EquationSearch:
         # If this is set, it gives a further price for what a form does between the points.
         self.probe: Callable[[Expr], float] | None = None
 
+        # If this is set, a form is kept only if it passes, with the values of its constants.
+        self.test: Callable[[Expr], bool] | None = None
+
         self.found: dict[str, Found] = {}
         self.lowest = math.inf
         self.fits = 0
@@ -86,8 +89,8 @@ class EquationSearch:
     ) -> Found | None:
         """Fit a form as it stands, keep it, and return the best fit of that form so far.
 
-        The result is None if the form is not allowed, is undefined, has no chance of coming within `margin` of the
-        lowest cost, or leaves an error above `worst`.
+        The result is None if the form is not allowed, is undefined, fails the test, has no chance of coming within
+        `margin` of the lowest cost, or leaves an error above `worst`.
         """
         if margin is None:
             margin = self.settings.forms.margin
@@ -107,6 +110,8 @@ class EquationSearch:
         if pinned is not fitted:  # A required term came out with the wrong sign.
             return self.fit(pinned, source, margin=margin, worst=worst)
 
+        if self.test is not None and not self.test(fitted):
+            return None
         if fitted.form != equation.form or has_inner_constants(fitted):
             price = self.prior.price(fitted, self.context)
         found = Found(self._evidence(fitted, error) + price, price, error, fitted, source)
@@ -168,6 +173,7 @@ class EquationSearch:
         branch = EquationSearch(self.problem, self.prior, self.budget, self.context)
         branch.most_constants = self.most_constants
         branch.probe = self.probe
+        branch.test = self.test
         branch.adopt(self.shortlist(size, simpler=size // 4))
         branch._edited = set(self._edited)
         branch._attempts = dict(self._attempts)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array
+from skodesr._expressions.dimensions import Path
 from skodesr._expressions.operators import ADD, EXP, VARIABLE
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import (
@@ -24,6 +25,7 @@ from skodesr._expressions.tree import (
     factors_of,
     mul,
     power,
+    split,
     terms_of,
 )
 from skodesr._fitting.regression import Regression, mix, tangent
@@ -34,7 +36,7 @@ from skodesr._search.block_columns import (
     cheapest_of_families,
     unit_columns,
 )
-from skodesr._search.edits import Path, is_within_term, replace, sites
+from skodesr._search.edits import is_within_term, replace, sites
 
 _FINITE_STEP = 1e-6  # The derivative by a node is taken by adding this to it.
 _SMALL_COEFFICIENT = 1e-3  # A term that grows within an equation starts with this coefficient.
@@ -172,7 +174,19 @@ class Neighbourhood:
         values = self._term_values.sum(axis=0)
         nudged_values = evaluate(_nudged(self._equation, places), self._problem.points)
         for (path, node), nudged in zip(places, nudged_values, strict=True):
-            yield _Growth(nudged - values, partial(_extended, self._equation, path, node))
+            derivative = nudged - values
+            yield _Growth(derivative, partial(_extended, self._equation, path, node, ONE))
+            for column in _interacting_columns(node):
+                column_values = self._problem.points[int(column.value)]
+                yield _Growth(
+                    derivative * column_values, partial(_extended, self._equation, path, node, column)
+                )
+
+
+def _interacting_columns(node: Expr) -> list[Expr]:
+    """Return the variables of a sum that is linear in several. That sum may lack a product of two of them."""
+    columns = [body for _, body in map(split, terms_of(node)) if body.op == VARIABLE]
+    return columns if len(columns) > 1 else []
 
 
 def _without_a_function(term: Expr) -> list[Expr]:
@@ -194,8 +208,8 @@ def _modulated(equation: Expr, path: Path, node: Expr, small: Expr) -> list[Expr
     return [replace(equation, path, mul(node, factor)) for factor in factors]
 
 
-def _extended(equation: Expr, path: Path, node: Expr, small: Expr) -> list[Expr]:
-    return [replace(equation, path, add(node, small))]
+def _extended(equation: Expr, path: Path, node: Expr, factor: Expr, small: Expr) -> list[Expr]:
+    return [replace(equation, path, add(node, mul(factor, small)))]
 
 
 class _GraftSite(NamedTuple):

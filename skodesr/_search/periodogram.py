@@ -4,6 +4,7 @@ Values are summed onto a fine grid, so that one FFT serves irregular samples too
 For noise, each power over the signal's sum of squares is exponential with mean 1.
 """
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from skodesr._compiled import Array
 _OVERSAMPLING = 8
 _MOST_CYCLES = 20_000
 _LEAST_CYCLES = 1.5  # Anything slower is a trend.
+_MOST_PLANE_CYCLES = 5  # A wave across two columns is sought with up to so many cycles along each.
 _LEAST_RESOLVED = 4  # Samples that resolve fewer cycles than this show no wave.
 _SURPRISE = 7.0  # A clear peak has this many nats beyond what the highest of so many peaks has by chance.
 
@@ -53,6 +55,32 @@ def strongest_waves(x: Array, signals: Array) -> list[Wave]:
             phase = _sine_phase(spectrum[peak], frequency * low)
             waves.append(Wave(float(power), row, float(frequency), phase))
     return waves
+
+
+class PlaneWave(NamedTuple):
+    """The peak sin(k*x + l*z + phase) of a signal, for two of the columns."""
+
+    power: float
+    columns: tuple[int, int]
+    frequencies: tuple[float, float]
+    phase: float
+
+
+def strongest_plane_wave(x: Array, signal: Array) -> PlaneWave:
+    """Return the strongest wave that travels across two of the columns `x`."""
+    cycles = np.arange(1, 2 * _MOST_PLANE_CYCLES + 1) / 2
+    cycles = np.concatenate([cycles, -cycles])
+    frequencies = 2 * np.pi * cycles / (np.ptp(x, axis=1, keepdims=True) + 1e-300)
+    phasors = np.exp(-1j * frequencies[:, :, None] * x[:, None, :])
+    waves = []
+    for i, j in combinations(range(len(x)), 2):
+        # A wave is the same with both signs reversed, so the first column needs only positive frequencies.
+        spectrum = (phasors[i, cycles > 0] * signal) @ phasors[j].T
+        a, b = np.unravel_index(np.abs(spectrum).argmax(), spectrum.shape)
+        power = abs(spectrum[a, b]) ** 2 / (signal @ signal + 1e-300)
+        pair = (float(frequencies[i, a]), float(frequencies[j, b]))
+        waves.append(PlaneWave(float(power), (i, j), pair, _sine_phase(spectrum[a, b], 0.0)))
+    return max(waves)
 
 
 def _sine_phase(amplitude: complex, angle_at_start: float) -> float:

@@ -43,8 +43,9 @@ from skodesr._expressions.tree import (
 )
 from skodesr._model.model import Model, Solution
 from skodesr._model.rules import Rule
-from skodesr._search.dimensions import coincidences
+from skodesr._search.coincidences import Claim, claims_of
 from skodesr._search.grammar import Grammar, has_wave, value_price
+from skodesr._search.hidden_quantities import Dimensions
 from skodesr._search.pareto import size_of
 from skodesr._search.settings import Settings
 
@@ -83,7 +84,7 @@ class Prior:
 
     `scales[i]` times argument `i` is in the user's units, which may be natural ones. `parsimony` multiplies every
     price. `rates` says whether the forms are rates of change, rather than formulas. `amounts` says whether the
-    arguments are several states that are never negative.
+    arguments are several states that are never negative. `dimensions` has the units that the user has stated.
     """
 
     def __init__(
@@ -95,8 +96,10 @@ class Prior:
         settings: Settings,
         rates: bool = False,
         amounts: bool = False,
+        dimensions: Dimensions | None = None,
     ) -> None:
         self.scales = scales
+        self.dimensions = dimensions
         self.parsimony = parsimony
         self.operators = frozenset(operators)
         self.settings = settings
@@ -169,11 +172,14 @@ class Prior:
         total = self._terms_price(equation, context)
         if total == math.inf:
             return total
+        if self.dimensions is not None and self.dimensions.is_complete(equation):
+            dictated = max(total - self._terms_price(self.dimensions.free_part(equation), _ALONE), 0.0)
+            total -= (1 - self.prices.dictated) * dictated
         if context.state is not None:
             total -= self._own_state_saving(equation, context.state)
         excess = max(total - self.prices.long, 0)
         total += excess**2 / self.prices.lengthening
-        total = self.parsimony * total + self.coincidence_price(equation)
+        total = self.parsimony * total + self.coincidence_price(equation) - self.saving_by_units(equation)
         if context.curves:
             total -= self.standard_gain(equation, total, context.curves)
         return total
@@ -250,23 +256,51 @@ class Prior:
         odds = share * self.settings.standard.odds * math.exp(structure)
         return self.parsimony * math.log1p(odds)
 
+    def saving_by_units(self, equation: Expr) -> float:
+        """Return what a form saves by hiding fewer quantities than its units would allow. See hidden_quantities.py."""
+        if self.dimensions is None:
+            return 0.0
+        n_spared = self.dimensions.most_hidden - self.dimensions.hidden(equation)
+        return self.parsimony * self.prices.hidden_quantity * n_spared
+
     def coincidence_price(self, equation: Expr) -> float:
-        """Return what a form pays for holding in the user's units alone. See dimensions.py."""
+        """Return what a form pays for holding in the user's units alone. See coincidences.py."""
         price = self._coincidence_prices.get(equation.form)
         if price is None:
             price = self._cheapest_explanation(equation)
             self._coincidence_prices[equation.form] = price
         return self.parsimony * price
 
+    def contradicts_units(self, equation: Expr) -> bool:
+        """Return whether a form adds unlike quantities, or takes one with a dimension for a pure number."""
+        if self.dimensions is None:
+            return False
+        numbers, angles = claims_of(equation)
+        return any(self.dimensions.holds(claim) is False for claim in numbers | angles)
+
     def _cheapest_explanation(self, equation: Expr) -> float:
-        """Return the lower of two prices: that the simple numbers are chance, or that the units are natural."""
+        """Return the lower of two prices: that the simple numbers are chance, or that the units are natural.
+
+        What follows from the stated units needs no explanation, and what contradicts them can only be chance.
+        """
         prices = self.prices
-        numbers, angles = coincidences(equation)
+        numbers, angles = map(self._count_unexplained, claims_of(equation))
+        if not self._may_be_natural(equation) or self.contradicts_units(equation):
+            return prices.coincidence * (numbers + angles)
         if self.rates and angles and not self._spans_many_turns(equation):
             angles = 0  # A state may well be an angle.
         by_chance = prices.coincidence * (numbers + prices.angle * angles)
         by_nature = prices.natural_units + prices.exception * equation.n_constants
         return min(by_chance, by_nature)
+
+    def _count_unexplained(self, claims: Collection[Claim]) -> int:
+        if self.dimensions is None:
+            return len(claims)
+        return sum(not self.dimensions.holds(claim) for claim in claims)
+
+    def _may_be_natural(self, equation: Expr) -> bool:
+        """Return whether the units of a form's variables may be natural ones."""
+        return True
 
     def _spans_many_turns(self, equation: Expr) -> bool:
         """Return whether a variable within one of the equation's waves is too large for an angle."""
@@ -316,13 +350,14 @@ class ModelPrior:
         self.of_hole: list[Prior] = []
         for hole in model.holes:
             is_rate = hole.equation is not None
-            if is_rate and self.of_hole:
-                # The rates come first and have the same arguments, so they share one prior and its cache.
+            if is_rate and self.of_hole and not any(hole.units):
+                # The rates come first and have the same arguments, so without units they share one prior and its cache.
                 prior = self.of_hole[0]
             else:
                 scales = np.array(hole.scales)
+                dimensions = Dimensions(hole.units[:-1], hole.units[-1]) if any(hole.units) else None
                 prior = Prior(
-                    scales, n_observations, parsimony, operators, settings, rates=is_rate, amounts=amounts
+                    scales, n_observations, parsimony, operators, settings, is_rate, amounts, dimensions
                 )
             self.of_hole.append(prior)
 
@@ -387,7 +422,7 @@ def written_price(model: Model, solution: Solution, prior: Prior, first: int = 0
             arranged.append(ZERO)
             continue
         context = Context.of(i, arranged) if prior.rates else _ALONE
-        price, equation = _cheapest_arrangement(written[i], prior, context)
+        price, equation = cheapest_arrangement(written[i], prior, context)
         total += price
         total += prior.normaliser
         arranged.append(equation)
@@ -396,7 +431,7 @@ def written_price(model: Model, solution: Solution, prior: Prior, first: int = 0
     return total - prior.constants_price(max(n_written - n_free, 0))
 
 
-def _cheapest_arrangement(equation: Expr, prior: Prior, context: Context) -> tuple[float, Expr]:
+def cheapest_arrangement(equation: Expr, prior: Prior, context: Context = _ALONE) -> tuple[float, Expr]:
     """Return the lowest price among a few ways to write the equation, and the way that has it."""
     forms = []
     for spelling in (equation, expand(equation)):

@@ -89,6 +89,16 @@ class Prices:
     # A state of up to this size is taken for such an angle at no cost.
     turns: float = 20.0
 
+    # A shift of a column whose zero may be arbitrary costs this, beyond its constant.
+    shift: float = 0.3
+
+    # --- Units that the user has stated ---
+
+    # Each independent dimension among a form's constants costs this. It stands for a quantity that nobody listed.
+    hidden_quantity: float = 1.5
+    # What the units dictate of a complete form costs only this share of its price, which favours short spellings.
+    dictated: float = 0.15
+
     # --- Starts ---
 
     # A run that was recorded to begin at exactly 0 has an unseen seed at most one time in twenty, which costs this.
@@ -197,7 +207,7 @@ class Evidence:
     wildest: float = 40.0
     # A fitted wave pays too if it makes fewer than so many turns within the data.
     least_turns: float = 1.0
-    # So does one that has fewer than so many rows for each turn.
+    # So does any wave that has fewer than so many rows, or levels of a column, for each turn.
     rows_per_turn: float = 4.0
 
     # --- Systems ---

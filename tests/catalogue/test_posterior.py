@@ -12,7 +12,7 @@ from scipy.integrate import odeint
 from skodesr import GraphEqRegressor, MIORegressor
 from skodesr._estimators.summary import warranted
 from skodesr._model.text import Names
-from skodesr._search.dimensions import coincidences
+from skodesr._search.coincidences import coincidences
 from tests.support import assert_same_terms, observe
 
 RISE = np.linspace(0.5, 6, 12)

@@ -167,7 +167,7 @@ def _matters(pattern: Pattern, column: Column, n_columns: int) -> bool:
     if pattern.score < -Verdicts.ALTERNATION and pattern.correlation < -Verdicts.CORRELATION:
         return True
     # Proportions of few trials are so noisy that any significant pattern matters.
-    holds_proportions = column.likelihood.highest <= 1
+    holds_proportions = column.likelihood.is_share
     least_correlation = 0.0 if holds_proportions else Verdicts.CORRELATION
     return _is_significant(pattern, n_columns) and pattern.correlation > least_correlation
 

@@ -160,7 +160,7 @@ def dispersion(column: Column, means: Array, freedom: float) -> float:
     variances = 1 / precisions
     pearson = float(((y - mean) ** 2 / variances).sum())
 
-    is_binomial = likelihood.highest == 1
+    is_binomial = likelihood.is_share
     if is_binomial:
         kurtosis = (1 - 6 * variances * weights) / (variances * weights**2)
     else:

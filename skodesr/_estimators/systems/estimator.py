@@ -41,7 +41,7 @@ from skodesr._estimators.systems.forecast import Forecast
 from skodesr._estimators.systems.inversion import times_to_reach
 from skodesr._estimators.systems.next_run import NextRun
 from skodesr._estimators.systems.outcome import Outcome
-from skodesr._estimators.systems.preparing import Prepared
+from skodesr._estimators.systems.preparing import Prepared, units_of_runs
 from skodesr._estimators.systems.refitting import refitted
 from skodesr._estimators.systems.rivals import agreement_notes
 from skodesr._estimators.systems.vector_field import rates_at, shaped_like
@@ -128,6 +128,9 @@ class MIORegressor(EquationEstimator):
     censored : float, str or dict, default=None
         A limit at or below which a value says only that; or a column with 1 where the truth is below the value, -1
         where it is above, and else 0. For all or by state. A column `NAME_censored` is used without being named.
+    units : dict, default=None
+        The units of states, inputs and time as Pint reads them, such as {"x": "mm", "time": "s"}. Some may be left
+        out. They guide the search, check and convert given equations, and label the constants and the plots.
     starts : dict, default=None
         States whose value at each run's first time is known: `{"product": 0}`. Text may use constants and
         inputs: `{"conc": "Dose/V"}`.
@@ -165,8 +168,8 @@ class MIORegressor(EquationEstimator):
         The best system, its close rivals and the best smaller ones, with the columns `equations`,
         `size`, `score`, `cost`, `source`, `name`, `probability`, `log_likelihood` and `aic`.
     constants_ : pandas.DataFrame
-        Each fitted constant's `equation`, `term`, `value`, `std_error`, `name` and `spread`. A constant inside
-        a term is its "?".
+        Each fitted constant's `equation`, `term`, `value`, `std_error`, `name`, `spread` and `unit`. A constant
+        inside a term is its "?".
     covariance_ : pandas.DataFrame
         Of those constants, by name.
     state_names_ : list of str
@@ -236,6 +239,7 @@ class MIORegressor(EquationEstimator):
         observe: Mapping[str, str] | None = None,
         lags: Mapping[str, float | str] | None = None,
         censored: float | str | Mapping[str, float | str] | None = None,
+        units: Mapping[str, str] | None = None,
         starts: Mapping[str, float | str] | None = None,
         hidden: Iterable[str] | int | str | None = None,
         per_run: Iterable[str] | str | None = None,
@@ -271,6 +275,7 @@ class MIORegressor(EquationEstimator):
         self.observe = observe
         self.lags = lags
         self.censored = censored
+        self.units = units
         self.starts = starts
         self.hidden = hidden
         self.per_run = per_run
@@ -301,7 +306,7 @@ class MIORegressor(EquationEstimator):
         trajectories, _ = self._read(X)
         timescale = fitted_timescale(trajectories, self.dt)
         given_names = next((run.names for run in trajectories if run.names), None)
-        runs = self._prepared(trajectories, given_names, operators)
+        runs = self._prepared(trajectories, given_names, operators, timescale)
 
         notes = list(runs.notes)
         if listed(self.per_run) and len(runs.data) == 1:
@@ -463,7 +468,11 @@ class MIORegressor(EquationEstimator):
         return read_runs(X, self.time, self.dt, usual_time_name)
 
     def _prepared(
-        self, trajectories: list[Trajectory], given_names: Sequence[str] | None, operators: Collection[str]
+        self,
+        trajectories: list[Trajectory],
+        given_names: Sequence[str] | None,
+        operators: Collection[str],
+        timescale: Timescale,
     ) -> Prepared:
         if given_names:
             names = list(given_names)
@@ -482,7 +491,8 @@ class MIORegressor(EquationEstimator):
             observe=self.observe,
         )
         aligned = with_same_columns(trajectories, names)
-        return Prepared.of(aligned, layout, self._knowledge_settings(), operators)
+        units = units_of_runs(self.units, layout, timescale)
+        return Prepared.of(aligned, layout, self._knowledge_settings() | {"units": units}, operators)
 
     def _discover(
         self, runs: Prepared, operators: frozenset[str], budget: Budget, rng: np.random.Generator
@@ -567,6 +577,7 @@ class MIORegressor(EquationEstimator):
         self._counts = (len(data), n_points)
         self._labels = [plain_label(label) for label in runs.labels]
         self._reading = {}
+        self._unit_texts = runs.parameters["units"]
         self._fingerprint = fingerprint_of(data)
         self._run_fingerprints = run_fingerprints(data)
 

@@ -9,8 +9,10 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.arguments import listed, some_of
 from skodesr._data.dataset import Dataset
-from skodesr._data.layout import Layout
+from skodesr._data.layout import TIME, Layout
+from skodesr._data.times import TIME_NAMES, Timescale
 from skodesr._data.trajectories import Trajectory, run_name, usable_runs
+from skodesr._data.units import checked_units, parsed
 from skodesr._estimators.systems.counts import noticed_counts as noticed_counts
 from skodesr._estimators.systems.leaps import abrupt_changes as abrupt_changes
 from skodesr._estimators.systems.leaps import cut_at as cut_at
@@ -88,6 +90,24 @@ class Prepared:
         return np.array([np.min(run.t.astype(float), initial=np.inf) for run in self.trajectories])
 
 
+def units_of_runs(given: Any, layout: Layout, timescale: Timescale) -> dict[str, str]:
+    """Return the texts of the parameter `units`, with that of time under the name that it has in equations."""
+    columns = [*layout.columns, *layout.hidden]
+    time_names = [name for name in dict.fromkeys([timescale.name, *TIME_NAMES]) if name not in columns]
+    texts = checked_units(given, [*columns, *time_names])
+    of_time = {texts.pop(name) for name in time_names if name in texts}
+    if len(of_time) > 1:
+        raise ValueError(f"units gives time several units: {sorted(of_time)}.")
+    if texts and timescale.dated:
+        of_time = of_time or {"d"}
+    for text in of_time:
+        unit = parsed(text)
+        if timescale.dated and (unit.dimension, unit.factor) != (parsed("d").dimension, parsed("d").factor):
+            raise ValueError(f"units gives time in {text!r}, but dates and durations count in days.")
+        texts[TIME] = text
+    return texts
+
+
 def fitted_runs(trajectories: Sequence[Trajectory], layout: Layout) -> tuple[Dataset, list[str]]:
     """Return the runs that a fit can use, and notes on any that it cannot."""
     has_given_start = bool(layout.starts or layout.observe or layout.of_kind("dose"))
@@ -141,6 +161,7 @@ def _read_knowledge(
         observe=layout.observe,
         inputs=layout.inputs,
         lowest=dict(enumerate(data.u.min(axis=0), first_input)),
+        units=parameters["units"],
     )
 
 

@@ -52,6 +52,17 @@ def group_position(group: Any, names: Sequence[str]) -> int | None:
     return names.index(group)
 
 
+def column_at(X: Any, position: int) -> pd.Series:
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[:, position]
+    return pd.Series(np.asarray(X, object)[:, position]).infer_objects()
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Return whether a column holds numbers, and not text or categories."""
+    return bool(column.dtype.kind in "biuf")
+
+
 def split_labels(X: Any, position: int | None) -> tuple[Any, pd.Series | None]:
     """Return `X` with zeros in the column at that position, and the labels that stood there."""
     if position is None:

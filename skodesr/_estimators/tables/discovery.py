@@ -14,7 +14,10 @@ from skodesr._estimators.final.optima import further_starts
 from skodesr._estimators.final.statement import Care, other_optima, stated, try_afresh
 from skodesr._estimators.posterior import Posterior, agreement, concluded, likely, tolerance_of
 from skodesr._estimators.tables.forecast import along, bends_on, values_of
+from skodesr._estimators.tables.held_out import with_errors_of_targets
+from skodesr._estimators.tables.shaping import within_shape
 from skodesr._estimators.tables.study import TableStudy
+from skodesr._estimators.tables.training import TrainingTable
 from skodesr._estimators.thresholds import Final
 from skodesr._estimators.verdicts import with_loose_constants
 from skodesr._expressions.program import evaluate
@@ -28,7 +31,8 @@ from skodesr._model.model import Model, Solution
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
 from skodesr._search.pool import Candidate
-from skodesr._search.tables.options import TableOptions
+from skodesr._search.tables.layouts import Layouts
+from skodesr._search.tables.options import Design, TableOptions
 from skodesr._search.tables.plan import WHOLE_MODEL
 from skodesr._search.tables.search import Ranking, TableSearch, Undefined
 
@@ -43,20 +47,18 @@ _NAMED_OUTLIERS = 20
 
 def discover(
     knowledge: Knowledge,
-    given: Rows,
+    table: TrainingTable,
     options: TableOptions,
     chooses_effects: bool,
-    names: Sequence[str],
-    labels: Any,
     ranked: Callable[[Posterior], list[Answer]],
 ) -> tuple[list[Answer], list[str]]:
-    """Return the answers in the order that `ranked` gives them, and notes on the search.
-
-    The targets have those `names`, and the `given` rows have those `labels`.
-    """
+    """Return the answers in the order that `ranked` gives them, and notes on the search."""
     model = knowledge.model
-    problem, places = _shuffled_problem(model, given, options.rng)
-    search = TableSearch(knowledge, problem, options, chooses_effects and problem.n_groups > 1)
+    given = table.rows
+    names = table.targets
+    problem, places = _shuffled_problem(model, table, options.rng)
+    design = _design(model, table, places)
+    search = TableSearch(knowledge, problem, design, options, chooses_effects and problem.n_groups > 1)
     try:
         search.follow(WHOLE_MODEL)
     except Undefined as error:
@@ -68,23 +70,36 @@ def discover(
     outliers = np.array([one.outliers[places] & (places >= 0) for one in ranking.problem.weightings])
     drafts = ranked(_posterior(ranking, options.edit))
     drafts = [draft.found(outliers=tuple(outliers.sum(axis=1).tolist())) for draft in drafts]
-    answers = list(_answers(drafts, ranking, TableStudy(given, outliers, names), options.budget))
+    answers = list(_answers(drafts, ranking, TableStudy(given, outliers, names, table.folds), options.budget))
     if not answers:
         raise _cannot_evaluate("known", model, given)
+    if design.shape is not None:
+        answers = within_shape(answers, design.shape, table.variables, names)
     answers = concluded(answers, was_searched=bool(model.holes))
     if ranking.by_held_out_error:
         answers = [_as_approximation(answer, search) for answer in answers]
-    return answers, [*_search_notes(search, len(names)), *_outlier_notes(outliers, names, labels)]
+    return answers, [*_search_notes(search, len(names)), *_outlier_notes(outliers, names, table.index)]
 
 
-def _shuffled_problem(model: Model, given: Rows, rng: np.random.Generator) -> tuple[Curves, Array]:
+def _design(model: Model, table: TrainingTable, places: Array) -> Design:
+    """Return the design of a table whose rows have those `places` in the search."""
+    folds = table.folds
+    if folds.size:
+        kept = np.flatnonzero(places >= 0)
+        folds = folds[:, kept[np.argsort(places[kept])]]
+    is_searched = bool(model.holes) and model.is_separable
+    return Design(Layouts.of(table.rows.x), table.shape(is_searched), folds)
+
+
+def _shuffled_problem(model: Model, table: TrainingTable, rng: np.random.Generator) -> tuple[Curves, Array]:
     """Return the problem with its rows in random order, and where each given row went, or -1 if it has no weight.
 
     In a plain regression equal rows are merged, so that a weight means the same as a repetition.
     """
+    given = table.rows
     n_groups = int(given.groups.max()) + 1
     is_least_squares = all(one.is_gaussian and not one.absolute for one in model.likelihoods)
-    has_plain_rows = not n_groups and not given.sides.size
+    has_plain_rows = not n_groups and not given.sides.size and not table.folds.size
     if model.holes and model.is_separable and is_least_squares and has_plain_rows:
         rows, places = given.shuffled(rng, True)
     else:
@@ -173,11 +188,10 @@ def _finished(
     if not fit.begin(is_draft=True):
         return None
     fit.polish(care.tolerance, care.iterations)
-    if not care.work:
-        return stated(fit, care, [])
-    if draft.source == "given" and not draft.model.holes:
+    if care.work and draft.source == "given" and not draft.model.holes:
         try_afresh(fit, care, _fresh_starts(draft.model, study.rows, budget.effort), lambda: fit.has_runaway)
-    return stated(fit, care, other_optima(fit, care, further_starts(draft, alternatives)))
+    others = other_optima(fit, care, further_starts(draft, alternatives)) if care.work else []
+    return with_errors_of_targets(stated(fit, care, others), fit, study)
 
 
 def _fresh_starts(model: Model, rows: Rows, effort: float) -> Iterator[Array]:

@@ -30,6 +30,7 @@ from skodesr._estimators.tables.discovery import agreement_notes, discover
 from skodesr._estimators.tables.forecast import Forecaster, values_of
 from skodesr._estimators.tables.inversion import Calibration
 from skodesr._estimators.tables.proposing import NetworkProposer
+from skodesr._estimators.tables.shaping import remark_on_shape
 from skodesr._estimators.tables.study import TableStudy, fingerprint_of
 from skodesr._estimators.tables.training import TrainingTable, training_table
 from skodesr._expressions.symbolic import latex_name, quoted
@@ -37,6 +38,7 @@ from skodesr._expressions.tree import variables_of
 from skodesr._fitting.rows import Rows
 from skodesr._model.catalogue.selection import Standard
 from skodesr._model.knowledge import Knowledge
+from skodesr._model.shapes import Shape
 from skodesr._search.budget import Budget
 from skodesr._search.tables.options import Proposer, TableOptions
 
@@ -44,6 +46,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from skodesr._networks.grapheq.network import GraphEqNetwork
+
+Range = tuple[float | None, float | None]
 
 _BUNDLED_WEIGHTS = "grapheq"
 # A summary names at most this many unused columns, and otherwise counts them.
@@ -93,6 +97,17 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     censored : float, str or dict, default=None
         A limit at or below which a value says only that; or a column with 1 where the truth is below the value, -1
         where it is above, and else 0. For all or by target. A column `NAME_censored` is used without being named.
+    units : dict, default=None
+        The units of columns and targets as Pint reads them, such as {"v": "m/s", "T": "degC"}. Some may be left out.
+        They guide the search, check and convert a given formula, and label the constants and the plots.
+    monotonic_cst : list or dict, default=None
+        For each column, or by name: 1 if the target never falls as it rises, -1 if it never rises, and else 0.
+        That holds over the data's range, and half as far again on each side that the column can take.
+    y_range : (low, high) or dict, default=None
+        What the target can be over that same range, for all or by target. Either end may be None.
+    cv : str, int or splitter, default=None
+        What is held out in choosing an approximation and in stating its error: a column whose values are held out
+        in turn, a number of folds, or a scikit-learn splitter.
     require, forbid : list of str or dict, default=None
         Terms that the formula must hold, with a sign if it is known; and columns or terms that it may not.
     max_size : int, default=None
@@ -128,8 +143,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         The best model, its close rivals and the front of size against error, with the columns `equations`,
         `size`, `score`, `cost`, `source`, `name`, `probability`, `log_likelihood` and `aic`.
     constants_ : pandas.DataFrame
-        Each fitted constant's `equation`, `term`, `value`, `std_error`, `name` and `spread`. A constant inside
-        a term is its "?".
+        Each fitted constant's `equation`, `term`, `value`, `std_error`, `name`, `spread` and `unit`. A constant
+        inside a term is its "?".
     covariance_ : pandas.DataFrame
         Of those constants, by name.
     groups_ : pandas.DataFrame
@@ -159,11 +174,15 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         "ranges": "_ranges",
         "group_column": "_group_column",
         "labels": "_labels",
+        "cv_column": "_cv_column",
+        "shape": "_shape_fields",
     }
     _flat: bool  # Whether the y of the fit had one dimension.
     _n_rows: int
     _group_column: int | None = None
-    _annotations: Sequence[str] = ()  # The columns that only say how the targets were measured.
+    _annotations: Sequence[str] = ()  # The columns that only say how the targets were measured or held out.
+    _cv_column: int | None = None  # The place of that among them which holds the labels of `cv`.
+    _shape_fields: Mapping[str, Any] | None = None  # Those of the `Shape` that the bands keep to.
     _ranges: Array | None = None  # The lowest and the highest value of each variable, as (variables, 2).
 
     def __init__(
@@ -183,6 +202,10 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         noise: str | Mapping[str, str] = "auto",
         sigma: float | str | Mapping[str, float | str] | None = None,
         censored: float | str | Mapping[str, float | str] | None = None,
+        units: Mapping[str, str] | None = None,
+        monotonic_cst: Mapping[str, int] | Sequence[int] | None = None,
+        y_range: Range | Mapping[str, Range] | None = None,
+        cv: Any = None,
         require: Iterable[str] | Mapping[str, Iterable[str]] | None = None,
         forbid: Iterable[str] | Mapping[str, Iterable[str]] | None = None,
         max_size: int | None = None,
@@ -210,6 +233,10 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self.noise = noise
         self.sigma = sigma
         self.censored = censored
+        self.units = units
+        self.monotonic_cst = monotonic_cst
+        self.y_range = y_range
+        self.cv = cv
         self.require = require
         self.forbid = forbid
         self.max_size = max_size
@@ -258,7 +285,20 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self._notes = [*notes, *search_notes, *knowledge.notes]
         self.stop_reason_ = budget.stop_reason
         self._publish(answers)
+        self._warn_of_shape()
         return self
+
+    @property
+    def _shape(self) -> Shape | None:
+        return None if self._shape_fields is None else Shape(**self._shape_fields)
+
+    def _warn_of_shape(self) -> None:
+        """Warn if the model breaks the user's shape, as one that was given whole may."""
+        if self._shape is not None:
+            with numerics():
+                remark = remark_on_shape(self._answer, self._shape, self._variables, self._outputs)
+            if remark:
+                warnings.warn(remark, stacklevel=3)
 
     def _check_own_parameters(self) -> None:
         check_number("n_trials", self.n_trials, 1, whole=True)
@@ -280,6 +320,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             operators,
             what="targets",
             lowest=dict(enumerate(lowest)),
+            units=table.units,
         )
 
     def _network(self) -> GraphEqNetwork:
@@ -314,9 +355,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         chooses_effects = is_auto(self.per_group)
 
         def run() -> tuple[list[Answer], list[str]]:
-            return discover(
-                knowledge, rows, options, chooses_effects, table.targets, table.index, self._ranked
-            )
+            return discover(knowledge, table, options, chooses_effects, self._ranked)
 
         with numerics():
             answers, notes = options.budget.essential(run)
@@ -330,6 +369,10 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self._annotations = table.annotations
         self._group_column = table.group_column
         self._labels = table.labels
+        self._unit_texts = table.units
+        self._cv_column = table.cv_column
+        shape = table.shape(is_searched=False)
+        self._shape_fields = None if shape is None else shape._asdict()
         self._flat = table.is_flat
         self._n_rows = len(table.index)
         self._ranges = table.ranges()
@@ -363,6 +406,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         if self._annotations and self._matches_by_name(X):
             X = self._with_annotations(X)
         X, labels = split_labels(X, self._group_column)
+        X, _ = split_labels(X, self._cv_column)
         inputs = validate_data(self, X, dtype=np.float64, reset=False)
         groups = group_numbers(labels, self._labels, len(inputs))
         if labels is not None and (groups < 0).any():
@@ -374,10 +418,11 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         return inputs, groups
 
     def _with_annotations(self, X: pd.DataFrame) -> pd.DataFrame:
-        """Return a frame with zeros wherever it lacks the columns or the cells of `sigma` and `censored`."""
+        """Return a frame with zeros wherever it lacks the columns or the cells of `sigma`, `censored` and `cv`."""
         filled = {}
         for name in self._annotations:
-            filled[name] = X[name].fillna(0.0) if name in X else 0.0
+            is_label = self._cv_column is not None and name == names_of_columns(self)[self._cv_column]
+            filled[name] = X[name].fillna(0.0) if name in X and not is_label else 0.0
         X = X.assign(**filled)
         names = names_of_columns(self)
         if set(X.columns) == set(names):
@@ -474,7 +519,9 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self._check_band(level)
         inputs, groups = self._checked(X)
         sigma = self._sigma_in(as_pandas(X)) if noise else None
-        lower, upper = Forecaster(self._answer, self._mixture, sigma).bands(inputs, groups, level)
+        lower, upper = Forecaster(self._answer, self._mixture, sigma, self._shape).bands(
+            inputs, groups, level
+        )
         return self._shaped_like_y(lower), self._shaped_like_y(upper)
 
     def _sigma_in(self, X: Any) -> Array:

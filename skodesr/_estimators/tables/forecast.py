@@ -10,7 +10,8 @@ from skodesr._compiled import Array, numerics
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.bands import Values, band, drawn_values, is_bent, measured
 from skodesr._expressions.program import evaluate, run, to_program
-from skodesr._expressions.tree import has_inner_constants
+from skodesr._expressions.tree import has_inner_constants, variables_of
+from skodesr._model.shapes import COARSE, Shape, turns_back
 
 # A linearised band takes its finite differences over this fraction of the way to each draw.
 _STEP = 1e-6
@@ -71,6 +72,9 @@ class Forecaster(NamedTuple):
     # For bands that cover a new measurement: its standard deviation as (rows, targets), with NaN where the fit's
     # own noise holds. It is None for bands around the curve alone.
     sigma: Array | None = None
+    shape: Shape | None = (
+        None  # Only draws that are monotonic as it demands count, and the band keeps to its limits.
+    )
 
     def bands(self, inputs: Array, groups: Array, level: float) -> Array:
         """Return the lower and the upper edge at each row, as `(2, rows, targets)`."""
@@ -85,6 +89,9 @@ class Forecaster(NamedTuple):
             for group, block in _blocks(answer, groups):
                 drawn = [self._draws(form, count, inputs, group, block) for form, count in self.mixture]
                 edges[:, block] = band(centre[block], np.concatenate(drawn), level, answer.findings)
+            if self.shape is not None and (self.sigma is None or self.shape.binds_noise):
+                low, high = self.shape.limits.T
+                edges = edges.clip(np.fmin(low, centre), np.fmax(high, centre))
             return np.where(np.isnan(centre), np.nan, edges)
 
     def _draws(self, form: Answer, count: int, inputs: Array, group: int, block: Array) -> Array:
@@ -95,6 +102,12 @@ class Forecaster(NamedTuple):
         values = _function_of_unknowns(own, inputs[block].T)
         step = _STEP if form.findings.bent else None
         drawn = drawn_values(own, values, step, count)
+        if self.shape is not None and self.shape.signs.any():
+            kept = _monotonic_draws(own, self.shape, step, count)
+            if len(kept):
+                drawn = drawn[np.resize(kept, count)]
+            elif all(self.shape.breach(equation, k) is None for k, equation in enumerate(own.system)):
+                drawn[:] = values(own.solution.unknowns)
         if self.sigma is not None:
             drawn = measured(drawn, form.findings, self.sigma[block])
         if form is self.answer:
@@ -104,6 +117,20 @@ class Forecaster(NamedTuple):
         if not is_undefined.any():
             return drawn
         return np.where(is_undefined, self._draws(self.answer, count, inputs, group, block), drawn)
+
+
+def _monotonic_draws(answer: Answer, shape: Shape, step: float | None, count: int) -> Array:
+    """Return the numbers of those among an answer's `count` draws that are monotonic in the shape's columns."""
+    used = sorted({k for equation in answer.system for k in variables_of(equation)})
+    is_kept = np.ones(count, bool)
+    for column in used:
+        if shape.signs[column]:
+            lines = shape.lines(column, used, COARSE)
+            on_lines = _function_of_unknowns(answer, lines.reshape(len(lines), -1))
+            values = drawn_values(answer, on_lines, step, count)
+            by_target = np.moveaxis(values, -1, 0).reshape(-1, count, *lines.shape[1:])
+            is_kept &= ~turns_back(by_target, shape.signs[column]).any(axis=0)
+    return np.flatnonzero(is_kept)
 
 
 def _blocks(answer: Answer, groups: Array) -> Iterator[tuple[int, Array]]:

@@ -59,7 +59,7 @@ def refuse_impossible(name: str, likelihood: Likelihood, values: Array, sigma: A
     if is_wrong.any():
         rows = np.flatnonzero(is_wrong).tolist()
         raise ValueError(f"{name!r} {cause}: rows {some_of(rows)}.")
-    is_binomial = likelihood.highest == 1
+    is_binomial = likelihood.is_share
     if is_binomial and not weighted and (values % 1 > 0).any():
         raise ValueError(f"{name!r} holds shares, so noise='binomial' needs their trials as sample_weight.")
 
@@ -68,3 +68,11 @@ def refuse_all_censored(name: str, sides: Array, weights: Array) -> None:
     """Refuse a target that has fewer than two plain values with a weight."""
     if np.count_nonzero(weights[sides == 0]) < 2:
         raise ValueError(f"censored leaves {name!r} fewer than two values that are not beyond a limit.")
+
+
+def refuse_outside(name: str, limits: Array, values: Array) -> None:
+    """Refuse a target whose mean lies outside its `y_range`. Noise may take single values there."""
+    low, high = limits
+    mean = np.nanmean(values)
+    if not low <= mean <= high:
+        raise ValueError(f"y_range is ({low:g}, {high:g}), but {name!r} has the mean {mean:.4g}.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from skodesr._compiled import Array
+from skodesr._data.folds import NO_FOLDS
 from skodesr._data.limits import within_limits
 from skodesr._data.precision import rounding_variance
 from skodesr._estimators.answers import Answer, Findings
@@ -36,11 +37,12 @@ class TableStudy(Study):
 
     precision = 1e-14
 
-    def __init__(self, rows: Rows, outliers: Array, names: Sequence[str]) -> None:
+    def __init__(self, rows: Rows, outliers: Array, names: Sequence[str], folds: Array = NO_FOLDS) -> None:
         weighted = np.flatnonzero(rows.weights > 0)
         order = weighted[np.argsort(rows.groups[weighted], kind="stable")]
         self.rows = rows.taken(order)
         self.names = names
+        self.folds = folds[:, order] if folds.size else folds
         self.kept = ~outliers.T[order]  # Whether each value counts, as (rows, targets).
         groups, first_rows = np.unique(self.rows.groups, return_index=True)
         self.owners = np.maximum(groups, 0)

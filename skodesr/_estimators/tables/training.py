@@ -9,12 +9,16 @@ from sklearn.utils.validation import check_X_y, validate_data
 
 from skodesr._compiled import Array
 from skodesr._data.arguments import check_weights, checked_sigma
+from skodesr._data.folds import NO_FOLDS, cv_position, folds_of_column, folds_of_splitter
 from skodesr._data.limits import refuse_unmarked
+from skodesr._data.units import Unit, checked_units, parsed
 from skodesr._estimators.tables.annotations import annotated
 from skodesr._estimators.tables.columns import (
+    column_at,
     distinct_labels,
     group_numbers,
     group_position,
+    holds_numbers,
     names_of_columns,
     names_of_targets,
     numbered_columns,
@@ -25,10 +29,12 @@ from skodesr._estimators.tables.refusals import (
     refuse_extreme,
     refuse_huge,
     refuse_impossible,
+    refuse_outside,
     refuse_unreadable,
 )
 from skodesr._fitting.rows import Rows
 from skodesr._model.likelihood import Likelihood
+from skodesr._model.shapes import Shape, read_limits, read_signs, with_limits_of_counts
 from skodesr._model.stated_noise import read_likelihoods
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
@@ -47,6 +53,22 @@ class TrainingTable(NamedTuple):
     group_column: int | None
     labels: list[Any]  # The label of each group.
     is_flat: bool  # Whether y had one dimension.
+    units: dict[str, str]
+    signs: Array  # These are those of `monotonic_cst`, for each variable.
+    limits: Array  # These are those of `y_range`, as (targets, 2).
+    folds: Array
+    cv_column: int | None  # This is the place of the column of `cv`, if that only holds labels.
+
+    def shape(self, is_searched: bool) -> Shape | None:
+        """Return what the user demands of the formulas, if anything. Counts bind those that a search writes whole."""
+        limits = with_limits_of_counts(self.limits, self.likelihoods) if is_searched else self.limits
+        if not self.signs.any() and np.isinf(limits).all():
+            return None
+        rows = self.rows.taken(self.rows.weights > 0)
+        # A temperature on a scale such as Celsius can go below its 0, down to absolute zero.
+        units = [parsed(self.units[name]) if name in self.units else Unit.pure() for name in self.variables]
+        zeros = np.array([-unit.offset / unit.factor for unit in units])
+        return Shape.of(self.signs, limits, rows.x, rows.y, zeros)
 
     def ranges(self) -> Array:
         """Return the lowest and the highest value of each variable in the rows with a weight, as `(variables, 2)`."""
@@ -62,7 +84,8 @@ class TrainingTable(NamedTuple):
         if count >= len(weighted):
             return self
         chosen = rng.choice(weighted, count, replace=False)
-        return self._replace(rows=self.rows.taken(chosen), index=self.index[chosen])
+        folds = self.folds[:, chosen] if self.folds.size else self.folds
+        return self._replace(rows=self.rows.taken(chosen), index=self.index[chosen], folds=folds)
 
 
 def training_table(estimator: Any, X: Any, y: Any, sample_weight: Any) -> TrainingTable:
@@ -70,6 +93,11 @@ def training_table(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Traini
     names = _checked_names(estimator, X, y)
     group_column = group_position(estimator.group, names)
     numeric, row_labels = split_labels(X, group_column)
+    cv_column = cv_position(estimator.cv, names)
+    folds = NO_FOLDS if cv_column is None else folds_of_column(column_at(X, cv_column))
+    if cv_column is not None and (cv_column == group_column or holds_numbers(column_at(X, cv_column))):
+        cv_column = None
+    numeric, _ = split_labels(numeric, cv_column)
     inputs, outputs = _as_arrays(estimator, numeric, y)
     n_rows, n_columns = inputs.shape
     weights = check_weights(sample_weight, n_rows, "rows")
@@ -85,20 +113,29 @@ def training_table(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Traini
     sigma = checked_sigma(estimator.sigma, target_names, names)
     likelihoods = read_likelihoods(estimator.noise, sigma, target_names, targets.values, "targets")
 
-    usable = [i for i, name in enumerate(names) if name not in targets.annotations and i != group_column]
+    if not isinstance(estimator.cv, str | None):
+        folds = folds_of_splitter(estimator.cv, inputs, values, groups if labels else None)
+    annotations = targets.annotations if cv_column is None else [*targets.annotations, names[cv_column]]
+    usable = [i for i, name in enumerate(names) if name not in annotations and i != group_column]
+    variables = [names[i] for i in usable]
     if len(usable) < n_columns:
         inputs = inputs[:, usable]
     table = TrainingTable(
         rows=targets.as_rows(inputs, weights, groups),
         index=X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(n_rows),
         n_columns=n_columns,
-        variables=[names[i] for i in usable],
+        variables=variables,
         targets=target_names,
         likelihoods=likelihoods,
-        annotations=targets.annotations,
+        annotations=annotations,
         group_column=group_column,
         labels=labels,
         is_flat=outputs.ndim == 1,
+        units=checked_units(estimator.units, [*names, *target_names]),
+        signs=read_signs(estimator.monotonic_cst, names, variables),
+        limits=read_limits(estimator.y_range, target_names),
+        folds=folds,
+        cv_column=cv_column,
     )
     _refuse_unusable(table, weighted=sample_weight is not None)
     return table
@@ -131,7 +168,8 @@ def _refuse_unusable(table: TrainingTable, weighted: bool) -> None:
     for k, name in enumerate(table.targets):
         counted = np.where(rows.weights > 0, rows.y[k], np.nan)
         refuse_impossible(name, table.likelihoods[k], counted, rows.sigma[k], weighted)
+        refuse_outside(name, table.limits[k], counted)
         if rows.sides.size:
             refuse_all_censored(name, rows.sides[k], rows.weights)
     if not table.variables:
-        raise ValueError("X has no column besides those of sigma, censored and the group.")
+        raise ValueError("X has no column besides those of sigma, censored, cv and the group.")

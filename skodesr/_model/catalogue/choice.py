@@ -56,7 +56,7 @@ def _plausibility(entry: Entry, context: PlacingContext, columns: Sequence[str])
         factor *= _LEAVING_COLUMNS_OUT
     if any(map(is_logarithm, entry.scales.values())):
         factor *= _STATED_LOGARITHM if any(map(states_logarithm, columns)) else _UNSTATED_LOGARITHM
-    if entry.proportion and context.model.likelihoods[0].highest != 1:
+    if entry.proportion and not context.model.likelihoods[0].is_share:
         factor *= _UNSTATED_SHARE
     return factor
 

@@ -11,14 +11,17 @@ from dataclasses import replace
 from itertools import combinations, permutations, product
 from typing import NamedTuple
 
+from skodesr._data.units import parsed
 from skodesr._expressions.operators import VARIABLE
 from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import ZERO, Expr, map_leaves, parameter, parameters_of, variable
 from skodesr._model.catalogue.entries import INPUT, TARGET, Entry, expression_of, reworded, words_in
-from skodesr._model.catalogue.scales import TableColumn, wrong_scale
+from skodesr._model.catalogue.scales import TEMPERATURE_UNITS, TableColumn, wrong_scale
 from skodesr._model.constants import Constant
 from skodesr._model.likelihood import Automatic
 from skodesr._model.model import Label, Model
+from skodesr._model.units.conversions import converted_standard
+from skodesr._model.units.stated import StatedUnits
 
 # A system that could be placed in more ways than this is not tried at all, and no named model may have more.
 MOST_PLACEMENTS = 24
@@ -47,6 +50,7 @@ class PlacingContext(NamedTuple):
     target: str = ""
     # The share that each competing standard model has of the prior of them all, by its name.
     shares: Mapping[str, float] = {}
+    units: StatedUnits = StatedUnits()
 
     @property
     def n_measured(self) -> int:
@@ -121,8 +125,22 @@ def placements(
             continue
         translation = _Translation(entry, context, placement, states, customary)
         if translation.is_possible():
-            models.append(translation.model(_price(entry, context)))
+            model = translation.model(_price(entry, context))
+            names = translation.variable_names
+            scales = {
+                translation.indices[word]: parsed(TEMPERATURE_UNITS[scale])
+                for word, scale in entry.scales.items()
+                if word in translation.indices
+                and _is_convertible(names[translation.indices[word]], scale, context)
+            }
+            models.append(converted_standard(model, names, context.units, scales))
     return models
+
+
+def _is_convertible(name: str, scale: str, context: PlacingContext) -> bool:
+    """Return whether that is a scale of temperature, and the user has stated the variable's unit as one too."""
+    unit = context.units.of(name)
+    return scale in TEMPERATURE_UNITS and unit is not None and unit.is_temperature
 
 
 def scale_objections(entry: Entry, context: PlacingContext) -> list[str]:
@@ -190,6 +208,11 @@ def _scale_objection(entry: Entry, context: PlacingContext, placement: _Placemen
             column = TableColumn(context.variables[k], context.lowest.get(k, math.nan))
         else:
             column = TableColumn(context.target)
+        if word in indices and _is_convertible(column.name, needed, context):
+            continue
+        unit = context.units.of(column.name)
+        if needed in TEMPERATURE_UNITS and unit is not None and not unit.is_temperature:
+            return f"It needs a temperature, but the unit of {column.name!r} is {unit.text}."
         objection = wrong_scale(column, needed)
         if objection is not None:
             return objection

@@ -34,6 +34,7 @@ _LOGARITHMS = {
     "ln": r"(?<![a-z])ln|(?<![a-z])log[ _]?e(?![a-z])",
 }
 SCALES = _TEMPERATURES | _LOGARITHMS
+TEMPERATURE_UNITS = {"kelvin": "K", "Celsius": "degC", "Fahrenheit": "degF"}
 
 
 class TableColumn(NamedTuple):
@@ -75,6 +76,6 @@ def wrong_scale(column: TableColumn, needed: str) -> str | None:
 def _implausible_temperature(column: TableColumn, needed: str, unit: str) -> str:
     """Return the objection to a column whose values are too low or too high for the `needed` scale."""
     return (
-        f"It needs {needed}, but the lowest value of {column.name!r} is {column.lowest:g}. Convert that column, "
-        f"or if it is in {needed}, end its name with '({unit})'."
+        f"It needs {needed}, but the lowest value of {column.name!r} is {column.lowest:g}. State its unit in units, or "
+        f"convert that column, or if it is in {needed}, end its name with '({unit})'."
     )

@@ -1,4 +1,4 @@
-"""The row that proposes approximations where no form is a law: forms that are grown freely, and straight lines."""
+"""The row that proposes approximations where no form is a law: forms grown from plain parts, and straight lines."""
 
 import math
 from collections.abc import Iterator
@@ -10,18 +10,20 @@ from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ZERO, Expr, add, constant, mul, substitute, variable
 from skodesr._fitting.regression import fit_equation
 from skodesr._search.clock import Clock
-from skodesr._search.edits import factorings
+from skodesr._search.edits import completed_products, factorings
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.library import Library
 from skodesr._search.pareto import front, size_of
 from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import Selector
-from skodesr._search.tables.held_out import HeldOutCriterion, node_worth, weighted_size
+from skodesr._search.tables.held_out import HeldOutCriterion, length_penalty
 from skodesr._search.tables.hole import FormSearch, Formula
+from skodesr._search.tables.plainness import count_ornaments
 from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import regression_for
 from skodesr._search.tables.settings import Tables
 from skodesr._search.tables.shortlist import likely_laws
+from skodesr._search.tables.table_prior import TablePrior
 
 _NO_CONTEXT = Context()
 # Among grown forms of one size, the usual price breaks ties. A form pays this multiple of its root.
@@ -39,7 +41,8 @@ def may_have_no_law(search: FormSearch) -> bool:
     if not (search.request.may_approximate and search.may_edit and search.options.fit_constants):
         return False
     rows = search.criterion.rows
-    if len(rows.y) < search.settings.tables.few_rows or search.is_exact:
+    has_rows = len(rows.y) >= search.settings.tables.few_rows or search.request.folds.size > 0
+    if not has_rows or search.is_exact:
         return False
     has_many_columns = len(search.columns.usable) > search.settings.forms.few_variables
     has_time = search.budget.allows(Clock.LINE_PER_CELL * rows.x.size)
@@ -56,7 +59,7 @@ def offer_approximations(search: FormSearch) -> None:
     formulas = [*laws, *map(Formula, curves), *map(Formula, lines)]
     best = min(formulas, key=lambda formula: criterion.cost(formula.equation))
 
-    to_beat = [laws[0].equation]
+    to_beat = [laws[0].equation] if _may_be_law(search, laws[0].equation) else []
     if search.request.rival is not None:
         to_beat.append(search.request.rival.equation)
     if all(criterion.clearly_beats(best.equation, other) for other in to_beat):
@@ -66,13 +69,19 @@ def offer_approximations(search: FormSearch) -> None:
         search.approximations = sorted(finite, key=costs.__getitem__)
 
 
+def _may_be_law(search: FormSearch, equation: Expr) -> bool:
+    """Return whether the best form leaves only noise, or is so short and plain that the pattern may be the data's."""
+    is_short = search.best.price < search.settings.tables.short_price * search.prior.parsimony
+    return search.leaves_noise or (is_short and search.criterion.ornaments(equation) < 1)
+
+
 def _curves(search: FormSearch, law: Expr) -> list[Expr]:
     """Return fitted approximations that are not straight, in the user's units."""
     curves = []
     if not search.leaves_noise:
         for found in _grown_forms(search):
             curve, error = fit_equation(search.criterion.problem, search.units.to_user(found.equation))
-            if error < np.inf:
+            if error < np.inf and _keeps_shape(search, curve):
                 curves.append(curve)
     if len(search.columns.usable) > len(search.columns.searched):
         for base in [law, *curves[:1]]:
@@ -88,30 +97,40 @@ def _along_front(formulas: list[Formula], criterion: HeldOutCriterion, count: in
     return unbeaten[:: math.ceil(len(unbeaten) / count)]
 
 
-class _SizePrior(Prior):
-    """A prior that allows the same forms as the `usual` one, and prices them mostly by their count of nodes."""
+class _PlainPrior(Prior):
+    """A prior that allows those forms of the `usual` one that have no ornament, and prices them by their length."""
 
-    def __init__(self, usual: Prior, rows: int) -> None:
+    def __init__(self, usual: TablePrior, rows: int) -> None:
         super().__init__(usual.scales, rows, usual.parsimony, usual.operators, usual.settings)
         self._usual_prior = usual
-        self._per_node = 0.5 * rows * node_worth(rows, usual.parsimony, usual.settings.tables)
+        self._switches = usual.layouts.switches
+        self._rows = rows
 
     def price(self, equation: Expr, context: Context = _NO_CONTEXT) -> float:
-        usual = self._usual_prior.price(equation, context)
-        size = weighted_size(equation, self.settings.tables)
-        return self._per_node * size + _USUAL_PRICE_WEIGHT * math.sqrt(usual)
+        if count_ornaments(equation, self._switches):
+            return math.inf
+        usual = max(self._usual_prior.price(equation, context), 0.0)
+        return self._length_price(equation) + _USUAL_PRICE_WEIGHT * math.sqrt(usual)
 
     def factor_price(self, factor: Expr) -> float:
+        if count_ornaments(factor, self._switches):
+            return math.inf
         usual = self._usual_prior.factor_price(factor)
-        return self._per_node * size_of((factor,)) + _USUAL_FACTOR_WEIGHT * usual
+        return self._length_price(factor) + _USUAL_FACTOR_WEIGHT * usual
+
+    def _length_price(self, expr: Expr) -> float:
+        return 0.5 * self._rows * length_penalty(expr, self._rows, self.parsimony, self.settings.tables)
 
 
 def _grown_forms(search: FormSearch) -> list[Found]:
     """Return the best forms and the front of size against error, from edits in which every row counts."""
     rows = search.table.head(search.settings.tables.growing_rows)
-    prior = _SizePrior(search.prior, len(rows.y))
+    prior = _PlainPrior(search.prior, len(rows.y))
     forms = EquationSearch(regression_for(rows), prior, search.budget, search.context)
-    forms.probe = Probes(rows, search.settings.evidence).wildness
+    forms.test = search.shape_test
+    probes = Probes(rows, search.settings.evidence)
+    per_wave = 0.5 * len(rows.y) * prior.parsimony * search.settings.tables.ornament_worth
+    forms.probe = lambda equation: probes.wildness(equation) + per_wave * probes.doubt_of_waves(equation)
     with search.budget.stoppable():
         _grow(search, forms)
     by_error = sorted(forms.found.values(), key=lambda found: found.error)
@@ -124,13 +143,14 @@ def _grow(search: FormSearch, forms: EquationSearch) -> None:
     usual = search.library
     library = Library(usual.monomials, usual.multipliers, usual.atoms, forms.prior)
     selector = Selector(forms.problem, library, forms.prior, search.context)
-    forms.offer_all(found.equation for found in search.finalists())
+    forms.offer_all(found.equation for found in [*search.finalists(), *search.earlier_front])
     for plain in (True, False):
         forms.offer_all(selector.sums(settings.monomial_beam, settings.monomial_terms, plain=plain))
 
     def offer_edits(found: Found) -> None:
         forms.edit(found, selector)
         forms.offer_all(factorings(found.equation))
+        forms.offer_all(completed_products(found.equation))
         forms.offer_all(selector.grafts(found.equation))
 
     fits = search.budget.scaled(settings.growing_fits)
@@ -150,7 +170,13 @@ def _with_lines(search: FormSearch, base: Expr) -> list[Expr]:
     narrow_base = substitute(rule.completed(base), narrowing)
     narrow_sums = _stepwise_sums(narrow_base, rows.with_columns(usable), search.settings.tables)
     sums = [substitute(narrow_sum, widening) for narrow_sum in narrow_sums]
-    return [equation for equation in sums if rule.allows(equation) and rule.signed(equation)]
+    return [one for one in sums if rule.allows(one) and rule.signed(one) and _keeps_shape(search, one)]
+
+
+def _keeps_shape(search: FormSearch, equation: Expr) -> bool:
+    shape = search.request.shape
+    target = search.request.hole.equation
+    return shape is None or target is None or shape.breach(equation, target) is None
 
 
 def _stepwise_sums(base: Expr, table: Table, settings: Tables) -> Iterator[Expr]:

@@ -79,7 +79,7 @@ def finalists(
 
 def _has_proportions(problem: Curves) -> bool:
     """Return whether the target is a share, as its noise states or its values suggest."""
-    return problem.likelihoods[0].highest == 1 or is_proportion(problem.rows.y)
+    return problem.likelihoods[0].is_share or is_proportion(problem.rows.y)
 
 
 def _suitable(search: TableSearch, problem: Curves, models: Sequence[Model]) -> Iterator[Model]:

@@ -142,7 +142,7 @@ def _held_out(search: TableSearch, candidate: Candidate) -> Candidate:
     for index, proposals in search.proposals.items():
         target = search.model.holes[index].equation
         assert target is not None
-        total += proposals.criterion.cost(equations[target])
+        total += proposals.criterion.cost(equations[target], is_customary=not candidate.fit.model.holes)
     return Candidate(total, candidate.fit, candidate.problem, candidate.sources)
 
 

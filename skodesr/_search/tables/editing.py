@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from skodesr._expressions.tree import has_inner_constants
-from skodesr._search.edits import differences, factorings, rewrappings, unsnapped
+from skodesr._search.edits import completed_products, differences, factorings, rewrappings, unsnapped
 from skodesr._search.equations import Found
 from skodesr._search.plan import Row
 from skodesr._search.tables.hole import FormSearch
@@ -28,20 +28,23 @@ def edit_leaders(search: FormSearch) -> None:
 
 
 def edit_in_rounds(search: FormSearch, least_counts: Sequence[float], patience: int) -> None:
-    """Make rounds of edits until one settles on a form that leaves only noise.
+    """Make rounds of edits until one settles on a form that leaves only noise, or hardly comes closer.
 
     Each round counts at least as many rows as its entry in `least_counts`. Many rows favour long forms, and few rows
     favour short ones, so changing the count leads out of dead ends.
     """
     settings = search.settings.tables
     fits = search.budget.scaled(settings.fits_per_edit * patience)
-    for least in least_counts:
+    for turn, least in enumerate(least_counts):
         search.recount(least)
+        error_before = search.lowest_error
         failures = search.budget.scaled(settings.exact_patience if search.is_exact else patience)
         has_settled = search.forms.explore(partial(_offer_edits, search), fits, failures)
         search.ran_out_of_fits = not has_settled
         search.recount(least)
-        if has_settled and search.leaves_noise:
+        enough = max(settings.stalled_round * error_before, settings.near_law * search.forms.problem.spread)
+        has_stalled = turn > 0 and search.lowest_error > enough
+        if has_stalled or (has_settled and search.leaves_noise):
             return
 
 
@@ -52,6 +55,8 @@ def _offer_edits(search: FormSearch, found: Found) -> None:
     if has_inner_constants(found.equation):
         found = found._replace(equation=unsnapped(found.equation))
     forms.offer_all(factorings(found.equation))
+    if search.layouts.floating:
+        forms.offer_all(completed_products(found.equation))
     forms.offer_all(differences(found.equation, search.prior))
     forms.edit(found, search.selector)
     forms.offer_all(search.selector.grafts(found.equation))

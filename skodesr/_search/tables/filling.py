@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from scipy.special import logit
 
-from skodesr._data.tables import search_scales
+from skodesr._data.tables import Table, search_scales
 from skodesr._expressions.rewriting import in_units
 from skodesr._expressions.tree import Expr, add, constant
 from skodesr._fitting.curves import Curves
@@ -21,11 +22,19 @@ from skodesr._search.library import Library
 from skodesr._search.prior import Context, Prior
 from skodesr._search.tables import noise
 from skodesr._search.tables.hole import Formula, HoleRequest, Rival
-from skodesr._search.tables.linearising import TypicalRows, linearise, table_of_hole, working_around
+from skodesr._search.tables.layouts import Layouts
+from skodesr._search.tables.linearising import (
+    TypicalRows,
+    is_usable,
+    linearise,
+    table_of_hole,
+    working_around,
+)
 from skodesr._search.tables.prices import written_out
 from skodesr._search.tables.proposing import HolePlan, propose_formulas
 from skodesr._search.tables.search import TableSearch, Undefined, with_effective_share
 from skodesr._search.tables.shares import inside_logistic, logistic, on_logit_scale
+from skodesr._search.tables.templates import linear_starts
 
 # Among groups, so many of a hole's best formulas are also tried with an offset that is typically 0.
 _WITH_OFFSET = 3
@@ -66,6 +75,10 @@ def fill_holes(search: TableSearch, plan: HolePlan) -> None:
     if not search.model.is_separable:
         start = _with_named_constants(search, start)
     _fill_around(search, start, ["search"] * len(start.fillings), plan)
+    if not search.pool.candidates and search.design.shape is not None:
+        search.pool.keep(search.fitter.fit(search.sample, _constant_start(search)))
+        if not search.pool.candidates:
+            raise ValueError("No formula was found that keeps monotonic_cst and the range of the target.")
     if not search.pool.candidates:
         raise Undefined("known", search.model)
 
@@ -77,7 +90,7 @@ def _constant_start(search: TableSearch) -> Fit:
 
 
 def _with_named_constants(search: TableSearch, start: Fit) -> Fit:
-    """Return the best fit from many starts, in which each hole is a constant or a polynomial."""
+    """Return the best fit from many starts, in which each hole is a constant, a line or a polynomial."""
     budget = search.budget
     polynomials = []
     for hole in search.model.holes:
@@ -90,6 +103,12 @@ def _with_named_constants(search: TableSearch, start: Fit) -> Fit:
     for first in (start, start.with_fillings(tuple(polynomials))):
         optima = search.sample.optima(first, search.rng, budget.effort, lambda: budget.cut_short)
         fits += [fit for _, fit in optima]
+    for line in linear_starts(search, start):
+        if budget.cut_short:
+            break
+        fit = search.fitter.fit(search.sample, line)
+        if fit.misfit < np.inf:
+            fits.append(fit)
     if not fits:
         raise Undefined("known", search.model)
     best = min(fits, key=lambda fit: fit.misfit)
@@ -207,13 +226,34 @@ def _search_hole(search: TableSearch, fit: Fit, index: int, plan: HolePlan) -> l
     formulas = []
     table = table_of_hole(linearised, index)
     if table is not None:
-        request = HoleRequest(hole, table, _seeds(search, index), _rival(search), search.is_linear)
+        if hole.equation is None:
+            request = HoleRequest(hole, table, layouts=Layouts.of(table.x))
+        else:
+            request = _request_for_target(search, linearised, index, table)
         proposals = search.budget.essential(partial(propose_formulas, request, search.options, plan))
         search.proposals[index] = proposals
         formulas += proposals.formulas
     if hole.equation is None:
         formulas += map(Formula, _inner_fillings(search, linearised, index))
     return formulas
+
+
+def _request_for_target(
+    search: TableSearch, linearised: TypicalRows, index: int, table: Table
+) -> HoleRequest:
+    """Return the request for a hole that is a target's whole formula."""
+    hole = search.model.holes[index]
+    assert hole.equation is not None
+    layouts, shape, folds = search.design
+    if shape is not None and shape.is_open(hole.equation):
+        shape = None
+    if folds.size:
+        working = linearised.working
+        usable = is_usable(working.targets[hole.equation], working.precision[hole.equation])
+        folds = folds[:, np.flatnonzero(usable)[: search.settings.tables.ranked_rows]]
+    return HoleRequest(
+        hole, table, _seeds(search, index), _rival(search), search.is_linear, layouts, shape, folds
+    )
 
 
 def _takes_link(search: TableSearch, hole: Hole) -> bool:
@@ -236,7 +276,10 @@ def _search_logits(search: TableSearch, linearised: TypicalRows, index: int, pla
     seeds = [inner for inner in inners if inner is not None]
     # The search is for minus the logit, which is what stands in the exponential.
     table = on_logit_scale(x, 1 - y, trials, 1 - shares)
-    request = HoleRequest(hole, table, seeds)
+    layouts, shape, _ = search.design
+    if shape is not None:
+        shape = shape._replace(signs=-shape.signs, limits=-logit(shape.limits[:, ::-1].clip(0, 1)))
+    request = HoleRequest(hole, table, seeds, layouts=layouts, shape=shape)
     proposals = search.budget.essential(partial(propose_formulas, request, search.options, plan))
     search.proposals[index] = proposals
     return [one._replace(equation=logistic(one.equation)) for one in proposals.formulas]

@@ -10,8 +10,10 @@ from skodesr._search.clock import Clock
 from skodesr._search.edits import differences, factorings, freed, simplifications, unsnapped, variations
 from skodesr._search.equations import Found
 from skodesr._search.library import monomials
+from skodesr._search.pareto import size_of
 from skodesr._search.selection import Selector
 from skodesr._search.tables.hole import FormSearch
+from skodesr._search.tables.plainness import count_ornaments
 from skodesr._search.tables.problems import regression_for
 from skodesr._search.tables.snapping import snap, without_hidden_constants
 
@@ -60,10 +62,24 @@ def move_to_larger_sample(search: FormSearch) -> None:
     """Refit the finalists to more rows than the sample has, and forget all other forms."""
     search.recount()
     if search.budget.allows(-Clock.GRACE):
-        closest = sorted(search.forms.found.values(), key=lambda found: found.error)[:_CLOSEST]
-        _refit(search, [*search.finalists(), *closest])
+        by_error = sorted(search.forms.found.values(), key=lambda found: found.error)
+        if search.request.may_approximate and not search.leaves_noise:
+            search.earlier_front = _plain_front(by_error, search.layouts.switches)
+        _refit(search, [*search.finalists(), *by_error[:_CLOSEST]])
     else:
         _refit(search, [search.best])
+
+
+def _plain_front(by_error: list[Found], switches: set[int]) -> list[Found]:
+    """Return the forms without ornaments that are smaller than all such forms before them."""
+    chosen = []
+    smallest = np.inf
+    for found in by_error:
+        size = size_of((found.equation,))
+        if size < smallest and not count_ornaments(found.equation, switches):
+            chosen.append(found)
+            smallest = size
+    return chosen
 
 
 def _refit(search: FormSearch, kept: Iterable[Found]) -> None:

@@ -1,25 +1,29 @@
 """The criterion by which formulas compare where none is a law: held-out error, and a penalty for each node.
 
-Rows are held out in blocks of neighbours, since a form could otherwise score by following errors that they share.
-The constants are refitted without each block, to first order. With the held-out error E on n rows, and the share w by
-which each node must lower that error, a formula costs
+Unless the user has given folds, rows are held out in blocks of neighbours, since a form could otherwise score by
+following errors that they share. The constants are refitted without each block, to first order. Let E be the held-out
+error on n rows, w the share by which each node must lower that error, and v the same for an ornament. A formula costs
 
-    ½ n (log E + w × size)
+    ½ n (log E + w × length + v × ornaments)
+
+plainness.py has the length and the ornaments. A wave counts as one too, unless the data show it repeat.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import orth
 from scipy.stats import rankdata
 
 from skodesr._compiled import Array
+from skodesr._data.folds import FITTED, HELD_OUT, refitted_changes
 from skodesr._data.tables import Table
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import Expr, constants_of
 from skodesr._fitting.regression import Regression, tangent
-from skodesr._search.pareto import size_of
 from skodesr._search.settings import Settings
+from skodesr._search.tables.plainness import count_ornaments, reading_length, unreadable_nodes
 from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import regression_for
 from skodesr._search.tables.settings import Tables
@@ -29,27 +33,36 @@ _MOST_BLOCK_DIMENSIONS = 4
 # There are at most so many blocks, and on average each has at least so many rows.
 _MOST_BLOCKS = 300
 _LEAST_BLOCK_ROWS = 4
+# A direction in which the constants act more weakly than this is not refitted.
+_RANK_TOLERANCE = 1e-6
 
 
-def node_worth(rows: int, parsimony: float, settings: Tables) -> float:
-    """Return the share by which one more node must lower the error on so many rows."""
-    return parsimony * (settings.node_worth + settings.chance_gain / rows)
-
-
-def weighted_size(equation: Expr, settings: Tables) -> float:
-    """Return the count of a formula's nodes, in which those beyond a readable size count several times."""
-    size = size_of((equation,))
-    return size + settings.unreadable_weight * max(size - settings.readable_size, 0)
+def length_penalty(equation: Expr, rows: int, parsimony: float, settings: Tables) -> float:
+    """Return by how much a formula must lower the logarithm of the error on so many rows, to be worth its length."""
+    node_worth = settings.node_worth + settings.chance_gain / rows
+    penalty = node_worth * reading_length(equation, settings)
+    penalty += settings.unreadable_worth * unreadable_nodes(equation, settings)
+    return parsimony * penalty
 
 
 class HeldOutCriterion:
     """The criterion for formulas of one target, in the user's units. Neighbours are sought in the `columns`."""
 
-    def __init__(self, table: Table, columns: Sequence[int], parsimony: float, settings: Settings) -> None:
+    def __init__(
+        self,
+        table: Table,
+        folds: Array,
+        columns: Sequence[int],
+        switches: Set[int],
+        parsimony: float,
+        settings: Settings,
+    ) -> None:
         self.rows = table.head(settings.tables.ranked_rows)
+        self._given_folds = folds[:, : len(self.rows.y)]
         self._columns = list(columns)
+        self._switches = switches
+        self._parsimony = parsimony
         self._settings = settings
-        self._node_worth = node_worth(len(self.rows.y), parsimony, settings.tables)
         self._line_forms: set[str] = set()
         self._best_line_error = np.inf
         self._errors: dict[object, Array] = {}
@@ -59,9 +72,16 @@ class HeldOutCriterion:
         return regression_for(self.rows)
 
     @cached_property
-    def _blocks(self) -> list[Array]:
-        labels = _block_labels(self.rows.x[self._columns], self._settings.tables.held_out_blocks)
-        return [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    def _blocks(self) -> list[tuple[Array, Array]]:
+        """The fitted rows and the held-out ones of each fold."""
+        if self._given_folds.size:
+            pairs = [(fold == FITTED, fold == HELD_OUT) for fold in self._given_folds]
+        else:
+            labels = _block_labels(self.rows.x[self._columns], self._settings.tables.held_out_blocks)
+            pairs = [(labels != label, labels == label) for label in np.unique(labels)]
+        return [
+            (np.flatnonzero(fitted), np.flatnonzero(held_out)) for fitted, held_out in pairs if held_out.any()
+        ]
 
     @cached_property
     def _probes(self) -> Probes:
@@ -72,17 +92,23 @@ class HeldOutCriterion:
         self._line_forms = {line.form for line in lines}
         self._best_line_error = min(map(self.error, lines), default=np.inf)
 
-    def cost(self, equation: Expr) -> float:
-        """Return the cost of a fitted formula, in nats."""
+    def cost(self, equation: Expr, is_customary: bool = False) -> float:
+        """Return the cost of a fitted formula, in nats. One that the catalogue or the user wrote has no ornaments."""
         settings = self._settings.tables
         error = self.error(equation)
         if not error < np.inf:
             return np.inf
         slack = settings.line_slack if equation.form in self._line_forms else settings.curve_slack
         excess = np.log(max(error / (slack * self._best_line_error), 1.0))
-        size_penalty = self._node_worth * weighted_size(equation, settings)
+        size_penalty = length_penalty(equation, len(self.rows.y), self._parsimony, settings)
+        if not is_customary:
+            size_penalty += self._parsimony * settings.ornament_worth * self.ornaments(equation)
         per_row = np.log(error) + settings.excess_weight * excess + size_penalty
         return float(0.5 * len(self.rows.y) * per_row + self._probes.wildness(equation))
+
+    def ornaments(self, equation: Expr) -> float:
+        """Return the count of a formula's ornaments, in which each wave counts as much as it is in doubt."""
+        return count_ornaments(equation, self._switches) + self._probes.doubt_of_waves(equation)
 
     def error(self, equation: Expr) -> float:
         """Return the held-out squared error of all rows, which is never below that of their rounding."""
@@ -110,14 +136,13 @@ class HeldOutCriterion:
             return errors
         jacobian, _ = tangent(problem, equation)
         jacobian /= np.linalg.norm(jacobian, axis=1, keepdims=True) + 1e-300
-        gram = jacobian @ jacobian.T + 1e-12 * np.eye(len(jacobian))
-        gradient = jacobian @ residuals
-        for k, block in enumerate(self._blocks):
-            own_jacobian = jacobian[:, block]
-            other_gram = gram - own_jacobian @ own_jacobian.T
-            other_gradient = gradient - own_jacobian @ residuals[block]
-            step, *_ = np.linalg.lstsq(other_gram, other_gradient, 1e-14)
-            errors[k] = ((residuals[block] - step @ own_jacobian) ** 2).sum()
+        basis = orth(jacobian.T, _RANK_TOLERANCE) if len(jacobian) else jacobian.T
+        for k, (fitted, held_out) in enumerate(self._blocks):
+            changes, is_open = refitted_changes(basis, residuals, fitted, held_out)
+            errors[k] = ((residuals[held_out] - changes) ** 2).sum()
+            if self._given_folds.size:
+                # A formula that needs the held-out rows to fix its constants predicts them no better than the mean.
+                errors[k] += is_open.sum() * problem.spread / len(residuals)
         return errors
 
 

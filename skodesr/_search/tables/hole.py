@@ -11,24 +11,31 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from skodesr._compiled import Array
+from skodesr._data.folds import NO_FOLDS
 from skodesr._data.tables import Table, most_relevant, search_scales
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import ZERO, Expr, constant, variables_of
 from skodesr._fitting.table_noise import neighbour_fraction
 from skodesr._fitting.whiteness import is_white
 from skodesr._model.model import Hole
+from skodesr._model.shapes import Shape
 from skodesr._networks.grapheq.graphs import MAX_VARIABLES
 from skodesr._search.equations import EquationSearch, Found
 from skodesr._search.evidence import evidence
 from skodesr._search.library import Library
 from skodesr._search.plan import Search
-from skodesr._search.prior import Context, Prior
+from skodesr._search.prior import Context
 from skodesr._search.selection import Selector
+from skodesr._search.tables.coherent import Coherent
 from skodesr._search.tables.columns import choose_columns
 from skodesr._search.tables.held_out import HeldOutCriterion
+from skodesr._search.tables.layouts import Layouts
 from skodesr._search.tables.options import TableOptions
 from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import counted_rows, is_exact, regression_for
+from skodesr._search.tables.shape_test import ShapeTest
+from skodesr._search.tables.table_prior import TablePrior
 from skodesr._search.tables.units import Units
 
 
@@ -56,6 +63,9 @@ class HoleRequest(NamedTuple):
     seeds: Sequence[Expr] = ()  # These formulas are tried first.
     rival: Rival | None = None
     may_approximate: bool = False  # Whether formulas that are no law may be proposed.
+    layouts: Layouts = Layouts()
+    shape: Shape | None = None  # The filling must keep this, as the formula of its hole's equation.
+    folds: Array = NO_FOLDS  # These hold out rows of the table, if the user has said which.
 
 
 class FormSearch(Search):
@@ -67,15 +77,26 @@ class FormSearch(Search):
         self.options = options
         self.columns = choose_columns(request.table, request.hole.rule, options.budget, options.rng)
         self.units = self._choose_units()
-        self.table = request.table.with_columns(self.units.columns, self.units.scales)
+        self.table = self.units.table(request.table)
         self.sample = self.table.head(self.settings.tables.rows)
 
         observations = min(len(self.table.y), 3 * self.settings.tables.rows)
-        self.prior = Prior(
-            self.units.scales, observations, options.parsimony, options.operators, self.settings
+        self.layouts = request.layouts.for_columns(self.units.columns)
+        self.prior = TablePrior(
+            self.units.scales,
+            observations,
+            options.parsimony,
+            options.operators,
+            self.settings,
+            self.layouts,
+            self.units.dimensions,
         )
-        rule = request.hole.rule.for_columns(self.units.columns).rescaled(self.units.scales.tolist())
+        rule = request.hole.rule.for_columns(self.units.columns).rescaled(self.units.user_scales)
         self.context = Context(rule=rule, curves=request.hole.curves)
+
+        self.shape_test = None
+        if request.shape is not None and request.hole.equation is not None:
+            self.shape_test = ShapeTest(request.shape, request.hole.equation, self.units)
 
         self.forms = self._first_forms()
         # This is the effective share of the closest form's residuals, as `recount` last found it.
@@ -87,9 +108,18 @@ class FormSearch(Search):
         self.rival_stands = False
         # The last round of edits ran out of fits while it still gained.
         self.ran_out_of_fits = False
+        # These are the forms without ornaments on the front of size against error, before the move to more rows.
+        self.earlier_front: list[Found] = []
         # Where no form is a law, these formulas are proposed instead, with the best first.
         self.approximations: list[Formula] = []
-        self.criterion = HeldOutCriterion(request.table, self.units.columns, options.parsimony, self.settings)
+        self.criterion = HeldOutCriterion(
+            request.table,
+            request.folds,
+            self.units.columns,
+            request.layouts.switches,
+            options.parsimony,
+            self.settings,
+        )
 
     def _choose_units(self) -> Units:
         columns = self.columns.searched or [0]
@@ -98,31 +128,39 @@ class FormSearch(Search):
         # Where a standard model leaves only noise, nothing suggests that the user's units are natural ones.
         rival = self.request.rival
         may_be_natural = rival is None or not rival.leaves_noise
-        return Units(
-            columns, search_scales(self.request.table.x[columns], may_be_natural), has_constants=True
-        )
+        coherent = Coherent.of(self.request.hole)
+        if coherent is None:
+            return Units(columns, search_scales(self.request.table.x[columns], may_be_natural), True)
+        x = coherent.points(self.request.table.x)[columns]
+        return Units(columns, search_scales(x, may_be_natural), True, coherent, coherent.dimensions(columns))
 
     def _first_forms(self) -> EquationSearch:
         forms = self.no_forms_on(self.sample)
-        # Probing takes time, so at first it is kept for tables in which a form can easily hide between the rows.
+        forms.probe = self.probes.wave_price
+        # Full probing takes time, so at first it is kept for tables in which a form can easily hide between the rows.
         if len(self.table.y) <= self.settings.tables.few_rows or len(self.table.x) == 1:
             forms.probe = self.probes.wildness
         forms.offer(constant())
         forms.fit(ZERO, "search", margin=np.inf)
         if not forms.found:
             name = self.request.hole.name
-            raise ValueError(f"No formula for {name!r} obeys require and max_size in every row.")
+            raise ValueError(f"No formula for {name!r} obeys require, max_size and any shape in every row.")
         return forms
 
     def no_forms_on(self, table: Table) -> EquationSearch:
         """Return an empty set of forms, which will be fitted to those rows."""
         forms = EquationSearch(regression_for(table), self.prior, self.budget, self.context)
+        forms.test = self.shape_test
         forms.most_constants = max(len(table.y) - self.settings.evidence.spare_rows, 1)
         return forms
 
     @property
     def best(self) -> Found:
         return min(self.forms.found.values(), key=lambda found: found.cost)
+
+    @property
+    def lowest_error(self) -> float:
+        return min(found.error for found in self.forms.found.values())
 
     @property
     def leading_form(self) -> object:

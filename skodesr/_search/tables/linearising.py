@@ -76,8 +76,13 @@ def table_of_hole(linearised: TypicalRows, index: int) -> Table | None:
     return _usable_rows(points, values + change, weights)
 
 
+def is_usable(y: Array, weights: Array) -> Array:
+    """Return which rows of a regression stand in its table."""
+    return np.asarray(np.isfinite(y) & (weights > 0) & (weights < np.inf))
+
+
 def _usable_rows(x: Array, y: Array, weights: Array) -> Table | None:
-    usable = np.isfinite(y) & (weights > 0) & (weights < np.inf)
+    usable = is_usable(y, weights)
     if not usable.any():
         return None
     if not usable.all():

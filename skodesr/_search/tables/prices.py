@@ -15,11 +15,17 @@ from skodesr._model.catalogue.designs import design_price, layout_of, quantity_o
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
 from skodesr._search.cost import Pricing, Refusal
-from skodesr._search.prior import Prior, written_price
-from skodesr._search.tables.options import TableOptions
+from skodesr._search.hidden_quantities import Dimensions
+from skodesr._search.pareto import size_of
+from skodesr._search.prior import Prior, cheapest_arrangement, written_price
+from skodesr._search.tables.coherent import Coherent
+from skodesr._search.tables.options import Design, TableOptions
 from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import has_long_tails
 from skodesr._search.tables.shares import far_points, inside_logistic, leaves_unit_range
+from skodesr._search.tables.table_prior import TablePrior
+
+_TIE_BREAK = 0.05  # Each node of a filling costs this, beyond the price of the formula as a whole.
 
 
 def written_out(fit: Fit) -> tuple[Expr, ...]:
@@ -32,19 +38,32 @@ class TablePricing(Pricing):
     """The prices of models in the user's units. A form has one price, however it was found."""
 
     def __init__(
-        self, knowledge: Knowledge, rows: Rows, options: TableOptions, chooses_effects: bool
+        self, knowledge: Knowledge, rows: Rows, design: Design, options: TableOptions, chooses_effects: bool
     ) -> None:
         self.settings = settings = options.budget.settings
         parsimony = options.parsimony
         self.chooses_effects = chooses_effects
         self.effect_price = parsimony * settings.tables.effect_price
         count = min(len(rows.weights), 3 * settings.tables.rows)
-        self.prior = Prior(
-            np.ones(len(rows.x)), count, parsimony, options.operators, settings
-        ).with_any_operator()
 
+        def prior_with(dimensions: Dimensions | None) -> Prior:
+            scales = np.ones(len(rows.x))
+            prior = TablePrior(
+                scales, count, parsimony, options.operators, settings, design.layouts, dimensions
+            )
+            return prior.with_any_operator()
+
+        self.prior = prior_with(None)
         self._model = knowledge.model
+        # For each target with units, these are its conversions, and the prior of its formulas in coherent units.
+        self._with_units: dict[int, tuple[Coherent, Prior]] = {}
+        for hole in self._model.holes:
+            coherent = Coherent.of(hole)
+            if coherent is not None and hole.equation is not None:
+                self._with_units[hole.equation] = coherent, prior_with(coherent.dimensions())
         self._catalogue = knowledge.catalogue
+        self._standardised = design.layouts.standardised
+        self._shape = design.shape
         self._layouts = [layout_of(column) for column in rows.x[:, : settings.tables.rows]]
         self._quantities = [quantity_of(name) for name in knowledge.variables]
         self._probes = [Probes(Table(rows.x, y, rows.weights), settings.evidence) for y in rows.y]
@@ -55,12 +74,15 @@ class TablePricing(Pricing):
         self.share_targets = [
             hole.equation
             for hole in self._model.holes
-            if hole.equation is not None and self._model.likelihoods[hole.equation].highest == 1
+            if hole.equation is not None and self._model.likelihoods[hole.equation].is_share
         ]
 
+        self.refusals: list[Refusal] = []
+        if self._model.holes and self._shape is not None:
+            self.refusals.append(Refusal("shape", self._breaks_shape))
         # Where the user wrote a part of a formula, that part may be what is wild, and no candidate could avoid it.
         if self._model.holes and self._model.is_separable:
-            self.refusals = [
+            self.refusals += [
                 Refusal(name, partial(self._any_formula, partial(has_fault, self)))
                 for name, has_fault in FAULTS.items()
             ]
@@ -75,6 +97,9 @@ class TablePricing(Pricing):
     def standard_price(self, model: Model) -> float:
         """Return the price of a standard model, which for a curve depends on its column's layout and name too."""
         price = self.prior.standard_price(model)
+        if self._with_units:
+            _, prior = self._with_units[0]
+            price -= prior.saving_by_units(model.equations[0])
         entry = model.label.entry
         columns = variables_of(model.equations[0])
         if entry is None or len(columns) != 1:
@@ -104,13 +129,31 @@ class TablePricing(Pricing):
         return self._grammar_prices[key]
 
     def _grammar_price(self, fit: Fit) -> float:
-        price = written_price(fit.model, self._without_links(fit), self.prior)
+        solution = self._without_links(fit)
+        price = written_price(fit.model, solution, self.prior)
+        if not fit.model.is_separable:
+            # Fillings that differ only in where a sign or a factor stands are one formula. The shortest comes first.
+            price += _TIE_BREAK * size_of(fit.fillings)
+        if self._with_units and price < math.inf:
+            price -= self._saving_by_units(fit.model, solution)
         for hole, filling in zip(fit.model.holes, fit.fillings, strict=True):
             if not hole.rule.allows(filling):
                 return math.inf
             if hole.curves:
                 price -= self.prior.standard_gain(filling, self.prior.price(filling), hole.curves)
         return price
+
+    def _saving_by_units(self, model: Model, solution: Solution) -> float:
+        """Return how much less a model's formulas cost once the stated units are known."""
+        constants = [constant(value) for value in solution.constants]
+        equations = model.written_out(solution.fillings, constants)
+        saving = 0.0
+        for target, (coherent, prior) in self._with_units.items():
+            equation = equations[target]
+            spellings = (equation, coherent.from_user(equation))
+            saving += cheapest_arrangement(equation, self.prior)[0]
+            saving -= min(cheapest_arrangement(spelling, prior)[0] for spelling in spellings)
+        return saving
 
     def _without_links(self, fit: Fit) -> Solution:
         """Return the solution with only what stands inside the logistic function of a share, which is free."""
@@ -120,6 +163,10 @@ class TablePricing(Pricing):
             if inner is not None:
                 solution = solution.with_filling(index, inner)
         return solution
+
+    def _breaks_shape(self, problem: Curves, fit: Fit) -> bool:
+        assert self._shape is not None
+        return any(self._shape.breach(equation, k) is not None for k, equation in enumerate(fit.system))
 
     def _has_impossible_share(self, problem: Curves, fit: Fit) -> bool:
         return any(leaves_unit_range(fit.system[target], self._far_points) for target in self.share_targets)
@@ -132,23 +179,26 @@ class TablePricing(Pricing):
         mixed = [weighting for weighting in problem.weightings if weighting.floor < np.inf]
         return self.settings.prices.amended_noise * (len(problem.amended()) + len(mixed))
 
-    def _any_formula(self, has_fault: Callable[[int, Expr], bool], problem: Curves, fit: Fit) -> bool:
+    def _any_formula(self, has_fault: Callable[[int, Expr, float], bool], problem: Curves, fit: Fit) -> bool:
         """Return whether a searched target's formula has a fault. One that meets every row exactly is trusted."""
         for target in (hole.equation for hole in self._model.holes):
             assert target is not None
-            if fit.unexplained[target] > EXACT and has_fault(target, written_out(fit)[target]):
+            unexplained = fit.unexplained[target]
+            if unexplained > EXACT and has_fault(target, written_out(fit)[target], unexplained):
                 return True
         return False
 
-    def _has_spike(self, target: int, equation: Expr) -> bool:
+    def _has_spike(self, target: int, equation: Expr, unexplained: float) -> bool:
         if self._has_long_tails[target] or not has_inner_constants(equation):
             return False
         return self._probes[target].reach(equation) > self.settings.tables.spike_reach
 
-    def _has_slow_wave(self, target: int, equation: Expr) -> bool:
-        return self._probes[target].has_slow_wave(equation)
+    def _has_slow_wave(self, target: int, equation: Expr, unexplained: float) -> bool:
+        """An angle needs no whole turn. One that a scaler has robbed of its unit shows only in a very close fit."""
+        is_close = unexplained < self.settings.tables.near_law
+        return self._probes[target].has_slow_wave(equation, self._standardised if is_close else frozenset())
 
-    def _has_fast_wave(self, target: int, equation: Expr) -> bool:
+    def _has_fast_wave(self, target: int, equation: Expr, unexplained: float) -> bool:
         return self._probes[target].has_fast_wave(equation)
 
 

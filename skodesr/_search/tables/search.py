@@ -14,7 +14,7 @@ from skodesr._search.cost import Weighing, cost
 from skodesr._search.plan import Search
 from skodesr._search.pool import Candidate, Pool
 from skodesr._search.tables.fitter import Fitter
-from skodesr._search.tables.options import TableOptions
+from skodesr._search.tables.options import Design, TableOptions
 from skodesr._search.tables.prices import TablePricing
 from skodesr._search.tables.problems import counted_rows
 from skodesr._search.tables.proposing import Proposals
@@ -43,11 +43,17 @@ class TableSearch(Search):
     """The forms that have been proposed for a table's model, and at the end their comparison."""
 
     def __init__(
-        self, knowledge: Knowledge, problem: Curves, options: TableOptions, chooses_effects: bool
+        self,
+        knowledge: Knowledge,
+        problem: Curves,
+        design: Design,
+        options: TableOptions,
+        chooses_effects: bool,
     ) -> None:
         super().__init__(options.budget)
         self.knowledge = knowledge
         self.model = knowledge.model
+        self.design = design
         self.options = options
         self.rng = np.random.default_rng(int(options.rng.integers(2**63)))
 
@@ -56,7 +62,7 @@ class TableSearch(Search):
         # The problem holds all rows, under the noise as it has been judged so far. The sample holds its first rows.
         self.problem = problem
         self.sample = problem.head(self._sample_size)
-        self.pricing = TablePricing(knowledge, self.sample.rows, options, chooses_effects)
+        self.pricing = TablePricing(knowledge, self.sample.rows, design, options, chooses_effects)
         self.fitter = Fitter(self.pricing, self._sample_size)
 
         # The pool holds the forms that have been fitted to the sample. Their costs only decide which survive.

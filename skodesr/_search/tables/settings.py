@@ -89,8 +89,19 @@ class Tables:
     exact_patience: int = 4
     # A round may make so many fits for each edit that it would wait for.
     fits_per_edit: int = 100
+    # A form that leaves less than this share of the variance is near an exact law.
+    near_law: float = 0.005
+    # Unless one is, a line of edits ends with a round that leaves more than this share of the lowest error.
+    stalled_round: float = 0.9
     # The last edits may make so many fits. The count grows with the effort.
     last_fits: int = 250
+
+    # --- Origins ---
+
+    # Shifted columns are searched thoroughly if a quick look leaves at most this share of the variance.
+    promising_shift: float = 0.1
+    # Their shifts are refitted, and they are searched again, at most so often.
+    origin_rounds: int = 3
 
     # --- Simple numbers ---
 
@@ -124,10 +135,16 @@ class Tables:
     node_worth: float = 0.004
     # That share is raised by this number over the count of rows, which the best of many nodes gains by chance.
     chance_gain: float = 2.0
-    # A formula of up to so many nodes can be read.
-    readable_size: int = 39
-    # Each node beyond that size counts as so many more.
-    unreadable_weight: float = 6.0
+    # Each nat of the grammar's prices of its functions counts as so many more nodes.
+    nodes_per_nat: float = 0.3
+    # A formula can be read if it has at most the first number of nodes. Many columns may raise that to the second.
+    readable_size: tuple[int, int] = (22, 34)
+    # To that end, it may have so many nodes more than a straight line in its columns.
+    beyond_line: int = 4
+    # Each node beyond the readable size must lower the logarithm of the held-out error by this.
+    unreadable_worth: float = 0.1
+    # An ornament must lower the logarithm of the held-out error by this.
+    ornament_worth: float = 0.7
     # A straight line has at most so many columns.
     line_columns: int = 200
     # Nor may the count of its columns, times the cells of the table, exceed this.

@@ -8,7 +8,7 @@ from skodesr._expressions.program import evaluate
 from skodesr._expressions.rewriting import tidy
 from skodesr._expressions.tree import Expr
 from skodesr._search.clock import Clock
-from skodesr._search.edits import replace, sites, without_an_argument
+from skodesr._search.edits import freed, replace, sites, without_an_argument
 from skodesr._search.equations import Found
 from skodesr._search.pareto import front, size_of
 from skodesr._search.tables.hole import FormSearch, Formula
@@ -31,6 +31,8 @@ def likely_laws(search: FormSearch) -> list[Formula]:
     formulas = []
     for found in convertible or listed:
         form = without_hidden_constants(_without_idle_terms(search, found), search.prior)
+        if search.options.fit_constants and search.prior.contradicts_units(form):
+            form = freed(form)  # A constant that happens to be 1 still has a unit.
         formulas.append(Formula(search.units.to_user(form), found.source))
     return formulas
 

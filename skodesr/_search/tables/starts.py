@@ -3,13 +3,14 @@
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import ONE, variables_of
 from skodesr._fitting.regression import fit_equation
+from skodesr._search.edits import loosen
 from skodesr._search.evidence import evidence
 from skodesr._search.tables.editing import edit_in_rounds
 from skodesr._search.tables.hole import FormSearch, Rival
 from skodesr._search.tables.network_forms import fit_network_forms
 from skodesr._search.tables.outermost import inside_functions
 from skodesr._search.tables.products import products, simple_products
-from skodesr._search.tables.waves import with_waves
+from skodesr._search.tables.waves import with_plane_wave, with_waves
 
 # Tables of up to so many columns can afford sums of like curves.
 _FEW_COLUMNS = 2
@@ -104,6 +105,10 @@ def offer_waves(search: FormSearch) -> None:
     """Add one wave after another to the best form, for as long as that gains."""
     settings = search.settings
     rows = search.table.head(settings.tables.spectrum_rows)
+    for form in list(with_plane_wave(search.best.equation, search.sample, search.prior)):
+        search.forms.fit(
+            loosen(form), "search"
+        )  # One form may come with several starts, which `offer` would skip.
     for _ in range(settings.tables.waves):
         before = search.forms.lowest
         search.forms.offer_all(with_waves(search.best.equation, rows, search.prior))
