@@ -9,7 +9,7 @@ from typing import Any
 
 from sklearn.base import clone
 
-from benchmarks import catalogue, measured
+from benchmarks import catalogue, contests, measured
 from benchmarks.experiments import Study, written
 from benchmarks.measures import size
 from benchmarks.methods import METHODS
@@ -22,6 +22,8 @@ def fit(job: dict[str, Any]) -> dict[str, Any]:
     problem, seed, method = job["problem"], job["seed"], METHODS[job["task"]][job["method"]]
     model = clone(method.build(*job["options"]))
     model.set_params(**{key: seed for key in model.get_params() if key.endswith("random_state")})
+    if job["task"] == "contests":
+        return contests.judged(model, problem, seed)
     if job["task"] in MEASURED:
         return measured.judged(model, problem)
     data: tuple[Any, ...]
@@ -52,6 +54,7 @@ def warm_up(text: str) -> None:
         "systems": catalogue.systems,
         "tables": catalogue.laws,
         "experiments": written,
+        "contests": lambda: [contests.example()],
     }
     problem = measured.example(task) if task in MEASURED else suites[task]()[0]
     settings = {"runs": 1, "rows": 100, "noise": 0.01, "drop": 0, "seed": 0}

@@ -91,6 +91,7 @@ METHODS["curves"] = {
     "scipy-aic": Method(TextbookCurve),
     **_adapted("tables", WithIndicators),
 }
+METHODS["contests"] = METHODS["tables"]
 METHODS["courses"] = {
     **_ours(MIORegressor),
     "scipy-aic": Method(TextbookSystem),

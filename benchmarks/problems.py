@@ -2,7 +2,7 @@
 
 A system has `name`, `rhs`, `times` (first, last, count), `train` (starts) and `test` (one start).
 A table has `name`, `formula`, `low` and `high`. Variables are x0, x1, ...
-`points` replaces the count of times in training. See also experiments.py and measured.py.
+`points` replaces the count of times in training. See also experiments.py, measured.py and contests.py.
 """
 
 import warnings
@@ -27,6 +27,8 @@ def is_system(problem: Problem) -> bool:
 
 
 def task_of(problem: Problem) -> str:
+    if "peers" in problem:
+        return "contests"
     if "csv" in problem:
         return "curves" if "target" in problem else "courses"
     return "experiments" if "measured" in problem else "systems" if is_system(problem) else "tables"

@@ -16,14 +16,18 @@ RATES = {
     "systems": ["generalization", "reconstruction", "form", "symbolic"],
     "tables": ["solved", "accurate", "form", "symbolic"],
     "experiments": ["forecast"],
+    "contests": ["plain"],
     **{task: ["as_good", "not_wild"] for task in MEASURED},
 }
 SETTINGS = {
     "systems": ["suite", "noise", "runs", "drop", "points"],
     "tables": ["suite", "noise", "rows"],
     "experiments": ["suite", "noise", "points"],
+    "contests": ["suite"],
     **{task: ["suite"] for task in MEASURED},
 }
+# These figures stand beside the rates, each with so many digits. By default that is the size.
+_FIGURES = {"contests": {"r2": 3, "size": 0}, **{task: {"ratio": 2} for task in MEASURED}}
 
 
 def wilson(share: float, n: int) -> tuple[float, float]:
@@ -46,6 +50,8 @@ def summarise(results: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
         medians = group.reindex(columns=["size", "seconds"]).median().to_dict()
         if group["task"].iloc[0] in MEASURED:
             row["ratio"] = gmean(group.reindex(columns=["ratio"])["ratio"].fillna(WORST))
+        if group["task"].iloc[0] == "contests":
+            row["r2"] = group["r2"].mean()
         rows.append(row | medians | {"failed": int((group["status"] != "ok").sum())})
     return pd.DataFrame(rows)
 
@@ -55,17 +61,25 @@ def markdown(results: pd.DataFrame) -> str:
     blocks = []
     for task, rows in results.groupby("task", sort=False):
         rates, settings = RATES[task], SETTINGS[task]
-        figure, digits = ("ratio", 2) if task in MEASURED else ("size", 0)
+        figures = _FIGURES.get(task, {"size": 0}) | {"seconds": 2}
         for values, table in summarise(rows, [*settings, "method"]).groupby(settings, sort=False):
             named = zip(settings[1:], values[1:], strict=True)
             title = [values[0], *(f"{name} {v:g}" for name, v in named if v or name != "points")]
-            cells = [["method", "problems", *rates, figure, "seconds", "failed"]]
+            cells = [["method", "problems", *rates, *figures, "failed"]]
             for row in table.to_dict("records"):
                 shares = [f"{row[r]:.0f} ({abs(row[r + '_low']):.0f}–{row[r + '_high']:.0f})" for r in rates]
-                medians = [f"{row[figure]:.{digits}f}", f"{row['seconds']:.2f}"]
+                medians = [f"{row[figure]:.{digits}f}" for figure, digits in figures.items()]
                 cells.append([row["method"], str(row["problems"]), *shares, *medians, str(row["failed"])])
             blocks.append(f"{', '.join(title)}\n\n{aligned(cells)}")
+            if task == "contests":
+                blocks.append(_quoted(rows[rows["suite"] == values[0]]))
     return "\n\n".join(blocks)
+
+
+def _quoted(results: pd.DataFrame) -> str:
+    """Return a line with the mean of each peer's published R² on the problems of those results."""
+    means = pd.DataFrame(list(results.drop_duplicates("problem")["quoted"])).mean()
+    return "Published r2: " + (", ".join(f"{peer} {mean:.3f}" for peer, mean in means.items()) or "none")
 
 
 def aligned(cells: list[list[str]]) -> str:

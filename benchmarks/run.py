@@ -14,7 +14,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks import plots, report, suites
+from benchmarks import contests, plots, report, suites
 from benchmarks.methods import METHODS, NAMES, missing_extra, why_not
 from benchmarks.problems import Problem, as_in_odeformer, task_of
 from benchmarks.sweep import Job, sweep
@@ -57,7 +57,11 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks.run", description=__doc__)
     add, count = parser.add_argument, _number(int, 1)
     add("--full", action="store_true", help=f"change the defaults from {_QUICK} to {_FULL}")
-    add("--suite", nargs="+", help=f"{', '.join(suites.NAMES)}, a JSON file, or a folder of measured files")
+    add(
+        "--suite",
+        nargs="+",
+        help=f"{', '.join(suites.NAMES)}, a JSON file, or a folder of measured files or of a contest",
+    )
     add("--protocol", choices=["odeformer"], help="observe and test systems as that paper does")
     add(
         "--methods",
@@ -96,6 +100,7 @@ def _jobs(args: argparse.Namespace) -> tuple[list[Job], dict[str, str]]:
             if task == "systems" and max(args.runs) > len(problem["train"]):
                 raise ValueError(f"{problem['name']} has only {len(problem['train'])} training starts.")
             label = suite if suite in suites.NAMES else Path(suite).name
+            label += contests.part_of(problem)
             counts = args.points if args.points and task in ("systems", "experiments") else [None]
             problems[task] += [(label, problem | {"points": count} if count else problem) for count in counts]
     jobs, absent = [], {}
@@ -104,7 +109,8 @@ def _jobs(args: argparse.Namespace) -> tuple[list[Job], dict[str, str]]:
             [(None, None, args.rows)] if task == "tables" else itertools.product(args.runs, args.drop, [None])
         )
         shapes = [(max(args.runs), 0.0, None)] if task == "experiments" else shapes
-        noises, shapes = ([0.0], [(None, None, None)]) if task in report.MEASURED else (args.noise, shapes)
+        is_measured = task in (*report.MEASURED, "contests")
+        noises, shapes = ([0.0], [(None, None, None)]) if is_measured else (args.noise, shapes)
         settings = list(itertools.product(chosen, map(float, noises), shapes, args.seeds))
         for name, method in METHODS[task].items():
             if not chosen or (args.methods and name not in args.methods):

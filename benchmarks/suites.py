@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import catalogue, experiments, fields, measured
+from benchmarks import catalogue, contests, experiments, fields, measured
 from benchmarks.problems import Flow, Problem, clean_table, is_system, task_of, truth, width
 from skodesr._expressions.symbolic import to_sympy
 from skodesr._networks.grapheq.graphs import OUTPUT, to_equation
@@ -33,7 +33,7 @@ def load(suite: str, widths: Sequence[int] | None = None, count: int = 10) -> li
         streams = [_dags(n) if suite == "dags" else _systems(suite, n) for n in widths or (1, 2, 3)]
         return [problem for stream in streams for problem in itertools.islice(stream, count)]
     if suite not in _WRITTEN and Path(suite).is_dir():
-        return measured.load(Path(suite))
+        return (contests if contests.is_contest(Path(suite)) else measured).load(Path(suite))
     problems = _WRITTEN[suite]() if suite in _WRITTEN else _file(suite)
     return [problem for problem in problems if not widths or width(problem) in widths]
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
+from benchmarks.contests import quoted_scores
 from benchmarks.methods import METHODS
 from benchmarks.problems import Problem, width
 from benchmarks.process import Child, Crashed, Failed
@@ -60,6 +61,8 @@ def attempt(job: Job) -> Row:
     settings = {key: value for key, value in job._asdict().items() if key not in ("options", "time_limit")}
     row = {"key": job.key, **settings, "problem": job.problem["name"], "width": width(job.problem)}
     row |= {"points": job.problem.get("points", 0), "status": "ok", **dict.fromkeys(RATES[job.task], False)}
+    if job.task == "contests":
+        row |= {"r2": 0.0, "quoted": quoted_scores(job.problem)}
     try:
         fitter = _worker("benchmarks.fitter", METHODS[job.task][job.method].package or "skodesr")
         fitter.ask([job.task, job.method, job.options], _WARM_UP_SECONDS)

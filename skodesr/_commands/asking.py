@@ -45,6 +45,8 @@ def _rows_like_fit(model: Any, file: Path, args: argparse.Namespace) -> dict[str
     cells = read_alike(file, args, model._reading, [*names, *model._outputs], group)
     table = columns_of(cells, model._outputs, "--target").set_axis(cells.frame.index)
     table = table.rename(columns={cells.name(name, "--target"): name for name in model._outputs})
+    if model._cv_column is not None:
+        table[names[model._cv_column]] = 0.0  # Those labels play no part in a profile.
     for name in (name for name in (*names, *weights) if name not in table):
         own = cells.name(name, "columns")
         table[name] = (

@@ -11,6 +11,7 @@ from skodesr._commands.outputs import check_outputs
 from skodesr._commands.tables import fit_rows, named_columns, read_rows
 from skodesr._commands.values import (
     bounded_constant,
+    ends,
     given,
     grouped,
     names_or_choice,
@@ -26,7 +27,7 @@ from skodesr._reading.runs import Roles, read_sources
 
 _FITTING = ("proposals", "weights", "operators", "parsimony", "effort", "max_time", "n_jobs", "random_state")
 _MODEL = ("require", "forbid", "max_size", "known", "constants", "functions", "guesses", "noise")
-_MEASURING = ("sigma", "censored")
+_MEASURING = ("sigma", "censored", "units")
 
 
 def _read_model(args: argparse.Namespace) -> None:
@@ -34,6 +35,7 @@ def _read_model(args: argparse.Namespace) -> None:
     args.known, args.noise = one_or_by_name("--known", args.known), one_or_by_name("--noise", args.noise)
     args.sigma = one_or_by_name("--sigma", args.sigma, number_or_name)
     args.censored = one_or_by_name("--censored", args.censored, number_or_name)
+    args.units = single("--units", args.units)
     args.constants = single("--constants", args.constants and list(map(bounded_constant, args.constants)))
     args.guesses = args.guesses and [
         one_or_by_name("--guesses", [part for part in text.split(";") if part.strip()])
@@ -84,9 +86,15 @@ def _ode(args: argparse.Namespace) -> _Fitted:
 
 def _table(args: argparse.Namespace) -> _Fitted:
     args.per_group = "auto" if args.per_group == ["auto"] else args.per_group
+    signs = single("--monotonic-cst", args.monotonic_cst)
+    args.monotonic_cst = signs and {name: number_or_name(sign) for name, sign in signs.items()}
+    args.y_range = one_or_by_name("--y-range", args.y_range, ends)
+    args.cv = int(args.cv) if args.cv and args.cv.isdecimal() else args.cv
     X, y, reading = read_rows(args)
     remarks = list(args.warned)
-    model = skodesr.GraphEqRegressor(**_parameters(args, "group", "per_group"))
+    model = skodesr.GraphEqRegressor(
+        **_parameters(args, "group", "per_group", "monotonic_cst", "y_range", "cv")
+    )
     X, y, on_rows = fit_rows(model, X, y, listed(args.sample_weight))
     model._reading = reading | given(args, "sample_weight")
     several = ("columns",) if len(model._variables) > 1 else ()

@@ -97,6 +97,9 @@ def _add_common(add: Callable[..., Any]) -> None:
         metavar="[NAME=]VALUE",
         help="a lower limit, or a column of marks",
     )
+    add(
+        "--units", nargs="+", action="extend", type=assignment, metavar="NAME=UNIT", help="as in v=m/s T=degC"
+    )
     for flag, example in (("require", "I=+S*I"), ("forbid", "S=R")):
         add(f"--{flag}", action="append", metavar="[NAME=]TEXT", help=f"a term, as in '{example}'")
     add("--max-size", type=int, metavar="NODES")
@@ -212,6 +215,25 @@ def make_parser() -> argparse.ArgumentParser:
     add("--group", metavar="NAME", help="a column of labels, whose groups share one formula")
     add("--sample-weight", metavar="NAME", help="a column of weights, or of trials for --noise binomial")
     add("--per-group", nargs="+", metavar="NAME", help="constants that differ by group: names, or auto")
+    add(
+        "--monotonic-cst",
+        nargs="+",
+        action="extend",
+        type=assignment,
+        metavar="NAME=SIGN",
+        help="1 if the target never falls along that column, -1 if it never rises",
+    )
+    add(
+        "--y-range",
+        action="append",
+        metavar="[NAME=]LOW:HIGH",
+        help="what the target can be, as in 0: or --y-range=-1:1",
+    )
+    add(
+        "--cv",
+        metavar="NAME_OR_COUNT",
+        help="a column whose values are held out in turn, or a number of folds",
+    )
     _add_common(add)
 
     add = commands.add_parser(

@@ -71,13 +71,9 @@ def _predicted_rows(model: Any, file: Path, args: argparse.Namespace) -> pd.Data
     results = {"predicted": model.predict(rows)}
     if args.level is not None:
         results["lower"], results["upper"] = model.bands(rows, level=args.level, noise=args.noise)
+    numeric = [name for k, name in enumerate(names) if k not in (model._group_column, model._cv_column)]
     table = as_written(
-        cells,
-        [
-            cells.name(name, "columns")
-            for name in (*names, *model._outputs)
-            if cells.has(name) and name not in group
-        ],
+        cells, [cells.name(name, "columns") for name in (*numeric, *model._outputs) if cells.has(name)]
     )
     if args.columns:
         table = table[cells.chosen(args.columns)]

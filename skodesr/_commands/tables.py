@@ -53,7 +53,7 @@ def _names_standard_model(args: argparse.Namespace) -> bool:
 def read_rows(args: argparse.Namespace) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
     """The columns that a formula may use, the targets, and what the model remembers of the file."""
     further = named_columns(args.sigma, args.censored, args.sample_weight)
-    beside = [*args.target, *listed(args.group), *further]
+    beside = [*args.target, *listed(args.group), *further, *named_columns(args.cv)]
     with naming(args.files[0]):
         cells = Cells.read(
             args.files[0], format_of(args), args.where, [*beside, *listed(args.columns)], listed(args.group)
@@ -61,12 +61,15 @@ def read_rows(args: argparse.Namespace) -> tuple[pd.DataFrame, pd.DataFrame, dic
         targets = [cells.name(name, "--target") for name in args.target]
         args.group = args.group and cells.name(args.group, "group")
         args.sample_weight = args.sample_weight and cells.name(args.sample_weight, "--sample-weight")
+        args.cv = cells.name(args.cv, "--cv") if isinstance(args.cv, str) else args.cv
         needed = {*_mentioned(args.known, args.guesses, args.require), *further, args.sample_weight}
         whole = isinstance(args.known, str) or len(args.known or ()) == len(targets)
         # A standard model does not say which columns it takes.
         whole &= not (isinstance(args.known, str) and _names_standard_model(args))
         if whole and not args.columns:  # a first column that could be the numbers of the rows does not matter
-            names = [name for name in cells.names if name in needed or not cells.counts_rows(name)]
+            names = [
+                name for name in cells.names if name in (*needed, args.cv) or not cells.counts_rows(name)
+            ]
         else:
             names = cells.chosen(args.columns and [*args.columns, *beside])
         measured = columns_of(cells, targets, "--target")
@@ -75,6 +78,8 @@ def read_rows(args: argparse.Namespace) -> tuple[pd.DataFrame, pd.DataFrame, dic
             if name == args.group:
                 labels = cells.labels([name])[name]
                 X[name] = labels.mask(labels == "")
+            elif name == args.cv:
+                X[name] = cells.typed([name])[name]
             elif name in named_columns(args.censored):
                 X[name] = cells.numbers(name, strict=True).fillna(0.0)
             elif name in needed:
@@ -85,7 +90,9 @@ def read_rows(args: argparse.Namespace) -> tuple[pd.DataFrame, pd.DataFrame, dic
                         X[name] = column
             elif not _is_idle(column := cells.typed([name])[name], cells):
                 X[name] = column
-        if texts := [name for name in X if X[name].dtype.kind not in "iuf" and name != args.group]:
+        if texts := [
+            name for name in X if X[name].dtype.kind not in "iuf" and name not in (args.group, args.cv)
+        ]:
             raise ValueError(
                 f"the columns {texts} do not hold numbers. Name one as --group, or pick with --where or --columns."
             )
@@ -107,7 +114,7 @@ def fit_rows(
     """
     needed = {
         *_mentioned(model.known, model.guesses, model.require),
-        *named_columns(model.sigma, model.censored),
+        *named_columns(model.sigma, model.censored, model.cv),
         *weights,
         model.group,
     }
@@ -127,6 +134,10 @@ def fit_rows(
             break
         X = X.drop(columns=idle)
         model.set_params(forbid=_without(model.forbid, idle))
+        for parameter in ("units", "monotonic_cst"):
+            by_column = getattr(model, parameter) or {}
+            kept = {name: value for name, value in by_column.items() if name not in idle}
+            model.set_params(**{parameter: kept or None})
     X = X.drop(columns=weights)
     if whole.all():
         return X, y, []

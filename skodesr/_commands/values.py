@@ -58,9 +58,14 @@ def number_or_name(text: str) -> float | str:
 def bounded_constant(text: str) -> tuple[str, Any]:
     """A blank stands for no bound."""
     name, value = assignment(text) if "=" in text else (text, "")
-    parts = [part.strip() for part in re.split("[:,]", value.strip("()"))]
-    numbers = tuple(None if part in ("", "None") else number_or_name(part) for part in parts)
+    numbers = ends(value)
     return name, numbers if len(numbers) > 1 else numbers[0]
+
+
+def ends(text: str) -> tuple[Any, ...]:
+    """Return the ends of a range such as 0:1, in which a blank stands for no bound."""
+    parts = [part.strip() for part in re.split("[:,]", text.strip("()"))]
+    return tuple(None if part in ("", "None") else number_or_name(part) for part in parts)
 
 
 def term_lists(flag: str, texts: list[str] | None) -> Any:

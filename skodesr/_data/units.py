@@ -1,7 +1,7 @@
 """The parameter `units`, read by Pint. Pint takes a moment to load, so it is imported only once a unit is given."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -111,6 +111,14 @@ def _written(parts: Degree) -> str:
         side = above if exponent > 0 else below
         side.append(symbol if size == "1" else f"{symbol}^{size}")
     return "/".join(["*".join(above) or PURE, *below])
+
+
+def is_conversion(unit: Unit, stated: Iterable[str]) -> bool:
+    """Return whether a unit has no dimension, as mm/m has, and is made of no ratio that is `stated`, such as mg/kg."""
+    if unit.dimension or not unit.parts:
+        return False
+    ratios = [one for one in map(parsed, stated) if not one.dimension]
+    return all(ratio.parts.keys().isdisjoint(unit.parts) for ratio in ratios)
 
 
 def checked_units(given: Any, names: Sequence[str]) -> dict[str, str]:

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import numerics
 from skodesr._data.arguments import check_number
+from skodesr._data.layout import TIME
 from skodesr._data.units import Unit
 from skodesr._estimators.answer_tables import (
     constants_table,
@@ -390,14 +391,15 @@ class EquationEstimator(BaseEstimator):
         check_is_fitted(self)
         return Summary(
             verdict=self._verdict,
-            model=self._named(self._answer),
+            model=self._named(self._answer)._replace(names_constants=not self._is_system),
             row=self._selected,
             n_candidates=len(self._answers),
             chance_of_none=chance_of_none(self._answers),
             rivals={row: self._named(self._answers[row]) for row in self._rivals[:MOST_RIVALS]},
             left_sides=[text for text, _ in self._left_sides()],
-            functions=self.functions_,
             constants=self.constants_,
+            constant_units=self._constant_units(),
+            unit_texts=self._unit_texts,
             notes=self._notes,
             stop_reason=self.stop_reason_,
             start_lines=self._start_lines(),
@@ -421,7 +423,12 @@ class EquationEstimator(BaseEstimator):
         The formats are "python", "c", "julia", "matlab" and "r"; for tables "excel"; and for systems "sbml".
         """
         check_is_fitted(self)
-        return exported(self._subject(), format)
+        subject = self._subject()
+        if self._unit_texts:
+            units = {name: self._stated_units.of(name) for name in [*self._variables, TIME]}
+            units |= zip(self.constants_["name"], self._constant_units(), strict=True)
+            subject = subject._replace(units=units)
+        return exported(subject, format)
 
     def _repr_latex_(self) -> str | None:
         if not self.__sklearn_is_fitted__():

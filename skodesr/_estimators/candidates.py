@@ -25,7 +25,7 @@ def candidates_table(candidates: Sequence[NamedAnswer]) -> pd.DataFrame:
         return to_sympy(equation, variables)
 
     rows = []
-    for answer, variables, outputs in candidates:
+    for answer, variables, outputs, _ in candidates:
         shown = answer.of_states(answer.system[-len(outputs) :])
         equations = [symbolic(equation, tuple(variables)) for equation in shown]
         row = {

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
 from skodesr._data.limits import ABOVE, BELOW
+from skodesr._data.units import PURE
 from skodesr._estimators.answers import Findings
 from skodesr._model.likelihood import LogNormal
 
@@ -36,11 +37,17 @@ def label(panel: Any, x: str, y: str) -> None:
     panel.set_ylabel(y, parse_math=False)
 
 
-def add_legend(panel: Any, lines: Mapping[str, Any]) -> None:
+def with_unit(name: str, units: Mapping[str, str]) -> str:
+    """Return what an axis calls a quantity, given the texts of the stated units."""
+    unit = units.get(name, PURE)
+    return name if unit == PURE else f"{name} [{unit}]"
+
+
+def add_legend(panel: Any, lines: Mapping[str, Any], **options: Any) -> None:
     """Add a legend of those lines by their names, unless there are none."""
     if not lines:
         return
-    legend = panel.legend(lines.values(), lines.keys(), frameon=False, fontsize="small")
+    legend = panel.legend(lines.values(), lines.keys(), frameon=False, fontsize="small", **options)
     for text in legend.get_texts():
         text.set_parse_math(False)
 

@@ -9,6 +9,8 @@ import sympy
 from skodesr._estimators.answers import Answer
 from skodesr._expressions.symbolic import latex_name, quoted, to_latex, to_sympy, to_text
 from skodesr._expressions.tree import Expr
+from skodesr._fitting.further_terms import parametrised_fillings
+from skodesr._model.model import Hole
 
 
 class NamedAnswer(NamedTuple):
@@ -17,28 +19,47 @@ class NamedAnswer(NamedTuple):
     answer: Answer
     variables: Sequence[str]
     outputs: Sequence[str]  # These name the last equations. Any before them only define velocities.
+    names_constants: bool = (
+        False  # Whether the texts name the discovered constants too, in place of their values.
+    )
 
     @property
     def _inputs(self) -> Sequence[str]:
         return self.variables[len(self.answer.model.equations) :]
 
     def written_equations(self) -> list[sympy.Expr]:
-        """Return the outputs' equations, with the named constants of a given or standard model as symbols."""
-        equations = self.answer.written[-len(self.outputs) :]
-        return [self._symbolic(equation) for equation in equations]
+        """Return the outputs' equations, with symbols for the constants that have names here."""
+        equations = self.answer.parametrised.equations if self.names_constants else self.answer.written
+        return [self._symbolic(equation, self.variables) for equation in equations[-len(self.outputs) :]]
 
-    def _symbolic(self, equation: Expr) -> sympy.Expr:
-        return to_sympy(equation, self.variables, self.answer.constant_names)
+    def _symbolic(self, expression: Expr, variables: Sequence[str]) -> sympy.Expr:
+        return to_sympy(expression, variables, self.answer.names(self.variables))
+
+    def _text(self, expression: sympy.Expr) -> str:
+        # Beside named constants, any number is a fixed one, such as a conversion, and needs all its digits.
+        return to_text(expression, None) if self.names_constants else to_text(expression)
 
     def equation_texts(self) -> list[str]:
-        """Return each output's equation as somebody wrote it down, or else with its numbers."""
+        """Return each output's equation as somebody wrote it down, or else as it was discovered."""
         count = len(self.outputs)
-        equations = self.answer.written[-count:]
         originals = self.answer.model.label.texts[-count:] or [None] * count
-        texts = []
-        for original, equation in zip(originals, equations, strict=True):
-            texts.append(original or to_text(self._symbolic(equation)))
-        return texts
+        if all(originals):
+            return [str(original) for original in originals]
+        pairs = zip(originals, self.written_equations(), strict=True)
+        return [original or self._text(equation) for original, equation in pairs]
+
+    def call_of(self, hole: Hole) -> str:
+        return f"{quoted(hole.name)}({', '.join(map(quoted, hole.arguments))})"
+
+    def function_lines(self) -> list[str]:
+        """Return a line for each of the user's unknown functions."""
+        solution = self.answer.solution
+        fillings = parametrised_fillings(solution) if self.names_constants else solution.fillings
+        lines = []
+        for hole, filling in zip(self.answer.model.holes, fillings, strict=True):
+            if hole.equation is None:
+                lines.append(f"{self.call_of(hole)} = {self._text(self._symbolic(filling, hole.arguments))}")
+        return lines
 
     def lag_lines(self) -> list[str]:
         """Return a line for each input that acts late."""

@@ -12,7 +12,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from sympy.printing.mathml import MathMLPresentationPrinter
 
-from skodesr._estimators.summary import Summary, interval_text, warranted
+from skodesr._estimators.summary import Summary
 from skodesr._expressions.symbolic import to_text
 
 _STYLE = """
@@ -37,7 +37,7 @@ def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Seq
 {_equations(summary)}
 <p><strong>{escape(summary.verdict)}</strong></p>
 <h2>Constants</h2>
-{_constants_table(model.estimate())}
+{_constants_table(summary)}
 <h2>Notes on the data and the fit</h2>
 {_bullets(notes or ["None."])}
 <h2>The fit</h2>
@@ -56,7 +56,9 @@ def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Seq
 
 
 class _MathPrinter(MathMLPresentationPrinter):
-    """Writes MathML, which browsers typeset themselves, with names as they are and numbers to four digits."""
+    """Writes MathML, which browsers typeset themselves, with names as they are and numbers to some `digits`."""
+
+    digits = 4
 
     def _leaf(self, tag: str, text: str) -> Any:
         leaf = self.dom.createElement(tag)
@@ -67,7 +69,7 @@ class _MathPrinter(MathMLPresentationPrinter):
         return self._leaf("mi", symbol.name.translate(_INERT))
 
     def _print_Float(self, value: sympy.Float) -> Any:
-        mantissa, _, exponent = f"{float(value):.4g}".partition("e")
+        mantissa, _, exponent = f"{float(value):.{self.digits}g}".partition("e")
         text = mantissa.replace("-", "−")
         if exponent:
             text += "×10" + str(int(exponent)).translate(_SUPERSCRIPTS)
@@ -76,14 +78,19 @@ class _MathPrinter(MathMLPresentationPrinter):
 
 def _equations(summary: Summary) -> str:
     blocks = []
+    digits = (
+        6 if summary.model.names_constants else 4
+    )  # A fixed number, such as 273.15, needs all its digits.
     for left, equation in zip(summary.left_sides, summary.model.written_equations(), strict=True):
-        blocks.append(_typeset(left.replace("`", ""), equation))
+        blocks.append(_typeset(left.replace("`", ""), equation, digits))
+    blocks += [f"<p><code>{escape(line)}</code></p>\n" for line in summary.further_model_lines()]
     return "".join(blocks)
 
 
-def _typeset(left: str, equation: sympy.Expr) -> str:
+def _typeset(left: str, equation: sympy.Expr, digits: int) -> str:
     """Return an equation as MathML, term by term, so that a long sum can break across lines."""
     printer = _MathPrinter({"mul_symbol": "dot"})
+    printer.digits = digits
     parts = [f"<mi>{escape(left)}</mi><mo>=</mo>"]
     for k, term in enumerate(equation.as_ordered_terms()):
         if term.could_extract_minus_sign():
@@ -96,11 +103,11 @@ def _typeset(left: str, equation: sympy.Expr) -> str:
     return f'<div class="equation">{text}</div>\n'
 
 
-def _constants_table(estimates: pd.DataFrame) -> str:
-    rows = []
-    for name, value, error, lower, upper in estimates.itertuples():
-        rows.append([name, warranted(value, error), f"{error:.2g}", interval_text(lower, upper, error)])
-    return _table(["name", "value", "standard error", "95% interval"], rows)
+def _constants_table(summary: Summary) -> str:
+    if not len(summary.constants):
+        return "<p>None.</p>"
+    table = summary.constants_table(always_named=True)
+    return _table(list(table), table.to_numpy().tolist())
 
 
 def _candidates_table(candidates: pd.DataFrame) -> str:

@@ -15,7 +15,7 @@ from skodesr._data.layout import Layout
 from skodesr._estimators.answer_storage import restored_answer, stored_answer
 from skodesr._estimators.migrations import State, migrated
 
-STATE_VERSION = 6
+STATE_VERSION = 7
 # The name of each field that both estimators store, and the attribute that holds it.
 COMMON = {
     "variables": "_variables",

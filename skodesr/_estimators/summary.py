@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import sympy
 
 from skodesr._compiled import Array
+from skodesr._data.units import PURE, Unit, is_conversion
 from skodesr._estimators.answers import Answer
+from skodesr._estimators.differences import rival_text
 from skodesr._estimators.estimates import intervals
 from skodesr._estimators.printing import NamedAnswer
-from skodesr._expressions.symbolic import quoted, to_text
+from skodesr._expressions.symbolic import quoted
 from skodesr._model.catalogue.ordering import broken_order
 from skodesr._model.catalogue.selection import reference_of
 from skodesr._model.constants import Constant
@@ -35,8 +36,9 @@ class Summary:
     chance_of_none: float  # The probability that none of them is right.
     rivals: Mapping[int, NamedAnswer]  # The other likely candidates, by row.
     left_sides: Sequence[str]  # What each equation equals.
-    functions: Mapping[str, sympy.Lambda]  # As `functions_` holds them.
     constants: pd.DataFrame  # As `constants_` holds them.
+    constant_units: Sequence[Unit | None]
+    unit_texts: Mapping[str, str]  # The units that the user has stated.
     notes: Sequence[str]  # Those of the whole fit, and not of one answer.
     stop_reason: str
     # Each kind of estimator writes these lines itself.
@@ -45,28 +47,55 @@ class Summary:
     advice_lines: Sequence[str]
 
     def text(self) -> str:
-        return f"{self.verdict}\n\n{self.details()}"
+        pairs = zip(self.left_sides, self.model.equation_texts(), strict=True)
+        lines = [self.verdict, "", *(f"{left} = {text}" for left, text in pairs), *self.further_model_lines()]
+        if len(self.constants):
+            lines += ["", self.constants_table().to_string(index=False)]
+        return "\n".join([*lines, "", self.details()])
+
+    def further_model_lines(self) -> list[str]:
+        """Return what the model says beyond its equations."""
+        return [*self.start_lines, *self.model.lag_lines(), *self.model.function_lines()]
+
+    def constants_table(self, always_named: bool = False) -> pd.DataFrame:
+        """Return the constants and their intervals as text. One that the equations name needs no term."""
+        answer = self.model.answer
+        constants = self.constants
+        errors = constants["std_error"]
+        ends = intervals(answer, answer.region, range(len(constants)))
+        has_spread = constants["spread"].any()
+
+        columns = {}
+        if always_named or self._n_named or has_spread:
+            columns["name"] = constants["name"]
+        if self._n_named < len(constants):
+            columns["equation"] = constants["equation"]
+            columns["term"] = constants["term"]
+        columns["value"] = list(map(warranted, constants["value"], errors))
+        columns["std_error"] = errors.map("{:.2g}".format)
+        columns["95% interval"] = list(map(interval_text, ends[:, 0], ends[:, 1], errors))
+        if has_spread:
+            columns["spread"] = constants["spread"].map("{:.2g}".format)
+        if any(self.constant_units):
+            columns["unit"] = constants["unit"]
+        return pd.DataFrame(columns)
+
+    @property
+    def _n_named(self) -> int:
+        """The number of constants that stand in the equations by name. They are the first ones."""
+        return len(self.constants) if self.model.names_constants else len(self.model.answer.model.constants)
 
     def details(self) -> str:
-        """Return all that follows the verdict."""
-        lines = list(self._model_lines())
-        if len(self.constants):
-            lines += ["", _constants_text(self.model.answer, self.constants)]
-        lines += ["", *self.data_lines]
+        """Return all that follows the model and its constants."""
+        lines = list(self.data_lines)
+        if self.unit_texts:
+            units = [f"{quoted(name)} [{text}]" for name, text in self.unit_texts.items()]
+            lines.insert(1, f"Units: {', '.join(units)}")
         lines += self._goodness_lines()
         lines += self._candidate_lines()
         lines += [f"Note: {note}" for note in self._all_notes()]
         lines += self.advice_lines
         return "\n".join(lines)
-
-    def _model_lines(self) -> Iterator[str]:
-        for left, text in zip(self.left_sides, self.model.equation_texts(), strict=True):
-            yield f"{left} = {text}"
-        yield from self.start_lines
-        yield from self.model.lag_lines()
-        for name, function in self.functions.items():
-            arguments = ", ".join(map(to_text, function.variables))
-            yield f"{quoted(name)}({arguments}) = {to_text(function.expr)}"
 
     def _goodness_lines(self) -> Iterator[str]:
         answer = self.model.answer
@@ -76,11 +105,28 @@ class Summary:
             by_column = ", ".join(f"{quoted(name)} {r_squared:.4f}" for name, r_squared in pairs)
             line += f" ({by_column})"
         yield line
+        if answer.leaves_residuals:
+            yield from self._error_lines()
         if answer.leaves_residuals and np.isfinite(answer.aic):
             yield f"Log likelihood: {answer.log_likelihood:.2f}; AIC: {answer.aic:.2f}"
         if answer.chi_square:
             value, freedom = answer.chi_square
             yield f"Chi-square: {value:.4g} on {freedom} degrees of freedom"
+
+    def _error_lines(self) -> Iterator[str]:
+        """Yield the errors of each of a table's targets, in its unit."""
+        findings = self.model.answer.findings
+        way = "by cv" if findings.in_folds else "one at a time"
+        for name, inside, outside in zip(
+            self.model.outputs, findings.residuals, findings.held_out, strict=False
+        ):
+            unit = self.unit_texts.get(name, PURE)
+            suffix = "" if unit == PURE else f" {unit}"
+            held_out = f"{outside:.3g}{suffix}" if np.isfinite(outside) else "unknown"
+            yield (
+                f"RMS error of {quoted(name)}: {inside:.3g}{suffix} on these data, and {held_out} on rows held out "
+                f"{way}"
+            )
 
     def _candidate_lines(self) -> Iterator[str]:
         answer = self.model.answer
@@ -89,7 +135,7 @@ class Summary:
         if has_probabilities and (self.n_candidates > 1 or self.chance_of_none):
             yield f"Probability: {answer.probability:.2f}"
         for row, rival in self.rivals.items():
-            text = "; ".join([*rival.equation_texts(), *rival.lag_lines()])
+            text = rival_text(rival, self.model, self.left_sides)
             name = rival.answer.model.label.title
             if name:
                 text = f"{name}, {text}"
@@ -103,9 +149,18 @@ class Summary:
     def _all_notes(self) -> Iterator[str]:
         yield from self.notes
         yield from self.model.answer.findings.remarks
-        yield from _doubts_on_constants(self.model.answer, self.constants)
+        yield from _doubts_on_constants(self.model.answer, self.constants, self._n_named)
+        yield from self._pure_values()
         if self.stop_reason != "converged":
             yield f"The search ended early ({self.stop_reason}), so a better model may exist."
+
+    def _pure_values(self) -> Iterator[str]:
+        """Yield a note for each constant whose unit, such as mm/m, is only a conversion of the user's units."""
+        rows = self.constants.itertuples()
+        for row, unit in zip(rows, self.constant_units, strict=True):
+            if unit is not None and is_conversion(unit, self.unit_texts.values()):
+                value = warranted(unit.factor * row.value, unit.factor * row.std_error)
+                yield f"{quoted(row.name)} is the pure number {value}, but for the conversion of units."
 
 
 def warranted(value: float, error: float) -> str:
@@ -127,27 +182,6 @@ def interval_text(lower: float, upper: float, error: float) -> str:
     return f"{warranted(lower, error)} to {warranted(upper, error)}"
 
 
-def _constants_text(answer: Answer, constants: pd.DataFrame) -> str:
-    """Return the table of constants with their intervals. A named constant needs no term to say where it stands."""
-    errors = constants["std_error"]
-    ends = intervals(answer, answer.region, range(len(constants)))
-    n_named = len(answer.model.constants)
-    has_spread = constants["spread"].any()
-
-    columns = {}
-    if n_named or has_spread:
-        columns["name"] = constants["name"]
-    if n_named < len(constants):
-        columns["equation"] = constants["equation"]
-        columns["term"] = constants["term"]
-    columns["value"] = list(map(warranted, constants["value"], errors))
-    columns["std_error"] = errors.map("{:.2g}".format)
-    columns["95% interval"] = list(map(interval_text, ends[:, 0], ends[:, 1], errors))
-    if has_spread:
-        columns["spread"] = constants["spread"].map("{:.2g}".format)
-    return pd.DataFrame(columns).to_string(index=False)
-
-
 def _origin(answer: Answer) -> str:
     """Return where an answer came from. A standard model also has its reference, and the roles of hidden states."""
     source = _SOURCES.get(answer.source, f"proposed by the {answer.source}")
@@ -164,9 +198,9 @@ def _origin(answer: Answer) -> str:
     return "; ".join(parts)
 
 
-def _doubts_on_constants(answer: Answer, constants: pd.DataFrame) -> Iterator[str]:
+def _doubts_on_constants(answer: Answer, constants: pd.DataFrame, n_named: int) -> Iterator[str]:
     """Yield a note for each reason why the constants or their standard errors may mislead."""
-    labels = [quoted(name) for name in answer.constant_names]
+    labels = [quoted(name) for name in constants["name"][:n_named]]
     labels += [f"a constant in {term}" for term in constants["term"][len(labels) :]]
 
     undetermined = [labels[k] for k in np.flatnonzero(np.isinf(answer.errors))]

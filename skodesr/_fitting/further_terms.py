@@ -10,12 +10,13 @@ where u is its score and I its information. One pass over the data gives those f
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.tree import Expr, add, mul, parameter, with_leaves
+from skodesr._expressions.tree import Expr, System, add, mul, parameter, with_leaves
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.problem import Problem
 from skodesr._model.constants import Constant
@@ -36,11 +37,15 @@ def parametrised(model: Model, solution: Solution) -> Model:
     """Return the model with its holes filled, and with every unknown as a named constant."""
     n_named = len(model.constants)
     symbols = [parameter(k) for k in range(len(solution.unknowns))]
-    discovered = iter(symbols[n_named:])
-    fillings = tuple(with_leaves(filling, discovered) for filling in solution.fillings)
-    equations = model.written_out(fillings, symbols[:n_named])
+    equations = model.written_out(parametrised_fillings(solution), symbols[:n_named])
     nameless = [Constant("") for _ in symbols[n_named:]]
     return replace(model, equations=equations, constants=(*model.constants, *nameless), holes=(), laws=None)
+
+
+def parametrised_fillings(solution: Solution) -> System:
+    """Return the fillings with each constant as a named one, under its number among the unknowns."""
+    symbols = map(parameter, count(len(solution.constants)))
+    return tuple(with_leaves(filling, symbols) for filling in solution.fillings)
 
 
 def standard_errors(problem: Problem, fit: Fit) -> Array:

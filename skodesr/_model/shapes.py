@@ -1,7 +1,7 @@
 """What the user knows of a formula's shape: in which columns it is monotonic, and what values it can have.
 
 A shape holds over a *box*: each column's range, and half as far again on each side that the column can take. It is
-checked along lines through that box, each parallel to one column. Where a formula has no value, it breaks nothing.
+checked along lines through that box, each parallel to one column. A formula must have a value all over it.
 """
 
 import numbers
@@ -86,11 +86,13 @@ class Shape(NamedTuple):
         return places
 
     def breach(self, equation: Expr, target: int, fineness: Fineness = FINE) -> str | int | None:
-        """Return "range" or the number of a column if a formula breaks the shape in that way, and else None."""
+        """Return None if a formula keeps the shape. Else return "undefined", "range", or the column where it turns."""
         used = sorted(variables_of(equation))
         for column in self.checked_columns(used, target):
             points = self.lines(column, used, fineness)
             values = evaluate([equation], points.reshape(len(points), -1)).reshape(points.shape[1:])
+            if np.isnan(values).any():
+                return "undefined"
             if leaves(values, *self.limits[target]):
                 return "range"
             if turns_back(values, self.signs[column]):

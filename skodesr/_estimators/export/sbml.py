@@ -1,12 +1,13 @@
 """A system as SBML Level 3 Version 2: a species with a rate rule for each state, in a compartment of size 1.
 
-The data name no units, so none are declared.
+Only the units that the user has stated, and those that follow from them, are declared.
 """
 
 from typing import Any
 
 from skodesr._estimators.export.formulas import Printer
-from skodesr._estimators.export.subjects import Named, Subject
+from skodesr._estimators.export.sbml_units import UnitDefinitions
+from skodesr._estimators.export.subjects import TIME, Named, Subject
 from skodesr._expressions.operators import ERF
 from skodesr._expressions.tree import Expr, variables_of, walk
 
@@ -26,6 +27,8 @@ def sbml(subject: Subject) -> str:
     _add_states(model, subject, printer)
     _add_observed(model, subject, printer)
     _add_parameters(model, subject)
+    if subject.units:
+        _declare_units(model, subject, UnitDefinitions(libsbml, model))
     return str(libsbml.writeSBMLToString(document))
 
 
@@ -99,6 +102,18 @@ def _add_parameters(model: Any, subject: Subject) -> None:
         _set_name(parameter, one)
         parameter.setValue(one.values[0])
         parameter.setConstant(one not in subject.u)
+
+
+def _declare_units(model: Any, subject: Subject, definitions: UnitDefinitions) -> None:
+    """Declare the units of time, species and parameters. The compartment's size is the pure number 1."""
+    labels = {one.symbol: one.label for one in (*subject.x, *subject.u, *subject.constants)}
+    labels |= {f"observed{k}": label for k, label in enumerate(subject.observed)} | {"first_time": TIME}
+    model.getCompartment(_COMPARTMENT).setUnits("dimensionless")
+    model.setTimeUnits(definitions.id_of(subject.units[TIME]))
+    for species in model.getListOfSpecies():
+        species.setSubstanceUnits(definitions.id_of(subject.units.get(labels[species.getId()])))
+    for parameter in model.getListOfParameters():
+        parameter.setUnits(definitions.id_of(subject.units.get(labels[parameter.getId()])))
 
 
 def _set_name(element: Any, one: Named) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from skodesr._compiled import Array
 from skodesr._data.layout import Layout
+from skodesr._data.units import Unit
 from skodesr._estimators.answers import Answer
 from skodesr._expressions.rewriting import expand
 from skodesr._expressions.tree import ZERO, Expr, add, number, substitute, terms_of, variable, variables_of
@@ -39,6 +40,10 @@ class Subject(NamedTuple):
     # The formulas of each function. A table has "predict". A system has "rhs", and perhaps "jump", "start" and
     # "observe".
     functions: dict[str, list[Expr]]
+
+    units: Mapping[
+        str, Unit | None
+    ] = {}  # By its label, this is the unit of each variable and constant, and of time.
 
     # These belong to tables.
     group: int | None = None  # The column of labels.

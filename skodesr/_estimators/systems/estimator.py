@@ -458,7 +458,14 @@ class MIORegressor(EquationEstimator):
             trajectories, _ = self._read_like_fit(X)
             rows = self._rivals[:MOST_RIVALS]
             rivals = {self._row_name(row): self._fitted_system(self._answers[row]) for row in rows}
-            return plot_system(kind, self._fitted_system(self._answer), rivals, trajectories, self._time_name)
+            return plot_system(
+                kind,
+                self._fitted_system(self._answer),
+                rivals,
+                trajectories,
+                self._time_name,
+                self._unit_texts,
+            )
 
     # The steps of a fit.
 

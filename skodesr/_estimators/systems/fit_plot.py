@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
-from skodesr._estimators.plotting import BEYOND, RIVAL_STYLES, label, panels, plot_values
+from skodesr._estimators.plotting import BEYOND, RIVAL_STYLES, label, panels, plot_values, with_unit
 from skodesr._estimators.systems.following import FittedSystem, FollowedRun
 from skodesr._estimators.systems.panels import add_run_legend, spans_decades
 
@@ -22,7 +22,11 @@ _TITLE = "Measurements, model, and its 95% band for noise"
 
 
 def plot_fit(
-    system: FittedSystem, runs: Sequence[FollowedRun], rivals: Mapping[str, FollowedRun], time_name: str
+    system: FittedSystem,
+    runs: Sequence[FollowedRun],
+    rivals: Mapping[str, FollowedRun],
+    time_name: str,
+    units: Mapping[str, str],
 ) -> Figure:
     """Return a figure with a *stack* of panels: one for each state, hidden or not, and for each input that changes.
 
@@ -30,7 +34,7 @@ def plot_fit(
     and go on beyond its end, where they part.
     """
     shown = runs[:_MOST_RUNS]
-    plot = _FitPlot(system, shown, rivals, time_name)
+    plot = _FitPlot(system, shown, rivals, time_name, units)
     if len(runs) <= _FEW_RUNS:
         return plot.in_one_stack()
     figure = plot.in_own_stacks()
@@ -48,6 +52,7 @@ class _FitPlot:
         runs: Sequence[FollowedRun],
         rivals: Mapping[str, FollowedRun],
         time_name: str,
+        units: Mapping[str, str],
     ) -> None:
         layout = system.layout
         self.layout = layout
@@ -58,9 +63,9 @@ class _FitPlot:
         self.n_measured = len(layout.states)
         self.inputs = [k for k in range(len(layout.inputs)) if any(_changes(run, k) for run in runs)]
         self.names = [
-            *layout.states,
-            *(f"{name} (hidden)" for name in layout.hidden),
-            *(layout.inputs[k] for k in self.inputs),
+            *(with_unit(name, units) for name in layout.states),
+            *(f"{with_unit(name, units)} (hidden)" for name in layout.hidden),
+            *(with_unit(layout.inputs[k], units) for k in self.inputs),
         ]
         n_minor = len(self.names) - self.n_measured
         self.heights = [1.0] * self.n_measured + [_MINOR_HEIGHT] * n_minor

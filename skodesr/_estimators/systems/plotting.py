@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from skodesr._data.layout import TIME
 from skodesr._data.trajectories import Trajectory
-from skodesr._estimators.plotting import DOTS, label, panels, plot_values, residuals_of
+from skodesr._estimators.plotting import DOTS, label, panels, plot_values, residuals_of, with_unit
 from skodesr._estimators.systems.fit_plot import plot_fit
 from skodesr._estimators.systems.following import FittedSystem, FollowedRun, follow
 from skodesr._estimators.systems.panels import add_run_legend, spans_decades, square_panels
@@ -26,20 +27,24 @@ def plot_system(
     rivals: Mapping[str, FittedSystem],
     trajectories: Sequence[Trajectory],
     time_name: str,
+    units: Mapping[str, str],
 ) -> Figure:
     """Return the figure of that `kind`. Only a "fit" shows the `rivals`, under their keys in its legend."""
     runs = follow(system, trajectories)
+    time_name = with_unit(time_name, {time_name: units[TIME]} if TIME in units else {})
     if kind == "phase":
-        return _plot_phase(system, runs)
+        return _plot_phase(system, runs, units)
     if kind == "observed":
-        return _plot_observed(system, runs)
+        return _plot_observed(system, runs, units)
     if kind == "residuals":
-        return _plot_residuals(system, runs, time_name)
+        return _plot_residuals(system, runs, time_name, units)
     first_runs = {name: follow(rival, trajectories[:1])[0] for name, rival in rivals.items()}
-    return plot_fit(system, runs, first_runs, time_name)
+    return plot_fit(system, runs, first_runs, time_name, units)
 
 
-def _plot_residuals(system: FittedSystem, runs: Sequence[FollowedRun], time_name: str) -> Figure:
+def _plot_residuals(
+    system: FittedSystem, runs: Sequence[FollowedRun], time_name: str, units: Mapping[str, str]
+) -> Figure:
     names = system.layout.states
     findings = system.answer.findings
     figure, axes = panels(len(names), 1, (7, 1.0 + 1.9 * len(names)), sharex=True)
@@ -50,14 +55,14 @@ def _plot_residuals(system: FittedSystem, runs: Sequence[FollowedRun], time_name
             plot_values(panel, run.t, residuals, run.sides[:, state], color=f"C{k}", label=f"run {run.label}")
         panel.axhline(0, color="black", linewidth=0.8)
         x_label = time_name if panel is axes[-1] else ""
-        label(panel, x_label, name + unit.replace(" (", "\n("))
+        label(panel, x_label, name + unit.replace(" (", "\n(") if unit else with_unit(name, units))
     axes[0].set_title("Measured minus model. A pattern means that something is missing")
     add_run_legend(figure, axes[0])
     return figure
 
 
-def _plot_observed(system: FittedSystem, runs: Sequence[FollowedRun]) -> Figure:
-    names = system.layout.states
+def _plot_observed(system: FittedSystem, runs: Sequence[FollowedRun], units: Mapping[str, str]) -> Figure:
+    names = [with_unit(name, units) for name in system.layout.states]
     figure, axes = square_panels(len(names))
     means = [run.at(run.t) for run in runs]
     for state, (panel, name) in enumerate(zip(axes, names, strict=False)):
@@ -76,7 +81,7 @@ def _plot_observed(system: FittedSystem, runs: Sequence[FollowedRun]) -> Figure:
     return figure
 
 
-def _plot_phase(system: FittedSystem, runs: Sequence[FollowedRun]) -> Figure:
+def _plot_phase(system: FittedSystem, runs: Sequence[FollowedRun], units: Mapping[str, str]) -> Figure:
     """Return a figure with a panel for each pair of the first few states, or of a lone state against its rate."""
     states = system.layout.integrated
     rates = system.answer.dynamics.rates
@@ -97,7 +102,7 @@ def _plot_phase(system: FittedSystem, runs: Sequence[FollowedRun]) -> Figure:
             panel.plot(path[0, i], path[0, j], "o", color=colour, markerfacecolor="white")
             if j < run.x.shape[1]:
                 panel.plot(run.x[:, i], run.x[:, j], color=colour, **DOTS)
-            label(panel, names[i], names[j])
+            label(panel, with_unit(names[i], units), with_unit(names[j], units))
 
     if len(states) == 2 and not runs[0].inputs.values.size:
         _draw_flow(axes[0], rates)

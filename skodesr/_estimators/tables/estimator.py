@@ -588,11 +588,13 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     def plot(self, X: Any = None, y: Any = None, *, kind: str = "fit") -> Figure:
         """Draw a table and the model as a "fit", their "residuals", or the formula along each of its "columns".
 
+        "curves" are the target along one column, for each level of another. A "fit" is drawn so where that suits.
         The "front" of size against error needs no data.
         """
+        from skodesr._estimators.tables.curve_family import has_levels, plot_curves
         from skodesr._estimators.tables.plotting import Shown, plot_agreement, plot_columns, plot_residuals
 
-        front = self._plot_front(kind, ("fit", "residuals", "columns", "front"))
+        front = self._plot_front(kind, ("fit", "curves", "residuals", "columns", "front"))
         if front is not None:
             return front
         rows = self._rows(X, y)
@@ -602,18 +604,22 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             groups=rows.groups,
             y=rows.y.T,
             sides=rows.sides.T if rows.sides.size else np.zeros(rows.y.T.shape),
-            columns=self._variables,
-            targets=self._outputs,
+            column_names=self._variables,
+            target_names=self._outputs,
+            units=self._unit_texts,
             labels=self._labels,
             mixture=self._mixture,
             rivals={self._row_name(row): self._answers[row] for row in self._rivals[:MOST_RIVALS]},
+            shape=self._shape,
         )
         used = sorted(self._used_columns())
         with numerics():
             if kind == "residuals":
                 return plot_residuals(shown)
-            if kind == "columns" or len(used) == 1:
+            if kind == "columns" or len(used) == 1 or (kind == "curves" and not used):
                 return plot_columns(shown, used or [0])
+            if kind == "curves" or has_levels(shown, used):
+                return plot_curves(shown, used)
             return plot_agreement(shown)
 
     def _used_columns(self, in_bands: bool = False) -> set[int]:

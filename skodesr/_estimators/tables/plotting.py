@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
+from skodesr._data.units import PURE
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import USUAL_LEVEL
 from skodesr._estimators.plotting import (
@@ -19,8 +20,10 @@ from skodesr._estimators.plotting import (
     panels,
     plot_values,
     residuals_of,
+    with_unit,
 )
 from skodesr._estimators.tables.forecast import Forecaster, rows_along, values_of
+from skodesr._model.shapes import Shape
 
 _MOST_PANELS = 18
 _PANELS_PER_ROW = 3
@@ -42,11 +45,28 @@ class Shown(NamedTuple):
     groups: Array  # The number of each row's group.
     y: Array  # The measurements, as (rows, targets).
     sides: Array  # For each measurement, the side on which the truth lies if it is only a limit, and else 0.
-    columns: Sequence[str]
-    targets: Sequence[str]
+    column_names: Sequence[str]
+    target_names: Sequence[str]
+    units: Mapping[str, str]
     labels: Sequence[Any]  # The label of each group.
     mixture: Sequence[tuple[Answer, int]]  # The forms that the bands are drawn from.
     rivals: Mapping[str, Answer]  # The other likely answers, by their names in a legend.
+    shape: Shape | None
+
+    @property
+    def columns(self) -> list[str]:
+        """What the axes call the columns."""
+        return [with_unit(name, self.units) for name in self.column_names]
+
+    @property
+    def targets(self) -> list[str]:
+        return [with_unit(name, self.units) for name in self.target_names]
+
+    def setting(self, column: int, value: float) -> str:
+        """Return what a legend calls that value of a column."""
+        name = self.column_names[column]
+        unit = self.units.get(name, PURE)
+        return f"{name} = {value:.4g}" + ("" if unit == PURE else f" {unit}")
 
     @property
     def beyond(self) -> float:
@@ -54,7 +74,7 @@ class Shown(NamedTuple):
         return BEYOND if self.rivals else 0.0
 
 
-def _spans_decades(values: Array) -> bool:
+def spans_decades(values: Array) -> bool:
     return bool(0 < _WIDE_RANGE * values.min() < values.max())
 
 
@@ -76,8 +96,8 @@ def plot_columns(shown: Shown, used: Sequence[int]) -> Figure:
 
     title = "Measurements, formula, and its 95% band"
     if len(used) > 1:
-        title += ", other columns at their medians"
-    figure.suptitle(title)
+        title = "Formula and 95% band, with the other columns at their medians. Dots are partial residuals"
+    figure.suptitle(title, wrap=True)
     return figure
 
 
@@ -90,14 +110,15 @@ class _ColumnPanel:
         self.target = target
         self.column = column
         self.groups = np.unique(shown.groups)
-        self.places = _set_up_x_axis(panel, shown.x[:, column], shown.beyond)
+        self.places = set_up_x_axis(panel, shown.x[:, column], shown.beyond)
         self.line = rows_along(shown.x, column, self.places)
 
         measured = shown.y[:, target]
         fitted = values_of(shown.answer, shown.x, shown.groups)[:, target]
         at_medians = rows_along(shown.x, column, shown.x[:, column])
         partial = values_of(shown.answer, at_medians, shown.groups)[:, target]
-        self.is_logarithmic = _spans_decades(measured) and _spans_decades(fitted)
+        self.is_adjusted = not np.array_equal(partial, fitted, equal_nan=True)
+        self.is_logarithmic = spans_decades(measured) and spans_decades(fitted)
         if self.is_logarithmic:
             self.moved = partial * measured / fitted
         else:
@@ -115,7 +136,8 @@ class _ColumnPanel:
         for (name, rival), style in zip(shown.rivals.items(), RIVAL_STYLES, strict=False):
             lines[name] = self._draw_curve(rival, self.groups[0], **style)
         self._set_up_y_axis()
-        label(self.panel, shown.columns[self.column], shown.targets[self.target])
+        adjusted = ", adjusted" if self.is_adjusted else ""
+        label(self.panel, shown.columns[self.column], shown.targets[self.target] + adjusted)
         return lines
 
     def _draw_group(self, group: int, rank: int) -> Any:
@@ -134,7 +156,9 @@ class _ColumnPanel:
         curve = self._draw_curve(shown.answer, group, color=colour)
         if len(self.groups) <= _MOST_NAMED_GROUPS:
             members = np.full(len(self.line), group)
-            edges = Forecaster(shown.answer, shown.mixture).bands(self.line, members, USUAL_LEVEL)
+            edges = Forecaster(shown.answer, shown.mixture, shape=shown.shape).bands(
+                self.line, members, USUAL_LEVEL
+            )
             lower, upper = edges[..., self.target]
             self.panel.fill_between(self.places, lower, upper, color=colour, alpha=0.2, linewidth=0)
         return curve
@@ -158,14 +182,14 @@ class _ColumnPanel:
             self.panel.set_ylim(seen.min() - margin, seen.max() + margin)
 
 
-def _set_up_x_axis(panel: Any, values: Array, beyond: float) -> Array:
+def set_up_x_axis(panel: Any, values: Array, beyond: float) -> Array:
     """Choose the scale for those values, and return places from the lowest to a fraction `beyond` their range.
 
     The axis is logarithmic if they span decades, and then has a linear stretch for any zero.
     """
     end = values.max() + beyond * np.ptp(values)
     positive = values[values > 0]
-    if values.min() < 0 or not positive.size or not _spans_decades(positive):
+    if values.min() < 0 or not positive.size or not spans_decades(positive):
         return np.linspace(values.min(), end, _PLACES)
     places = np.geomspace(positive.min(), end, _PLACES)
     if values.min() > 0:
@@ -184,7 +208,7 @@ def plot_agreement(shown: Shown) -> Figure:
         ends = _range_of(predicted[:, k])
         plot_values(panel, predicted[:, k], shown.y[:, k], shown.sides[:, k], color="C0")
         panel.plot(ends, ends, color="black", linewidth=0.8)
-        if _spans_decades(shown.y[:, k]) and _spans_decades(ends):
+        if spans_decades(shown.y[:, k]) and spans_decades(ends):
             panel.set(xscale="log", yscale="log")
         label(panel, f"{name} by the formula", f"{name} measured")
     return figure
@@ -199,7 +223,7 @@ def plot_residuals(shown: Shown) -> Figure:
         residuals, unit = residuals_of(shown.y[:, k], predicted[:, k], shown.answer.findings, k)
         plot_values(panel, predicted[:, k], residuals, shown.sides[:, k], color="C0")
         panel.plot(ends, np.zeros(2), color="black", linewidth=0.8)
-        if _spans_decades(shown.y[:, k]) and _spans_decades(ends):
+        if spans_decades(shown.y[:, k]) and spans_decades(ends):
             panel.set(xscale="log")
         label(panel, f"{name} by the formula", f"measured minus formula{unit}")
     return figure

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from skodesr._data.units import Unit, parsed
+from skodesr._data.units import Unit, is_conversion
 from skodesr._expressions.dimensions import Path
 from skodesr._expressions.numbers import as_simple
 from skodesr._expressions.operators import ADD, ALL_NAMES, HOLE, NUMBER, PARAMETER, POW, VARIABLE
@@ -88,17 +88,12 @@ def _analysis(model: Model, variables: Sequence[str], units: StatedUnits) -> Uni
 
 
 def _with_pure_constants(model: Model, variables: Sequence[str], units: StatedUnits) -> Model:
-    """Return the model with each constant marked as pure whose unit would only be a conversion, such as mm/m.
-
-    A unit that the user has stated for a ratio, such as % or mg/kg, is wanted. So a constant may keep that.
-    """
-    stated = [parsed(text) for text in units.texts.values()]
-    ratios = {name for unit in stated if not unit.dimension for name in unit.parts}
+    """Return the model with each constant marked as pure whose unit would only be a conversion, such as mm/m."""
     analysis = _analysis(model, variables, units)
     constants = list(model.constants)
     for k, named in enumerate(constants):
         unit = analysis.unit_of_constant(k)
-        if unit is not None and unit.parts and not unit.dimension and ratios.isdisjoint(unit.parts):
+        if unit is not None and is_conversion(unit, units.texts.values()):
             constants[k] = named._replace(is_pure=True)
     return replace(model, constants=tuple(constants))
 

@@ -18,7 +18,7 @@ from skodesr._search.prior import Context, Prior
 from skodesr._search.selection import Selector
 from skodesr._search.tables.held_out import HeldOutCriterion, length_penalty
 from skodesr._search.tables.hole import FormSearch, Formula
-from skodesr._search.tables.plainness import count_ornaments
+from skodesr._search.tables.plainness import count_ornaments, unreadable_nodes
 from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import regression_for
 from skodesr._search.tables.settings import Tables
@@ -37,7 +37,7 @@ _LINE_LENGTHS = 14
 
 
 def may_have_no_law(search: FormSearch) -> bool:
-    """Return whether the best form leaves a pattern, or the table has so many columns that it may miss some."""
+    """Return whether the best form is in doubt, or the table has so many columns that it may miss some."""
     if not (search.request.may_approximate and search.may_edit and search.options.fit_constants):
         return False
     rows = search.criterion.rows
@@ -46,7 +46,19 @@ def may_have_no_law(search: FormSearch) -> bool:
         return False
     has_many_columns = len(search.columns.usable) > search.settings.forms.few_variables
     has_time = search.budget.allows(Clock.LINE_PER_CELL * rows.x.size)
-    return has_time and (has_many_columns or not search.leaves_noise)
+    return has_time and (has_many_columns or _needs_curves(search))
+
+
+def _needs_curves(search: FormSearch) -> bool:
+    """Return whether the best form is in doubt. The user's folds may show that any form overfits."""
+    return not search.leaves_noise or _is_contrived(search) or search.request.folds.size > 0
+
+
+def _is_contrived(search: FormSearch) -> bool:
+    """Return whether the best form is both unreadable and ornate. Such a form can follow anything, and is no law."""
+    equation = search.best.equation
+    is_unreadable = unreadable_nodes(equation, search.settings.tables) > 0
+    return is_unreadable and count_ornaments(equation, search.layouts.switches) > 0
 
 
 def offer_approximations(search: FormSearch) -> None:
@@ -72,13 +84,15 @@ def offer_approximations(search: FormSearch) -> None:
 def _may_be_law(search: FormSearch, equation: Expr) -> bool:
     """Return whether the best form leaves only noise, or is so short and plain that the pattern may be the data's."""
     is_short = search.best.price < search.settings.tables.short_price * search.prior.parsimony
-    return search.leaves_noise or (is_short and search.criterion.ornaments(equation) < 1)
+    if search.leaves_noise:
+        return not _is_contrived(search)
+    return is_short and search.criterion.ornaments(equation) < 1
 
 
 def _curves(search: FormSearch, law: Expr) -> list[Expr]:
     """Return fitted approximations that are not straight, in the user's units."""
     curves = []
-    if not search.leaves_noise:
+    if _needs_curves(search):
         for found in _grown_forms(search):
             curve, error = fit_equation(search.criterion.problem, search.units.to_user(found.equation))
             if error < np.inf and _keeps_shape(search, curve):

@@ -63,7 +63,7 @@ def move_to_larger_sample(search: FormSearch) -> None:
     search.recount()
     if search.budget.allows(-Clock.GRACE):
         by_error = sorted(search.forms.found.values(), key=lambda found: found.error)
-        if search.request.may_approximate and not search.leaves_noise:
+        if search.request.may_approximate and not search.is_exact:
             search.earlier_front = _plain_front(by_error, search.layouts.switches)
         _refit(search, [*search.finalists(), *by_error[:_CLOSEST]])
     else:

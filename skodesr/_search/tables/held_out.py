@@ -115,7 +115,14 @@ class HeldOutCriterion:
         return float(self.block_errors(equation).sum()) + self.problem.rest
 
     def clearly_beats(self, equation: Expr, other: Expr) -> bool:
-        """Return whether a formula's gain over the `other` stands out from its scatter among the blocks."""
+        """Return whether a formula's gain over the `other` stands out from its scatter among the blocks.
+
+        The user's folds may be too few for that test, so there it is enough to leave much less error.
+        """
+        if self._given_folds.size and self.error(equation) < self._settings.tables.clear_share * self.error(
+            other
+        ):
+            return True
         gains = self.block_errors(other) - self.block_errors(equation)
         standard_error = gains.std() / np.sqrt(len(gains))
         return bool(gains.mean() > self._settings.tables.clear_gain * standard_error)

@@ -13,7 +13,7 @@ from scipy.optimize import least_squares
 
 from skodesr._compiled import Array
 from skodesr._expressions.operators import ADD, CONSTANT, VARIABLE
-from skodesr._expressions.program import run_with_slopes, to_program
+from skodesr._expressions.program import evaluate, run_with_slopes, to_program
 from skodesr._expressions.rewriting import tidy
 from skodesr._expressions.tree import (
     Expr,
@@ -42,6 +42,8 @@ _NEAREST, _USUAL, _FARTHEST = 0.01, 0.35, 8.0
 # A shift of one range is held back as if it cost this share of the variance, so that an idle one stays where it is.
 _RIDGE = 1e-7
 _MOST_EVALUATIONS = 25
+_STEP = 1e-6  # A slope is taken over this distance.
+_FACTOR_ERROR = 0.1  # A column counts as a factor of a form if that leaves at most this share of its squares.
 # So many of a branch's best forms, and so many simpler ones, are refitted with their shifts.
 _BEST, _SIMPLER = 6, 8
 
@@ -67,11 +69,16 @@ def may_have_lost_origins(search: FormSearch) -> bool:
 def find_origins(search: FormSearch, quick: Sequence[Row], thorough: Sequence[Row]) -> None:
     """Offer the forms of the shifted table. The `thorough` rows are followed only if the `quick` ones show promise."""
     settings = search.settings.tables
-    power_law = _power_law(search)
-    leaders = _improved(search, [power_law], quick)
     problem = search.forms.problem
+    is_near = search.best.error < settings.promising_shift[0] * problem.spread and not search.leaves_noise
+    leaders = [
+        leader
+        for guess in (_power_law(search), _from_best_form(search))
+        for leader in _improved(search, [guess], quick)
+    ]
+    leaders.sort(key=lambda leader: leader.cost(problem))
     closest = min(leader.error for leader in leaders)
-    if closest > max(settings.promising_shift * problem.spread, search.best.error):
+    if not is_near and closest > max(settings.promising_shift[1] * problem.spread, search.best.error):
         return
     for _ in range(settings.origin_rounds):
         before = leaders[0]
@@ -81,12 +88,41 @@ def find_origins(search: FormSearch, quick: Sequence[Row], thorough: Sequence[Ro
             return
 
 
-def _power_law(search: FormSearch) -> _Shifted:
-    """Return the first guess: an offset plus a product of powers, in which each shift is fitted."""
+def _usual_shifts(search: FormSearch) -> Array:
     x = search.sample.x
     shifts = np.zeros(len(x))
     floating = sorted(search.layouts.floating)
     shifts[floating] = _USUAL * np.ptp(x[floating], axis=1) - x[floating].min(axis=1)
+    return shifts
+
+
+def _from_best_form(search: FormSearch) -> _Shifted:
+    """Return a guess of the shifts from the slopes of the best form, however clumsy that is.
+
+    If f is a power of x + a times a function of the other columns, then p f = (x + a) ∂f/∂x, which is linear in a.
+    """
+    x = search.sample.x
+    weights = search.forms.problem.mixing[0]
+    shifts = _usual_shifts(search)
+    (values,) = weights * evaluate([search.best.equation], x)
+    for k in search.layouts.floating:
+        nudged = x.copy()
+        nudged[k] += _STEP
+        slopes = (weights * evaluate([search.best.equation], nudged)[0] - values) / _STEP
+        columns = np.nan_to_num(np.column_stack([x[k] * slopes, slopes]), posinf=0, neginf=0)
+        (inverse_power, scaled_shift), *_ = np.linalg.lstsq(columns, values)
+        shift = scaled_shift / inverse_power
+        left_over = values - columns @ (inverse_power, scaled_shift)
+        is_factor = left_over @ left_over < _FACTOR_ERROR * (values @ values)
+        if is_factor and _NEAREST < (x[k].min() + shift) / np.ptp(x[k]) < _FARTHEST:
+            shifts[k] = shift
+    return _Shifted(np.inf, np.inf, constant(), shifts)
+
+
+def _power_law(search: FormSearch) -> _Shifted:
+    """Return another guess: an offset plus a product of powers, in which each shift is fitted."""
+    x = search.sample.x
+    shifts = _usual_shifts(search)
     positive = [k for k in range(len(x)) if (x[k] + shifts[k]).min() > 0]
     powers = [power(variable(k), constant(0.01)) for k in positive]
     shifted_problem = search.forms.problem._replace(points=x + shifts[:, None])

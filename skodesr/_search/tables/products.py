@@ -9,6 +9,7 @@ from skodesr._compiled import Array
 from skodesr._expressions.operators import ASIN, COS, EXP, LOG, SIN, TAN
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import (
+    ONE,
     Expr,
     add,
     as_power,
@@ -88,6 +89,27 @@ def products(problem: Regression, y: Array, prior: Prior) -> Iterator[Expr]:
         if len(picked) == 1:  # over a narrow range, powers of its own variables would only blur a factor
             others = sorted(set(range(n)) - variables_of(picked[0]))
             yield from _assemble([*map(variable, others), *picked], x, weights, target)
+    for factor in _crossovers(x, weights, basis, remainder.target):
+        yield from _assemble([*map(variable, range(n)), factor], x, weights, target)
+
+
+def _crossovers(x: Array, weights: Array, basis: Array, remainder: Array) -> list[Expr]:
+    """Return the factors 1 + x/c whose powers best explain the `remainder` of a power law in its logarithms.
+
+    With c > 0 the law crosses over to another power around x = c. With c < 0 it ends at a limit beyond the data.
+    """
+    options = []
+    for k in np.flatnonzero((x > 0).all(axis=1)).tolist():
+        for places in (
+            np.geomspace(x[k].min(), 3 * x[k].max(), 7),
+            -x[k].max() * (1 + np.geomspace(0.03, 3, 7)),
+        ):
+            columns = np.log1p(x[k] / places[:, None]) * weights
+            columns -= columns @ basis @ basis.T
+            gains = (columns @ remainder) ** 2 / ((columns**2).sum(axis=1) + 1e-300)
+            options.append((gains.max(), k, places[gains.argmax()]))
+    best = sorted(options, reverse=True)[:2]
+    return [add(ONE, mul(constant(1 / place), variable(k))) for _, k, place in best]
 
 
 def simple_products(problem: Regression, y: Array, prior: Prior) -> Iterator[Expr]:

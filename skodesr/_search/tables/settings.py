@@ -98,8 +98,9 @@ class Tables:
 
     # --- Origins ---
 
-    # Shifted columns are searched thoroughly if a quick look leaves at most this share of the variance.
-    promising_shift: float = 0.1
+    # Shifted columns are searched thoroughly if the best form leaves a pattern of at most the first share of the
+    # variance, or if a quick look at them leaves at most the second.
+    promising_shift: tuple[float, float] = (0.02, 0.1)
     # Their shifts are refitted, and they are searched again, at most so often.
     origin_rounds: int = 3
 
@@ -159,6 +160,8 @@ class Tables:
     held_out_blocks: int = 5
     # An approximation must beat the likeliest law by so many standard errors.
     clear_gain: float = 2.0
+    # In the user's folds, it may instead leave less than this share of the law's error.
+    clear_share: float = 0.5
 
     # --- The prior ---
 

@@ -29,6 +29,6 @@ class ShapeTest:
         for k in self._lines.keys() & (variables_of(equation) or {0}):
             points, sign = self._lines[k]
             values = evaluate([equation], points.reshape(len(points), -1)).reshape(points.shape[1:])
-            if leaves(values, *self._limits) or (sign and np.any(turns_back(values, sign))):
+            if np.isnan(values).any() or leaves(values, *self._limits) or turns_back(values, sign):
                 return False
         return True

@@ -1,0 +1,61 @@
+import numpy as np
+import pandas as pd
+import pytest
+import sympy
+
+from skodesr import GraphEqRegressor
+
+a, b, x = sympy.symbols("a b x")
+
+
+def filled(known, X, y, functions, constants=None):
+    model = GraphEqRegressor(
+        known=known, functions=functions, constants=constants, proposals="search", random_state=0
+    )
+    return model.fit(X, np.asarray(y))
+
+
+def table(names, rows=80):
+    return pd.DataFrame(np.random.default_rng(0).uniform(-3, 3, (rows, len(names))), columns=list(names))
+
+
+def test_a_function_inside_a_wave_is_its_bare_argument():
+    X = table("x")
+    model = filled("A*cos(f(x))", X, 2.5 * np.cos(X["x"]), ["f"], ["A"])
+    assert "f(x) = x\n" in model.summary()
+    assert model.constants_["value"].tolist() == [pytest.approx(2.5)]
+
+
+def test_a_fast_wave_is_found_in_noise():
+    X = table("x")
+    y = 40 * np.cos(3.7 * X["x"] + 0.8) + np.random.default_rng(1).normal(0, 1, 80)
+    model = filled("A*cos(f(x))", X, y, ["f"], ["A"])
+    assert abs(model.functions_["f"](x).diff(x)) == pytest.approx(3.7, abs=0.02)
+    assert len(model.constants_) == 3
+
+
+@pytest.mark.parametrize(("factor", "n_constants"), [(1.0, 0), (2.7, 1)])
+def test_two_factors_share_no_idle_constant(factor, n_constants):
+    X = table("ab")
+    model = filled("f(a)*g(b)", X, factor * np.sin(X["a"]) * X["b"] ** 2, ["f", "g"])
+    assert len(model.constants_) == n_constants
+    assert np.isfinite(model.constants_["std_error"]).all()
+    assert float(model.equations_[0] / (sympy.sin(a) * b**2)) == pytest.approx(factor)
+
+
+def test_a_squared_function_leaves_the_offset_alone():
+    X = table("ab")
+    model = filled(
+        "A*cos(f(a)) + g(b)^2 + B", X, 2.5 * np.cos(X["a"]) + X["b"] ** 2 - 0.5, ["f", "g"], ["A", "B"]
+    )
+    assert (model.functions_["f"](a), model.functions_["g"](b)) == (a, b)
+    assert model.constants_["value"].tolist() == pytest.approx([2.5, -0.5])
+
+
+def test_each_rival_shows_its_own_function():
+    values = np.linspace(1, 4, 15)
+    y = values ** (1 + 0.3 * np.log(values)) + np.random.default_rng(0).normal(0, 0.1, 15)
+    lines = filled("x^e(x)", pd.DataFrame({"x": values}), y, ["e"]).summary().splitlines()
+    rivals = [line.split(": ", 1)[1] for line in lines if line.startswith("Rival")]
+    assert len(set(rivals)) == len(rivals) > 1
+    assert all(rival.startswith("e(x) = ") for rival in rivals)
