@@ -1,6 +1,5 @@
 """How kernels are compiled and run, and the notice that tells the user about compilation."""
 
-import gc
 import logging
 import sys
 import threading
@@ -22,7 +21,6 @@ from skodesr._helper import after_helper, stop_waiting
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 COMPILING = "while compiling"  # the argument of a KeyboardInterrupt after which nothing can be fitted
-_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 def kernel(
@@ -129,25 +127,8 @@ def numerics() -> Iterator[None]:
     Overflow is an expected result for a bad candidate, so NumPy stays quiet about it.
     """
     pools = _thread_pools("torch" in sys.modules)
-    with announcing_compilation(), pools.limit(limits=1), np.errstate(all="ignore"), _rare_collections():
+    with announcing_compilation(), pools.limit(limits=1), np.errstate(all="ignore"):
         yield
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Let the garbage collector run less often, and then put it back as it was.
-
-    A search keeps many small expressions, which form no cycles. Walking them again and again took a fifth of its time.
-    """
-    first, *others = gc.get_threshold()
-    is_raised = 0 < first < _ALLOCATIONS_PER_COLLECTION
-    if is_raised:
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, *others)
-    try:
-        yield
-    finally:
-        if is_raised:
-            gc.set_threshold(first, *others)
 
 
 @lru_cache(1)

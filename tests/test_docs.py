@@ -10,7 +10,9 @@ from skodesr._estimators.systems import discovery
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", sorted(path.name for path in ROOT.glob("docs/tutorial-*.md")))
+@pytest.mark.parametrize(
+    "page", ["physics.md", *sorted(path.name for path in ROOT.glob("docs/tutorial-*.md"))]
+)
 def test_examples_run_as_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = doctest.testfile(

@@ -75,9 +75,14 @@ def is_unconvincing(search: FormSearch) -> bool:
     return search.best.price >= limit or not search.leaves_noise
 
 
+def has_given_origins(search: FormSearch) -> bool:
+    """Return whether some column is as it was measured. If a scaler has moved all, the row "origins" proposes more."""
+    return len(search.layouts.standardised) < len(search.sample.x) - len(search.layouts.switches)
+
+
 def widen(search: FormSearch, lines: Sequence[Row]) -> None:
     """Follow each of the `lines` on a branch of its own, and take over all that they find."""
-    has_network = search.options.propose is not None
+    has_network = search.options.propose is not None and has_given_origins(search)
     proposals = search.ask_network() if has_network else []
     tasks = []
     for line in lines:

@@ -31,7 +31,7 @@ from skodesr._search.tables.proposing import HolePlan
 # These two lines of edits see nothing of each other. So poor proposals cannot lead the search astray, and a second
 # core can take one line.
 WIDER_LINES = (
-    Row("edits of more proposals", editing.edit_more_proposals),
+    Row("edits of more proposals", editing.edit_more_proposals, editing.has_given_origins),
     Row("edits of many forms", editing.edit_many_forms),
 )
 

@@ -112,10 +112,11 @@ class TablePricing(Pricing):
         prior = self.prior
         if not fit.fillings or not prior.parsimony:
             return 0.0
-        total = 0.0
-        for filling in self._without_links(fit).fillings:
+        solution = self._without_links(fit)
+        total = -self._saving_by_units(fit.model, solution)
+        for filling in solution.fillings:
             total += prior.price(filling) + prior.normaliser - prior.constants_price(filling.n_constants)
-        return total / prior.parsimony / len(fit.fillings)
+        return max(total, 0.0) / prior.parsimony / len(fit.fillings)
 
     def _form_price(self, fit: Fit) -> float:
         if fit.model.label.name:
@@ -134,7 +135,7 @@ class TablePricing(Pricing):
         if not fit.model.is_separable:
             # Fillings that differ only in where a sign or a factor stands are one formula. The shortest comes first.
             price += _TIE_BREAK * size_of(fit.fillings)
-        if self._with_units and price < math.inf:
+        if price < math.inf:
             price -= self._saving_by_units(fit.model, solution)
         for hole, filling in zip(fit.model.holes, fit.fillings, strict=True):
             if not hole.rule.allows(filling):
@@ -145,6 +146,8 @@ class TablePricing(Pricing):
 
     def _saving_by_units(self, model: Model, solution: Solution) -> float:
         """Return how much less a model's formulas cost once the stated units are known."""
+        if not self._with_units:
+            return 0.0
         constants = [constant(value) for value in solution.constants]
         equations = model.written_out(solution.fillings, constants)
         saving = 0.0
