@@ -218,8 +218,8 @@ def test_the_stored_names_do_not_follow_a_renamed_field():
     assert " ".join(fit["answers"][0]["next_run"]) == "start low high t inputs doses"
     assert " ".join(fit["noise"]) == "additive relative"
     assert " ".join(fit["answers"][0]["findings"]) == (
-        "explained residuals adequacy column spare known_noise may_widen widening loose twin doubt remarks noise "
-        "likelihoods uneven_noise outliers in_segments between_leaps bent"
+        "explained residuals held_out in_folds adequacy column spare known_noise may_widen widening loose twin doubt "
+        "remarks noise likelihoods uneven_noise outliers in_segments between_leaps bent"
     )
     assert " ".join(fit["answers"][0]["label"]) == "name price texts hidden roles own_entry"
 
@@ -297,3 +297,15 @@ def test_an_older_model_keeps_a_verdict_that_a_lower_threshold_would_change():
     model = GraphEqRegressor()
     model.__setstate__(state)
     assert model.verdict_ == "ambiguous"
+
+
+@pytest.mark.parametrize("suffix", ["json", "pickle"])
+def test_format_7_keeps_units_a_shape_and_the_held_out_error(suffix):
+    model = opened(f"units-v7.{suffix}")
+    expected = json.loads((STORED / "expected-v7.json").read_text())
+    X = pd.DataFrame({"v": [0.01, 3.0], "D": [20.0, 20.0]})
+    assert model.constants_["unit"].tolist() == ["1", "s"]
+    assert expected["errors"] in model.summary()
+    np.testing.assert_allclose(model.predict(X), expected["prediction"])
+    np.testing.assert_allclose(model.bands(X, noise=True), expected["bands"], rtol=0.02)
+    assert model.bands(X, noise=True)[1][0] == 3

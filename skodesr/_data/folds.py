@@ -45,8 +45,10 @@ def folds_of_splitter(cv: Any, inputs: Array, targets: Array, groups: Array | No
     most = _most_folds(len(inputs))
     folds = []
     try:
-        if isinstance(cv, bool) or (isinstance(cv, numbers.Number) and not isinstance(cv, numbers.Integral)):
-            raise ValueError(f"it must be a column's name, a whole number or a splitter, not {cv!r}.")
+        if not _is_splitting(cv):
+            raise ValueError(
+                f"it must be a column's name, a whole number or a splitter such as KFold(5), not {cv!r}."
+            )
         splitter = check_cv(cv)
         takes_groups = groups is not None and _takes_groups(splitter)
         splits = splitter.split(inputs, targets.squeeze(), groups if takes_groups else None)
@@ -61,6 +63,14 @@ def folds_of_splitter(cv: Any, inputs: Array, targets: Array, groups: Array | No
     if not 0 < len(folds) <= most:
         raise ValueError(f"cv must make from 1 to {most:,} splits of these rows.")
     return np.array(folds)
+
+
+def _is_splitting(cv: Any) -> bool:
+    """Return whether `cv` may be a count of folds, a splitter or a list of splits."""
+    if isinstance(cv, numbers.Number):
+        return isinstance(cv, numbers.Integral) and not isinstance(cv, bool)
+    has_names = isinstance(cv, list | tuple) and any(isinstance(item, str) for item in cv)
+    return not has_names and not isinstance(cv, type)
 
 
 def _takes_groups(splitter: Any) -> bool:

@@ -15,6 +15,9 @@ PURE = "1"  # This is how the unit of a pure number is written.
 # A unit's text may hold numbers only as plain exponents, or as the 1 of "1/s". Pint would compute any others.
 _EXPONENT = re.compile(r"(\^|\*\*)\s*([-+]?\d{1,2}(\.\d+)?|\([-+]?\d{1,2}([./]\d+)?\))(?![\d.]|\s*(\^|\*\*))")
 _ARITHMETIC = re.compile(r"\^|\*\*|(?<!\w)(?!1(?!\w))\d")
+_REVOLUTIONS = ("turn", "revolutions_per_minute", "revolutions_per_second")
+# Pint reads these as a picohenry, a count of yarn, and a year times an atomic mass.
+_MISREAD = {"pH": "'1'", "Nm": "'N*m'", "a.u.": "None"}
 _DIGITS = 4  # An exponent is written with so many digits.
 
 
@@ -34,6 +37,11 @@ class Unit(NamedTuple):
     @property
     def is_temperature(self) -> bool:
         return self.dimension == {"[temperature]": 1}
+
+    @property
+    def turns(self) -> float:
+        """The exponent of the revolution in this unit, which is 1 for rpm."""
+        return sum(self.parts.get(name, 0) for name in _REVOLUTIONS)
 
     @property
     def coherent(self) -> "Unit":
@@ -61,6 +69,9 @@ def parsed(text: str) -> Unit:
         raise ValueError(
             f"{text!r} holds a number that is no plain exponent. Use a prefix, as in 'km' or 'kg/m^3'."
         )
+    for word in re.split(r"[\s*/^()]+", text):
+        if word in _MISREAD:
+            raise ValueError(f"Pint would take {word!r} for another unit. Write {_MISREAD[word]} for it.")
     registry = _registry()
     try:
         unit = registry.parse_units(text)
@@ -68,7 +79,9 @@ def parsed(text: str) -> Unit:
             float(registry.Quantity(value, unit).to_base_units().magnitude) for value in (0, 1, 2)
         )
     except Exception as error:  # Pint passes on whatever its tokenizer or its arithmetic raises.
-        raise ValueError(f"Pint does not know the unit {text!r}. A pure number has the unit '1'.") from error
+        raise ValueError(
+            f"Pint does not know the unit {text!r}. Write a power as in 'm^2', and a pure number or a count as '1'."
+        ) from error
 
     parts = dict(unit._units)
     is_level = abs(two - 2 * one + zero) > 1e-9 * abs(two)

@@ -1,5 +1,6 @@
 """The equations of an answer as text and as LaTeX."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -87,12 +88,18 @@ class NamedAnswer(NamedTuple):
         for k, name in enumerate(self.answer.constant_names):
             value = self.answer.solution.constants[k]
             error = self.answer.errors[k]
-            row = f"{latex_name(name)} &= {_latex_number(value, digits)}"
-            if 0 < error < np.inf:
-                row += rf" \pm {_latex_number(error, min(digits, 2))}"
-            rows.append(row)
+            rows.append(f"{latex_name(name)} &= {_latex_estimate(value, error, digits)}")
         return rows
 
 
 def _latex_number(value: float, digits: int) -> str:
     return to_latex(sympy.Float(value), digits)
+
+
+def _latex_estimate(value: float, error: float, digits: int) -> str:
+    """Return a value with its standard error. It has so many digits, or more if those would not reach the error."""
+    if not 0 < error < np.inf:
+        return _latex_number(value, digits)
+    down_to_error = math.floor(math.log10(abs(value) or error)) - math.floor(math.log10(error)) + 1
+    digits_of_value = max(digits, min(down_to_error, 2 * digits))
+    return rf"{_latex_number(value, digits_of_value)} \pm {_latex_number(error, min(digits, 2))}"

@@ -117,16 +117,20 @@ class Summary:
         """Yield the errors of each of a table's targets, in its unit."""
         findings = self.model.answer.findings
         way = "by cv" if findings.in_folds else "one at a time"
-        for name, inside, outside in zip(
-            self.model.outputs, findings.residuals, findings.held_out, strict=False
-        ):
+        for k, (inside, outside) in enumerate(zip(findings.residuals, findings.held_out, strict=False)):
+            name = self.model.outputs[k]
             unit = self.unit_texts.get(name, PURE)
             suffix = "" if unit == PURE else f" {unit}"
-            held_out = f"{outside:.3g}{suffix}" if np.isfinite(outside) else "unknown"
-            yield (
-                f"RMS error of {quoted(name)}: {inside:.3g}{suffix} on these data, and {held_out} on rows held out "
-                f"{way}"
+            rows = (
+                "these data without the outliers"
+                if findings.outliers and findings.outliers[k]
+                else "these data"
             )
+            line = f"RMS error of {quoted(name)}: {inside:.3g}{suffix} on {rows}"
+            if np.isfinite(outside):
+                yield f"{line}, and {outside:.3g}{suffix} on rows held out {way}"
+            else:
+                yield f"{line}. It is unknown on rows held out {way}, since the constants need those rows."
 
     def _candidate_lines(self) -> Iterator[str]:
         answer = self.model.answer

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,17 @@ def _table() -> dict[str, Simple]:
     return table
 
 
+def _geometric_table() -> dict[str, int]:
+    """Return the power of π in each product of twos, threes and πs. A day's 24 hours are left out."""
+    table = {}
+    for twos, threes, pi in product(range(-7, 8), range(-2, 3), range(-2, 3)):
+        table[_key(2.0**twos * 3.0**threes * math.pi**pi)] = pi
+    del table[_key(24)], table[_key(1 / 24)]
+    return table
+
+
 _SIMPLE = _table()
+_GEOMETRIC = _geometric_table()
 _VALUES = np.array([simple.ratio * math.pi**simple.pi for simple in _SIMPLE.values()], float)
 _PRICES = np.array([simple.price for simple in _SIMPLE.values()])
 
@@ -39,6 +50,20 @@ _PRICES = np.array([simple.price for simple in _SIMPLE.values()])
 def as_simple(value: float) -> Simple | None:
     """What the size of `value` is, if it is a simple number but for rounding."""
     return _SIMPLE.get(_key(value))
+
+
+def is_simple(value: float) -> bool:
+    return as_simple(value) is not None
+
+
+def is_geometric(value: float) -> bool:
+    """Return whether a number is simple, or is like those that geometry and integration give, such as 4π/3 or 1/48."""
+    return is_simple(value) or _key(value) in _GEOMETRIC
+
+
+def holds_pi(value: float) -> bool:
+    """Return whether a number is a geometric one with π in its numerator."""
+    return _GEOMETRIC.get(_key(value), 0) > 0
 
 
 def exact(value: float) -> float | None:

@@ -5,6 +5,7 @@ from functools import reduce
 
 import sympy
 from sympy.core.function import AppliedUndef
+from sympy.printing.latex import LatexPrinter, greek_letters_set
 from sympy.printing.str import StrPrinter
 
 from skodesr._expressions.numbers import as_simple
@@ -22,6 +23,8 @@ from skodesr._expressions.tree import Expr, build, factors_of, hole, number, par
 
 BLANK = "?"  # the name that stands for one constant of a term
 _LARGEST_SHIFT = 20.0  # in an exponent, which may become a factor
+_STATED_DIGITS = 6  # A number that somebody wrote down keeps so many digits.
+_GREEK = greek_letters_set - {"omicron"}  # LaTeX has no command for that one.
 _OPS = {operator.symbolic: op for op, operator in OPERATORS.items()}
 _REWRITTEN = ("sqrt", "ln", "log10", "log2", "sinh", "cosh")  # in terms of the operators
 _LATEX_ESCAPES = str.maketrans(
@@ -98,9 +101,16 @@ def quoted(name: str) -> str:
 
 
 def latex_name(name: str) -> str:
+    if name in _GREEK:
+        return "\\" + name
     if name.isascii() and name.isalnum() and name[0].isalpha() and (len(name) == 1 or name[1:].isdigit()):
         return name if len(name) == 1 else f"{name[0]}_{{{name[1:]}}}"
     return rf"\text{{{name.translate(_LATEX_ESCAPES)}}}"
+
+
+def _is_stated(value: float, digits: int) -> bool:
+    """Return whether a number ends soon after so many digits, as 273.15 does. No fit gave it, so it is not rounded."""
+    return float(f"{value:.{_STATED_DIGITS}g}") == value != float(f"{value:.{digits}g}")
 
 
 class _TextPrinter(StrPrinter):
@@ -109,8 +119,8 @@ class _TextPrinter(StrPrinter):
         self.digits = digits
 
     def _print_Float(self, value: sympy.Float) -> str:
-        if self.digits is None:
-            return f"{float(value):.6g}"
+        if self.digits is None or _is_stated(float(value), self.digits):
+            return f"{float(value):.{_STATED_DIGITS}g}"
         return f"{float(value):#.{self.digits}g}".rstrip(".")
 
     def _print_Symbol(self, symbol: sympy.Symbol) -> str:
@@ -122,12 +132,22 @@ def to_text(equation: sympy.Expr, digits: int | None = 4) -> str:
     return str(_TextPrinter(digits).doprint(equation))
 
 
+class _LatexPrinter(LatexPrinter):
+    def __init__(self, names: dict[sympy.Symbol, str], digits: int) -> None:
+        super().__init__({"symbol_names": names, "mul_symbol": r"\,"})
+        self.digits = digits
+
+    def _print_Float(self, value: sympy.Float) -> str:
+        digits = _STATED_DIGITS if _is_stated(float(value), self.digits) else self.digits
+        return latex_number(f"{float(value):.{digits}g}")
+
+
+def latex_number(text: str) -> str:
+    """Return the text of a number as LaTeX, with no digit added."""
+    mantissa, _, exponent = text.partition("e")
+    return rf"{mantissa} \cdot 10^{{{int(exponent)}}}" if exponent else mantissa
+
+
 def to_latex(equation: sympy.Expr, digits: int = 4) -> str:
-    with sympy.evaluate(not _is_held(equation)):
-        rounded = equation.xreplace(
-            {f: sympy.Float(f"{float(f):.{digits}g}") for f in equation.atoms(sympy.Float)}
-        )
     names = {symbol: latex_name(symbol.name) for symbol in equation.free_symbols}
-    return str(sympy.latex(rounded, symbol_names=names, mul_symbol=r"\,", min=-4, max=6)).replace(
-        r"\,10^", r" \cdot 10^"
-    )
+    return str(_LatexPrinter(names, digits).doprint(equation))

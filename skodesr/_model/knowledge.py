@@ -177,7 +177,7 @@ class _Reader:
         written = build_model(statements, statements.given)
         with naming("known"):
             model = checked_and_converted(written, self.outline.variables, self.outline.units)
-        conversions = list(conversion_notes(written, model))
+        conversions = list(conversion_notes(written, model, self.outline.units))
         model = with_units_of_holes(model, self.outline.variables, self.outline.units)
         laws = self._laws(statements)
         model = with_laws(model, laws, statements.rules, statements.names)

@@ -24,6 +24,7 @@ from skodesr._expressions.tree import (
     Expr,
     add,
     as_power,
+    build,
     call,
     constant,
     mul,
@@ -222,7 +223,9 @@ def _simple_factors() -> list[Expr]:
 
     arguments = [x, mul(c, x), mul(c, power(x, 2)), mul(c, power(x, -1)), add(c, mul(c, x))]
     for op in FUNCTIONS:
-        if op not in (MIN, MAX):
+        if op in (MIN, MAX):
+            factors.append(build(op, (number(0), add(c, x))))
+        else:
             factors += [call(op, argument) for argument in arguments]
     return factors
 

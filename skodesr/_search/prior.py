@@ -56,6 +56,9 @@ _CHANCE_GAP = 0.5
 _LEAST_GAP = 0.01
 _MOST_STRUCTURE = 50  # A standard curve saves no more than about this many nats.
 
+# The grammar's total weight leaves out a function times a power of its own variable, which adds at most so much.
+_WITH_POWERS = 1.05
+
 
 class Context(NamedTuple):
     """Where a filling stands in its model."""
@@ -153,7 +156,7 @@ class Prior:
     def extension_price(self, term: Expr) -> float:
         """Return what one discovered term adds to the price in a standard model's label."""
         without_constants = self.price(term) - self.constants_price(term.n_constants)
-        extension = math.log(self._mean_terms / self.settings.standard.extension)
+        extension = math.log(_WITH_POWERS * self._mean_terms / self.settings.standard.extension)
         return without_constants / self.parsimony + extension
 
     def factor_price(self, factor: Expr) -> float:
@@ -428,7 +431,11 @@ def written_price(model: Model, solution: Solution, prior: Prior, first: int = 0
         arranged.append(equation)
     n_written = sum(equation.n_constants for equation in arranged)
     _, n_free = model.directions(solution.fillings).shape
-    return total - prior.constants_price(max(n_written - n_free, 0))
+    n_repeats = n_written - n_free
+    if not model.holes:
+        # Writing out may merge two constants. A filling must still pay for both, or it would keep an idle one.
+        n_repeats = max(n_repeats, 0)
+    return total - prior.constants_price(n_repeats)
 
 
 def cheapest_arrangement(equation: Expr, prior: Prior, context: Context = _ALONE) -> tuple[float, Expr]:

@@ -131,3 +131,10 @@ def test_only_a_scalers_columns_count_as_standardised():
     columns = [raw[:, 0], StandardScaler().fit_transform(raw)[:, 0], np.linspace(0, 1, 100), raw[:, 0] + 9]
     layouts = Layouts.of(np.array(columns))
     assert (layouts.floating, layouts.standardised) == ({0, 1}, {1})
+
+
+def test_few_levels_do_not_bar_what_the_user_has_written():
+    X = pd.DataFrame({"switch": np.tile([0.0, 1.0], 10)})
+    y = 2 * np.exp(0.7 * X["switch"].to_numpy())
+    model = GraphEqRegressor(known="a*exp(b*switch)", constants=["a", "b"]).fit(X, y)
+    np.testing.assert_allclose(model.constants_["value"], [2, 0.7])

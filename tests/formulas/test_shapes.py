@@ -154,3 +154,11 @@ def test_a_splitter_is_saved(tmp_path):
     model = fitted(*rise(), known="a*x", constants=["a"], cv=TimeSeriesSplit(3, gap=1))
     skodesr.save(model, tmp_path / "model.json")
     assert repr(skodesr.load(tmp_path / "model.json").cv) == repr(model.cv)
+
+
+def test_a_guess_that_breaks_the_range_is_listed_but_does_not_win():
+    x = np.linspace(1, 10, 25)
+    y = 90 - 8 * x + np.random.default_rng(0).normal(0, 2, 25)
+    model = fitted(column(x), y, y_range=(0, 100), guesses=["a + b*x"], constants=["a", "b"])
+    assert model.predict(column([14.0])) >= 0
+    assert "given" in set(model.candidates_["source"])

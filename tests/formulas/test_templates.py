@@ -59,3 +59,19 @@ def test_each_rival_shows_its_own_function():
     rivals = [line.split(": ", 1)[1] for line in lines if line.startswith("Rival")]
     assert len(set(rivals)) == len(rivals) > 1
     assert all(rival.startswith("e(x) = ") for rival in rivals)
+
+
+def test_a_chirp_is_found_inside_a_wave():
+    X = table("x").abs()
+    y = 2 * np.cos(2.3 * X["x"] ** 2) + np.random.default_rng(1).normal(0, 0.05, 80)
+    assert abs(float(filled("A*cos(f(x))", X, y, ["f"], ["A"]).functions_["f"](x) / x**2)) == pytest.approx(
+        2.3, rel=0.01
+    )
+
+
+def test_two_curves_with_constants_of_their_own_have_one_scale_between_them():
+    X = table("ab").abs() + 0.5
+    y = 3 * X["a"] / (2 + X["a"]) * (1 + 0.4 * X["b"]) * np.random.default_rng(1).normal(1, 0.005, 80)
+    errors = filled("f(a)*g(b)", X, y, ["f", "g"]).constants_["std_error"]
+    assert len(errors) <= 3
+    assert np.isfinite(errors).all()

@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -170,6 +171,7 @@ def test_the_unit_of_a_power_law_follows_its_fitted_exponent():
         ({"units": {"v": "m^9^9^9"}}, "no plain exponent"),
         ({"units": {"v": "__import__('os').getcwd()"}}, "does not know"),
         ({"units": {"v": "m*" * 60 + "m"}}, "100 characters"),
+        ({"units": {"v": "Nm/s"}}, "take 'Nm' for another unit"),
         ({"units": {"v": 3}}, "must be text"),
         ({"units": ["m/s"]}, "must be a dict"),
         ({"known": "a*(v + D)", "constants": ["a"]}, r"known: . cannot have the unit of the rest of D \+ v"),
@@ -237,3 +239,50 @@ def test_a_given_system_is_checked_and_converted():
 def test_a_discovered_system_has_units():
     model = MIORegressor(units={"temp": "K", "t": "h"}, standard=None, proposals="search", random_state=0)
     assert sorted(model.fit(cooling()).constants_["unit"]) == ["1/h", "K/h"]
+
+
+@pytest.mark.parametrize(
+    ("known", "units", "truth", "values"),
+    [
+        ("T", "degC degC degF", lambda T, Ta: 1.8 * T + 32, {}),
+        ("T + b", "degC degC degF", lambda T, Ta: 1.8 * (T + 2) + 32, {"b": 2}),
+        ("T + b", "degC degC K", lambda T, Ta: T + 275.15, {"b": 2}),
+        ("T + b", "K K degC", lambda T, Ta: T - 271.15, {"b": 2}),
+        ("h*(T - Ta) + q", "degF degC W", lambda T, Ta: 3 * (T - 1.8 * Ta - 32) + 5, {"q": 5, "h": None}),
+        ("Ta + e*(T - Ta)", "degC degC degF", lambda T, Ta: 1.8 * (Ta + 0.4 * (T - Ta)) + 32, {"e": 0.4}),
+        ("e*(T - Ta)", "degC degC degC", lambda T, Ta: 0.4 * (T - Ta), {"e": 0.4}),
+        ("T - Ta", "degC degC K", lambda T, Ta: T - Ta, {}),
+        ("pi*T^2*Ta/3", "mm m L", lambda r, h: np.pi * r**2 * h / 3000, {}),
+        ("C*4/3*pi*T^3", "mm m mL", lambda r, h: 4 / 3000 * np.pi * r**3, {"C": 1}),
+        ("C*T/Ta + b", "mm m/s s", lambda d, v: 1.2e-3 * d / v + 0.5, {"C": 1.2, "b": 0.5}),
+        ("T*Ta/48", "h m/d m", lambda t, v: t * v / 48, {}),
+        ("Ta*cos(pi*T/12)", "h m m", lambda t, a: a * np.cos(np.pi * t / 12), {}),
+        ("2*pi*T*Ta", "rpm m m/s", lambda n, r: 2 * np.pi * n * r / 60, {}),
+        ("T*Ta", "rpm m m/s", lambda n, r: 2 * np.pi * n * r / 60, {}),
+    ],
+)
+def test_a_formula_between_quantities_holds_in_mixed_units(known, units, truth, values):
+    X = pd.DataFrame(np.random.default_rng(0).uniform([50, 1], [90, 9], (12, 2)), columns=["T", "Ta"])
+    y = truth(*X.to_numpy().T)
+    units = dict(zip(["T", "Ta", "y"], units.split(), strict=True))
+    model = GraphEqRegressor(known=known, constants=list(values), units=units).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), y, rtol=1e-6)
+    for name, (value, _) in constants(model).items():
+        assert values[name] is None or value == pytest.approx(values[name], rel=1e-5)
+
+
+def test_q10_is_for_ten_degrees_of_celsius_whatever_the_scale():
+    t = np.linspace(0, 60, 20)
+    runs = [
+        pd.DataFrame({"t": t, "x": np.exp(-0.01 * 2 ** (T / 10) * t), "T": 1.8 * T + 32}) for T in (0, 10, 20)
+    ]
+    model = MIORegressor(time="t", inputs=["T"], known="first_order_q10", units={"T": "degF"}).fit(runs)
+    np.testing.assert_allclose(model.constants_["value"], [0.01, 2], rtol=1e-4)
+
+
+def test_latex_keeps_a_conversion_whole_and_adds_no_digit():
+    model = GraphEqRegressor(known="nu*exp(-B/T)", constants=["nu", "B"], units={"T": "degC"}).fit(
+        *arrhenius()
+    )
+    assert "273.15" in model.latex()
+    assert re.search(r"\\nu &= \S+ \\cdot 10\^\{[67]\} \\pm \S+ \\cdot 10\^\{5\}", model.latex())

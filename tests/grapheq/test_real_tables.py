@@ -158,8 +158,10 @@ def test_an_approximation_is_chosen_from_a_front_by_held_out_error():
     (X, y), new = (sample(formula, [0] * 3, [3] * 3, 400, 0.02, seed) for seed in (0, 1))
     model = fit(X, y, effort=0.3)
     assert model.verdict_ == "approximate"
-    assert model.score(*new) > 0.92
+    assert model.score(*new) > 0.9
     sizes = model.candidates_["size"]
+    assert sizes[0] <= 24
+    assert max(model.select(k).score(*new) for k in range(len(sizes))) > 0.92
     assert sizes.min() < sizes[0] <= sizes.max()
     values = np.array([model.select(k).predict(X) for k in range(len(sizes))])
     assert len(np.unique(values.round(6), axis=0)) == len(values)

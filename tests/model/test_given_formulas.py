@@ -33,7 +33,7 @@ def test_constants_and_errors_are_scipys(sigma):
     )
     np.testing.assert_allclose(model.constants_["value"], best, rtol=1e-6)
     np.testing.assert_allclose(model.constants_["std_error"], np.sqrt(covariance.diagonal()), rtol=1e-4)
-    assert list(model.constants_) == ["equation", "term", "value", "std_error", "name", "spread"]
+    assert list(model.constants_) == ["equation", "term", "value", "std_error", "name", "spread", "unit"]
     assert model.forms_ == [sympy.sympify(MICHAELIS["known"])]
     assert ("Chi-square" in model.summary()) == bool(sigma)
 

@@ -141,9 +141,9 @@ def test_a_form_that_leaves_a_pattern_is_not_likely():
 
 
 def test_an_approximation_has_no_probability():
-    X = np.random.default_rng(0).uniform(0, 3, (400, 6))
-    y = np.floor(2 * X[:, 0]) + X[:, 1:] @ [0.3, 0.2, 0.25, 0.1, 0.15] + np.abs(X[:, 1] - X[:, 2])
-    model = GraphEqRegressor(random_state=0, proposals="search", effort=0.2, operators=[]).fit(X, y)
+    X = np.random.default_rng(0).uniform(0, 3, (400, 3))
+    y = np.maximum(X[:, 0], X[:, 1] * X[:, 2]) * np.arctan(X[:, 0] - X[:, 1]) + np.floor(X[:, 0])
+    model = GraphEqRegressor(random_state=0, proposals="search", effort=0.2).fit(X, y)
     assert "held-out error" in model.summary()
     assert model.candidates_["probability"].isna().all()
     assert "robability" not in model.summary()

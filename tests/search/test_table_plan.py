@@ -18,8 +18,9 @@ from skodesr._search.cost import Weighing, cost
 from skodesr._search.plan import Row
 from skodesr._search.settings import Settings
 from skodesr._search.tables import filling, plan
+from skodesr._search.tables.layouts import Layouts
 from skodesr._search.tables.noise import NoiseModels
-from skodesr._search.tables.options import TableOptions
+from skodesr._search.tables.options import Design, TableOptions
 from skodesr._search.tables.prices import written_out
 from skodesr._search.tables.search import TableSearch
 from tests.support import assert_same_terms
@@ -36,7 +37,8 @@ def searched(y, rows=plan.WHOLE_MODEL, budget=None, **knowledge):
     table = Rows(X, y[None], np.ones(300), np.full((1, 300), np.nan), np.full(300, -1))
     options = TableOptions(None, True, True, OPERATORS, 1.0, budget or Budget(), np.random.default_rng(0))
     with numerics():
-        search = TableSearch(knowledge, Curves(knowledge.model.likelihoods, table), options, False)
+        design = Design(Layouts.of(X), None, np.zeros((0, 0)))
+        search = TableSearch(knowledge, Curves(knowledge.model.likelihoods, table), design, options, False)
         search.follow(rows)
     return search
 

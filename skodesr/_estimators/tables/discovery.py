@@ -235,7 +235,8 @@ def _outlier_notes(outliers: Array, names: Sequence[str], labels: Any) -> Iterat
 def agreement_notes(answers: Sequence[Answer], rows: Rows, variables: Sequence[str]) -> Iterator[str]:
     """Yield a note on the range of each column over which the likely answers agree, for the largest group."""
     rivals = [answers[k] for k in likely(answers)]
-    if len(rivals) < 2:
+    # Candidates that all leave a pattern may agree, and still be wrong together.
+    if len(rivals) < 2 or answers[0].findings.adequacy != Adequacy.NOISE:
         return
     x = _examined_columns(rows)
     group = _largest_group(rows)

@@ -11,7 +11,7 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.bands import Values, band, drawn_values, is_bent, measured
 from skodesr._expressions.program import evaluate, run, to_program
 from skodesr._expressions.tree import has_inner_constants, variables_of
-from skodesr._model.shapes import COARSE, Shape, turns_back
+from skodesr._model.shapes import COARSE, FINE, Shape, turns_back
 
 # A linearised band takes its finite differences over this fraction of the way to each draw.
 _STEP = 1e-6
@@ -72,9 +72,8 @@ class Forecaster(NamedTuple):
     # For bands that cover a new measurement: its standard deviation as (rows, targets), with NaN where the fit's
     # own noise holds. It is None for bands around the curve alone.
     sigma: Array | None = None
-    shape: Shape | None = (
-        None  # Only draws that are monotonic as it demands count, and the band keeps to its limits.
-    )
+    # Only draws that are monotonic as it demands count, and the band keeps to its limits.
+    shape: Shape | None = None
 
     def bands(self, inputs: Array, groups: Array, level: float) -> Array:
         """Return the lower and the upper edge at each row, as `(2, rows, targets)`."""
@@ -125,7 +124,7 @@ def _monotonic_draws(answer: Answer, shape: Shape, step: float | None, count: in
     is_kept = np.ones(count, bool)
     for column in used:
         if shape.signs[column]:
-            lines = shape.lines(column, used, COARSE)
+            lines = shape.lines(column, used, COARSE._replace(places=FINE.places))
             on_lines = _function_of_unknowns(answer, lines.reshape(len(lines), -1))
             values = drawn_values(answer, on_lines, step, count)
             by_target = np.moveaxis(values, -1, 0).reshape(-1, count, *lines.shape[1:])

@@ -8,7 +8,7 @@ Each condition of the dimensional analysis is solved for one open symbol. One th
 unless its named units cancel.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from skodesr._expressions.dimensions import (
     substituted,
 )
 from skodesr._expressions.numbers import as_simple
-from skodesr._expressions.operators import EXP, HOLE, LOG, NUMBER, PARAMETER, VARIABLE
+from skodesr._expressions.operators import ADD, EXP, HOLE, LOG, NUMBER, PARAMETER, VARIABLE
 from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import (
     Expr,
@@ -60,7 +60,7 @@ class Mismatch(NamedTuple):
 class UnitAnalysis(DimensionalAnalysis):
     """The analysis of all parts of a model. `values` are those of its constants, which matter in exponents.
 
-    With `trusts_numbers` off, even simple numbers may carry a unit.
+    `is_pure` says which numbers other than 1 cannot carry a unit.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class UnitAnalysis(DimensionalAnalysis):
         variables: Sequence[str],
         units: StatedUnits,
         values: Sequence[float],
-        trusts_numbers: bool = True,
+        is_pure: Callable[[float], bool],
     ) -> None:
         super().__init__()
         self._variables = variables
@@ -77,7 +77,7 @@ class UnitAnalysis(DimensionalAnalysis):
         self._constants = model.constants
         self._units = units
         self._values = [constant(value) for value in values]
-        self._trusts_numbers = trusts_numbers
+        self._is_pure = is_pure
         self._numbers = count()
         # These degrees vanish where that is still open. But x^n and log(x) can be written in any unit.
         self._customs: list[Degree] = []
@@ -101,6 +101,14 @@ class UnitAnalysis(DimensionalAnalysis):
 
     # The walk
 
+    def require(self, node: Expr, degree: Degree, path: Path = ()) -> None:
+        """Require the degree of each term, so that a constant term gets the unit of the result, and no conversion."""
+        if node.op != ADD or not parameters_of(node) or any(map(is_measure, node.args)):
+            super().require(node, degree, path)
+            return
+        for k, term in enumerate(node.args):
+            super().require(term, degree, (*path, k))
+
     def is_free(self, degree: Degree) -> bool:
         return any(isinstance(symbol, _Open) for symbol in degree)
 
@@ -112,7 +120,7 @@ class UnitAnalysis(DimensionalAnalysis):
             return {} if self._constants[index].is_pure else {_Open(_CONSTANT, index): 1.0}
         if leaf.op >= HOLE:
             return {_Open(_FUNCTION, leaf.op): 1.0}
-        is_pure = abs(leaf.value) == 1 or (self._trusts_numbers and as_simple(leaf.value) is not None)
+        is_pure = abs(leaf.value) == 1 or self._is_pure(leaf.value)
         return {} if is_pure else self._any_unit()
 
     def _of_name(self, name: str, per_time: bool = False) -> Degree:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from skodesr._data.units import Unit
+from skodesr._expressions.numbers import is_geometric, is_simple
 from skodesr._expressions.operators import ADD, MAX, MIN, PARAMETER, VARIABLE
 from skodesr._expressions.tree import Expr, split, terms_of, walk
 from skodesr._model.model import Model
@@ -14,10 +15,11 @@ def units_of_constants(
     model: Model, values: Sequence[float], variables: Sequence[str], units: StatedUnits
 ) -> list[Unit | None]:
     """Return the unit of each named constant, which has that value; or None where the stated units leave it open."""
-    analysis = UnitAnalysis(model, variables, units, values)
-    if analysis.mismatches:
-        # The model holds conversions, so one of its simple numbers, such as 10 or 12, may be one.
-        analysis = UnitAnalysis(model, variables, units, values, trusts_numbers=False)
+    # If the model holds conversions, then even a simple number, such as 10 or 12, may be one.
+    for is_pure in (is_geometric, is_simple, lambda _: False):
+        analysis = UnitAnalysis(model, variables, units, values, is_pure)
+        if not analysis.mismatches:
+            break
 
     found = [analysis.unit_of_constant(k) for k in range(len(values))]
     for k, scale in _readings(model, variables, units).items():

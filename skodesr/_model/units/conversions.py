@@ -2,7 +2,7 @@
 
 A formula relates quantities, whatever their units. So where its terms agree in dimension but not in unit, and no
 constant makes up for that, a factor is put in. That is also how degrees become radians. Temperatures become absolute
-where the formula depends on their zero. A constant without a dimension is a pure number.
+where the formula depends on their zero, or compares two scales. A constant without a dimension is a pure number.
 """
 
 import math
@@ -11,11 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from skodesr._data.units import Unit, is_conversion
+from skodesr._compiled import Array
+from skodesr._data.units import Unit, is_conversion, parsed
 from skodesr._expressions.dimensions import Path
-from skodesr._expressions.numbers import as_simple
+from skodesr._expressions.numbers import holds_pi, is_geometric, is_simple
 from skodesr._expressions.operators import ADD, ALL_NAMES, HOLE, NUMBER, PARAMETER, POW, VARIABLE
 from skodesr._expressions.program import run_with_slopes, to_program
+from skodesr._expressions.rewriting import spread_numbers
 from skodesr._expressions.symbolic import quoted, to_sympy, to_text
 from skodesr._expressions.tree import (
     Expr,
@@ -28,8 +30,10 @@ from skodesr._expressions.tree import (
     replaced,
     split,
     substitute,
+    terms_of,
     variable,
     variables_of,
+    walk,
 )
 from skodesr._model.model import Model
 from skodesr._model.units.analysis import Mismatch, UnitAnalysis, is_measure
@@ -46,14 +50,17 @@ def checked_and_converted(model: Model, variables: Sequence[str], units: StatedU
     """Return the user's model with its conversions, or refuse it if no units of its constants make it consistent."""
     if not units.texts:
         return model
-    converted = _with_absolute_temperatures(model, variables, units)
+    converted, result_zeros = _with_absolute_temperatures(model, variables, units)
     converted = _with_pure_constants(converted, variables, units)
     analysis = _analysis(converted, variables, units)
     for mismatch in analysis.mismatches:
         if mismatch.excess.dimension:
             raise ValueError(_objection(converted, variables, analysis.parts, mismatch))
     converted = _with_factors(converted, analysis.parts, analysis.mismatches)
-    return _relabelled(model, converted, variables)
+    equations = list(converted.equations)
+    for i, zero in result_zeros.items():
+        equations[i] = add(spread_numbers(equations[i]), number(-zero))
+    return _relabelled(model, replace(converted, equations=tuple(equations)), variables)
 
 
 def converted_standard(
@@ -84,7 +91,11 @@ def converted_standard(
 def _analysis(model: Model, variables: Sequence[str], units: StatedUnits) -> UnitAnalysis:
     # These values differ from each other, so that no exponents cancel by chance.
     generic_values = [math.log(1.7 + k) for k in range(len(model.constants))]
-    return UnitAnalysis(model, variables, units, generic_values)
+    analysis = UnitAnalysis(model, variables, units, generic_values, is_geometric)
+    if any(mismatch.excess.dimension for mismatch in analysis.mismatches):
+        # Some number must carry a unit, as the 12 of cos(pi*t/12) does.
+        return UnitAnalysis(model, variables, units, generic_values, is_simple)
+    return analysis
 
 
 def _with_pure_constants(model: Model, variables: Sequence[str], units: StatedUnits) -> Model:
@@ -104,17 +115,17 @@ def _rounded(value: float) -> float:
 
 
 def _with_factors(model: Model, parts: Sequence[Part], mismatches: Sequence[Mismatch]) -> Model:
-    factors = {mismatch.path: _rounded(mismatch.excess.factor) for mismatch in mismatches}
-    if not factors:
+    excesses = {mismatch.path: mismatch.excess for mismatch in mismatches}
+    if not excesses:
         return model
 
     def converted(node: Expr, path: Path) -> Expr:
         if node.args:
             node = build(node.op, [converted(argument, (*path, k)) for k, argument in enumerate(node.args)])
+        if path not in excesses:
+            return node
         coefficient, _ = split(node)
-        factor = factors.get(path, 1.0)
-        is_done = math.isclose(abs(coefficient.value), factor, rel_tol=_OWN_ROUNDING)
-        return node if is_done else mul(number(factor), node)
+        return mul(number(_missing_factor(abs(coefficient.value), excesses[path])), node)
 
     rewritten = (converted(part.expression, (k,)) for k, part in enumerate(parts))
     return replace(
@@ -125,10 +136,27 @@ def _with_factors(model: Model, parts: Sequence[Part], mismatches: Sequence[Mism
     )
 
 
-def _with_absolute_temperatures(model: Model, variables: Sequence[str], units: StatedUnits) -> Model:
-    """Return the model with each temperature counted from absolute zero, in the equations that depend on that zero."""
+def _missing_factor(coefficient: float, excess: Unit) -> float:
+    """Return the part of a conversion that the writer of a term with that coefficient has not put in."""
+    factor = excess.factor
+    if holds_pi(coefficient):
+        # Whoever writes 2*pi*n has turned revolutions into radians.
+        factor /= (2 * math.pi) ** excess.turns
+    is_done = math.isclose(coefficient, factor, rel_tol=_OWN_ROUNDING)
+    is_included = not is_simple(coefficient) and is_simple(coefficient / factor)
+    return 1.0 if is_done or is_included else _rounded(factor)
+
+
+def _with_absolute_temperatures(
+    model: Model, variables: Sequence[str], units: StatedUnits
+) -> tuple[Model, dict[int, float]]:
+    """Return the model with each temperature counted from absolute zero, in the equations that depend on that zero.
+
+    The second result holds what must then be subtracted from those equations whose own scale has another zero.
+    """
+    stated = units.of_variables(model, variables)
     zeros = {}
-    for k, unit in enumerate(units.of_variables(model, variables)):
+    for k, unit in enumerate(stated):
         if unit is not None and unit.offset:
             zeros[k] = _rounded(unit.offset / unit.factor)
 
@@ -138,14 +166,33 @@ def _with_absolute_temperatures(model: Model, variables: Sequence[str], units: S
         )
 
     equations = list(model.equations)
+    result_zeros = {}
     for i, equation in enumerate(equations):
         result = units.of_equation(model, variables, i)
         result_zero = 0.0 if result is None else _rounded(result.offset / result.factor)
-        if variables_of(equation) & zeros.keys() and _depends_on_zero(
-            equation, set(zeros), bool(result_zero)
+        has_scale = bool(variables_of(equation) & zeros.keys())
+        if _compares_scales(equation, stated, result) or (
+            has_scale and _depends_on_zero(equation, set(zeros), bool(result_zero))
         ):
-            equations[i] = add(map_leaves(equation, absolute), number(-result_zero))
-    return replace(model, equations=tuple(equations))
+            equations[i] = map_leaves(equation, absolute)
+            if result_zero:
+                result_zeros[i] = result_zero
+    return replace(model, equations=tuple(equations)), result_zeros
+
+
+def _compares_scales(equation: Expr, stated: Sequence[Unit | None], result: Unit | None) -> bool:
+    """Return whether one temperature is subtracted from another that has another zero, or gives such a result."""
+
+    def zeros_of(terms: Sequence[Expr], sign: int) -> set[float]:
+        bare = [body for factor, body in map(split, terms) if body.op == VARIABLE and sign * factor.value > 0]
+        scales = [stated[int(body.value)] for body in bare]
+        return {scale.offset for scale in scales if scale is not None and scale.is_temperature}
+
+    sides = [(zeros_of(node.args, 1), zeros_of(node.args, -1)) for node in walk(equation) if node.op == ADD]
+    if result is not None and result.is_temperature:
+        is_difference = bool(zeros_of(terms_of(equation), -1))
+        sides.append((set() if is_difference else zeros_of(terms_of(equation), 1), {result.offset}))
+    return any(left and right and len(left | right) > 1 for left, right in sides)
 
 
 def _depends_on_zero(equation: Expr, temperatures: set[int], is_temperature: bool) -> bool:
@@ -166,7 +213,7 @@ def _depends_on_zero(equation: Expr, temperatures: set[int], is_temperature: boo
             return unknown(node.form)
         if node.op == VARIABLE and node.value in temperatures:
             return Expr(ADD, (node, unknown("shift")))
-        if node.op == NUMBER and as_simple(node.value) is None:
+        if node.op == NUMBER and not is_simple(node.value):
             return unknown(len(slots))
         if node.op == ADD:
             return Expr(
@@ -182,11 +229,14 @@ def _depends_on_zero(equation: Expr, temperatures: set[int], is_temperature: boo
     values = rng.uniform(0.4, 0.9, (1, len(unknowns)))
     _, slopes = run_with_slopes(program, points, np.array(slots, np.int64), values)
     by_shift, *by_constants = slopes[0, :, 0][:, np.isfinite(slopes[0, :, 0]).all(axis=0)]
-    if is_temperature:
-        by_shift = by_shift - 1  # The result moves along with the other temperatures.
     columns = np.reshape(by_constants, (-1, len(by_shift))).T
-    left_over = by_shift - columns @ np.linalg.lstsq(columns, by_shift)[0]
-    return bool(np.linalg.norm(left_over) > _TOLERANCE * (np.linalg.norm(by_shift) + 1))
+
+    def is_undone(change: Array) -> bool:
+        left_over = change - columns @ np.linalg.lstsq(columns, change)[0]
+        return bool(np.linalg.norm(left_over) <= _TOLERANCE * (np.linalg.norm(change) + 1))
+
+    # A result on such a scale either moves along with the other temperatures, or is a difference of them.
+    return not (is_undone(by_shift) or (is_temperature and is_undone(by_shift - 1)))
 
 
 def _relabelled(written: Model, converted: Model, variables: Sequence[str]) -> Model:
@@ -226,8 +276,14 @@ def _objection(model: Model, variables: Sequence[str], parts: Sequence[Part], mi
     return f"{fault}, since its unit is off by {mismatch.excess.text}. Give it a constant factor, or correct units."
 
 
-def conversion_notes(written: Model, converted: Model) -> Iterator[str]:
-    """Yield a note for each of the user's texts that was changed."""
+def conversion_notes(written: Model, converted: Model, units: StatedUnits) -> Iterator[str]:
+    """Yield a note for each of the user's texts that was changed, and for each unit that has two readings."""
+    for name, text in units.texts.items():
+        if parsed(text).turns:
+            yield (
+                f"A revolution in the unit of {quoted(name)} counts as 2π radians. To count it as 1, as a power number "
+                "does, write a unit such as '1/min'."
+            )
     for before, after in zip(written.label.texts, converted.label.texts, strict=True):
         if before != after:
             yield f"For the stated units, {before} was read as {after}."

@@ -34,6 +34,12 @@ def compare(search: TableSearch) -> None:
     guesses = [
         one._replace(cost=cost(one.problem, one.fit, search.pricing, pool.weighing)) for one in guesses
     ]
+    if search.model.holes:
+        # A guess that breaks the user's shape is listed, but cannot win.
+        guesses = [
+            one._replace(cost=np.inf) if search.pricing.breaks_shape(one.problem, one.fit) else one
+            for one in guesses
+        ]
     by_held_out_error = any(proposals.are_approximations for proposals in search.proposals.values())
     twin = None
     if search.model.holes and not is_exact(pool.best.fit) and not search.budget.cut_short:

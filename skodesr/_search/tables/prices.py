@@ -19,6 +19,7 @@ from skodesr._search.hidden_quantities import Dimensions
 from skodesr._search.pareto import size_of
 from skodesr._search.prior import Prior, cheapest_arrangement, written_price
 from skodesr._search.tables.coherent import Coherent
+from skodesr._search.tables.layouts import Layouts
 from skodesr._search.tables.options import Design, TableOptions
 from skodesr._search.tables.probes import Probes
 from skodesr._search.tables.problems import has_long_tails
@@ -46,21 +47,22 @@ class TablePricing(Pricing):
         self.effect_price = parsimony * settings.tables.effect_price
         count = min(len(rows.weights), 3 * settings.tables.rows)
 
-        def prior_with(dimensions: Dimensions | None) -> Prior:
+        def prior_with(layouts: Layouts, dimensions: Dimensions | None = None) -> Prior:
             scales = np.ones(len(rows.x))
-            prior = TablePrior(
-                scales, count, parsimony, options.operators, settings, design.layouts, dimensions
-            )
+            prior = TablePrior(scales, count, parsimony, options.operators, settings, layouts, dimensions)
             return prior.with_any_operator()
 
-        self.prior = prior_with(None)
+        self.prior = prior_with(design.layouts)
+        # A column's few levels restrict the search, but not what the user has written.
+        any_levels = design.layouts._replace(levels={})
+        self._lenient_prior = prior_with(any_levels)
         self._model = knowledge.model
         # For each target with units, these are its conversions, and the prior of its formulas in coherent units.
         self._with_units: dict[int, tuple[Coherent, Prior]] = {}
         for hole in self._model.holes:
             coherent = Coherent.of(hole)
             if coherent is not None and hole.equation is not None:
-                self._with_units[hole.equation] = coherent, prior_with(coherent.dimensions())
+                self._with_units[hole.equation] = coherent, prior_with(any_levels, coherent.dimensions())
         self._catalogue = knowledge.catalogue
         self._standardised = design.layouts.standardised
         self._shape = design.shape
@@ -79,7 +81,7 @@ class TablePricing(Pricing):
 
         self.refusals: list[Refusal] = []
         if self._model.holes and self._shape is not None:
-            self.refusals.append(Refusal("shape", self._breaks_shape))
+            self.refusals.append(Refusal("shape", self.breaks_shape))
         # Where the user wrote a part of a formula, that part may be what is wild, and no candidate could avoid it.
         if self._model.holes and self._model.is_separable:
             self.refusals += [
@@ -109,7 +111,7 @@ class TablePricing(Pricing):
 
     def structure_price(self, fit: Fit) -> float:
         """Return the mean price of a form's fillings without their constants, whatever the parsimony."""
-        prior = self.prior
+        prior = self._lenient_prior
         if not fit.fillings or not prior.parsimony:
             return 0.0
         solution = self._without_links(fit)
@@ -131,7 +133,8 @@ class TablePricing(Pricing):
 
     def _grammar_price(self, fit: Fit) -> float:
         solution = self._without_links(fit)
-        price = written_price(fit.model, solution, self.prior)
+        is_searched_whole = bool(fit.model.holes) and fit.model.is_separable
+        price = written_price(fit.model, solution, self.prior if is_searched_whole else self._lenient_prior)
         if not fit.model.is_separable:
             # Fillings that differ only in where a sign or a factor stands are one formula. The shortest comes first.
             price += _TIE_BREAK * size_of(fit.fillings)
@@ -141,7 +144,7 @@ class TablePricing(Pricing):
             if not hole.rule.allows(filling):
                 return math.inf
             if hole.curves:
-                price -= self.prior.standard_gain(filling, self.prior.price(filling), hole.curves)
+                price -= self.prior.standard_gain(filling, self._lenient_prior.price(filling), hole.curves)
         return price
 
     def _saving_by_units(self, model: Model, solution: Solution) -> float:
@@ -154,7 +157,7 @@ class TablePricing(Pricing):
         for target, (coherent, prior) in self._with_units.items():
             equation = equations[target]
             spellings = (equation, coherent.from_user(equation))
-            saving += cheapest_arrangement(equation, self.prior)[0]
+            saving += cheapest_arrangement(equation, self._lenient_prior)[0]
             saving -= min(cheapest_arrangement(spelling, prior)[0] for spelling in spellings)
         return saving
 
@@ -167,8 +170,9 @@ class TablePricing(Pricing):
                 solution = solution.with_filling(index, inner)
         return solution
 
-    def _breaks_shape(self, problem: Curves, fit: Fit) -> bool:
-        assert self._shape is not None
+    def breaks_shape(self, problem: Curves, fit: Fit) -> bool:
+        if self._shape is None:
+            return False
         return any(self._shape.breach(equation, k) is not None for k, equation in enumerate(fit.system))
 
     def _has_impossible_share(self, problem: Curves, fit: Fit) -> bool:

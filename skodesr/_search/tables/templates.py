@@ -6,9 +6,11 @@ are mended here, by fits of the whole model.
 """
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
+from skodesr._compiled import Array
 from skodesr._expressions.numbers import nearest_simple
 from skodesr._expressions.operators import COS, SIN
 from skodesr._expressions.rewriting import spread_numbers, tidy
@@ -20,6 +22,7 @@ from skodesr._expressions.tree import (
     holes_of,
     mul,
     number,
+    power,
     variable,
     walk,
     with_leaves,
@@ -33,7 +36,7 @@ from skodesr._search.pool import Candidate
 from skodesr._search.tables.fitter import PRECISE
 from skodesr._search.tables.search import TableSearch
 
-# A hole within a wave starts as a line over whose argument the angle changes by each of these many radians.
+# A hole within a wave starts as a line or a square, whose angle changes by each of these many radians over the data.
 _RADIANS = (1.5, *range(3, 42, 3))
 # Each argument gets such starts only if there are at most so many.
 _MOST_ARGUMENTS = 4
@@ -45,7 +48,7 @@ _EXACTLY = 1e-6
 
 
 def linear_starts(search: TableSearch, start: Fit) -> Iterator[Fit]:
-    """Yield starts in which the unknown functions are lines, and the named constants have their natural sizes."""
+    """Yield starts in which the unknown functions are lines or chirps, and named constants have natural sizes."""
     model = search.model
     rows = search.sample.rows
     named = tuple(Guesses.for_table(model, rows.x, rows.y).first.tolist())
@@ -56,11 +59,17 @@ def linear_starts(search: TableSearch, start: Fit) -> Iterator[Fit]:
         if len(points) > _MOST_ARGUMENTS:
             continue
         in_wave = _stands_in_wave(model, index)
-        for k, width in enumerate(np.ptp(points, axis=1).tolist()):
-            slopes = [1.0, *(radians / (width or 1.0) for radians in (_RADIANS if in_wave else _RADIANS[:1]))]
-            for slope in slopes:
-                for phase in (0.0, np.pi / 2) if in_wave else (0.0,):
-                    yield start.with_filling(index, add(constant(phase), mul(constant(slope), variable(k))))
+        for k, values in enumerate(points):
+            for filling in _first_fillings(k, values, in_wave):
+                yield start.with_filling(index, filling)
+
+
+def _first_fillings(k: int, values: Array, in_wave: bool) -> Iterator[Expr]:
+    """Yield fillings in the argument `k` alone, which takes those `values`."""
+    for exponent, phase in product((1, 2), (0.0, np.pi / 2)) if in_wave else [(1, 0.0)]:
+        width = float(np.ptp(values**exponent)) or 1.0
+        for slope in [1.0, *(radians / width for radians in (_RADIANS if in_wave else _RADIANS[:1]))]:
+            yield add(constant(phase), mul(constant(slope), power(variable(k), exponent)))
 
 
 def _stands_in_wave(model: Model, index: int) -> bool:

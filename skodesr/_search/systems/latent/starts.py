@@ -152,7 +152,7 @@ def _from_plainest_rates(search: SystemSearch, attempt: LatentAttempt) -> None:
 
 
 def may_be_latent(search: SystemSearch) -> bool:
-    """Say whether the best plain form calls for a hidden state or an effect, or has too few values to tell."""
+    """Say whether the user or the best plain form calls for a hidden state or an effect, or values are too few."""
     if search.is_latent or search.request.latent is None or search.attempt is None:
         return False
     if search.must_go_latent:
@@ -163,7 +163,7 @@ def may_be_latent(search: SystemSearch) -> bool:
     if is_exact or search.spares_latent_search or search.budget.cut_short:
         return False
     settings = search.settings.latent
-    if not search.leaves_noise(leader):
+    if search.request.asks_for_latent or not search.leaves_noise(leader):
         return True
     if search.request.most_found and problem.count <= settings.few:
         return True
