@@ -3,6 +3,7 @@
 from skodesr import datasets
 from skodesr._estimators.storage import load, save
 from skodesr._estimators.systems.estimator import MIORegressor
+from skodesr._estimators.systems.importing import read_petab, read_sbml
 from skodesr._estimators.tables.estimator import GraphEqRegressor
 from skodesr._estimators.tables.landscape import plot_latent_landscape
 from skodesr._model.catalogue.selection import standard_models
@@ -14,6 +15,8 @@ __all__ = [
     "datasets",
     "load",
     "plot_latent_landscape",
+    "read_petab",
+    "read_sbml",
     "read_table",
     "read_trajectories",
     "save",

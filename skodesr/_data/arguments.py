@@ -37,14 +37,18 @@ def by_name(parameter: str, value: Any, names: Sequence[str], what: str) -> dict
 
 
 def checked_sigma(sigma: Any, outputs: Sequence[str], columns: Sequence[str]) -> dict[str, float | str]:
-    """For each of the `outputs` that has one, its standard deviation or the name of the column that holds it."""
-    given = by_name("sigma", sigma, outputs, "measured columns")
-    for value in given.values():
+    """For each of the `outputs` that has one, its standard deviation or the name of the column that holds it.
+
+    Any other text is a formula, which is read with the equations.
+    """
+    known: dict[str, float | str] = {}
+    for name, value in by_name("sigma", sigma, outputs, "measured columns").items():
         if not isinstance(value, str):
             check_number("sigma", value, 0, above=True)
-        elif value not in columns:
-            raise ValueError(f"sigma={value!r} is not among the columns {list(columns)}.")
-    return {name: value if isinstance(value, str) else float(value) for name, value in given.items()}
+            known[name] = float(value)
+        elif value in columns:
+            known[name] = value
+    return known
 
 
 def check_number(name: str, value: Any, least: float, *, whole: bool = False, above: bool = False) -> None:

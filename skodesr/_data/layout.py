@@ -30,7 +30,9 @@ from skodesr._data.schedule import Schedule
 from skodesr._data.times import Timescale, counted
 from skodesr._data.trajectories import Trajectory, run_name
 
-MOST_VARIABLES = 12
+MOST_VARIABLES = 12  # of a system with an equation to search for
+MOST_STATES = 40  # of one whose equations are all given
+MOST_COLUMNS = 500
 MOST_FOUND = 2  # hidden states, for hidden="auto"
 TIME = "t"
 
@@ -66,8 +68,16 @@ class Layout(NamedTuple):
         hidden: Any,
         censored: Any = None,
         observe: Any = None,
+        known: Any = None,
+        define: Any = None,
     ) -> "Layout":
-        if len(columns) > 2 * MOST_VARIABLES:  # at once, since what follows is quadratic
+        given_states = list(known) if isinstance(known, Mapping) else []
+        # These limits are checked at once, since what follows is quadratic.
+        if len(given_states) > MOST_STATES:
+            raise _too_many_given(len(given_states))
+        if given_states and len(columns) > MOST_COLUMNS:
+            raise ValueError(f"There are {len(columns):,} columns, and the limit is {MOST_COLUMNS}.")
+        if not given_states and len(columns) > 2 * MOST_VARIABLES:
             raise _too_many(len(columns))
         if isinstance(order, bool) or order not in (1, 2):
             raise ValueError(f"order must be 1 or 2, not {order!r}.")
@@ -88,22 +98,29 @@ class Layout(NamedTuple):
         if not layout.states:
             raise ValueError("Every column is an input, so no state is left to find an equation for.")
         check_states(layout.states, "dose" in kinds.values())
-        layout = layout._with_given(hidden)._with_observed(observe)
-        if len(variables := layout.variables) > MOST_VARIABLES:
+        layout = layout._with_observed(observe, define)
+        if hidden is None and set(layout.true_states) <= set(given_states):
+            # Every measured state has its equation, so any further one is that of a hidden state.
+            hidden = [name for name in given_states if name not in (*columns, *layout.variables)]
+        layout = layout._with_given(hidden)
+        variables = layout.variables
+        if not set(layout.outputs) <= {*given_states, *layout.observe} and len(variables) > MOST_VARIABLES:
             raise _too_many(len(variables))
+        if len(layout.true_states) > MOST_STATES:
+            raise _too_many_given(len(layout.true_states))
         if repeated := [name for name in columns if variables.count(name) > 1]:
             raise ValueError(
                 f"Rename the column {repeated[0]!r}: equations use that name for time or a velocity."
             )
-        if not isinstance(starts, Mapping | None):
+        if not isinstance(starts, Mapping | None) and not (isinstance(starts, str) and starts == "steady"):
             raise ValueError(
-                f"starts must be a dict from the names of the states to numbers, not {starts!r}."
+                f"starts must be a dict from the names of the states to numbers, or 'steady', not {starts!r}."
             )
-        for name, value in (known := by_name("starts", starts, layout.true_states, "states")).items():
+        for name, value in (stated := by_name("starts", starts, layout.true_states, "states")).items():
             number = isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(float(value))
             if not number and not isinstance(value, str):
                 raise ValueError(f"starts[{name!r}] must be a finite number or text, not {value!r}.")
-        return layout._replace(starts={k: v if isinstance(v, str) else float(v) for k, v in known.items()})
+        return layout._replace(starts={k: v if isinstance(v, str) else float(v) for k, v in stated.items()})
 
     def _with_given(self, hidden: Any) -> "Layout":
         if hidden is None or is_auto(hidden):
@@ -119,7 +136,7 @@ class Layout(NamedTuple):
                 f"hidden must be 'auto', a count below {MOST_VARIABLES}, or a list of names, not {hidden!r}."
             )
         names = listed(hidden)
-        if len(names) > MOST_VARIABLES:
+        if len(names) > MOST_STATES:
             raise _too_many(len(names))
         if taken := [
             name for name in names if name in (*self.columns, *self.variables) or names.count(name) > 1
@@ -129,10 +146,13 @@ class Layout(NamedTuple):
             )
         return self._replace(hidden=names)
 
-    def _with_observed(self, observe: Any) -> "Layout":
+    def _with_observed(self, observe: Any, define: Any) -> "Layout":
         if not isinstance(observe, Mapping | None):
             raise ValueError(f"observe must be a dict from measured columns to text, not {observe!r}.")
         texts = by_name("observe", observe, self.states, "measured columns")
+        if isinstance(define, Mapping):
+            # A column that is named after a definition measures that.
+            texts = {name: str(define[name]) for name in self.states if name in define} | texts
         if odd := [name for name, text in texts.items() if not isinstance(text, str)]:
             raise ValueError(f"observe[{odd[0]!r}] must be text, such as 'A + B', not {texts[odd[0]]!r}.")
         if texts and self.order == 2:
@@ -383,6 +403,10 @@ def _too_many(count: int) -> ValueError:
         f"There are {count} states, and the limit is {MOST_VARIABLES}, counting inputs, velocities and time. "
         "A run has one row per time and one column per state."
     )
+
+
+def _too_many_given(count: int) -> ValueError:
+    return ValueError(f"There are {count:,} states, and the limit for a given model is {MOST_STATES}.")
 
 
 def check_width(x: Array, names: list[str], label: str) -> None:

@@ -344,6 +344,37 @@ def run_name(trajectories: Sequence[Trajectory], k: int) -> Any:
     return int(k) if trajectories[k].label is None else trajectories[k].label
 
 
+def measured_runs(
+    trajectories: Sequence[Trajectory], data: Dataset, names: Sequence[str]
+) -> tuple[Dataset, list[str]]:
+    """Of `data`, which holds those `trajectories`, the runs that have any value; and notes on how they were read."""
+    for name, values in zip(names, data.measured.T, strict=True):
+        if np.isnan(values).all():
+            raise ValueError(f"Too few points: the column {name!r} has no value in any run.")
+    usable = np.unique(data.run_of_point[data.is_measured.any(axis=1)])
+    skipped = np.setdiff1d(np.arange(len(trajectories)), data.numbers[usable]).tolist()
+    notes = []
+    if skipped:
+        notes.append(f"Runs without any value were skipped: {_named(trajectories, skipped)}.")
+    return data.with_runs(usable), [*notes, *_notes_on_times(trajectories)]
+
+
+def _named(trajectories: Sequence[Trajectory], runs: list[int]) -> str:
+    return some_of([run_name(trajectories, k) for k in runs])
+
+
+def _notes_on_times(trajectories: Sequence[Trajectory]) -> list[str]:
+    notes = []
+    unsorted = [k for k, run in enumerate(trajectories) if (np.diff(run.t) < 0).any()]
+    if unsorted:
+        notes.append(
+            f"Time steps backwards in run {_named(trajectories, unsorted)}, so rows were sorted by time."
+        )
+    if trajectories[0].time_kind in (DATES, DURATIONS):
+        notes.append("Times were dates or durations, so rates are per day.")
+    return notes
+
+
 def usable_runs(
     trajectories: Sequence[Trajectory], data: Dataset, names: Sequence[str], has_given_start: bool
 ) -> tuple[Dataset, list[str]]:
@@ -358,9 +389,6 @@ def usable_runs(
         rows = rows | (has_given_start & (data.t == 0))
         t, run = data.t[rows], data.run_of_point[rows]
         return np.bincount(run[1:][(np.diff(t) > 0) & (np.diff(run) == 0)], minlength=len(data))
-
-    def named(runs: list[int]) -> str:
-        return some_of([run_name(trajectories, k) for k in runs])
 
     usable = np.flatnonzero(changes(np.asarray(data.is_measured.any(axis=1))))
     skipped = np.setdiff1d(np.arange(len(trajectories)), data.numbers[usable]).tolist()
@@ -382,12 +410,9 @@ def usable_runs(
             )
     notes, sizes = [], [len(run.t) for run in trajectories]
     if skipped:
-        notes.append(f"Runs with values at fewer than two times were skipped: {named(skipped)}.")
+        notes.append(
+            f"Runs with values at fewer than two times were skipped: {_named(trajectories, skipped)}."
+        )
     if not data.doses and (blanks := sum(sizes) * len(names) - int(data.is_measured.sum())):
         notes.append(f"{blanks} blank cell(s) were left out of the fit.")
-    run, t = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([run.t for run in trajectories])
-    if unsorted := np.unique(run[1:][(np.diff(t) < 0) & (np.diff(run) == 0)]).tolist():
-        notes.append(f"Time steps backwards in run {named(unsorted)}, so rows were sorted by time.")
-    if trajectories[0].time_kind in (DATES, DURATIONS):
-        notes.append("Times were dates or durations, so rates are per day.")
-    return data.with_runs(usable), notes
+    return data.with_runs(usable), [*notes, *_notes_on_times(trajectories)]

@@ -10,7 +10,7 @@ from skodesr._inference.traces import Optimum, Trace
 from skodesr._model.catalogue.entries import entries
 from skodesr._model.catalogue.files import own_entry
 from skodesr._model.constants import Constant
-from skodesr._model.model import EXTENSION_TITLE, Hole, Label, Model, Solution
+from skodesr._model.model import EXTENSION_TITLE, Hole, Label, Model, Rest, Solution
 from skodesr._model.population import Population
 
 Stored = dict[str, Any]
@@ -67,6 +67,8 @@ def _stored_model(model: Model, solution: Solution) -> Stored:
         "starts": dict(model.starts),
         "onsets": {state: to_plain(formula) for state, formula in model.start_formulas.items()},
         "lags": {k: to_plain(lag) for k, lag in model.lags.items()},
+        "rests": {state: [to_plain(part) for part in rest.parts] for state, rest in model.rests.items()},
+        "sigmas": {column: to_plain(formula) for column, formula in model.sigmas.items()},
         "label": stored_label(model.label),
     }
 
@@ -153,12 +155,20 @@ def _restored_model(stored: Stored, variables: Sequence[str], doses: Sequence[in
         outputs=tuple(outputs),
         doses=tuple(doses),
         lags=_restored_formulas(stored.get("lags", {})),
+        rests={state: _restored_rest(parts) for state, parts in stored.get("rests", {}).items()},
+        sigmas=_restored_formulas(stored.get("sigmas", {})),
         label=_loaded_label(stored["label"]),
     )
 
 
 def _restored_formulas(stored: dict[int, Any]) -> dict[int, Expr]:
     return {place: from_plain(plain) for place, plain in stored.items()}
+
+
+def _restored_rest(parts: list[Any]) -> Rest:
+    """Return a rest from its origin, if it has one, and its start."""
+    *origins, start = map(from_plain, parts)
+    return Rest(origins[0] if origins else None, start)
 
 
 def _restored_optimum(stored: Stored) -> Optimum:
@@ -178,6 +188,7 @@ def stored_label(label: Label) -> dict[str, Any]:
         "hidden": label.hidden,
         "roles": label.roles,
         "own_entry": None if label.entry is None else label.entry.own_table,
+        "definitions": [[name, text] for name, text in label.definitions.items()],
     }
 
 
@@ -191,6 +202,7 @@ def _loaded_label(stored: dict[str, Any]) -> Label:
         texts=stored["texts"],
         hidden=stored["hidden"],
         roles=stored["roles"],
+        definitions=dict(stored.get("definitions", ())),
         is_extended=title.endswith(EXTENSION_TITLE),
         entry=entries().get(name) if own_table is None else own_entry(name, own_table),
     )

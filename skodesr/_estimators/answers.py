@@ -6,24 +6,26 @@ answer_tables.py shows an answer to users, and answer_storage.py gives its store
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skodesr._compiled import Array
+from skodesr._expressions.program import evaluate
 from skodesr._expressions.tree import System, constant, parameter
 from skodesr._fitting.further_terms import parametrised
+from skodesr._fitting.rests import RestingStarts
 from skodesr._fitting.uncertainty import draws, root_of
 from skodesr._inference.regions import Region
 from skodesr._inference.traces import Optimum
+from skodesr._model.assembly import write_out
 from skodesr._model.dynamics import Dynamics
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 
-Item = TypeVar("Item")
-
 # A model whose R² is within this of 1 meets its data exactly, and has no noise to speak of.
 _EXACT = 1e-9
+_RESTING_TOLERANCE = 1e-9
 
 
 class Adequacy(StrEnum):
@@ -66,6 +68,8 @@ class Findings(NamedTuple):
     # Whether the numbers come from segments, since the model cannot follow whole runs.
     in_segments: bool = False
     between_leaps: bool = False  # Whether the runs were cut where an input leaps.
+    # Whether a system was fitted along whole runs from the outset, as its predictions then are.
+    single_shooting: bool = False
     bent: bool = False  # Whether a table's bands are linearised; see bands.py.
 
     @property
@@ -183,14 +187,26 @@ class Answer(NamedTuple):
     def dynamics(self) -> Dynamics:
         return self.model.dynamics(self.solution)
 
+    def with_rests(self, start: Array, inputs: Array) -> Array:
+        """Return a start with the value of each state that begins at rest, under those inputs."""
+        if not self.model.rests:
+            return start
+        resting_starts = RestingStarts(self.parametrised, self.sizes, _RESTING_TOLERANCE, len(inputs))
+        return resting_starts(self.solution.unknowns[:, None], start[:, None], inputs)[:, 0]
+
+    def deviations(self, means: Array, inputs: Array) -> Array:
+        """Return σ where a formula gives it, and else NaN. `means` are `(rows, columns)`, and `inputs` likewise."""
+        sigma = np.full(means.shape, np.nan)
+        values = [constant(value) for value in self.solution.constants]
+        for column, formula in self.model.sigmas.items():
+            points = np.vstack([means[:, column], inputs.T])
+            sigma[:, column] = evaluate([write_out(formula, (), values)], points)[0]
+        return np.maximum(sigma, 0.0)
+
     @property
     def lags(self) -> dict[int, float]:
         """The time by which each late input acts late, by its place among the inputs."""
         return {k: lag.value for k, lag in self.dynamics.lags.items()}
-
-    def of_states(self, items: Sequence[Item]) -> list[Item]:
-        """Return those of the items, one for each equation, that belong to states and not to observed outputs."""
-        return [item for i, item in enumerate(items) if i not in self.model.outputs]
 
     # The unknowns and their uncertainty.
 

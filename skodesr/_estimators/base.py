@@ -230,7 +230,7 @@ class EquationEstimator(BaseEstimator):
         """`equations_` with a symbol for each constant."""
         check_is_fitted(self)
         forms = symbolic_forms(self._answer, self._variables)
-        return self._answer.of_states(forms[-len(self._outputs) :])
+        return self._answer.model.of_states(forms[-len(self._outputs) :])
 
     @cached_property
     def constants_(self) -> pd.DataFrame:
@@ -280,7 +280,7 @@ class EquationEstimator(BaseEstimator):
     def _system(self) -> System:
         """The equations that `equations_` shows."""
         equations = self._answer.system[-len(self._outputs) :]
-        return tuple(self._answer.of_states(equations))
+        return tuple(self._answer.model.of_states(equations))
 
     @property
     def _mixture(self) -> list[tuple[Answer, int]]:

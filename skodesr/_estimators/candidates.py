@@ -26,7 +26,7 @@ def candidates_table(candidates: Sequence[NamedAnswer]) -> pd.DataFrame:
 
     rows = []
     for answer, variables, outputs, _ in candidates:
-        shown = answer.of_states(answer.system[-len(outputs) :])
+        shown = answer.model.of_states(answer.system[-len(outputs) :])
         equations = [symbolic(equation, tuple(variables)) for equation in shown]
         row = {
             "equations": equations,

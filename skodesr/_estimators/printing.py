@@ -62,6 +62,22 @@ class NamedAnswer(NamedTuple):
                 lines.append(f"{self.call_of(hole)} = {self._text(self._symbolic(filling, hole.arguments))}")
         return lines
 
+    def definition_lines(self) -> list[str]:
+        """Return a line for each of the user's named parts, as it was written."""
+        definitions = self.answer.model.label.definitions
+        return [f"{quoted(name)} = {text}" for name, text in definitions.items() if name not in self.outputs]
+
+    def sigma_lines(self) -> list[str]:
+        """Return a line for each formula of the noise."""
+        inputs = self._inputs if self.answer.sizes.size else self.variables
+        lines = []
+        for column, formula in self.answer.model.sigmas.items():
+            name = self.outputs[column]
+            lines.append(
+                f"sigma of {quoted(name)} = {to_text(self._symbolic(formula, [name, *inputs]), None)}"
+            )
+        return lines
+
     def lag_lines(self) -> list[str]:
         """Return a line for each input that acts late."""
         lines = []

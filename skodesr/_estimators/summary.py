@@ -55,7 +55,14 @@ class Summary:
 
     def further_model_lines(self) -> list[str]:
         """Return what the model says beyond its equations."""
-        return [*self.start_lines, *self.model.lag_lines(), *self.model.function_lines()]
+        model = self.model
+        return [
+            *model.definition_lines(),
+            *self.start_lines,
+            *model.lag_lines(),
+            *model.function_lines(),
+            *model.sigma_lines(),
+        ]
 
     def constants_table(self, always_named: bool = False) -> pd.DataFrame:
         """Return the constants and their intervals as text. One that the equations name needs no term."""

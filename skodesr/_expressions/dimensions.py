@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.operators import ABS, ADD, HOLE, INCREASE, MAX, MIN, MUL, NUMBER, POW, SIGN
+from skodesr._expressions.operators import ABS, ADD, HOLE, INCREASE, MAX, MIN, MUL, NUMBER, POW, SIGN, WHEN
 from skodesr._expressions.tree import Expr
 
 Degree = Mapping[Hashable, float]
@@ -92,7 +92,7 @@ class DimensionalAnalysis:
     def degree_of(self, node: Expr, path: Path = ()) -> Degree:
         if not node.args or node.op >= HOLE:
             return self.of_leaf(node)
-        if node.op in (MUL, ABS, INCREASE):
+        if node.op in (MUL, ABS, INCREASE, WHEN):
             return product(self.of_arguments(node, path).values())
         if node.op in (ADD, MIN, MAX):
             return self.of_sum(node, path)

@@ -16,8 +16,10 @@ SQUARE, INVERSE, SQRT, WHOLE_POW = range(13, 17)
 TANH, ATAN, SIGN, MIN, MAX, ERF = range(17, 23)
 # The rise of its argument since the previous collection, which only an output of a system may hold.
 INCREASE = 23
+# Its second argument where its first is above 0, and else 0. conditions.py builds `where` from it.
+WHEN = 24
 # A named constant, and an unknown function, which only models hold. Hole k has the code HOLE + k.
-PARAMETER, HOLE = range(24, 26)
+PARAMETER, HOLE = range(25, 27)
 
 
 class Operator(NamedTuple):
@@ -49,7 +51,7 @@ OPERATORS = {
 NAMES = {op: operator.name for op, operator in OPERATORS.items()}
 FUNCTIONS = {op: name for op, name in NAMES.items() if op > POW}
 ON_REQUEST = tuple(name for op, name in NAMES.items() if op >= TANH)
-ALL_NAMES = NAMES | {INCREASE: "increase"}
+ALL_NAMES = NAMES | {INCREASE: "increase", WHEN: "when"}
 # By the names that `operators=` takes. A ratio and a root are powers with prices of their own.
 PRICES = {"div": 2.0, "sqrt": 2.5} | {o.name: o.price for op, o in OPERATORS.items() if op >= POW}
 
@@ -103,4 +105,6 @@ def apply(op: int, a: float, b: float) -> float:
         return np.minimum(a, b)
     if op == MAX:
         return np.maximum(a, b)
+    if op == WHEN:
+        return b if a > 0 else 0.0 * a
     return np.nan

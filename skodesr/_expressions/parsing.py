@@ -6,8 +6,11 @@ SymPy's own parsers evaluate their input as Python, so users' text never reaches
 import math
 import re
 from collections.abc import Collection, Sequence
+from functools import reduce
 
 import sympy
+
+from skodesr._expressions.conditions import AtMost, Below, Both, Either, Where
 
 LONGEST_TEXT = 20_000
 DEEPEST_NESTING = 50
@@ -19,9 +22,12 @@ _FUNCTIONS = {name: getattr(sympy, name) for name in _NAMES.split()}
 _FUNCTIONS |= {"abs": sympy.Abs, "arcsin": sympy.asin, "arccos": sympy.acos, "arctan": sympy.atan}
 _FUNCTIONS |= {"ln": sympy.log, "log10": lambda x: sympy.log(x, 10), "log2": lambda x: sympy.log(x, 2)}
 _PAIR_FUNCTIONS = {"Max": sympy.Max, "Min": sympy.Min, "max": sympy.Max, "min": sympy.Min}
-RESERVED = frozenset({*_FUNCTIONS, *_PAIR_FUNCTIONS})
+RESERVED = frozenset({*_FUNCTIONS, *_PAIR_FUNCTIONS, "where"})
+_COMPARISONS = ("<", "<=", ">", ">=")
 _MOST_PAIR_FUNCTIONS = 12  # SymPy compares their arguments, which is slow
-_TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|\w+|`[^`]*`|\*\*|\S")
+_MOST_COMPARISONS = 50
+_MOST_LISTED = 40  # A message lists so many of the names.
+_TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|\w+|`[^`]*`|\*\*|[<>=!]=|\S")
 
 
 def parse(
@@ -44,6 +50,8 @@ def parse(
         raise parser.error(f"it has more than {most} parts, which is the limit")
     if sum(token in _PAIR_FUNCTIONS for token in parser.tokens if token not in names) > _MOST_PAIR_FUNCTIONS:
         raise parser.error(f"it has min and max more than {_MOST_PAIR_FUNCTIONS} times, which is the limit")
+    if sum(token in _COMPARISONS for token in parser.tokens) > _MOST_COMPARISONS:
+        raise parser.error(f"it has more than {_MOST_COMPARISONS} comparisons, which is the limit")
     expr = parser.sum()
     parser.expect("")
     return expr
@@ -68,11 +76,17 @@ class _Parser:
         shown = self.text if len(self.text) <= 80 else self.text[:77] + "..."
         return ValueError(f"Cannot read {shown!r}: {cause}.")
 
+    def listed_names(self) -> str:
+        more = len(self.names) - _MOST_LISTED
+        return f"{list(self.names[:_MOST_LISTED])}" + (f" and {more} more" if more > 0 else "")
+
     def take(self, *options: str) -> str | None:
         return self.tokens.pop() if self.tokens[-1] in options else None
 
     def expect(self, token: str) -> None:
         if self.take(token) is None:
+            if self.tokens[-1] in _COMPARISONS:
+                raise self.error("a comparison belongs at the beginning of where(a < b, x, y)")
             found, wanted = (repr(t) if t else "the end" for t in (self.tokens[-1], token))
             raise self.error(f"expected an operator or {wanted}, but found {found}")
 
@@ -88,10 +102,13 @@ class _Parser:
             factors.append(self.signed() if operator == "*" else self.finite(1 / self.signed()))
         return self.finite(sympy.Mul(*factors))
 
-    def signed(self) -> sympy.Expr:
+    def descend(self) -> None:
         self.depth += 1
         if self.depth > DEEPEST_NESTING:
             raise self.error(f"it is nested more than {DEEPEST_NESTING} deep, which is the limit")
+
+    def signed(self) -> sympy.Expr:
+        self.descend()
         sign = self.take("+", "-")
         expr = self.power() if sign is None else self.signed() if sign == "+" else -self.signed()
         self.depth -= 1
@@ -131,7 +148,7 @@ class _Parser:
             return sympy.Symbol(name)
         if token in self.constants:
             return self.constants[token]
-        raise self.error(f"{name!r} is not among the names {list(self.names)}. Put odd names in backticks")
+        raise self.error(f"{name!r} is not among the names {self.listed_names()}. Put odd names in backticks")
 
     def call(self, name: str) -> sympy.Expr:
         if name.strip("`") in self.functions:
@@ -140,6 +157,8 @@ class _Parser:
                 arguments.append(self.sum())
             self.expect(")")
             return sympy.Function(name.strip("`"))(*arguments)
+        if name == "where":
+            return self.where()
         if name not in RESERVED:
             raise self.error(f"{name!r} is not a known function")
         arguments = [self.sum()]
@@ -148,3 +167,54 @@ class _Parser:
             arguments.append(self.sum())
         self.expect(")")
         return (_FUNCTIONS | _PAIR_FUNCTIONS)[name](*arguments)
+
+    def where(self) -> sympy.Expr:
+        arguments = [self.condition()]
+        for _ in range(2):
+            self.expect(",")
+            arguments.append(self.sum())
+        self.expect(")")
+        return Where(*arguments)
+
+    def condition(self) -> sympy.Expr:
+        either = self.conjunction()
+        while self.take("or"):
+            either = Either(either, self.conjunction())
+        return either
+
+    def conjunction(self) -> sympy.Expr:
+        both = self.comparison()
+        while self.take("and"):
+            both = Both(both, self.comparison())
+        return both
+
+    def comparison(self) -> sympy.Expr:
+        """A condition in brackets, or a chain such as a < x <= b."""
+        if self.opens_condition():
+            self.descend()
+            self.expect("(")
+            inner = self.condition()
+            self.expect(")")
+            self.depth -= 1
+            return inner
+        left = self.sum()
+        links = []
+        while operator := self.take(*_COMPARISONS):
+            right = self.sum()
+            kind = AtMost if operator.endswith("=") else Below
+            links.append(kind(left, right) if operator.startswith("<") else kind(right, left))
+            left = right
+        if not links:
+            raise self.error(f"a condition needs one of {' '.join(_COMPARISONS)}")
+        return reduce(Both, links)
+
+    def opens_condition(self) -> bool:
+        """Whether a bracket comes next that holds a whole condition, and not a number that is then compared."""
+        if self.tokens[-1] != "(":
+            return False
+        depth = 0
+        for place in reversed(range(1, len(self.tokens))):
+            depth += (self.tokens[place] == "(") - (self.tokens[place] == ")")
+            if depth == 0:
+                return self.tokens[place - 1] in (",", ")", "and", "or")
+        return False

@@ -33,6 +33,7 @@ from skodesr._expressions.operators import (
     TAN,
     TANH,
     VARIABLE,
+    WHEN,
     WHOLE_POW,
     apply,
 )
@@ -83,10 +84,8 @@ def _emit(expr: Expr, code: list[int], values: list[float], free: list[int]) -> 
         code += (op, int(expr.value) if op == VARIABLE else 0, 0)
         values.append(expr.value)
         return len(values) - 1
-    if op == POW and args[1].form in _FAST_POWERS:
-        op, args = _FAST_POWERS[args[1].form], args[:1]
-    elif op == POW and is_whole(args[1]) and abs(args[1].value) < 64:
-        op = WHOLE_POW
+    if op == POW:
+        op, args = fast_power(args)
     left = _emit(args[0], code, values, free)
     for arg in args[1:] or (None,):
         right = left if arg is None else _emit(arg, code, values, free)
@@ -94,6 +93,13 @@ def _emit(expr: Expr, code: list[int], values: list[float], free: list[int]) -> 
         left = len(values)
         values.append(0.0)
     return left
+
+
+def fast_power(args: tuple[Expr, ...]) -> tuple[int, tuple[Expr, ...]]:
+    """The quickest operation for a base and an exponent, and its arguments."""
+    if args[1].form in _FAST_POWERS:
+        return _FAST_POWERS[args[1].form], args[:1]
+    return (WHOLE_POW if is_whole(args[1]) and abs(args[1].value) < 64 else POW), args
 
 
 def from_program(program: Program) -> System:
@@ -244,6 +250,11 @@ def backward(code: Array, outputs: Array, registers: Array, adjoints: Array) -> 
             for j in range(n):
                 by_a[j] = above[j] if value[j] == a[j] else 0.0
                 by_b[j] = above[j] - by_a[j]
+        elif op == WHEN:
+            for j in range(n):
+                by_a[j] = 0.0
+                by_b[j] = above[j] if a[j] > 0 else 0.0
+            _clear_undefined(code, right, left, registers)
         else:
             _slopes(op, a, b, value, by_a)
             for j in range(n):
@@ -252,6 +263,15 @@ def backward(code: Array, outputs: Array, registers: Array, adjoints: Array) -> 
                 elementary.log(a, by_b)
                 for j in range(n):
                     by_b[j] = above[j] * value[j] * by_b[j] if a[j] != 0 else 0.0
+
+
+@kernel
+def _clear_undefined(code: Array, last: int, condition: int, registers: Array) -> None:
+    """Put ½ into the registers of a branch where it is not taken, so that no NaN of it reaches a derivative."""
+    for i in range(condition + 1, last + 1):
+        for j in range(registers.shape[1]):
+            if code[i, 0] != NUMBER and not registers[condition, j] > 0:
+                registers[i, j] = 0.5
 
 
 @kernel

@@ -8,8 +8,10 @@ from sympy.core.function import AppliedUndef
 from sympy.printing.latex import LatexPrinter, greek_letters_set
 from sympy.printing.str import StrPrinter
 
+from skodesr._expressions.conditions import Conditional, with_piecewise
 from skodesr._expressions.numbers import as_simple
 from skodesr._expressions.operators import (
+    ADD,
     EXP,
     FUNCTIONS,
     HOLE,
@@ -18,6 +20,7 @@ from skodesr._expressions.operators import (
     OPERATORS,
     PARAMETER,
     VARIABLE,
+    WHEN,
 )
 from skodesr._expressions.tree import Expr, build, factors_of, hole, number, parameter, terms_of, variable
 
@@ -48,6 +51,8 @@ def to_sympy(
         return sympy.Rational(expr.value)
     if expr.is_scalar:
         return sympy.Float(expr.value)
+    if expr.op == WHEN or (expr.op == ADD and any(term.op == WHEN for term in expr.args)):
+        return with_piecewise(expr, lambda part: to_sympy(part, names, constants, functions))
     if expr.op == INCREASE:
         return sympy.Function("increase")(to_sympy(expr.args[0], names, constants, functions))
     function = sympy.Function(functions[expr.op - HOLE]) if expr.op >= HOLE else OPERATORS[expr.op].symbolic
@@ -83,6 +88,8 @@ def from_sympy(
     if expr.func in (sympy.sinh, sympy.cosh):
         return from_sympy(expr.rewrite(sympy.exp, deep=False), names, constants, functions)
     args = [from_sympy(arg, names, constants, functions) for arg in expr.args]
+    if isinstance(expr, Conditional):
+        return expr.built(*args)
     if isinstance(expr, AppliedUndef):
         return hole(list(functions).index(expr.name), args)
     if expr.func not in _OPS:
@@ -125,6 +132,23 @@ class _TextPrinter(StrPrinter):
 
     def _print_Symbol(self, symbol: sympy.Symbol) -> str:
         return quoted(symbol.name)
+
+    def _print_Piecewise(self, cases: sympy.Piecewise) -> str:
+        *others, (last, _) = cases.args
+        text: str = self._print(last)
+        for value, condition in reversed(others):
+            text = f"where({self._print(condition)}, {self._print(value)}, {text})"
+        return text
+
+    def _print_And(self, both: sympy.And) -> str:
+        parts = [
+            f"({self._print(part)})" if isinstance(part, sympy.Or) else self._print(part)
+            for part in both.args
+        ]
+        return " and ".join(parts)
+
+    def _print_Or(self, either: sympy.Or) -> str:
+        return " or ".join(map(self._print, either.args))
 
 
 def to_text(equation: sympy.Expr, digits: int | None = 4) -> str:

@@ -30,6 +30,7 @@ from skodesr._expressions.operators import (
     PARAMETER,
     POW,
     VARIABLE,
+    WHEN,
     apply,
 )
 
@@ -238,12 +239,21 @@ def call(op: int, argument: Expr) -> Expr:
     return Expr(op, (argument,))
 
 
+def when(condition: Expr, value: Expr) -> Expr:
+    """The value where the condition is above 0, and 0 elsewhere, even if the value is undefined there."""
+    if condition.is_scalar:
+        return value if condition.value > 0 else ZERO
+    return ZERO if value.form == "0" else Expr(WHEN, (condition, value))
+
+
 def build(op: int, args: Sequence[Expr]) -> Expr:
     """Apply any operation through its constructor."""
     if op == ADD:
         return add(*args)
     if op == MUL:
         return mul(*args)
+    if op == WHEN:
+        return when(*args)
     if op >= INCREASE:  # an increase or a hole
         return Expr(op, tuple(args))
     if op == MIN or op == MAX:

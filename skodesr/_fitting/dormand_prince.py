@@ -41,9 +41,9 @@ _STEPS_TO_CROSS = 150  # Each lane may take so many short steps to cross a jump.
 # A step is held back by stability if its length times the fastest rate exceeds this (Hairer and Wanner, Solving
 # Ordinary Differential Equations II, section IV.2).
 _STABILITY_LIMIT = 2.5
-_STIFF_STEPS = 100  # After so many such steps, an implicit method is considered.
-_WORTH_A_CHANGE = 30_000  # That is cheaper if so many explicit steps are still to come,
-_WORTH_A_CORNER = 100  # and so many more for each corner of an input.
+_STIFF_STEPS = 30  # After so many such steps, an implicit method is considered.
+_WORTH_A_CHANGE = 2_000  # That is cheaper if so many explicit steps are still to come,
+_WORTH_A_CORNER = 30  # and so many more for each corner of an input.
 
 
 @inlined
@@ -74,7 +74,7 @@ def _set_rates(program: Program, point: Array, registers: Array, rates: Array) -
 
 @kernel
 def lane_rates(program: Program, point: Array, registers: Array, rates: Array) -> None:
-    """Set the flat `rates` to those at `point` `(variables, lanes)`, for a solver that calls from Python."""
+    """Set the flat `rates` to those at `point` `(variables, lanes)`, for another solver."""
     _set_rates(program, point, registers, rates)
 
 
@@ -97,12 +97,14 @@ def dormand_prince(
     max_steps: int,
     bound: float,
     may_yield: bool,
+    has_jumps: bool,
 ) -> tuple[Array, int, int]:
     """Return the states `(rows, states, lanes)` from `start` `(states, lanes)`, how it ended, and the steps it tried.
 
     Each row lies its length after the one before it. The inputs `u` `(rows, inputs)` run straight between rows, and
     step where a length is 0. Rows that were not reached are NaN. A state beyond `bound` counts as divergence.
-    If it `may_yield` to an implicit method, it stops where the system turns out to be stiff.
+    If it `may_yield` to an implicit method, it stops where the system turns out to be stiff. If it `has_jumps`, a
+    state may be held at the switch of a sign.
     """
     n_states, n_lanes = start.shape
     n_rows, n_inputs = u.shape
@@ -117,7 +119,6 @@ def dormand_prince(
     mean_rate = np.empty(width)
 
     remaining = _duration(lengths)
-    has_jumps = _has_jumps(program.code)
     longest_sliding_size = _SLIDING_SHARE * remaining if has_jumps else 0.0
     size = _FIRST_SHARE * remaining
     short_steps = 0
@@ -302,6 +303,6 @@ def plain_run(
     registers = program.values.copy().reshape(-1, 1)
     lane = start.copy().reshape(-1, 1)
     states, status, _ = dormand_prince(
-        program, registers, lane, lengths, u, rtol, atol, max_steps, bound, False
+        program, registers, lane, lengths, u, rtol, atol, max_steps, bound, False, _has_jumps(program.code)
     )
     return states.reshape(len(t), len(start)), status

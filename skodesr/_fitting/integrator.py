@@ -9,20 +9,24 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.schedule import Schedule
+from skodesr._expressions.operators import NUMBER
 from skodesr._expressions.program import Program, evaluate, to_program
 from skodesr._fitting.dormand_prince import FINISHED, OUT_OF_STEPS, STIFF, dormand_prince, lane_registers
 from skodesr._fitting.steady_state import settled_by_newton, unused_states, without_runaways
-from skodesr._fitting.stiff import StiffSolver
+from skodesr._fitting.stiff import backward_differences
+from skodesr._fitting.switches import Switches
 from skodesr._fitting.timeline import Timeline
 from skodesr._model.dynamics import Dynamics, with_increases
 
-# At an effort of 1, a solution may take so many explicit steps, and an implicit solver may make so many calls.
+# At an effort of 1, a solution may take so many explicit steps, and so many implicit ones.
 _EXPLICIT_STEPS = 500_000
-_IMPLICIT_CALLS = 50_000
+_IMPLICIT_STEPS = 50_000
 _LEAST_IMPLICIT_EFFORT = 0.1  # With less than this, an implicit solver would finish hardly any run.
 _STEPS_PER_ROW = 300  # Each row of a timeline adds so many to both budgets, at an effort of 1,
 _LEAST_STEPS_PER_ROW = 2  # and so many more at any effort.
-_STEPS_PER_CALL = 10  # So many explicit steps take about as long as one call from Python.
+_TIGHTEST_IMPLICIT = 1e-13  # Rounding rules out a closer relative tolerance.
+_IMPLICIT_CAUTION = 0.2  # Implicit steps add up to larger errors, so they get this share of the tolerance.
+_FOR_EVER = 1e20  # A system that is not at rest after this time has no rest.
 
 _NEGLIGIBLE = 1e-3  # Below this share of a state's size, its tolerance is absolute rather than relative.
 _NUDGE = 1e-6  # The finite differences of a dosing interval move each state by this share of its size.
@@ -45,6 +49,8 @@ class Solver:
         self.sizes = sizes[: len(program.outputs)]
         self.rtol = rtol
         self.effort = effort
+        self.switches = Switches(program)
+        self.is_stiff = False  # Once this is set, all steps are implicit.
         self.depth = 1.0  # the factor on the absolute tolerance
         self.steps = 0  # the steps that all lanes together have taken so far
         self.strain = 0.0  # the highest effort that a finished solution has needed
@@ -65,8 +71,34 @@ class Solver:
         """
         registers = lane_registers(self.program, constants)
         atol = self.absolute_tolerance(start[:, 0])
-        budget_per_row = _LEAST_STEPS_PER_ROW + self.effort * _STEPS_PER_ROW
-        budget_for_rows = round(len(timeline.lengths) * budget_per_row)
+        timeline, asked = self.switches.refined(timeline, registers)
+        if self.is_stiff:
+            states = np.full((len(timeline.lengths), *start.shape), np.nan)
+            states[0] = start
+            status = STIFF
+        else:
+            states, status = self._explicit(registers, start, timeline, atol)
+        # Explicit steps cannot tell stiffness from the jumps of a sign, so there they give way only when spent.
+        if status == STIFF or (status == OUT_OF_STEPS and self.switches.may_slide):
+            status = self._implicit(registers, timeline, atol, states)
+            self.is_stiff |= status == FINISHED
+        self.defeats += status == OUT_OF_STEPS
+        return states[asked], status
+
+    def at_rest(self, constants: Array, start: Array, inputs: Array) -> Array:
+        """Return the states `(states, lanes)` to which the system settles under constant inputs, or else NaN."""
+        timeline = Timeline(np.array([0.0, _FOR_EVER]), np.tile(inputs, (2, 1)), np.arange(2), np.arange(2))
+        states = np.array([start, np.nan * start])
+        registers = lane_registers(self.program, constants)
+        status = self._implicit(
+            registers, timeline, self.absolute_tolerance(start[:, 0]), states, settles=True
+        )
+        return np.asarray(states[1] if status == FINISHED else np.nan * start)
+
+    def _budget(self, steps: float, timeline: Timeline) -> int:
+        return round(steps + len(timeline.lengths) * (_LEAST_STEPS_PER_ROW + self.effort * _STEPS_PER_ROW))
+
+    def _explicit(self, registers: Array, start: Array, timeline: Timeline, atol: Array) -> tuple[Array, int]:
         states, status, steps = dormand_prince(
             self.program,
             registers,
@@ -75,26 +107,54 @@ class Solver:
             timeline.inputs,
             self.rtol,
             atol,
-            max_steps=round(self.effort * _EXPLICIT_STEPS) + budget_for_rows,
+            max_steps=self._budget(self.effort * _EXPLICIT_STEPS, timeline),
             bound=np.inf,
             may_yield=True,
+            has_jumps=self.switches.may_slide,
         )
-        strain = steps / _EXPLICIT_STEPS
-
-        if status == STIFF:
-            implicit_effort = max(self.effort, _LEAST_IMPLICIT_EFFORT)
-            most_calls = round(implicit_effort * _IMPLICIT_CALLS) + budget_for_rows
-            implicit = StiffSolver(self.program, registers, self.rtol, atol, most_calls)
-            status = implicit.finish(timeline, states)
-            steps += _STEPS_PER_CALL * implicit.calls
-            strain = max(strain, implicit.calls / _IMPLICIT_CALLS)
-
         self.steps += steps * start.shape[1]
         if status == FINISHED:
-            self.strain = max(self.strain, strain)
-        elif status == OUT_OF_STEPS:
-            self.defeats += 1
+            self.strain = max(self.strain, steps / _EXPLICIT_STEPS)
         return states, status
+
+    def _implicit(
+        self, registers: Array, timeline: Timeline, atol: Array, states: Array, settles: bool = False
+    ) -> int:
+        """Fill the rows of `states` that are still NaN, and return how the solution ended."""
+        program = self.program
+        is_constant = (program.code[program.outputs, 0] == NUMBER) & (program.values[program.outputs] == 0)
+        moving = np.flatnonzero(~is_constant)
+        rtol = max(_IMPLICIT_CAUTION * self.rtol, _TIGHTEST_IMPLICIT)
+        budget = self._budget(max(self.effort, _LEAST_IMPLICIT_EFFORT) * _IMPLICIT_STEPS, timeline)
+        last_done = max(int(np.isfinite(states[:, 0, 0]).sum()) - 1, 0)
+
+        status = FINISHED
+        steps = 0
+        for rows, t, corners in timeline.pieces(last_done):
+            if rows.start > last_done:
+                states[rows.start] = states[rows.start - 1]
+            if len(t) > 1:
+                inputs = np.ascontiguousarray(timeline.inputs[rows])
+                status, taken = backward_differences(
+                    program,
+                    registers,
+                    moving,
+                    t,
+                    inputs,
+                    corners,
+                    rtol,
+                    atol,
+                    budget - steps,
+                    settles,
+                    states[rows],
+                )
+                steps += taken
+            if status != FINISHED:
+                break
+        self.steps += steps * states.shape[2]
+        if status == FINISHED:
+            self.strain = max(self.strain, steps / _IMPLICIT_STEPS)
+        return status
 
     def steady_state(self, constants: Array, start: Array, period: Schedule, unused: Array) -> Array:
         """Return the start of each lane that a dosing interval brings back, just before a dose.

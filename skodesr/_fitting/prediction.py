@@ -97,7 +97,7 @@ def individual(
     seen = np.flatnonzero(run.is_measured.any(axis=1))
     is_free = n_effects or population.scatter.any()
     if not len(seen) or not run.t[seen[-1]] or not is_free:
-        start = typical_start(model, population, constants, _first_values(run, population), run.u[0])
+        start = typical_start(model, population, constants, first_values(run, population), run.u[0])
         return Individual(start[None], run.origins, np.zeros(n_effects))
 
     last = min(seen[-1], seen[0] + _FITTED_POINTS) if population.is_flat else seen[-1]
@@ -113,7 +113,7 @@ def individual(
     return Individual(first[None, :n] * sizes[:n], run.origins, first[n:])
 
 
-def _first_values(run: Dataset, population: Population) -> Array:
+def first_values(run: Dataset, population: Population) -> Array:
     """The measured values at the first time and before any dose, where the start is not known; else NaN."""
     is_opening = run.t == 0
     if run.doses:

@@ -1,5 +1,7 @@
 """The rows through which a solver passes: the times that were asked for, the corners of the inputs, and the doses."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from skodesr._data.schedule import Schedule
 # A dose is an input that is so high for this share of the whole time that it adds up to its amount. No clock
 # could tell so short a time, so the rows hold their distances, and not their times.
 _PULSE = 1e-30
+_STRAIGHT = 1e-9  # A slope that changes by less than this share makes no corner.
 _ROWS_OF_A_JUMP = 2
 _ROWS_OF_A_DOSE = 4  # The middle two bound its pulse.
 
@@ -67,6 +70,19 @@ class Timeline(NamedTuple):
         lengths[before[1:]] = np.diff(times)
         lengths[after[is_dosed] - 1] = pulse
         return cls(lengths, inputs, before, after)
+
+    def pieces(self, first: int) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield the rows from the `first` on, cut at each jump. Each piece has its times from 0, and its corners.
+
+        A corner is a row at which an input bends, or the last one.
+        """
+        jumps = np.flatnonzero(self.lengths == 0)
+        for begin, end in pairwise([first, *jumps[jumps > first].tolist(), len(self.lengths)]):
+            lengths = self.lengths[begin + 1 : end]
+            slopes = np.diff(self.inputs[begin:end], axis=0) / lengths[:, None]
+            bends = (np.abs(np.diff(slopes, axis=0)) > _STRAIGHT * np.abs(slopes[1:])).any(axis=1)
+            corners = np.append(np.flatnonzero(bends) + 1, len(lengths))
+            yield slice(begin, end), np.append(0.0, np.cumsum(lengths)), corners
 
     def _reversed(self) -> "Timeline":
         """Return the same rows from the last to the first."""

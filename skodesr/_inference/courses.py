@@ -3,21 +3,20 @@
 Derivatives are differences between lanes that take the same steps; see dormand_prince.py.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
 from skodesr._data.schedule import Schedule
-from skodesr._expressions.operators import PARAMETER, SIGN
-from skodesr._expressions.program import Program, run, to_program
-from skodesr._expressions.tree import ZERO, Expr, parameters_of, replaced, variable
+from skodesr._expressions.program import run
+from skodesr._expressions.sharing import over_variables, shared_program
+from skodesr._expressions.tree import ZERO, number, parameters_of, substitute, variable
 from skodesr._fitting.integrator import Solver, previous_times
+from skodesr._fitting.rests import RestingStarts
 from skodesr._fitting.steady_state import unused_states
 from skodesr._fitting.timeline import Timeline
 from skodesr._model.dynamics import Dynamics, with_increases
-from skodesr._model.model import Model, Solution
+from skodesr._model.model import Model
 
 # Of an argument's size. One that moves a dose or a switch also moves the steps, so its difference needs more room.
 _NUDGE, _TIMING_NUDGE = 1e-7, 1e-5
@@ -25,19 +24,12 @@ _SWITCH_TOLERANCE = 1e-9  # since the solver's errors at a switch do not cancel 
 _FORWARD_RESOLUTION, _CENTRAL_RESOLUTION = 1e-5, 1e-7  # of differences to one side, and to both
 _FAINT = 1e-5  # of what a nudge would do to a mean in proportion: a smaller change drowns in rounding
 _MOST_ENLARGEMENTS = 5
+_DESCENT_EFFORT = 0.02
+_FEW_CONSTANTS = 8
 _STEPS_PER_RUN = 100  # that take as long as the work in Python around it
 # Wild constants must not cost far more than sound ones. So a solution may take so many times the effort that any has
 # needed, within these limits.
 _LEEWAY, _EFFORTS = 4.0, (0.2, 2.0)
-
-
-def _over_lanes(expressions: Sequence[Expr], width: int) -> Program:
-    """Their named constants become the variables from `width` on."""
-
-    def opened(node: Expr) -> Expr | None:
-        return variable(width + int(node.value)) if node.op == PARAMETER else None
-
-    return to_program([replaced(expr, opened) for expr in expressions])
 
 
 class _Run:
@@ -60,6 +52,21 @@ class _Run:
         self.timeline = Timeline.of(self.schedule, self.times)
 
 
+def _acting_arguments(model: Model, schedule: Schedule) -> Array:
+    """Return the arguments on which a run's states depend. Its constant inputs may switch off some of a large model."""
+    n_states = len(model.equations)
+    formulas = [*model.of_states(model.equations), *model.start_formulas.values(), *model.lags.values()]
+    if len(model.constants) > _FEW_CONSTANTS and not model.rests:
+        variables = [variable(k) for k in range(n_states + schedule.values.shape[1])]
+        for k, values in enumerate(schedule.values.T):
+            if not np.ptp(values) and k not in model.doses:
+                variables[n_states + k] = number(values[0])
+        formulas = [substitute(formula, variables) for formula in formulas]
+    formulas += [part for rest in model.rests.values() for part in rest.parts]
+    constants = sorted({k for formula in formulas for k in parameters_of(formula)})
+    return np.append(constants, len(model.constants) + np.arange(n_states)).astype(int)
+
+
 class CourseResponse:
     """The values are those that `data` measures, row by row, in the user's units.
 
@@ -72,27 +79,31 @@ class CourseResponse:
         self.n_states = n = len(model.equations)
         width = n + data.u.shape[1]
         named = Dynamics(model.equations, model.outputs)
-        system, self.slots = Model(named.rates, ()).assembled(Solution((), (1.0,) * self.n_constants))
-        self.solver = Solver(to_program(system), sizes, rtol)
+        program, self.slots = shared_program(named.rates)
+        self.solver = Solver(program, sizes, rtol)
         self.solver.depth = depth
-        self.unused = unused_states(system)
+        self.unused = unused_states(named.rates)
+        self.rests = RestingStarts(model, sizes, rtol, data.u.shape[1]) if model.rests else None
+        if self.rests is not None:
+            self.rests.solver.depth = depth
         self.start_formulas = (
-            _over_lanes([model.start_formulas.get(i, ZERO) for i in range(n)], width)
+            over_variables([model.start_formulas.get(i, ZERO) for i in range(n)], width)
             if model.start_formulas
             else None
         )
         self.lagged = list(model.lags)
-        self.lags = _over_lanes(list(model.lags.values()), 0)
+        self.lags = over_variables(list(model.lags.values()), 0)
         observed = named.output_formulas
         self.observed = np.full(data.n_measured, -1)
         self.observed[list(observed)] = np.arange(len(observed))
-        self.observations = _over_lanes([with_increases(g, width) for g in observed.values()], 2 * width)
+        self.observations = over_variables([with_increases(g, width) for g in observed.values()], 2 * width)
         self.runs = [_Run(data, number) for number in range(len(data))]
+        self.acting = [_acting_arguments(model, one.schedule) for one in self.runs]
         self.sizes = sizes
 
         self.shares = np.full(self.n_constants + n, _NUDGE)
         self.shares[[k for lag in model.lags.values() for k in parameters_of(lag)]] = _TIMING_NUDGE
-        if (self.solver.program.code[:, 0] == SIGN).any():
+        if self.solver.switches.has_free_times:
             self.shares[:] = _TIMING_NUDGE
             self.solver.rtol = min(rtol, _SWITCH_TOLERANCE)
         # For each run and argument: what counts as its size at the least, and the size at which that was checked.
@@ -100,6 +111,8 @@ class CourseResponse:
         self.checked = np.full(self.least_sizes.shape, np.inf)
         self._runs_done = 0
         self._is_central = False  # whether differences are taken to both sides
+        # If this is set, it holds each argument's least size, and no nudge is ever enlarged.
+        self.natural_sizes: Array | None = None
 
     @property
     def resolution(self) -> float:
@@ -107,7 +120,8 @@ class CourseResponse:
 
     @property
     def work(self) -> float:
-        return self.solver.steps + _STEPS_PER_RUN * self._runs_done
+        settling = 0 if self.rests is None else self.rests.solver.steps
+        return self.solver.steps + settling + _STEPS_PER_RUN * self._runs_done
 
     @property
     def defeats(self) -> int:
@@ -116,8 +130,17 @@ class CourseResponse:
     def means(self, arguments: Array) -> Array:
         pairs = zip(self.runs, arguments, strict=True)
         means = np.concatenate([self._lanes(one, own[:, None])[:, 0] for one, own in pairs])
-        self.solver.effort = min(max(_LEEWAY * self.solver.strain, _EFFORTS[0]), _EFFORTS[1])
+        if self.natural_sizes is None:
+            self.solver.effort = min(max(_LEEWAY * self.solver.strain, _EFFORTS[0]), _EFFORTS[1])
         return means
+
+    def for_descents(self, natural_sizes: Array, depth: float, is_stiff: bool) -> None:
+        """Suit the response to constants that may be far from right, and whose arguments have those least sizes."""
+        self.natural_sizes = natural_sizes
+        self.solver.is_stiff = is_stiff and not self.solver.switches.may_slide
+        for solver in [self.solver] if self.rests is None else [self.solver, self.rests.solver]:
+            solver.depth *= depth
+            solver.effort = _DESCENT_EFFORT
 
     def sharpen(self) -> bool:
         was_central, self._is_central = self._is_central, True
@@ -130,15 +153,21 @@ class CourseResponse:
     def starts(self, number: int, lanes: Array) -> Array:
         """`(states, lanes)`, for arguments `(arguments, lanes)`."""
         constants, offsets = lanes[: self.n_constants], lanes[self.n_constants :]
-        if self.start_formulas is None:
-            return offsets
-        inputs = np.repeat(self.runs[number].first_inputs[:, None], lanes.shape[1], axis=1)
-        return np.asarray(
-            offsets + run(self.start_formulas, np.ascontiguousarray(np.vstack([offsets, inputs, constants])))
-        )
+        first_inputs = self.runs[number].first_inputs
+        starts = offsets
+        if self.start_formulas is not None:
+            inputs = np.repeat(first_inputs[:, None], lanes.shape[1], axis=1)
+            starts = offsets + run(
+                self.start_formulas, np.ascontiguousarray(np.vstack([offsets, inputs, constants]))
+            )
+        return starts if self.rests is None else self.rests(constants, starts, first_inputs)
 
     def _linearised(self, number: int, arguments: Array, moving: Array) -> tuple[Array, Array]:
         """An argument near 0 has no size of its own, so its nudge is enlarged until the means show it."""
+        if self.natural_sizes is not None:
+            sizes = np.maximum(np.abs(arguments), self.natural_sizes)[moving]
+            means, changes, nudges = self._differences(number, arguments, moving, sizes)
+            return means, changes / nudges
         sizes = np.maximum(np.abs(arguments[moving]), self.least_sizes[number, moving])
         sizes[sizes == 0] = 1e-20
         means, changes, nudges = self._differences(number, arguments, moving, sizes)
@@ -194,13 +223,23 @@ class CourseResponse:
             values[:, alike] = self._values(one, schedule, Timeline.of(schedule, one.times), lanes[:, alike])
         return values
 
+    def _states(self, one: _Run, schedule: Schedule, timeline: Timeline, lanes: Array) -> Array:
+        """The states `(rows, states, lanes)`. A lane that differs in no acting argument gets those of the first."""
+        acting = lanes[self.acting[one.number]]
+        is_own = (acting != acting[:, :1]).any(axis=0)
+        is_own[0] = True
+        own = lanes[:, is_own]
+        constants = own[self.slots]
+        starts = self.starts(one.number, own)
+        if schedule.period is not None:
+            starts = self.solver.steady_state(constants, starts, schedule.period, self.unused)
+        states, _ = self.solver.solve(constants, starts, timeline)
+        return states if is_own.all() else states[..., (np.cumsum(is_own) - 1) * is_own]
+
     def _values(self, one: _Run, schedule: Schedule, timeline: Timeline, lanes: Array) -> Array:
         self._runs_done += 1
         constants = lanes[: self.n_constants]
-        starts = self.starts(one.number, lanes)
-        if schedule.period is not None:
-            starts = self.solver.steady_state(constants[self.slots], starts, schedule.period, self.unused)
-        states = self.solver.solve(constants[self.slots], starts, timeline)[0]
+        states = self._states(one, schedule, timeline, lanes)
         rows = np.where(one.is_early, timeline.before[one.places], timeline.after[one.places])
         values = states[rows, one.columns]
         if (observed := self.observed[one.columns] >= 0).any():

@@ -16,6 +16,7 @@ from scipy.linalg.lapack import dgeqrf
 
 from skodesr._compiled import Array
 from skodesr._inference.measurements import Measurements
+from skodesr._inference.noise_formula import NoiseFormula
 
 # From the arguments `(R, A)` and the local unknowns: other arguments, their derivatives by themselves `(R, A)`, and
 # those by the local unknowns `(R, A, q)`.
@@ -97,6 +98,8 @@ class Point(NamedTuple):
     # For each run, or without local unknowns for all together: few rows with the inner products of its slopes, its
     # residuals and its priors. `(blocks, rows, q + P + 1)`.
     blocks: Array = np.zeros((0, 0, 0))
+    # If the noise is a formula, the further row of each value: its slopes and its residual. See noise_formula.py.
+    noise_rows: Array = np.zeros((0, 0))
 
 
 def triangle(matrix: Array) -> Array:
@@ -117,6 +120,7 @@ class Objective:
     measurements: Measurements
     unknowns: Unknowns
     tilt: Array = field(default_factory=lambda: np.zeros(0))  # a slope that is added, by each shared unknown
+    noise: NoiseFormula | None = None  # It replaces the variances of some columns.
 
     @cached_property
     def parts(self) -> list[slice]:
@@ -125,12 +129,22 @@ class Objective:
     def means(self, z: Array) -> Array:
         return self.response.means(self.unknowns.arguments(z)[0])
 
+    def measurements_at(self, z: Array, means: Array) -> Measurements:
+        """The measurements, with the variances that any formulas give there."""
+        if self.noise is None:
+            return self.measurements
+        return self.noise.applied(self.measurements, self.unknowns.arguments(z)[0], means)
+
     def misfit(self, z: Array, means: Array | None = None) -> float:
         """With the priors of the random effects, and the tilt."""
         if not np.isfinite(z).all():
             return np.inf
+        means = self.means(z) if means is None else means
+        return self._misfit(z, means, self.measurements_at(z, means))
+
+    def _misfit(self, z: Array, means: Array, measurements: Measurements) -> float:
         penalty = 0.5 * float(((self.unknowns.local(z) * self.unknowns.priors) ** 2).sum())
-        return self.measurements.misfit(self.means(z) if means is None else means) + penalty + self._tilted(z)
+        return measurements.misfit(means) + penalty + self._tilted(z)
 
     def _tilted(self, z: Array) -> float:
         return float(self.tilt @ z[: len(self.tilt)])
@@ -141,21 +155,30 @@ class Objective:
         arguments, jacobians = self.unknowns.arguments(z)
         moving = np.flatnonzero(jacobians.any(axis=(0, 2)))
         means, by_arguments = self.response.linearised(arguments, moving)
-        if (misfit := self.misfit(z, means)) == np.inf:
+        measurements = self.measurements_at(z, means)
+        if (misfit := self._misfit(z, means, measurements)) == np.inf:
             return Point(z, np.inf, means)
-        roots, residuals = self.measurements.weighed(means)
+        roots, residuals = weighed = measurements.weighed(means)
         table = np.empty((len(means), jacobians.shape[2] + 1), order="F")
         for part, jacobian in zip(self.parts, jacobians[:, moving], strict=True):
             table[part, :-1] = by_arguments[part] @ jacobian
         table[:, :-1] *= roots[:, None]
         table[:, -1] = residuals
-        if not np.abs(table).max() < 1e150:
+        tables = [table]
+        if self.noise is not None:
+            tables.append(self.noise.rows(measurements, arguments, jacobians, means, weighed, table[:, :-1]))
+        if not all(np.abs(one).max() < 1e150 for one in tables):
             return Point(z, np.inf, means)
-        return Point(z, misfit, means, roots, residuals, table[:, :-1], self._blocks(z, table))
+        return Point(z, misfit, means, roots, residuals, table[:, :-1], self._blocks(z, tables), *tables[1:])
 
-    def _blocks(self, z: Array, table: Array) -> Array:
+    def _blocks(self, z: Array, tables: list[Array]) -> Array:
+        table = tables[0]
+
+        def compressed(part: slice) -> Array:
+            return triangle(table[part] if len(tables) == 1 else np.vstack([one[part] for one in tables]))
+
         if not len(priors := self.unknowns.priors):
-            return triangle(table)[None]
+            return compressed(slice(None))[None]
         prior_rows = np.zeros((len(self.parts), len(priors), table.shape[1]))
         prior_rows[:, :, : len(priors)] = np.diag(priors)
         prior_rows[:, :, -1] = -priors * self.unknowns.local(z)
@@ -163,15 +186,18 @@ class Objective:
         tilt_rows = np.zeros((len(self.parts), int(self.tilt.size > 0), table.shape[1]))
         if self.tilt.size:
             tilt_rows[0, 0, len(priors) :] = np.append(_FAINT * self.tilt, -1 / _FAINT)
-        return np.concatenate([[triangle(table[part]) for part in self.parts], tilt_rows, prior_rows], axis=1)
+        return np.concatenate([[compressed(part) for part in self.parts], tilt_rows, prior_rows], axis=1)
 
     def slope(self, point: Point, direction: Array) -> float:
         """Of the misfit."""
         unknowns = self.unknowns
         of_priors = (unknowns.priors**2 * unknowns.local(point.z) * unknowns.local(direction)).sum()
-        return float(
-            of_priors + self._tilted(direction) - self.pulled_back(point, point.residuals) @ direction
-        )
+        descent = self.pulled_back(point, point.residuals)
+        if point.noise_rows.size:
+            descent += self.pulled_back(
+                point._replace(slopes=point.noise_rows[:, :-1]), point.noise_rows[:, -1]
+            )
+        return float(of_priors + self._tilted(direction) - descent @ direction)
 
     def pulled_back(self, point: Point, values: Array) -> Array:
         """Jᵀ times standardised `values`, as a flat vector."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from skodesr._expressions.operators import HOLE, PARAMETER, VARIABLE
 from skodesr._expressions.tree import Expr, hole, parameter, parameters_of, variable
 from skodesr._model.assembly import calls_of, rewrite
+from skodesr._model.definitions import definitions_in
 from skodesr._model.model import Hole, Label, Model
 from skodesr._model.statements import Statements
 from skodesr._model.text import Names, WrittenEquation
@@ -37,6 +38,7 @@ def build_model(statements: Statements, given: Mapping[str, WrittenEquation]) ->
             equations.append(hole(searched.index(name), all_variables))
             texts.append(None)
 
+    defined = {name: part.text for name, part in statements.names.definitions.items()}
     return Model(
         equations=tuple(equations),
         likelihoods=tuple(outline.likelihoods),
@@ -47,7 +49,7 @@ def build_model(statements: Statements, given: Mapping[str, WrittenEquation]) ->
         outputs=tuple(statements.observed_places),
         doses=tuple(k - outline.n_equations for k in outline.doses),
         lags={k: used.renumbered(lag) for k, lag in statements.lags.items()},
-        label=Label(texts=tuple(texts)),
+        label=Label(texts=tuple(texts), definitions=definitions_in(texts, defined)),
     )
 
 

@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from skodesr._compiled import Array
-from skodesr._data.arguments import is_auto, listed
+from skodesr._data.arguments import is_auto, listed, some_of
+from skodesr._expressions.symbolic import quoted
 from skodesr._expressions.tree import System, holes_of
 from skodesr._model.building import build_model
 from skodesr._model.catalogue.choice import Catalogue, with_shares
@@ -21,12 +22,14 @@ from skodesr._model.catalogue.named import known_models, named_entry
 from skodesr._model.catalogue.placing import PlacingContext
 from skodesr._model.catalogue.rate_laws import with_rate_laws
 from skodesr._model.catalogue.selection import Selection
+from skodesr._model.definitions import with_definitions
 from skodesr._model.doses import refuse_misplaced_doses
 from skodesr._model.guesses import guessed_models, listed_guesses, look_up_guesses
 from skodesr._model.lags import read_lags
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.model import Model
 from skodesr._model.observing import read_observed
+from skodesr._model.refinements import Refinements, speaks_of_rest
 from skodesr._model.statements import Outline, Statements, read_equations, read_rules, read_starts
 from skodesr._model.text import Names, naming
 from skodesr._model.totals import read_laws, with_laws
@@ -45,13 +48,14 @@ class Knowledge(NamedTuple):
     catalogue: Catalogue | None = None
     # The names of the states and inputs, or of a table's columns.
     variables: Sequence[str] = ()
-    # These say how the user's own equations were converted to the stated units.
-    conversions: Sequence[str] = ()
+    # These say how the user's own equations were read.
+    remarks: Sequence[str] = ()
+    refinements: Refinements = Refinements()
 
     @property
     def notes(self) -> list[str]:
-        """What users should know of their equations' units, and of the standard models that compete."""
-        return [*self.conversions, *(() if self.catalogue is None else self.catalogue.notes())]
+        """What users should know of how their equations were read, and of the standard models that compete."""
+        return [*self.remarks, *(() if self.catalogue is None else self.catalogue.notes())]
 
     def amended(self, **changes: Any) -> "Knowledge":
         """Return the knowledge with those fields changed in every model."""
@@ -81,13 +85,14 @@ class Knowledge(NamedTuple):
         inputs: Sequence[str] = (),
         lowest: Mapping[int, float] | None = None,
         units: Mapping[str, str] | None = None,
+        sigma: Mapping[str, str] | None = None,
     ) -> "Knowledge":
         """Return the knowledge in an estimator's parameters, which are the `settings`.
 
         `outputs` names the equations that the settings may speak of, and `what` says whether those belong to "states"
         or to "targets". `Outline` describes `variables`, `likelihoods`, `leading`, `doses`, `drivers` and `lowest`.
         `starts` is by state and `observe` by column, and `inputs` names the inputs, which may have lags.
-        `units` has the checked text of each stated unit.
+        `units` has the checked text of each stated unit, and `sigma` the formula of each column whose noise has one.
 
         The settings are not `whole` if their guesses were taken out. They may then name constants that nothing uses.
         """
@@ -102,9 +107,17 @@ class Knowledge(NamedTuple):
             lowest=lowest or {},
             units=StatedUnits(units or {}, () if what == "states" else outputs),
         )
-        reader = _Reader(settings, outline, operators, whole)
-        statements = reader.statements(starts or {}, observe or {}, inputs)
-        return reader.knowledge(statements)
+        reader = _Reader(settings, outline, operators, whole, list(observe or {}))
+        starts = starts or {}
+        resting = {
+            state: str(start) for state, start in starts.items() if speaks_of_rest(start, reader.names)
+        }
+        others = {state: start for state, start in starts.items() if state not in resting}
+        statements = reader.statements(others, observe or {}, inputs)
+        refinements = Refinements.read(resting, sigma or {}, statements.names, outline)
+        return reader.knowledge(
+            statements, refinements._replace(all_rest=isinstance(settings.get("starts"), str))
+        )
 
 
 class _Reader:
@@ -114,7 +127,12 @@ class _Reader:
     """
 
     def __init__(
-        self, settings: Mapping[str, Any], outline: Outline, operators: Collection[str], whole: bool
+        self,
+        settings: Mapping[str, Any],
+        outline: Outline,
+        operators: Collection[str],
+        whole: bool,
+        observed: Sequence[str],
     ) -> None:
         self.settings = settings
         self.outline = outline
@@ -124,6 +142,7 @@ class _Reader:
 
         guesses = listed_guesses(settings.get("guesses"))
         self.names = Names.checked(outline.variables, settings.get("constants"), settings.get("functions"))
+        self.names = with_definitions(self.names, settings.get("define"), observed)
         self.selection = Selection.read(settings.get("standard"), outline.timed)
         if outline.doses:
             self.selection = self.selection.for_doses()
@@ -168,7 +187,7 @@ class _Reader:
             of_standard_models += [constant.name for constant in entry.constants]
         return self.names.varying(self.varying_parameter, varying, further=of_standard_models)
 
-    def knowledge(self, statements: Statements) -> Knowledge:
+    def knowledge(self, statements: Statements, refinements: Refinements) -> Knowledge:
         """Return the model that the statements describe, with the guesses and the catalogue that compete with it.
 
         A `known` standard model may fit the data's variables in several ways. The first is then the model, and the
@@ -177,7 +196,7 @@ class _Reader:
         written = build_model(statements, statements.given)
         with naming("known"):
             model = checked_and_converted(written, self.outline.variables, self.outline.units)
-        conversions = list(conversion_notes(written, model, self.outline.units))
+        remarks = list(conversion_notes(written, model, self.outline.units))
         model = with_units_of_holes(model, self.outline.variables, self.outline.units)
         laws = self._laws(statements)
         model = with_laws(model, laws, statements.rules, statements.names)
@@ -192,7 +211,7 @@ class _Reader:
             guesses += guessed_models(guess, statements, context)
 
         if self.whole:
-            _refuse_unused_constants(statements.names, [model, *guesses])
+            remarks += _on_unused_constants(statements.names, [model, *guesses], refinements)
         _refuse_unused_functions(statements)
         if self.known_entry is None:
             refuse_misplaced_doses(model, self.outline.doses, statements.names)
@@ -204,7 +223,9 @@ class _Reader:
             model = with_rate_laws(model, self.selection, self.outline.timed)
         seeks_all = len(model.holes) == n_equations and not statements.given
         competing = catalogue if seeks_all and (context.shares or self.selection.own) else None
-        return Knowledge(model, guesses, len(laws) > 0, competing, self.outline.variables, conversions)
+        return Knowledge(
+            model, guesses, len(laws) > 0, competing, self.outline.variables, remarks, refinements
+        )
 
     def _laws(self, statements: Statements) -> Array:
         """Return the weights `(totals, states)` of the totals in `conserve`."""
@@ -241,13 +262,17 @@ class _Reader:
         return Catalogue(self.selection, setting, operators, statements.rules)
 
 
-def _refuse_unused_constants(names: Names, models: Sequence[Model]) -> None:
-    used: set[str] = set()
+def _on_unused_constants(names: Names, models: Sequence[Model], refinements: Refinements) -> list[str]:
+    """Refuse constants that nothing uses. With definitions, of which one may have been replaced, return a note."""
+    used = {constant.name for constant in refinements.used_constants}
     for model in models:
         used.update(constant.name for constant in model.constants)
     unused = [name for name in names.constant_names if name not in used]
-    if unused:
+    if not unused:
+        return []
+    if not names.definitions:
         raise ValueError(f"constants has {unused}, which stand in no equation of known or guesses.")
+    return [f"No equation uses the constants {some_of(list(map(quoted, unused)))}, so they were left out."]
 
 
 def _refuse_unused_functions(statements: Statements) -> None:

@@ -24,6 +24,8 @@ Five fields of `Model` say what rates cannot. A table uses none of them.
     outputs         `level` is a measured column that is computed from the states, and is not integrated.
     doses           The input `dose` is an amount that is given, and not a level that holds.
     lags            A dose acts only after the time `tlag`.
+
+Only the last step of a fit sees two more: `rests` and `sigmas`. refinements.py explains them.
 """
 
 from __future__ import annotations
@@ -31,7 +33,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -64,6 +66,8 @@ from skodesr._model.dynamics import Dynamics
 from skodesr._model.likelihood import Likelihood
 from skodesr._model.rescaling import scaled_call, typical_size, unscaled_variables
 from skodesr._model.rules import Rule
+
+Item = TypeVar("Item")
 
 
 class Hole(NamedTuple):
@@ -103,6 +107,8 @@ class Label(NamedTuple):
     is_extended: bool = False
     # The entry that the model was made from. A member of a family has none.
     entry: Entry | None = None
+    # The text of each definition that the user's texts need, after those that it needs itself.
+    definitions: Mapping[str, str] = {}
 
     @property
     def title(self) -> str:
@@ -115,6 +121,20 @@ class Velocity(NamedTuple):
 
     state: int
     factor: float
+
+
+class Rest(NamedTuple):
+    """How a state begins at rest. Both formulas are over its resting value, which is variable 0, and the inputs."""
+
+    origin: Expr | None  # The value from which it settles, if that was stated.
+    start: Expr  # Its start, which is mostly just that resting value.
+
+    @property
+    def parts(self) -> list[Expr]:
+        return [self.start] if self.origin is None else [self.origin, self.start]
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Rest:
+        return Rest(self.origin and change(self.origin), change(self.start))
 
 
 class Solution(NamedTuple):
@@ -170,6 +190,11 @@ class Model:
     doses: tuple[int, ...] = ()
     # By input, the time by which it acts late, as an expression of named constants. The first input has the index 0.
     lags: Mapping[int, Expr] = field(default_factory=dict)
+
+    # By state, how it begins at rest. `starts` then holds 0 for it.
+    rests: Mapping[int, Rest] = field(default_factory=dict)
+    # By measured column, its standard deviation over its mean, which is variable 0, and the inputs.
+    sigmas: Mapping[int, Expr] = field(default_factory=dict)
 
     # A rescaled model keeps the same model in the user's units, the size of each variable, and the unit of time.
     original: Model | None = None
@@ -254,6 +279,10 @@ class Model:
             for k in parameters_of(equation):
                 first_equations.setdefault(k, i)
         return [first_equations.get(k) for k in range(len(self.constants))]
+
+    def of_states(self, items: Sequence[Item]) -> list[Item]:
+        """Return those of the items, one for each equation, that belong to states and not to outputs."""
+        return [item for i, item in enumerate(items) if i not in self.outputs]
 
     def calls(self, index: int) -> list[Expr]:
         """Return the calls of a hole in the equations, one for each different list of arguments."""

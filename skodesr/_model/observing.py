@@ -3,8 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from skodesr._expressions.operators import HOLE, INCREASE
-from skodesr._expressions.parsing import names_in
-from skodesr._expressions.tree import Expr, replaced, variables_of, walk
+from skodesr._expressions.tree import Expr, holes_of, replaced, variables_of, walk
 from skodesr._model.text import Names, WrittenEquation, naming
 
 
@@ -22,7 +21,7 @@ def read_observed(
             if used_doses:
                 dose = names.variables[min(used_doses)]
                 raise ValueError(f"{dose!r} is a dose, which has no value between its times.")
-            if not any(k < n_states for k in used):
+            if not any(k < n_states for k in used) and not names.definitions:
                 raise ValueError(f"{text!r} holds no state.")
         equations[column] = WrittenEquation.of(formula, text)
     return equations
@@ -38,18 +37,20 @@ def refuse_observed(expr: Expr, observed: Collection[str], names: Names) -> None
 
 def _read_formula(text: str, names: Names) -> Expr:
     """Return the expression of a text that may call `increase`, but no unknown function."""
-    functions = names_in(text) & set(names.functions)
-    if functions:
-        raise ValueError(f"the unknown function {min(functions)!r} may stand in an equation, but not here.")
-
-    # The parser does not know `increase`, so it is read as the only unknown function, which is then replaced.
-    formula = names._replace(functions=("increase",)).read(text)
-    if any(node.op == HOLE and len(node.args) > 1 for node in walk(formula)):
+    # The parser does not know `increase`, so it is read as one more unknown function, which is then replaced.
+    increase = len(names.functions)
+    formula = names._replace(functions=(*names.functions, "increase")).read(text)
+    others = holes_of(formula) - {increase}
+    if others:
+        raise ValueError(
+            f"the unknown function {names.functions[min(others)]!r} may stand in an equation, but not here."
+        )
+    if any(node.op >= HOLE and len(node.args) > 1 for node in walk(formula)):
         raise ValueError("increase takes one argument.")
     return replaced(formula, _as_increase)
 
 
 def _as_increase(node: Expr) -> Expr | None:
-    if node.op == HOLE:
+    if node.op >= HOLE:
         return Expr(INCREASE, node.args)
     return None

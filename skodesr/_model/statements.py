@@ -95,7 +95,7 @@ def read_starts(starts: Mapping[int, float | str], names: Names, outline: Outlin
 
 
 def _read_start_formula(text: str, names: Names, outline: Outline) -> Expr:
-    formula = names.read(text)
+    formula = names.read(text, is_start=True)
     used = variables_of(formula)
     uses_state = any(k < outline.n_equations for k in used)
     uses_dose = any(k in outline.doses for k in used)

@@ -4,19 +4,22 @@ import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skodesr._data.arguments import is_auto, listed
-from skodesr._expressions.operators import ADD, HOLE, POW
-from skodesr._expressions.parsing import RESERVED, parse
+from skodesr._expressions.operators import ADD, HOLE, POW, WHEN
+from skodesr._expressions.parsing import RESERVED, names_in, parse
 from skodesr._expressions.symbolic import from_sympy, quoted, to_sympy, to_text
-from skodesr._expressions.tree import Expr, holes_of, walk
+from skodesr._expressions.tree import Expr, holes_of, substitute, variable, walk
 from skodesr._model.constants import Constant
 
 # The most nodes of one text, which is also the most terms that it may have when it is multiplied out.
 MOST_PARTS = 300
+# The same in a model with definitions, which count as written out.
+MOST_WRITTEN_OUT = 3000
 MOST_CONSTANTS = 100
 MOST_FUNCTIONS = 12
 
@@ -49,6 +52,8 @@ class Names(NamedTuple):
     constants: tuple[Constant, ...] = ()
     # The unknown functions, which become holes.
     functions: tuple[str, ...] = ()
+    # The named parts, each after those that it needs. An expression holds them written out.
+    definitions: Mapping[str, WrittenEquation] = {}
 
     @classmethod
     def checked(cls, variables: Sequence[str], constants: Any, functions: Any) -> "Names":
@@ -57,10 +62,10 @@ class Names(NamedTuple):
         function_names = listed(functions)
 
         taken = dict.fromkeys(variables, "a variable")
-        _check_new_names("constants", constant_names, MOST_CONSTANTS, taken)
+        check_new_names("constants", constant_names, MOST_CONSTANTS, taken)
         taken |= dict.fromkeys(constant_names, "among the constants")
         reserved = dict.fromkeys(RESERVED, "a function")
-        _check_new_names("functions", function_names, MOST_FUNCTIONS, reserved | taken)
+        check_new_names("functions", function_names, MOST_FUNCTIONS, reserved | taken)
 
         if isinstance(constants, Mapping):
             declared = [_read_constant(name, given) for name, given in constants.items()]
@@ -71,6 +76,11 @@ class Names(NamedTuple):
     @property
     def constant_names(self) -> list[str]:
         return [constant.name for constant in self.constants]
+
+    @property
+    def all(self) -> list[str]:
+        """Every name that stands for a value."""
+        return [*self.variables, *self.constant_names, *self.definitions]
 
     def varying(self, parameter: str, value: Any, further: Sequence[str] = ()) -> "Names":
         """Return these names, with those constants marked that the `value` of `per_run` or `per_group` lists.
@@ -87,19 +97,26 @@ class Names(NamedTuple):
         marked = [constant._replace(per_run=constant.name in chosen) for constant in self.constants]
         return self._replace(constants=tuple(marked))
 
-    def read(self, text: Any) -> Expr:
+    def read(self, text: Any, is_start: bool = False) -> Expr:
         """Return the expression that a text or a number stands for.
 
-        A text that is one whole name needs no backticks, whatever characters that name holds.
+        A text that is one whole name needs no backticks, whatever characters that name holds. A start is never
+        multiplied out, so only its length is limited.
         """
         if np.isscalar(text):
             text = str(text)
-        names = [*self.variables, *self.constant_names]
+        names = self.all
         if isinstance(text, str) and text in names and "`" not in text:
             text = quoted(text)
-        parsed = parse(text, names, functions=self.functions, most=2 * MOST_PARTS)
-        expr = from_sympy(parsed, self.variables, self.constant_names, self.functions)
-        _check_size(expr)
+        # Whoever names the parts of a model may have a large one.
+        most = MOST_WRITTEN_OUT if self.definitions else MOST_PARTS
+        parsed = parse(text, names, functions=self.functions, most=2 * most)
+        defined = sorted(names_in(text) & self.definitions.keys())
+        expr = from_sympy(parsed, [*defined, *self.variables], self.constant_names, self.functions)
+        if defined:
+            parts = [self.definitions[name].expression for name in defined]
+            expr = substitute(expr, [*parts, *map(variable, range(len(self.variables)))])
+        _check_size(expr, most, is_start)
         _refuse_nested_holes(expr)
         return expr
 
@@ -108,7 +125,7 @@ class Names(NamedTuple):
         return to_text(to_sympy(expr, self.variables, self.constant_names, self.functions))
 
 
-def _check_new_names(parameter: str, names: Sequence[Any], most: int, taken: Mapping[str, str]) -> None:
+def check_new_names(parameter: str, names: Sequence[Any], most: int, taken: Mapping[str, str]) -> None:
     """Refuse names that are too many, malformed, repeated or taken. `taken` says what each taken name already is."""
     if len(names) > most:
         raise ValueError(f"{parameter} has {len(names):,} names, and the limit is {most}.")
@@ -162,11 +179,11 @@ def _is_number(value: Any) -> bool:
     return not is_nan
 
 
-def _check_size(expr: Expr) -> None:
-    n_nodes = sum(1 for _ in walk(expr))
-    if n_nodes > MOST_PARTS or _most_expanded_terms(expr) > MOST_PARTS:
+def _check_size(expr: Expr, most: int, is_start: bool) -> None:
+    is_too_long = next(islice(walk(expr), most, None), None) is not None
+    if is_too_long or (not is_start and _most_expanded_terms(expr) > most):
         raise ValueError(
-            f"the text has more than {MOST_PARTS} parts, or multiplies out to more, and that is the limit."
+            f"the text has more than {most} parts, or multiplies out to more, and that is the limit."
         )
 
 
@@ -181,7 +198,7 @@ def _most_expanded_terms(expr: Expr) -> float:
         exponent = expr.args[1].value
         if exponent in (2, 3, 4):
             return float(min(counts[0], 1e6) ** exponent)
-    return float(np.prod(counts))
+    return float(np.prod(counts)) if expr.op != WHEN else 1.0
 
 
 def _refuse_nested_holes(expr: Expr) -> None:

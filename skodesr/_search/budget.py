@@ -65,6 +65,10 @@ class Budget:
         seconds_left = self._deadline - time.monotonic()
         return min(count, int(0.5 * seconds_left / seconds_each))
 
+    def share_of_time_left(self, share: float) -> float:
+        """Return that share of the seconds that are left, or 0 if there is no deadline."""
+        return 0.0 if self._deadline is None else share * max(self._deadline - time.monotonic(), 0.0)
+
     @property
     def cut_short(self) -> bool:
         """Whether time has run out, or the user has pressed Ctrl-C."""

@@ -156,7 +156,7 @@ def system_subject(answer: Answer, layout: Layout, run: UsualRun) -> Subject:
     named = _named(labels, [(float(value),) for value in values])
 
     # An observed column is no state of the export, so the variables after it move up.
-    kept = answer.of_states(range(len(layout.variables)))
+    kept = answer.model.of_states(range(len(layout.variables)))
     renumbered = [ZERO for _ in layout.variables]
     for new, old in enumerate(kept):
         renumbered[old] = variable(new)
@@ -166,7 +166,7 @@ def system_subject(answer: Answer, layout: Layout, run: UsualRun) -> Subject:
 
     return Subject(
         is_system=True,
-        x=answer.of_states(named[:n_equations]),
+        x=answer.model.of_states(named[:n_equations]),
         u=named[n_equations:n_variables],
         constants=named[n_variables:],
         outputs=layout.true_states,
@@ -203,12 +203,12 @@ def _system_functions(answer: Answer, layout: Layout) -> dict[str, list[Expr]]:
     """Return the formulas of each function that the system needs, over the answer's own variables."""
     equations = answer.parametrised.equations
     doses = _dose_variables(layout)
-    parts = [_split_off_doses(rate, doses) for rate in answer.of_states(equations)]
+    parts = [_split_off_doses(rate, doses) for rate in answer.model.of_states(equations)]
     functions = {"rhs": [continuous for continuous, _ in parts]}
     if doses:
         functions["jump"] = [jump for _, jump in parts]
     if layout.starts or layout.hidden:
-        states = answer.of_states(range(len(layout.integrated)))
+        states = answer.model.of_states(range(len(layout.integrated)))
         functions["start"] = [_start_of(answer, layout, state) for state in states]
     if layout.observe:
         functions["observe"] = [equations[i] for i in answer.model.outputs]

@@ -23,9 +23,11 @@ from skodesr._estimators.final.noise import (
 )
 from skodesr._estimators.final.parameters import Parameters
 from skodesr._estimators.final.study import Study
+from skodesr._expressions.tree import parameters_of
 from skodesr._inference.covariance import Covariance
 from skodesr._inference.descent import Surface
 from skodesr._inference.measurements import Measurements
+from skodesr._inference.noise_formula import NoiseFormula
 from skodesr._inference.objective import Objective, Point
 from skodesr._inference.profiles import Significance
 from skodesr._model.catalogue.ordering import keeps_order
@@ -93,8 +95,16 @@ class FinalFit:
         self.stop = stop
         self.parameters = Parameters(answer, study)
         self.response = study.response(answer)
+        self.noise = None
+        if answer.model.sigmas:
+            self.noise = NoiseFormula(
+                answer.model.sigmas, study.values.columns, study.values.bounds, study.inputs()
+            )
         self.correction = LaplaceCorrection()
-        self.first_means = self._means_at(self.parameters.first)
+
+    @cached_property
+    def first_means(self) -> Array:
+        return self._means_at(self.parameters.first)
 
     def begin(self, is_draft: bool, starts: Iterable[Array] = ()) -> bool:
         """Linearise the model at the answer's constants, and return whether that succeeded.
@@ -124,14 +134,14 @@ class FinalFit:
 
     def _measurements(self, means: Array) -> Measurements:
         """Return the measurements with their weights at those means, and a floor on the noise of short columns."""
-        measurements = measurements_of(self.study, self.answer.findings, means)
+        measurements = measurements_of(self.study, self.answer.findings, means, self.answer.model.sigmas)
         columns = measurements.columns
         unknowns = self.parameters.unknowns
         has_short_column = any(column.count <= unknowns.n_shared + 1 for column in columns)
         if len(columns) < 2 or not has_short_column:
             return measurements
 
-        objective = Objective(self.response, measurements, unknowns)
+        objective = Objective(self.response, measurements, unknowns, noise=self.noise)
         point = objective.at(self._first_z)
         if point.misfit == np.inf:
             return measurements
@@ -148,7 +158,9 @@ class FinalFit:
 
         If it is not, the fit stays as it was.
         """
-        objective = Objective(self.response, measurements, self.parameters.unknowns, self.correction.tilt)
+        objective = Objective(
+            self.response, measurements, self.parameters.unknowns, self.correction.tilt, self.noise
+        )
         point = objective.at(z)
         if point.misfit == np.inf:
             return False
@@ -215,6 +227,10 @@ class FinalFit:
     # What holds at the present point.
 
     @property
+    def measurements(self) -> Measurements:
+        return self.objective.measurements_at(self.point.z, self.point.means)
+
+    @property
     def covariance(self) -> Covariance:
         return self._linearisation.covariance
 
@@ -259,7 +275,7 @@ class FinalFit:
         """Return the log likelihood as R's `logLik` does: at the likeliest noise, and for counts at dispersion 1."""
         if self.has_random_effects:
             return self.objective.log_likelihood(self.point)
-        measurements = with_free_noise(self.objective.measurements)
+        measurements = with_free_noise(self.measurements)
         return -measurements.misfit(self.point.means)
 
     # The noise and its degrees of freedom.
@@ -273,7 +289,9 @@ class FinalFit:
 
     @property
     def is_noise_known(self) -> bool:
-        """Whether no variance comes from the residuals, neither as a level nor as a dispersion."""
+        """Whether no variance comes from the residuals, as a level, a dispersion or a formula's constants."""
+        if any(map(parameters_of, self.answer.model.sigmas.values())):
+            return False
         for column in self.objective.measurements.columns:
             factor = column.held or 1.0
             if column.likelihood.has_level or factor != 1:

@@ -17,6 +17,7 @@ from skodesr._estimators.answers import Adequacy, Answer
 from skodesr._estimators.final.noise import grows
 from skodesr._estimators.final.study import Study
 from skodesr._estimators.thresholds import Verdicts
+from skodesr._expressions.tree import parameters_of
 from skodesr._inference.measurements import Column, Measurements
 from skodesr._inference.patterns import Pattern, bend, lack_of_fit
 
@@ -52,7 +53,7 @@ def judged(answer: Answer, study: Study, left: Residuals) -> Answer:
     patterns = [_clearest_pattern(answer, study, left, standardised, k) for k in range(len(columns))]
 
     is_excessive = False
-    chi_square = _chi_square(left)
+    chi_square = _chi_square(answer, left)
     if chi_square is not None:
         answer = answer._replace(chi_square=chi_square)
         is_excessive = bool(chi2.sf(*chi_square) < Verdicts.EXCESS)
@@ -119,9 +120,11 @@ def _further_patterns(study: Study, left: Residuals, standardised: Array, places
     return patterns
 
 
-def _chi_square(left: Residuals) -> tuple[float, int] | None:
+def _chi_square(answer: Answer, left: Residuals) -> tuple[float, int] | None:
     """Return the chi-square of the columns whose sigma is known and its degrees of freedom, or None without such."""
-    known = [column for column in left.measurements.columns if column.likelihood.absolute]
+    is_fitted = {k for k, formula in answer.model.sigmas.items() if parameters_of(formula)}
+    columns = enumerate(left.measurements.columns)
+    known = [column for k, column in columns if column.likelihood.absolute and k not in is_fitted]
     if not known:
         return None
     value = sum(column.deviance(left.means[column.places]) for column in known)

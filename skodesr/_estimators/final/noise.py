@@ -3,7 +3,7 @@
 The variance of a value is a polynomial in its mean m, whose *terms* are: additive + linear |m| + relative m².
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -56,17 +56,22 @@ def _size_of(values: Array) -> float:
     return float(np.sqrt(np.mean(values**2))) or 1.0
 
 
-def measurements_of(study: Study, findings: Findings, means: Array) -> Measurements:
-    """Return the study's values with their likelihoods. Noise that grows gets its weights from the `means`."""
-    columns = [_column(study, findings, means, k) for k in range(len(study.names))]
+def measurements_of(
+    study: Study, findings: Findings, means: Array, with_formula: Collection[int] = ()
+) -> Measurements:
+    """Return the study's values with their likelihoods. Noise that grows gets its weights from the `means`.
+
+    The variances of the columns `with_formula` are left to a `NoiseFormula`.
+    """
+    columns = [_column(study, findings, means, k, k in with_formula) for k in range(len(study.names))]
     return Measurements(columns, study.values.bounds)
 
 
-def _column(study: Study, findings: Findings, means: Array, k: int) -> Column:
+def _column(study: Study, findings: Findings, means: Array, k: int, has_formula: bool = False) -> Column:
     values = study.values
     places = np.flatnonzero(values.columns == k)
     y = values.y[places]
-    sigma = values.sigma[places]
+    sigma = np.ones(len(places)) if has_formula else values.sigma[places]
     weights = values.weights[places]
     has_sigma = bool(np.isfinite(sigma).any())
     likelihood = kind_of(findings, k).of(y, has_sigma).exact

@@ -47,7 +47,7 @@ def stated(fit: FinalFit, care: Care, others: Sequence[Array] = ()) -> Answer:
     answer = _with_other_optima(answer, fit, tracer, others, care)
     if not tracer.is_complete:
         answer = answer.with_remark(_UNTRACED)
-    measurements = fit.objective.measurements
+    measurements = fit.measurements
     factors = fit.unbiased_factors(measurements)
     answer = with_noise(answer, fit.study, measurements, fit.point.means, factors)
     return with_likelihood(answer, measurements, fit.log_likelihood(), fit.n_parameters)
@@ -91,7 +91,7 @@ def _judged(fit: FinalFit) -> Answer:
     answer = answer_at(fit.parameters, point.z)
     answer = fit.study.with_means(answer, point.means, arguments)
     residuals = Residuals(
-        measurements=fit.objective.measurements,
+        measurements=fit.measurements,
         means=point.means,
         basis=fit.basis,
         spare=fit.residual_freedom,

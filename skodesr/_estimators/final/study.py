@@ -55,6 +55,10 @@ class Study(ABC):
         """
 
     @abstractmethod
+    def inputs(self) -> Array:
+        """Return the inputs at each value, as `(inputs, values)`. Those of a table are its columns."""
+
+    @abstractmethod
     def with_means(self, answer: Answer, means: Array, arguments: Array) -> Answer:
         """Return the answer with its score and R², and all else that follows from each owner's `arguments`."""
 

@@ -66,7 +66,10 @@ def _drawn_measurements(forecast: Forecast, count: int) -> Array:
         drawn += new_runs - forecast.typical_states()
     else:
         drawn = _new_runs(forecast, answer.drawn_unknowns(), count)
-    return measured(drawn, answer.findings)
+    if not answer.model.sigmas:
+        return measured(drawn, answer.findings)
+    sigma = answer.deviations(forecast.typical_states(), forecast.inputs.at(forecast.times))
+    return measured(drawn, answer.findings, sigma)
 
 
 def _linearised_draws(forecast: Forecast, count: int) -> Array:

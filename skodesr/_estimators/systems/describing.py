@@ -54,6 +54,8 @@ def start_lines(answer: Answer, layout: Layout) -> list[str]:
         is_at_rest = state in model.starts and names[state] not in layout.starts
         if model.label.name or is_at_rest:
             lines.append(f"{quoted(names[state])}(0) = {to_text(to_sympy(formula, names, constant_names))}")
+    if model.rests:
+        lines.append(f"At rest at the start: {', '.join(quoted(names[state]) for state in model.rests)}")
     return lines
 
 

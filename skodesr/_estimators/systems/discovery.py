@@ -167,7 +167,9 @@ class Discovery:
 
         Each piece needs a start of its own, so that works only if all states are measured and no start is known.
         """
-        can_cut = self.scope.begins_plain and self.layout.order == 1 and not self.runs.knowledge.model.starts
+        knowledge = self.runs.knowledge
+        is_start_free = not knowledge.model.starts and knowledge.refinements.is_empty
+        can_cut = self.scope.begins_plain and self.layout.order == 1 and is_start_free
         if not can_cut or not self.leaps.any():
             return None
         return cut_at(self.data, np.asarray(self.leaps.any(axis=1)))

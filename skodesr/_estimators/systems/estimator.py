@@ -34,6 +34,7 @@ from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.systems import describing
 from skodesr._estimators.systems.advice import options_to_try, suggested_start
 from skodesr._estimators.systems.bands import forecast_bands
+from skodesr._estimators.systems.direct.routes import fit_mechanism
 from skodesr._estimators.systems.discovery import Discovery, Scope
 from skodesr._estimators.systems.fingerprints import fingerprint_of, in_order_of_fit, run_fingerprints
 from skodesr._estimators.systems.following import FittedSystem, follow
@@ -110,6 +111,8 @@ class MIORegressor(EquationEstimator):
         `(low, guess, high)`, where a bound may be None.
     functions : list of str, default=None
         Names of unknown functions in `known`, which the search fills in.
+    define : dict, default=None
+        Named parts that any text may use, other definitions too: `{"uptake": "q*S/(K + S)"}`.
     guesses : list, default=None
         Whole models, each written like `known`. They are fitted, seed the search, and appear in `candidates_`.
     standard : str, path, list of those, or None, default="all"
@@ -118,7 +121,8 @@ class MIORegressor(EquationEstimator):
     noise : {"auto", "additive", "relative", "poisson", "robust"} or dict, default="auto"
         The kind of noise, for all or by state.
     sigma : float, str or dict, default=None
-        Known standard deviations: a number or a column's name, for all or by state.
+        Standard deviations, for all or by state: a number, a column's name, or a formula of constants, inputs and
+        the state's own name, which stands for the model's value: `"s0 + s1*conc"`.
     observe : dict, default=None
         Measured columns that are no states, as text over states, constants and inputs: `{"total": "A + B"}`.
         `increase(x)` is the rise of x since that column's previous value, or since a wholly blank row.
@@ -131,9 +135,9 @@ class MIORegressor(EquationEstimator):
     units : dict, default=None
         The units of states, inputs and time as Pint reads them, such as {"x": "mm", "time": "s"}. Some may be left
         out. They guide the search, check and convert given equations, and label the constants and the plots.
-    starts : dict, default=None
+    starts : dict or "steady", default=None
         States whose value at each run's first time is known: `{"product": 0}`. Text may use constants and
-        inputs: `{"conc": "Dose/V"}`.
+        inputs: `{"conc": "Dose/V"}`. "steady", for all or by name, is the rest under the inputs of the first row.
     hidden : list of str, int or "auto", default=None
         States that are never measured: their names, their count, or "auto" for up to two, if the data call
         for them. Found ones are "h0", "h1", ... None is "auto" where whole equations are searched for, and else 0.
@@ -232,6 +236,7 @@ class MIORegressor(EquationEstimator):
         conserve: Iterable[str] | None = None,
         constants: Iterable[str] | Mapping[str, Any] | None = None,
         functions: Iterable[str] | None = None,
+        define: Mapping[str, str | float] | None = None,
         guesses: Iterable[str | Mapping[str, str]] | None = None,
         standard: Standard = "all",
         noise: str | Mapping[str, str] = "auto",
@@ -240,7 +245,7 @@ class MIORegressor(EquationEstimator):
         lags: Mapping[str, float | str] | None = None,
         censored: float | str | Mapping[str, float | str] | None = None,
         units: Mapping[str, str] | None = None,
-        starts: Mapping[str, float | str] | None = None,
+        starts: str | Mapping[str, float | str] | None = None,
         hidden: Iterable[str] | int | str | None = None,
         per_run: Iterable[str] | str | None = None,
         max_size: int | None = None,
@@ -268,6 +273,7 @@ class MIORegressor(EquationEstimator):
         self.conserve = conserve
         self.constants = constants
         self.functions = functions
+        self.define = define
         self.guesses = guesses
         self.standard = standard
         self.noise = noise
@@ -496,6 +502,8 @@ class MIORegressor(EquationEstimator):
             hidden=self.hidden,
             censored=self.censored,
             observe=self.observe,
+            known=self.known,
+            define=self.define,
         )
         aligned = with_same_columns(trajectories, names)
         units = units_of_runs(self.units, layout, timescale)
@@ -510,6 +518,11 @@ class MIORegressor(EquationEstimator):
         n_velocities = len(runs.layout.states) * (runs.layout.order - 1)
         rank = partial(self._ranked, leading=n_velocities)
         has_holes = bool(runs.knowledge.model.holes)
+
+        if runs.is_mechanistic:
+            with numerics():
+                outcome = budget.essential(lambda: fit_mechanism(runs, preferences, budget, rng, rank))
+            return outcome._replace(notes=[*outcome.notes, *runs.knowledge.notes])
 
         notes = []
         uses_network = self.proposals != "search" and has_holes
@@ -642,7 +655,7 @@ class MIORegressor(EquationEstimator):
 
     def _show(self, row: int) -> None:
         super()._show(row)
-        self.state_names_ = self._answer.of_states(self._outputs)
+        self.state_names_ = self._answer.model.of_states(self._outputs)
         self.noise_ = np.array(self._answer.findings.residuals or self.noise_)
         self.runs_ = describing.runs_table(self._answer, self._layout, self._labels)
 

@@ -34,7 +34,7 @@ def in_order_of_fit(
 
     If they are other runs than those of the fit, they keep their order.
     """
-    data, _ = fitted_runs(trajectories, layout)
+    data, _ = fitted_runs(trajectories, layout, set(layout.true_states) <= set(layout.starts))
     present_numbers = run_fingerprints(data)
     are_same_runs = present_numbers.keys() == fitted_numbers.keys()
     if not are_same_runs or max(fitted_numbers.values(), default=0) >= len(trajectories):

@@ -7,7 +7,8 @@ import numpy as np
 
 from skodesr._data.dataset import Dataset
 from skodesr._estimators.answers import Answer
-from skodesr._estimators.final.statement import Care
+from skodesr._estimators.final.refining import refined_fit, reweighed
+from skodesr._estimators.final.statement import Care, stated
 from skodesr._estimators.systems.discovery import Discovered
 from skodesr._estimators.systems.drafts import Draft
 from skodesr._estimators.systems.following import individual_of
@@ -16,6 +17,7 @@ from skodesr._estimators.systems.preparing import Prepared
 from skodesr._estimators.systems.reported_starts import with_reported_starts, with_start_of_next_run
 from skodesr._estimators.systems.scoring import PredictedRun, scored
 from skodesr._estimators.systems.segments import from_segments
+from skodesr._estimators.systems.study import RunStudy
 from skodesr._estimators.systems.whole_runs import along_whole_runs
 from skodesr._estimators.verdicts import with_loose_constants
 from skodesr._fitting.prediction import trajectory
@@ -32,21 +34,36 @@ class Finisher:
         self.search = discovered.search
         self.budget = discovered.search.budget
         self.runs = runs
+        self.refinements = runs.knowledge.refinements
         self.data = discovered.data
         self.pieces = discovered.pieces
         self.notes: list[str] = []
 
-    def finish(self, drafts: Sequence[Draft]) -> list[Answer]:
-        """Return the finished answers of as many drafts as there is time for."""
+    def finish(self, drafts: Sequence[Draft]) -> list[Draft]:
+        """Return as many drafts as there is time for, each with its finished answer, and the best first."""
         cares = Care.for_each([draft.answer for draft in drafts], self.budget.effort)
-        answers: list[Answer] = []
+        finished: list[Draft] = []
+        losses = []
         for draft, care in zip(drafts, cares, strict=True):
-            is_needed = len(answers) < ALWAYS_LISTED or draft.answer.source == "given"
+            is_needed = len(finished) < ALWAYS_LISTED or draft.answer.source == "given"
             if is_needed or self.budget.allows(-Clock.GRACE):
-                answers.append(self._finished(draft, care))
-        return answers
+                answer, loss = self._finished(draft, care)
+                finished.append(draft._replace(answer=answer))
+                losses.append(loss)
+        if self.refinements.is_empty:
+            return finished
+        if min(losses) == np.inf:
+            raise ValueError(
+                "No model could be fitted with starts='steady' or a formula for sigma. That needs one which follows "
+                "whole runs, which comes to rest under the inputs of each first row, and whose sigma is above 0."
+            )
+        answers = reweighed([draft.answer for draft in finished], np.array(losses))
+        finished = [draft._replace(answer=answer) for draft, answer in zip(finished, answers, strict=True)]
+        possible = [draft for draft, loss in zip(finished, losses, strict=True) if loss < np.inf]
+        return sorted(possible, key=lambda draft: draft.answer.cost)
 
-    def _finished(self, draft: Draft, care: Care) -> Answer:
+    def _finished(self, draft: Draft, care: Care) -> tuple[Answer, float]:
+        """Return the finished answer, and the nats of likelihood that it has lost to the user's refinements."""
         data = self._affordable_data(draft)
         is_cut = self.pieces is not None
         n_outliers = tuple(data.outliers.sum(axis=0).tolist())
@@ -55,13 +72,27 @@ class Finisher:
         answer = along_whole_runs(draft, data, care, self.budget)
         if answer is None:
             answer = from_segments(draft, partial(self._scored_by_prediction, draft))
+        loss = 0.0
+        if not self.refinements.is_empty:
+            plain = answer
+            answer = self._refined(plain.found(remarks=draft.answer.findings.remarks), data, care) or plain
+            loss = np.inf if answer is plain else plain.log_likelihood - answer.log_likelihood
         if not is_cut:
             answer = with_start_of_next_run(answer, self.data)
         answer = with_reported_starts(answer, self.runs, self.data)
 
         stride = len(draft.path.t) // _MOST_PROBES + 1
         points = draft.path.variables[:, ::stride] * answer.sizes[:, None]
-        return with_loose_constants(answer, points)
+        return with_loose_constants(answer, points), loss
+
+    def _refined(self, answer: Answer, data: Dataset, care: Care) -> Answer | None:
+        if answer.findings.in_segments:
+            return None
+        names = self.runs.layout.states
+        relative_error = float(np.min(answer.findings.residuals / answer.sizes[: len(names)]))
+        study = RunStudy(data, answer.runs[data.numbers], names, relative_error)
+        fit = refined_fit(answer, self.refinements, study, care, lambda: not self.budget.allows(-Clock.GRACE))
+        return None if fit is None else stated(fit, care)
 
     def _affordable_data(self, draft: Draft) -> Dataset:
         """Return the data of the last step. They are thinned if the search's were and there is no time for all."""

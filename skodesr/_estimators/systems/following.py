@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import approx_fprime, least_squares
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
@@ -20,11 +21,15 @@ from skodesr._estimators.systems.study import values_and_sides
 from skodesr._fitting.noise import STATE_RESOLUTION, Noise
 from skodesr._fitting.openings import Openings, before_doses
 from skodesr._fitting.outliers import judged_by_model
-from skodesr._fitting.prediction import Individual, individual, trajectory, typical_start
+from skodesr._fitting.prediction import Individual, first_values, individual, trajectory, typical_start
 from skodesr._fitting.scores import left_out
 from skodesr._model.population import Population
 
 _NUDGE = 1e-5  # A finite difference changes an unknown by this share of its size.
+# A course is polished on so many of a run's first points, in at most so many steps.
+_FITTED_POINTS = 2000
+_MOST_EVALUATIONS = 40
+_LOST = 1e10  # This is the residual of a value that the solution does not reach.
 _FURTHEST_OFFSET = 3  # The prior of a start is widened until it lies within so many standard deviations.
 
 
@@ -190,10 +195,44 @@ def _population(answer: Answer) -> Population:
 
 
 def _fitted_course(answer: Answer, run: Dataset, noise: Noise) -> _Course:
+    if answer.findings.single_shooting or answer.model.rests:
+        return _polished(_whole_course(answer, run, _first_individual(answer, run)), answer, run, noise)
     own = individual_of(answer, run.without_zeros(~before_doses(run)), noise)
     if len(own.anchors) > 1:
         return _course_in_pieces(answer, run, own)
     return _whole_course(answer, run, own)
+
+
+def _first_individual(answer: Answer, run: Dataset) -> Individual:
+    """Return the typical start and no effects, but with any value that the run has for a free start at that time."""
+    population = _population(answer)
+    known = first_values(run, population)
+    start = typical_start(answer.model, population, answer.solution.unknowns, known, run.u[0])
+    return Individual(start[None], run.origins, np.zeros(len(population.spreads)))
+
+
+def _polished(course: _Course, answer: Answer, run: Dataset, noise: Noise) -> _Course:
+    """Return the course with the unknowns that are likeliest for the run, by least squares along it in one piece."""
+    rows = np.flatnonzero(np.isfinite(run.measured).any(axis=1))[:_FITTED_POINTS]
+    if not len(course.values) or not len(rows):
+        return course
+    t = _moments(run)[rows]
+    measured = run.measured[rows]
+    is_seen = np.isfinite(measured)
+    deviations = np.sqrt(floored_variance(noise, measured, answer.sizes))[is_seen]
+
+    def residuals(scaled: Array) -> Array:
+        values = scaled * course.sizes
+        errors = (course.path(values, t)[:, : run.n_measured] - measured)[is_seen] / deviations
+        return np.append(
+            np.nan_to_num(errors, nan=_LOST, posinf=_LOST, neginf=_LOST), np.sqrt(course.precisions) * values
+        )
+
+    def jacobian(scaled: Array) -> Array:
+        return np.atleast_2d(approx_fprime(scaled, residuals, _NUDGE))
+
+    best = least_squares(residuals, course.values / course.sizes, jacobian, max_nfev=_MOST_EVALUATIONS)
+    return course._replace(values=best.x * course.sizes)
 
 
 def _course_in_pieces(answer: Answer, run: Dataset, own: Individual) -> _Course:
@@ -219,6 +258,8 @@ def _whole_course(answer: Answer, run: Dataset, own: Individual) -> _Course:
     def path(values: Array, t: Array) -> Array:
         offsets, effects = np.split(values, [len(free)])
         start = typical(effects) + offsets @ np.eye(n_states)[free]
+        if answer.model.rests:
+            start = answer.with_unknowns(answer.own_values(effects[None])[0]).with_rests(start, run.u[0])
         moved = own._replace(anchors=start[None])
         return trajectory(answer.own_dynamics(effects), moved, run, answer.sizes, t)
 

@@ -124,12 +124,18 @@ class Forecast(NamedTuple):
             for state in np.flatnonzero(np.isnan(start)).tolist():
                 start[state] = model.starts[state]
             return start
-        (inputs,) = self.inputs.at(np.array([self.origin]))
-        return typical_start(model, population, unknowns, self.start, inputs)
+        (inputs,) = self.inputs.at(np.array([self.origin]), "left")
+        start = typical_start(model, population, unknowns, self.start, inputs)
+        if not np.isnan(self.start[list(model.rests)]).any():
+            return start
+        at_rest = self.answer.with_unknowns(unknowns).with_rests(start, inputs)
+        return np.where(np.isnan(self.start), at_rest, start)
 
     def _trouble(self, states: Array, status: int) -> str:
         if self.inputs.period is not None and np.isnan(states[0]).all():
             return "The doses reach no steady state, as when more comes in than can leave; the rows are NaN."
+        if self.answer.model.rests and not np.isfinite(states[0]).all():
+            return "The states come to no rest under the first inputs; the rows are NaN."
         n_reached = int(np.isfinite(states).any(axis=1).sum())
         first_lost = min(n_reached, len(self.times) - 1)
         before = self.times[first_lost - 1]

@@ -13,6 +13,7 @@ from skodesr._estimators.systems.finishing import Finisher
 from skodesr._estimators.systems.listing import Ranker, listed_drafts
 from skodesr._estimators.systems.notes import notes_on_data, on_lost_fit, on_opposed_signs
 from skodesr._estimators.systems.preparing import Prepared
+from skodesr._estimators.systems.rests import refuse_open_totals
 from skodesr._estimators.systems.sensitivity import with_doubt_on_forecasts
 from skodesr._fitting.noise import Noise
 
@@ -33,7 +34,9 @@ class Outcome(NamedTuple):
         drafts = listed_drafts(discovered, runs, rank)
         finisher = Finisher(discovered, runs)
         was_searched = bool(runs.knowledge.model.holes)
-        answers = concluded(finisher.finish(drafts), was_searched)
+        drafts = finisher.finish(drafts)
+        answers = concluded([draft.answer for draft in drafts], was_searched)
+        refuse_open_totals(answers[0], discovered.data, drafts[0].layout)
         if was_searched and answers[0].findings.adequacy == Adequacy.NOISE and not search.budget.cut_short:
             answers[0] = with_doubt_on_forecasts(answers[0], drafts[0].path)
         best = drafts[0]._replace(answer=answers[0])

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._data.arguments import listed, some_of
+from skodesr._data.arguments import is_auto, listed, some_of
 from skodesr._data.dataset import Dataset
-from skodesr._data.layout import TIME, Layout
+from skodesr._data.layout import MOST_VARIABLES, TIME, Layout
 from skodesr._data.times import TIME_NAMES, Timescale
-from skodesr._data.trajectories import Trajectory, run_name, usable_runs
+from skodesr._data.trajectories import Trajectory, measured_runs, run_name, usable_runs
 from skodesr._data.units import checked_units, parsed
 from skodesr._estimators.systems.counts import noticed_counts as noticed_counts
 from skodesr._estimators.systems.leaps import abrupt_changes as abrupt_changes
@@ -23,6 +23,7 @@ from skodesr._fitting.openings import first_dose_times
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.likelihood import Likelihood, LogNormal
 from skodesr._model.model import Model
+from skodesr._model.refinements import sigma_formulas
 from skodesr._model.stated_noise import impossible, read_likelihoods
 
 
@@ -38,6 +39,7 @@ class Prepared:
     knowledge: Knowledge
     parameters: Mapping[str, Any]  # The estimator's parameters, some of which state knowledge.
     operators: Collection[str]
+    is_mechanistic: bool  # Whether the model is fitted by single shooting.
 
     @classmethod
     def of(
@@ -48,9 +50,14 @@ class Prepared:
         operators: Collection[str],
     ) -> "Prepared":
         labels = [run_name(trajectories, run) for run in range(len(trajectories))]
-        data, notes = fitted_runs(trajectories, layout)
+        # Where all starts are known, even a lone value can count. Multiple shooting needs more.
+        has_all_starts = set(layout.true_states) <= set(layout.starts)
+        data, notes = fitted_runs(trajectories, layout, has_all_starts)
         _refuse_impossible_values(_likelihoods(parameters, layout, data), layout, data, labels)
         knowledge = _read_knowledge(parameters, layout, data, operators, n_found=0)
+        is_mechanistic = _is_mechanistic(knowledge, layout, parameters, has_all_starts)
+        if has_all_starts and not is_mechanistic:
+            data, notes = fitted_runs(trajectories, layout, False)
         _refuse_long_lags(knowledge.model, layout, data)
         notes = [*notes, *_notes_on_values(layout, data)]
 
@@ -59,7 +66,9 @@ class Prepared:
         layout = layout._replace(relative=[layout.states[i] for i in relative])
         data = replace(data, relative=relative)
         notes += _notes_on_zeros(data)
-        return cls(trajectories, layout, data, labels, notes, knowledge, parameters, operators)
+        return cls(
+            trajectories, layout, data, labels, notes, knowledge, parameters, operators, is_mechanistic
+        )
 
     def with_found(self, count: int) -> Knowledge:
         """Return the knowledge for a model with so many found hidden states."""
@@ -108,8 +117,30 @@ def units_of_runs(given: Any, layout: Layout, timescale: Timescale) -> dict[str,
     return texts
 
 
-def fitted_runs(trajectories: Sequence[Trajectory], layout: Layout) -> tuple[Dataset, list[str]]:
-    """Return the runs that a fit can use, and notes on any that it cannot."""
+def _is_mechanistic(
+    knowledge: Knowledge, layout: Layout, parameters: Mapping[str, Any], has_all_starts: bool
+) -> bool:
+    """Return whether single shooting suits a model better than multiple shooting does.
+
+    It must be written out, and all runs must share its constants. Then that holds if it is large. It also holds if
+    its starts are all stated, and either some are at rest, or it has hidden states and bounds on every constant.
+    """
+    model = knowledge.model
+    is_written = not model.label.name and all(hole.equation is None for hole in model.holes)
+    is_open = is_auto(parameters["hidden"]) or is_auto(parameters["per_run"]) or listed(parameters["per_run"])
+    if not is_written or is_open or any(guess.label.name for guess in knowledge.guesses):
+        return False
+    is_boxed = all(np.isfinite(named.high - named.low) for named in model.constants)
+    is_suited = bool(knowledge.refinements.rests) or (bool(layout.hidden) and is_boxed)
+    return len(layout.variables) > MOST_VARIABLES or (has_all_starts and is_suited)
+
+
+def fitted_runs(
+    trajectories: Sequence[Trajectory], layout: Layout, keeps_all: bool
+) -> tuple[Dataset, list[str]]:
+    """Return the runs that a fit can use, and notes on any that it cannot. It `keeps_all` that have any value."""
+    if keeps_all:
+        return measured_runs(trajectories, layout.dataset(trajectories), layout.states)
     has_given_start = bool(layout.starts or layout.observe or layout.of_kind("dose"))
     return usable_runs(trajectories, layout.dataset(trajectories), layout.states, has_given_start)
 
@@ -130,7 +161,7 @@ def place_of(data: Dataset, row: int, labels: Sequence[Any], unit: float = 1.0) 
 
 def _declared_names(parameters: Mapping[str, Any]) -> list[str]:
     """Return the names of the user's constants and functions, which no found state may take."""
-    return [*listed(parameters["constants"]), *listed(parameters["functions"])]
+    return [*listed(parameters["constants"]), *listed(parameters["functions"]), *listed(parameters["define"])]
 
 
 def _likelihoods(parameters: Mapping[str, Any], layout: Layout, data: Dataset) -> list[Likelihood]:
@@ -162,6 +193,7 @@ def _read_knowledge(
         inputs=layout.inputs,
         lowest=dict(enumerate(data.u.min(axis=0), first_input)),
         units=parameters["units"],
+        sigma=sigma_formulas(parameters["sigma"], layout.states, layout.columns),
     )
 
 

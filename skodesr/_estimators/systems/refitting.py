@@ -24,7 +24,7 @@ def refitted(
 ) -> tuple[FinalFit | None, str]:
     """Return the system as a fit to those runs, or None if it cannot follow them whole; and their fingerprint."""
     answer = system.answer
-    data, _ = fitted_runs(trajectories, system.layout)
+    data, _ = fitted_runs(trajectories, system.layout, answer.findings.single_shooting)
     fingerprint = fingerprint_of(data)
     if answer.findings.in_segments:
         return None, fingerprint

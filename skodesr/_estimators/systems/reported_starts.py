@@ -68,7 +68,7 @@ def _with_steady_states(answer: Answer, data: Dataset, rows: Array) -> Array:
     """Return the `rows` of starts and effects, with its steady state as the start of each run that is in one."""
     rows = rows.copy()
     n_states = len(answer.model.equations)
-    true_states = answer.of_states(range(n_states))
+    true_states = answer.model.of_states(range(n_states))
     for run in np.flatnonzero(steady_runs(data)).tolist():
         row = data.numbers[run]
         if not np.isfinite(rows[row]).all():

@@ -85,9 +85,16 @@ class RunStudy(Study):
         """Return the time of each value since the start of its run."""
         return np.asarray(self.data.t[None, self.rows[places]])
 
+    def inputs(self) -> Array:
+        return np.asarray(self.data.u[self.rows].T)
+
     def with_means(self, answer: Answer, means: Array, arguments: Array) -> Answer:
         own_values, offsets = np.hsplit(arguments, [len(answer.errors)])
         starts = offsets + self._stated_part_of_starts(answer, own_values)
+        if answer.model.rests:
+            first_inputs = self.data.u[self.data.bounds[:-1]]
+            for run, (values, inputs) in enumerate(zip(own_values, first_inputs, strict=True)):
+                starts[run] = answer.with_unknowns(values).with_rests(starts[run], inputs)
         runs = answer.runs.copy()
         # The pieces of a run share its row. They are written in reverse, so that the first piece counts.
         runs[self.owners[::-1], : starts.shape[1]] = starts[::-1]

@@ -11,6 +11,7 @@ from skodesr._estimators.answers import Adequacy, Answer
 from skodesr._estimators.duplicates import nearby
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.optima import further_starts
+from skodesr._estimators.final.refining import refined_fit, reweighed
 from skodesr._estimators.final.statement import Care, other_optima, stated, try_afresh
 from skodesr._estimators.posterior import Posterior, agreement, concluded, likely, tolerance_of
 from skodesr._estimators.tables.forecast import along, bends_on, values_of
@@ -28,6 +29,7 @@ from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.rows import Rows
 from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
+from skodesr._model.refinements import Refinements
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
 from skodesr._search.pool import Candidate
@@ -70,7 +72,8 @@ def discover(
     outliers = np.array([one.outliers[places] & (places >= 0) for one in ranking.problem.weightings])
     drafts = ranked(_posterior(ranking, options.edit))
     drafts = [draft.found(outliers=tuple(outliers.sum(axis=1).tolist())) for draft in drafts]
-    answers = list(_answers(drafts, ranking, TableStudy(given, outliers, names, table.folds), options.budget))
+    study = TableStudy(given, outliers, names, table.folds)
+    answers = _answers(drafts, ranking, study, knowledge.refinements, options.budget)
     if not answers:
         raise _cannot_evaluate("known", model, given)
     if design.shape is not None:
@@ -165,20 +168,39 @@ def _of_group(draft: Answer, group: int) -> Answer:
 
 
 def _answers(
-    drafts: Sequence[Answer], ranking: Ranking, study: TableStudy, budget: Budget
-) -> Iterator[Answer]:
-    """Yield each draft after its final fit, unless its values overflow there."""
+    drafts: Sequence[Answer], ranking: Ranking, study: TableStudy, refinements: Refinements, budget: Budget
+) -> list[Answer]:
+    """Return each draft after its final fit, unless its values overflow there."""
     rows = ranking.problem.rows
     x = _examined_columns(rows)
     bend_points = x[:, :: x.shape[1] // _BEND_ROWS + 1]
     group = _largest_group(rows)
     # A draft holds the very solution of its candidate, which is how it finds the other optima that the search met.
     alternatives = {id(candidate.fit.solution): candidate.fit.alternatives for candidate in ranking.listed}
+    answers = []
+    losses = []
     for draft, care in zip(drafts, Care.for_each(drafts, budget.effort), strict=True):
-        answer = _finished(draft, study, care, alternatives[id(draft.solution)], budget)
-        if answer is not None:
+        answer = plain = _finished(draft, study, care, alternatives[id(draft.solution)], budget)
+        if plain is not None and not refinements.is_empty:
+            answer = _refined(plain.found(remarks=draft.findings.remarks), refinements, study, care, budget)
+        if plain is not None and answer is not None:
+            losses.append(plain.log_likelihood - answer.log_likelihood)
             answer = with_loose_constants(answer, x)
-            yield answer.found(bent=bends_on(answer.of_group(group), bend_points))
+            answers.append(answer.found(bent=bends_on(answer.of_group(group), bend_points)))
+    if refinements.is_empty:
+        return answers
+    if not answers:
+        raise ValueError("sigma: the formula must be above 0 in every row. Give its constants first guesses.")
+    if ranking.by_held_out_error:
+        return answers
+    return sorted(reweighed(answers, np.array(losses)), key=lambda answer: answer.cost)
+
+
+def _refined(
+    answer: Answer, refinements: Refinements, study: TableStudy, care: Care, budget: Budget
+) -> Answer | None:
+    fit = refined_fit(answer, refinements, study, care, lambda: not budget.allows(-Clock.GRACE))
+    return None if fit is None else with_errors_of_targets(stated(fit, care), fit, study)
 
 
 def _finished(

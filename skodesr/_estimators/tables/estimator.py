@@ -38,6 +38,7 @@ from skodesr._expressions.tree import variables_of
 from skodesr._fitting.rows import Rows
 from skodesr._model.catalogue.selection import Standard
 from skodesr._model.knowledge import Knowledge
+from skodesr._model.refinements import sigma_formulas
 from skodesr._model.shapes import Shape
 from skodesr._search.budget import Budget
 from skodesr._search.tables.options import Proposer, TableOptions
@@ -85,6 +86,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         `(low, guess, high)`, where a bound may be None.
     functions : list of str, default=None
         Names of unknown functions in `known`, which the search fills in.
+    define : dict, default=None
+        Named parts that any text may use, other definitions too: `{"Re": "rho*v*D/mu"}`.
     guesses : list, default=None
         Whole models, each written like `known`. They are fitted, seed the search, and appear in `candidates_`.
     standard : str, path, list of those, or None, default="all"
@@ -93,7 +96,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     noise : {"auto", "additive", "relative", "poisson", "binomial", "robust"} or dict, default="auto"
         The kind of noise, for all or by target. "binomial" is for shares, whose trials are the `sample_weight`.
     sigma : float, str or dict, default=None
-        Known standard deviations: a number or a column's name, for all or by target.
+        Standard deviations, for all or by target: a number, a column's name, or a formula of constants, columns and
+        the target's own name, which stands for the model's value: `"s0 + s1*y"`.
     censored : float, str or dict, default=None
         A limit at or below which a value says only that; or a column with 1 where the truth is below the value, -1
         where it is above, and else 0. For all or by target. A column `NAME_censored` is used without being named.
@@ -197,6 +201,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         known: str | Mapping[str, str] | None = None,
         constants: Iterable[str] | Mapping[str, Any] | None = None,
         functions: Iterable[str] | None = None,
+        define: Mapping[str, str | float] | None = None,
         guesses: Iterable[str | Mapping[str, str]] | None = None,
         standard: Standard = "all",
         noise: str | Mapping[str, str] = "auto",
@@ -228,6 +233,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self.known = known
         self.constants = constants
         self.functions = functions
+        self.define = define
         self.guesses = guesses
         self.standard = standard
         self.noise = noise
@@ -321,6 +327,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             what="targets",
             lowest=dict(enumerate(lowest)),
             units=table.units,
+            sigma=sigma_formulas(self.sigma, table.targets, [*table.variables, *table.annotations]),
         )
 
     def _network(self) -> GraphEqNetwork:

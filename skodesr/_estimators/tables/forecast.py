@@ -108,7 +108,8 @@ class Forecaster(NamedTuple):
             elif all(self.shape.breach(equation, k) is None for k, equation in enumerate(own.system)):
                 drawn[:] = values(own.solution.unknowns)
         if self.sigma is not None:
-            drawn = measured(drawn, form.findings, self.sigma[block])
+            by_formula = own.deviations(values(own.solution.unknowns), inputs[block])
+            drawn = measured(drawn, form.findings, np.fmax(self.sigma[block], by_formula))
         if form is self.answer:
             return drawn
 

@@ -43,7 +43,7 @@ def _errors_in_folds(fit: FinalFit, study: TableStudy) -> tuple[Array, Array]:
     """Return the place of each value as often as it is held out, and its error then."""
     values = study.values
     means = fit.point.means
-    roots, residuals = fit.objective.measurements.weighed(means)
+    roots, residuals = fit.measurements.weighed(means)
     places = []
     predictions = []
     for fold in study.folds:

@@ -105,6 +105,9 @@ class TableStudy(Study):
     def coordinates(self, places: Array) -> Array:
         return np.asarray(self.rows.x[:, self.row_of[places]])
 
+    def inputs(self) -> Array:
+        return np.asarray(self.rows.x[:, self.row_of])
+
     def with_means(self, answer: Answer, means: Array, arguments: Array) -> Answer:
         values = self.values
         means = within_limits(means, values.y, values.sides)
