@@ -15,6 +15,8 @@ from skodesr._estimators.answers import Findings
 from skodesr._model.likelihood import LogNormal
 
 DOTS: dict[str, Any] = {"marker": ".", "linestyle": "", "markersize": 4, "alpha": 0.6}
+DENSE = 300  # More dots than this merge, so they are drawn smaller.
+_VERY_DENSE = 5000
 # Rivals are followed past the data by this fraction of their range.
 BEYOND = 0.4
 RIVAL_STYLES: list[dict[str, Any]] = [
@@ -52,9 +54,18 @@ def add_legend(panel: Any, lines: Mapping[str, Any], **options: Any) -> None:
         text.set_parse_math(False)
 
 
+def dots_for(values: Array) -> dict[str, Any]:
+    """Return the style of the dots for those values. Many are small, and a vector file holds them as an image."""
+    count = np.isfinite(values).sum()
+    if count <= DENSE:
+        return DOTS
+    size = 1 if count > _VERY_DENSE else 2.5
+    return DOTS | {"markersize": size, "markeredgewidth": 0.5, "rasterized": True}
+
+
 def plot_values(panel: Any, x: Array, y: Array, sides: Array, **style: Any) -> None:
     """Draw measurements as dots. One that is only a limit is an open triangle, which points toward the truth."""
-    dots = DOTS | style
+    dots = dots_for(y) | style
     is_plain = sides == 0
     panel.plot(x[is_plain], y[is_plain], **dots)
     for side, marker in _LIMIT_MARKERS.items():

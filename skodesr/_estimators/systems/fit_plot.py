@@ -1,22 +1,39 @@
 """The plot of measured runs over time, with the model's trajectories, its band for noise, and its rivals."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
-from skodesr._estimators.plotting import BEYOND, RIVAL_STYLES, label, panels, plot_values, with_unit
+from skodesr._estimators.plotting import BEYOND, DENSE, RIVAL_STYLES, plot_values, with_unit
 from skodesr._estimators.systems.following import FittedSystem, FollowedRun
-from skodesr._estimators.systems.panels import add_run_legend, spans_decades
+from skodesr._estimators.systems.panels import (
+    before_running_off,
+    is_dense,
+    limits,
+    paler,
+    run_title,
+    spans_decades,
+)
+from skodesr._estimators.systems.stacks import (
+    FEW_COLUMNS,
+    Grid,
+    Row,
+    Stack,
+    sharing_time,
+    stacks_by_column,
+    within_limit,
+)
+from skodesr._estimators.systems.zoom import NOISY_TURN, SMOOTH_TURN, crowded_stretch
 
 _FEW_RUNS = 5  # Up to so many runs share their panels.
-_MOST_RUNS = 36  # Further runs are not drawn.
-_MOST_COLUMNS = 6
-_CURVE_POINTS = 500
-_MINOR_HEIGHT = 0.5  # The panel of a hidden state or an input has this share of a measured state's height.
+_MOST_HIDDEN = 6  # Further hidden states are not drawn.
+_MOST_INPUTS = 4  # A stack shows at most so many inputs.
+_CURVE_POINTS = 500  # A curve passes through so many evenly spaced times, besides those of the samples.
+_BAND_POINTS = 2000  # A band with more points than twice this is drawn as its outline.
 _BAND_DEVIATIONS = 1.96  # A band of so many standard deviations holds 95% of normal noise.
 _TITLE = "Measurements, model, and its 95% band for noise"
 
@@ -28,21 +45,21 @@ def plot_fit(
     time_name: str,
     units: Mapping[str, str],
 ) -> Figure:
-    """Return a figure with a *stack* of panels: one for each state, hidden or not, and for each input that changes.
+    """Return a figure with stacks of panels: one for each state, hidden or not, and for each input that changes.
 
-    A few runs share one stack. Many get a stack each, side by side and in blocks. The `rivals` follow the first run,
-    and go on beyond its end, where they part.
+    A few runs over like times share one stack, and otherwise each has its own. If there are many measured columns,
+    each column has its own stacks, with the runs that measure it. The `rivals` follow the first run.
     """
-    shown = runs[:_MOST_RUNS]
-    plot = _FitPlot(system, shown, rivals, time_name, units)
-    if len(runs) <= _FEW_RUNS:
-        return plot.in_one_stack()
-    figure = plot.in_own_stacks()
-    title = _TITLE
-    if len(shown) < len(runs):
-        title += f" (the first {len(shown)} of {len(runs)} runs)"
-    figure.suptitle(title)
-    return figure
+    return _FitPlot(system, runs, rivals, units).draw(time_name)
+
+
+class _Curves(NamedTuple):
+    """The model along one run."""
+
+    t: Array
+    path: Array  # All states, as (times, states).
+    half_widths: Array  # Those of the measured states' bands.
+    rivals: Mapping[str, Array]  # The path of each rival.
 
 
 class _FitPlot:
@@ -51,7 +68,6 @@ class _FitPlot:
         system: FittedSystem,
         runs: Sequence[FollowedRun],
         rivals: Mapping[str, FollowedRun],
-        time_name: str,
         units: Mapping[str, str],
     ) -> None:
         layout = system.layout
@@ -59,119 +75,257 @@ class _FitPlot:
         self.noise = system.noise
         self.runs = runs
         self.rivals = rivals
-        self.time_name = time_name
-        self.n_measured = len(layout.states)
-        self.inputs = [k for k in range(len(layout.inputs)) if any(_changes(run, k) for run in runs)]
-        self.names = [
-            *(with_unit(name, units) for name in layout.states),
-            *(f"{with_unit(name, units)} (hidden)" for name in layout.hidden),
-            *(with_unit(layout.inputs[k], units) for k in self.inputs),
+        self.rival_lines: dict[str, Any] = {}
+        self.measured = [Row("measured", k, with_unit(name, units)) for k, name in enumerate(layout.states)]
+        self.hidden = [
+            Row("hidden", layout.integrated.index(name), f"{with_unit(name, units)}\n(hidden)")
+            for name in layout.hidden
         ]
-        n_minor = len(self.names) - self.n_measured
-        self.heights = [1.0] * self.n_measured + [_MINOR_HEIGHT] * n_minor
+        doses = layout.of_kind("dose")
+        inputs = [Row("input", k, with_unit(name, units)) for k, name in enumerate(layout.inputs)]
+        self.inputs_of_runs = [
+            [row for row in inputs if row.column not in doses and _changes(run, row.column)] for run in runs
+        ]
+        # Both need an integration, and a run may stand in several stacks or in none.
+        self.zoom_of = cache(self._find_zoom)
+        self.curves_of = cache(self._compute_curves)
 
-    def in_one_stack(self) -> Figure:
-        size = (7, 1 + 1.9 * sum(self.heights))
-        figure, stack = panels(len(self.names), 1, size, sharex=True, height_ratios=self.heights)
-        for k in range(len(self.runs)):
-            self._draw_run(k, stack, colour=f"C{k}", dot_colour=f"C{k}")
-        self._set_axes([stack], n_columns=1)
-        stack[0].set_title(_TITLE)
-        add_run_legend(figure, stack[0])
-        return figure
+    def draw(self, time_name: str) -> Figure:
+        stacks = [self._with_inputs_and_zoom(stack) for stack in self._stacks_of_states()]
+        grid = Grid(stacks, self.runs, time_name)
+        lines = []
+        for stack, stack_panels, zoom_panels in zip(stacks, grid.panels, grid.zooms, strict=True):
+            lines.append([self._draw_run(grid, stack, k, stack_panels) for k in stack.runs])
+            if stack.zoom:
+                self._draw_zoom(grid, stack, stack.zoom, stack_panels, zoom_panels)
+        self._fit_vertical_axes(grid)
+        grid.name_runs(lines, list(self.rival_lines.values()))
+        grid.set_title(_TITLE, [*self.measured, *self.hidden, *self._inputs_of(range(len(self.runs)))])
+        return grid.figure
 
-    def in_own_stacks(self) -> Figure:
-        n_runs = len(self.runs)
-        n_panels = len(self.names)
-        n_columns = min(math.ceil(n_runs / 2), _MOST_COLUMNS)
-        n_blocks = math.ceil(n_runs / n_columns)
-        size = (1 + 2.2 * n_columns, 0.8 + n_blocks * (0.4 + 1.6 * sum(self.heights)))
-        heights = self.heights * n_blocks
-        figure, axes = panels(n_blocks * n_panels, n_columns, size, sharex=True, height_ratios=heights)
-        blocks = np.array(axes, object).reshape(n_blocks, n_panels, n_columns)
-        stacks = blocks.transpose(0, 2, 1).reshape(-1, n_panels).tolist()
+    # What is shown, and where.
 
-        for k, run in enumerate(self.runs):
-            self._draw_run(k, stacks[k], colour="C0", dot_colour="black")
-            stacks[k][0].set_title(f"run {run.label}", size=9, parse_math=False)
-        self._set_axes(stacks[:n_runs], n_columns)
-        for stack in stacks[n_runs:]:
-            for panel in stack:
-                panel.set_visible(False)
-        return figure
+    def _stacks_of_states(self) -> list[Stack]:
+        every_run = list(range(len(self.runs)))
+        hidden = self.hidden[:_MOST_HIDDEN]
+        if len(self.measured) > FEW_COLUMNS:
+            stacks = stacks_by_column(self.runs, self.measured, self._grouped)
+            return stacks + [Stack(stacks[0].runs, [row]) for row in hidden]
 
-    def _draw_run(self, k: int, stack: Sequence[Any], colour: str, dot_colour: str) -> None:
+        rows = [*self.measured, *hidden]
+        if len(self.runs) <= _FEW_RUNS and len(self._grouped(every_run)) == 1:
+            return [Stack(every_run, rows)]
+        n_inputs = min(max(map(len, self.inputs_of_runs)), _MOST_INPUTS)
+        groups = within_limit([[k] for k in every_run], len(rows) + n_inputs)
+        return [Stack(group, rows) for group in groups]
+
+    def _grouped(self, chosen: list[int]) -> list[list[int]]:
+        """Return those runs in groups that can share panels."""
+        return sharing_time(self.runs, chosen, _FEW_RUNS, self._stands_alone)
+
+    def _stands_alone(self, k: int) -> bool:
+        """Return whether a run would hide others, as a long driven record or one with crowded swings does."""
+        if not is_dense(self.runs[k]):
+            return False
+        return bool(self.inputs_of_runs[k]) or self.zoom_of(k) is not None
+
+    def _with_inputs_and_zoom(self, stack: Stack) -> Stack:
+        inputs = self._inputs_of(stack.runs)[:_MOST_INPUTS]
+        return Stack(stack.runs, [*stack.rows, *inputs], self.zoom_of(stack.runs[0]))
+
+    def _inputs_of(self, chosen: Sequence[int]) -> list[Row]:
+        """Return the inputs that change within any of those runs."""
+        return sorted({row for k in chosen for row in self.inputs_of_runs[k]})
+
+    def _find_zoom(self, k: int) -> tuple[float, float] | None:
         run = self.runs[k]
-        layout = self.layout
+        if not is_dense(run):
+            return None
+        rows = np.flatnonzero(np.isfinite(run.shown).any(axis=1))
+        t = run.t[rows]
+        means = run.at(run.t)[rows, : len(self.measured)]
+        inputs = run.inputs.at(t)
+        series = [(values, SMOOTH_TURN) for values in means.T]
+        series += [(values, NOISY_TURN) for values in run.shown[rows].T]
+        series += [(inputs[:, row.column], NOISY_TURN) for row in self.inputs_of_runs[k]]
+        return crowded_stretch(t, series)
+
+    # The model's curves.
+
+    def _compute_curves(self, k: int) -> _Curves:
+        t = self._curve_times(k)
+        path = self.runs[k].at(t)
+        for name in self.layout.increases:
+            path[t == t[0], self.layout.states.index(name)] = np.nan
+        half_widths = _BAND_DEVIATIONS * np.sqrt(self.noise.variance(path[:, : len(self.measured)]))
         rivals = self.rivals if k == 0 else {}
-        t = self._curve_times(run, beyond=BEYOND if rivals else 0.0)
-        path = run.at(t)
-        for name in layout.increases:
-            path[t == t[0], layout.states.index(name)] = np.nan
+        return _Curves(t, path, half_widths, {name: rival.at(t) for name, rival in rivals.items()})
 
-        line = {"color": colour, "linewidth": 1.3, "label": f"run {run.label}"}
-        half_widths = _BAND_DEVIATIONS * np.sqrt(self.noise.variance(path[:, : self.n_measured]))
-        measured_panels = stack[: self.n_measured]
-        for state, panel in enumerate(measured_panels):
-            plot_values(panel, run.t, run.shown[:, state], run.sides[:, state], color=dot_colour)
-            lower = path[:, state] - half_widths[:, state]
-            upper = path[:, state] + half_widths[:, state]
-            panel.fill_between(t, lower, upper, color=colour, alpha=0.15, linewidth=0)
-            panel.plot(t, path[:, state], "-", **line)
-        for name, panel in zip(layout.hidden, stack[self.n_measured :], strict=False):
-            panel.plot(t, path[:, layout.integrated.index(name)], "--", **line)
-
-        _draw_rivals(rivals, t, measured_panels)
-        self._draw_inputs(run, stack[len(layout.outputs) :], colour)
-
-    def _curve_times(self, run: FollowedRun, beyond: float) -> Array:
-        """Return the times at which a run's curves are drawn. They go `beyond` its end by that share of its length."""
+    def _curve_times(self, k: int) -> Array:
+        """Return the times of a run's samples, and enough between them for a smooth curve."""
+        run = self.runs[k]
         if self.layout.increases:
             # An increase has a value only from row to row.
             return run.t
-        end = run.t[-1] + beyond * np.ptp(run.t)
-        even = np.linspace(run.t[0], end, _CURVE_POINTS)
-        if len(run.t) < _CURVE_POINTS:
-            return np.union1d(even, run.t)
-        return np.unique(even)
+        end = self._forecast_end() if k == 0 else run.t[-1]
+        times = [run.t, np.linspace(run.t[0], end, _CURVE_POINTS)]
+        zoom = self.zoom_of(k)
+        if zoom:
+            times.append(np.linspace(*zoom, _CURVE_POINTS))
+        return np.unique(np.concatenate(times))
 
-    def _draw_inputs(self, run: FollowedRun, input_panels: Sequence[Any], colour: str) -> None:
-        schedule = run.inputs
-        for k, panel in zip(self.inputs, input_panels, strict=True):
-            if k in self.layout.of_kind("dose"):
-                panel.vlines(schedule.doses[:, 0], 0, schedule.doses[:, 1 + k], color=colour)
-            else:
-                panel.plot(schedule.times, schedule.values[:, k], color=colour, linewidth=1)
+    def _forecast_end(self) -> float:
+        """Return where the first run's curves end. With rivals they go on beyond its end, where those part.
 
-    def _set_axes(self, stacks: Sequence[Sequence[Any]], n_columns: int) -> None:
-        """Give each variable the same axis in all stacks, and label the panels at the left and at the bottom."""
-        for row, name in enumerate(self.names):
-            row_panels = [stack[row] for stack in stacks]
-            self._share_vertical_axis(row, row_panels)
-            for k, panel in enumerate(row_panels):
-                is_left = k % n_columns == 0
-                is_bottom = row == len(self.names) - 1 and k + n_columns >= len(stacks)
-                label(panel, self.time_name if is_bottom else "", name if is_left else "")
-                panel.tick_params(labelleft=is_left, labelbottom=is_bottom)
+        They do not if an input changes, since its future is unknown, or if those times belong to another run.
+        """
+        first, *others = self.runs
+        last = float(first.t[-1])
+        end = last + BEYOND * float(np.ptp(first.t))
+        is_taken = any(run.t[0] < end and run.t[-1] > last for run in others)
+        if not self.rivals or self.inputs_of_runs[0] or is_taken:
+            return last
+        return end
 
-    def _share_vertical_axis(self, row: int, row_panels: Sequence[Any]) -> None:
-        if row < self.n_measured:
-            values = np.concatenate([run.shown[:, row] for run in self.runs])
-            if spans_decades(values):
+    # Drawing.
+
+    def _draw_run(
+        self,
+        grid: Grid,
+        stack: Stack,
+        k: int,
+        stack_panels: Sequence[Any],
+        stretch: tuple[float, float] | None = None,
+    ) -> Any:
+        """Draw run `k` in the panels of a stack, or only a `stretch` of it, and return its curve in the top one."""
+        run = self.runs[k]
+        curves = self.curves_of(k)
+        samples = _within(run.t, stretch)
+        points = _within(curves.t, stretch)
+        t = curves.t[points]
+        colour = grid.colour(stack, k)
+        dot_colour: Any = colour if grid.has_shared_stack else "black"
+        if is_dense(run) and samples.stop - samples.start > DENSE:
+            dot_colour = paler(dot_colour)
+        is_crowded = stack.zoom and not stretch
+        style: dict[str, Any] = {"color": colour, "linewidth": 0.5 if is_crowded else 1.3}
+        if np.ptp(t) == 0:
+            # A line through a single time would be invisible.
+            style |= {"marker": "_", "markersize": 12}
+
+        lines = []
+        for row, panel in zip(stack.rows, stack_panels, strict=True):
+            column = row.column
+            if row.kind == "input":
+                # The schedule has two rows at each step of a held input, so a line through it shows the steps.
+                corners = _within(run.inputs.times, stretch)
+                panel.plot(run.inputs.times[corners], run.inputs.values[corners, column], **style)
+                continue
+            means = curves.path[points, column]
+            if row.kind == "hidden":
+                lines += panel.plot(t, means, linestyle="--", label=run_title(run), **style)
+                continue
+            values = run.shown[samples, column]
+            plot_values(panel, run.t[samples], values, run.sides[samples, column], color=dot_colour)
+            _draw_band(panel, t, means, curves.half_widths[points, column], colour)
+            lines += panel.plot(t, means, linestyle="-", label=run_title(run), zorder=2.2, **style)
+            for (name, path), rival_style in zip(curves.rivals.items(), RIVAL_STYLES, strict=False):
+                rival_means = path[points, column]
+                (self.rival_lines[name],) = panel.plot(t, rival_means, label=name, zorder=2.1, **rival_style)
+        return lines[0]
+
+    def _draw_zoom(
+        self,
+        grid: Grid,
+        stack: Stack,
+        stretch: tuple[float, float],
+        stack_panels: Sequence[Any],
+        zoom_panels: Sequence[Any],
+    ) -> None:
+        (k,) = stack.runs
+        self._draw_run(grid, stack, k, zoom_panels, stretch)
+        for row, panel, zoom_panel in zip(stack.rows, stack_panels, zoom_panels, strict=True):
+            # The edges keep a stretch visible that is narrower than a pixel.
+            panel.axvspan(*stretch, facecolor=("C1", 0.25), edgecolor="C1", linewidth=0.8, zorder=3)
+            self._fit_vertical_axis(row, [k], [zoom_panel], stretch)
+        zoom_panels[0].set_xlim(stretch)
+        zoom_panels[0].locator_params(axis="x", nbins=5)
+        zoom_panels[0].set_title("the marked stretch", size=9, color="C1")
+
+    def _fit_vertical_axes(self, grid: Grid) -> None:
+        """Give each quantity the same axis in all its full panels."""
+        for row, row_panels in grid.panels_by_row().items():
+            shown = {k for stack in grid.stacks if row in stack.rows for k in stack.runs}
+            self._fit_vertical_axis(row, sorted(shown), row_panels)
+
+    def _fit_vertical_axis(
+        self,
+        row: Row,
+        chosen: Sequence[int],
+        row_panels: Sequence[Any],
+        stretch: tuple[float, float] | None = None,
+    ) -> None:
+        if row.kind == "measured":
+            data = np.concatenate([self._data(k, row.column, stretch) for k in chosen])
+            if spans_decades(data):
                 for panel in row_panels:
-                    panel.set(yscale="log", ylim=(0.5 * np.nanmin(values), 2 * np.nanmax(values)))
+                    panel.set_ylim(0.5 * np.nanmin(data), 2 * np.nanmax(data))
+                    panel.set_yscale("log")
                 return
-        limits = [panel.get_ylim() for panel in row_panels]
+        extents = [self._extent(row, k, stretch) for k in chosen]
+        needed, wanted = zip(*extents, strict=True)
+        ends = limits(np.concatenate(needed), np.concatenate(wanted))
         for panel in row_panels:
-            panel.set_ylim(np.min(limits), np.max(limits))
+            panel.set_ylim(ends)
+
+    def _data(self, k: int, column: int, stretch: tuple[float, float] | None) -> Array:
+        run = self.runs[k]
+        return run.shown[_within(run.t, stretch), column]
+
+    def _extent(self, row: Row, k: int, stretch: tuple[float, float] | None) -> tuple[Array, Array]:
+        """Return the values of run `k` that a row's axis must show, and those that it shows if they lie near."""
+        run = self.runs[k]
+        if row.kind == "input":
+            values = run.inputs.values[_within(run.inputs.times, stretch), row.column]
+            return values, values
+        curves = self.curves_of(k)
+        points = _within(curves.t, stretch)
+        path = curves.path[points]
+        means = path[:, row.column]
+        if row.kind == "measured":
+            data = self._data(k, row.column, stretch)
+            half_widths = curves.half_widths[points, row.column]
+            if np.isfinite(data).any():
+                return data, np.append(means - half_widths, means + half_widths)
+        without_forecast = path[curves.t[points] <= run.t[-1]]
+        return before_running_off(without_forecast, run.shown)[:, row.column], means
 
 
-def _changes(run: FollowedRun, k: int) -> bool:
-    """Return whether the input with the number `k` changes within the run, or gives a dose."""
-    return bool(np.ptp(run.inputs.values[:, k]) or run.inputs.doses[:, 1 + k].any())
+def _changes(run: FollowedRun, column: int) -> bool:
+    """Return whether that input changes after the run's first time."""
+    times = run.inputs.times
+    last_at_first_time = np.searchsorted(times, times[0], "right") - 1
+    return bool(np.ptp(run.inputs.values[last_at_first_time:, column]))
 
 
-def _draw_rivals(rivals: Mapping[str, FollowedRun], t: Array, measured_panels: Sequence[Any]) -> None:
-    for (name, rival), style in zip(rivals.items(), RIVAL_STYLES, strict=False):
-        for panel, values in zip(measured_panels, rival.at(t).T, strict=False):
-            panel.plot(t, values, label=name, scaley=False, **style)
+def _within(t: Array, stretch: tuple[float, float] | None) -> slice:
+    """Return the places of the sorted times that lie in the stretch, which are all if there is none."""
+    if stretch is None:
+        return slice(0, len(t))
+    return slice(np.searchsorted(t, stretch[0], "left"), np.searchsorted(t, stretch[1], "right"))
+
+
+def _draw_band(panel: Any, t: Array, means: Array, half_widths: Array, colour: str) -> None:
+    lower = means - half_widths
+    upper = means + half_widths
+    if np.ptp(t) == 0:
+        panel.vlines(t, lower, upper, color=colour, alpha=0.15, linewidth=8)
+        return
+    if len(t) > 2 * _BAND_POINTS:
+        # Matplotlib thins out the points of a line, but it is slow to fill a polygon with so many.
+        firsts = np.unique(np.searchsorted(t, np.linspace(t[0], t[-1], _BAND_POINTS)))
+        lasts = np.append(firsts[1:], len(t)) - 1
+        t = t[np.column_stack([firsts, lasts]).ravel()]
+        lower = np.repeat(np.fmin.reduceat(lower, firsts), 2)
+        upper = np.repeat(np.fmax.reduceat(upper, firsts), 2)
+    panel.fill_between(t, lower, upper, color=colour, alpha=0.15, linewidth=0)
