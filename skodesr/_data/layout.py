@@ -175,6 +175,11 @@ class Layout(NamedTuple):
         }
         return self._replace(hidden=list(names), starts=starts)
 
+    def with_observed(self, texts: Mapping[int, str | None]) -> "Layout":
+        """With those measured columns, by their index, as observed ones too. A search may have found them to be so."""
+        found = {self.states[i]: str(text) for i, text in texts.items()}
+        return self._replace(observe={**found, **self.observe})
+
     @property
     def known_starts(self) -> dict[int, Any]:
         starts = {**dict.fromkeys(self.observe, 0.0), **self.starts}

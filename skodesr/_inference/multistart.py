@@ -30,20 +30,26 @@ class Settings(NamedTuple):
     least_starts: int = 40  # The search goes on for so many descents after its last gain,
     agreeing: int = 4  # and until so many from fresh draws have reached the best optimum.
     most_starts: int = 2000
-    work: float = np.inf
+    work: float = np.inf  # The search ends after so many steps of the integrator,
+    most_iterations: float = np.inf  # or so many iterations of all descents together.
     tries: int = 4  # A descent begins at the best of so many draws.
     parents: int = 4  # Hops set out from so many of the best optima.
 
 
 class Landscape:
-    """An objective on the scale u. `sizes` holds the least size of each unknown that may be 0 or negative."""
+    """An objective on the scale u. `sizes` holds the least size of each unknown that may be 0 or negative.
 
-    def __init__(self, objective: Objective, sizes: Array, stop: Callable[[], bool]) -> None:
+    The `gains` are the unknowns that only turn states into measured values, such as scales and offsets.
+    """
+
+    def __init__(self, objective: Objective, sizes: Array, gains: Array, stop: Callable[[], bool]) -> None:
         self.objective = objective
         self.stop = stop
         self.low = objective.unknowns.low
         self.high = objective.unknowns.high
+        self.iterations = 0
         self._sizes = sizes
+        self._gains = gains
         self._is_logged = self.low > 0
 
     def to_scale(self, z: Array) -> Array:
@@ -66,6 +72,20 @@ class Landscape:
                 return step / stretch, quadratic.gain
             scales = np.where(is_blocked, 0.0, scales)
 
+    def with_best_gains(self, z: Array) -> Array:
+        """Return `z` after a full Gauss-Newton step in the gains, if that helps. They may be off by many decades."""
+        if not self._gains.any():
+            return z
+        point = self.objective.at(z)
+        if point.misfit == np.inf:
+            return z
+        columns = point.slopes[:, -self.objective.unknowns.n_shared :][:, np.flatnonzero(self._gains)]
+        lengths = np.linalg.norm(columns, axis=0) + 1e-300
+        moved = z.copy()
+        moved[self._gains] += np.linalg.lstsq(columns / lengths, point.residuals)[0] / lengths
+        moved = np.where(moved > self.low, np.minimum(moved, self.high), z)
+        return moved if self.objective.misfit(moved) < point.misfit else z
+
     def descend(self, z: Array, tolerance: float, iterations: int, best: float = np.inf) -> Point:
         """Return the optimum that `z` leads to, or the point at which it had no hope left of reaching `best`."""
         point = self.objective.at(z)
@@ -80,6 +100,7 @@ class Landscape:
                 break
 
             trial = self.objective.at(self.from_scale(self.to_scale(point.z) + step))
+            self.iterations += 1
             gain = point.misfit - trial.misfit
             if gain > 0:
                 point = trial
@@ -116,7 +137,10 @@ def best_optima(
         is_hop = count % 2 == 0 and len(optima) > 1
         if count:
             parents = optima[: settings.parents] if is_hop else []
-            tries = [_next_start(landscape, parents, draws, rng) for _ in range(settings.tries)]
+            tries = [
+                landscape.with_best_gains(_next_start(landscape, parents, draws, rng))
+                for _ in range(settings.tries)
+            ]
             first = min(tries, key=landscape.objective.misfit)
         lowest = optima[0].misfit if optima else np.inf
         point = landscape.descend(first, settings.tolerance, settings.iterations, lowest)
@@ -128,7 +152,8 @@ def best_optima(
         optima = _with_optimum(optima, point)
         has_agreed = n_agreeing >= settings.agreeing and count - last_gain >= settings.least_starts
         yield Optima(optima, has_agreed or not len(first))
-        if has_agreed or (optima and landscape.stop()) or response.work > limit:
+        is_spent = response.work > limit or landscape.iterations > settings.most_iterations
+        if has_agreed or is_spent or (optima and landscape.stop()):
             return
 
 

@@ -51,6 +51,8 @@ class Knowledge(NamedTuple):
     # These say how the user's own equations were read.
     remarks: Sequence[str] = ()
     refinements: Refinements = Refinements()
+    # The catalogue's families of machines that may compete.
+    machines: Sequence[str] = ()
 
     @property
     def notes(self) -> list[str]:
@@ -223,8 +225,10 @@ class _Reader:
             model = with_rate_laws(model, self.selection, self.outline.timed)
         seeks_all = len(model.holes) == n_equations and not statements.given
         competing = catalogue if seeks_all and (context.shares or self.selection.own) else None
+        has_rules = bool(len(laws) or self.settings.get("require") or self.settings.get("forbid"))
+        machines = self.selection.machines() if seeks_all and not has_rules else []
         return Knowledge(
-            model, guesses, len(laws) > 0, competing, self.outline.variables, remarks, refinements
+            model, guesses, len(laws) > 0, competing, self.outline.variables, remarks, refinements, machines
         )
 
     def _laws(self, statements: Statements) -> Array:

@@ -280,6 +280,11 @@ class Model:
                 first_equations.setdefault(k, i)
         return [first_equations.get(k) for k in range(len(self.constants))]
 
+    @property
+    def output_texts(self) -> dict[int, str | None]:
+        """The text of each output that has one, by its index."""
+        return {i: text for i, text in enumerate(self.label.texts) if i in self.outputs}
+
     def of_states(self, items: Sequence[Item]) -> list[Item]:
         """Return those of the items, one for each equation, that belong to states and not to outputs."""
         return [item for i, item in enumerate(items) if i not in self.outputs]

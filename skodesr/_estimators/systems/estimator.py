@@ -34,7 +34,7 @@ from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.systems import describing
 from skodesr._estimators.systems.advice import options_to_try, suggested_start
 from skodesr._estimators.systems.bands import forecast_bands
-from skodesr._estimators.systems.direct.routes import fit_mechanism
+from skodesr._estimators.systems.direct.routes import Task, outcome_by_route
 from skodesr._estimators.systems.discovery import Discovery, Scope
 from skodesr._estimators.systems.fingerprints import fingerprint_of, in_order_of_fit, run_fingerprints
 from skodesr._estimators.systems.following import FittedSystem, follow
@@ -512,17 +512,18 @@ class MIORegressor(EquationEstimator):
     def _discover(
         self, runs: Prepared, operators: frozenset[str], budget: Budget, rng: np.random.Generator
     ) -> Outcome:
-        """Search for the equations, and return the finished answers with all notes on them."""
-        scope = Scope.of(self.get_params(), runs)
+        """Find the equations by the route that suits the runs, and return the finished answers with their notes."""
         preferences = Preferences(self.parsimony, operators, budget.settings)
         n_velocities = len(runs.layout.states) * (runs.layout.order - 1)
-        rank = partial(self._ranked, leading=n_velocities)
-        has_holes = bool(runs.knowledge.model.holes)
+        task = Task(runs, preferences, budget, rng, partial(self._ranked, leading=n_velocities))
+        outcome = outcome_by_route(task, partial(self._search, task))
+        return outcome._replace(notes=[*outcome.notes, *runs.knowledge.notes])
 
-        if runs.is_mechanistic:
-            with numerics():
-                outcome = budget.essential(lambda: fit_mechanism(runs, preferences, budget, rng, rank))
-            return outcome._replace(notes=[*outcome.notes, *runs.knowledge.notes])
+    def _search(self, task: Task) -> Outcome:
+        """Search by multiple shooting."""
+        runs, preferences, budget, rng, rank = task
+        scope = Scope.of(self.get_params(), runs)
+        has_holes = bool(runs.knowledge.model.holes)
 
         notes = []
         uses_network = self.proposals != "search" and has_holes
@@ -536,7 +537,7 @@ class MIORegressor(EquationEstimator):
             propose = None
             with budget.stoppable():
                 if uses_network:
-                    propose = self._proposer(operators)
+                    propose = self._proposer(preferences.operators)
 
             def search_and_finish() -> Outcome:
                 discovered = Discovery(runs, scope, preferences, budget).search(propose, rng)
@@ -549,7 +550,6 @@ class MIORegressor(EquationEstimator):
                 notes += outcome.notes
                 notes += agreement_notes(outcome.answers, outcome.data)
         notes += self._untried_options(runs, scope, outcome)
-        notes += runs.knowledge.notes
         return outcome._replace(notes=notes)
 
     def _network(self) -> Any:
@@ -607,7 +607,10 @@ class MIORegressor(EquationEstimator):
     def _layout(self) -> Layout:
         """The layout with the hidden states of the selected answer."""
         check_is_fitted(self)
-        return self._layout_with(self._answer.model.label.hidden)
+        return self._layout_of(self._answer)
+
+    def _layout_of(self, answer: Answer) -> Layout:
+        return self._layout_with(answer.model.label.hidden).with_observed(answer.model.output_texts)
 
     def _layout_with(self, hidden: Sequence[str] | None) -> Layout:
         """Return the layout with those hidden states, or for None with the ones that the user named."""
@@ -621,7 +624,7 @@ class MIORegressor(EquationEstimator):
         return Timescale(self._time_name, self._time_kind)
 
     def _fitted_system(self, answer: Answer) -> FittedSystem:
-        return FittedSystem(answer, self._layout_with(answer.model.label.hidden), self._selected_noise())
+        return FittedSystem(answer, self._layout_of(answer), self._selected_noise())
 
     def _selected_noise(self) -> Noise:
         """Return the noise of the selected answer. Counts and older stored models have only that of the whole fit."""

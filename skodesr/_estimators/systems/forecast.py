@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import least_squares
 
 from skodesr._compiled import Array
 from skodesr._data.layout import Layout
 from skodesr._data.schedule import Schedule
 from skodesr._data.times import DATES, DURATIONS, NUMBERS, Timescale, counted, typed_times
 from skodesr._estimators.answers import Answer
+from skodesr._expressions.program import evaluate
 from skodesr._fitting.dormand_prince import DIVERGED, FINISHED
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.prediction import typical_start
@@ -41,9 +43,11 @@ class Forecast(NamedTuple):
         cls, layout: Layout, answer: Answer, scale: Timescale, *, x0: Any, t: Iterable[float], inputs: Any
     ) -> "Forecast":
         """Return the forecast for the arguments of `simulate`, or raise an error that says what is wrong with them."""
-        given_start = _checked_start(x0, layout, answer, scale)
+        # The user gives the start of a measured column, even if a search has put a curve before it.
+        asked = layout._replace(observe={}) if _has_found_curve(answer) else layout
+        given_start = _checked_start(x0, asked, answer, scale)
         start = np.zeros(len(layout.integrated))
-        start[np.isin(layout.integrated, layout.true_states)] = given_start
+        start[np.isin(layout.integrated, asked.true_states)] = given_start
         given_times = _checked_times(t, layout, scale)
         times = counted(given_times)
         schedule = layout.drive(inputs, given_times, scale)
@@ -126,10 +130,22 @@ class Forecast(NamedTuple):
             return start
         (inputs,) = self.inputs.at(np.array([self.origin]), "left")
         start = typical_start(model, population, unknowns, self.start, inputs)
+        if _has_found_curve(self.answer) and np.isnan(self.start[1]):
+            start[1] = self._behind_curve(unknowns)
         if not np.isnan(self.start[list(model.rests)]).any():
             return start
         at_rest = self.answer.with_unknowns(unknowns).with_rests(start, inputs)
         return np.where(np.isnan(self.start), at_rest, start)
+
+    def _behind_curve(self, unknowns: Array) -> float:
+        """Return the start of a plant that gives its output the given start. Of several, it is the nearest."""
+        curve = self.answer.with_unknowns(unknowns).system[0]
+        output = float(self.start[0])
+
+        def gap(x: Array) -> Array:
+            return np.asarray(evaluate([curve], np.tile(x, (2, 1)))[0] - output)
+
+        return float(least_squares(gap, output, x_scale=self.answer.sizes[1]).x[0])
 
     def _trouble(self, states: Array, status: int) -> str:
         if self.inputs.period is not None and np.isnan(states[0]).all():
@@ -142,6 +158,11 @@ class Forecast(NamedTuple):
         after = self.times[first_lost]
         cause = "diverges or leaves the equations' domain" if status == DIVERGED else "needs too many steps"
         return f"The solution {cause} between times {before:g} and {after:g}; later rows are NaN."
+
+
+def _has_found_curve(answer: Answer) -> bool:
+    """Return whether the measured column is a curve of the next state, as it is for some machines."""
+    return bool(answer.model.label.name and answer.model.outputs)
 
 
 def dose_times(schedule: Schedule, doses: Sequence[int]) -> Array:

@@ -85,7 +85,7 @@ class Prepared:
     def layout_of(self, model: Model) -> Layout:
         """Return the layout with the hidden states of a model, whether it names its own or they were found."""
         if model.label.hidden is not None:
-            return self.layout.with_hidden(model.label.hidden)
+            return self.layout.with_hidden(model.label.hidden).with_observed(model.output_texts)
         n_found = len(model.equations) - len(self.layout.integrated)
         return self.layout.with_found(n_found, _declared_names(self.parameters))
 

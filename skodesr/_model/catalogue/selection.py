@@ -19,6 +19,7 @@ from skodesr._data.arguments import listed
 from skodesr._model.catalogue.entries import FIELDS, STAPLE, Entry, Weights, entries
 from skodesr._model.catalogue.families import family_tables, family_text, is_of_systems
 from skodesr._model.catalogue.files import read_entries
+from skodesr._model.catalogue.machines import family_formula, machine_families
 from skodesr._model.catalogue.scales import states_scale
 from skodesr._model.model import Label
 from skodesr._model.text import naming
@@ -47,6 +48,9 @@ def standard_models() -> pd.DataFrame:
         rows.append((name, entry.kind, entry.text, entry.reference, _fields_text(entry.weights)))
     for name, table in family_tables().items():
         rows.append((name, "family", family_text(table), table["reference"], _fields_text(Weights.of(table))))
+    for name, machine in machine_families().items():
+        fields = ", ".join(["general"] * machine.get("general", False) + machine["fields"])
+        rows.append((name, "family", family_formula(name), machine["reference"], fields))
     return pd.DataFrame(rows, columns=["name", "kind", "formula", "reference", "fields"])
 
 
@@ -59,13 +63,16 @@ def reference_of(label: Label) -> str:
     """Return to whom a standard model is credited, or a blank."""
     if label.entry is not None:
         return label.entry.reference
-    return str(family_tables().get(label.name, {}).get("reference", ""))
+    family, _, _ = label.name.partition(" ")
+    return str({**family_tables(), **machine_families()}.get(family, {}).get("reference", ""))
 
 
 def hint(name: str, further: Collection[str] = ()) -> str:
     """Return the end of a message about a name that is no standard model, with any names that are close to it."""
     where_to_look = "skodesr.standard_models() lists them."
-    close = get_close_matches(name[:100].lower(), [*entries(), *family_tables(), *further], n=3)
+    close = get_close_matches(
+        name[:100].lower(), [*entries(), *family_tables(), *machine_families(), *further], n=3
+    )
     if not close:
         return where_to_look
     return f"Did you mean {' or '.join(map(repr, close))}? {where_to_look}"
@@ -102,12 +109,15 @@ class Selection(NamedTuple):
 
     def _check_name(self, name: str, timed: bool) -> None:
         entry = self.entry(name)
-        if entry is None and name not in family_tables():
+        is_machine = name in machine_families()
+        if entry is None and name not in family_tables() and not is_machine:
             raise ValueError(
                 f"standard has {name[:80]!r}, which is no standard model. {hint(name, [*FIELDS, *self.own])} "
                 f"The fields are {', '.join(FIELDS)}. The name of a file must end in .toml."
             )
-        is_for_runs = is_of_systems(family_tables()[name]) if entry is None else entry.is_system
+        is_for_runs = is_machine or (
+            is_of_systems(family_tables()[name]) if entry is None else entry.is_system
+        )
         # A curve may be named for runs, since it can be a rate law there.
         if is_for_runs and not timed:
             raise ValueError(f"standard has {name!r}, which is a model of runs over time.")
@@ -115,6 +125,16 @@ class Selection(NamedTuple):
     def entry(self, name: str) -> Entry | None:
         """Return the curve or system of that name, whether or not it is selected."""
         return self.own.get(name) or entries().get(name)
+
+    def machines(self) -> list[str]:
+        """Return the selected families of machines."""
+        return [
+            name
+            for name, table in machine_families().items()
+            if self.has_all
+            or name in self.names
+            or any(table.get("general") or field in table["fields"] for field in self.fields)
+        ]
 
     def for_doses(self) -> "Selection":
         """Return the selection for runs with doses, which tell the field if the user has not."""
@@ -139,7 +159,7 @@ class Selection(NamedTuple):
         for name, entry in self.own.items():
             in_fields = (weight for field, weight in entry.weights.by_field.items() if field in self.fields)
             selected[name] = max(in_fields, default=entry.weights.without_field)
-        selected.update(dict.fromkeys(self.names, STAPLE))
+        selected.update({name: STAPLE for name in self.names if name not in machine_families()})
         return {name: weight for name, weight in selected.items() if weight > 0}
 
 

@@ -25,6 +25,7 @@ from skodesr._estimators.systems.preparing import Prepared
 from skodesr._estimators.systems.reported_starts import with_reported_starts
 from skodesr._estimators.systems.study import RunStudy
 from skodesr._estimators.verdicts import with_loose_constants
+from skodesr._expressions.tree import parameters_of
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import STATE_RESOLUTION, noise_around
 from skodesr._inference.courses import CourseResponse
@@ -78,7 +79,8 @@ class DirectFitter:
             sizes = first_sizes(model, self.data)
         population = Population.alike(model, solution)
         is_free = population.scatter > 0
-        starts = np.tile(np.where(is_free, sizes[:n_states], population.centres), (len(self.runs.labels), 1))
+        n_rows = max(len(self.runs.labels), len(self.data))
+        starts = np.tile(np.where(is_free, sizes[:n_states], population.centres), (n_rows, 1))
         starts[:, list(model.velocities)] *= ~is_free[list(model.velocities)]
         for number, (_, x) in zip(self.data.numbers, self.data, strict=True):
             for state in np.flatnonzero(is_free[: self.data.n_measured]):
@@ -122,7 +124,11 @@ class DirectFitter:
         by_unknown = (np.abs(jacobians) * least[:, None]).max(axis=(0, 1), initial=0.0)
         local, shared = np.split(by_unknown, [len(unknowns.priors)])
         sizes = np.append(shared, np.tile(local, len(self.data)))
-        return Landscape(Objective(response, measurements, unknowns, noise=fit.noise), sizes, self.is_late)
+        gains = np.zeros(len(sizes), bool)
+        gains[: unknowns.n_shared] = unknowns.by_shared[:, _gains_of(answer.model)].any(axis=(0, 1))
+        return Landscape(
+            Objective(response, measurements, unknowns, noise=fit.noise), sizes, gains, self.is_late
+        )
 
     def descended(
         self, answer: Answer, tolerance: float, iterations: int, best: float = np.inf, is_stiff: bool = True
@@ -191,6 +197,19 @@ class DirectFitter:
         next_run = NextRun.like_longest(finite_path, user_units, self.data.never_negative)
         answer = with_reported_starts(answer._replace(next_run=next_run._asdict()), self.runs, self.data)
         return with_loose_constants(answer, finite_path.variables[:, :: len(path.t) // _MOST_PROBES + 1])
+
+
+def _gains_of(model: Model) -> list[int]:
+    """Return the named constants that stand in an observed column, and on which no state depends."""
+    resting = [part for rest in model.rests.values() for part in rest.parts]
+    acting = [
+        *model.of_states(model.equations),
+        *model.start_formulas.values(),
+        *model.lags.values(),
+        *resting,
+    ]
+    observing = {k for i in model.outputs for k in parameters_of(model.equations[i])}
+    return sorted(observing.difference(*map(parameters_of, acting)))
 
 
 def _trial(fit: FinalFit, point: Point) -> Trial | None:

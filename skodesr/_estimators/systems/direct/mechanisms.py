@@ -13,7 +13,9 @@ from skodesr._model.model import Model, Solution
 from skodesr._search.systems.prices import Preferences
 from skodesr._search.systems.search import cannot_integrate
 
-_WORK = 2e8  # The descents of one model may take so many steps of an integrator, times the effort.
+# The descents of one model may take so many steps of an integrator, and so many iterations, times the effort.
+_WORK = 3e8
+_ITERATIONS = 12_000
 _STARTS_PER_CONSTANT = 5
 
 
@@ -52,6 +54,7 @@ def _best_optimum(fitter: DirectFitter, model: Model) -> Trial | None:
         least_starts=budget.scaled(min(_STARTS_PER_CONSTANT * len(model.constants), usual.least_starts)),
         most_starts=budget.scaled(usual.most_starts),
         work=_WORK * budget.effort,
+        most_iterations=_ITERATIONS * budget.effort,
     )
     draft = fitter.draft(model, Solution((), tuple(np.ones(len(model.constants)))), "given")
     trial = fitter.searched(draft, settings)

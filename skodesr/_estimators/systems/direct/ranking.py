@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.final.care import Care
 from skodesr._estimators.posterior import Posterior, concluded
@@ -22,6 +23,7 @@ from skodesr._search.systems.prices import Preferences
 from skodesr._search.systems.search import cannot_integrate
 
 _LISTED = 6  # So many of the search's own candidates are listed.
+_LEAST_EFFECTIVE = 100  # However smooth the residuals are, they count as so many values.
 _UNSETTLED = "independent starts have not agreed on this optimum, so a better one may exist"
 
 
@@ -30,9 +32,22 @@ class Ranked(NamedTuple):
     cost: float
 
 
-def prior_for(trial: Trial, preferences: Preferences, n_arguments: int) -> Prior:
+def prior_for(trial: Trial, preferences: Preferences, n_arguments: int, share: float = 1.0) -> Prior:
     parsimony, operators, settings = preferences[:3]
-    return Prior(np.ones(n_arguments), len(trial.residuals), parsimony, operators, settings)
+    return Prior(np.ones(n_arguments), share * len(trial.residuals), parsimony, operators, settings)
+
+
+def effective_share(residuals: Array) -> float:
+    """Return the share of a series of residuals that counts as independent, 1 / (1 + 2 Σ ρ_k).
+
+    The autocorrelations ρ_k are summed up to the first that chance explains.
+    """
+    count = len(residuals)
+    spectrum = np.abs(np.fft.rfft(residuals, 2 * count)) ** 2
+    covariances = np.fft.irfft(spectrum)[:count]
+    correlations = covariances[1:] / (covariances[0] + 1e-300)
+    is_clear = np.logical_and.accumulate(correlations > 2 / np.sqrt(count))
+    return min(max(1 / (1 + 2 * float(correlations[is_clear].sum())), _LEAST_EFFECTIVE / count), 1.0)
 
 
 def fitted_cost(trial: Trial, n_constants: int, share: float = 1.0) -> float:

@@ -1,10 +1,15 @@
-"""Which fits take the direct route, and the whole of such a fit."""
+"""The choice between the routes of a system's fit: multiple shooting, a mechanistic model, or a driven record."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from skodesr._compiled import numerics
 from skodesr._estimators.systems.direct.fitter import DirectFitter
 from skodesr._estimators.systems.direct.mechanisms import mechanisms
 from skodesr._estimators.systems.direct.ranking import finished_answers, outcome_of
+from skodesr._estimators.systems.direct.records import RecordFit, is_record, leaves_noise
 from skodesr._estimators.systems.listing import Ranker
 from skodesr._estimators.systems.outcome import Outcome
 from skodesr._estimators.systems.preparing import Prepared
@@ -16,11 +21,49 @@ from skodesr._search.systems.sampling import in_canonical_order
 _UNTRIED_RATE_LAWS = 0.2
 
 
-def fit_mechanism(
-    runs: Prepared, preferences: Preferences, budget: Budget, rng: np.random.Generator, rank: Ranker
-) -> Outcome:
+class Task(NamedTuple):
+    runs: Prepared
+    preferences: Preferences
+    budget: Budget
+    rng: np.random.Generator
+    rank: Ranker
+
+
+def outcome_by_route(task: Task, usual_search: Callable[[], Outcome]) -> Outcome:
+    if task.runs.is_mechanistic:
+        with numerics():
+            return task.budget.essential(lambda: _of_mechanism(task))
+    if is_record(task.runs):
+        return _of_record(task, usual_search)
+    return usual_search()
+
+
+def _of_mechanism(task: Task) -> Outcome:
+    runs, preferences, budget, rng, rank = task
     fitter = DirectFitter(runs, in_canonical_order(runs.from_first_times()), budget, rng)
     ranked = mechanisms(fitter, preferences)
     untried_odds = _UNTRIED_RATE_LAWS if runs.knowledge.model.holes else 0.0
-    answers = budget.essential(lambda: finished_answers(fitter, ranked, rank, untried_odds))
-    return outcome_of(answers, fitter)
+    return outcome_of(budget.essential(lambda: finished_answers(fitter, ranked, rank, untried_odds)), fitter)
+
+
+def _of_record(task: Task, usual_search: Callable[[], Outcome]) -> Outcome:
+    """Return the better of the usual search and the machines. If the first of them leaves only noise, it stands.
+
+    The machines come first where the usual search would see little of the record, or might use up all the time.
+    """
+    runs, preferences, budget, rng, rank = task
+    with numerics():
+        record = RecordFit(runs, preferences, budget, rng.spawn(1)[0])
+    usual = None
+    if not record.is_long and budget.allows(np.inf):
+        usual = usual_search()
+        if leaves_noise(usual):
+            return usual
+    with numerics():
+        machines = record.outcome(rank)
+    if machines is None:
+        return usual or usual_search()
+    if usual is None and (leaves_noise(machines) or budget.cut_short):
+        return machines
+    usual = usual or usual_search()
+    return machines if record.beats(usual.answers[0]) else usual
