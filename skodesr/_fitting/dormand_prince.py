@@ -43,7 +43,7 @@ _STEPS_TO_CROSS = 150  # Each lane may take so many short steps to cross a jump.
 _STABILITY_LIMIT = 2.5
 _STIFF_STEPS = 30  # After so many such steps, an implicit method is considered.
 _WORTH_A_CHANGE = 2_000  # That is cheaper if so many explicit steps are still to come,
-_WORTH_A_CORNER = 30  # and so many more for each corner of an input.
+_WORTH_A_CORNER = 100  # and so many more for each corner of an input.
 
 
 @inlined

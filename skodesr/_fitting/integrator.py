@@ -26,6 +26,7 @@ _STEPS_PER_ROW = 300  # Each row of a timeline adds so many to both budgets, at 
 _LEAST_STEPS_PER_ROW = 2  # and so many more at any effort.
 _TIGHTEST_IMPLICIT = 1e-13  # Rounding rules out a closer relative tolerance.
 _IMPLICIT_CAUTION = 0.2  # Implicit steps add up to larger errors, so they get this share of the tolerance.
+_FEW_JUMPS = 30  # Implicit steps start anew at each jump of an input, so with more they are a last resort.
 _FOR_EVER = 1e20  # A system that is not at rest after this time has no rest.
 
 _NEGLIGIBLE = 1e-3  # Below this share of a state's size, its tolerance is absolute rather than relative.
@@ -79,9 +80,10 @@ class Solver:
         else:
             states, status = self._explicit(registers, start, timeline, atol)
         # Explicit steps cannot tell stiffness from the jumps of a sign, so there they give way only when spent.
-        if status == STIFF or (status == OUT_OF_STEPS and self.switches.may_slide):
+        is_smooth = np.count_nonzero(timeline.lengths == 0) <= _FEW_JUMPS
+        if status == STIFF or (status == OUT_OF_STEPS and self.switches.may_slide and is_smooth):
             status = self._implicit(registers, timeline, atol, states)
-            self.is_stiff |= status == FINISHED
+            self.is_stiff |= status == FINISHED and is_smooth
         self.defeats += status == OUT_OF_STEPS
         return states[asked], status
 

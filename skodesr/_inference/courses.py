@@ -3,6 +3,8 @@
 Derivatives are differences between lanes that take the same steps; see dormand_prince.py.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from skodesr._compiled import Array
@@ -24,12 +26,22 @@ _SWITCH_TOLERANCE = 1e-9  # since the solver's errors at a switch do not cancel 
 _FORWARD_RESOLUTION, _CENTRAL_RESOLUTION = 1e-5, 1e-7  # of differences to one side, and to both
 _FAINT = 1e-5  # of what a nudge would do to a mean in proportion: a smaller change drowns in rounding
 _MOST_ENLARGEMENTS = 5
+# In a descent, a solution has this effort. With a switch, it has this share of the tolerance.
 _DESCENT_EFFORT = 0.02
+_SWITCH_CAUTION = 0.03
 _FEW_CONSTANTS = 8
 _STEPS_PER_RUN = 100  # that take as long as the work in Python around it
 # Wild constants must not cost far more than sound ones. So a solution may take so many times the effort that any has
 # needed, within these limits.
 _LEEWAY, _EFFORTS = 4.0, (0.2, 2.0)
+
+
+class Stepping(NamedTuple):
+    """How a descent integrates."""
+
+    rtol: float
+    depth: float  # This is the factor on the absolute tolerance.
+    is_stiff: bool
 
 
 class _Run:
@@ -134,12 +146,18 @@ class CourseResponse:
             self.solver.effort = min(max(_LEEWAY * self.solver.strain, _EFFORTS[0]), _EFFORTS[1])
         return means
 
-    def for_descents(self, natural_sizes: Array, depth: float, is_stiff: bool) -> None:
+    def for_descents(self, natural_sizes: Array, stepping: Stepping) -> None:
         """Suit the response to constants that may be far from right, and whose arguments have those least sizes."""
         self.natural_sizes = natural_sizes
-        self.solver.is_stiff = is_stiff and not self.solver.switches.may_slide
+        self.solver.is_stiff = stepping.is_stiff and not self.solver.switches.may_slide
+        rtol = stepping.rtol
+        if self.solver.switches.has_free_times:
+            # The solver's errors at a switch do not cancel, so a nudge must stand far above them.
+            rtol *= _SWITCH_CAUTION
+            self.shares[:] = np.sqrt(rtol)
         for solver in [self.solver] if self.rests is None else [self.solver, self.rests.solver]:
-            solver.depth *= depth
+            solver.rtol = rtol
+            solver.depth *= stepping.depth
             solver.effort = _DESCENT_EFFORT
 
     def sharpen(self) -> bool:

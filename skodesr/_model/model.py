@@ -110,6 +110,9 @@ class Label(NamedTuple):
     # The text of each definition that the user's texts need, after those that it needs itself.
     definitions: Mapping[str, str] = {}
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.texts, self.hidden))
+
     @property
     def title(self) -> str:
         """The name that users see."""

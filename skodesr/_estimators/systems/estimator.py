@@ -34,6 +34,7 @@ from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.systems import describing
 from skodesr._estimators.systems.advice import options_to_try, suggested_start
 from skodesr._estimators.systems.bands import forecast_bands
+from skodesr._estimators.systems.direct.records import leaves_states_to_machines
 from skodesr._estimators.systems.direct.routes import Task, outcome_by_route
 from skodesr._estimators.systems.discovery import Discovery, Scope
 from skodesr._estimators.systems.fingerprints import fingerprint_of, in_order_of_fit, run_fingerprints
@@ -523,6 +524,8 @@ class MIORegressor(EquationEstimator):
         """Search by multiple shooting."""
         runs, preferences, budget, rng, rank = task
         scope = Scope.of(self.get_params(), runs)
+        if leaves_states_to_machines(runs):
+            scope = scope._replace(most_found=0)
         has_holes = bool(runs.knowledge.model.holes)
 
         notes = []

@@ -16,7 +16,8 @@ folds       whether that curve hides so much that the plant must be identified t
 family, least_order, most_order     where it may stand.
 
 Both may have `first`, with the first value of each constant as text over the quantities that a search measures, and
-`positive`, with the constants that cannot be negative.
+`positive`, with the constants that cannot be negative. Those that are `fast` are rates that may seem infinite, and stay
+below the record's own.
 """
 
 import math
@@ -130,10 +131,12 @@ def gain_word(k: int) -> str:
     return f"g{k + 1}"
 
 
-def placed(machine: Machine, base: Model, variables: Sequence[str], drivers: Sequence[int]) -> Placed:
+def placed(
+    machine: Machine, base: Model, variables: Sequence[str], drivers: Sequence[int], fastest: float
+) -> Placed:
     """Return a machine in the place of the user's `base` model, which has one measured column and perhaps its velocity.
 
-    `drivers` are the indices among the `variables` of the inputs that act.
+    `drivers` are the indices among the `variables` of the inputs that act, and `fastest` is the rate of sampling.
     """
     n_given = len(base.equations)
     taken = set(variables)
@@ -162,8 +165,12 @@ def placed(machine: Machine, base: Model, variables: Sequence[str], drivers: Seq
     constant_words = [word for word in found if word not in words and word not in RESERVED]
     words |= {word: unique(word) for word in constant_words}
     positive = {word for table in machine.tables for word in table.get("positive", ())}
+    fast = {word for table in machine.tables for word in table.get("fast", ())}
     constants = tuple(
-        Constant(words[word], 0.0 if word in positive else -math.inf) for word in constant_words
+        Constant(
+            words[word], 0.0 if word in positive else -math.inf, high=fastest if word in fast else math.inf
+        )
+        for word in constant_words
     )
 
     def renamed(text: str) -> str:

@@ -28,7 +28,7 @@ from skodesr._estimators.verdicts import with_loose_constants
 from skodesr._expressions.tree import parameters_of
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import STATE_RESOLUTION, noise_around
-from skodesr._inference.courses import CourseResponse
+from skodesr._inference.courses import CourseResponse, Stepping
 from skodesr._inference.multistart import Landscape, Settings, best_optima
 from skodesr._inference.objective import Objective, Point
 from skodesr._model.model import Model, Solution
@@ -36,8 +36,8 @@ from skodesr._model.population import Population
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
 
-# Hidden states may be far smaller than they seem at first, so a descent follows them down by this factor.
-_DEPTH = 1e-3
+# Hidden states may be far smaller than they seem at first, so a descent follows them far down.
+MECHANISTIC = Stepping(rtol=1e-6, depth=1e-3, is_stiff=True)
 _LEAST_SIZE = 1e-9  # No state counts as smaller than this share of the largest.
 _LINEAR_SHARE = 0.1  # An unknown that may change its sign moves linearly below this share of its first size.
 _CLOSE = (
@@ -108,7 +108,7 @@ class DirectFitter:
         study = RunStudy(self.data, answer.runs[self.data.numbers], names, relative_error)
         return FinalFit(answer, study, lambda: not self.budget.allows(-Clock.GRACE))
 
-    def _landscape(self, fit: FinalFit, natural: Array, is_stiff: bool) -> Landscape:
+    def _landscape(self, fit: FinalFit, natural: Array, stepping: Stepping) -> Landscape:
         """Return the objective for descents. `natural` holds a typical value of each of the answer's unknowns."""
         answer = fit.answer
         response = fit.response
@@ -116,7 +116,7 @@ class DirectFitter:
         least = _LINEAR_SHARE * np.where(natural == 0, 1.0, np.abs(natural))
         least = np.append(least, answer.sizes[: len(answer.model.equations)])
         is_logged = np.append(answer.limits[:, 0] > 0, np.zeros(len(answer.model.equations), bool))
-        response.for_descents(least * ~is_logged, _DEPTH, is_stiff)
+        response.for_descents(least * ~is_logged, stepping)
 
         measurements = measurements_of(fit.study, answer.findings, fit.study.values.y, answer.model.sigmas)
         unknowns = fit.parameters.unknowns
@@ -131,19 +131,24 @@ class DirectFitter:
         )
 
     def descended(
-        self, answer: Answer, tolerance: float, iterations: int, best: float = np.inf, is_stiff: bool = True
+        self,
+        answer: Answer,
+        tolerance: float,
+        iterations: int,
+        best: float = np.inf,
+        stepping: Stepping = MECHANISTIC,
     ) -> Trial | None:
         """Return the optimum nearest to a draft's values, or None if the model has no solution there."""
         self.budget.count()
         fit = self._fit(answer, relative_error=1.0)
-        landscape = self._landscape(fit, answer.solution.unknowns, is_stiff)
+        landscape = self._landscape(fit, answer.solution.unknowns, stepping)
         return _trial(fit, landscape.descend(fit.parameters.first, tolerance, iterations, best))
 
     def searched(self, answer: Answer, settings: Settings) -> Trial | None:
         """Return the best optimum from the draft's guesses and from many other first values."""
         first_values = FirstValues(answer, self.data)
         fit = self._fit(answer.with_unknowns(first_values.first), relative_error=1.0)
-        landscape = self._landscape(fit, first_values.first, is_stiff=True)
+        landscape = self._landscape(fit, first_values.first, MECHANISTIC)
         first = fit.parameters.first
 
         def draws() -> Iterator[Array]:
@@ -173,7 +178,7 @@ class DirectFitter:
                 t = np.union1d(t, np.linspace(t[0], t[-1], _TIMES_OF_PATH))
             schedule = self.data.schedule(run)
             start = answer.runs[self.data.numbers[run], : len(answer.model.equations)]
-            states, _ = integrate(dynamics, start, t, _DEPTH * answer.sizes, 1e-6, 0.2, schedule)
+            states, _ = integrate(dynamics, start, t, MECHANISTIC.depth * answer.sizes, 1e-6, 0.2, schedule)
             pairs.append((t, np.hstack([states, schedule.at(t)])))
         if is_dense:
             return Dataset.join(pairs, self.data.u.shape[1])

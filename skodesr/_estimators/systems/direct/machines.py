@@ -15,6 +15,7 @@ from skodesr._estimators.systems.direct.ranking import effective_share, fitted_c
 from skodesr._expressions.parsing import names_in
 from skodesr._expressions.program import evaluate
 from skodesr._fitting.linear_plants import LinearPlant, identified, records_of
+from skodesr._inference.courses import Stepping
 from skodesr._model.catalogue.machines import (
     INPUT,
     OUTPUT,
@@ -34,9 +35,15 @@ _PART_PRICE = 1.5  # Each part costs so many nats beyond its constants, and so d
 _SEEDS = 4  # So many of the linear plants get a fit, beside the best of each other family.
 _CLIMBS = 2  # So many of those are then improved,
 _MARGIN = 0.15  # if they trail the best by less than so many nats for each effective value.
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 8
 _TOLERANCE = 0.3  # A descent ends when it gains less than so many nats, of those that count.
+# Each change gets a few iterations, and the likeliest few of them get all.
+_FIRST_ITERATIONS = 4
+_REFINED = 3
 _ITERATIONS = 25
+# The states' sizes are known, so the tolerance is a share of those. It stays far below the best machine's residuals.
+_STEPPING = Stepping(rtol=1e-4, depth=1e3, is_stiff=False)
+_ACCURACY = 0.003
 _NEAR_ZERO = 0.05  # An output may be folded if it goes below 0 by no more than this share of its range.
 _ZEROS = ("first_zero", "second_zero", "third_zero")
 
@@ -58,6 +65,7 @@ class MachineSearch:
         self._last_path: tuple[Machine | None, Array] = None, np.zeros(0)
         self.found: dict[Machine, Trial] = {}
         self.share = 1.0
+        self.stepping = _STEPPING
 
     def cost(self, machine: Machine, trial: Trial) -> float:
         count = trial.answer.n_unknowns
@@ -90,7 +98,8 @@ class MachineSearch:
             knowledge = self._knowledge
             n_states = len(knowledge.model.equations)
             drivers = [n_states + k for k in self._drivers]
-            self._placed[machine] = placed(machine, knowledge.model, knowledge.variables, drivers)
+            fastest = 1 / min(record.step for record in self._records)
+            self._placed[machine] = placed(machine, knowledge.model, knowledge.variables, drivers, fastest)
         return self._placed[machine]
 
     def _is_allowed(self, machine: Machine) -> bool:
@@ -153,17 +162,20 @@ class MachineSearch:
     # Fits.
 
     def _climb(self, machine: Machine) -> None:
-        """Try each change of a machine, and then keep those that gain, one after another."""
+        """Try each change of a machine briefly, fit the likeliest closely, and go on from the best."""
         for _ in range(_MOST_ROUNDS):
             before = machine
-            changed = {
-                part: self._fit_from(machine, machine.toggled(part))
+            changed = [
+                self._fit_from(machine, machine.toggled(part))
                 for part in machine_parts()
                 if machine.admits(part)
-            }
-            for part in sorted(changed, key=lambda part: self._cost_of(changed[part])):
-                if self._cost_of(changed[part]) < self._cost_of(before):
-                    machine = min(machine, self._fit_from(machine, machine.toggled(part)), key=self._cost_of)
+            ]
+            likeliest = [one for one in sorted(changed, key=self._cost_of)[:_REFINED] if one in self.found]
+            for one in likeliest:
+                self._keep(one, self.found[one].answer, _ITERATIONS)
+            machine = min([machine, *likeliest], key=self._cost_of)
+            if machine != before:
+                continue
             others = [machine.of_order(machine.order + step) for step in (-1, 1)]
             for other in filter(self._is_allowed, others):
                 if other not in self.found:
@@ -198,7 +210,7 @@ class MachineSearch:
             is_level = k == 0 or machine.tables[0].get("levels")
             sizes[index] = sizes[0] if is_level else np.nanstd(y) * quantities["rate"] ** k
             starts[data.numbers, index] = firsts if is_level else 0.0
-        self._keep(machine, answer._replace(sizes=sizes, runs=starts))
+        self._keep(machine, answer._replace(sizes=sizes, runs=starts), _ITERATIONS)
 
     def _fit_from(self, parent: Machine, machine: Machine) -> Machine:
         """Fit a machine of the same states as a fitted one, unless that has been done or is not allowed."""
@@ -221,7 +233,7 @@ class MachineSearch:
         for state, index in new.items():
             sizes[index] = before.sizes[old[state]]
             starts[:, index] = before.runs[:, old[state]]
-        self._keep(machine, answer._replace(sizes=sizes, runs=starts), hope=self.found[parent].misfit)
+        self._keep(machine, answer._replace(sizes=sizes, runs=starts), _FIRST_ITERATIONS)
         return machine
 
     def _path(self, machine: Machine) -> Array:
@@ -270,10 +282,14 @@ class MachineSearch:
         ]
         return self.fitter.draft(model, Solution((), tuple(np.nan_to_num(first).tolist())), "standard")
 
-    def _keep(self, machine: Machine, draft: Answer, hope: float = np.inf) -> None:
-        trial = self.fitter.descended(draft, _TOLERANCE / self.share, _ITERATIONS, hope, is_stiff=False)
+    def _keep(self, machine: Machine, draft: Answer, iterations: int) -> None:
+        trial = self.fitter.descended(draft, _TOLERANCE / self.share, iterations, stepping=self.stepping)
         if trial is None:
             return
         if all(trial.misfit < other.misfit for other in self.found.values()):
             self.share = effective_share(trial.residuals)
+            relative_error = trial.answer.findings.residuals[0] / np.nanstd(self.fitter.data.measured)
+            self.stepping = _STEPPING._replace(
+                rtol=float(np.clip(_ACCURACY * relative_error, 1e-8, _STEPPING.rtol))
+            )
         self.found[machine] = trial

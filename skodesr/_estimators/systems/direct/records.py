@@ -28,6 +28,7 @@ _LEAST_VALUES = 100  # A record has so many values in a typical run,
 _MOST_RUNS = 20  # and no more runs or changing inputs than these.
 _MOST_DRIVERS = 4
 _MOST_HIDDEN = 4
+_SHORT_RECORD = 500
 # The search sees a longer record in so many stretches, at its own rate and with so many values each.
 _STRETCHES = 3
 _STRETCH = 2000
@@ -61,6 +62,12 @@ def is_record(runs: Prepared) -> bool:
     values_per_run = np.bincount(data.run_of_point[np.isfinite(data.measured[:, 0])], minlength=len(data))
     is_dense = np.median(values_per_run) >= _LEAST_VALUES and values_per_run.min() > 1
     return bool(is_dense and 0 < len(_drivers(data)) <= _MOST_DRIVERS)
+
+
+def leaves_states_to_machines(runs: Prepared) -> bool:
+    """Return whether the usual search may spare itself hidden states, which on a long record would take minutes."""
+    is_asked = is_auto(runs.parameters["hidden"])
+    return not is_asked and is_record(runs) and np.isfinite(runs.data.measured).sum() > _SHORT_RECORD
 
 
 def _stretches(data: Dataset) -> Dataset:
@@ -125,7 +132,9 @@ class RecordFit:
         starts[:, 1:] = answer.runs[0, 1:]
         starts[data.numbers[0]] = answer.runs[0]
         tolerance = 0.3 / self._search.share
-        return self._fitter.descended(draft._replace(runs=starts), tolerance, iterations=25, is_stiff=False)
+        return self._fitter.descended(
+            draft._replace(runs=starts), tolerance, iterations=25, stepping=self._search.stepping
+        )
 
     def beats(self, answer: Answer) -> bool:
         """Return whether the best machine costs less than an answer of the usual search, by their free simulations."""
