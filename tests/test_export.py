@@ -145,7 +145,7 @@ def test_sbml_keeps_a_start_that_is_a_formula():
         runs
     )
     document = libsbml.readSBMLFromString(model.export("sbml"))
-    document.getModel().getParameter("Dose_").setValue(500)
+    document.getModel().getParameter("Dose").setValue(500)
     assert simulated_sbml(libsbml.writeSBMLToString(document)) == pytest.approx([25 * np.exp(-0.9)], rel=1e-3)
 
 
@@ -156,7 +156,7 @@ def test_sbml_starts_at_the_first_time_of_the_data():
     assert simulated_sbml(text) == pytest.approx([5 + 0.01 * 8**2], rel=1e-4)
 
 
-@pytest.mark.parametrize(("lag", "written"), [("tlag", "tlag_"), (1.5, "1.5")])
+@pytest.mark.parametrize(("lag", "written"), [("tlag", "tlag"), (1.5, "1.5")])
 def test_sbml_delays_by_the_constant_and_declares_no_units(lag, written):
     t = np.linspace(0, 20, 41)
     data = pd.DataFrame({"t": t, "x": 4 * -np.expm1(-0.5 * (t - 5.5).clip(0)), "u": 1.0 * (t >= 4)})
@@ -165,7 +165,7 @@ def test_sbml_delays_by_the_constant_and_declares_no_units(lag, written):
     document = libsbml.readSBMLFromString(text := model.fit(data).export("sbml"))
     document.checkConsistency()
     assert document.getNumErrors(libsbml.LIBSBML_SEV_ERROR) == 0
-    assert f"delay(u_, {written})" in libsbml.formulaToL3String(document.getModel().getRule(0).getMath())
+    assert f"delay(u, {written})" in libsbml.formulaToL3String(document.getModel().getRule(0).getMath())
     assert not re.search("mole|litre", text)
 
 

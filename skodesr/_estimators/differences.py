@@ -14,7 +14,17 @@ def rival_text(rival: NamedAnswer, model: NamedAnswer, left_sides: Sequence[str]
     """Return a rival's equations and functions, without what it shares with the model."""
     is_comparable = rival.answer.model.key == model.answer.model.key and rival.variables == model.variables
     differences = list(_differences(rival, model, left_sides)) if is_comparable else []
-    return "; ".join(differences or [*rival.equation_texts(), *rival.lag_lines(), *rival.function_lines()])
+    return "; ".join(differences or _own_lines(rival, model))
+
+
+def _own_lines(rival: NamedAnswer, model: NamedAnswer) -> list[str]:
+    """Return a rival's lines. If its written equations are the model's, then only its functions and lags can differ."""
+    further = [*rival.lag_lines(), *rival.function_lines()]
+    texts = rival.answer.model.label.texts
+    is_written = texts and all(texts[-len(rival.outputs) :])
+    if further and is_written and texts == model.answer.model.label.texts:
+        return further
+    return [*rival.equation_texts(), *further]
 
 
 def _differences(rival: NamedAnswer, model: NamedAnswer, left_sides: Sequence[str]) -> Iterator[str]:

@@ -12,6 +12,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from sympy.printing.mathml import MathMLPresentationPrinter
 
+from skodesr._estimators.printing import NamedAnswer
 from skodesr._estimators.summary import Summary
 from skodesr._expressions.symbolic import to_text
 
@@ -24,6 +25,7 @@ td { white-space: pre-line } img { max-width: 100% }
 """
 # SymPy undoes the XML writer's escapes of entities, so a name must not be able to spell one.
 _INERT = str.maketrans("&<>", "＆＜＞")
+_RELATIONS = {"<": "&#x3C;", "<=": "≤", ">": "&#x3E;", ">=": "≥", "==": "=", "!=": "≠"}
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -44,7 +46,7 @@ def html_report(model: Any, title: str, figures: Iterable[Figure], warnings: Seq
 <pre>{escape(summary.details())}</pre>
 {"".join(map(_image, figures))}
 <h2>Candidates</h2>
-{_candidates_table(model.candidates_)}
+{_candidates_table(model.candidates_, list(map(model._named, model._answers)))}
 <h2>Settings</h2>
 <pre>{escape(repr(model))}</pre>
 <h2>LaTeX</h2>
@@ -68,6 +70,34 @@ class _MathPrinter(MathMLPresentationPrinter):
     def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> Any:
         return self._leaf("mi", symbol.name.translate(_INERT))
 
+    def _row(self, *children: Any, tag: str = "mrow") -> Any:
+        row = self.dom.createElement(tag)
+        for child in children:
+            row.appendChild(child)
+        return row
+
+    def _print_AppliedUndef(self, call: sympy.Function) -> Any:
+        arguments = []
+        for argument in call.args:
+            arguments += [self._leaf("mo", ","), self._print(argument)]
+        brackets = self._row(self._leaf("mo", "("), *arguments[1:], self._leaf("mo", ")"))
+        return self._row(self._print(sympy.Symbol(call.name)), brackets)
+
+    def _print_Piecewise(self, cases: sympy.Piecewise) -> Any:
+        rows = []
+        for value, condition in cases.args:
+            if condition == sympy.true:
+                case = self._leaf("mtext", "otherwise")
+            else:
+                case = self._row(self._leaf("mtext", "if\u00a0"), self._print(condition))
+            cells = [self._row(cell, tag="mtd") for cell in (self._print(value), case)]
+            rows.append(self._row(*cells, tag="mtr"))
+        return self._row(self._leaf("mo", "{"), self._row(*rows, tag="mtable"))
+
+    def _print_Relational(self, relation: sympy.Rel) -> Any:
+        sign = self._leaf("mo", _RELATIONS[relation.rel_op])
+        return self._row(self._print(relation.lhs), sign, self._print(relation.rhs))
+
     def _print_Float(self, value: sympy.Float) -> Any:
         mantissa, _, exponent = f"{float(value):.{self.digits}g}".partition("e")
         text = mantissa.replace("-", "−")
@@ -77,21 +107,27 @@ class _MathPrinter(MathMLPresentationPrinter):
 
 
 def _equations(summary: Summary) -> str:
+    printer = _MathPrinter({"mul_symbol": "dot"})
+    if summary.model.names_constants:
+        # A fixed number, such as 273.15, needs all its digits.
+        printer.digits = 6
+    typeset = summary.model.typeset()
+
     blocks = []
-    digits = (
-        6 if summary.model.names_constants else 4
-    )  # A fixed number, such as 273.15, needs all its digits.
-    for left, equation in zip(summary.left_sides, summary.model.written_equations(), strict=True):
-        blocks.append(_typeset(left.replace("`", ""), equation, digits))
-    blocks += [f"<p><code>{escape(line)}</code></p>\n" for line in summary.further_model_lines()]
+    for left, equation in zip(summary.left_sides, typeset.equations, strict=True):
+        blocks.append(_typeset(f"<mi>{escape(left.replace('`', ''))}</mi>", equation, printer))
+    for part, formula in typeset.parts:
+        blocks.append(_typeset(printer.doprint(part), formula, printer))
+    for column, sigma in typeset.sigmas.items():
+        blocks.append(_typeset(f"<msub><mi>σ</mi><mi>{escape(column)}</mi></msub>", sigma, printer))
+    for line in (*summary.start_lines, *summary.model.lag_lines()):
+        blocks.append(f"<p><code>{escape(line)}</code></p>\n")
     return "".join(blocks)
 
 
-def _typeset(left: str, equation: sympy.Expr, digits: int) -> str:
-    """Return an equation as MathML, term by term, so that a long sum can break across lines."""
-    printer = _MathPrinter({"mul_symbol": "dot"})
-    printer.digits = digits
-    parts = [f"<mi>{escape(left)}</mi><mo>=</mo>"]
+def _typeset(left: str, equation: sympy.Expr, printer: _MathPrinter) -> str:
+    """Return an equation as MathML, term by term, so that a long sum can break across lines. `left` is MathML."""
+    parts = [f"{left}<mo>=</mo>"]
     for k, term in enumerate(equation.as_ordered_terms()):
         if term.could_extract_minus_sign():
             parts.append("<mo form='infix'>−</mo>" + printer.doprint(-term))
@@ -110,7 +146,7 @@ def _constants_table(summary: Summary) -> str:
     return _table(list(table), table.to_numpy().tolist())
 
 
-def _candidates_table(candidates: pd.DataFrame) -> str:
+def _candidates_table(candidates: pd.DataFrame, answers: Sequence[NamedAnswer]) -> str:
     header = ["row", "name", "probability", "equations", "size", "score", "cost", "AIC", "source"]
     rows = []
     for number, candidate in enumerate(candidates.to_dict("records")):
@@ -118,7 +154,7 @@ def _candidates_table(candidates: pd.DataFrame) -> str:
             number,
             candidate["name"],
             "" if pd.isna(candidate["probability"]) else f"{candidate['probability']:.3f}",
-            "\n".join(map(to_text, candidate["equations"])),
+            "\n".join(_candidate_lines(answers[number], candidate["equations"])),
             candidate["size"],
             f"{candidate['score']:.4f}",
             f"{candidate['cost']:.1f}",
@@ -127,6 +163,16 @@ def _candidates_table(candidates: pd.DataFrame) -> str:
         ]
         rows.append(row)
     return _table(header, rows)
+
+
+def _candidate_lines(candidate: NamedAnswer, equations: Sequence[sympy.Expr]) -> list[str]:
+    """Return a candidate's equations. With definitions, those are long and shared, so its functions stand for them."""
+    model = candidate.answer.model
+    if not model.label.definitions:
+        return list(map(to_text, equations))
+    if model.holes and all(hole.equation is None for hole in model.holes):
+        return candidate.function_lines()
+    return [*candidate.equation_texts(), *candidate.function_lines()]
 
 
 def _python_code(model: Any) -> str:

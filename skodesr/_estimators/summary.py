@@ -78,6 +78,10 @@ class Summary:
         if self._n_named < len(constants):
             columns["equation"] = constants["equation"]
             columns["term"] = constants["term"]
+            if answer.model.label.definitions:
+                # A term has its definitions written out, which is long, and a named constant needs none.
+                is_named = np.arange(len(constants)) < self._n_named
+                columns["term"] = constants["term"].mask(is_named, "")
         columns["value"] = list(map(warranted, constants["value"], errors))
         columns["std_error"] = errors.map("{:.2g}".format)
         columns["95% interval"] = list(map(interval_text, ends[:, 0], ends[:, 1], errors))

@@ -216,7 +216,7 @@ def test_a_system_has_units_in_its_constants_plots_and_sbml():
     document = libsbml.readSBMLFromString(model.export("sbml"))
     assert document.getNumErrors() == 0
     sbml = document.getModel()
-    for identifier, exponent in ((sbml.getTimeUnits(), 1), (sbml.getParameter("k_").getUnits(), -1)):
+    for identifier, exponent in ((sbml.getTimeUnits(), 1), (sbml.getParameter("k").getUnits(), -1)):
         (part,) = sbml.getUnitDefinition(identifier).getListOfUnits()
         assert (part.isSecond(), part.getExponent(), part.getMultiplier()) == (
             True,

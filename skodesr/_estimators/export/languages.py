@@ -60,6 +60,10 @@ PYTHON = Language(
         "pow": "numpy.power({}, {})",
         "min": "numpy.minimum({}, {})",
         "max": "numpy.maximum({}, {})",
+        "nan": "numpy.nan",
+        "where": "numpy.where(numpy.isnan({3}), numpy.nan, numpy.where({0}, {1}, {2}))",
+        "and": "({}) & ({})",
+        "or": "({}) | ({})",
     },
     assignment="{name} = {value}",
     item="numpy.float64({vector}[{k}])",
@@ -81,7 +85,16 @@ PYTHON = Language(
 C = Language(
     comment="//",
     first_index=0,
-    calls={"abs": "fabs({})", "sign": "signum({})", "min": "smaller({}, {})", "max": "larger({}, {})"},
+    calls={
+        "abs": "fabs({})",
+        "sign": "signum({})",
+        "min": "smaller({}, {})",
+        "max": "larger({}, {})",
+        "nan": "NAN",
+        "where": "(isnan({3}) ? NAN : {0} ? {1} : {2})",
+        "and": "({} && {})",
+        "or": "({} || {})",
+    },
     assignment="const double {name} = {value};",
     item="{vector}[{k}]",
     column="x[{k}]",
@@ -115,6 +128,10 @@ JULIA = Language(
         "asin": "realasin({})",
         "whole": "{}^{}",
         "pow": "realpow({}, {})",
+        "nan": "NaN",
+        "where": "(isnan({3}) ? NaN : {0} ? {1} : {2})",
+        "and": "({} && {})",
+        "or": "({} || {})",
     },
     assignment="{name} = {value}",
     item="float({vector}[{k}])",
@@ -134,6 +151,16 @@ JULIA = Language(
     },
 )
 
+# MATLAB has no conditional expression, and any argument may be a column or one number.
+_MATLAB_BRANCH = """function out = branch(condition, a, b, compared)
+    blank = zeros(size(condition + a + b));
+    holds = (condition + blank) > 0;
+    a = a + blank;
+    out = b + blank;
+    out(holds) = a(holds);
+    out(isnan(compared + blank)) = NaN;
+end"""
+
 MATLAB = Language(
     comment="%",
     first_index=1,
@@ -145,6 +172,10 @@ MATLAB = Language(
         "pow": "defined(power({}, {}))",
         "min": "both(@min, {}, {})",
         "max": "both(@max, {}, {})",
+        "nan": "NaN",
+        "where": "branch({0}, {1}, {2}, {3})",
+        "and": "({} & {})",
+        "or": "({} | {})",
     },
     assignment="{name} = {value};",
     item="{vector}({k})",
@@ -161,11 +192,18 @@ MATLAB = Language(
     helpers={
         "defined": "function a = defined(a)\n    a(imag(a) ~= 0) = NaN;\n    a = real(a);\nend",
         "both": "function out = both(f, a, b)\n    out = f(a, b);\n    out(isnan(a) | isnan(b)) = NaN;\nend",
+        "branch": _MATLAB_BRANCH,
     },
     result="({value}), ",
     times=".*",
     over="./",
 )
+
+# The result of ifelse is only as long as its condition, which may be one number beside columns.
+_R_BRANCH = """branch <- function(condition, a, b, compared) {
+    n <- max(length(condition), length(a), length(b))
+    ifelse(rep_len(is.na(compared), n), NaN, ifelse(rep_len(condition, n), a, b))
+}"""
 
 R = Language(
     comment="#",
@@ -176,6 +214,10 @@ R = Language(
         "min": "pmin({}, {})",
         "max": "pmax({}, {})",
         "erf": "(2*pnorm(sqrt(2)*({})) - 1)",
+        "nan": "NaN",
+        "where": "branch({0}, {1}, {2}, {3})",
+        "and": "({} & {})",
+        "or": "({} | {})",
     },
     assignment="{name} <- {value}",
     item="{vector}[[{k}]]",
@@ -189,6 +231,7 @@ R = Language(
         begin="predict <- function(X) {{",
         end="    unname(cbind(numeric(nrow(X)), {results})[, -1])\n}}",
     ),
+    helpers={"branch": _R_BRANCH},
 )
 
 LANGUAGES = {"python": PYTHON, "c": C, "julia": JULIA, "matlab": MATLAB, "r": R}

@@ -10,10 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from skodesr._data import labels
+from skodesr._estimators.export import resting
 from skodesr._estimators.export.formulas import Printer
 from skodesr._estimators.export.languages import LANGUAGES, Frame, Language
 from skodesr._estimators.export.subjects import TIME, Named, Subject
-from skodesr._expressions.tree import Expr, parameters_of, variables_of
+from skodesr._expressions.operators import WHEN
+from skodesr._expressions.tree import Expr, parameters_of, variables_of, walk
 
 _PURPOSES = {
     "predict": "The targets.",
@@ -21,6 +23,8 @@ _PURPOSES = {
     "jump": "What the doses in u add to each state, at their time. They do not count in rhs.",
     "start": "x, with the typical start of each known or hidden state.",
     "observe": "The measured columns that are no states.",
+    "origin": "x, with the value from which each resting state settles, and the typical start of the others.",
+    "after_rest": "The start that follows from an x that has settled.",
 }
 # The functions that find a group by its label are copied into Python's export, and need these.
 _LABEL_IMPORTS = """import re
@@ -33,7 +37,7 @@ from typing import Any
 
 def program(subject: Subject, name: str) -> str:
     """Return the source of a model in the language with that name."""
-    for jump in subject.functions.get("jump", ()):
+    for jump in subject.written_out(subject.functions.get("jump", ())):
         if any(k < len(subject.x) for k in variables_of(jump)):
             raise ValueError(
                 f"{name!r} cannot express the dose {subject.doses[0]!r}, since its effect depends on a state."
@@ -51,17 +55,23 @@ def _labels_of(named: Sequence[Named]) -> list[str]:
     return [one.label for one in named]
 
 
+def _has_branches(formulas: Sequence[Expr]) -> bool:
+    return any(node.op == WHEN for formula in formulas for node in walk(formula))
+
+
 class _Writer:
     """Writes one subject in one language."""
 
     advice_on_lags = "Delay it yourself"
+    advice_on_rests: Sequence[str] = resting.INSTRUCTIONS
 
     def __init__(self, subject: Subject, language: Language) -> None:
         self.subject = subject
         self.language = language
         variables = [one.symbol for one in (*subject.x, *subject.u)]
+        variables += [TIME, *(one.symbol for one in subject.definitions)]
         constants = [one.symbol for one in subject.constants]
-        self.printer = Printer(language.calls, [*variables, TIME], constants, language.times, language.over)
+        self.printer = Printer(language.calls, variables, constants, language.times, language.over)
 
     def source(self) -> str:
         functions = [self.function(name) for name in self.subject.functions]
@@ -90,6 +100,17 @@ class _Writer:
             yield f"targets: {_listed(subject.outputs)}"
         if subject.labels:
             yield from self.lines_on_groups()
+        if subject.rests:
+            yield resting.statement(subject)
+            yield from self.advice_on_rests
+        yield from self._lines_on_sigma()
+
+    def _lines_on_sigma(self) -> Iterator[str]:
+        subject = self.subject
+        inputs = [one.symbol for one in (subject.u if subject.is_system else subject.x)]
+        printer = self.printer._replace(variables=["value", *inputs, TIME], parameters=subject.typical_values)
+        for label, formula in subject.sigmas.items():
+            yield f"sigma of {json.dumps(label)}, where the model gives it a value: {printer.text(formula)}"
 
     def lines_on_groups(self) -> list[str]:
         return [f"The group is 0 for a typical one, or counts from 1 in {_listed(self.subject.labels)}"]
@@ -116,10 +137,20 @@ class _Writer:
         return self.language.system if self.subject.is_system else self.language.table
 
     def body(self, name: str) -> list[str]:
-        """Return the lines that assign each variable and each constant that a function uses."""
-        formulas = self.subject.functions[name]
+        """Return the lines that assign each variable, constant and definition that a function uses."""
+        formulas = self.formulas_of(name)
         values = self._variables_in(formulas) | self._constants_in(formulas)
+        for one, formula in self.subject.definitions_for(formulas).items():
+            values[one.symbol] = self.definition(formula)
         return [self.language.assignment.format(name=symbol, value=value) for symbol, value in values.items()]
+
+    def formulas_of(self, name: str) -> list[Expr]:
+        """Return the formulas of a function, and those of the definitions that it needs."""
+        results = self.subject.functions[name]
+        return [*results, *self.subject.definitions_for(results).values()]
+
+    def definition(self, formula: Expr) -> str:
+        return self.printer.text(formula)
 
     def _variables_in(self, formulas: Sequence[Expr]) -> dict[str, str]:
         """Return the symbol of each variable that the formulas use, with the code that reads it."""
@@ -148,9 +179,14 @@ class _Writer:
 
 
 class _PythonWriter(_Writer):
-    """Python's export reads a table as `predict` does, by names and labels, and takes inputs as a function of time."""
+    """Python's export reads a table as `predict` does, by names and labels, and takes inputs as a function of time.
+
+    NumPy computes both branches of a `where`, and neither may warn or raise an error. So such a function silences
+    NumPy, and holds its numbers as NumPy's floats, which may be divided by 0.
+    """
 
     advice_on_lags = "A function u is delayed for you, but other values and doses are not"
+    advice_on_rests = ("start finds that rest, for which it needs SciPy.",)
 
     def lines_on_groups(self) -> list[str]:
         return []
@@ -169,11 +205,36 @@ class _PythonWriter(_Writer):
         tables = f"{columns}\nGROUPS = {groups!a}\nfind_group = label_finder(GROUPS)"
         return [_LABEL_IMPORTS, self.language.preamble, *finder, tables]
 
+    def function(self, name: str) -> str:
+        if name == "start" and self.subject.rests:
+            return resting.python_start(self.subject)
+        return super().function(name)
+
+    def frame(self, name: str) -> Frame:
+        frame = super().frame(name)
+        if not _has_branches(self.formulas_of(name)):
+            return frame
+        return frame._replace(begin=f'@numpy.errstate(all="ignore")\n{frame.begin}')
+
+    def definition(self, formula: Expr) -> str:
+        text = super().definition(formula)
+        if variables_of(formula):
+            return text
+        return f"numpy.float64({text})"
+
+    def _constants_in(self, formulas: Sequence[Expr]) -> dict[str, str]:
+        codes = super()._constants_in(formulas)
+        if not _has_branches(formulas):
+            return codes
+        return {symbol: f"numpy.float64({code})" for symbol, code in codes.items()}
+
     def body(self, name: str) -> list[str]:
         subject = self.subject
         lines = []
         if subject.is_system:
             lines.append(f"u = {self._inputs_at_t()} if callable(u) else u")
+            if _has_branches(self.formulas_of(name)):
+                lines.append("t = numpy.float64(t)")
         if subject.annotations:
             # An array like that of the fit also has the columns of sigma and of limits.
             lines.append("if not named and X.shape[1] > len(COLUMNS):")

@@ -1,6 +1,7 @@
 """Formulas for Excel's row 2, with the table's columns from A on."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,9 @@ _CALLS = {
     "pow": "POWER({}, {})",
     "min": "MIN({}, {})",
     "max": "MAX({}, {})",
+    "where": "IF({0}, {1}, {2})",
+    "and": "AND({}, {})",
+    "or": "OR({}, {})",
 }
 # These are Excel's own limits: on a formula, on the cases of a SWITCH, on a quoted text, and on a number's digits.
 _MOST_CHARACTERS = 8192
@@ -45,19 +49,31 @@ def spreadsheet(subject: Subject) -> str:
     cells = [f"{get_column_letter(k + 1)}2" for k in range(len(subject.x))]
     constants = [_constant(constant, subject, cells) for constant in subject.constants]
     printer = Printer(_CALLS, cells, constants)
-    lines = [_line(formula, printer) for formula in subject.functions["predict"]]
+    lines = []
+    formulas = subject.written_out(subject.functions["predict"])
+    for target, formula in zip(subject.outputs, formulas, strict=True):
+        lines.append(f"={_guarded(formula, printer)}{_remark_on_sigma(subject, target, cells)}\n")
     if max(map(len, lines)) > _MOST_CHARACTERS:
         raise ValueError(f"Excel cannot express a formula of more than {_MOST_CHARACTERS:,} characters.")
     return "".join(lines)
 
 
-def _line(formula: Expr, printer: Printer) -> str:
-    """Return the line of one formula. A blank cell gives #N/A, where Excel would compute with 0."""
+def _guarded(formula: Expr, printer: Printer) -> str:
+    """Return the text of one formula. A blank cell gives #N/A, where Excel would compute with 0."""
     text = printer.text(formula)
     cells = [printer.variables[k] for k in sorted(variables_of(formula))]
     if not cells:
-        return f"={text}\n"
-    return f"=IF(COUNT({', '.join(cells)})<{len(cells)}, NA(), {text})\n"
+        return text
+    return f"IF(COUNT({', '.join(cells)})<{len(cells)}, NA(), {text})"
+
+
+def _remark_on_sigma(subject: Subject, target: str, cells: Sequence[str]) -> str:
+    """Return terms that state the formula of a target's noise. N turns any text into 0, and so serves as a comment."""
+    if target not in subject.sigmas:
+        return ""
+    printer = Printer(_CALLS, ["value", *cells], subject.typical_values)
+    remark = f"sigma = {printer.text(subject.sigmas[target])}"
+    return "".join(f" + N({_quoted(piece)})" for piece in textwrap.wrap(remark, _LONGEST_TEXT))
 
 
 def _constant(constant: Named, subject: Subject, cells: Sequence[str]) -> str:

@@ -679,7 +679,7 @@ class MIORegressor(EquationEstimator):
         return refitted(self._fitted_system(self._answer), ordered, stop)
 
     def _subject(self) -> Subject:
-        return system_subject(self._answer, self._layout, NextRun.of(self._answer))
+        return system_subject(self._answer, self._layout, NextRun.of(self._answer), self.get_params())
 
     def _left_sides(self) -> list[tuple[str, str]]:
         return describing.left_sides(self._layout)

@@ -8,13 +8,15 @@ amount per time. So a concentration x in a compartment of the size V has the rat
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import reduce
 from typing import Any
 
 from skodesr._data.arguments import some_of
 from skodesr._data.times import TIME_NAMES
+from skodesr._expressions.symbolic import quoted
 from skodesr._model.text import naming
+from skodesr._reading.biology.annotation import Annotation
 from skodesr._reading.biology.mathematics import ONE, TIME, ZERO, Text, import_libsbml, translated
 
 MOST_BYTES = 20_000_000
@@ -98,6 +100,7 @@ class Network:
         self.values: dict[str, Text] = {}
         self.free: set[str] = set()
         self.time = Text("t")
+        self.first_time = ZERO
         self.uses_time = False
         self._starts: dict[str, Text | None] = {}
 
@@ -107,6 +110,10 @@ class Network:
             wanted += "_"
         self.taken.add(wanted)
         return wanted
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Give those identifiers other names in all texts."""
+        self._renamed |= names
 
     def name(self, identifier: str) -> str:
         return self._renamed.get(identifier, identifier)
@@ -131,7 +138,7 @@ class Network:
             return self.time
         if identifier not in self.taken:
             raise ValueError(f"{identifier!r} is not defined.")
-        return Text(self.name(identifier))
+        return Text(quoted(self.name(identifier)))
 
     def _formula(self, identifier: str) -> Any:
         """Return the tree of an assignment rule or of a reaction's rate."""
@@ -263,7 +270,7 @@ class Network:
 
     def _at_start(self, identifier: str) -> Text:
         if identifier == TIME:
-            return ZERO
+            return self.first_time
         if identifier in self.states or identifier in self.assigned or identifier in self.reactions:
             return self.first_value(identifier)
         return self.text_of(identifier)
@@ -271,25 +278,98 @@ class Network:
 
 def sbml_parameters(path: str | os.PathLike[str]) -> Mapping[str, Any]:
     """Return the parameters of the estimator for an SBML file."""
-    network = Network(read_document(path))
+    document = read_document(path)
     with naming(os.fspath(path)):
+        annotation = Annotation.of(document.getModel())
+        lags = _without_delays(document.getModel(), annotation.inputs)
+        network = Network(document)
         if not network.states:
             raise ValueError("nothing in it has a rate, so it is no ODE model.")
-        not_free = (*network.states, *network.assigned, *network.initial)
-        free = {name: one for name, one in network.parameters.items() if name not in not_free}
-        network.free = set(free)
-        known = network.rates()
-        define = network.definitions()
-        starts = {network.name(state): as_start(network.first_value(state)) for state in network.states}
-    return {
-        "known": known,
-        "define": define,
-        "constants": {
-            network.name(name): one.getValue() if one.isSetValue() else None for name, one in free.items()
-        },
-        "starts": starts,
-        "autonomous": not network.uses_time,
-    }
+        network.rename(annotation.names)
+        if annotation != Annotation():
+            # Our own export counts time from the start of one run, but a fit keeps the clock of the data.
+            network.first_time = network.time
+            network.values[annotation.first_time] = ZERO
+        not_free = (*network.states, *network.assigned, *network.initial, annotation.first_time)
+        network.free = {name for name in network.parameters if name not in not_free}
+        parameters = {
+            "known": network.rates(),
+            "define": network.definitions(),
+            "constants": _constants(network, annotation),
+            "starts": _starts(network, annotation),
+            **annotation.settings,
+        }
+    inputs = {network.name(name): kind for name, kind in annotation.inputs.items() if name in network.free}
+    if inputs:
+        parameters["inputs"] = inputs
+    if lags:
+        parameters["lags"] = {
+            network.name(name): network.name(lag) if isinstance(lag, str) else lag
+            for name, lag in lags.items()
+        }
+    parameters["autonomous"] = parameters.get("autonomous", True) and not network.uses_time
+    return parameters
+
+
+def _constants(network: Network, annotation: Annotation) -> dict[str, Any]:
+    """Return each free parameter that is no input, with its value as the first guess, and with any bounds."""
+    constants: dict[str, Any] = {}
+    for identifier, parameter in network.parameters.items():
+        if identifier not in network.free or identifier in annotation.inputs:
+            continue
+        name = network.name(identifier)
+        guess = parameter.getValue() if parameter.isSetValue() else None
+        constants[name] = guess
+        if identifier in annotation.bounds:
+            low, high = annotation.bounds[identifier]
+            constants[name] = (low, within(guess, low, high), high)
+    return constants
+
+
+def within(guess: float | None, low: float | None, high: float | None) -> float | None:
+    """Return the value nearest to a guess that its bounds allow. None stands for no guess, or no bound."""
+    if guess is not None and low is not None:
+        guess = max(guess, low)
+    if guess is not None and high is not None:
+        guess = min(guess, high)
+    return guess
+
+
+def _starts(network: Network, annotation: Annotation) -> dict[str, float | str]:
+    starts: dict[str, float | str] = {}
+    for state in network.states:
+        if state in annotation.rests:
+            starts[network.name(state)] = annotation.rests[state]
+        elif state not in annotation.fitted_starts:
+            starts[network.name(state)] = as_start(network.first_value(state))
+    return starts
+
+
+def _without_delays(model: Any, inputs: Collection[str]) -> dict[str, float | str]:
+    """Put each of the `inputs` in the place of its delay, and return its lag: a number, or a parameter's id.
+
+    Any other delay stays, and is refused later.
+    """
+    libsbml = import_libsbml()
+    lags: dict[str, float | str] = {}
+    formulas = [*model.getListOfRules(), *model.getListOfInitialAssignments()] if inputs else []
+    nodes = [one.getMath() for one in formulas if one.isSetMath()]
+    while nodes:
+        node = nodes.pop()
+        children = [node.getChild(k) for k in range(node.getNumChildren())]
+        is_delay = node.getType() == libsbml.AST_FUNCTION_DELAY and len(children) == 2
+        if not is_delay or children[0].getName() not in inputs or children[1].getNumChildren():
+            nodes += children
+            continue
+        name = children[0].getName()
+        lag = children[1].getValue() if children[1].isNumber() else children[1].getName()
+        if lags.setdefault(name, lag) != lag:
+            raise ValueError(f"the input {name!r} has several delays, which is not supported.")
+        node.removeChild(1)
+        node.removeChild(0)
+        node.setType(libsbml.AST_NAME)
+        node.setName(name)
+    return lags
 
 
 def as_start(text: Text) -> float | str:
