@@ -10,6 +10,7 @@ import skodesr
 from skodesr._commands.files import read_alike
 from skodesr._commands.outputs import check_outputs, free_name, write_table
 from skodesr._commands.predicting import group_labels, runs_like_fit
+from skodesr._commands.problems import is_problem, problem_runs
 from skodesr._commands.tables import columns_of, trials_in
 from skodesr._commands.using import input_files, inputs_of, start_of
 from skodesr._data.arguments import listed
@@ -29,6 +30,9 @@ def estimate(args: argparse.Namespace) -> None:
     if len(args.data) > 1 and not model._is_system:
         raise ValueError("--data takes the one file that the table was fitted to.")
     for file in args.data:
+        if is_problem(file):
+            data.setdefault("X", []).extend(problem_runs(model, file, args))
+            continue
         with naming(file):
             if model._is_system:
                 data.setdefault("X", []).extend(

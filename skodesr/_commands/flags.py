@@ -10,6 +10,7 @@ from skodesr._commands.asking import TABLES
 from skodesr._commands.values import (
     assignment,
     named_number,
+    start,
 )
 
 
@@ -69,6 +70,14 @@ def _add_common(add: Callable[..., Any]) -> None:
         metavar="NAME",
         help="unknown ones in --known, for the search to fill in",
     )
+    add(
+        "--define",
+        nargs="+",
+        action="extend",
+        type=assignment,
+        metavar="NAME=TEXT",
+        help="a named part that any text may use, as in 'uptake=q*S/(K + S)'",
+    )
     add("--guesses", nargs="+", action="extend", metavar="MODEL", help="whole models, as in 'A=-k*A; B=k*A'")
     add(
         "--standard",
@@ -88,7 +97,7 @@ def _add_common(add: Callable[..., Any]) -> None:
         nargs="+",
         action="extend",
         metavar="[NAME=]VALUE",
-        help="a known standard deviation, or its column",
+        help="a known standard deviation, its column, or a formula such as 's0 + s1*conc'",
     )
     add(
         "--censored",
@@ -115,7 +124,13 @@ def _add_common(add: Callable[..., Any]) -> None:
 
 def _add_experiment(add: Callable[..., Any]) -> None:
     """The start and the inputs from which a system is simulated."""
-    add("--start", nargs="+", type=assignment, metavar="STATE=VALUE", help="default: that of the longest run")
+    add(
+        "--start",
+        nargs="*",
+        type=assignment,
+        metavar="STATE=VALUE",
+        help="or nothing, for the model's known and resting starts (default: that of the longest run)",
+    )
     add(
         "--inputs",
         nargs="+",
@@ -172,7 +187,17 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     add = commands.add_parser("ode", help="find the ODE system behind runs over time").add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV or xlsx")
+    add(
+        "files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV or xlsx; or a PEtab problem's YAML file"
+    )
+    add("--sbml", type=Path, metavar="MODEL.xml", help="the model to fit, which other flags amend")
+    add(
+        "--estimate",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="the parameters of a PEtab problem to fit (default: those that its table marks)",
+    )
     _add_runs(add)
     add(
         "--inputs",
@@ -188,9 +213,9 @@ def make_parser() -> argparse.ArgumentParser:
         "--starts",
         nargs="+",
         action="extend",
-        type=assignment,
+        type=start,
         metavar="STATE=VALUE",
-        help="known in every run: a number, or text such as Dose/V",
+        help="known in every run: a number, text such as Dose/V, or steady; a bare steady is for all states",
     )
     add(
         "--observe",
@@ -240,7 +265,9 @@ def make_parser() -> argparse.ArgumentParser:
         "predict", help="write a file's rows with a saved model's values, as CSV"
     ).add_argument
     add("model", type=Path, metavar="MODEL.json")
-    add("files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV or xlsx")
+    add(
+        "files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV or xlsx; or a PEtab problem's YAML file"
+    )
     _add_runs(add)
     _add_reading(add)
     add("--level", type=float, help="for a table: add the bounds of a band, as in 0.95")

@@ -12,10 +12,12 @@ import pandas as pd
 import skodesr
 from skodesr._commands.files import as_written, read_alike, source_column
 from skodesr._commands.outputs import check_outputs, free_name, write_table
+from skodesr._commands.problems import is_problem, predicted_problem
 from skodesr._commands.values import given
 from skodesr._data.arguments import listed
 from skodesr._data.labels import label_text, name_key
 from skodesr._data.times import TIME_NAMES
+from skodesr._expressions.tree import variables_of
 from skodesr._reading.columns import Cells, naming
 from skodesr._reading.events.header import is_event_table
 from skodesr._reading.runs import Roles, runs_of
@@ -29,6 +31,9 @@ def predict(args: argparse.Namespace) -> None:
     if model._is_system and args.level is not None:
         raise ValueError("--level is for tables. For a system's band, use `skodesr simulate`.")
     for file in args.files:
+        if is_problem(file):
+            tables.append(predicted_problem(model, file, args))
+            continue
         with naming(file):
             if model._is_system:
                 tables.append(_predicted_runs(model, file, args, sum(t.attrs["runs"] for t in tables)))
@@ -39,7 +44,13 @@ def predict(args: argparse.Namespace) -> None:
 
 def _predicted_rows(model: Any, file: Path, args: argparse.Namespace) -> pd.DataFrame:
     names = model._column_names(model)
-    used = [model._variables[i] for i in sorted(model._used_columns())]
+    needed = model._used_columns()
+    if args.level is not None and args.noise:
+        # In a formula of the noise, the columns follow the target's own value.
+        needed |= {
+            k - 1 for formula in model._answer.model.sigmas.values() for k in variables_of(formula) if k
+        }
+    used = [model._variables[i] for i in sorted(needed)]
     group = [] if model._group_column is None else [names[model._group_column]]
     rivals = [model._variables[i] for i in sorted(model._used_columns(in_bands=args.level is not None))]
     cells = read_alike(file, args, model._reading, [*rivals, *model._outputs], group)

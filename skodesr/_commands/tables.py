@@ -52,17 +52,23 @@ def _names_standard_model(args: argparse.Namespace) -> bool:
 
 def read_rows(args: argparse.Namespace) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
     """The columns that a formula may use, the targets, and what the model remembers of the file."""
-    further = named_columns(args.sigma, args.censored, args.sample_weight)
+    further = named_columns(args.censored, args.sample_weight)
     beside = [*args.target, *listed(args.group), *further, *named_columns(args.cv)]
+    sigmas = named_columns(args.sigma)
     with naming(args.files[0]):
-        cells = Cells.read(
-            args.files[0], format_of(args), args.where, [*beside, *listed(args.columns)], listed(args.group)
-        )
+        wanted = [*beside, *sigmas, *listed(args.columns)]
+        cells = Cells.read(args.files[0], format_of(args), args.where, wanted, listed(args.group))
+        # Any other text of --sigma is a formula.
+        sigma_columns = [text for text in sigmas if cells.has(text)]
+        formulas = [text for text in sigmas if text not in sigma_columns]
+        further += sigma_columns
+        beside += sigma_columns
         targets = [cells.name(name, "--target") for name in args.target]
         args.group = args.group and cells.name(args.group, "group")
         args.sample_weight = args.sample_weight and cells.name(args.sample_weight, "--sample-weight")
         args.cv = cells.name(args.cv, "--cv") if isinstance(args.cv, str) else args.cv
-        needed = {*_mentioned(args.known, args.guesses, args.require), *further, args.sample_weight}
+        mentioned = _mentioned(args.known, args.guesses, args.require, args.define, formulas)
+        needed = {*mentioned, *further, args.sample_weight}
         whole = isinstance(args.known, str) or len(args.known or ()) == len(targets)
         # A standard model does not say which columns it takes.
         whole &= not (isinstance(args.known, str) and _names_standard_model(args))
@@ -112,8 +118,9 @@ def fit_rows(
 
     Returns the data of the last fit, and a remark on the rows that it left out.
     """
+    formulas = [text for text in named_columns(model.sigma) if text not in X]
     needed = {
-        *_mentioned(model.known, model.guesses, model.require),
+        *_mentioned(model.known, model.guesses, model.require, model.define, formulas),
         *named_columns(model.sigma, model.censored, model.cv),
         *weights,
         model.group,

@@ -43,7 +43,9 @@ def simulate(args: argparse.Namespace) -> None:
 
 
 def start_of(model: Any, args: argparse.Namespace) -> Any:
-    return finite_numbers("--start", args.start) if args.start else model._longest_run()[0]
+    if args.start is None:
+        return model._longest_run()[0]
+    return finite_numbers("--start", args.start)
 
 
 def input_files(args: argparse.Namespace) -> list[Path]:

@@ -8,12 +8,39 @@ from typing import Any
 
 import pandas as pd
 
+from skodesr._model.refinements import STEADY
+
+
+def _assigning_place(text: str) -> int:
+    """Return the place of the last equals sign that assigns, or -1.
+
+    One in backticks does not, and neither does that of a comparison in brackets, as in where(a <= b, x, y).
+    """
+    unquoted = re.sub("`[^`]*`", lambda quoted: " " * len(quoted[0]), text)
+    place = -1
+    depth = 0
+    for token in re.finditer("[()]|[<>=!]?=", unquoted):
+        if token[0] == "(":
+            depth += 1
+        elif token[0] == ")":
+            depth -= 1
+        elif token[0] == "=" or depth <= 0:
+            place = token.end() - 1
+    return place
+
 
 def assignment(text: str) -> tuple[str, str]:
-    """Split at the last equals sign outside backticks."""
-    if (place := re.sub("`[^`]*`", lambda quoted: " " * len(quoted[0]), text).rfind("=")) < 0:
+    """Split NAME=VALUE."""
+    if (place := _assigning_place(text)) < 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
     return text[:place].strip(), text[place + 1 :].strip()
+
+
+def start(text: str) -> str:
+    """Check that a start is NAME=VALUE, or the one word that stands for all states."""
+    if text != STEADY:
+        assignment(text)
+    return text
 
 
 def named_number(text: str) -> tuple[str, float]:
@@ -41,7 +68,7 @@ def single(flag: str, assignments: list[tuple[str, str]] | None) -> dict[str, st
 def one_or_by_name(flag: str, texts: list[str] | None, read: Callable[[str], Any] = str) -> Any:
     if texts is None:
         return None
-    if all("=" in re.sub("`[^`]*`", "", text) for text in texts):
+    if all(_assigning_place(text) >= 0 for text in texts):
         return {name: read(text) for name, text in (single(flag, list(map(assignment, texts))) or {}).items()}
     if len(texts) > 1:
         raise ValueError(f"{flag} takes one value, or NAME=VALUE for each of several.")
@@ -69,7 +96,7 @@ def ends(text: str) -> tuple[Any, ...]:
 
 
 def term_lists(flag: str, texts: list[str] | None) -> Any:
-    named = ["=" in re.sub("`[^`]*`", "", text) for text in texts or ()]
+    named = [_assigning_place(text) >= 0 for text in texts or ()]
     if any(named) and not all(named):
         raise ValueError(f"{flag} takes NAME=TEXT every time, or never.")
     return grouped(list(map(assignment, texts or ()))) if all(named) else texts
