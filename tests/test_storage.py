@@ -219,7 +219,7 @@ def test_the_stored_names_do_not_follow_a_renamed_field():
     assert " ".join(fit["noise"]) == "additive relative"
     assert " ".join(fit["answers"][0]["findings"]) == (
         "explained residuals held_out in_folds adequacy column spare known_noise may_widen widening loose twin doubt "
-        "remarks noise likelihoods uneven_noise outliers in_segments between_leaps bent"
+        "remarks noise likelihoods uneven_noise outliers in_segments between_leaps single_shooting bent"
     )
     assert " ".join(fit["answers"][0]["label"]) == "name price texts hidden roles own_entry"
 

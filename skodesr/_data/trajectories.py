@@ -350,7 +350,8 @@ def measured_runs(
     """Of `data`, which holds those `trajectories`, the runs that have any value; and notes on how they were read."""
     for name, values in zip(names, data.measured.T, strict=True):
         if np.isnan(values).all():
-            raise ValueError(f"Too few points: the column {name!r} has no value in any run.")
+            beyond = "" if data.limits is None else " Values beyond a limit do not count."
+            raise ValueError(f"Too few points: the column {name!r} has no value in any run.{beyond}")
     usable = np.unique(data.run_of_point[data.is_measured.any(axis=1)])
     skipped = np.setdiff1d(np.arange(len(trajectories)), data.numbers[usable]).tolist()
     notes = []

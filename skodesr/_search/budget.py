@@ -37,6 +37,7 @@ class Budget:
         self.effort = effort
         self.cores = _cores_for(n_jobs)
         self.exhausted = False  # A search sets this if it would have gone on with more effort.
+        self.was_hurried = False  # And this if it has ended early, to leave time for the last step.
         self._deadline: float | None = None
         if max_time is not None:
             self._deadline = time.monotonic() + max_time
@@ -78,7 +79,7 @@ class Budget:
     def stop_reason(self) -> str:
         if self._interrupted:
             return "interrupted"
-        if self.cut_short:
+        if self.cut_short or self.was_hurried:
             return "max_time"
         if self.exhausted:
             return "effort"

@@ -120,7 +120,7 @@ def _read_tables(paths: list[Path], kind: str) -> pd.DataFrame:
         is_unnamed = table.columns.str.startswith("Unnamed: ") & (table == "").all()
         tables.append(table.loc[(table != "").any(axis=1), ~is_unnamed])
     joined = pd.concat(tables, ignore_index=True)
-    joined = joined.reindex(columns=list(dict.fromkeys([*joined, *optional])))
+    joined = joined.reindex(columns=list(dict.fromkeys([*joined, *optional])), fill_value="")
     return joined.fillna("").replace(["nan", "NaN"], "").astype(str)
 
 

@@ -14,7 +14,7 @@ from skodesr._data.dataset import Dataset, Scale
 from skodesr._estimators.answers import Answer, Starts
 from skodesr._estimators.final.care import Care
 from skodesr._estimators.final.fitting import FinalFit
-from skodesr._estimators.final.noise import measurements_of
+from skodesr._estimators.final.noise import grows, measurements_of, without_unclear_growth
 from skodesr._estimators.final.optima import Start, other_optima
 from skodesr._estimators.final.refining import with_stated_noise
 from skodesr._estimators.final.statement import stated
@@ -29,6 +29,8 @@ from skodesr._expressions.tree import parameters_of
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import STATE_RESOLUTION, noise_around
 from skodesr._inference.courses import CourseResponse, Stepping
+from skodesr._inference.descent import Surface
+from skodesr._inference.measurements import Measurements
 from skodesr._inference.multistart import Landscape, Settings, best_optima
 from skodesr._inference.objective import Objective, Point
 from skodesr._model.model import Model, Solution
@@ -40,10 +42,11 @@ from skodesr._search.clock import Clock
 MECHANISTIC = Stepping(rtol=1e-6, depth=1e-3, is_stiff=True)
 _LEAST_SIZE = 1e-9  # No state counts as smaller than this share of the largest.
 _LINEAR_SHARE = 0.1  # An unknown that may change its sign moves linearly below this share of its first size.
-_CLOSE = (
-    4.0  # Optima within so many nats of the best go on to the last step, but no more than the next number.
-)
+# Optima within so many nats of the best go on to the last step, but no more than the next number.
+_CLOSE = 4.0
 _MOST_OTHERS = 3
+_LAST_WORK = 2e7  # The last step of an answer ends after so many steps of the integrator, times the effort.
+_ROUNDING = 1e-7  # The solver's errors move the misfit by about so many nats for each value.
 _MOST_PROBES = 300
 _TIMES_OF_PATH = 50  # A path has so many evenly spaced times in each run, beside those that were measured.
 
@@ -66,11 +69,24 @@ class DirectFitter:
         self.data = data
         self.budget = budget
         self.rng = rng
+        self._measurements: Measurements | None = None
         # The descents leave this many seconds of `max_time` to the last step.
         self._reserve = budget.share_of_time_left(0.1)
 
     def is_late(self) -> bool:
-        return not self.budget.allows(self._reserve)
+        is_late = not self.budget.allows(self._reserve)
+        self.budget.was_hurried |= is_late
+        return is_late
+
+    def adopt_noise(self, trial: Trial) -> bool:
+        """Return whether the noise around a fit clearly grows with the value. If so, it weighs all later fits."""
+        answer = _with_noise(trial.answer, self.data, self.path(trial.answer))
+        fit = self._fit(answer, relative_error=1.0)
+        findings = without_unclear_growth(fit.study, answer.findings, fit.first_means)
+        if not any(grows(findings, k) for k in range(self.data.n_measured)):
+            return False
+        self._measurements = measurements_of(fit.study, findings, fit.first_means, answer.model.sigmas)
+        return True
 
     def draft(self, model: Model, solution: Solution, source: str, sizes: Array | None = None) -> Answer:
         """Return a draft in which each start that the model does not state is free in each run."""
@@ -106,7 +122,11 @@ class DirectFitter:
     def _fit(self, answer: Answer, relative_error: float) -> FinalFit:
         names = self.runs.layout.states
         study = RunStudy(self.data, answer.runs[self.data.numbers], names, relative_error)
-        return FinalFit(answer, study, lambda: not self.budget.allows(-Clock.GRACE))
+        most_work = _LAST_WORK * max(self.budget.effort, 1.0)
+        fit: FinalFit = FinalFit(
+            answer, study, lambda: not self.budget.allows(-Clock.GRACE) or fit.response.work > most_work
+        )
+        return fit
 
     def _landscape(self, fit: FinalFit, natural: Array, stepping: Stepping) -> Landscape:
         """Return the objective for descents. `natural` holds a typical value of each of the answer's unknowns."""
@@ -118,7 +138,10 @@ class DirectFitter:
         is_logged = np.append(answer.limits[:, 0] > 0, np.zeros(len(answer.model.equations), bool))
         response.for_descents(least * ~is_logged, stepping)
 
-        measurements = measurements_of(fit.study, answer.findings, fit.study.values.y, answer.model.sigmas)
+        if self._measurements is None:
+            self._measurements = measurements_of(
+                fit.study, answer.findings, fit.study.values.y, answer.model.sigmas
+            )
         unknowns = fit.parameters.unknowns
         _, jacobians = unknowns.arguments(fit.parameters.first)
         by_unknown = (np.abs(jacobians) * least[:, None]).max(axis=(0, 1), initial=0.0)
@@ -127,22 +150,27 @@ class DirectFitter:
         gains = np.zeros(len(sizes), bool)
         gains[: unknowns.n_shared] = unknowns.by_shared[:, _gains_of(answer.model)].any(axis=(0, 1))
         return Landscape(
-            Objective(response, measurements, unknowns, noise=fit.noise), sizes, gains, self.is_late
+            Objective(response, self._measurements, unknowns, noise=fit.noise), sizes, gains, self.is_late
         )
 
     def descended(
-        self,
-        answer: Answer,
-        tolerance: float,
-        iterations: int,
-        best: float = np.inf,
-        stepping: Stepping = MECHANISTIC,
+        self, answer: Answer, tolerance: float, iterations: int, best: float = np.inf
     ) -> Trial | None:
-        """Return the optimum nearest to a draft's values, or None if the model has no solution there."""
+        """Return the optimum that a draft's values lead to, or None if the model has no solution there."""
         self.budget.count()
         fit = self._fit(answer, relative_error=1.0)
-        landscape = self._landscape(fit, answer.solution.unknowns, stepping)
+        landscape = self._landscape(fit, answer.solution.unknowns, MECHANISTIC)
         return _trial(fit, landscape.descend(fit.parameters.first, tolerance, iterations, best))
+
+    def polished(self, answer: Answer, tolerance: float, iterations: int, stepping: Stepping) -> Trial | None:
+        """Return the same for a draft near its optimum, where straight steps do better than logarithmic ones."""
+        self.budget.count()
+        fit = self._fit(answer, relative_error=1.0)
+        objective = self._landscape(fit, answer.solution.unknowns, stepping).objective
+        point = objective.at(fit.parameters.first)
+        if point.misfit < np.inf:
+            point, _ = Surface(objective, point, self.is_late).descend(point, tolerance, iterations)
+        return _trial(fit, point)
 
     def searched(self, answer: Answer, settings: Settings) -> Trial | None:
         """Return the best optimum from the draft's guesses and from many other first values."""
@@ -192,7 +220,7 @@ class DirectFitter:
         fit = self._fit(answer, float(np.min(answer.findings.residuals / measured_sizes)))
         if not fit.begin(is_draft=True):
             return None
-        fit.polish(care.tolerance, care.iterations)
+        fit.polish(max(care.tolerance, _ROUNDING * len(trial.residuals)), care.iterations)
         others = other_optima(fit, care, [Start(one, False) for one in trial.others]) if care.work else []
         answer = stated(fit, care, others)
 

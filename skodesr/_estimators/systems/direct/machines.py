@@ -283,7 +283,7 @@ class MachineSearch:
         return self.fitter.draft(model, Solution((), tuple(np.nan_to_num(first).tolist())), "standard")
 
     def _keep(self, machine: Machine, draft: Answer, iterations: int) -> None:
-        trial = self.fitter.descended(draft, _TOLERANCE / self.share, iterations, stepping=self.stepping)
+        trial = self.fitter.polished(draft, _TOLERANCE / self.share, iterations, stepping=self.stepping)
         if trial is None:
             return
         if all(trial.misfit < other.misfit for other in self.found.values()):

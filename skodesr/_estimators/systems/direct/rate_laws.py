@@ -116,21 +116,43 @@ class RateLawSearch:
     def run(self) -> list[Ranked]:
         """Return each form that could be fitted. If time is up, there is still the first."""
         self._seed()
-        budget = self._fitter.budget
-        explored: set[tuple[_Form, ...]] = set()
-        with budget.stoppable():
-            while self._found and not self._fitter.is_late():
-                leaders = sorted(self._found, key=lambda forms: self._found[forms].cost)[:_BEAM]
-                limit = self._found[leaders[0]].cost + _MARGIN
-                waiting = [one for one in leaders if one not in explored and self._found[one].cost < limit]
-                if not waiting:
-                    break
-                if len(self._tried) > budget.scaled(_MOST_FORMS):
-                    budget.exhausted = waiting[0] == leaders[0]
-                    break
-                explored.add(waiting[0])
-                self._explore(waiting[0])
+        with self._fitter.budget.stoppable():
+            self._climb()
+            if self._found and self._fitter.adopt_noise(self._found[self._leaders(1)[0]].trial):
+                self._refit_leaders()
+                self._climb()
         return list(self._found.values())
+
+    def _leaders(self, count: int) -> list[tuple[_Form, ...]]:
+        return sorted(self._found, key=lambda forms: self._found[forms].cost)[:count]
+
+    def _climb(self) -> None:
+        """Explore the neighbours of the leaders, until those of all have been tried."""
+        budget = self._fitter.budget
+        most_forms = len(self._tried) + budget.scaled(_MOST_FORMS)
+        explored: set[tuple[_Form, ...]] = set()
+        while self._found and not self._fitter.is_late():
+            leaders = self._leaders(_BEAM)
+            limit = self._found[leaders[0]].cost + _MARGIN
+            waiting = [one for one in leaders if one not in explored and self._found[one].cost < limit]
+            if not waiting:
+                return
+            if len(self._tried) > most_forms:
+                budget.exhausted = waiting[0] == leaders[0]
+                return
+            explored.add(waiting[0])
+            self._explore(waiting[0])
+
+    def _refit_leaders(self) -> None:
+        """Keep only the best forms, refitted under the fitter's new weights. Any other may then be tried again."""
+        trials = {
+            forms: self._fitter.descended(self._found[forms].trial.answer, _TOLERANCE, _ITERATIONS)
+            for forms in self._leaders(2 * _BEAM)
+        }
+        self._found = {}
+        self._tried = set()
+        for forms, trial in trials.items():
+            self._keep(forms, trial)
 
     def _seed(self) -> None:
         """Fit a few plain forms from many first values: products of the arguments, and their sum."""

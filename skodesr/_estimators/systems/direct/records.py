@@ -132,7 +132,7 @@ class RecordFit:
         starts[:, 1:] = answer.runs[0, 1:]
         starts[data.numbers[0]] = answer.runs[0]
         tolerance = 0.3 / self._search.share
-        return self._fitter.descended(
+        return self._fitter.polished(
             draft._replace(runs=starts), tolerance, iterations=25, stepping=self._search.stepping
         )
 
