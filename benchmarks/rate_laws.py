@@ -1,12 +1,11 @@
 """`python -m benchmarks.rate_laws PROBLEM.yaml ...`: finding again the rate laws of published models.
 
 Each PEtab problem is simulated at its nominal values and its own times, with relative noise. One nonlinear rate law at
-a time then becomes an unknown function of the states that it holds, and all else stays as published. A law is found if
+a time then becomes an unknown function of the variables that it holds, and all else stays as published. A law is found if
 its true form comes first, or is a close rival: one with at least a tenth of the highest probability.
 """
 
 import argparse
-import re
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -19,8 +18,11 @@ import sympy
 from sklearn.base import clone
 
 import skodesr
+from skodesr._expressions.parsing import names_in
+from skodesr._expressions.symbolic import to_sympy
+from skodesr._model.definitions import with_definitions
+from skodesr._model.text import Names
 
-_WORD = re.compile(r"[A-Za-z_]\w*")
 _RIVAL = 0.1
 _FLOOR = 0.01  # Below this share of its column's largest value, a value's noise shrinks no further.
 _FUNCTION = "unknown_law"
@@ -54,25 +56,27 @@ def form(formula: sympy.Expr) -> tuple[frozenset, frozenset]:
     )
 
 
-def _written_out(name: str, define: Mapping[str, str]) -> str:
-    return _WORD.sub(
-        lambda word: f"({_written_out(word[0], define)})" if word[0] in define else word[0], define[name]
-    )
-
-
 def nonlinear_laws(model: skodesr.MIORegressor) -> Iterator[Law]:
-    """Yield each definition in the model's equations that is a nonlinear function of the states alone."""
-    used = {word for text in model.known.values() for word in _WORD.findall(text)}
-    for name in filter(used.__contains__, model.define):
-        text = _written_out(name, model.define)
-        if not set(_WORD.findall(text)) <= {*model.known, "e", "exp", "sqrt"}:
-            continue
-        # The reader has written this text, and it holds only numbers, states and arithmetic.
-        states = {state: sympy.Symbol(state) for state in model.known}
-        formula = sympy.parse_expr(text.replace("^", "**"), states)
-        symbols = sorted(formula.free_symbols, key=str)
-        if any(formula.diff(symbol).free_symbols for symbol in symbols):
-            yield Law(name, list(map(str, symbols)), formula)
+    """Yield each definition in the model's equations that is not linear in the states.
+
+    Its arguments are its states, its inputs, and any *signal*: a definition that follows only inputs and time.
+    """
+    variables = [*model.known, *model.inputs, "t"]
+    states = set(sympy.symbols(list(model.known)))
+
+    def formulas(variables: list[str], define: Mapping[str, str]) -> dict[str, sympy.Expr]:
+        names = with_definitions(Names(variables), define)
+        return {name: to_sympy(names.read(name), variables) for name in define}
+
+    written_out = formulas(variables, model.define)
+    signals = [name for name, one in written_out.items() if one.free_symbols and not one.has(*states)]
+    others = {name: text for name, text in model.define.items() if name not in signals}
+    in_signals = formulas([*variables, *signals], others)
+    used = {name for text in model.known.values() for name in names_in(text)}
+    for name in filter(used.__contains__, others):
+        formula = in_signals[name]
+        if any(formula.diff(state).has(*states) for state in formula.free_symbols & states):
+            yield Law(name, sorted(map(str, formula.free_symbols)), formula)
 
 
 def simulated(
@@ -88,7 +92,7 @@ def simulated(
     floors = _FLOOR * pd.concat(truths).abs().max()
     kept = ["time", *model.inputs]
     noisy = [
-        run[kept].join(truth + noise * np.hypot(truth, floors) * rng.normal(size=truth.shape))
+        run[kept].join(truth + noise * np.sqrt(truth**2 + floors**2) * rng.normal(size=truth.shape))
         for run, truth in zip(runs, truths, strict=True)
     ]
     return noisy, {column: f"{noise}*sqrt({column}^2 + {floors[column] ** 2})" for column in columns}

@@ -47,6 +47,7 @@ _CLOSE = 4.0
 _MOST_OTHERS = 3
 _LAST_WORK = 2e7  # The last step of an answer ends after so many steps of the integrator, times the effort.
 _ROUNDING = 1e-7  # The solver's errors move the misfit by about so many nats for each value.
+_STEPS_BACK = (1e-5, 1e-4, 1e-3, 1e-2, 0.1)  # Constants without a solution are moved by these shares.
 _MOST_PROBES = 300
 _TIMES_OF_PATH = 50  # A path has so many evenly spaced times in each run, beside those that were measured.
 
@@ -160,7 +161,23 @@ class DirectFitter:
         self.budget.count()
         fit = self._fit(answer, relative_error=1.0)
         landscape = self._landscape(fit, answer.solution.unknowns, MECHANISTIC)
-        return _trial(fit, landscape.descend(fit.parameters.first, tolerance, iterations, best))
+        first = fit.parameters.first
+        point = landscape.descend(first, tolerance, iterations, best)
+        for constants in self._nearby(answer) if point.misfit == np.inf else ():
+            point = landscape.descend(fit.parameters.nearest(first, constants), tolerance, iterations, best)
+            if point.misfit < np.inf or self.is_late():
+                break
+        return _trial(fit, point)
+
+    def _nearby(self, answer: Answer) -> Iterator[Array]:
+        """Yield constants on both sides of an answer's, and ever further off.
+
+        A model that nearly blows up may have a solution at one tolerance and none at another.
+        """
+        constants = answer.solution.unknowns
+        for share in _STEPS_BACK:
+            change = share * constants * self.rng.standard_normal(len(constants))
+            yield from (constants + change, constants - change)
 
     def polished(self, answer: Answer, tolerance: float, iterations: int, stepping: Stepping) -> Trial | None:
         """Return the same for a draft near its optimum, where straight steps do better than logarithmic ones."""
@@ -218,7 +235,7 @@ class DirectFitter:
         answer = _with_noise(_with_sizes(trial.answer, path), self.data, path)
         measured_sizes = answer.sizes[: self.data.n_measured]
         fit = self._fit(answer, float(np.min(answer.findings.residuals / measured_sizes)))
-        if not fit.begin(is_draft=True):
+        if not fit.begin(is_draft=True, starts=self._nearby(answer)):
             return None
         fit.polish(max(care.tolerance, _ROUNDING * len(trial.residuals)), care.iterations)
         others = other_optima(fit, care, [Start(one, False) for one in trial.others]) if care.work else []

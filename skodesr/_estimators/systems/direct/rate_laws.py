@@ -14,7 +14,6 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.tables import Table
-from skodesr._estimators.answers import Answer
 from skodesr._estimators.systems.direct.fitter import DirectFitter, Trial
 from skodesr._estimators.systems.direct.ranking import Ranked, fitted_cost, prior_for
 from skodesr._expressions.operators import EXP
@@ -28,7 +27,7 @@ from skodesr._search.prior import Context, Prior
 from skodesr._search.systems.prices import Preferences
 from skodesr._search.tables.problems import regression_for
 
-_ABSENT, _LINEAR = range(2)
+_ABSENT, _LINEAR, _SATURATING, _INHIBITING = 0, 1, 4, 5  # These are places among the factors.
 _MOST_TERMS = 3
 _MOST_FORMS = 150  # So many forms are fitted, times the effort.
 _BEAM = 3  # The neighbours of so many leaders are tried,
@@ -77,6 +76,16 @@ class _Form(NamedTuple):
         if n_arguments > 1:
             for shared in [(), *combinations(arguments, 2), tuple(arguments)]:
                 yield self._replace(denominator=shared)
+        if len(self.denominator) == 2 and len(self.terms) == 1:
+            # A denominator that is left with one argument is a factor of that.
+            (term,) = self.terms
+            for k in self.denominator:
+                factor = _SATURATING if term[k] == _LINEAR else _INHIBITING
+                yield _Form(frozenset({(*term[:k], factor, *term[k + 1 :])}))
+
+
+def _n_terms(forms: tuple[_Form, ...]) -> int:
+    return sum(len(form.terms) for form in forms)
 
 
 def _monomials(n_arguments: int) -> list[tuple[int, ...]]:
@@ -111,7 +120,8 @@ class RateLawSearch:
         self._preferences = preferences
         self._priors: list[Prior] = []
         self._found: dict[tuple[_Form, ...], Ranked] = {}
-        self._tried: set[tuple[_Form, ...]] = set()
+        # For each form that was tried, this is the misfit of the parent that gave it its first values.
+        self._tried: dict[tuple[_Form, ...], float] = {}
 
     def run(self) -> list[Ranked]:
         """Return each form that could be fitted. If time is up, there is still the first."""
@@ -126,19 +136,33 @@ class RateLawSearch:
     def _leaders(self, count: int) -> list[tuple[_Form, ...]]:
         return sorted(self._found, key=lambda forms: self._found[forms].cost)[:count]
 
+    def _parents(self) -> list[tuple[_Form, ...]]:
+        """Return the close leaders, and then the best candidate of each smaller number of terms.
+
+        A needless term may make up for a wrong factor in another, and no single change mends both.
+        """
+        ranked = self._leaders(len(self._found))
+        limit = self._found[ranked[0]].cost + _MARGIN
+        shorter: dict[int, tuple[_Form, ...]] = {}
+        for forms in ranked:
+            if _n_terms(forms) < _n_terms(ranked[0]):
+                shorter.setdefault(_n_terms(forms), forms)
+        return [*(one for one in ranked[:_BEAM] if self._found[one].cost < limit), *shorter.values()]
+
     def _climb(self) -> None:
-        """Explore the neighbours of the leaders, until those of all have been tried."""
+        """Explore the neighbours of the parents, until those of all have been tried."""
         budget = self._fitter.budget
         most_forms = len(self._tried) + budget.scaled(_MOST_FORMS)
         explored: set[tuple[_Form, ...]] = set()
         while self._found and not self._fitter.is_late():
-            leaders = self._leaders(_BEAM)
-            limit = self._found[leaders[0]].cost + _MARGIN
-            waiting = [one for one in leaders if one not in explored and self._found[one].cost < limit]
+            parents = self._parents()
+            waiting = [one for one in parents if one not in explored]
             if not waiting:
                 return
-            if len(self._tried) > most_forms:
-                budget.exhausted = waiting[0] == leaders[0]
+            if len(self._tried) > most_forms and waiting[0] != parents[0]:
+                return
+            if len(self._tried) > 2 * most_forms:
+                budget.exhausted = True
                 return
             explored.add(waiting[0])
             self._explore(waiting[0])
@@ -150,7 +174,7 @@ class RateLawSearch:
             for forms in self._leaders(2 * _BEAM)
         }
         self._found = {}
-        self._tried = set()
+        self._tried = {}
         for forms, trial in trials.items():
             self._keep(forms, trial)
 
@@ -177,20 +201,30 @@ class RateLawSearch:
 
     def _explore(self, forms: tuple[_Form, ...]) -> None:
         """Fit the neighbours of each filling of one candidate."""
-        parent = self._found[forms].trial.answer
-        variables = self._fitter.path(parent, is_dense=True).variables
+        parent = self._found[forms].trial
+        solution = parent.answer.solution
+        variables = self._fitter.path(parent.answer, is_dense=True).variables
         for index, form in enumerate(forms):
-            points = arguments_of(self._model, parent.solution, index, variables)
+            points = arguments_of(self._model, solution, index, variables)
             points = points[:, np.isfinite(points).all(axis=0)]
             points = points[:, :: points.shape[1] // _MOST_POINTS + 1]
-            (values,) = evaluate([parent.solution.fillings[index]], points)
+            (values,) = evaluate([solution.fillings[index]], points)
             for neighbour in form.neighbours(len(points), len(_factors(variable(0), 1.0))):
                 changed = (*forms[:index], neighbour, *forms[index + 1 :])
-                if changed not in self._tried and not self._fitter.is_late():
+                if self._is_worth_trying(changed, forms) and not self._fitter.is_late():
                     self._try(changed, parent, index, _imitating(neighbour, points, np.nan_to_num(values)))
 
-    def _try(self, forms: tuple[_Form, ...], parent: Answer, index: int, filling: Expr) -> None:
-        self._tried.add(forms)
+    def _is_worth_trying(self, forms: tuple[_Form, ...], parent: tuple[_Form, ...]) -> bool:
+        """Return whether a form is new, or is no longer than its parent and may have failed for poor first values."""
+        if forms not in self._tried:
+            return True
+        limit = self._found[parent].trial.misfit + _MARGIN
+        has_failed = forms not in self._found or self._found[forms].trial.misfit > limit
+        return has_failed and self._tried[forms] > limit and _n_terms(forms) <= _n_terms(parent)
+
+    def _try(self, forms: tuple[_Form, ...], trial: Trial, index: int, filling: Expr) -> None:
+        self._tried[forms] = trial.misfit
+        parent = trial.answer
         solution = parent.solution.with_filling(index, filling)
         price = self._price(solution)
         if price == np.inf:
@@ -201,7 +235,7 @@ class RateLawSearch:
         self._keep(forms, self._fitter.descended(draft, _TOLERANCE, _ITERATIONS, hope))
 
     def _keep(self, forms: tuple[_Form, ...], trial: Trial | None) -> None:
-        self._tried.add(forms)
+        self._tried.setdefault(forms, np.inf)
         if trial is None:
             return
         if not self._priors:
@@ -215,7 +249,7 @@ class RateLawSearch:
             + self._price(answer.solution)
             + self._priors[0].constants_price(n_named)
         )
-        if cost < np.inf:
+        if cost < (self._found[forms].cost if forms in self._found else np.inf):
             self._found[forms] = Ranked(trial._replace(others=(), is_settled=True), cost)
 
     def _price(self, solution: Solution) -> float:
