@@ -1,8 +1,8 @@
 """`python -m benchmarks.rate_laws PROBLEM.yaml ...`: finding again the rate laws of published models.
 
 Each PEtab problem is simulated at its nominal values and its own times, with relative noise. One nonlinear rate law at
-a time then becomes an unknown function of the variables that it holds, and all else stays as published. A law is found if
-its true form comes first, or is a close rival: one with at least a tenth of the highest probability.
+a time then becomes an unknown function of the variables that it holds, and all else stays as published. A law is found
+if its true form comes first, or is a close rival: one with at least a tenth of the highest probability.
 """
 
 import argparse

@@ -221,7 +221,7 @@ def test_the_stored_names_do_not_follow_a_renamed_field():
         "explained residuals held_out in_folds adequacy column spare known_noise may_widen widening loose twin doubt "
         "remarks noise likelihoods uneven_noise outliers in_segments between_leaps single_shooting bent"
     )
-    assert " ".join(fit["answers"][0]["label"]) == "name price texts hidden roles own_entry"
+    assert " ".join(fit["answers"][0]["label"]) == "name price texts hidden roles own_entry definitions"
 
 
 def test_format_3_keeps_the_kind_of_noise_for_its_bands():

@@ -52,6 +52,8 @@ class Refinements(NamedTuple):
         sigmas = {}
         for column, text in sigma.items():
             index = outline.equation_names.index(column)
+            if text.isidentifier() and text not in (*names.all, column):
+                raise ValueError(f"sigma={text!r} is not among the columns, and is no constant.")
             with naming(f"sigma[{column!r}]"):
                 if not outline.likelihoods[index].has_level:
                     raise ValueError("counts and shares have a noise of their own, so they take no sigma.")

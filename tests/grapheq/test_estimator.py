@@ -153,7 +153,7 @@ def test_frames_with_several_targets():
     current, length, resistance = map(sympy.Symbol, frame.columns)
     assert model.equations_ == [current * resistance, 1 / length]
     assert model.summary().splitlines()[2:4] == ["U = I*`R (Ω)`", "f_0 = 1/lambda"]
-    assert r"\text{f\_0} &= \frac{1}{\text{lambda}}" in model.latex()
+    assert r"\text{f\_0} &= \frac{1}{\lambda}" in model.latex()
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict(frame), targets)
     with pytest.raises(ValueError, match="same order"):
         model.predict(frame[frame.columns[::-1]])

@@ -517,7 +517,7 @@ class MIORegressor(EquationEstimator):
         preferences = Preferences(self.parsimony, operators, budget.settings)
         n_velocities = len(runs.layout.states) * (runs.layout.order - 1)
         task = Task(runs, preferences, budget, rng, partial(self._ranked, leading=n_velocities))
-        outcome = outcome_by_route(task, partial(self._search, task))
+        outcome = outcome_by_route(task, self._search)
         return outcome._replace(notes=[*outcome.notes, *runs.knowledge.notes])
 
     def _search(self, task: Task) -> Outcome:

@@ -38,14 +38,22 @@ def thinned(data: Dataset, most_runs: int = 150, most_points: int = 2400) -> Dat
     stride = _followed_stride(sample, wanted_stride)
     if stride < wanted_stride:
         sample = _with_heads(sample, most_points * stride / len(sample.t))
-        if stride == 1:
-            return sample
+    return _at_stride(sample, stride, most_points)
 
-    kept = _strided_points(sample, stride)
-    if data.doses or _POINTS_PER_JUMP * sample.jumps.sum() < most_points:
-        before_jumps = np.roll(sample.jumps, -1)
-        kept |= sample.jumps | before_jumps
-    return sample.with_points(kept)
+
+def decimated(data: Dataset, least_points: int) -> Dataset:
+    """Return all runs whole, at the lowest rate that keeps their course and about so many points."""
+    return _at_stride(data, _followed_stride(data, len(data.t) // least_points), least_points)
+
+
+def _at_stride(data: Dataset, stride: int, most_points: int) -> Dataset:
+    if stride <= 1:
+        return data
+    kept = _strided_points(data, stride)
+    if data.doses or _POINTS_PER_JUMP * data.jumps.sum() < most_points:
+        before_jumps = np.roll(data.jumps, -1)
+        kept |= data.jumps | before_jumps
+    return data.with_points(kept)
 
 
 def _longest_runs(data: Dataset, most_runs: int, most_points: int) -> Dataset:

@@ -20,9 +20,11 @@ from skodesr._estimators.systems.leaps import cut_at
 from skodesr._estimators.systems.listing import Ranker
 from skodesr._estimators.systems.outcome import Outcome
 from skodesr._estimators.systems.preparing import Prepared
+from skodesr._expressions.operators import COS, SIN
+from skodesr._expressions.tree import walk
 from skodesr._search.budget import Budget
 from skodesr._search.systems.prices import Preferences
-from skodesr._search.systems.sampling import in_canonical_order
+from skodesr._search.systems.sampling import decimated, in_canonical_order
 
 _LEAST_VALUES = 100  # A record has so many values in a typical run,
 _MOST_RUNS = 20  # and no more runs or changing inputs than these.
@@ -32,9 +34,15 @@ _SHORT_RECORD = 500
 # The search sees a longer record in so many stretches, at its own rate and with so many values each.
 _STRETCHES = 3
 _STRETCH = 2000
+_FOLLOWED = 0.99  # A machine follows a record if it explains this share of the variance.
+# A refit ends when it gains less than so many nats, of those that count, or after so many iterations.
+_TOLERANCE = 0.3
+_ITERATIONS = 25
 _FINALISTS = 3  # So many machines are then refitted to all of it.
 _UNTRIED_ODDS = 0.2  # These are the odds that the truth is no machine of the catalogue, although one fits.
 _SEARCHED_TERM = 3.0  # A constant that the usual search found, with its term, costs so many nats more.
+# A wave can imitate any curve. So where a discovered one is no law, its error counts so many times.
+_WAVE_HANDICAP = 2.0
 
 
 def _drivers(data: Dataset) -> list[int]:
@@ -96,7 +104,8 @@ class RecordFit:
         self._fitter = DirectFitter(runs, in_canonical_order(runs.data), budget, rng)
         self._preferences = preferences
         data = self._fitter.data
-        sample = _stretches(data)
+        n_values = np.isfinite(data.measured).sum()
+        sample = _stretches(decimated(data, _STRETCH)) if n_values > _STRETCHES * _STRETCH else data
         self.is_long = sample is not data
         hidden = runs.parameters["hidden"]
         most_hidden = _MOST_HIDDEN if hidden is None or is_auto(hidden) else 0
@@ -131,17 +140,34 @@ class RecordFit:
         starts = draft.runs.copy()
         starts[:, 1:] = answer.runs[0, 1:]
         starts[data.numbers[0]] = answer.runs[0]
-        tolerance = 0.3 / self._search.share
+        tolerance = _TOLERANCE / self._search.share
         return self._fitter.polished(
-            draft._replace(runs=starts), tolerance, iterations=25, stepping=self._search.stepping
+            draft._replace(runs=starts), tolerance, iterations=_ITERATIONS, stepping=self._search.stepping
         )
 
+    def is_rivalled_by(self, answer: Answer) -> bool:
+        """Return whether a form of the usual search beats the best machine, once it is fitted to the same stretches."""
+        search = self._search
+        draft = search.fitter.draft(answer.model, answer.solution, answer.source, answer.sizes)
+        trial = search.fitter.polished(draft, _TOLERANCE / search.share, _ITERATIONS, search.stepping)
+        machine = search.ranked()[0]
+        best = Ranked(search.found[machine], search.cost(machine, search.found[machine]))
+        return trial is not None and not self._beats(best, trial.answer)
+
     def beats(self, answer: Answer) -> bool:
-        """Return whether the best machine costs less than an answer of the usual search, by their free simulations."""
-        trial, cost = min(self._ranked, key=lambda one: one.cost)
+        return self._beats(min(self._ranked, key=lambda one: one.cost), answer)
+
+    def _beats(self, machine: Ranked, answer: Answer) -> bool:
+        """Return whether a machine costs less than an answer of the usual search, by their free simulations."""
+        trial, cost = machine
         share = self._search.share
         count = len(trial.residuals)
         (own_error,), (other_error,) = trial.answer.findings.residuals, answer.findings.residuals
+        has_wave = any(
+            node.op in (SIN, COS) for filling in answer.solution.fillings for node in walk(filling)
+        )
+        if has_wave and answer.findings.adequacy != Adequacy.NOISE:
+            other_error *= _WAVE_HANDICAP
         other = trial._replace(answer=answer, misfit=trial.misfit + count * np.log(other_error / own_error))
         price = prior_for(trial, self._preferences, 1, share).constants_price(answer.n_unknowns)
         price += self._preferences.parsimony * _SEARCHED_TERM * answer.n_unknowns
@@ -150,3 +176,7 @@ class RecordFit:
 
 def leaves_noise(outcome: Outcome) -> bool:
     return outcome.answers[0].findings.adequacy == Adequacy.NOISE
+
+
+def follows(outcome: Outcome) -> bool:
+    return min(outcome.answers[0].findings.explained) > _FOLLOWED

@@ -1,6 +1,7 @@
 """The choice between the routes of a system's fit: multiple shooting, a mechanistic model, or a driven record."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,16 +10,17 @@ from skodesr._compiled import numerics
 from skodesr._estimators.systems.direct.fitter import DirectFitter
 from skodesr._estimators.systems.direct.mechanisms import mechanisms
 from skodesr._estimators.systems.direct.ranking import finished_answers, outcome_of
-from skodesr._estimators.systems.direct.records import RecordFit, is_record, leaves_noise
+from skodesr._estimators.systems.direct.records import RecordFit, follows, is_record, leaves_noise
 from skodesr._estimators.systems.listing import Ranker
 from skodesr._estimators.systems.outcome import Outcome
 from skodesr._estimators.systems.preparing import Prepared
 from skodesr._search.budget import Budget
 from skodesr._search.systems.prices import Preferences
-from skodesr._search.systems.sampling import in_canonical_order
+from skodesr._search.systems.sampling import in_canonical_order, thinned
 
 # The search of a rate law sees a narrow family of forms. These are the odds that the truth lies outside it.
 _UNTRIED_RATE_LAWS = 0.2
+_SCREENED = 500  # The usual search is first tried on so many values of a long record.
 
 
 class Task(NamedTuple):
@@ -29,13 +31,13 @@ class Task(NamedTuple):
     rank: Ranker
 
 
-def outcome_by_route(task: Task, usual_search: Callable[[], Outcome]) -> Outcome:
+def outcome_by_route(task: Task, usual_search: Callable[[Task], Outcome]) -> Outcome:
     if task.runs.is_mechanistic:
         with numerics():
             return task.budget.essential(lambda: _of_mechanism(task))
     if is_record(task.runs):
         return _of_record(task, usual_search)
-    return usual_search()
+    return usual_search(task)
 
 
 def _of_mechanism(task: Task) -> Outcome:
@@ -46,7 +48,7 @@ def _of_mechanism(task: Task) -> Outcome:
     return outcome_of(budget.essential(lambda: finished_answers(fitter, ranked, rank, untried_odds)), fitter)
 
 
-def _of_record(task: Task, usual_search: Callable[[], Outcome]) -> Outcome:
+def _of_record(task: Task, usual_search: Callable[[Task], Outcome]) -> Outcome:
     """Return the better of the usual search and the machines. If the first of them leaves only noise, it stands.
 
     The machines come first where the usual search would see little of the record, or might use up all the time.
@@ -56,14 +58,22 @@ def _of_record(task: Task, usual_search: Callable[[], Outcome]) -> Outcome:
         record = RecordFit(runs, preferences, budget, rng.spawn(1)[0])
     usual = None
     if not record.is_long and budget.allows(np.inf):
-        usual = usual_search()
+        usual = usual_search(task)
         if leaves_noise(usual):
             return usual
     with numerics():
         machines = record.outcome(rank)
     if machines is None:
-        return usual or usual_search()
+        return usual or usual_search(task)
     if usual is None and (leaves_noise(machines) or budget.cut_short):
         return machines
-    usual = usual or usual_search()
+    if record.is_long and follows(machines):
+        # A long record is dear to search in full, so a form from a small sample must first rival the machines.
+        sampled = usual_search(
+            task._replace(runs=replace(runs, data=thinned(runs.data, most_points=_SCREENED)))
+        )
+        with numerics():
+            if not record.is_rivalled_by(sampled.answers[0]):
+                return machines
+    usual = usual or usual_search(task)
     return machines if record.beats(usual.answers[0]) else usual
