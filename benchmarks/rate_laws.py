@@ -34,7 +34,7 @@ class Law(NamedTuple):
     formula: sympy.Expr  # It holds the published numbers.
 
 
-def form(formula: sympy.Expr) -> tuple[frozenset, frozenset]:
+def form(formula: sympy.Expr) -> tuple[frozenset[str], ...]:
     """Return the terms above and below a formula's fraction bar, without their coefficients.
 
     A whole power counts as it is, and any other only as a power.
@@ -61,18 +61,19 @@ def nonlinear_laws(model: skodesr.MIORegressor) -> Iterator[Law]:
 
     Its arguments are its states, its inputs, and any *signal*: a definition that follows only inputs and time.
     """
-    variables = [*model.known, *model.inputs, "t"]
-    states = set(sympy.symbols(list(model.known)))
+    known, define, inputs = map(model.get_params().__getitem__, ["known", "define", "inputs"])
+    variables = [*known, *inputs, "t"]
+    states = set(sympy.symbols(list(known)))
 
     def formulas(variables: list[str], define: Mapping[str, str]) -> dict[str, sympy.Expr]:
         names = with_definitions(Names(variables), define)
         return {name: to_sympy(names.read(name), variables) for name in define}
 
-    written_out = formulas(variables, model.define)
+    written_out = formulas(variables, define)
     signals = [name for name, one in written_out.items() if one.free_symbols and not one.has(*states)]
-    others = {name: text for name, text in model.define.items() if name not in signals}
+    others = {name: text for name, text in define.items() if name not in signals}
     in_signals = formulas([*variables, *signals], others)
-    used = {name for text in model.known.values() for name in names_in(text)}
+    used = {name for text in known.values() for name in names_in(text)}
     for name in filter(used.__contains__, others):
         formula = in_signals[name]
         if any(formula.diff(state).has(*states) for state in formula.free_symbols & states):
@@ -84,13 +85,13 @@ def simulated(
 ) -> tuple[list[pd.DataFrame], dict[str, str]]:
     """Return the runs with simulated values in the place of the measured ones, and the formula of each one's noise."""
     rng = np.random.default_rng(seed)
-    columns = list(model.observe)
+    columns = list(model.get_params()["observe"])
     truths = [
         predicted[columns].mask(run[columns].isna())
         for run, predicted in zip(runs, clone(model).fit(runs).predict(runs), strict=True)
     ]
     floors = _FLOOR * pd.concat(truths).abs().max()
-    kept = ["time", *model.inputs]
+    kept = ["time", *model.get_params()["inputs"]]
     noisy = [
         run[kept].join(truth + noise * np.sqrt(truth**2 + floors**2) * rng.normal(size=truth.shape))
         for run, truth in zip(runs, truths, strict=True)
@@ -118,7 +119,7 @@ def trials(path: Path, noise: float, seed: int, most: int | None) -> Iterator[di
         laws = [laws[k] for k in np.linspace(0, len(laws) - 1, most).round().astype(int)]
     runs, sigma = simulated(model, measured, noise, seed)
     for law in laws:
-        define = model.define | {law.name: f"{_FUNCTION}({', '.join(law.arguments)})"}
+        define = model.get_params()["define"] | {law.name: f"{_FUNCTION}({', '.join(law.arguments)})"}
         search = clone(model).set_params(
             define=define, functions=[_FUNCTION], sigma=sigma, noise="additive", random_state=seed
         )

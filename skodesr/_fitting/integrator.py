@@ -80,7 +80,7 @@ class Solver:
         else:
             states, status = self._explicit(registers, start, timeline, atol)
         # Explicit steps cannot tell stiffness from the jumps of a sign, so there they give way only when spent.
-        is_smooth = np.count_nonzero(timeline.lengths == 0) <= _FEW_JUMPS
+        is_smooth = bool(np.count_nonzero(timeline.lengths == 0) <= _FEW_JUMPS)
         if status == STIFF or (status == OUT_OF_STEPS and self.switches.may_slide and is_smooth):
             status = self._implicit(registers, timeline, atol, states)
             self.is_stiff |= status == FINISHED and is_smooth

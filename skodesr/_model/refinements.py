@@ -144,13 +144,10 @@ def _read_sigma(text: str, column: str, names: Names, outline: Outline) -> Expr:
             raise ValueError(
                 f"it may use constants, inputs and {column!r} itself, but {variables[k]!r} is none of those."
             )
-    return replaced(
-        formula,
-        lambda node: (
-            None
-            if node.op != VARIABLE
-            else _OWN
-            if node.value == own_index
-            else variable(int(node.value) - first_input + 1)
-        ),
-    )
+
+    def own(node: Expr) -> Expr | None:
+        if node.op != VARIABLE:
+            return None
+        return _OWN if node.value == own_index else variable(int(node.value) - first_input + 1)
+
+    return replaced(formula, own)

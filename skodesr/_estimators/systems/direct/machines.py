@@ -118,7 +118,7 @@ class MachineSearch:
         if self.fitter.runs.parameters["operators"] is None:
             return True
         equations = self.placed(machine).model.equations
-        return all(needed_operators(equation) <= self._preferences.operators for equation in equations)
+        return all(needed_operators(equation) <= set(self._preferences.operators) for equation in equations)
 
     def _seeds(self) -> Iterator[Machine]:
         """Yield the likeliest linear plants, and each order of the other families that suit the data."""
