@@ -11,7 +11,13 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["physics.md", *sorted(path.name for path in ROOT.glob("docs/tutorial-*.md"))]
+    "page",
+    [
+        "physics.md",
+        "mechanisms.md",
+        "machines.md",
+        *sorted(path.name for path in ROOT.glob("docs/tutorial-*.md")),
+    ],
 )
 def test_examples_run_as_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
