@@ -43,7 +43,7 @@ class Forecast(NamedTuple):
         cls, layout: Layout, answer: Answer, scale: Timescale, *, x0: Any, t: Iterable[float], inputs: Any
     ) -> "Forecast":
         """Return the forecast for the arguments of `simulate`, or raise an error that says what is wrong with them."""
-        # The user gives the start of a measured column, even if a search has put a curve before it.
+        # The user may give the start of a measured column, even if a search has put a curve before it.
         asked = layout._replace(observe={}) if _has_found_curve(answer) else layout
         given_start = _checked_start(x0, asked, answer, scale)
         start = np.zeros(len(layout.integrated))
@@ -186,6 +186,8 @@ def _checked_start(x0: Any, layout: Layout, answer: Answer, scale: Timescale) ->
     names = layout.true_states
     optional = [*layout.hidden, *layout.starts, *_resting_states(layout, answer)]
     given = {} if x0 is None else x0
+    if _has_found_curve(answer) and isinstance(given, Mapping) and names[1] in given:
+        optional.append(names[0])
     starts = layout.points(given, names, "x0", scale.name, optional)
     is_required = ~np.isin(names, optional)
     if len(starts) != 1 or np.isnan(starts[0, is_required]).any():

@@ -19,7 +19,7 @@ def named_entry(parameter: str, text: Any, names: Names, selection: Selection) -
     if not isinstance(text, str):
         return None
     name = text.strip()
-    own_names = [*names.variables, *names.constant_names]
+    own_names = [*names.variables, *names.constant_names, *names.definitions]
     if not name.isidentifier() or name in own_names or name == "pi":
         return None
     if name in family_tables():

@@ -38,22 +38,27 @@ def thinned(data: Dataset, most_runs: int = 150, most_points: int = 2400) -> Dat
     stride = _followed_stride(sample, wanted_stride)
     if stride < wanted_stride:
         sample = _with_heads(sample, most_points * stride / len(sample.t))
-    return _at_stride(sample, stride, most_points)
+        if stride == 1:
+            return sample
+
+    kept = _strided_points(sample, stride)
+    if data.doses or _POINTS_PER_JUMP * sample.jumps.sum() < most_points:
+        before_jumps = np.roll(sample.jumps, -1)
+        kept |= sample.jumps | before_jumps
+    return sample.with_points(kept)
 
 
 def decimated(data: Dataset, least_points: int) -> Dataset:
-    """Return all runs whole, at the lowest rate that keeps their course and about so many points."""
-    return _at_stride(data, _followed_stride(data, len(data.t) // least_points), least_points)
+    """Return all runs whole, at the lowest rate that keeps their course and about so many points.
 
-
-def _at_stride(data: Dataset, stride: int, most_points: int) -> Dataset:
+    Each sharp corner of an input stays. A step that came late would look like one more lag of the system.
+    """
+    stride = _followed_stride(data, len(data.t) // least_points)
     if stride <= 1:
         return data
-    kept = _strided_points(data, stride)
-    if data.doses or _POINTS_PER_JUMP * data.jumps.sum() < most_points:
-        before_jumps = np.roll(data.jumps, -1)
-        kept |= data.jumps | before_jumps
-    return data.with_points(kept)
+    bends = np.abs(np.diff(data.u, 2, axis=0))
+    is_corner = (bends > _LOST_BETWEEN_POINTS / stride * data.u.std(axis=0)).any(axis=1)
+    return data.with_points(_strided_points(data, stride) | np.pad(is_corner, 1))
 
 
 def _longest_runs(data: Dataset, most_runs: int, most_points: int) -> Dataset:
