@@ -10,8 +10,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import sympy
 from scipy.integrate import solve_ivp
+from scipy.signal import lsim
 
 from benchmarks import catalogue
 from benchmarks.problems import Array, Flow, clean_table, noisy_table, observe, truth, width
@@ -23,7 +25,12 @@ from skodesr._fitting.integrator import integrate
 from skodesr._model.dynamics import Dynamics
 from skodesr.datasets import make_predator_prey
 
-_SIZES = {"points": (1_000, 10_000, 100_000), "runs": (10, 100, 1_000), "rows": (10_000, 100_000, 1_000_000)}
+_SIZES = {
+    "points": (1_000, 10_000, 100_000),
+    "driven samples": (1_000, 10_000, 100_000),
+    "runs": (10, 100, 1_000),
+    "rows": (10_000, 100_000, 1_000_000),
+}
 
 
 def _seconds(call: Callable[[], Any], repeat: int = 7) -> float:
@@ -104,12 +111,22 @@ def second_core_ratio(model: Any, data: tuple[Any, ...]) -> float:
     return min(seconds[1::2]) / min(seconds[::2])
 
 
+def _driven_record(size: int) -> pd.DataFrame:
+    """Return the record of a damped spring under random steps of force, whose sensor saturates."""
+    rng, t = np.random.default_rng(0), np.arange(size) / 10
+    u = np.repeat(rng.normal(size=size // 10), 10)
+    _, x, _ = lsim(([4], [1, 0.8, 4]), u, t, interp=False)
+    return pd.DataFrame({"t": t, "u": u, "y": rng.normal(np.minimum(x, 0.8), 0.02)})
+
+
 def _fit_cost(request: list[Any]) -> tuple[float, float]:
     """Seconds, and the process's peak megabytes."""
     kind, size = request
     data: tuple[Any, ...]
     if kind == "rows":
         model, data = GraphEqRegressor(random_state=0), noisy_table(catalogue.laws()[6], size, 0.01, 0)
+    elif kind == "driven samples":
+        model, data = MIORegressor(inputs={"u": "hold"}, random_state=0), ([_driven_record(size)],)
     else:
         rng, flow = np.random.default_rng(0), Flow(truth(catalogue.systems()[7]))
         t = np.linspace(0, 8, size if kind == "points" else 40)
