@@ -24,6 +24,7 @@ from skodesr._model.model import Model
 _NUDGE, _TIMING_NUDGE = 1e-7, 1e-5
 _SWITCH_TOLERANCE = 1e-9  # since the solver's errors at a switch do not cancel in a difference
 _FORWARD_RESOLUTION, _CENTRAL_RESOLUTION = 1e-5, 1e-7  # of differences to one side, and to both
+_BLOCK = 2000  # So many observed values are computed at once, which bounds the memory.
 _FAINT = 1e-5  # of what a nudge would do to a mean in proportion: a smaller change drowns in rounding
 _MOST_ENLARGEMENTS = 5
 # In a descent, a solution has this effort. With a switch, it has this share of the tolerance.
@@ -260,15 +261,17 @@ class CourseResponse:
         states = self._states(one, schedule, timeline, lanes)
         rows = np.where(one.is_early, timeline.before[one.places], timeline.after[one.places])
         values = states[rows, one.columns]
-        if (observed := self.observed[one.columns] >= 0).any():
-            count = lanes.shape[1]
+        count = lanes.shape[1]
 
-            def variables(at: Array) -> Array:
-                inputs = np.repeat(timeline.inputs[at].T, count, axis=1)
-                return np.vstack([states[at].transpose(1, 0, 2).reshape(self.n_states, -1), inputs])
+        def variables(at: Array) -> Array:
+            inputs = np.repeat(timeline.inputs[at].T, count, axis=1)
+            return np.vstack([states[at].transpose(1, 0, 2).reshape(self.n_states, -1), inputs])
 
-            now, then = rows[observed], timeline.after[one.previous[observed]]
+        observed = np.flatnonzero(self.observed[one.columns] >= 0)
+        for first in range(0, len(observed), _BLOCK):
+            block = observed[first : first + _BLOCK]
+            now, then = rows[block], timeline.after[one.previous[block]]
             points = np.vstack([variables(now), variables(then), np.tile(constants, len(now))])
             columns = run(self.observations, np.ascontiguousarray(points)).reshape(-1, len(now), count)
-            values[observed] = columns[self.observed[one.columns[observed]], np.arange(len(now))]
+            values[block] = columns[self.observed[one.columns[block]], np.arange(len(now))]
         return np.asarray(values)
