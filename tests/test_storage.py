@@ -309,3 +309,15 @@ def test_format_7_keeps_units_a_shape_and_the_held_out_error(suffix):
     np.testing.assert_allclose(model.predict(X), expected["prediction"])
     np.testing.assert_allclose(model.bands(X, noise=True), expected["bands"], rtol=0.02)
     assert model.bands(X, noise=True)[1][0] == 3
+
+
+@pytest.mark.parametrize("suffix", ["json", "pickle"])
+def test_format_7_keeps_a_definition_a_rest_and_a_formula_for_sigma(suffix):
+    model = opened(f"mechanism-v7.{suffix}")
+    assert "made = a*where(u < 5, u, 5)" in model.summary()
+    a, b, s = model.constants_["value"]
+    np.testing.assert_allclose([a, b], [2, 0.5], rtol=0.02)
+    rest = 5 * a / b
+    np.testing.assert_allclose(model.simulate({}, [0, 1], {"u": 8})["R"], rest, rtol=1e-6)
+    lower, upper = model.bands({}, [0, 1], {"u": 8}, noise=True)
+    np.testing.assert_allclose(upper - lower, 4 * s * rest, rtol=0.25)

@@ -92,7 +92,7 @@ def _term_text(body: Expr, variables: Sequence[str], blank: int | None = None) -
 
 
 def _place_of_named(model: Model, index: int, variables: Sequence[str], outputs: Sequence[str]) -> _Place:
-    """Return the first place in which a named constant stands: a term of an equation, a lag or a start."""
+    """Return the first place in which a named constant stands: a term of an equation, a lag, a start or a sigma."""
     equations = model.equations[-len(outputs) :]
     for output, equation in zip(outputs, equations, strict=True):
         for term in terms_of(equation):
@@ -106,6 +106,13 @@ def _place_of_named(model: Model, index: int, variables: Sequence[str], outputs:
     for state, formula in model.start_formulas.items():
         if index in parameters_of(formula):
             return _Place(variables[state], "start")
+    for state, rest in model.rests.items():
+        if any(index in parameters_of(part) for part in rest.parts):
+            return _Place(variables[state], "start")
+    columns = [*variables[: len(model.equations) - len(outputs)], *outputs]
+    for column, formula in model.sigmas.items():
+        if index in parameters_of(formula):
+            return _Place(columns[column], "sigma")
     return _Place(variables[0], "start")
 
 

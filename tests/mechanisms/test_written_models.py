@@ -94,6 +94,7 @@ def test_a_formula_for_sigma_has_the_maximum_likelihood(kind):
         model = MIORegressor(known="-k*x", starts={"x": 10}, **common).fit([pd.DataFrame({"t": t, "x": x})])
     np.testing.assert_allclose(values(model), exact.x, rtol=2e-3)
     assert log_likelihood(model) == pytest.approx(-exact.fun, abs=1e-3)
+    assert model.constants_[["equation", "term"]].iloc[-1].tolist() == ["x", "sigma"]
 
 
 def stepped(t, before, after, **columns):
