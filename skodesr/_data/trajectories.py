@@ -52,6 +52,16 @@ class Trajectory:
             self, x=x, names=(*self.names, *missing), wrap=lambda x: self.wrap(x[:, : -len(missing)])
         )
 
+    def starting_at(self, time: float, label: str) -> "Trajectory":
+        """With a blank row at that time, unless it begins there."""
+        first = self.t.min(initial=np.inf)
+        if first < time:
+            raise ValueError(f"{label} has a row at time {first:g}, which is before start_time={time:g}.")
+        if first == time:
+            return self
+        x = np.pad(self.x, ((1, 0), (0, 0)), constant_values=np.nan)
+        return replace(self, t=np.append(time, self.t), x=x, wrap=lambda x: self.wrap(x[1:]))
+
     def aligned(self, names: Sequence[str], label: str) -> "Trajectory":
         """With its columns in the order of `names`."""
         if self.names is None or self.names == tuple(names):

@@ -24,6 +24,10 @@ _MOST_EVALUATIONS = 15
 _SLOWEST = 0.1  # No pole is slower than this over the length of a run.
 _DAMPING = (0.003, 30.0)  # These are the least and the greatest damping ratio of a pair of poles.
 _USUAL_DAMPING = (0.03, 3.0)
+_LAGS = (
+    0.3,
+    0.01,
+)  # A lag is at least the first over the fastest pole, and at most the second over the slowest.
 
 
 class Record(NamedTuple):
@@ -33,6 +37,12 @@ class Record(NamedTuple):
     y: Array  # The output, which may have blanks.
     u: Array  # Each driver's mean over the step before each point, as (drivers, points).
 
+    def delayed(self, lag: float) -> "Record":
+        if not lag:
+            return self
+        points = np.arange(len(self.y))
+        return self._replace(u=np.array([np.interp(points - lag / self.step, points, one) for one in self.u]))
+
 
 class LinearPlant(NamedTuple):
     """The plant x⁽ⁿ⁾ + Σ a_k x⁽ᵏ⁾ = Σ gains·u + offset. With zeros, each derivative has gains of its own."""
@@ -41,6 +51,7 @@ class LinearPlant(NamedTuple):
     gains: Array  # (order, drivers), of which the last row belongs to the highest derivative.
     offset: float
     unexplained: float  # The share of the output's variance that it leaves.
+    lag: float = 0.0  # The inputs act so much later.
 
     @property
     def coefficients(self) -> Array:
@@ -68,21 +79,30 @@ def identified(
     rng: np.random.Generator,
     has_zeros: bool = False,
     curve: Callable[[Array], Array] | None = None,
+    has_lag: bool = False,
 ) -> LinearPlant:
     """Return the best plant of that order. If its output passes a `curve`, it has no zeros and begins at rest."""
     fastest = np.pi / min(record.step for record in records)
     slowest = _SLOWEST / max(record.step * len(record.y) for record in records)
-    # The logarithms of the frequencies come first, and then those of the pairs' damping ratios.
+    # The logarithms of the frequencies come first, and then those of the pairs' damping ratios and of any lag.
     n_pairs = order // 2
     frequencies = [(slowest, fastest)] * (order - n_pairs)
-    bounds = np.log([*frequencies, *[_DAMPING] * n_pairs]).T
-    usual = np.log([*[(10 * slowest, fastest / 2)] * (order - n_pairs), *[_USUAL_DAMPING] * n_pairs]).T
+    lags = [(_LAGS[0] / fastest, _LAGS[1] / slowest)] * has_lag
+    bounds = np.log([*frequencies, *[_DAMPING] * n_pairs, *lags]).T
+    usual_frequencies = [(10 * slowest, fastest / 2)] * (order - n_pairs)
+    usual = np.log([*usual_frequencies, *[_USUAL_DAMPING] * n_pairs, *lags]).T
+
+    def projected(shape: Array) -> tuple[LinearPlant, Array]:
+        lag = float(np.exp(shape[order:]).sum())
+        late = [record.delayed(lag) for record in records]
+        plant, residuals = _projected(late, _poles(shape[:order], n_pairs), has_zeros, curve)
+        return plant._replace(lag=lag), residuals
 
     def residuals(shape: Array) -> Array:
-        return _projected(records, _poles(shape, n_pairs), has_zeros, curve)[1]
+        return projected(shape)[1]
 
     low, high = np.sort(usual, axis=0)
-    draws = rng.uniform(low, high, (_DRAWS_PER_POLE * order, order)).clip(*bounds)
+    draws = rng.uniform(low, high, (_DRAWS_PER_POLE * len(low), len(low))).clip(*bounds)
     errors = [np.linalg.norm(residuals(draw)) for draw in draws]
     descents = [
         least_squares(
@@ -91,7 +111,7 @@ def identified(
         for k in np.argsort(errors)[:_DESCENTS]
     ]
     best = min(descents, key=lambda descent: descent.cost)
-    return _projected(records, _poles(best.x, n_pairs), has_zeros, curve)[0]
+    return projected(best.x)[0]
 
 
 def _poles(shape: Array, n_pairs: int) -> Array:

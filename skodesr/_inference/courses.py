@@ -27,6 +27,7 @@ _FORWARD_RESOLUTION, _CENTRAL_RESOLUTION = 1e-5, 1e-7  # of differences to one s
 _BLOCK = 2000  # So many observed values are computed at once, which bounds the memory.
 _FAINT = 1e-5  # of what a nudge would do to a mean in proportion: a smaller change drowns in rounding
 _MOST_ENLARGEMENTS = 5
+_CONFIRMING = (30.0, 900.0)  # Where a state may be held at a switch, these multiples of a nudge check it.
 # In a descent, a solution has this effort. With a switch, it has this share of the tolerance.
 _DESCENT_EFFORT = 0.02
 _SWITCH_CAUTION = 0.03
@@ -191,6 +192,8 @@ class CourseResponse:
         sizes[sizes == 0] = 1e-20
         means, changes, nudges = self._differences(number, arguments, moving, sizes)
         slopes = changes / nudges
+        if self.solver.switches.may_slide:
+            slopes = self._without_chatter(number, arguments, moving, sizes, slopes)
         doubtful = np.flatnonzero(sizes < 0.01 * self.checked[number, moving])
         if not len(doubtful) or not np.isfinite(changes).all():
             return means, slopes
@@ -214,6 +217,28 @@ class CourseResponse:
             slopes[:, doubtful[shown]] = changes[:, shown] / nudges[shown]
             self.least_sizes[number, moving[doubtful[shown]]] = sizes[doubtful[shown]]
         return means, slopes
+
+    def _without_chatter(
+        self, number: int, arguments: Array, moving: Array, sizes: Array, slopes: Array
+    ) -> Array:
+        """Return the slopes that a larger nudge confirms, and 0 for those that no nudge does.
+
+        A state that is held at a switch chatters around it, and any nudge changes that chatter.
+        """
+        slopes = slopes.copy()
+        doubtful = np.arange(len(moving))
+        for factor in _CONFIRMING:
+            _, changes, nudges = self._differences(
+                number, arguments, moving[doubtful], factor * sizes[doubtful]
+            )
+            before, after = slopes[:, doubtful], changes / nudges
+            differs = np.linalg.norm(after - before, axis=0) > 0.5 * np.linalg.norm(before, axis=0)
+            doubtful = doubtful[differs]
+            if not len(doubtful):
+                return slopes
+            slopes[:, doubtful] = after[:, differs]
+        slopes[:, doubtful] = 0.0
+        return slopes
 
     def _differences(
         self, number: int, arguments: Array, moving: Array, sizes: Array

@@ -68,6 +68,12 @@ def limit_of(values: Sequence[float] | Array, negligible: float) -> float:
     return 0.0 if abs(limit) < abs(later) else float(limit)
 
 
+def _is_calm(taus: Array, threshold: float) -> bool:
+    earlier, later = np.diff(taus).reshape(2, -1).sum(axis=1)
+    left = threshold - taus[-1]
+    return bool(abs(later) < 0.01 * left and (later < 0.5 * earlier or abs(later) < 1e-4 * left))
+
+
 class Walk:
     """Along the profile of a function, from a local optimum toward one `side`. `least` is the best misfit of all."""
 
@@ -161,12 +167,11 @@ class Walk:
             self.nodes.append(node._replace(tau=threshold))
 
     def _has_levelled(self, threshold: float) -> bool:
+        """Whether τ has been calm after each of the last two steps. One short step could feign that."""
         if len(self.nodes) < CALM_STEPS + 2:
             return False
-        taus = np.array([node.tau for node in self.nodes[-CALM_STEPS - 1 :]])
-        earlier, later = np.diff(taus).reshape(2, -1).sum(axis=1)
-        left = threshold - taus[-1]
-        return bool(abs(later) < 0.01 * left and (later < 0.5 * earlier or abs(later) < 1e-4 * left))
+        taus = np.array([node.tau for node in self.nodes[-CALM_STEPS - 2 :]])
+        return _is_calm(taus[:-1], threshold) and _is_calm(taus[1:], threshold)
 
     def _advanced(self, inner: Node, outer: Node | None, threshold: float, tolerance: float) -> Node | None:
         """A node between the two, or past the `inner` one. None if the step was too long."""

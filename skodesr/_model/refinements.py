@@ -58,7 +58,14 @@ class Refinements(NamedTuple):
                 if not outline.likelihoods[index].has_level:
                     raise ValueError("counts and shares have a noise of their own, so they take no sigma.")
                 sigmas[index] = _read_sigma(text, column, names, outline)
-        return cls(names.constants, rests, sigmas)
+        refinements = cls(names.constants, rests, sigmas)
+        for named in refinements.used_constants:
+            if named.per_run:
+                raise ValueError(
+                    f"{named.name!r} stands in a formula for sigma or in a start at rest, so it cannot differ by "
+                    "run or group. Give each its own constant, as in where(batch < 2, s1, s2)."
+                )
+        return refinements
 
     @property
     def is_empty(self) -> bool:

@@ -139,6 +139,8 @@ class MIORegressor(EquationEstimator):
     starts : dict or "steady", default=None
         States whose value at each run's first time is known: `{"product": 0}`. Text may use constants and
         inputs: `{"conc": "Dose/V"}`. "steady", for all or by name, is the rest under the inputs of the first row.
+    start_time : float, default=None
+        The time at which every run begins, and at which `starts` hold. None is the time of each run's first row.
     hidden : list of str, int or "auto", default=None
         States that are never measured: their names, their count, or "auto" for up to two, if the data call
         for them. Found ones are "h0", "h1", ... None is "auto" where whole equations are searched for, and else 0.
@@ -247,6 +249,7 @@ class MIORegressor(EquationEstimator):
         censored: float | str | Mapping[str, float | str] | None = None,
         units: Mapping[str, str] | None = None,
         starts: str | Mapping[str, float | str] | None = None,
+        start_time: float | None = None,
         hidden: Iterable[str] | int | str | None = None,
         per_run: Iterable[str] | str | None = None,
         max_size: int | None = None,
@@ -284,6 +287,7 @@ class MIORegressor(EquationEstimator):
         self.censored = censored
         self.units = units
         self.starts = starts
+        self.start_time = start_time
         self.hidden = hidden
         self.per_run = per_run
         self.max_size = max_size
@@ -391,7 +395,7 @@ class MIORegressor(EquationEstimator):
         function of time, or a Series indexed by time. `constants` replaces typical values, by name. A
         solution that diverges keeps its valid part, is NaN after it, and warns with the time.
         """
-        forecast = Forecast.checked(self._layout, self._answer, self._timescale, x0=x0, t=t, inputs=inputs)
+        forecast = self._forecast(x0, t, inputs)
         with numerics():
             states, trouble = forecast.states_and_trouble(forecast.unknowns(constants))
         if trouble:
@@ -406,7 +410,7 @@ class MIORegressor(EquationEstimator):
         After `select`, they take that form as right. With `noise`, they cover a new measurement, and a new run's own
         constants and hidden starts. A bound is infinite where too many plausible solutions diverge.
         """
-        forecast = Forecast.checked(self._layout, self._answer, self._timescale, x0=x0, t=t, inputs=inputs)
+        forecast = self._forecast(x0, t, inputs)
         with numerics():
             self._check_band(level)
             lower, upper = forecast_bands(forecast, self._mixture, level, noise)
@@ -425,7 +429,7 @@ class MIORegressor(EquationEstimator):
         layout = self._layout
 
         def forecast_at(t: Array) -> Forecast:
-            return Forecast.checked(layout, self._answer, self._timescale, x0=x0, t=t, inputs=inputs)
+            return self._forecast(x0, t, inputs)
 
         with numerics():
             return times_to_reach(layout, self._answer, forecast_at, levels, level)
@@ -479,7 +483,11 @@ class MIORegressor(EquationEstimator):
     def _read(self, X: Any, usual_time_name: str | None = None) -> tuple[list[Trajectory], Collector]:
         if self.dt is not None:
             check_number("dt", self.dt, 0, above=True)
-        return read_runs(X, self.time, self.dt, usual_time_name)
+        runs, collect = read_runs(X, self.time, self.dt, usual_time_name)
+        if self.start_time is not None:
+            check_number("start_time", self.start_time, -np.inf, above=True)
+            runs = [run.starting_at(self.start_time, f"Run {k}") for k, run in enumerate(runs)]
+        return runs, collect
 
     def _prepared(
         self,
@@ -641,6 +649,10 @@ class MIORegressor(EquationEstimator):
         """Return the fitted start of the longest run, and its first and last time."""
         run = NextRun.of(self._answer)
         return np.delete(run.start, self._answer.model.outputs), run.t[[0, -1]]
+
+    def _forecast(self, x0: Any, t: Iterable[float], inputs: Any) -> Forecast:
+        forecast = Forecast.checked(self._layout, self._answer, self._timescale, x0=x0, t=t, inputs=inputs)
+        return forecast if self.start_time is None else forecast.begun_at(self.start_time)
 
     def _read_like_fit(self, X: Any) -> tuple[list[Trajectory], Collector]:
         """Return the runs of `X` with the columns and the kind of times that the fit had, and their collector."""

@@ -62,9 +62,14 @@ class Forecast(NamedTuple):
                 warnings.warn(
                     f"x0 is the state at time {times[0]:g}, so it must already hold what was given before that, from "
                     f"time {first_dose:g} on. To follow those doses, let t begin there.",
-                    stacklevel=3,
+                    stacklevel=4,
                 )
         return cls(layout, answer, start, times, pd.Index(given_times, name=scale.name), schedule, origin)
+
+    def begun_at(self, time: float) -> "Forecast":
+        """Return the forecast from that time on, if its whole start is left to the model."""
+        is_models_own = np.isnan(self.start[np.isin(self.layout.integrated, self.layout.true_states)]).all()
+        return self._replace(origin=min(time, self.origin)) if is_models_own else self
 
     def unknowns(self, constants: Any) -> Array:
         """Return the typical values of the unknowns, except for those that the user's `constants` replace."""

@@ -4,12 +4,14 @@ The plant's output is `x`, and `u` drives it. A family has these keys:
 
 orders      the equations at each order. The last is the one that the input enters.
 usual       the parts with which a search begins.
+implied     the parts that a title names only where they are missing.
 levels      whether its states are levels, which are positive and begin near the output.
 fields, general, reference      as for other entries.
 
-A part has one of the first three of these:
+A part has one of the first four of these:
 
 adds        terms for some states, or for the `last`.
+lag         the constant by which the input acts late.
 input       a static curve, which takes the place of u.
 output      a static curve of x, which is what is measured.
 folds       whether that curve hides so much that the plant must be identified through it.
@@ -80,7 +82,7 @@ class Machine(NamedTuple):
         ]
 
     def curve(self, side: str) -> str | None:
-        """Return the text of the static curve at the "input" or the "output", if there is one."""
+        """Return the text of the static curve at the "input" or the "output", or of the "lag", if there is one."""
         return next((table[side] for table in self.tables if side in table), None)
 
     def admits(self, part: str) -> bool:
@@ -96,9 +98,12 @@ class Machine(NamedTuple):
         kept = {name for name in self.parts if sides.isdisjoint(machine_parts()[name])}
         return self._replace(parts=frozenset({*kept, part}))
 
-    def of_order(self, order: int) -> "Machine":
+    def of_order(self, order: int) -> list["Machine"]:
+        """Return the machine at another order with the parts that it may keep, and also with the implied ones."""
         other = self._replace(order=order)
-        return other._replace(parts=frozenset(filter(other.admits, self.parts)))
+        kept = frozenset(filter(other.admits, self.parts))
+        implied = self.tables[0].get("implied", ())
+        return [other._replace(parts=parts) for parts in dict.fromkeys([kept, kept.union(implied)])]
 
     @property
     def equations(self) -> dict[str, str]:
@@ -112,10 +117,11 @@ class Machine(NamedTuple):
 
     @property
     def title(self) -> str:
-        unusual = [
-            name for name in machine_parts() if name in self.parts - {*self.tables[0].get("usual", ())}
-        ]
-        return " + ".join([f"{self.family} of order {self.order}", *unusual])
+        implied = self.tables[0].get("implied", ())
+        words = [f"{self.family} of order {self.order}"]
+        words += [f"without {name}" for name in implied if name not in self.parts]
+        words += [f"+ {name}" for name in machine_parts() if name in self.parts and name not in implied]
+        return " ".join(words)
 
 
 class Placed(NamedTuple):
@@ -161,7 +167,8 @@ def placed(
     words |= inputs | {INPUT: unique(_DRIVE) if has_drive else inputs[drive]}
 
     texts = [*([curve] if curve else []), *machine.equations.values()]
-    found = dict.fromkeys(word for text in (*texts, drive) for word in _WORD.findall(text))
+    lag = machine.curve("lag")
+    found = dict.fromkeys(word for text in (*texts, drive, lag or "") for word in _WORD.findall(text))
     constant_words = [word for word in found if word not in words and word not in RESERVED]
     words |= {word: unique(word) for word in constant_words}
     positive = {word for table in machine.tables for word in table.get("positive", ())}
@@ -185,6 +192,7 @@ def placed(
         constants=constants,
         starts={0: 0.0} if curve else {},
         outputs=(0,) if curve else (),
+        lags={driver - n_given: names.read(renamed(lag)) for driver in drivers} if lag else {},
         label=Label(
             machine.title,
             texts=tuple(texts),

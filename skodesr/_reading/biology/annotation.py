@@ -11,7 +11,7 @@ _NAMESPACE = "urn:skodesr:fit:1"
 _ELEMENT = "fit"
 # JSON can spell these characters without troubling XML.
 _ESCAPES = str.maketrans({char: f"\\u{ord(char):04x}" for char in "<>&'"})
-_SETTINGS = ("time", "dt", "autonomous", "noise", "sigma", "censored", "per_run")
+_SETTINGS = ("time", "dt", "start_time", "autonomous", "noise", "sigma", "censored", "per_run")
 
 
 class Annotation(NamedTuple):

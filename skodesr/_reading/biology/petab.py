@@ -22,6 +22,9 @@ from skodesr._reading.biology.petab_tables import Problem, number_in, read_probl
 from skodesr._reading.biology.sbml import Network
 
 _PLACEHOLDER = re.compile(r"(observable|noise)Parameter(\d+)_(\w+)")
+_OWN_COLUMN = (
+    "<own>"  # In a formula of the noise, this stands for the observable. No identifier can look like it.
+)
 # For each transformation, this is the kind of noise, and the factor from PEtab's σ to that of this noise.
 _TRANSFORMATIONS = {"lin": ("additive", 1.0), "log": ("relative", 1.0), "log10": ("relative", math.log(10))}
 
@@ -48,6 +51,7 @@ def petab_parameters(
     define = outside | conditions.definitions | network.definitions()
     starts = {network.name(state): conditions.start(state) for state in network.states}
     conditions.finish()
+    _refuse_strangers(problem, network)
     runs = [_run(columns, conditions, k, experiment) for k, experiment in enumerate(experiments)]
     parameters = {
         "known": known,
@@ -84,7 +88,7 @@ def _read_parameters(table: pd.DataFrame, estimate: Iterable[str] | None, networ
     for identifier, row in table.iterrows():
         with naming(f"The parameter {identifier!r}"):
             if identifier in (*network.states, *network.assigned, *network.reactions):
-                raise ValueError("the model gives it a rule, so the parameter table cannot set it.")
+                raise ValueError("the model computes it, so the parameter table cannot set it.")
             network.taken.add(identifier)
             low, nominal, high = (
                 _number_or_none(row[name]) for name in ("lowerBound", "nominalValue", "upperBound")
@@ -98,6 +102,22 @@ def _read_parameters(table: pd.DataFrame, estimate: Iterable[str] | None, networ
             else:
                 network.values[identifier] = Text.of_number(nominal)
     return constants
+
+
+def _refuse_strangers(problem: Problem, network: Network) -> None:
+    """Refuse an entry of the parameter table that nothing else mentions, since its name is likely mistyped."""
+    texts = [
+        problem.conditions,
+        problem.observables[["observableFormula", "noiseFormula"]],
+        problem.measurements[["observableParameters", "noiseParameters"]],
+    ]
+    cells = {cell for table in texts for cell in table.to_numpy().ravel()}
+    mentioned = {*network.quantities, *(word for cell in cells for word in re.findall(r"\w+", cell))}
+    strangers = [repr(name) for name in problem.parameters.index if name not in mentioned]
+    if strangers:
+        raise ValueError(
+            f"The parameter table has {some_of(strangers)}, which neither the model nor a table uses."
+        )
 
 
 def _number_or_none(cell: str) -> float | None:
@@ -165,6 +185,13 @@ class _Columns:
             raise ValueError(f"the transformation {transformation!r} is not among {list(_TRANSFORMATIONS)}.")
         noise, factor = _TRANSFORMATIONS[transformation]
 
+        for kind in ("observable", "noise"):
+            _refuse_surplus(kind, observable[f"{kind}Formula"], rows[f"{kind}Parameters"])
+
+        value_tree = _parsed(observable["observableFormula"], self._network)
+        noise_tree = _parsed(observable["noiseFormula"], self._network)
+        _put_name(_OWN_COLUMN, value_tree, within=noise_tree)
+
         # A standard deviation that is one number for each row needs no column of its own for each value.
         is_listed = (
             bool(_PLACEHOLDER.fullmatch(observable["noiseFormula"]))
@@ -176,16 +203,14 @@ class _Columns:
         for number, ((of_observable, of_noise), own) in enumerate(ways, 1):
             column = self._network.new_name(identifier if ways.ngroups == 1 else f"{identifier}_{number}")
             overrides = {"observable": _split(of_observable), "noise": _split(of_noise)}
-            self.observe[column] = self._text(
-                observable["observableFormula"], identifier, column, overrides
-            ).text
+            self.observe[column] = self._text(value_tree, identifier, column, overrides).text
             self.noise[column] = noise
             self._add_cells(column, own, own["measurement"])
             if is_listed and deviations[own.index].notna().all():
                 self.sigma[column] = self._network.new_name(f"{column}_sigma")
                 self._add_cells(str(self.sigma[column]), own, factor * deviations[own.index])
                 continue
-            sigma = self._text(observable["noiseFormula"], identifier, column, overrides)
+            sigma = self._text(noise_tree, identifier, column, overrides)
             value = number_in(sigma.text)
             self.sigma[column] = Text.of_number(factor).times(sigma).text if value is None else factor * value
 
@@ -195,13 +220,14 @@ class _Columns:
             rows[["experiment", "time"]].assign(replicate=replicates, column=column, value=values)
         )
 
-    def _text(self, formula: str, observable: str, column: str, overrides: Mapping[str, list[str]]) -> Text:
-        """Return a formula of the observable table, with the overrides in its placeholders."""
+    def _text(self, formula: Any, observable: str, column: str, overrides: Mapping[str, list[str]]) -> Text:
+        """Return the syntax tree of a formula as text, with the overrides in its placeholders."""
 
         def text_of(name: str) -> Text:
             placeholder = _PLACEHOLDER.fullmatch(name)
             if placeholder is None or placeholder[3] != observable:
-                return Text(column) if name == observable else self._network.text_of(name)
+                is_column = name == observable and name not in self._network.quantities
+                return Text(column) if is_column or name == _OWN_COLUMN else self._network.text_of(name)
             cells = overrides[placeholder[1]]
             if not 0 < int(placeholder[2]) <= len(cells):
                 raise ValueError(f"some measurements give no value for {name}.")
@@ -209,9 +235,17 @@ class _Columns:
             number = number_in(cell)
             return self._network.text_of(cell) if number is None else Text.of_number(number)
 
-        return translated(
-            _parsed(formula, self._network), lambda name: text_of(TIME if name == "time" else name)
-        )
+        return translated(formula, lambda name: text_of(TIME if name == "time" else name))
+
+
+def _refuse_surplus(kind: str, formula: str, cells: pd.Series) -> None:
+    """Refuse overrides for which a formula has no placeholder."""
+    count = max((int(number) for own, number, _ in _PLACEHOLDER.findall(formula) if own == kind), default=0)
+    for cell in cells.unique():
+        if len(_split(cell)) > count:
+            raise ValueError(
+                f"a measurement has {cell!r} under {kind}Parameters, but its formula takes {count}."
+            )
 
 
 def _split(cell: str) -> list[str]:
@@ -232,6 +266,22 @@ def _parsed(formula: str, network: Network) -> Any:
     if tree is None:
         raise ValueError(f"cannot read the formula {formula!r}.")
     return tree
+
+
+def _put_name(name: str, part: Any, within: Any) -> None:
+    """Put a name wherever a syntax tree holds that `part`. So noise that repeats its observable follows its column."""
+    libsbml = import_libsbml()
+    text = libsbml.formulaToL3String(part)
+    nodes = [within]
+    while nodes:
+        node = nodes.pop()
+        if node.isNumber() or libsbml.formulaToL3String(node) != text:
+            nodes += map(node.getChild, range(node.getNumChildren()))
+            continue
+        while node.getNumChildren():
+            node.removeChild(0)
+        node.setType(libsbml.AST_NAME)
+        node.setName(name)
 
 
 def _run(columns: _Columns, conditions: Conditions, number: int, experiment: Experiment) -> pd.DataFrame:

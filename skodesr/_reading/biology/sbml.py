@@ -68,6 +68,11 @@ def _refuse_unsupported(document: Any) -> None:
         warnings.warn("The model's constraints are not checked.", stacklevel=4)
 
 
+def _has_fixed_amount(species: Any) -> bool:
+    """Return whether no reaction changes a species. Its concentration still follows its compartment's size."""
+    return bool(species.getConstant() or species.getBoundaryCondition())
+
+
 class Network:
     """The equations of a document. `values` has the text of any quantity whose first value is to be replaced.
 
@@ -122,9 +127,9 @@ class Network:
         if name in self.rate_rules:
             return True
         species = self.species.get(name)
-        if species is None or name in self.assigned or species.getConstant():
+        if species is None or name in self.assigned:
             return False
-        return not species.getBoundaryCondition() or self._is_diluted(species)
+        return not _has_fixed_amount(species) or self._is_diluted(species)
 
     def _is_diluted(self, species: Any) -> bool:
         """Return whether a species is a concentration in a compartment that has a rate."""
@@ -155,6 +160,9 @@ class Network:
                 with naming(repr(identifier)):
                     texts[self.name(identifier)] = translated(self._formula(identifier), self.text_of).text
             elif identifier not in self.states and identifier not in self.free:
+                if identifier in self.species:
+                    with naming(repr(identifier)):
+                        self._refuse_assigned_volume(self.species[identifier])
                 texts[self.name(identifier)] = self.first_value(identifier).text
         return texts
 
@@ -169,17 +177,25 @@ class Network:
         if state in self.rate_rules:
             return translated(self.rate_rules[state], self.text_of)
         species = self.species[state]
-        change = ZERO if species.getBoundaryCondition() else self._turnover(species)
+        change = ZERO if _has_fixed_amount(species) else self._turnover(species)
         if species.getHasOnlySubstanceUnits():
             return change
         compartment = species.getCompartment()
+        self._refuse_assigned_volume(species)
         if self._is_diluted(species):
             change = change.minus(self.text_of(state).times(self._rate(compartment)))
-        elif self._changes(compartment):
+        return change if change == ZERO else change.over(self.text_of(compartment))
+
+    def _refuse_assigned_volume(self, species: Any) -> None:
+        compartment = species.getCompartment()
+        if (
+            compartment in self.assigned
+            and not species.getHasOnlySubstanceUnits()
+            and self._changes(compartment)
+        ):
             raise ValueError(
                 f"its compartment {compartment!r} changes by an assignment rule, which is not supported."
             )
-        return change if change == ZERO else change.over(self.text_of(compartment))
 
     def _turnover(self, species: Any) -> Text:
         """Return the amount of a species that all reactions make in unit time."""
@@ -286,7 +302,8 @@ def sbml_parameters(path: str | os.PathLike[str]) -> Mapping[str, Any]:
         if not network.states:
             raise ValueError("nothing in it has a rate, so it is no ODE model.")
         network.rename(annotation.names)
-        if annotation != Annotation():
+        is_own = annotation != Annotation()
+        if is_own:
             # Our own export counts time from the start of one run, but a fit keeps the clock of the data.
             network.first_time = network.time
             network.values[annotation.first_time] = ZERO
@@ -297,6 +314,7 @@ def sbml_parameters(path: str | os.PathLike[str]) -> Mapping[str, Any]:
             "define": network.definitions(),
             "constants": _constants(network, annotation),
             "starts": _starts(network, annotation),
+            "start_time": None if is_own else 0.0,
             **annotation.settings,
         }
     inputs = {network.name(name): kind for name, kind in annotation.inputs.items() if name in network.free}

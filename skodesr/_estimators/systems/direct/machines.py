@@ -5,6 +5,7 @@ plant of each order. It then adds and removes one part at a time, and changes th
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations
 
 import numpy as np
 
@@ -36,6 +37,9 @@ _SEEDS = 4  # So many of the linear plants get a fit, beside the best of each ot
 _CLIMBS = 2  # So many of those are then improved,
 _MARGIN = 0.15  # if they trail the best by less than so many nats for each effective value.
 _MOST_ROUNDS = 8
+_CLEAR_GAIN = (
+    3.0  # A parent that is better by so many nats, of those that count, gives a machine another try.
+)
 _TOLERANCE = 0.3  # A descent ends when it gains less than so many nats, of those that count.
 # Each change gets a few iterations, and the likeliest few of them get all.
 _FIRST_ITERATIONS = 4
@@ -60,10 +64,12 @@ class MachineSearch:
         self._most_hidden = most_hidden
         self._preferences = preferences
         self._records = records_of(fitter.data, drivers)
-        self._plants: dict[tuple[int, bool, str | None], LinearPlant] = {}
+        self._plants: dict[tuple[int, bool, str | None, bool], LinearPlant] = {}
         self._placed: dict[Machine, Placed] = {}
         self._last_path: tuple[Machine | None, Array] = None, np.zeros(0)
         self.found: dict[Machine, Trial] = {}
+        # For each machine that was fitted from another, this is the misfit which that other had.
+        self._parents: dict[Machine, float] = {}
         self.share = 1.0
         self.stepping = _STEPPING
 
@@ -108,6 +114,10 @@ class MachineSearch:
             return False
         if machine.curve("input") and len(self._drivers) > 1:
             return False
+        if machine.curve("lag") and (
+            len(self._drivers) > 1 or self.fitter.runs.parameters["lags"] is not None
+        ):
+            return False
         has_curve = machine.curve("output") is not None
         if self._knowledge.model.velocities:
             # The user has asked for an equation of the second order in the output itself.
@@ -138,6 +148,8 @@ class MachineSearch:
                 *usual,
                 *(one._replace(parts=one.parts | {*_ZEROS[: one.order - 1]}) for one in usual[1:]),
             ]
+            late = [part for part, table in machine_parts().items() if "lag" in table]
+            variants += [one.toggled(part) for one in usual for part in late]
             if abs(low) < _NEAR_ZERO * high:
                 folding = [part for part, table in machine_parts().items() if table.get("folds")]
                 variants += [one.toggled(part) for one in usual for part in folding]
@@ -151,12 +163,16 @@ class MachineSearch:
 
     def _plant(self, machine: Machine) -> LinearPlant:
         curve = next((table["output"] for table in machine.tables if table.get("folds")), None)
-        key = machine.order, curve is None and not machine.parts.isdisjoint(_ZEROS), curve
+        has_zeros = curve is None and not machine.parts.isdisjoint(_ZEROS)
+        has_lag = machine.curve("lag") is not None
+        key = machine.order, has_zeros, curve, has_lag
         if key not in self._plants:
             self.fitter.budget.count()
             folded = None if curve is None else Names([OUTPUT]).read(curve)
             function = None if folded is None else lambda x: evaluate([folded], x)
-            self._plants[key] = identified(self._records, *key[:1], self.fitter.rng, key[1], function)
+            self._plants[key] = identified(
+                self._records, machine.order, self.fitter.rng, has_zeros, function, has_lag
+            )
         return self._plants[key]
 
     # Fits.
@@ -176,13 +192,26 @@ class MachineSearch:
             machine = min([machine, *likeliest], key=self._cost_of)
             if machine != before:
                 continue
-            others = [machine.of_order(machine.order + step) for step in (-1, 1)]
+            others = [other for step in (-1, 1) for other in machine.of_order(machine.order + step)]
             for other in filter(self._is_allowed, others):
-                if other not in self.found:
+                if self._is_new(other, machine):
                     self._fit_afresh(other, like=machine)
             machine = min(machine, *others, key=self._cost_of)
             if machine == before:
                 return
+
+    def _is_new(self, machine: Machine, parent: Machine) -> bool:
+        """Return whether a machine is worth a fit from that parent, and if so, remember the parent.
+
+        A machine that was last fitted from a far worse one may have failed only for its first values.
+        """
+        misfit = self.found[parent].misfit
+        if machine in self.found:
+            gain = min(self._parents.get(machine, np.inf), self.found[machine].misfit) - misfit
+            if self.share * gain < _CLEAR_GAIN:
+                return False
+        self._parents[machine] = misfit
+        return True
 
     def _fit_afresh(self, machine: Machine, like: Machine | None = None) -> None:
         """Fit a machine from the linear plant of its order. The constants of its curves may come from another."""
@@ -191,33 +220,48 @@ class MachineSearch:
         y = data.measured[:, 0]
         last = plant.gains[-1]
         values = {f"a{k}": a for k, a in enumerate(plant.coefficients)} | {"b": last[0], "c": plant.offset}
+        if lag := machine.curve("lag"):
+            values[lag] = plant.lag
         values |= {f"b{k + 1}": gain for k, gain in enumerate(plant.gains[:-1, 0])}
         values |= {gain_word(k): gain / (last[0] or 1.0) for k, gain in enumerate(last)}
         paths = dict.fromkeys(machine.states, y[np.isfinite(y)])
         quantities = self._quantities(machine, paths, last[0])
-        if machine.tables[0].get("levels"):
-            values = {word: value for word, value in values.items() if word.startswith("g")}
+        has_levels = machine.tables[0].get("levels")
+        if has_levels:
+            values = {word: value for word, value in values.items() if word.startswith("g") or word == lag}
         if like is not None:
             curves = f"{like.curve('input')} {like.curve('output')}"
             values |= {word: value for word, value in self._values(like).items() if word in names_in(curves)}
 
-        answer = self._draft(machine, values, quantities)
-        states = self.placed(machine).states
+        # A linear plant does not tell in which order its lags come, but a cascade that is not linear does.
+        speeds = [quantities[f"p{k + 1}"] for k in range(machine.order)]
+        for order in dict.fromkeys(permutations(speeds) if has_levels else [tuple(speeds)]):
+            quantities |= {f"p{k + 1}": speed for k, speed in enumerate(order)}
+            draft = self._with_first_starts(
+                machine, self._draft(machine, values, quantities), quantities["rate"]
+            )
+            self._keep(machine, draft, _FIRST_ITERATIONS)
+        if machine in self.found:
+            self._keep(machine, self.found[machine].answer, _ITERATIONS)
+
+    def _with_first_starts(self, machine: Machine, answer: Answer, rate: float) -> Answer:
+        """Return a draft whose levels begin at each run's first value, and whose other states begin at 0."""
+        data = self.fitter.data
         sizes = answer.sizes.copy()
         starts = answer.runs.copy()
         firsts = np.array([x[np.isfinite(x[:, 0]), 0][0] for _, x in data])
-        for k, index in enumerate(states.values()):
+        for k, index in enumerate(self.placed(machine).states.values()):
             is_level = k == 0 or machine.tables[0].get("levels")
-            sizes[index] = sizes[0] if is_level else np.nanstd(y) * quantities["rate"] ** k
+            sizes[index] = sizes[0] if is_level else np.nanstd(data.measured) * rate**k
             starts[data.numbers, index] = firsts if is_level else 0.0
-        self._keep(machine, answer._replace(sizes=sizes, runs=starts), _ITERATIONS)
+        return answer._replace(sizes=sizes, runs=starts)
 
     def _fit_from(self, parent: Machine, machine: Machine) -> Machine:
         """Fit a machine of the same states as a fitted one, unless that has been done or is not allowed."""
         is_refolded = any(table.get("folds") for table in parent.tables) != any(
             table.get("folds") for table in machine.tables
         )
-        if machine in self.found or is_refolded or not self._is_allowed(machine):
+        if is_refolded or not self._is_allowed(machine) or not self._is_new(machine, parent):
             return machine
         before = self.found[parent].answer
         old = self.placed(parent).states
@@ -253,6 +297,7 @@ class MachineSearch:
         quantities = {f"p{k + 1}": speed for k, speed in enumerate(speeds)}
         quantities |= {
             "order": machine.order,
+            "step": min(record.step for record in self._records),
             "rate": np.exp(np.log(speeds).mean()),
             "force": abs(gain) * u.std(),
             "level": np.abs(paths[OUTPUT]).mean(),
@@ -284,7 +329,7 @@ class MachineSearch:
 
     def _keep(self, machine: Machine, draft: Answer, iterations: int) -> None:
         trial = self.fitter.polished(draft, _TOLERANCE / self.share, iterations, stepping=self.stepping)
-        if trial is None:
+        if trial is None or (machine in self.found and self.found[machine].misfit < trial.misfit):
             return
         if all(trial.misfit < other.misfit for other in self.found.values()):
             self.share = effective_share(trial.residuals)

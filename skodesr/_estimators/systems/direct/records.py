@@ -178,5 +178,10 @@ def leaves_noise(outcome: Outcome) -> bool:
     return outcome.answers[0].findings.adequacy == Adequacy.NOISE
 
 
+def is_settled(outcome: Outcome) -> bool:
+    """Return whether the best form leaves only noise, and is likelier than all others together."""
+    return leaves_noise(outcome) and outcome.answers[0].probability > 0.5
+
+
 def follows(outcome: Outcome) -> bool:
     return min(outcome.answers[0].findings.explained) > _FOLLOWED

@@ -10,7 +10,7 @@ from skodesr._compiled import numerics
 from skodesr._estimators.systems.direct.fitter import DirectFitter
 from skodesr._estimators.systems.direct.mechanisms import mechanisms
 from skodesr._estimators.systems.direct.ranking import finished_answers, outcome_of
-from skodesr._estimators.systems.direct.records import RecordFit, follows, is_record, leaves_noise
+from skodesr._estimators.systems.direct.records import RecordFit, follows, is_record, is_settled, leaves_noise
 from skodesr._estimators.systems.listing import Ranker
 from skodesr._estimators.systems.outcome import Outcome
 from skodesr._estimators.systems.preparing import Prepared
@@ -49,7 +49,7 @@ def _of_mechanism(task: Task) -> Outcome:
 
 
 def _of_record(task: Task, usual_search: Callable[[Task], Outcome]) -> Outcome:
-    """Return the better of the usual search and the machines. If the first of them leaves only noise, it stands.
+    """Return the better of the usual search and the machines. If the first of them explains the record, it stands.
 
     The machines come first where the usual search would see little of the record, or might use up all the time.
     """
@@ -59,7 +59,7 @@ def _of_record(task: Task, usual_search: Callable[[Task], Outcome]) -> Outcome:
     usual = None
     if not record.is_long and budget.allows(np.inf):
         usual = usual_search(task)
-        if leaves_noise(usual):
+        if is_settled(usual):
             return usual
     with numerics():
         machines = record.outcome(rank)

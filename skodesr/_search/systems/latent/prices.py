@@ -55,12 +55,13 @@ def latent_price(problem: Shooting, fit: Fit, settings: Settings) -> float:
 
 
 def has_idle_state(fit: Fit) -> bool:
-    """Say whether some hidden state acts on no measured column, or is a mere constant or a clock."""
+    """Say whether a searched hidden state acts on no measured column, or is a mere constant or a clock."""
     system = fit.system
     reached = set(range(len(fit.model.likelihoods)))
     for _ in system[len(reached) :]:
         reached |= {k for i in reached if i < len(system) for k in variables_of(system[i])}
-    return any(i not in reached or not variables_of(system[i]) for i in _hidden_states(fit.model))
+    searched = _hidden_states(fit.model) & {hole.equation for hole in fit.model.holes}
+    return any(i not in reached or not variables_of(system[i]) for i in searched)
 
 
 def path_points(problem: Shooting, fit: Fit, most: int = 41) -> Array:
