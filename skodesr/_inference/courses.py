@@ -31,6 +31,7 @@ _CONFIRMING = (30.0, 900.0)  # Where a state may be held at a switch, these mult
 # In a descent, a solution has this effort. With a switch, it has this share of the tolerance.
 _DESCENT_EFFORT = 0.02
 _SWITCH_CAUTION = 0.03
+_SLIDING_EFFORT = 0.5  # A state that is held at a switch, as by friction, takes many short steps.
 _FEW_CONSTANTS = 8
 _STEPS_PER_RUN = 100  # that take as long as the work in Python around it
 # Wild constants must not cost far more than sound ones. So a solution may take so many times the effort that any has
@@ -160,7 +161,7 @@ class CourseResponse:
         for solver in [self.solver] if self.rests is None else [self.solver, self.rests.solver]:
             solver.rtol = rtol
             solver.depth *= stepping.depth
-            solver.effort = _DESCENT_EFFORT
+            solver.effort = _SLIDING_EFFORT if solver.switches.may_slide else _DESCENT_EFFORT
 
     def sharpen(self) -> bool:
         was_central, self._is_central = self._is_central, True

@@ -263,11 +263,13 @@ def _settings(answer: Answer, layout: Layout, parameters: Mapping[str, Any]) -> 
     """Return the parameters that describe the runs and their noise, as plain values."""
     time = parameters["time"]
     dt = parameters["dt"]
+    start_time = parameters["start_time"]
     noise = parameters["noise"]
     names = answer.names(layout.variables)
     return {
         "time": time if isinstance(time, str | int) else None,
         "dt": None if dt is None else float(dt),
+        "start_time": None if start_time is None else float(start_time),
         "autonomous": layout.autonomous,
         "noise": dict(noise) if isinstance(noise, Mapping) else noise,
         "sigma": dict(layout.sigma),

@@ -178,27 +178,32 @@ class MachineSearch:
     # Fits.
 
     def _climb(self, machine: Machine) -> None:
-        """Try each change of a machine briefly, fit the likeliest closely, and go on from the best."""
+        """Go on to the best change of one part, or else of the order, for as long as that lowers the cost."""
         for _ in range(_MOST_ROUNDS):
-            before = machine
-            changed = [
-                self._fit_from(machine, machine.toggled(part))
-                for part in machine_parts()
-                if machine.admits(part)
-            ]
-            likeliest = [one for one in sorted(changed, key=self._cost_of)[:_REFINED] if one in self.found]
-            for one in likeliest:
-                self._keep(one, self.found[one].answer, _ITERATIONS)
-            machine = min([machine, *likeliest], key=self._cost_of)
-            if machine != before:
-                continue
-            others = [other for step in (-1, 1) for other in machine.of_order(machine.order + step)]
-            for other in filter(self._is_allowed, others):
-                if self._is_new(other, machine):
-                    self._fit_afresh(other, like=machine)
-            machine = min(machine, *others, key=self._cost_of)
-            if machine == before:
+            best = self._with_best_change(machine, list(filter(machine.admits, machine_parts())))
+            if best == machine:
+                best = min([machine, *self._at_other_orders(machine)], key=self._cost_of)
+            if best == machine:
                 return
+            machine = best
+
+    def _with_best_change(self, machine: Machine, parts: Sequence[str]) -> Machine:
+        """Try briefly to add or remove each of the `parts`, fit the likeliest closely, and return the best of all."""
+        changed = [self._fit_from(machine, machine.toggled(part)) for part in parts]
+        likeliest = [one for one in sorted(changed, key=self._cost_of)[:_REFINED] if one in self.found]
+        for one in likeliest:
+            self._keep(one, self.found[one].answer, _ITERATIONS)
+        return min([machine, *likeliest], key=self._cost_of)
+
+    def _at_other_orders(self, machine: Machine) -> Iterator[Machine]:
+        """Yield the machine with one state less or more, and with the best part that only such an order admits."""
+        others = [other for step in (-1, 1) for other in machine.of_order(machine.order + step)]
+        for other in filter(self._is_allowed, others):
+            if self._is_new(other, machine):
+                self._fit_afresh(other, like=machine)
+            if other in self.found:
+                own = [part for part in machine_parts() if other.admits(part) and not machine.admits(part)]
+                yield self._with_best_change(other, own)
 
     def _is_new(self, machine: Machine, parent: Machine) -> bool:
         """Return whether a machine is worth a fit from that parent, and if so, remember the parent.
