@@ -1,6 +1,6 @@
 """Fitting one model along whole runs, from its first values to a finished answer.
 
-No stage approximates the model. The descents only integrate it less closely than the last step does.
+The descents integrate the model less closely than the last step does, and may round off the jump of a sign.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,8 @@ from skodesr._estimators.systems.preparing import Prepared
 from skodesr._estimators.systems.reported_starts import with_reported_starts
 from skodesr._estimators.systems.study import RunStudy
 from skodesr._estimators.verdicts import with_loose_constants
-from skodesr._expressions.tree import parameters_of
+from skodesr._expressions.operators import SIGN, VARIABLE
+from skodesr._expressions.tree import Expr, mul, number, parameters_of, replaced, substitute
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import STATE_RESOLUTION, noise_around
 from skodesr._inference.courses import CourseResponse, Stepping
@@ -35,6 +36,7 @@ from skodesr._inference.multistart import Landscape, Settings, best_optima
 from skodesr._inference.objective import Objective, Point
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
+from skodesr._model.text import Names
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
 
@@ -48,6 +50,7 @@ _MOST_OTHERS = 3
 _LAST_WORK = 2e7  # The last step of an answer ends after so many steps of the integrator, times the effort.
 _ROUNDING = 1e-7  # The solver's errors move the misfit by about so many nats for each value.
 _STEPS_BACK = (1e-5, 1e-4, 1e-3, 1e-2, 0.1)  # Constants without a solution are moved by these shares.
+_RAMP = 1e-3  # In a descent, the sign of a state turns within this share of the state's size.
 _MOST_PROBES = 300
 _TIMES_OF_PATH = 50  # A path has so many evenly spaced times in each run, beside those that were measured.
 
@@ -99,10 +102,10 @@ class DirectFitter:
         n_rows = max(len(self.runs.labels), len(self.data))
         starts = np.tile(np.where(is_free, sizes[:n_states], population.centres), (n_rows, 1))
         starts[:, list(model.velocities)] *= ~is_free[list(model.velocities)]
-        for number, (_, x) in zip(self.data.numbers, self.data, strict=True):
+        for run, (_, x) in zip(self.data.numbers, self.data, strict=True):
             for state in np.flatnonzero(is_free[: self.data.n_measured]):
                 seen = x[np.isfinite(x[:, state]), state]
-                starts[number, state] = seen[0] if len(seen) else starts[number, state]
+                starts[run, state] = seen[0] if len(seen) else starts[run, state]
 
         population = population._replace(
             centres=starts.mean(axis=0), scatter=is_free * sizes[:n_states], is_flat=False
@@ -182,12 +185,13 @@ class DirectFitter:
     def polished(self, answer: Answer, tolerance: float, iterations: int, stepping: Stepping) -> Trial | None:
         """Return the same for a draft near its optimum, where straight steps do better than logarithmic ones."""
         self.budget.count()
-        fit = self._fit(answer, relative_error=1.0)
+        fit = self._fit(answer._replace(model=_with_ramps(answer)), relative_error=1.0)
         objective = self._landscape(fit, answer.solution.unknowns, stepping).objective
         point = objective.at(fit.parameters.first)
         if point.misfit < np.inf:
             point, _ = Surface(objective, point, self.is_late).descend(point, tolerance, iterations)
-        return _trial(fit, point)
+        trial = _trial(fit, point)
+        return trial and trial._replace(answer=trial.answer._replace(model=answer.model))
 
     def searched(self, answer: Answer, settings: Settings) -> Trial | None:
         """Return the best optimum from the draft's guesses and from many other first values."""
@@ -247,6 +251,23 @@ class DirectFitter:
         next_run = NextRun.like_longest(finite_path, user_units, self.data.never_negative)
         answer = with_reported_starts(answer._replace(next_run=next_run._asdict()), self.runs, self.data)
         return with_loose_constants(answer, finite_path.variables[:, :: len(path.t) // _MOST_PROBES + 1])
+
+
+def _with_ramps(answer: Answer) -> Model:
+    """Return an answer's model with a steep ramp for the sign of each state.
+
+    A state that friction holds would chatter around 0, which hides the slopes of the misfit.
+    """
+    model = answer.model
+    ramp = Names(["x"]).read("max(-1, min(x, 1))")
+
+    def softened(node: Expr) -> Expr | None:
+        if node.op != SIGN or node.args[0].op != VARIABLE or node.args[0].value >= len(model.equations):
+            return None
+        (state,) = node.args
+        return substitute(ramp, [mul(number(1 / (_RAMP * answer.sizes[int(state.value)])), state)])
+
+    return replace(model, equations=tuple(replaced(equation, softened) for equation in model.equations))
 
 
 def _gains_of(model: Model) -> list[int]:

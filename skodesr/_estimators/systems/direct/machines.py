@@ -196,8 +196,9 @@ class MachineSearch:
         return min([machine, *likeliest], key=self._cost_of)
 
     def _at_other_orders(self, machine: Machine) -> Iterator[Machine]:
-        """Yield the machine with one state less or more, and with the best part that only such an order admits."""
-        others = [other for step in (-1, 1) for other in machine.of_order(machine.order + step)]
+        """Yield the machine with fewer states or one more, and with the best part that only such an order admits."""
+        orders = [order for order in range(1, machine.order + 2) if order != machine.order]
+        others = [other for order in orders for other in machine.of_order(order)]
         for other in filter(self._is_allowed, others):
             if self._is_new(other, machine):
                 self._fit_afresh(other, like=machine)
@@ -280,7 +281,9 @@ class MachineSearch:
         sizes = answer.sizes.copy()
         starts = answer.runs.copy()
         for state, index in new.items():
-            sizes[index] = before.sizes[old[state]]
+            sizes[index] = (
+                np.sqrt(np.mean(np.nan_to_num(path[:, old[state]]) ** 2)) or before.sizes[old[state]]
+            )
             starts[:, index] = before.runs[:, old[state]]
         self._keep(machine, answer._replace(sizes=sizes, runs=starts), _FIRST_ITERATIONS)
         return machine
