@@ -34,13 +34,32 @@ def test_the_order_and_the_poles_of_a_plant():
     np.testing.assert_allclose(found, denominator[1:], rtol=0.02)
 
 
-def test_a_dead_zone_at_the_input():
+def test_a_dead_zone_beats_the_waves_that_could_imitate_it():
     def record(seed):
-        return linear_record([1, 1, 4], curve=lambda u: u - np.clip(u, -0.4, 0.4), seed=seed)
+        return linear_record([1, 1], curve=lambda u: u - np.clip(u, -0.4, 0.4), seed=seed)
 
     model = fit(record(0))
-    assert model.candidates_["name"][0] == "linear_plant of order 2 + dead_zone"
+    assert model.candidates_["name"][0] == "linear_plant of order 1 + dead_zone"
     assert free_error(model, record(1)) < 0.012
+
+
+def test_a_dead_time_is_no_higher_order():
+    model = fit(linear_record([1, 0.8, 4], curve=lambda u: np.r_[np.full(6, u[0]), u[:-6]]))
+    assert model.candidates_["name"][0] == "linear_plant of order 2 + dead_time"
+    assert model.constants_.set_index("name")["value"]["lag"] == pytest.approx(0.6, rel=0.01)
+
+
+def test_a_servo_that_friction_holds_at_times():
+    rng, step = np.random.default_rng(0), 0.001
+    u = np.repeat(rng.uniform(-1, 1, 30), 1000)
+    speeds = np.zeros(len(u))
+    for k in range(1, len(u)):
+        free = speeds[k - 1] + step * (4 * u[k - 1] - 2 * speeds[k - 1])
+        speeds[k] = np.sign(free) * max(abs(free) - step, 0)
+    y = step * np.cumsum(speeds)[::100]
+    model = fit(pd.DataFrame({"t": np.arange(300) / 10, "u": u[::100], "y": rng.normal(y, 0.01)}))
+    assert model.candidates_["name"][0] == "linear_plant of order 2 without restoring + dry_friction"
+    np.testing.assert_allclose(model.constants_["value"], [4, 2, 1], rtol=0.03)
 
 
 def test_two_tanks():

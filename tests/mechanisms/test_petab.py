@@ -80,6 +80,15 @@ def test_a_fit_reaches_the_optimum_and_names_each_parameter(tmp_path):
     assert model.candidates_["log_likelihood"][0] == pytest.approx(-exact.fun, abs=1e-3)
 
 
+def test_noise_may_repeat_its_observable(tmp_path):
+    noise = "0.1 + noiseParameter1_signal*(observableParameter1_signal*x + 1)"
+    observable = {"observableFormula": "observableParameter1_signal*x + 1", "noiseFormula": noise}
+    model, runs = skodesr.read_petab(turnover(tmp_path, observable=observable), estimate=[])
+    mean = 3 * course(2, 0.5) + 1
+    exact = norm.logpdf(MEASURED, mean, 0.1 + 0.05 * mean).sum()
+    assert model.fit(runs).candidates_["log_likelihood"][0] == pytest.approx(exact, rel=1e-5)
+
+
 def test_each_way_of_overriding_gets_a_column(tmp_path):
     gains = ["gain"] * 4 + ["2"] * 3
     model, _ = skodesr.read_petab(turnover(tmp_path, measurement={"observableParameters": gains}))
@@ -90,7 +99,9 @@ def test_each_way_of_overriding_gets_a_column(tmp_path):
     ("changes", "message"),
     [
         ({"observable": {"noiseDistribution": "laplace"}}, "'laplace'"),
-        ({"observable": {"observableFormula": "y"}}, "'y' is not defined"),
+        ({"observable": {"observableFormula": "observableParameter1_signal*y"}}, "'y' is not defined"),
+        ({"observable": {"noiseFormula": 1}}, "'sd' under noiseParameters"),
+        ({"parameter": {"parameterId": ["kin", "Kout", "gain", "sd"], "estimate": 0}}, "'Kout'"),
         ({"parameter": {"objectivePriorType": "normal", "objectivePriorParameters": "0;1"}}, "Priors.*'kin'"),
         ({"parameter": {"estimate": "yes"}}, "0 or 1"),
         ({"condition": {"v": 1}}, "'v'"),

@@ -43,6 +43,31 @@ def test_compartments_functions_rules_assignments_and_pieces(tmp_path):
     np.testing.assert_allclose(estimator.constants_["value"], [0.7, 0.2], rtol=1e-4)
 
 
+def test_initial_values_hold_at_time_0_even_if_the_data_begin_later(tmp_path):
+    made = document({"A": ("cell", 4.0)}, {"lose": ({"A": 1}, {}, "k*A")}, {"k": 1.0})
+    t = np.arange(2.0, 9)
+    run = pd.DataFrame({"t": t, "A": 4 * np.exp(-0.3 * t)})
+    model = skodesr.read_sbml(written(made, tmp_path)).fit([run])
+    assert model.constants_["value"][0] == pytest.approx(0.3, rel=1e-5)
+    pd.testing.assert_frame_equal(model.predict([run])[0], run, rtol=1e-4)
+    np.testing.assert_allclose(model.simulate({}, t)["A"], run["A"], rtol=1e-4)
+    np.testing.assert_allclose(model.simulate({"A": 4}, t)["A"], 4 * np.exp(-0.3 * (t - 2)), rtol=1e-4)
+    with pytest.raises(ValueError, match="before start_time=0"):
+        model.predict([run.assign(t=t - 3)])
+
+
+def test_a_constant_species_keeps_its_amount_as_its_compartment_grows(tmp_path):
+    made = document({"F": ("cell", 3.0)}, {}, {"k": 1.0})
+    made.getModel().getSpecies("F").setConstant(True)
+    made.getModel().getCompartment("cell").setConstant(False)
+    with_formula(made.getModel().createRateRule(), "k*cell", Variable="cell")
+    t = np.arange(6.0)
+    model = skodesr.read_sbml(written(made, tmp_path)).fit(
+        [pd.DataFrame({"t": t, "F": 3 * np.exp(-0.2 * t)})]
+    )
+    assert model.constants_["value"][0] == pytest.approx(0.2, rel=1e-5)
+
+
 def add_event(model):
     event = model.createEvent()
     event.setId("pulse")

@@ -40,10 +40,11 @@ def test_definitions_may_come_in_any_order_and_change_no_number():
         ({"define": {"a": "where(x, k, 0)"}}, "comparison|condition"),
         ({"define": {"a": "k*(x < 1)"}}, "where"),
         ({"define": {"a": "k*x"}, "sigma": "sd"}, "not among the columns"),
+        ({"define": {"a": "2*x"}, "sigma": "k", "per_group": ["k"], "group": "g"}, "cannot differ"),
     ],
 )
 def test_mistakes_are_named(parameters, message):
-    X = pd.DataFrame({"x": np.arange(9.0)})
+    X = pd.DataFrame({"x": np.arange(9.0), "g": np.arange(9) % 3})
     with pytest.raises(ValueError, match=message):
         GraphEqRegressor(known="a", constants=["k"], **parameters).fit(X, X["x"].to_numpy())
 
@@ -95,6 +96,29 @@ def test_a_formula_for_sigma_has_the_maximum_likelihood(kind):
     np.testing.assert_allclose(values(model), exact.x, rtol=2e-3)
     assert log_likelihood(model) == pytest.approx(-exact.fun, abs=1e-3)
     assert model.constants_[["equation", "term"]].iloc[-1].tolist() == ["x", "sigma"]
+
+
+def test_a_rate_that_only_holds_a_state_at_its_switch_is_not_determined():
+    t = np.linspace(0, 10, 41)
+    run = pd.DataFrame({"t": t, "x": np.random.default_rng(3).normal(np.minimum(t, 4), 0.05)})
+    constants = {"a": 1, "b": (1e-4, 5e-4, 1), "c": 4}
+    model = MIORegressor(
+        known="where(x < c, a, -b)", constants=constants, starts={"x": 0}, effort=0.1, random_state=0
+    )
+    assert np.isinf(model.fit([run]).constants_["std_error"]).tolist() == [False, True, False]
+
+
+def test_a_function_is_found_beside_a_hidden_state_that_feeds_nothing():
+    t = np.linspace(0, 8, 30)
+    (S,) = solve_ivp(lambda _, x: -2 * x / (3 + x), (0, 8), [10], t_eval=t, rtol=1e-9).y
+    model = MIORegressor(
+        known={"S": "-f(S)", "P": "f(S)"},
+        functions=["f"],
+        starts={"S": 10, "P": 0},
+        proposals="search",
+        random_state=0,
+    ).fit([pd.DataFrame({"t": t, "S": np.random.default_rng(0).normal(S, 0.02)})])
+    assert float(model.functions_["f"](3)) == pytest.approx(1, rel=0.03)
 
 
 def stepped(t, before, after, **columns):
