@@ -14,6 +14,7 @@ from skodesr._expressions.program import run
 from skodesr._expressions.sharing import over_variables, shared_program
 from skodesr._expressions.tree import ZERO, number, parameters_of, substitute, variable
 from skodesr._fitting.integrator import Solver, previous_times
+from skodesr._fitting.ramps import with_ramps
 from skodesr._fitting.rests import RestingStarts
 from skodesr._fitting.steady_state import unused_states
 from skodesr._fitting.timeline import Timeline
@@ -27,11 +28,16 @@ _FORWARD_RESOLUTION, _CENTRAL_RESOLUTION = 1e-5, 1e-7  # of differences to one s
 _BLOCK = 2000  # So many observed values are computed at once, which bounds the memory.
 _FAINT = 1e-5  # of what a nudge would do to a mean in proportion: a smaller change drowns in rounding
 _MOST_ENLARGEMENTS = 5
-_CONFIRMING = (30.0, 900.0)  # Where a state may be held at a switch, these multiples of a nudge check it.
+_CONFIRMING = (
+    30.0,
+    900.0,
+    27e3,
+)  # Where a state may be held at a switch, these multiples of a nudge check it.
+_RAMP = 1e-6  # The sign of a state turns within this share of the state's size.
 # In a descent, a solution has this effort. With a switch, it has this share of the tolerance.
 _DESCENT_EFFORT = 0.02
 _SWITCH_CAUTION = 0.03
-_SLIDING_EFFORT = 0.5  # A state that is held at a switch, as by friction, takes many short steps.
+_SLIDING_EFFORT = 0.5  # A state that is held at a switch takes many short steps.
 _FEW_CONSTANTS = 8
 _STEPS_PER_RUN = 100  # that take as long as the work in Python around it
 # Wild constants must not cost far more than sound ones. So a solution may take so many times the effort that any has
@@ -94,7 +100,7 @@ class CourseResponse:
         self.n_states = n = len(model.equations)
         width = n + data.u.shape[1]
         named = Dynamics(model.equations, model.outputs)
-        program, self.slots = shared_program(named.rates)
+        program, self.slots = shared_program(with_ramps(named.rates, _RAMP * sizes))
         self.solver = Solver(program, sizes, rtol)
         self.solver.depth = depth
         self.unused = unused_states(named.rates)

@@ -25,10 +25,10 @@ from skodesr._estimators.systems.preparing import Prepared
 from skodesr._estimators.systems.reported_starts import with_reported_starts
 from skodesr._estimators.systems.study import RunStudy
 from skodesr._estimators.verdicts import with_loose_constants
-from skodesr._expressions.operators import SIGN, VARIABLE
-from skodesr._expressions.tree import Expr, mul, number, parameters_of, replaced, substitute
+from skodesr._expressions.tree import parameters_of
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import STATE_RESOLUTION, noise_around
+from skodesr._fitting.ramps import with_ramps
 from skodesr._inference.courses import CourseResponse, Stepping
 from skodesr._inference.descent import Surface
 from skodesr._inference.measurements import Measurements
@@ -36,7 +36,6 @@ from skodesr._inference.multistart import Landscape, Settings, best_optima
 from skodesr._inference.objective import Objective, Point
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
-from skodesr._model.text import Names
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
 
@@ -185,7 +184,8 @@ class DirectFitter:
     def polished(self, answer: Answer, tolerance: float, iterations: int, stepping: Stepping) -> Trial | None:
         """Return the same for a draft near its optimum, where straight steps do better than logarithmic ones."""
         self.budget.count()
-        fit = self._fit(answer._replace(model=_with_ramps(answer)), relative_error=1.0)
+        ramped = replace(answer.model, equations=with_ramps(answer.model.equations, _RAMP * answer.sizes))
+        fit = self._fit(answer._replace(model=ramped), relative_error=1.0)
         objective = self._landscape(fit, answer.solution.unknowns, stepping).objective
         point = objective.at(fit.parameters.first)
         if point.misfit < np.inf:
@@ -251,23 +251,6 @@ class DirectFitter:
         next_run = NextRun.like_longest(finite_path, user_units, self.data.never_negative)
         answer = with_reported_starts(answer._replace(next_run=next_run._asdict()), self.runs, self.data)
         return with_loose_constants(answer, finite_path.variables[:, :: len(path.t) // _MOST_PROBES + 1])
-
-
-def _with_ramps(answer: Answer) -> Model:
-    """Return an answer's model with a steep ramp for the sign of each state.
-
-    A state that friction holds would chatter around 0, which hides the slopes of the misfit.
-    """
-    model = answer.model
-    ramp = Names(["x"]).read("max(-1, min(x, 1))")
-
-    def softened(node: Expr) -> Expr | None:
-        if node.op != SIGN or node.args[0].op != VARIABLE or node.args[0].value >= len(model.equations):
-            return None
-        (state,) = node.args
-        return substitute(ramp, [mul(number(1 / (_RAMP * answer.sizes[int(state.value)])), state)])
-
-    return replace(model, equations=tuple(replaced(equation, softened) for equation in model.equations))
 
 
 def _gains_of(model: Model) -> list[int]:

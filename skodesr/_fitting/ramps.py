@@ -1,0 +1,27 @@
+"""The sign of a state as a steep ramp, max(-1, min(x / width, 1)).
+
+A state that dry friction holds at 0 makes a solver chatter around the jump, and that hides the slopes of a misfit. On
+a ramp it comes to rest. As the width shrinks, this solution tends to that of the jump (Filippov 1988).
+"""
+
+from collections.abc import Sequence
+
+from skodesr._compiled import Array
+from skodesr._expressions.operators import MAX, MIN, SIGN, VARIABLE, WHEN
+from skodesr._expressions.tree import Expr, build, mul, number, replaced
+
+
+def with_ramps(rates: Sequence[Expr], widths: Array) -> tuple[Expr, ...]:
+    """Return the rates with a ramp for the sign of each state. `widths` has one entry for each state."""
+
+    def ramp(node: Expr) -> Expr | None:
+        if node.op == WHEN:
+            # A condition must stay a jump.
+            return Expr(WHEN, (node.args[0], replaced(node.args[1], ramp)))
+        if node.op != SIGN or node.args[0].op != VARIABLE or node.args[0].value >= len(rates):
+            return None
+        (state,) = node.args
+        scaled = mul(number(1 / widths[int(state.value)]), state)
+        return build(MAX, [number(-1), build(MIN, [scaled, number(1)])])
+
+    return tuple(replaced(rate, ramp) for rate in rates)
