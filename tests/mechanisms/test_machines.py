@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.optimize import least_squares
 from scipy.signal import lsim
 
 import skodesr
@@ -49,17 +50,37 @@ def test_a_dead_time_is_no_higher_order():
     assert model.constants_.set_index("name")["value"]["lag"] == pytest.approx(0.6, rel=0.01)
 
 
-def test_a_servo_that_friction_holds_at_times():
-    rng, step = np.random.default_rng(0), 0.001
-    u = np.repeat(rng.uniform(-1, 1, 30), 1000)
-    speeds = np.zeros(len(u))
-    for k in range(1, len(u)):
-        free = speeds[k - 1] + step * (4 * u[k - 1] - 2 * speeds[k - 1])
-        speeds[k] = np.sign(free) * max(abs(free) - step, 0)
-    y = step * np.cumsum(speeds)[::100]
-    model = fit(pd.DataFrame({"t": np.arange(300) / 10, "u": u[::100], "y": rng.normal(y, 0.01)}))
-    assert model.candidates_["name"][0] == "linear_plant of order 2 without restoring + dry_friction"
-    np.testing.assert_allclose(model.constants_["value"], [4, 2, 1], rtol=0.03)
+def servo_positions(constants, forces):
+    """The closed form of y'' = b*u - a*y' - F*sign(y'), with each force held for 0.1. It may stop, and then stick."""
+    b, a, F, y, v = constants
+    positions = []
+    for u in forces:
+        positions.append(y)
+        left = 0.1
+        while left > 0 and (v or abs(b * u) > F):
+            direction = np.sign(v or u)
+            final = (b * u - F * direction) / a
+            until_stop = np.log(1 - v / final) / a if final * direction < 0 else np.inf
+            span = min(left, until_stop)
+            y += final * span - (v - final) * np.expm1(-a * span) / a
+            v = 0.0 if span == until_stop else final + (v - final) * np.exp(-a * span)
+            left -= span
+    return np.array(positions)
+
+
+SERVO = {"known": "b*u - a*y_dot - F*sign(y_dot)", "order": 2, "constants": ["b", "a", "F"]}
+
+
+@pytest.mark.parametrize("parameters", [SERVO, {}], ids=["given", "searched"])
+def test_a_servo_that_sticks_has_the_numbers_of_its_closed_form(parameters):
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.uniform(-1, 1, 30), 10)
+    y = rng.normal(servo_positions([4, 2, 1, 0, 0.3], u), 0.01)
+    exact = least_squares(lambda p: servo_positions(p, u) - y, [4, 2, 1, 0, 0.3])
+    errors = np.sqrt(np.diag(np.linalg.inv(exact.jac.T @ exact.jac)) * 2 * exact.cost / 295)
+    model = fit(pd.DataFrame({"t": np.arange(300) / 10, "u": u, "y": y}), **parameters)
+    np.testing.assert_allclose(model.constants_["value"], exact.x[:3], rtol=2e-4)
+    np.testing.assert_allclose(model.constants_["std_error"], errors[:3], rtol=0.02)
 
 
 def test_two_tanks():

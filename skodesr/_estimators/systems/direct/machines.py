@@ -36,7 +36,7 @@ _PART_PRICE = 1.5  # Each part costs so many nats beyond its constants, and so d
 _SEEDS = 4  # So many of the linear plants get a fit, beside the best of each other family.
 _CLIMBS = 2  # So many of those are then improved,
 _MARGIN = 0.15  # if they trail the best by less than so many nats for each effective value.
-_MOST_ROUNDS = 8
+_MOST_ROUNDS = 20
 _CLEAR_GAIN = (
     3.0  # A parent that is better by so many nats, of those that count, gives a machine another try.
 )
