@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import sys
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -61,7 +60,7 @@ def _parameters(args: argparse.Namespace, *own: str) -> dict[str, Any]:
     parameters = given(args, *own, *_MODEL, *_MEASURING, *_FITTING)
     if args.standard is not None and args.standard != ["all"]:
         parameters["standard"] = None if args.standard in ([], ["none"]) else args.standard
-    return parameters | {"verbose": int(sys.stderr.isatty())}
+    return parameters
 
 
 def _system_parameters(args: argparse.Namespace) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import numbers
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -48,6 +49,7 @@ from skodesr._model.units.constants import units_of_constants
 from skodesr._model.units.stated import StatedUnits
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
+from skodesr._search.progress import showing_progress
 from skodesr._search.settings import Settings
 
 if TYPE_CHECKING:
@@ -73,7 +75,7 @@ class EquationEstimator(BaseEstimator):
     standard: Standard
     n_jobs: int | None
     device: str
-    verbose: int
+    verbose: int | None
     random_state: Any
 
     # What a subclass says of itself.
@@ -141,8 +143,11 @@ class EquationEstimator(BaseEstimator):
         check_search_parameters(self)
         rng = generator_for(self.random_state)
         operators = allowed_operators(self.operators, self._known_operators)
-        budget = Budget(self.effort, self.max_time, bool(self.verbose), self.n_jobs, self._settings)
+        budget = Budget(self.effort, self.max_time, self.n_jobs, self._settings)
         return operators, budget, rng
+
+    def _progress(self, budget: Budget) -> AbstractContextManager[None]:
+        return showing_progress(self.verbose, lambda: budget.n_counted)
 
     def _knowledge_settings(self) -> dict[str, Any]:
         """Return the parameters from which the user's knowledge is read. The papers' methods know no catalogue."""

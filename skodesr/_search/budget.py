@@ -29,7 +29,6 @@ class Budget:
         self,
         effort: float = 1.0,
         max_time: float | None = None,
-        verbose: bool = False,
         n_jobs: int | None = None,
         settings: Settings | None = None,
     ) -> None:
@@ -42,12 +41,11 @@ class Budget:
         if max_time is not None:
             self._deadline = time.monotonic() + max_time
         self._interrupted = False
-        self._verbose = verbose
-        self._bar: Any = None
+        self.n_counted = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        """Return the state of a copy in another process, which shows no progress and starts no further process."""
-        return vars(self) | {"_bar": None, "_verbose": False, "cores": 1}
+        """Return the state of a copy in another process, which starts no further process."""
+        return vars(self) | {"cores": 1}
 
     def scaled(self, amount: float) -> int:
         """Return an amount of work times the effort. It is at least 1."""
@@ -87,8 +85,7 @@ class Budget:
 
     def count(self) -> None:
         """Note one evaluation. Within `stoppable`, this is where a search that is out of time ends."""
-        if self._bar is not None:
-            self._bar.update()
+        self.n_counted += 1
         if _stoppable.get() and self.cut_short:
             raise _OutOfTime
 
@@ -105,11 +102,7 @@ class Budget:
     @contextmanager
     def stoppable(self) -> Iterator[None]:
         """Leave the block quietly when time runs out, or on Ctrl-C."""
-        is_outermost = not _stoppable.get()
         token = _stoppable.set(True)
-        owns_bar = is_outermost and self._verbose and self._bar is None
-        if owns_bar:
-            self._open_bar()
         try:
             with _plain_interrupts():
                 yield
@@ -121,8 +114,6 @@ class Budget:
             self._interrupt()
         finally:
             _stoppable.reset(token)
-            if owns_bar:
-                self._close_bar()
 
     def essential(self, step: Callable[[], Result]) -> Result:
         """Return the result of a step without which there is no answer.
@@ -145,16 +136,6 @@ class Budget:
         """Treat Ctrl-C as a deadline that has just passed."""
         self._interrupted = True
         self._deadline = time.monotonic() - 1e-6
-
-    def _open_bar(self) -> None:
-        from tqdm.auto import tqdm
-
-        self._bar = tqdm(desc="Searching", unit=" forms", leave=False)
-
-    def _close_bar(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-            self._bar = None
 
 
 def _cores_for(n_jobs: int | None) -> int:

@@ -158,8 +158,8 @@ class MIORegressor(EquationEstimator):
         None is one core, and -1 all. The answer is the same.
     device : str, default="cpu"
         Where the network runs.
-    verbose : int, default=0
-        1 shows progress.
+    verbose : int, default=None
+        None shows progress after a few seconds, in a terminal or a notebook only. 1 always shows it, and 0 never.
     random_state : int, RandomState or Generator, default=None
         An integer fixes the answer.
 
@@ -257,7 +257,7 @@ class MIORegressor(EquationEstimator):
         temperature: float = 0.1,
         n_jobs: int | None = None,
         device: str = "cpu",
-        verbose: int = 0,
+        verbose: int | None = None,
         random_state: Any = None,
     ) -> None:
         self.proposals = proposals
@@ -327,7 +327,8 @@ class MIORegressor(EquationEstimator):
             notes.append(note)
             warnings.warn(note, stacklevel=2)
 
-        outcome = self._discover(runs, operators, budget, rng)
+        with self._progress(budget):
+            outcome = self._discover(runs, operators, budget, rng)
         for alarm in outcome.alarms:
             warnings.warn(alarm, stacklevel=2)
 

@@ -130,8 +130,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         With 2 or more, the search of a hard table takes two processes. The answer is the same.
     device : str, default="cpu"
         Where the network runs.
-    verbose : int, default=0
-        1 shows progress.
+    verbose : int, default=None
+        None shows progress after a few seconds, in a terminal or a notebook only. 1 always shows it, and 0 never.
     random_state : int, RandomState or Generator, default=None
         An integer fixes the answer.
 
@@ -221,7 +221,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         fit_constants: bool = True,
         n_jobs: int | None = None,
         device: str = "cpu",
-        verbose: int = 0,
+        verbose: int | None = None,
         random_state: Any = None,
     ) -> None:
         self.proposals = proposals
@@ -283,7 +283,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         options = TableOptions(
             propose, edit, bool(self.fit_constants), operators, self.parsimony, budget, rng
         )
-        answers, search_notes = self._discover(knowledge, searched, options)
+        with self._progress(budget):
+            answers, search_notes = self._discover(knowledge, searched, options)
 
         # Nothing was stored so far, so a refused fit leaves an earlier model whole.
         validate_data(self, X, skip_check_array=True)
