@@ -52,6 +52,7 @@ class Solver:
         self.effort = effort
         self.switches = Switches(program)
         self.is_stiff = False  # Once this is set, all steps are implicit.
+        self.may_stick = False  # Whether a state may rest on a steep ramp, which is stiff only while it does.
         self.depth = 1.0  # the factor on the absolute tolerance
         self.steps = 0  # the steps that all lanes together have taken so far
         self.strain = 0.0  # the highest effort that a finished solution has needed
@@ -73,15 +74,18 @@ class Solver:
         registers = lane_registers(self.program, constants)
         atol = self.absolute_tolerance(start[:, 0])
         timeline, asked = self.switches.refined(timeline, registers)
+        is_smooth = bool(np.count_nonzero(timeline.lengths == 0) <= _FEW_JUMPS)
+        # Among many jumps, implicit steps are too dear to take up for a moment of sticking.
+        is_patient = self.may_stick and not is_smooth
         if self.is_stiff:
             states = np.full((len(timeline.lengths), *start.shape), np.nan)
             states[0] = start
             status = STIFF
         else:
-            states, status = self._explicit(registers, start, timeline, atol)
+            states, status = self._explicit(registers, start, timeline, atol, may_yield=not is_patient)
         # Explicit steps cannot tell stiffness from the jumps of a sign, so there they give way only when spent.
-        is_smooth = bool(np.count_nonzero(timeline.lengths == 0) <= _FEW_JUMPS)
-        if status == STIFF or (status == OUT_OF_STEPS and self.switches.may_slide and is_smooth):
+        waits = is_patient or (self.switches.may_slide and is_smooth)
+        if status == STIFF or (status == OUT_OF_STEPS and waits):
             status = self._implicit(registers, timeline, atol, states)
             self.is_stiff |= status == FINISHED and is_smooth
         self.defeats += status == OUT_OF_STEPS
@@ -100,7 +104,9 @@ class Solver:
     def _budget(self, steps: float, timeline: Timeline) -> int:
         return round(steps + len(timeline.lengths) * (_LEAST_STEPS_PER_ROW + self.effort * _STEPS_PER_ROW))
 
-    def _explicit(self, registers: Array, start: Array, timeline: Timeline, atol: Array) -> tuple[Array, int]:
+    def _explicit(
+        self, registers: Array, start: Array, timeline: Timeline, atol: Array, may_yield: bool
+    ) -> tuple[Array, int]:
         states, status, steps = dormand_prince(
             self.program,
             registers,
@@ -111,7 +117,7 @@ class Solver:
             atol,
             max_steps=self._budget(self.effort * _EXPLICIT_STEPS, timeline),
             bound=np.inf,
-            may_yield=True,
+            may_yield=may_yield,
             has_jumps=self.switches.may_slide,
         )
         self.steps += steps * start.shape[1]

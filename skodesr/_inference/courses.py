@@ -33,7 +33,7 @@ _CONFIRMING = (
     900.0,
     27e3,
 )  # Where a state may be held at a switch, these multiples of a nudge check it.
-_RAMP = 1e-6  # The sign of a state turns within this share of the state's size.
+_RAMP = 1e-5  # The sign of a state turns within this share of the state's size.
 # In a descent, a solution has this effort. With a switch, it has this share of the tolerance.
 _DESCENT_EFFORT = 0.02
 _SWITCH_CAUTION = 0.03
@@ -100,9 +100,11 @@ class CourseResponse:
         self.n_states = n = len(model.equations)
         width = n + data.u.shape[1]
         named = Dynamics(model.equations, model.outputs)
-        program, self.slots = shared_program(with_ramps(named.rates, _RAMP * sizes))
+        rates = with_ramps(named.rates, _RAMP * sizes)
+        program, self.slots = shared_program(rates)
         self.solver = Solver(program, sizes, rtol)
         self.solver.depth = depth
+        self.solver.may_stick = any(new.form != old.form for new, old in zip(rates, named.rates, strict=True))
         self.unused = unused_states(named.rates)
         self.rests = RestingStarts(model, sizes, rtol, data.u.shape[1]) if model.rests else None
         if self.rests is not None:
