@@ -82,8 +82,11 @@ class MachineSearch:
     def ranked(self) -> list[Machine]:
         return sorted(self.found, key=lambda machine: self.cost(machine, self.found[machine]))
 
-    def run(self) -> None:
+    def run(self, drafts: Mapping[Machine, Answer] = {}) -> None:
+        """Search from the plainest machines, and from any `drafts`."""
         with self.fitter.budget.stoppable():
+            for machine, draft in drafts.items():
+                self._keep(machine, draft, _ITERATIONS)
             for machine in self._seeds():
                 self._fit_afresh(machine)
             leaders: dict[tuple[str, bool], Machine] = {}

@@ -22,6 +22,7 @@ from skodesr._estimators.systems.outcome import Outcome
 from skodesr._estimators.systems.preparing import Prepared
 from skodesr._expressions.operators import COS, SIN
 from skodesr._expressions.tree import walk
+from skodesr._model.catalogue.machines import Machine
 from skodesr._search.budget import Budget
 from skodesr._search.systems.prices import Preferences
 from skodesr._search.systems.sampling import decimated, in_canonical_order
@@ -34,6 +35,7 @@ _SHORT_RECORD = 500
 # The search sees a longer record in so many stretches, at its own rate and with so many values each.
 _STRETCHES = 3
 _STRETCH = 2000
+_FIRST_STRETCH = 400  # Errors build up along a stretch and hide the optimum, so it begins with shorter ones.
 _FOLLOWED = 0.99  # A machine follows a record if it explains this share of the variance.
 # A refit ends when it gains less than so many nats, of those that count, or after so many iterations.
 _TOLERANCE = 0.3
@@ -78,23 +80,32 @@ def leaves_states_to_machines(runs: Prepared) -> bool:
     return not is_asked and is_record(runs) and np.isfinite(runs.data.measured).sum() > _SHORT_RECORD
 
 
-def _stretches(data: Dataset) -> Dataset:
-    """Return a few stretches of a long record, each as a run of its own, and evenly spread over it."""
+def _stretches(data: Dataset, length: int) -> Dataset:
+    """Return a few stretches of so many values, each as a run of its own, and evenly spread over it."""
     has_value = np.isfinite(data.measured[:, 0])
-    if has_value.sum() <= _STRETCHES * _STRETCH:
+    if has_value.sum() <= _STRETCHES * length:
         return data
-    pieces = cut_at(data, has_value & (np.cumsum(has_value) % _STRETCH == 0))
+    pieces = cut_at(data, has_value & (np.cumsum(has_value) % length == 0))
     lengths = np.diff(pieces.bounds)
     full = np.flatnonzero(lengths > lengths.max() / 2)
     count = min(
         len(full),
-        _STRETCHES * _STRETCH * len(data.t) // (has_value.sum() * lengths.max()) + 1,
+        _STRETCHES * length * len(data.t) // (has_value.sum() * lengths.max()) + 1,
         _STRETCHES * 3,
     )
     chosen = pieces.with_runs(
         full[np.linspace(0, len(full) - 1, max(count, min(_STRETCHES, len(full)))).round().astype(int)]
     )
     return replace(chosen, numbers=np.arange(len(chosen)))
+
+
+def _carried(answer: Answer, fitter: DirectFitter) -> Answer:
+    """Return an answer as a draft for more of the record, which begins where the answer's first stretch does."""
+    draft = fitter.draft(answer.model, answer.solution, answer.source, answer.sizes)
+    starts = draft.runs.copy()
+    starts[:, 1:] = answer.runs[0, 1:]
+    starts[fitter.data.numbers[0]] = answer.runs[0]
+    return draft._replace(runs=starts)
 
 
 class RecordFit:
@@ -105,19 +116,25 @@ class RecordFit:
         self._preferences = preferences
         data = self._fitter.data
         n_values = np.isfinite(data.measured).sum()
-        sample = _stretches(decimated(data, _STRETCH)) if n_values > _STRETCHES * _STRETCH else data
+        sample = _stretches(decimated(data, _STRETCH), _STRETCH) if n_values > _STRETCHES * _STRETCH else data
         self.is_long = sample is not data
         hidden = runs.parameters["hidden"]
         most_hidden = _MOST_HIDDEN if hidden is None or is_auto(hidden) else 0
-        self._search = MachineSearch(
-            DirectFitter(runs, sample, budget, rng), _drivers(data), most_hidden, preferences
-        )
+
+        def search_of(part: Dataset) -> MachineSearch:
+            return MachineSearch(
+                DirectFitter(runs, part, budget, rng), _drivers(data), most_hidden, preferences
+            )
+
+        self._search = search_of(sample)
+        short = _stretches(sample, _FIRST_STRETCH)
+        self._first_search = None if short is sample else search_of(short)
         self._ranked: list[Ranked] = []
 
     def outcome(self, rank: Ranker) -> Outcome | None:
         """Return the finished machines, or None if there was no time for any."""
         search = self._search
-        search.run()
+        search.run(self._first_drafts())
         machines = search.ranked()
         if self.is_long:
             trials = {machine: self._on_all_data(search.found[machine]) for machine in machines[:_FINALISTS]}
@@ -133,16 +150,21 @@ class RecordFit:
         )
         return outcome_of(answers, self._fitter) if answers else None
 
+    def _first_drafts(self) -> dict[Machine, Answer]:
+        """Return the best machine of the short stretches, if there are any."""
+        first = self._first_search
+        if first is None:
+            return {}
+        first.run()
+        return {one: _carried(first.found[one].answer, self._search.fitter) for one in first.ranked()[:1]}
+
     def _on_all_data(self, trial: Trial) -> Trial | None:
-        answer = trial.answer
-        data = self._fitter.data
-        draft = self._fitter.draft(answer.model, answer.solution, answer.source, answer.sizes)
-        starts = draft.runs.copy()
-        starts[:, 1:] = answer.runs[0, 1:]
-        starts[data.numbers[0]] = answer.runs[0]
         tolerance = _TOLERANCE / self._search.share
         return self._fitter.polished(
-            draft._replace(runs=starts), tolerance, iterations=_ITERATIONS, stepping=self._search.stepping
+            _carried(trial.answer, self._fitter),
+            tolerance,
+            iterations=_ITERATIONS,
+            stepping=self._search.stepping,
         )
 
     def is_rivalled_by(self, answer: Answer) -> bool:
