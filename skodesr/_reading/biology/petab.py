@@ -22,9 +22,8 @@ from skodesr._reading.biology.petab_tables import Problem, number_in, read_probl
 from skodesr._reading.biology.sbml import Network
 
 _PLACEHOLDER = re.compile(r"(observable|noise)Parameter(\d+)_(\w+)")
-_OWN_COLUMN = (
-    "<own>"  # In a formula of the noise, this stands for the observable. No identifier can look like it.
-)
+# In a formula of the noise, this stands for the observable. No identifier can look like it.
+_OWN_COLUMN = "<own>"
 # For each transformation, this is the kind of noise, and the factor from PEtab's σ to that of this noise.
 _TRANSFORMATIONS = {"lin": ("additive", 1.0), "log": ("relative", 1.0), "log10": ("relative", math.log(10))}
 

@@ -37,9 +37,8 @@ _SEEDS = 4  # So many of the linear plants get a fit, beside the best of each ot
 _CLIMBS = 2  # So many of those are then improved,
 _MARGIN = 0.15  # if they trail the best by less than so many nats for each effective value.
 _MOST_ROUNDS = 20
-_CLEAR_GAIN = (
-    3.0  # A parent that is better by so many nats, of those that count, gives a machine another try.
-)
+# A parent that is better by so many nats, of those that count, gives a machine another try.
+_CLEAR_GAIN = 3.0
 _TOLERANCE = 0.3  # A descent ends when it gains less than so many nats, of those that count.
 # Each change gets a few iterations, and the likeliest few of them get all.
 _FIRST_ITERATIONS = 4
