@@ -24,10 +24,8 @@ _MOST_EVALUATIONS = 15
 _SLOWEST = 0.1  # No pole is slower than this over the length of a run.
 _DAMPING = (0.003, 30.0)  # These are the least and the greatest damping ratio of a pair of poles.
 _USUAL_DAMPING = (0.03, 3.0)
-_LAGS = (
-    0.3,
-    0.01,
-)  # A lag is at least the first over the fastest pole, and at most the second over the slowest.
+# A lag is at least the first over the fastest pole, and at most the second over the slowest.
+_LAGS = (0.3, 0.01)
 
 
 class Record(NamedTuple):

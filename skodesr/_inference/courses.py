@@ -28,11 +28,8 @@ _FORWARD_RESOLUTION, _CENTRAL_RESOLUTION = 1e-5, 1e-7  # of differences to one s
 _BLOCK = 2000  # So many observed values are computed at once, which bounds the memory.
 _FAINT = 1e-5  # of what a nudge would do to a mean in proportion: a smaller change drowns in rounding
 _MOST_ENLARGEMENTS = 5
-_CONFIRMING = (
-    30.0,
-    900.0,
-    27e3,
-)  # Where a state may be held at a switch, these multiples of a nudge check it.
+# Where a state may be held at a switch, these multiples of a nudge check it.
+_CONFIRMING = (30.0, 900.0, 27e3)
 _RAMP = 1e-5  # The sign of a state turns within this share of the state's size.
 # In a descent, a solution has this effort. With a switch, it has this share of the tolerance.
 _DESCENT_EFFORT = 0.02

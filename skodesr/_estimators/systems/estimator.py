@@ -428,10 +428,7 @@ class MIORegressor(EquationEstimator):
         """
         self._check_band(level)
         layout = self._layout
-
-        def forecast_at(t: Array) -> Forecast:
-            return self._forecast(x0, t, inputs)
-
+        forecast_at = partial(self._forecast, x0, inputs=inputs)
         with numerics():
             return times_to_reach(layout, self._answer, forecast_at, levels, level)
 

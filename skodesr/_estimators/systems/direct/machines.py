@@ -70,7 +70,7 @@ class MachineSearch:
         # For each machine that was fitted from another, this is the misfit which that other had.
         self._parents: dict[Machine, float] = {}
         self.share = 1.0
-        self.stepping = _STEPPING
+        self._stepping = _STEPPING
 
     def cost(self, machine: Machine, trial: Trial) -> float:
         count = trial.answer.n_unknowns
@@ -337,14 +337,18 @@ class MachineSearch:
         ]
         return self.fitter.draft(model, Solution((), tuple(np.nan_to_num(first).tolist())), "standard")
 
+    def refitted(self, draft: Answer, fitter: DirectFitter, iterations: int = _ITERATIONS) -> Trial | None:
+        """Return a draft after a descent on the data of any `fitter`, at this search's present accuracy."""
+        return fitter.polished(draft, _TOLERANCE / self.share, iterations, self._stepping)
+
     def _keep(self, machine: Machine, draft: Answer, iterations: int) -> None:
-        trial = self.fitter.polished(draft, _TOLERANCE / self.share, iterations, stepping=self.stepping)
+        trial = self.refitted(draft, self.fitter, iterations)
         if trial is None or (machine in self.found and self.found[machine].misfit < trial.misfit):
             return
         if all(trial.misfit < other.misfit for other in self.found.values()):
             self.share = effective_share(trial.residuals)
             relative_error = trial.answer.findings.residuals[0] / np.nanstd(self.fitter.data.measured)
-            self.stepping = _STEPPING._replace(
+            self._stepping = _STEPPING._replace(
                 rtol=float(np.clip(_ACCURACY * relative_error, 1e-8, _STEPPING.rtol))
             )
         self.found[machine] = trial

@@ -20,8 +20,6 @@ from skodesr._estimators.systems.leaps import cut_at
 from skodesr._estimators.systems.listing import Ranker
 from skodesr._estimators.systems.outcome import Outcome
 from skodesr._estimators.systems.preparing import Prepared
-from skodesr._expressions.operators import COS, SIN
-from skodesr._expressions.tree import walk
 from skodesr._model.catalogue.machines import Machine
 from skodesr._search.budget import Budget
 from skodesr._search.systems.prices import Preferences
@@ -37,14 +35,9 @@ _STRETCHES = 3
 _STRETCH = 2000
 _FIRST_STRETCH = 400  # Errors build up along a stretch and hide the optimum, so it begins with shorter ones.
 _FOLLOWED = 0.99  # A machine follows a record if it explains this share of the variance.
-# A refit ends when it gains less than so many nats, of those that count, or after so many iterations.
-_TOLERANCE = 0.3
-_ITERATIONS = 25
 _FINALISTS = 3  # So many machines are then refitted to all of it.
 _UNTRIED_ODDS = 0.2  # These are the odds that the truth is no machine of the catalogue, although one fits.
 _SEARCHED_TERM = 3.0  # A constant that the usual search found, with its term, costs so many nats more.
-# A wave can imitate any curve. So where a discovered one is no law, its error counts so many times.
-_WAVE_HANDICAP = 2.0
 
 
 def _drivers(data: Dataset) -> list[int]:
@@ -81,7 +74,7 @@ def leaves_states_to_machines(runs: Prepared) -> bool:
 
 
 def _stretches(data: Dataset, length: int) -> Dataset:
-    """Return a few stretches of so many values, each as a run of its own, and evenly spread over it."""
+    """Return a few stretches of so many values, each as a run of its own, and evenly spread over the record."""
     has_value = np.isfinite(data.measured[:, 0])
     if has_value.sum() <= _STRETCHES * length:
         return data
@@ -159,19 +152,13 @@ class RecordFit:
         return {one: _carried(first.found[one].answer, self._search.fitter) for one in first.ranked()[:1]}
 
     def _on_all_data(self, trial: Trial) -> Trial | None:
-        tolerance = _TOLERANCE / self._search.share
-        return self._fitter.polished(
-            _carried(trial.answer, self._fitter),
-            tolerance,
-            iterations=_ITERATIONS,
-            stepping=self._search.stepping,
-        )
+        return self._search.refitted(_carried(trial.answer, self._fitter), self._fitter)
 
     def is_rivalled_by(self, answer: Answer) -> bool:
         """Return whether a form of the usual search beats the best machine, once it is fitted to the same stretches."""
         search = self._search
         draft = search.fitter.draft(answer.model, answer.solution, answer.source, answer.sizes)
-        trial = search.fitter.polished(draft, _TOLERANCE / search.share, _ITERATIONS, search.stepping)
+        trial = search.refitted(draft, search.fitter)
         machine = search.ranked()[0]
         best = Ranked(search.found[machine], search.cost(machine, search.found[machine]))
         return trial is not None and not self._beats(best, trial.answer)
@@ -185,11 +172,6 @@ class RecordFit:
         share = self._search.share
         count = len(trial.residuals)
         (own_error,), (other_error,) = trial.answer.findings.residuals, answer.findings.residuals
-        has_wave = any(
-            node.op in (SIN, COS) for filling in answer.solution.fillings for node in walk(filling)
-        )
-        if has_wave and answer.findings.adequacy != Adequacy.NOISE:
-            other_error *= _WAVE_HANDICAP
         other = trial._replace(answer=answer, misfit=trial.misfit + count * np.log(other_error / own_error))
         price = prior_for(trial, self._preferences, 1, share).constants_price(answer.n_unknowns)
         price += self._preferences.parsimony * _SEARCHED_TERM * answer.n_unknowns
