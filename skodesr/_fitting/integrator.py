@@ -12,6 +12,7 @@ from skodesr._data.schedule import Schedule
 from skodesr._expressions.operators import NUMBER
 from skodesr._expressions.program import Program, evaluate, to_program
 from skodesr._fitting.dormand_prince import FINISHED, OUT_OF_STEPS, STIFF, dormand_prince, lane_registers
+from skodesr._fitting.ramps import has_ramps, with_ramps
 from skodesr._fitting.steady_state import settled_by_newton, unused_states, without_runaways
 from skodesr._fitting.stiff import backward_differences
 from skodesr._fitting.switches import Switches
@@ -207,12 +208,13 @@ def integrate(
     An observed column's increase is that since the previous one of the times, or of those among them that
     `collections` holds for that column.
     """
-    rates = dynamics.rates
+    rates = with_ramps(dynamics.rates, scale)
     t = np.asarray(t, np.float64)
     start = np.asarray(start, np.float64).reshape(len(rates), 1)
     program = to_program(rates)
     constants = program.values[program.free, None]
     solver = Solver(program, scale, rtol, effort)
+    solver.may_stick = has_ramps(rates, dynamics.rates)
 
     if inputs is not None and dynamics.lags:
         inputs = inputs.delayed(_lags(dynamics, start))

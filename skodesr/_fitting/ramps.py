@@ -10,9 +10,11 @@ from skodesr._compiled import Array
 from skodesr._expressions.operators import MAX, MIN, SIGN, VARIABLE, WHEN
 from skodesr._expressions.tree import Expr, build, mul, number, replaced
 
+_STEEP = 1e-5
 
-def with_ramps(rates: Sequence[Expr], widths: Array) -> tuple[Expr, ...]:
-    """Return the rates with a ramp for the sign of each state. `widths` has one entry for each state."""
+
+def with_ramps(rates: Sequence[Expr], sizes: Array, share: float = _STEEP) -> tuple[Expr, ...]:
+    """Return the rates with a ramp for the sign of each state. Its width is that share of the state's size."""
 
     def ramp(node: Expr) -> Expr | None:
         if node.op == WHEN:
@@ -21,7 +23,11 @@ def with_ramps(rates: Sequence[Expr], widths: Array) -> tuple[Expr, ...]:
         if node.op != SIGN or node.args[0].op != VARIABLE or node.args[0].value >= len(rates):
             return None
         (state,) = node.args
-        scaled = mul(number(1 / widths[int(state.value)]), state)
+        scaled = mul(number(1 / (share * sizes[int(state.value)])), state)
         return build(MAX, [number(-1), build(MIN, [scaled, number(1)])])
 
     return tuple(replaced(rate, ramp) for rate in rates)
+
+
+def has_ramps(ramped: Sequence[Expr], rates: Sequence[Expr]) -> bool:
+    return any(new.form != old.form for new, old in zip(ramped, rates, strict=True))

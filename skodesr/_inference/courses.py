@@ -14,7 +14,7 @@ from skodesr._expressions.program import run
 from skodesr._expressions.sharing import over_variables, shared_program
 from skodesr._expressions.tree import ZERO, number, parameters_of, substitute, variable
 from skodesr._fitting.integrator import Solver, previous_times
-from skodesr._fitting.ramps import with_ramps
+from skodesr._fitting.ramps import has_ramps, with_ramps
 from skodesr._fitting.rests import RestingStarts
 from skodesr._fitting.steady_state import unused_states
 from skodesr._fitting.timeline import Timeline
@@ -30,7 +30,6 @@ _FAINT = 1e-5  # of what a nudge would do to a mean in proportion: a smaller cha
 _MOST_ENLARGEMENTS = 5
 # Where a state may be held at a switch, these multiples of a nudge check it.
 _CONFIRMING = (30.0, 900.0, 27e3)
-_RAMP = 1e-5  # The sign of a state turns within this share of the state's size.
 # In a descent, a solution has this effort. With a switch, it has this share of the tolerance.
 _DESCENT_EFFORT = 0.02
 _SWITCH_CAUTION = 0.03
@@ -97,11 +96,11 @@ class CourseResponse:
         self.n_states = n = len(model.equations)
         width = n + data.u.shape[1]
         named = Dynamics(model.equations, model.outputs)
-        rates = with_ramps(named.rates, _RAMP * sizes)
+        rates = with_ramps(named.rates, sizes)
         program, self.slots = shared_program(rates)
         self.solver = Solver(program, sizes, rtol)
         self.solver.depth = depth
-        self.solver.may_stick = any(new.form != old.form for new, old in zip(rates, named.rates, strict=True))
+        self.solver.may_stick = has_ramps(rates, named.rates)
         self.unused = unused_states(named.rates)
         self.rests = RestingStarts(model, sizes, rtol, data.u.shape[1]) if model.rests else None
         if self.rests is not None:

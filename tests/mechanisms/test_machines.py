@@ -78,9 +78,13 @@ def test_a_servo_that_sticks_has_the_numbers_of_its_closed_form(parameters):
     y = rng.normal(servo_positions([4, 2, 1, 0, 0.3], u), 0.01)
     exact = least_squares(lambda p: servo_positions(p, u) - y, [4, 2, 1, 0, 0.3])
     errors = np.sqrt(np.diag(np.linalg.inv(exact.jac.T @ exact.jac)) * 2 * exact.cost / 295)
-    model = fit(pd.DataFrame({"t": np.arange(300) / 10, "u": u, "y": y}), **parameters)
+    record = pd.DataFrame({"t": np.arange(300) / 10, "u": u, "y": y})
+    model = fit(record, **parameters)
     np.testing.assert_allclose(model.constants_["value"], exact.x[:3], rtol=2e-4)
     np.testing.assert_allclose(model.constants_["std_error"], errors[:3], rtol=0.02)
+    simulated = model.simulate([0, 0.3], record["t"], record[["t", "u"]])["y"]
+    np.testing.assert_allclose(simulated, servo_positions([*model.constants_["value"], 0, 0.3], u), atol=3e-5)
+    assert np.isfinite(model.predict([record])[0]["y"]).all()
 
 
 def test_two_tanks():

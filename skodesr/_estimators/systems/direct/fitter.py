@@ -184,7 +184,7 @@ class DirectFitter:
     def polished(self, answer: Answer, tolerance: float, iterations: int, stepping: Stepping) -> Trial | None:
         """Return the same for a draft near its optimum, where straight steps do better than logarithmic ones."""
         self.budget.count()
-        ramped = replace(answer.model, equations=with_ramps(answer.model.equations, _RAMP * answer.sizes))
+        ramped = replace(answer.model, equations=with_ramps(answer.model.equations, answer.sizes, _RAMP))
         fit = self._fit(answer._replace(model=ramped), relative_error=1.0)
         objective = self._landscape(fit, answer.solution.unknowns, stepping).objective
         point = objective.at(fit.parameters.first)
