@@ -199,6 +199,7 @@ def integrate(
     inputs: Schedule | None = None,
     early: Array | None = None,
     collections: Mapping[int, Array] | None = None,
+    depth: float = 1.0,
 ) -> tuple[Array, int]:
     """Return the states `(times, states)` from `start` at `t[0]`, NaN where not reached, and how the solution ended.
 
@@ -206,7 +207,7 @@ def integrate(
     scales the budget of steps. The state at the time of a dose is the one after it, unless `early` marks that
     time; `start` is before it. A steady state replaces the `start`.
     An observed column's increase is that since the previous one of the times, or of those among them that
-    `collections` holds for that column.
+    `collections` holds for that column. `depth` is the factor on the absolute tolerance.
     """
     rates = with_ramps(dynamics.rates, scale)
     t = np.asarray(t, np.float64)
@@ -214,6 +215,7 @@ def integrate(
     program = to_program(rates)
     constants = program.values[program.free, None]
     solver = Solver(program, scale, rtol, effort)
+    solver.depth = depth
     solver.may_stick = has_ramps(rates, dynamics.rates)
 
     if inputs is not None and dynamics.lags:

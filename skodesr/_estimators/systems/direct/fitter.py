@@ -227,7 +227,9 @@ class DirectFitter:
                 t = np.union1d(t, np.linspace(t[0], t[-1], _TIMES_OF_PATH))
             schedule = self.data.schedule(run)
             start = answer.runs[self.data.numbers[run], : len(answer.model.equations)]
-            states, _ = integrate(dynamics, start, t, MECHANISTIC.depth * answer.sizes, 1e-6, 0.2, schedule)
+            states, _ = integrate(
+                dynamics, start, t, answer.sizes, 1e-6, 0.2, schedule, depth=MECHANISTIC.depth
+            )
             pairs.append((t, np.hstack([states, schedule.at(t)])))
         if is_dense:
             return Dataset.join(pairs, self.data.u.shape[1])
