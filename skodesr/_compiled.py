@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event  # its documented Event API
+from numba.core.cpu import CPUTargetOptions
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
@@ -24,7 +25,10 @@ COMPILING = "while compiling"  # the argument of a KeyboardInterrupt after which
 
 
 def kernel(
-    function: Function, inline: Literal["never", "always"] = "never", reorder: bool = True
+    function: Function,
+    inline: Literal["never", "always"] = "never",
+    reorder: bool = True,
+    allocates: bool = True,
 ) -> Function:
     """Compile `function` on first use, and keep the machine code on disk.
 
@@ -33,6 +37,9 @@ def kernel(
     """
     fastmath = {"contract", "reassoc"} if reorder else {"contract"}
     options: Any = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "no_cfunc_wrapper": True}
+    if hasattr(CPUTargetOptions, "_nrt"):
+        # This option of Numba's is private. Without it, kernels are only slower.
+        options["_nrt"] = allocates
     compiled: Any = numba.njit(inline=inline, **options)(function)
     if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
         keep_on_disk(compiled)
@@ -88,9 +95,17 @@ def inlined(function: Function) -> Function:
     return kernel(function, "always")
 
 
+def in_place(function: Function) -> Function:
+    """A kernel that neither makes nor returns an array, and so need not count references to those that it is given.
+
+    Each count is an atomic operation, for every row that a loop takes. With short rows, they take most of the time.
+    """
+    return kernel(function, allocates=False)
+
+
 def ordered(function: Function) -> Function:
-    """A kernel whose accuracy depends on the order of its sums."""
-    return kernel(function, reorder=False)
+    """An `in_place` kernel whose accuracy depends on the order of its sums."""
+    return kernel(function, reorder=False, allocates=False)
 
 
 class _Notice(event.Listener):

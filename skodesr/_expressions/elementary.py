@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from skodesr._compiled import Array, ordered
+from skodesr._compiled import Array, inlined, ordered
 
 # Constants in two parts. The first has so few digits that its product with a whole number is exact.
 _LOG_TWO, _LOG_TWO_REST = 0.6931471803691238, 1.9082149292705877e-10
@@ -28,16 +28,21 @@ def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
     return total
 
 
+@inlined
+def _usual_exp(x: float) -> float:
+    """Return the exponential of a number between -700 and 700."""
+    k = np.rint(x * (1 / math.log(2)))
+    power_of_two = np.int64((np.int64(np.int32(k)) + 1023) << 52).view(np.float64)
+    return _polynomial(_EXP, x - k * _LOG_TWO - k * _LOG_TWO_REST) * power_of_two
+
+
 @ordered
 def exp(a: Array, out: Array) -> None:
     """Here and below, `out` must be another array than `a`."""
     extreme = False
     for j in range(len(a)):
         usual = abs(a[j]) < 700
-        x = a[j] if usual else 0.0
-        k = np.rint(x * (1 / math.log(2)))
-        power_of_two = np.int64((np.int64(np.int32(k)) + 1023) << 52).view(np.float64)
-        out[j] = _polynomial(_EXP, x - k * _LOG_TWO - k * _LOG_TWO_REST) * power_of_two
+        out[j] = _usual_exp(a[j] if usual else 0.0)
         extreme |= not usual
     for j in range(len(a) * extreme):
         if not abs(a[j]) < 700:
@@ -79,12 +84,13 @@ def sin(a: Array, out: Array, quarter_turns: int) -> None:
 @ordered
 def power(a: Array, b: Array, out: Array) -> None:
     """Its relative error grows with the logarithm of the result."""
-    exponents, extreme = np.empty(len(a)), False
-    log(a, exponents)
+    extreme = False
+    log(a, out)
     for j in range(len(a)):
-        exponents[j] *= b[j]
-        extreme |= not abs(exponents[j]) < 100
-    exp(exponents, out)
+        exponent = out[j] * b[j]
+        usual = abs(exponent) < 100
+        out[j] = _usual_exp(exponent if usual else 0.0) + (0.0 if usual else np.nan)
+        extreme |= not usual
     for j in range(len(a) * extreme):
-        if not abs(exponents[j]) < 100:
+        if np.isnan(out[j]):
             out[j] = np.power(a[j], b[j])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, kernel
+from skodesr._compiled import Array, kernel, in_place
 from skodesr._expressions import elementary
 from skodesr._expressions.operators import (
     ABS,
@@ -167,14 +167,14 @@ def run_with_slopes(program: Program, points: Array, slots: Array, unknowns: Arr
     return results, slopes
 
 
-@kernel
+@in_place
 def copy(source: Array, target: Array) -> None:
     """Faster than assigning a slice, which checks for overlap."""
     for j in range(len(source)):
         target[j] = source[j]
 
 
-@kernel
+@in_place
 def forward(code: Array, values: Array, points: Array, registers: Array) -> None:
     """Fill `registers` `(instructions, points)`."""
     n = registers.shape[1]
@@ -217,7 +217,7 @@ def forward(code: Array, values: Array, points: Array, registers: Array) -> None
                 out[j] = apply(op, a[j], b[j])
 
 
-@kernel
+@in_place
 def backward(code: Array, outputs: Array, registers: Array, adjoints: Array) -> None:
     """After `forward`, fill `adjoints` with the derivative of each register's output by that register."""
     n = registers.shape[1]
@@ -265,7 +265,7 @@ def backward(code: Array, outputs: Array, registers: Array, adjoints: Array) -> 
                     by_b[j] = above[j] * value[j] * by_b[j] if a[j] != 0 else 0.0
 
 
-@kernel
+@in_place
 def _clear_undefined(code: Array, last: int, condition: int, registers: Array) -> None:
     """Put ½ into the registers of a branch where it is not taken, so that no NaN of it reaches a derivative."""
     for i in range(condition + 1, last + 1):
@@ -274,7 +274,7 @@ def _clear_undefined(code: Array, last: int, condition: int, registers: Array) -
                 registers[i, j] = 0.5
 
 
-@kernel
+@in_place
 def _whole_powers(a: Array, exponent: int, out: Array) -> None:
     out.fill(1.0)
     for _ in range(abs(exponent)):
@@ -284,7 +284,7 @@ def _whole_powers(a: Array, exponent: int, out: Array) -> None:
         out[j] = 1.0 / out[j]
 
 
-@kernel
+@in_place
 def _slopes(op: int, a: Array, b: Array, value: Array, out: Array) -> None:
     """The derivative of a power or a function by `a`, given its `value` there."""
     if op == SIN or op == COS:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel
+from skodesr._compiled import Array, inlined, kernel, in_place
 from skodesr._fitting.linalg import inner
 
 # These are added to the diagonal of the starts' equations, so that a start that nothing determines stays where it is.
@@ -97,7 +97,7 @@ def normal_equations(
     return errors, equations
 
 
-@kernel
+@in_place
 def _set_rows(rows: Array, weights: Array, targets: Array, states: Array, sensitivities: Array) -> None:
     """Set `rows` `(states, unknowns + 1, segments)` to the weighted rows of (J, r) at one node."""
     n_states, n_unknowns, n_segments = sensitivities.shape
@@ -109,7 +109,7 @@ def _set_rows(rows: Array, weights: Array, targets: Array, states: Array, sensit
             rows[i, n_unknowns, j] = weights[i, j] * (targets[i, j] - states[i, j])
 
 
-@kernel
+@in_place
 def _add_products(rows: Array, errors: Array, blocks: Array, corner: Array) -> None:
     """Add the outer product of each of the `rows` with itself to the sums.
 
@@ -181,7 +181,7 @@ def _add_prior(
             equations.border[row, -1] += prior.weights[i] * residual
 
 
-@kernel
+@in_place
 def eliminate_starts(equations: NormalEquations) -> None:
     """Factorise the `equations` in place, which leaves those of the constants alone in the corner.
 

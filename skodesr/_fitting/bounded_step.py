@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel
+from skodesr._compiled import Array, inlined, kernel, in_place
 from skodesr._expressions.program import Program
 from skodesr._fitting.bending import couplings
 from skodesr._fitting.linalg import damped_solve, inner
@@ -157,7 +157,7 @@ def _shorten(step: Array, room_below: Array, room_above: Array) -> None:
         step[a] *= fraction
 
 
-@kernel
+@in_place
 def predicted_reduction(normal: Array, step: Array) -> float:
     """Return by how much a `step` δ lowers the squared error of the linearised model, which is 2 bᵀδ - δᵀ A δ."""
     reduction = 0.0

@@ -6,7 +6,7 @@ The fits of one equation and of runs over time follow `next_damping`. Those in `
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel
+from skodesr._compiled import Array, inlined, kernel, in_place
 
 FIRST_DAMPING = 1e-6  # A fit that starts near its optimum begins with almost a Gauss-Newton step.
 LAST_DAMPING = 1e4  # Beyond this damping, steps are too short to be worth trying.
@@ -74,7 +74,7 @@ def next_damping(damping: float, accepted: bool) -> float:
     return max(damping * _DAMPING_INCREASE, _LEAST_DAMPING_AFTER_REJECTION)
 
 
-@kernel
+@in_place
 def inner(a: Array, b: Array) -> float:
     """Return the inner product of two vectors."""
     total = 0.0
