@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-oldest lint wheel-check
+.PHONY: demo docs figures test test-oldest lint wheel-check
 
 demo: $(VENV)/package
 	$(BIN)/python -m skodesr.demo
@@ -21,6 +21,15 @@ lint: $(VENV)/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Every page is read afresh, since Sphinx reports a broken link only in the pages that it reads.
+docs: $(VENV)/tools
+	rm -rf build/site docs/generated
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	@echo "The manual is in build/site/index.html."
+
+figures: $(VENV)/tools
+	$(BIN)/python docs/figures.py
 
 wheel-check: $(VENV)/tools
 	$(BIN)/python .ci/check_wheel.py
