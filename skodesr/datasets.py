@@ -10,10 +10,29 @@ __all__ = ["make_predator_prey"]
 def make_predator_prey(
     n_runs: int = 3, noise: float = 0.05, random_state: int | None = 0
 ) -> list[pd.DataFrame]:
-    """Runs of prey' = prey - 0.5 prey predator, predator' = -0.8 predator + 0.3 prey predator.
+    """Simulate noisy time courses of a predator and its prey.
 
-    Each is a DataFrame with the columns "time", "prey" and "predator", and has its own start, length
-    and irregular times. Every value is multiplied by a draw from N(1, `noise`²).
+    The runs follow the Lotka-Volterra equations::
+
+        prey'     = prey - 0.5*prey*predator
+        predator' = -0.8*predator + 0.3*prey*predator
+
+    Each run has its own random initial condition, length and unevenly spaced times.
+
+    Parameters
+    ----------
+    n_runs : int, default=3
+        The number of runs.
+    noise : float, default=0.05
+        The relative standard deviation of the noise. Every value is multiplied by a draw from a normal distribution
+        with mean 1 and this standard deviation.
+    random_state : int or None, default=0
+        The seed. ``None`` gives different data on every call.
+
+    Returns
+    -------
+    runs : list of pandas.DataFrame
+        One DataFrame for each run, with the columns ``time``, ``prey`` and ``predator``.
     """
     rng = np.random.default_rng(random_state)
 

@@ -39,6 +39,7 @@ from skodesr._estimators.posterior import Posterior, chance_of_none, likely, mix
 from skodesr._estimators.printing import NamedAnswer
 from skodesr._estimators.questions import Question
 from skodesr._estimators.schema import restore, state_of
+from skodesr._estimators.shared_text import with_estimator_text
 from skodesr._estimators.summary import MOST_RIVALS, Summary
 from skodesr._estimators.verdicts import judge
 from skodesr._expressions.symbolic import to_sympy
@@ -171,7 +172,7 @@ class EquationEstimator(BaseEstimator):
             return None
         if budget.allows(Clock.IMPORTING_TORCH):
             return None
-        return "max_time left no time to load the network, so forms were left to the search."
+        return "The network was not used, because loading it would have taken too much of max_time."
 
     def _ranked(self, posterior: Posterior, leading: int = 0) -> list[Answer]:
         """Return the answers with their probabilities, the best first.
@@ -226,20 +227,21 @@ class EquationEstimator(BaseEstimator):
 
     @cached_property
     def candidates_(self) -> pd.DataFrame:
-        """The ranked models. They are put into SymPy when first asked for, which a cross-validation never does."""
+        """The best model and its rivals, ranked by their cost."""
+        # They are put into SymPy only when first asked for, which a cross-validation never does.
         check_is_fitted(self)
         return candidates_table([self._named(answer) for answer in self._answers])
 
     @cached_property
     def forms_(self) -> list[sympy.Expr]:
-        """`equations_` with a symbol for each constant."""
+        """The fitted equations with a symbol in place of each constant."""
         check_is_fitted(self)
         forms = symbolic_forms(self._answer, self._variables)
         return self._answer.model.of_states(forms[-len(self._outputs) :])
 
     @cached_property
     def constants_(self) -> pd.DataFrame:
-        """A row for each fitted constant."""
+        """The fitted constants with their standard errors, one in each row."""
         check_is_fitted(self)
         table = constants_table(self._answer, self._variables, self._outputs)
         return table.assign(
@@ -259,12 +261,30 @@ class EquationEstimator(BaseEstimator):
 
     @cached_property
     def covariance_(self) -> pd.DataFrame:
-        """The covariance of the constants, by name."""
+        """The covariance matrix of the fitted constants."""
         check_is_fitted(self)
         return covariance_table(self._answer, self._variables)
 
     def select(self, i: int) -> Self:
-        """Make row `i` of `candidates_` the model, and return the estimator. Bands then take its form as right."""
+        """Make another candidate the fitted model.
+
+        All fitted attributes and methods then describe that candidate, and :meth:`bands` takes its form as right.
+
+        Parameters
+        ----------
+        i : int
+            The row of ``candidates_``, counting from 0.
+
+        Returns
+        -------
+        self : object
+            The estimator itself, which is changed in place.
+
+        Raises
+        ------
+        IndexError
+            If ``candidates_`` has no such row.
+        """
         check_is_fitted(self)
         if not isinstance(i, numbers.Integral) or not 0 <= i < len(self._answers):
             raise IndexError(f"candidates_ has the rows 0 to {len(self._answers) - 1}, and no row {i!r}.")
@@ -309,19 +329,67 @@ class EquationEstimator(BaseEstimator):
 
     # Uncertainty.
 
+    @with_estimator_text
     def estimate(
         self, *texts: str, level: float = 0.95, X: Any = None, y: Any = None, sample_weight: Any = None
     ) -> pd.DataFrame:
-        """The `value`, `std_error`, `lower` and `upper` of each text over the constants, such as "log(2)/k"; or with
-        none, of each constant. `EC50[A]` is the own constant of the group or run A. The form is taken as right.
+        """Estimate the constants, or quantities that follow from them, with confidence intervals.
 
-        Intervals are those of the profile likelihood, and one that the data leave open ends at a bound or at infinity.
-        They are read from the shape that the fit has kept. Given its data again, as `fit` took them, each is
-        computed anew, within `max_time`.
+        The intervals are profile likelihood intervals, like those of R's ``confint``, and take the form of the model
+        as right. They may include zero, and they stay within the bounds of the constants. If the data set no limit
+        on one side, the interval ends at the bound or at infinity. If a second optimum fits about as well, the
+        interval covers it too.
+
+        Without the data, each interval is read from the profiles that the fit has stored. That is nearly exact for a
+        single constant, and an approximation for a function of several. If you pass the data of the fit again, each
+        interval is computed anew, within the estimator's ``max_time``.
+
+        Parameters
+        ----------
+        *texts : str
+            Expressions in the names of ``constants_``, such as ``"log(2)/k"``. A label in square brackets selects the
+            value of one group or run, as in ``"EC50[A]/EC50[B]"``. By default, every constant is estimated.
+        {level}
+        X : array-like, DataFrame or list of runs, default=None
+            The ``X`` that was passed to :meth:`fit`.
+        y : array-like, default=None
+            For a table, the ``y`` that was passed to :meth:`fit`.
+        sample_weight : array-like of shape (n_samples,), default=None
+            For a table, any ``sample_weight`` that was passed to :meth:`fit`.
+
+        Returns
+        -------
+        estimates : pandas.DataFrame
+            One row for each expression, indexed by its text, with the columns ``value``, ``std_error``, ``lower``
+            and ``upper``.
+
+        Raises
+        ------
+        ValueError
+            If the data are not those of the fit, or if the model was saved by an older release without something
+            that the estimate needs.
+
+        Warns
+        -----
+        UserWarning
+            If a divisor in an expression could have either sign. The interval then covers only the side of the pole
+            on which the estimate lies.
+
+        Notes
+        -----
+        The intervals use Student's t distribution if the noise is estimated from the residuals, or through the
+        constants of a formula for ``sigma``. They use the normal distribution for a known ``sigma``, and for counts
+        and proportions, as R's ``glm`` does. If counts or proportions are clearly overdispersed, they use Student's
+        t with Pearson's dispersion, as the quasi families of ``glm`` do.
+
+        The interval of a random effect, which is the value of one among five or more groups or runs, comes from its
+        standard error.
         """
         self._check_level(level)
         if X is None and (y is not None or sample_weight is not None):
-            raise ValueError("A profile needs X too, as fit took it.")
+            raise ValueError(
+                "estimate got y or sample_weight without X. Pass the same data as to fit, or none."
+            )
         asked = list(texts) or list(self.constants_["name"])
         budget = Budget(max_time=self.max_time)
         questions = self._questions(asked)
@@ -337,8 +405,8 @@ class EquationEstimator(BaseEstimator):
                 is_half_open = np.isinf(estimate.lower) != np.isinf(estimate.upper)
                 if is_half_open and question.crosses_pole(self._answer, level):
                     warnings.warn(
-                        f"The data allow a divisor in {text!r} to be 0, or of the other sign. Its interval holds only "
-                        "if that sign is known. Otherwise, values beyond the pole fit too.",
+                        f"A divisor in {text!r} could be 0, or have the opposite sign. The interval is valid only if "
+                        "you know the sign of that divisor. Otherwise, values beyond the pole fit the data too.",
                         stacklevel=2,
                     )
         index = pd.Index(asked, name="name")
@@ -371,7 +439,8 @@ class EquationEstimator(BaseEstimator):
         self._check_level(level)
         if np.isinf(self._answer.errors).any():
             warnings.warn(
-                "The data cannot determine some constants, so the band holds only in conditions like theirs.",
+                "The data cannot determine some constants, so these bounds are valid only under conditions like "
+                "those that were measured. summary() names the constants.",
                 stacklevel=3,
             )
 
@@ -389,7 +458,18 @@ class EquationEstimator(BaseEstimator):
         return plot_front(self.candidates_, self._selected)
 
     def summary(self) -> str:
-        """The verdict, the model with its constants and rivals, how well it fits, and any reason to doubt it."""
+        """Describe the fitted model, and how far it can be trusted.
+
+        The summary begins with the verdict, its reason and what to try next. It then gives the equations, the
+        constants with their 95% confidence intervals, and R². For a table, it also gives the error on the data and
+        on held-out rows. It ends with the name and the probability of the model, how its close rivals differ from it
+        and over what range they agree, and notes on anything else that you should know.
+
+        Returns
+        -------
+        text : str
+            The summary, for printing. Constants are rounded to the digits that their intervals warrant.
+        """
         return self._summary().text()
 
     def _summary(self) -> Summary:
@@ -413,9 +493,20 @@ class EquationEstimator(BaseEstimator):
         )
 
     def latex(self, digits: int = 4) -> str:
-        """The equations as a LaTeX `aligned` environment, with constants to `digits` significant digits.
+        """Write the fitted equations in LaTeX.
 
-        Those of a given or standard model stand as symbols, and their values follow.
+        The constants of a given or standard model appear as symbols, and their values follow the equations. A
+        notebook shows this LaTeX when it displays a fitted estimator.
+
+        Parameters
+        ----------
+        digits : int, default=4
+            The number of significant digits of each constant.
+
+        Returns
+        -------
+        text : str
+            An ``aligned`` environment.
         """
         check_is_fitted(self)
         check_number("digits", digits, 1, whole=True)
@@ -423,9 +514,42 @@ class EquationEstimator(BaseEstimator):
         return self._named(self._answer).latex(left_sides, digits)
 
     def export(self, format: str = "python") -> str:
-        """The model as text that runs without skodesr.
+        """Write the fitted model as source code that runs without skodesr.
 
-        The formats are "python", "c", "julia", "matlab" and "r"; for tables "excel"; and for systems "sbml".
+        Read more in the :doc:`user guide </docs/guide/export>`.
+
+        Parameters
+        ----------
+        format : {"python", "c", "julia", "matlab", "r", "excel", "sbml"}, default="python"
+            The language. The code defines a function ``rhs`` for a system, and ``predict`` for a table:
+
+            ============  ==================================  =================================
+            Format        System                              Table
+            ============  ==================================  =================================
+            ``"python"``  ``rhs(t, x, u=())``, for SciPy      ``predict(X)``
+            ``"c"``       ``rhs(t, x, u, out)``               ``predict(x, out)``, for one row
+            ``"julia"``   ``rhs(x, u, t)``                    ``predict(x)``, for one row
+            ``"matlab"``  ``rhs(t, x, u)``                    ``predict(X)``
+            ``"r"``       ``rhs(t, x, u)``, for deSolve       ``predict(X)``
+            ``"excel"``   not available                       a formula for row 2
+            ``"sbml"``    SBML Level 3 Version 2              not available
+            ============  ==================================  =================================
+
+            ``x`` holds the states, followed by any velocities and hidden states, and ``u`` holds the inputs. SBML
+            needs ``pip install 'skodesr[sbml]'``.
+
+        Returns
+        -------
+        text : str
+            The code. Constants that differ between runs have their typical values. The code of a system also defines
+            ``jump`` if it has doses, ``start`` if it has known or hidden initial conditions, and ``observe`` if it has
+            observed columns.
+
+        Raises
+        ------
+        ValueError
+            If the format cannot express some part of the model, such as a dose or ``erf`` in SBML, or ``increase``
+            in any format. The message names that part.
         """
         check_is_fitted(self)
         subject = self._subject()

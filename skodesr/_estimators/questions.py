@@ -100,10 +100,9 @@ class _LabelResolver:
     def _owner_of(self, label: str) -> int:
         owner = self._find(label)
         if owner < 0:
-            known = "none"
-            if self._labels:
-                known = f"only {some_of(list(map(repr, self._labels)))}"
-            raise ValueError(f"the fit has no {self._owner_word} {label!r}, but {known}.")
+            word = self._owner_word
+            known = some_of(list(map(repr, self._labels))) if self._labels else "none"
+            raise ValueError(f"the fit has no {word} {label!r}. Its {word}s are: {known}.")
         return owner
 
     def _refuse_comparison(self, name: str, owner: int) -> None:
@@ -112,7 +111,7 @@ class _LabelResolver:
         if first != owner:
             word = self._owner_word
             raise ValueError(
-                f"the model gives all {word}s one {name}, so it cannot compare them in that. "
+                f"all {word}s share one value of {name} in this model, so it cannot be compared between them. "
                 f"Fit again with per_{word}=[{name!r}]."
             )
 
@@ -124,7 +123,7 @@ class _LabelResolver:
         lacks_links = len(self.owners) > 1 and not answer.own_links.size
         if lacks_covariances or lacks_links:
             raise ValueError(
-                f"this model was stored without the covariance of its {word}s' own constants. Fit it again."
+                f"this model was stored without the covariance of the constants of each {word}. Fit it again."
             )
         for owner in self.owners:
             if np.isnan(answer.own_covariances[owner]).all():

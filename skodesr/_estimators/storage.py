@@ -18,10 +18,30 @@ _ESTIMATORS = {kind.__name__: kind for kind in (MIORegressor, GraphEqRegressor)}
 
 
 def save(model: EquationEstimator, path: str | os.PathLike[str]) -> None:
-    """Write an MIORegressor or a GraphEqRegressor to a JSON file. An earlier file is replaced whole or not at all."""
+    """Save an estimator to a JSON file.
+
+    The file holds the estimator's parameters and its fitted model with all candidates. It does not hold the data or
+    the network. Its format has a version number, so that later releases can read it. Estimators can also be pickled.
+
+    Parameters
+    ----------
+    model : MIORegressor or GraphEqRegressor
+        The estimator to save.
+    path : str or path-like
+        The file to write. Saving is atomic: an existing file is replaced either completely or not at all.
+
+    Raises
+    ------
+    TypeError
+        If ``model`` is anything else, such as a pipeline or an instance of a subclass.
+
+    See Also
+    --------
+    load : Read the file back.
+    """
     name = type(model).__name__
     if type(model) not in _ESTIMATORS.values():
-        raise TypeError(f"save takes one of {list(_ESTIMATORS)}, not {name}. Pickle anything else.")
+        raise TypeError(f"save takes one of {list(_ESTIMATORS)}, not {name}. Use pickle for other objects.")
     state = {key: encoded(value) for key, value in model.__getstate__().items()}
     document = {
         "format": _FORMAT,
@@ -35,7 +55,29 @@ def save(model: EquationEstimator, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The estimator that `save` wrote to `path`."""
+    """Load an estimator from a JSON file.
+
+    Unlike unpickling, loading runs no code from the file.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file that :func:`save` or the command line's ``--save`` wrote.
+
+    Returns
+    -------
+    model : MIORegressor or GraphEqRegressor
+        The estimator as it was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a saved model, is damaged or was edited, or has the format of a newer release.
+
+    See Also
+    --------
+    save : Write such a file.
+    """
     document = _read_document(path)
     try:
         if _checksum(document["estimator"], document["state"]) != document["sha256"]:

@@ -30,6 +30,7 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.export.subjects import Subject, system_subject
 from skodesr._estimators.final.fitting import FinalFit
+from skodesr._estimators.shared_text import with_estimator_text
 from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.systems import describing
 from skodesr._estimators.systems.advice import options_to_try, suggested_start
@@ -64,143 +65,193 @@ if TYPE_CHECKING:
 Collector = Callable[[list[Any]], Any]
 
 
+@with_estimator_text
 class MIORegressor(EquationEstimator):
-    """Find the ODE system x' = f(x) behind one or more noisy trajectories.
+    """Find the system of differential equations x' = f(x) behind one or more time courses.
 
-    A pretrained transformer (MIO; Şahin, Kilbertus and Becker) proposes forms, a search edits them,
-    shooting fits their constants, and the shortest description of the data wins. One trajectory is one
-    sample, so cross-validation splits by run.
+    The estimator takes noisy measurements over time, and returns equations with fitted constants, standard errors
+    and a verdict. It can search for all of the equations, fill in the unknown parts of your model, or only fit the
+    constants of a model that you give. A pretrained transformer (MIO, after Şahin, Kilbertus and Becker) proposes
+    equations, a search edits them, and they compete with a catalogue of standard models.
+
+    A *run* is one time course, such as one experiment or one subject. Each run is one sample, so cross-validation
+    splits the data by run. A *state* is a variable that has a differential equation, a *constant* is a fitted
+    parameter of the equations, and a *start* is an initial condition.
+
+    Read more in the :doc:`user guide </docs/guide/time-courses>`.
 
     Parameters
     ----------
-    proposals : {"both", "network", "search"}, default="both"
-        Where forms come from.
-    weights : str or path, default="mio"
-        A bundled model's name, or a file that `python -m skodesr.pretrain mio` wrote.
-    operators : list of str, default=None
-        What an answer may contain besides sums, products and whole powers. None allows all of
-        "div", "sqrt", "pow", "exp", "log", "sin", "cos" and "abs". "tanh", "atan", "erf", "sign", "min" and
-        "max" are used only if they are named.
-    parsimony : float, default=1.0
-        Scales the price of complexity. Higher values give shorter equations.
-    effort : float, default=1.0
-        Scales the work of the search, counted in evaluations.
-    max_time : float, default=None
-        Seconds after which the search ends with the best model so far, as it does on Ctrl-C.
     time : column label, default=None
-        The time column of DataFrames. By default it is the one called "t" or "time", else a named index.
+        The column of each DataFrame that holds the times. By default it is the column called ``t`` or ``time``, in
+        any letter case, or else the index if that has a name. Durations are counted in days, and dates in days since
+        the first date of the run.
     dt : float, default=None
-        The time between rows, for data without times. Times of another step beside it are refused.
+        The time between rows, for data without times. If such data come without ``dt``, rates are per row, with a
+        warning. If the data have times that contradict ``dt``, the fit raises an error.
     inputs : list of str or dict, default=()
-        Columns that drive the system, or hold a known parameter of each run. They get no equation. A dict
-        gives each a kind: "linear" between rows, "hold" until the next row, or "dose", an amount at that time.
+        The columns that drive the system from outside. They get no equation, and are taken as free of error. A known
+        property of a run, such as a body weight, is an input that needs a value in only one row. A dict gives each
+        input a kind:
+
+        - ``"linear"`` is interpolated linearly between rows and across blanks. All inputs in a list are of this kind.
+        - ``"hold"`` keeps its value until the next row.
+        - ``"dose"`` is an amount that is given at the time of its row, and a blank is no dose. A dose stands in a
+          term of its own: ``amount/V`` in a state's equation makes that state jump by so much. A measurement in the
+          same row is taken after the dose.
+
+        Two further columns may accompany a dose called ``amount``. ``amount_duration`` makes it an infusion of that
+        length. ``amount_interval``, at a run's first dose, says that the dose has been repeated at that interval for
+        a long time, so that the run starts in the steady state.
     autonomous : bool, default=True
-        False lets time appear in the equations, as `t`.
+        If False, the equations may depend on time, which is called ``t``. The time of a switch, such as ``t0`` in
+        ``sign(t - t0)``, is then fitted like any other constant.
     order : {1, 2}, default=1
-        With 2, equations give second derivatives, and may use each state's velocity, `<name>_dot`.
+        The order of the equations. With 2, they give second derivatives, and may use the velocity of each state,
+        which is called ``<name>_dot``.
+    known : str or dict, default=None
+        {known}
+    {constants}
+    {functions}
+    {define}
+
+        A column that has the name of a definition is a measurement of that definition.
+    {guesses}
+
+        Guesses may differ in their hidden states.
+    {standard}
+
+        If the runs have doses and you name no field, the field is taken to be pharmacology.
     require : dict, default=None
-        Terms that a state's equation must hold, with a sign if it is known: `{"I": ["+S*I", "-I"]}`.
+        The terms that each state's equation must contain, such as ``{"I": ["+S*I", "-I"]}``. Their coefficients are
+        fitted, and a leading ``+`` or ``-`` fixes the sign of a coefficient. If the data call for the other sign, the
+        coefficient is held near 0, with a warning.
     forbid : dict, default=None
-        Variables that a state's equation may not mention, or terms that it may not hold: `{"S": ["R"]}`.
-    known : dict, default=None
-        Whole equations that are taken as given, but for `constants` and `functions`: `{"R": "k*I"}`.
-        Or a standard model's name.
+        What each state's equation may not contain, such as ``{"S": ["R", "S*I", "1"]}``. A single name may appear
+        nowhere in that equation. Any other text is a term that the equation may not have.
     conserve : list of str, default=None
-        Weighted sums of states that the equations must keep constant: `["S + I + R"]`.
-    constants : list or dict, default=None
-        Names in `known` and `guesses` to fit. A dict maps each to None, a first guess, `(low, high)` or
-        `(low, guess, high)`, where a bound may be None.
-    functions : list of str, default=None
-        Names of unknown functions in `known`, which the search fills in.
-    define : dict, default=None
-        Named parts that any text may use, other definitions too: `{"uptake": "q*S/(K + S)"}`.
-    guesses : list, default=None
-        Whole models, each written like `known`. They are fitted, seed the search, and appear in `candidates_`.
-    standard : str, path, list of those, or None, default="all"
-        The standard models that compete with the search: "all", your field, such as "pharmacology", a model's name, or
-        a TOML file of your own models. `skodesr.standard_models()` lists the models and their fields.
-    noise : {"auto", "additive", "relative", "poisson", "robust"} or dict, default="auto"
-        The kind of noise, for all or by state.
-    sigma : float, str or dict, default=None
-        Standard deviations, for all or by state: a number, a column's name, or a formula of constants, inputs and
-        the state's own name, which stands for the model's value: `"s0 + s1*conc"`.
-    observe : dict, default=None
-        Measured columns that are no states, as text over states, constants and inputs: `{"total": "A + B"}`.
-        `increase(x)` is the rise of x since that column's previous value, or since a wholly blank row.
-    lags : dict, default=None
-        For an input or a dose, the time by which it acts late: a number, or one of the `constants`. With None, a
-        search for whole equations tries a lag where the residuals call for one.
-    censored : float, str or dict, default=None
-        A limit at or below which a value says only that; or a column with 1 where the truth is below the value, -1
-        where it is above, and else 0. For all or by state. A column `NAME_censored` is used without being named.
-    units : dict, default=None
-        The units of states, inputs and time as Pint reads them, such as {"x": "mm", "time": "s"}. Some may be left
-        out. They guide the search, check and convert given equations, and label the constants and the plots.
+        Weighted sums of states that the equations must conserve exactly, such as ``["S + I + R", "A + 2*B"]``. This
+        needs ``order=1``.
+    {units}
+
+        Name the states and the inputs, and give the unit of time as ``"time"``, ``"t"`` or the name of its column. A
+        dose has the unit of its amount.
     starts : dict or "steady", default=None
-        States whose value at each run's first time is known: `{"product": 0}`. Text may use constants and
-        inputs: `{"conc": "Dose/V"}`. "steady", for all or by name, is the rest under the inputs of the first row.
+        The initial conditions that you know, by state. They hold at the first time of every run, in :meth:`fit` and
+        in :meth:`predict`, and the state's cell in that row may be blank. A value is one of these:
+
+        - a number, as in ``{"product": 0}``;
+        - equation text over constants and inputs, such as ``"Dose/V"``;
+        - ``"steady"``, for the steady state under the inputs of the run's first row;
+        - ``"steady(R0)"``, for the steady state that is reached from ``R0``, or a formula such as ``"2*steady(R0)"``.
+
+        ``starts="steady"`` puts all states in the steady state. Other initial conditions are estimated for each run.
+        The exception is a study with doses, where a state whose start was neither measured nor stated begins in the
+        model's steady state without doses.
     start_time : float, default=None
-        The time at which every run begins, and at which `starts` hold. None is the time of each run's first row.
+        The time at which every run begins, if that is not the time of its first row. The ``starts`` hold at this
+        time, and so does the initial condition that :meth:`simulate` uses for an empty ``x0``.
     hidden : list of str, int or "auto", default=None
-        States that are never measured: their names, their count, or "auto" for up to two, if the data call
-        for them. Found ones are "h0", "h1", ... None is "auto" where whole equations are searched for, and else 0.
+        The states that are never measured: their names, their number, or ``"auto"`` for up to two if the data call
+        for them. States that the search adds are called ``h0``, ``h1``, ... A state of ``known`` that is not a column
+        is hidden without being named here. ``0`` allows none. By default this is ``"auto"`` where whole equations
+        are searched for, unless the system is so large that this would take minutes.
     per_run : list of str or "auto", default=None
-        Constants that differ between runs around a typical value. "auto" chooses among named and
-        discovered ones. None is "auto" where whole equations are searched for, and else [].
-    max_size : int, default=None
-        The most nodes that all equations together may have.
+        The constants that differ between runs. With five or more runs they are random effects, with a log-normal
+        distribution around a typical value. With fewer runs, each run gets a separate estimate, and the typical value
+        is the mean of those estimates. ``"auto"`` chooses among both named and discovered constants, and prefers an
+        input that explains the differences, such as a weight. ``[]`` allows none. The default is ``"auto"`` in the
+        same cases as for ``hidden``.
+    lags : dict, default=None
+        The delay with which each input or dose acts, as a number or the name of one of the ``constants``. By default,
+        a search for whole equations tries one delay if the residuals call for it. ``{}`` turns that off.
+    observe : dict, default=None
+        The measured columns that are functions of the states, and not states themselves. Each value is equation text
+        over states, constants and inputs, as in ``{"total": "A + B"}``. :meth:`predict`, :meth:`simulate` and
+        :meth:`bands` return these columns too.
+
+        The text may use ``increase(x)`` for data such as weekly case counts. It is the rise of ``x`` since the
+        column's previous value, or since a row that is entirely blank, and it has no value at the first time.
+    noise : {"auto", "additive", "relative", "robust", "poisson"} or dict, default="auto"
+        {noise}
+
+        With ``"relative"``, a run may hold zeros up to its first dose, or at its first time if it has no doses. They
+        show that the state starts at 0, and do not count in the likelihood, the AIC or the degrees of freedom.
+    {sigma}
+    {censored}
+    {operators}
+    {parsimony}
+    {max_size}
+    {effort}
+    {max_time}
+    {proposals}
+    weights : str or path-like, default="mio"
+        {weights}
     beam_size : int, default=20
-        How many forms the network proposes for each state.
+        The number of forms that the network proposes for each state.
     temperature : float, default=0.1
-        The randomness of those proposals. 0 is plain beam search.
-    n_jobs : int, default=None
-        Cores that share the screening of the states, and the first fits of hidden ones.
-        None is one core, and -1 all. The answer is the same.
-    device : str, default="cpu"
-        Where the network runs.
-    verbose : int, default=None
-        None shows progress after a few seconds, in a terminal or a notebook only. 1 always shows it, and 0 never.
-    random_state : int, RandomState or Generator, default=None
-        An integer fixes the answer.
+        The randomness of the network's proposals. 0 gives a plain beam search.
+    {n_jobs}
+
+        The first fit after installation also compiles in a second process, unless ``n_jobs=1``.
+    {device}
+    {verbose}
+    {random_state}
 
     Attributes
     ----------
-    equations_ : list of sympy.Expr
-        The derivative of each state, in the units of the data.
-    forms_ : list of sympy.Expr
-        The same with a symbol for each constant.
-    functions_ : dict
-        A `sympy.Lambda` for each of `functions`.
-    candidates_ : pandas.DataFrame
-        The best system, its close rivals and the best smaller ones, with the columns `equations`,
-        `size`, `score`, `cost`, `source`, `name`, `probability`, `log_likelihood` and `aic`.
-    constants_ : pandas.DataFrame
-        Each fitted constant's `equation`, `term`, `value`, `std_error`, `name`, `spread` and `unit`. A constant
-        inside a term is its "?".
-    covariance_ : pandas.DataFrame
-        Of those constants, by name.
+    {equations_}
+
+        Each is the derivative of the state at the same position in ``state_names_``.
     state_names_ : list of str
-        The column names, else "x0", "x1", ..., and then any hidden states.
+        The names of the measured states, followed by those of any hidden states.
+    {forms_}
+    {functions_}
+    {constants_}
+    {covariance_}
     runs_ : pandas.DataFrame
-        Each run's label, fitted start and own constants, with their standard errors.
-    noise_ : ndarray of shape (n_states,)
-        The root mean square residual of `predict` for each state.
-    verdict_ : {"supported", "ambiguous", "approximate", "poor"}
-        Whether to believe the model. `summary` begins with the reason.
-    stop_reason_ : {"converged", "effort", "max_time", "interrupted"}
-    n_features_in_ : int
-        The number of states and inputs.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if the states had names.
+        One row for each run, with its label in the column ``run``, and the fitted value of each state at its first
+        time. Each constant that differs between runs has a column with the run's value, and a column
+        ``NAME_std_error`` with the standard error of that value.
+    noise_ : ndarray of shape (n_measured,)
+        The root mean square residual of each measured state or observed column.
+    {candidates_}
+    {verdict_}
+    {stop_reason_}
+    {n_features_in_}
+
+        The time does not count.
+    {feature_names_in_}
+
+    See Also
+    --------
+    GraphEqRegressor : Find the formula behind a table.
+    read_trajectories : Read runs from a file.
+    read_sbml : Make an estimator from an SBML model.
+    standard_models : List the standard models.
+
+    Notes
+    -----
+    {equation_text}
 
     Examples
     --------
+    Find the equation behind two runs of exponential decay:
+
     >>> import numpy as np
     >>> from skodesr import MIORegressor
     >>> t = np.linspace(0, 5, 50)
-    >>> model = MIORegressor(random_state=0).fit([(t, x0 * np.exp(-0.5 * t)) for x0 in (1, 3)])
-    >>> model.candidates_["name"][0], model.equations_[0].n(3)
-    ('first_order', -0.5*x0)
+    >>> runs = [(t, start * np.exp(-0.5 * t)) for start in (1, 3)]
+    >>> model = MIORegressor(random_state=0).fit(runs)
+    >>> model.equations_[0].n(3)
+    -0.5*x0
+    >>> model.candidates_["name"][0]
+    'first_order'
+
+    Forecast from another initial condition:
+
+    >>> model.simulate([2], [0, 1, 2])["x0"].round(2).tolist()
+    [2.0, 1.21, 0.74]
     """
 
     _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "abs")
@@ -305,11 +356,32 @@ class MIORegressor(EquationEstimator):
         return tags
 
     def fit(self, X: Any, y: None = None) -> Self:
-        """Find the equations.
+        """Find the equations and fit their constants.
 
-        `X` is a list of runs, or one run. A run is a `(t, x)` pair with `x` of shape `(points, states)`
-        or `(points,)`, a DataFrame with a time column, or an array `(points, states)` with `dt`.
-        NaN marks a missing value. `y` is ignored.
+        Parameters
+        ----------
+        X : run or list of runs
+            The measurements. Each run is one of these:
+
+            - a pandas or polars DataFrame with a column or an index of times (see the parameter ``time``);
+            - a pair ``(t, x)``, with ``x`` of shape (n_points, n_states) or (n_points,);
+            - an array of shape (n_points, n_states), whose rows are ``dt`` apart. A 3-D array holds several runs.
+
+            Runs may differ in their length and their times. NaN marks a missing value. Rows are sorted by time, and
+            rows at the same time are replicates. If an input differs between such rows, they describe a step in that
+            input, in the order given. A run ends with its last measurement.
+        y : None
+            Ignored. It is accepted for compatibility with scikit-learn.
+
+        Returns
+        -------
+        self : MIORegressor
+            The fitted estimator.
+
+        Warns
+        -----
+        UserWarning
+            If the fit is poor, or if the data have no times and ``dt`` is not given.
         """
         operators, budget, rng = self._start()
         check_number("beam_size", self.beam_size, 1, whole=True)
@@ -321,9 +393,9 @@ class MIORegressor(EquationEstimator):
 
         notes = list(runs.notes)
         if listed(self.per_run) and len(runs.data) == 1:
-            notes.append("There is only one run, so no constant can differ by run.")
+            notes.append("per_run has no effect, because there is only one run.")
         if timescale.kind == ROWS:
-            note = "No times were given, so rates are per sample. Pass dt= for other units."
+            note = "No times were given, so rates are per sample (row). Pass dt=, the time between rows."
             notes.append(note)
             warnings.warn(note, stacklevel=2)
 
@@ -343,11 +415,35 @@ class MIORegressor(EquationEstimator):
         return self
 
     def predict(self, X: Any) -> Any:
-        """The model's trajectory through each run of `X`, in a container like `X`.
+        """Compute the model's trajectory through each run.
 
-        Each start is estimated from its whole run, since a noisy first row misleads. So are hidden starts and
-        a run's own constants, which are drawn toward the typical ones. Blank rows are filled. After a point where
-        the solution diverges, values are NaN.
+        The initial condition of each run is estimated from all of its measurements, because a single noisy first
+        row would mislead. The measurements are weighted as in the fit. The run's hidden initial conditions and its
+        values of the ``per_run`` constants are estimated too, and are drawn toward the typical values. All other
+        constants keep their fitted values. To start from an exact initial condition, use :meth:`simulate`.
+
+        Parameters
+        ----------
+        X : run or list of runs
+            Runs as :meth:`fit` takes them, with the same columns. Rows with blank measurements are predicted too, so
+            you can forecast by adding blank rows.
+
+        Returns
+        -------
+        predicted : same type as X
+            The runs, with the model's values in place of the measured states and observed columns. A chaotic run is
+            followed in pieces, with jumps of less than 0.01% between them.
+
+        Raises
+        ------
+        ValueError
+            If the times are of another kind than those of the fit, such as numbers after dates, or have another
+            name, such as ``minute`` after ``hour``.
+
+        Warns
+        -----
+        RuntimeWarning
+            If the solution diverges. The rows after that point are NaN.
         """
         results = []
         with numerics():
@@ -368,10 +464,25 @@ class MIORegressor(EquationEstimator):
         return collect(results)
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
-        """The mean over runs of the variance-weighted R², each floored at -1.
+        """Return the mean R² of the model over the runs.
 
-        Each value is predicted from the others of its run, so that no start or own constant is scored by a value
-        that it was fitted to. `sample_weight` has one entry per run.
+        Each value is predicted from the other values of its run, so that no value helps to fit the initial
+        condition or the ``per_run`` constants that predict it. The score is therefore a little below the R² in the
+        summary, and far below it if a run has hardly more values than unknowns.
+
+        Parameters
+        ----------
+        X : run or list of runs
+            Runs as :meth:`fit` takes them.
+        y : None
+            Ignored. It is accepted for compatibility with scikit-learn.
+        sample_weight : array-like of shape (n_runs,), default=None
+            The weight of each run in the mean.
+
+        Returns
+        -------
+        score : float
+            The mean over runs of R², with the states of a run weighted by their variances. A run scores at least -1.
         """
         with numerics():
             trajectories, _ = self._read_like_fit(X)
@@ -386,15 +497,43 @@ class MIORegressor(EquationEstimator):
     def simulate(
         self, x0: Any, t: Iterable[float], inputs: Any = None, *, constants: Mapping[str, float] | None = None
     ) -> pd.DataFrame:
-        """Integrate from exactly `x0` at the first of the times `t`, which may rise or fall.
+        """Integrate the fitted equations from a given initial condition.
 
-        If the fit had dates or durations, so may `t` and the inputs, and plain numbers are days.
+        Parameters
+        ----------
+        x0 : sequence or mapping
+            The exact state at the first of the times ``t``, in the order of ``state_names_`` or by name. With
+            ``order=2``, the velocities follow the measured states. You may leave out a state that is hidden, has an
+            entry in ``starts`` or begins at rest. Such a state gets its typical initial condition.
+        t : array-like of shape (n_times,)
+            The times at which to report the solution, in rising or falling order. After a fit to dates or durations,
+            ``t`` and the inputs may hold those too, and plain numbers count as days.
+        inputs : DataFrame or dict, default=None
+            The values of the inputs, if the model has any. Give a DataFrame with times, or map each name to a number,
+            an array with one value for each time, a function of time, or a Series indexed by time. Two rows at the
+            same time describe a step. For a dose, give a Series indexed by time, or one number for a single dose at
+            the first time.
 
-        `x0` is a sequence in the order of `state_names_`, or a mapping by name; at order 2 the velocities
-        follow the measured states. It may leave out known or resting starts and hidden states, which get their
-        typical ones. `inputs` is a DataFrame with times, or maps each input to a number, one value per time, a
-        function of time, or a Series indexed by time. `constants` replaces typical values, by name. A
-        solution that diverges keeps its valid part, is NaN after it, and warns with the time.
+            Doses before the first time are simulated only if ``x0`` leaves out every state. Otherwise ``x0`` must
+            already include their effect, and a warning says so.
+        constants : dict, default=None
+            Values by name that replace the fitted constants in this simulation. Constants that differ between runs
+            otherwise have their typical values.
+
+        Returns
+        -------
+        states : pandas.DataFrame
+            The solution, indexed by time, with a column for each state, velocity and observed column.
+
+        Warns
+        -----
+        RuntimeWarning
+            If the solution diverges. The warning gives the time, and the rows after it are NaN.
+
+        See Also
+        --------
+        bands : The uncertainty of this forecast.
+        predict : Estimate the initial condition from measurements instead.
         """
         forecast = self._forecast(x0, t, inputs)
         with numerics():
@@ -403,13 +542,38 @@ class MIORegressor(EquationEstimator):
             warnings.warn(trouble, RuntimeWarning, stacklevel=2)
         return forecast.frame(states)
 
+    @with_estimator_text
     def bands(
         self, x0: Any, t: Iterable[float], inputs: Any = None, *, level: float = 0.95, noise: bool = False
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Lower and upper bounds on `simulate` that the doubt about the form and its constants allows.
+        """Compute confidence or prediction bands around a forecast.
 
-        After `select`, they take that form as right. With `noise`, they cover a new measurement, and a new run's own
-        constants and hidden starts. A bound is infinite where too many plausible solutions diverge.
+        {what_bands_mix}
+
+        Parameters
+        ----------
+        x0 : sequence or mapping
+            The initial condition, as for :meth:`simulate`.
+        t : array-like of shape (n_times,)
+            The times, as for :meth:`simulate`.
+        inputs : DataFrame or dict, default=None
+            The inputs, as for :meth:`simulate`.
+        {level}
+        noise : bool, default=False
+            If False, the bands are confidence bands for the typical trajectory. If True, they are prediction bands
+            for a new measurement of a new run. They then include the measurement noise, and the variation of
+            constants and hidden initial conditions between runs.
+
+        Returns
+        -------
+        lower, upper : pandas.DataFrame
+            The bounds, each laid out like the result of :meth:`simulate`. A bound is infinite where too many of the
+            plausible solutions diverge.
+
+        Warns
+        -----
+        UserWarning
+            If the data could not determine some of the constants.
         """
         forecast = self._forecast(x0, t, inputs)
         with numerics():
@@ -417,14 +581,32 @@ class MIORegressor(EquationEstimator):
             lower, upper = forecast_bands(forecast, self._mixture, level, noise)
         return forecast.frame(lower), forecast.frame(upper)
 
+    @with_estimator_text
     def invert(
         self, x0: Any, levels: Mapping[str, Any], inputs: Any = None, *, level: float = 0.95
     ) -> pd.DataFrame:
-        """The time at which `simulate` from `x0` first reaches each of the `levels`, as `value`, `lower` and `upper`.
+        """Find the time at which a forecast first reaches a given value, with a confidence interval.
 
-        `levels` maps states or observed columns to a number or a list of them. The form is taken as right. Time counts
-        from 0, or with inputs or `autonomous=False` from the first time of the fit's longest run. A level that is never
-        reached gives NaN.
+        The interval takes the form of the model as right. The forecast begins at time 0. If the model has inputs or
+        depends on time, it begins at the first time of the longest run of the fit.
+
+        Parameters
+        ----------
+        x0 : sequence or mapping
+            The initial condition, as for :meth:`simulate`.
+        levels : dict
+            The values to reach, such as ``{"N": 1e6}``. It maps states or observed columns to a number or a list of
+            numbers.
+        inputs : DataFrame or dict, default=None
+            The inputs, as for :meth:`simulate`.
+        {level}
+
+        Returns
+        -------
+        times : pandas.DataFrame
+            One row for each value to reach, indexed by the name of the state. The column ``value`` holds the time,
+            and ``lower`` and ``upper`` hold its interval. The time is NaN if the forecast never reaches the value.
+            The upper end is infinite if the data allow that it never does.
         """
         self._check_band(level)
         layout = self._layout
@@ -433,9 +615,15 @@ class MIORegressor(EquationEstimator):
             return times_to_reach(layout, self._answer, forecast_at, levels, level)
 
     def suggest_start(self) -> pd.Series:
-        """The start from which one more run would best tell the model from its closest rivals in `candidates_`.
+        """Suggest the initial condition of a further run that would best tell the model from its rivals.
 
-        The run is taken to be like the longest so far, and starts are tried around the states that were seen.
+        The new run is assumed to have the times and inputs of the longest run so far. Initial conditions are tried
+        around the range that the states have had, and the closest rivals in ``candidates_`` are simulated from each.
+
+        Returns
+        -------
+        start : pandas.Series
+            The suggested value of each state. Hidden states have their typical initial conditions.
         """
         check_is_fitted(self)
         others = [self._fitted_system(answer) for answer in self._answers]
@@ -444,18 +632,45 @@ class MIORegressor(EquationEstimator):
             return suggested_start(selected, others, Noise(**self._noise))
 
     def vector_field(self, x: Any) -> Any:
-        """The values of `equations_` at `x`: one point or an array `(points, variables)`, or by name.
+        """Evaluate the right-hand sides of the fitted equations at given points.
 
-        The variables are the states, then any velocities, inputs and `t`. A DataFrame gives a DataFrame,
-        a mapping of numbers gives a Series, and an array gives an array.
+        Parameters
+        ----------
+        x : array-like of shape (n_variables,) or (n_points, n_variables), DataFrame or mapping
+            One point or several. The variables are the states, followed by any velocities, inputs and ``t``. A
+            DataFrame or a mapping gives them by name.
+
+        Returns
+        -------
+        rates : ndarray, pandas.DataFrame or pandas.Series
+            The values of ``equations_``. An array gives an array, a mapping of numbers gives a Series, and a
+            DataFrame or a mapping of arrays gives a DataFrame.
         """
         layout = self._layout
         rates = rates_at(x, self._system, layout, self._time_name)
         return shaped_like(x, rates, self.state_names_)
 
+    @with_estimator_text
     def plot(self, X: Any = None, *, kind: str = "fit") -> Figure:
-        """Draw the runs of `X` and the model as a "fit", their "residuals", the "observed" values against the
-        predicted ones, or a "phase" portrait. The "front" of size against error needs no `X`.
+        """Plot the model against the data.
+
+        Parameters
+        ----------
+        X : run or list of runs, default=None
+            Runs as :meth:`fit` takes them. Every kind of plot needs them, except ``"front"``.
+        kind : {"fit", "residuals", "observed", "phase", "front"}, default="fit"
+            What to draw:
+
+            - ``"fit"``: the measurements and the model over time, with the close rivals on the first run.
+            - ``"residuals"``: the residuals. Where the noise grows with the value, they are in standard deviations
+              of that noise.
+            - ``"observed"``: the observed values against the predicted values.
+            - ``"phase"``: a phase portrait.
+            - ``"front"``: the error of each candidate against its size.
+
+        Returns
+        -------
+        {figure}
         """
         # This is imported here, because only plots need Matplotlib.
         from skodesr._estimators.systems.plotting import plot_system
@@ -683,7 +898,7 @@ class MIORegressor(EquationEstimator):
         self, X: Any, y: Any, sample_weight: Any, stop: Callable[[], bool]
     ) -> tuple[FinalFit | None, str]:
         if sample_weight is not None:
-            raise ValueError("A fit to runs takes no sample_weight, and so neither does its profile.")
+            raise ValueError("MIORegressor.estimate takes no sample_weight, because its fit takes none.")
         trajectories, _ = self._read_like_fit(X)
         ordered = in_order_of_fit(trajectories, self._layout, self._run_fingerprints)
         return refitted(self._fitted_system(self._answer), ordered, stop)

@@ -23,6 +23,7 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.export.subjects import Subject, table_subject
 from skodesr._estimators.final.fitting import FinalFit
+from skodesr._estimators.shared_text import with_estimator_text
 from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.tables.annotations import annotated
 from skodesr._estimators.tables.columns import group_numbers, names_of_columns, split_labels
@@ -55,118 +56,143 @@ _BUNDLED_WEIGHTS = "grapheq"
 _MOST_NAMED_COLUMNS = 20
 
 
+@with_estimator_text
 class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     """Find the formula y = f(X) behind a table.
 
-    A pretrained graph autoencoder (Graph-Eq) proposes forms by beam search around a latent point that it
-    predicts. A search adds products and edits, constants are fitted and snapped to simple values, and the
-    shortest description of the data wins. Where no law is exact, held-out error decides.
+    This is an ordinary scikit-learn regressor whose fitted model is a formula, with fitted constants, standard
+    errors and a verdict. It can search for the whole formula, fill in the unknown parts of yours, or only fit the
+    constants of a formula that you give. A pretrained graph autoencoder (Graph-Eq, after Ranasinghe, Senanayake and
+    Halgamuge) proposes formulas, a search edits them, and they compete with a catalogue of standard models. If no
+    short law explains the data, the result is a plain approximation, chosen by its error on held-out rows.
+
+    A *target* is a column of ``y``, and a *constant* is a fitted parameter of the formula.
+
+    Read more in the :doc:`user guide </docs/guide/tables>`.
 
     Parameters
     ----------
-    proposals : {"both", "network", "search"}, default="both"
-        Where forms come from.
-    weights : str or path, default="grapheq"
-        A bundled model's name, or a file that `python -m skodesr.pretrain grapheq` wrote.
-    operators : list of str, default=None
-        What an answer may contain besides sums, products and whole powers. None allows all of
-        "div", "sqrt", "pow", "exp", "log", "sin", "cos", "tan", "asin" and "abs". "tanh", "atan", "erf", "sign",
-        "min" and "max" are used only if they are named.
-    parsimony : float, default=1.0
-        Scales the price of complexity. Higher values give shorter formulas.
-    effort : float, default=1.0
-        Scales the work of the search, counted in evaluations.
-    max_time : float, default=None
-        Seconds after which the search ends with the best model so far, as it does on Ctrl-C.
     known : str or dict, default=None
-        The formula, or a dict of them by target. It is taken as given, but for `constants` and `functions`.
-        Or a standard model's name.
-    constants : list or dict, default=None
-        Names in `known` and `guesses` to fit. A dict maps each to None, a first guess, `(low, high)` or
-        `(low, guess, high)`, where a bound may be None.
-    functions : list of str, default=None
-        Names of unknown functions in `known`, which the search fills in.
-    define : dict, default=None
-        Named parts that any text may use, other definitions too: `{"Re": "rho*v*D/mu"}`.
-    guesses : list, default=None
-        Whole models, each written like `known`. They are fitted, seed the search, and appear in `candidates_`.
-    standard : str, path, list of those, or None, default="all"
-        The standard models that compete with the search: "all", your field, such as "pharmacology", a model's name, or
-        a TOML file of your own models. `skodesr.standard_models()` lists the models and their fields.
-    noise : {"auto", "additive", "relative", "poisson", "binomial", "robust"} or dict, default="auto"
-        The kind of noise, for all or by target. "binomial" is for shares, whose trials are the `sample_weight`.
-    sigma : float, str or dict, default=None
-        Standard deviations, for all or by target: a number, a column's name, or a formula of constants, columns and
-        the target's own name, which stands for the model's value: `"s0 + s1*y"`.
-    censored : float, str or dict, default=None
-        A limit at or below which a value says only that; or a column with 1 where the truth is below the value, -1
-        where it is above, and else 0. For all or by target. A column `NAME_censored` is used without being named.
-    units : dict, default=None
-        The units of columns and targets as Pint reads them, such as {"v": "m/s", "T": "degC"}. Some may be left out.
-        They guide the search, check and convert a given formula, and label the constants and the plots.
-    monotonic_cst : list or dict, default=None
-        For each column, or by name: 1 if the target never falls as it rises, -1 if it never rises, and else 0.
-        That holds over the data's range, and half as far again on each side that the column can take.
-    y_range : (low, high) or dict, default=None
-        What the target can be over that same range, for all or by target. Either end may be None.
-    cv : str, int or splitter, default=None
-        What is held out in choosing an approximation and in stating its error: a column whose values are held out
-        in turn, a number of folds, or a scikit-learn splitter.
-    require, forbid : list of str or dict, default=None
-        Terms that the formula must hold, with a sign if it is known; and columns or terms that it may not.
-    max_size : int, default=None
-        The most nodes that an answer may have.
-    group : str, default=None
-        A column of labels, text or numbers. The groups share one formula.
+        {known}
+    {constants}
+    {functions}
+    {define}
+    {guesses}
+    {standard}
+    require : list of str or dict, default=None
+        The terms that the formula must contain, such as ``["+x*z", "1"]``, or a dict of such lists by target. Their
+        coefficients are fitted, and a leading ``+`` or ``-`` fixes the sign of a coefficient.
+    forbid : list of str or dict, default=None
+        What the formula may not contain, or a dict of such lists by target. The name of a column may appear nowhere
+        in the formula. Any other text is a term that the formula may not have.
+    monotonic_cst : array-like of int of shape (n_features,) or dict, default=None
+        Monotonicity constraints, as a list for all columns of ``X`` or as a dict by name. 1 means that the target
+        never falls as the column rises, -1 that it never rises, and 0 that there is no constraint.
+
+        The constraints hold over each column's range in the data, and half as far again on each side. A column does
+        not cross 0 in that extension, unless the data do or its unit is a scale such as Celsius. A formula that you
+        give in full is fitted as it stands, with a warning if it breaks a constraint.
+    y_range : tuple of (low, high) or dict, default=None
+        The lowest and the highest value that the target can have, or a dict of such pairs by target. Either end may
+        be ``None``. The range holds over the same region as ``monotonic_cst``. Counts are never negative, and
+        proportions stay between 0 and 1, without this parameter.
+    {units}
+
+        Name the columns and the targets. A target without a name is called ``"y"``.
+    group : str or int, default=None
+        The name or position of a column of ``X`` that holds group labels, as text or numbers. All groups share one
+        formula, but some of its constants may differ between them. ``3`` and ``"3"`` are the same label.
     per_group : list of str or "auto", default="auto"
-        The `constants` that differ between groups. "auto" chooses among named and discovered ones.
+        The constants that differ between groups. With five or more groups they are random effects, with a normal
+        distribution around a typical value. With fewer groups, each group gets a separate estimate, and the typical
+        value is the mean of those estimates. ``"auto"`` chooses among both named and discovered constants.
+    noise : {"auto", "additive", "relative", "robust", "poisson", "binomial"} or dict, default="auto"
+        {noise}
+        - ``"binomial"`` is for proportions. Pass the number of trials of each row as ``sample_weight``.
+    {sigma}
+    {censored}
+    cv : str, int or cross-validation generator, default=None
+        The rows that are held out to choose an approximation and to state its error:
+
+        - The name of a column holds out the rows with each of its values in turn. A column of text or categories
+          only labels the rows, and :meth:`predict` does not need it. A column of numbers remains a variable, unless
+          you list it in ``forbid``.
+        - An integer is a number of folds.
+        - A scikit-learn splitter may have up to 1,000 splits. If it needs groups, it gets the labels of ``group``.
+
+        By default, small blocks of neighbouring rows are held out to choose, and each single row to state the error.
+        With ``cv``, an approximation replaces a law if it predicts the held-out rows clearly better.
+    {operators}
+
+        For a table, the default also includes ``"tan"`` and ``"asin"``.
+    {parsimony}
+    {max_size}
+    {effort}
+    {max_time}
+    {proposals}
+    weights : str or path-like, default="grapheq"
+        {weights}
     n_trials : int, default=10
-        Independent runs of Bayesian optimisation.
+        The number of independent runs of Bayesian optimisation in the network's latent space.
     n_iter : int, default=None
-        Iterations of each run. None is 10 with `proposals="network"`, and otherwise 0.
+        The number of iterations in each of those runs. The default is 10 with ``proposals="network"``, and otherwise
+        0, which skips the optimisation.
     fit_constants : bool, default=True
-        False gives formulas without fitted constants, as in the paper.
-    n_jobs : int, default=None
-        With 2 or more, the search of a hard table takes two processes. The answer is the same.
-    device : str, default="cpu"
-        Where the network runs.
-    verbose : int, default=None
-        None shows progress after a few seconds, in a terminal or a notebook only. 1 always shows it, and 0 never.
-    random_state : int, RandomState or Generator, default=None
-        An integer fixes the answer.
+        If False, formulas have no fitted constants, and no standard model competes. Together with
+        ``proposals="network"``, that is the method of the Graph-Eq paper.
+    {n_jobs}
+
+        The fit of a table uses at most two cores.
+    {device}
+    {verbose}
+    {random_state}
 
     Attributes
     ----------
-    equations_ : list of sympy.Expr
-        One formula per target, in the units of the data.
-    forms_ : list of sympy.Expr
-        The same with a symbol for each constant.
-    functions_ : dict
-        A `sympy.Lambda` for each of `functions`.
-    candidates_ : pandas.DataFrame
-        The best model, its close rivals and the front of size against error, with the columns `equations`,
-        `size`, `score`, `cost`, `source`, `name`, `probability`, `log_likelihood` and `aic`.
-    constants_ : pandas.DataFrame
-        Each fitted constant's `equation`, `term`, `value`, `std_error`, `name`, `spread` and `unit`. A constant
-        inside a term is its "?".
-    covariance_ : pandas.DataFrame
-        Of those constants, by name.
+    {equations_}
+    {forms_}
+    {functions_}
+    {constants_}
+    {covariance_}
     groups_ : pandas.DataFrame
-        Each group's label and own constants, with their standard errors. Only with `group`.
-    verdict_ : {"supported", "ambiguous", "approximate", "poor"}
-        Whether to believe the model. `summary` begins with the reason.
-    stop_reason_ : {"converged", "effort", "max_time", "interrupted"}
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if the columns had names.
+        One row for each group, with its label in the column ``group``. Each constant that differs between groups has
+        a column with the group's value, and a column ``NAME_std_error`` with the standard error of that value. It is
+        defined only if ``group`` was given.
+    {candidates_}
+
+        For a table, the rows include the whole Pareto front of size against error.
+    {verdict_}
+    {stop_reason_}
+    {n_features_in_}
+    {feature_names_in_}
+
+    See Also
+    --------
+    MIORegressor : Find the differential equations behind time courses.
+    read_table : Read a table from a file.
+    standard_models : List the standard models.
+
+    Notes
+    -----
+    {equation_text}
 
     Examples
     --------
+    Find a formula:
+
     >>> import numpy as np
     >>> from skodesr import GraphEqRegressor
-    >>> X = np.random.default_rng(0).uniform(1, 3, (200, 2))
-    >>> GraphEqRegressor(random_state=0).fit(X, 3 * X[:, 0] ** 2 / X[:, 1]).equations_
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(1, 3, (200, 2))
+    >>> y = 3 * X[:, 0] ** 2 / X[:, 1]
+    >>> GraphEqRegressor(random_state=0).fit(X, y).equations_
     [3*x0**2/x1]
+
+    Fit the constants of your own formula to noisy data:
+
+    >>> model = GraphEqRegressor(known="a*x0**n/x1", constants=["a", "n"], random_state=0)
+    >>> model.fit(X, rng.normal(y, 0.1)).estimate()["value"].round(1).to_dict()
+    {'a': 3.0, 'n': 2.0}
     """
 
     _known_operators = ("div", "sqrt", "pow", "exp", "log", "sin", "cos", "tan", "asin", "abs")
@@ -259,9 +285,29 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     # Fitting.
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Find a formula for `y` of shape `(rows,)`, or for each column of `y` of shape `(rows, targets)`.
+        """Find a formula for each target and fit its constants.
 
-        A weight in `sample_weight` is in proportion to the inverse of that row's noise variance.
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The input columns, together with any columns that ``group``, ``sigma``, ``censored`` or ``cv`` name. The
+            formula uses the column names of a DataFrame. Missing values are not accepted.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row, in proportion to the inverse of its noise variance. With ``noise="poisson"``, a
+            weight is an exposure, and ``y`` is the count divided by it. With ``noise="binomial"``, a weight is the
+            number of trials.
+
+        Returns
+        -------
+        self : GraphEqRegressor
+            The fitted estimator.
+
+        Warns
+        -----
+        UserWarning
+            If a formula that you gave in full breaks ``monotonic_cst`` or ``y_range``.
         """
         operators, budget, rng = self._start()
         self._check_own_parameters()
@@ -317,7 +363,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         """Return what the parameters say of the model for that table."""
         names_constants = self.per_group is not None and not is_auto(self.per_group)
         if names_constants and self.group is None:
-            raise ValueError("per_group needs group=, the column of labels.")
+            raise ValueError("per_group needs group=, the name of the column that holds the group labels.")
         lowest = table.ranges()[:, 0]
         return Knowledge.read(
             self._knowledge_settings(),
@@ -421,7 +467,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             unseen = labels[groups < 0].unique().tolist()
             listed = some_of([repr(label) for label in unseen])
             warnings.warn(
-                f"The fit saw no group {listed}, so such rows get the typical constants.", stacklevel=4
+                f"The fit saw no group {listed}, so those rows get the typical values of the constants.",
+                stacklevel=4,
             )
         return inputs, groups
 
@@ -464,7 +511,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         self, X: Any, y: Any, sample_weight: Any, stop: Callable[[], bool]
     ) -> tuple[FinalFit | None, str]:
         if y is None:
-            raise ValueError("A profile needs y too, as fit took it.")
+            raise ValueError("estimate got X without y. Pass the same data as to fit, or none.")
         rows = self._rows(X, y, sample_weight)
         has_new_group = bool(self._labels) and (rows.groups < 0).any()
         if len(rows.weights) != self._n_rows or has_new_group:
@@ -480,8 +527,31 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     # Using the model.
 
     def predict(self, X: Any) -> Array:
-        """The formulas' values: NaN where one is undefined, as for the log of a negative number, and infinite
-        where it overflows.
+        """Evaluate the fitted formula.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The same columns as in :meth:`fit`. A DataFrame may leave out the columns of ``sigma`` and ``censored``,
+            and the labels of ``cv``.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions. They are NaN where the formula is undefined, as for the logarithm of a negative number,
+            and infinite where it overflows.
+
+        Raises
+        ------
+        ValueError
+            If a group label differs from a known label only in letter case or in zeros, which is probably a mistake.
+
+        Warns
+        -----
+        RuntimeWarning
+            If some predictions are NaN or infinite.
+        UserWarning
+            If the fit has not seen a group. The rows of that group get the typical values of the constants.
         """
         inputs, groups = self._checked(X)
         with numerics():
@@ -501,7 +571,23 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         return values[:, 0] if self._flat else values
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of `predict`, as a mean over the targets. It is minus infinity if a row that counts has no value."""
+        """Return the coefficient of determination, R², of the predictions.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The input columns, as for :meth:`predict`.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The measured targets. A prediction beyond the limit of a censored value counts as correct.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        score : float
+            R², averaged over the targets. It is minus infinity if the prediction is NaN or infinite in any row with
+            a positive weight.
+        """
         predicted = self.predict(X)
         if self.censored is not None or self._annotations:
             # A prediction beyond the limit of a censored value is no error.
@@ -517,12 +603,32 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             return -np.inf
         return float(score)
 
+    @with_estimator_text
     def bands(self, X: Any, *, level: float = 0.95, noise: bool = False) -> tuple[Array, Array]:
-        """Lower and upper bounds on `predict` that the doubt about the form and its constants allows.
+        """Compute confidence or prediction bands around the predictions.
 
-        After `select`, they take that form as right. With `noise`, they cover a new measurement, and a new group's
-        own constants.
-        A column of `sigma` then gives each row's noise; without it, a row has the mean variance of the fit.
+        {what_bands_mix}
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The input columns, as for :meth:`predict`.
+        {level}
+        noise : bool, default=False
+            If False, the bands are confidence bands for the curve. If True, they are prediction bands for a new
+            measurement. They then include the measurement noise and, for a new group, the variation of constants
+            between groups. If ``X`` has the column that ``sigma`` names, that column gives the noise of each row.
+            Otherwise each row has the mean variance of the fit.
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The bounds.
+
+        Warns
+        -----
+        UserWarning
+            If the data could not determine some of the constants.
         """
         self._check_band(level)
         inputs, groups = self._checked(X)
@@ -544,15 +650,44 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
                     sigma[:, self._outputs.index(target)] = table[column]
         return sigma
 
+    @with_estimator_text
     def invert(
         self, y: Any, level: float = 0.95, *, noise: bool | float | None = None, group: Any = None
     ) -> pd.DataFrame:
-        """For a curve of one column: the x that gives each `y`, as `value`, `lower` and `upper`.
+        """Find the x at which the fitted curve has a given y, with a confidence interval.
 
-        The form is taken as right, and the interval holds the x around that one which the data and that y allow. With
-        `noise`, y is one new measurement, and a number gives its standard deviation. Without, y is a level of the
-        curve, as for an LD50. None is True, unless the noise is binomial. `group` names whose curve it is.
-        A y that the curve never reaches gives NaN, and one that it has twice within the data is refused.
+        This is inverse prediction, as with a calibration curve. It needs a model with one target that depends on one
+        column. The result lies on the same branch of the curve as the data, and the interval takes the form of the
+        model as right.
+
+        Parameters
+        ----------
+        y : float or array-like of shape (n_values,)
+            The values of the target.
+        {level}
+        noise : bool or float, default=None
+            How precisely ``y`` is known:
+
+            - True takes each ``y`` as one new measurement, with the noise of the fit.
+            - False takes each ``y`` as an exact level of the curve, as for an LD50.
+            - A number is the standard deviation of ``y``. Give a number if the rows of the fit differed widely in
+              their ``sigma`` or weight.
+
+            The default is False for a fit with ``noise="binomial"``, and True for any other.
+        group : label, default=None
+            The group whose curve to use. By default it is a new group, with the typical values of the constants.
+
+        Returns
+        -------
+        x : pandas.DataFrame
+            One row for each ``y``, indexed by it. The column ``value`` holds x, and ``lower`` and ``upper`` hold its
+            interval. The value is NaN if the curve never reaches that ``y``.
+
+        Raises
+        ------
+        ValueError
+            If the model has several targets or uses several columns, or if the curve has one of the values twice
+            within the range of the data.
         """
         self._check_band(level)
         span = self._span_of_only_column()
@@ -575,7 +710,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         if len(self._outputs) > 1 or len(used) > 1:
             names = [self._variables[k] for k in used]
             raise ValueError(
-                f"invert needs one target and one column, but {self._outputs} depend on {names}."
+                f"invert needs a model with one target that depends on one column. This model has the targets "
+                f"{self._outputs}, and uses the columns {names}."
             )
         if self._ranges is None:
             raise ValueError(
@@ -590,14 +726,35 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         number = label_finder(self._labels)(label)
         if number < 0:
             known = some_of([repr(one) for one in self._labels]) or "none"
-            raise ValueError(f"The fit has no group {label!r}, but {known}.")
+            raise ValueError(f"The fit has no group {label!r}. Its groups are: {known}.")
         return number
 
+    @with_estimator_text
     def plot(self, X: Any = None, y: Any = None, *, kind: str = "fit") -> Figure:
-        """Draw a table and the model as a "fit", their "residuals", or the formula along each of its "columns".
+        """Plot the model against the data.
 
-        "curves" are the target along one column, for each level of another. A "fit" is drawn so where that suits.
-        The "front" of size against error needs no data.
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features), default=None
+            The input columns. Every kind of plot needs them, except ``"front"``.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            The measured targets, which are needed together with ``X``.
+        kind : {"fit", "curves", "residuals", "columns", "front"}, default="fit"
+            What to draw:
+
+            - ``"fit"``: for a formula of one column, the curve through the data, with the close rivals and where they
+              part. For several columns it is ``"curves"`` if the rows lie on up to 12 curves, and otherwise a plot
+              of measured and predicted values against each other.
+            - ``"curves"``: the target along the column with the most values, with one curve for each level of the
+              other columns.
+            - ``"residuals"``: the residuals. Where the noise grows with the value, they are in standard deviations
+              of that noise.
+            - ``"columns"``: the formula along each of its columns, with partial residuals.
+            - ``"front"``: the error of each candidate against its size.
+
+        Returns
+        -------
+        {figure}
         """
         from skodesr._estimators.tables.curve_family import has_levels, plot_curves
         from skodesr._estimators.tables.plotting import Shown, plot_agreement, plot_columns, plot_residuals
@@ -688,6 +845,6 @@ def _notes_on_rows(given: TrainingTable, searched: TrainingTable) -> list[str]:
         notes.append(f"{np.count_nonzero(given.rows.sides):,} value(s) count as lying beyond their limit.")
     if searched is not given:
         notes.append(
-            f"max_time allowed only {len(searched.index):,} of the rows, which were drawn at random."
+            f"To keep within max_time, the fit used only a random sample of {len(searched.index):,} rows."
         )
     return notes

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_X_y
 from skodesr._compiled import Array, numerics
 from skodesr._data.arguments import check_number
 from skodesr._data.tables import Table, informative_columns, most_relevant, search_scales
+from skodesr._estimators.shared_text import with_estimator_text
 from skodesr._estimators.tables.columns import numbered_columns
 from skodesr._estimators.tables.estimator import GraphEqRegressor
 from skodesr._expressions.symbolic import to_sympy, to_text
@@ -37,12 +38,29 @@ class _Plane(NamedTuple):
     scores: Array  # The score at each point, as (second, first).
 
 
+@with_estimator_text
 def plot_latent_landscape(model: GraphEqRegressor, X: Any, y: Any, *, resolution: int = 60) -> Figure:
-    """Draw 1 / (1 + MSE) for one target over two principal components of the latent space.
+    """Plot how well the formulas in a plane of the network's latent space fit a table.
 
-    The components are those of the equations that the network finds likeliest for this table, and the
-    plane passes through the best of them. Each of `resolution`² points is decoded and scored, with `y`
-    scaled so that the median point scores 1/2. `model` gives the settings, and need not be fitted.
+    This reproduces figure 4 of the Graph-Eq paper. The plane is spanned by the first two principal components of the
+    formulas that the network finds most likely for the table, and passes through the formula among them that fits
+    best. Each point of a grid is decoded into a formula, and is coloured by the score 1 / (1 + MSE). The mean squared
+    errors are scaled so that the median point scores 1/2.
+
+    Parameters
+    ----------
+    model : GraphEqRegressor
+        The estimator whose network and settings to use. It does not need to be fitted.
+    X : array-like or DataFrame of shape (n_samples, n_features)
+        The input columns.
+    y : array-like of shape (n_samples,)
+        The target.
+    resolution : int, default=60
+        The number of grid points along each axis.
+
+    Returns
+    -------
+    {figure}
     """
     from skodesr._networks.grapheq.latent import LatentSpace
 

@@ -37,11 +37,23 @@ _FIELD_OF_DOSES = "pharmacology"
 
 
 def standard_models() -> pd.DataFrame:
-    """The catalogue of standard models: each one's `name`, `kind`, `formula`, `reference` and `fields`.
+    """List the standard models in the catalogue.
 
-    The kinds are "curve", "system" and "family". `standard` takes any of these names, and `known` and `guesses`
-    those of curves and systems. `fields` names the fields that use a model, with commas between them. It begins with
-    "general" for a model that every field holds.
+    The estimators' parameter ``standard`` takes the name of any of these models. ``known`` and ``guesses`` take the
+    name of a curve or a system. :doc:`/docs/standard-models` shows the same list, with notes.
+
+    Returns
+    -------
+    models : pandas.DataFrame
+        One row for each model, with these columns:
+
+        - ``name``: the name of the model.
+        - ``kind``: ``"curve"`` for a formula of one or two columns, ``"system"`` for differential equations, or
+          ``"family"`` for a set of terms from which the fit chooses.
+        - ``formula``: the model as equation text.
+        - ``reference``: the publication to which the model is credited.
+        - ``fields``: the fields that use the model, separated by commas. The text begins with ``general`` if every
+          field includes the model.
     """
     rows = []
     for name, entry in entries().items():
@@ -120,7 +132,10 @@ class Selection(NamedTuple):
         )
         # A curve may be named for runs, since it can be a rate law there.
         if is_for_runs and not timed:
-            raise ValueError(f"standard has {name!r}, which is a model of runs over time.")
+            raise ValueError(
+                f"standard has {name!r}, which is a differential equation for runs over time. "
+                "Use it with MIORegressor."
+            )
 
     def entry(self, name: str) -> Entry | None:
         """Return the curve or system of that name, whether or not it is selected."""
@@ -177,10 +192,12 @@ def _own_entries(paths: Sequence[str], timed: bool) -> dict[str, Entry]:
             for name in of_file:
                 if name in own:
                     raise ValueError(
-                        f"[{name}] stands in an earlier file too. Give one of them another name."
+                        f"an earlier file also has a model called [{name}]. Rename one of the two."
                     )
             if not timed and all(entry.is_system for entry in of_file.values()):
-                raise ValueError("it holds only models of runs over time, and no curve for a table.")
+                raise ValueError(
+                    "the file holds only differential equations for runs over time, and no curve for a table."
+                )
         own |= of_file
     return own
 
