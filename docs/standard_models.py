@@ -5,12 +5,23 @@ from pathlib import Path
 import skodesr
 from skodesr._model.catalogue.entries import entries
 
+_INTRODUCTION = """\
+# The catalogue of standard models
+
+This page lists every standard model that skodesr knows, with its formula and its source. The
+[user guide](guide/standard-models.md) says how to use them. In Python, `skodesr.standard_models()` returns the list.
+
+<!-- docs/standard_models.py writes this page from the catalogue. Edit that script, and not this file. -->"""
+
 _KINDS = {
-    "curve": ("Curves", "`x` is a column of the table, and `z` a second one."),
-    "system": ("Systems", "`u` is an input or a dose. A state that was not measured is hidden, or left out."),
+    "curve": ("Curves", "In a curve, `x` is a column of the table, and `z` is a second column."),
+    "system": (
+        "Systems",
+        "In a system, `u` is an input or a dose. A state that you did not measure is hidden, or is left out.",
+    ),
     "family": (
         "Families",
-        "A member has some of the parts, for any choice of columns or states `x`, `z` and `w`.",
+        "A family has optional parts, from which the fit chooses. `x`, `z` and `w` may be any columns or states.",
     ),
 }
 
@@ -18,25 +29,29 @@ _KINDS = {
 _RULES = """\
 ## What the constants mean
 
-- **Order.** Where constants can change places without changing the fit, they come in the order that the notes give:
-  `alpha` is the faster rate. Your own bounds overrule that, and so do first guesses for the ranked constants. The
-  summary says when a fit is not in that order.
-- **Columns** that can change places, as in `ping_pong` or `competition`, are taken in the order of yours.
-- **Bounds.** Rates, sizes and capacities are positive, and fractions lie between 0 and 1. Bounds in `constants` replace
-  those. A first guess within them leaves them in force.
-- **Scale.** Some formulas need kelvin, Celsius or a certain logarithm. If a column's name shows another scale, as
-  `T (°C)` or `lnN` do, `known` and `guesses` refuse it, and a search leaves the model out. A temperature whose name
-  shows no scale counts as kelvin if all its values are above 150, and otherwise as Celsius.
-- **Periods.** On evenly spaced rows a wave fits as well as its faster aliases. You get the one with at least two rows
-  a cycle, unless your bounds or first guesses ask for another.
-- **On request** marks other spellings and special models. A search tries them only if `standard` names them. A few
-  also join a search when a column's name states their scale, as `log10N` or `T (°C)` do."""
+- **Order of constants.** In some models, two constants can be exchanged without changing the fit. They are then
+  reported in the order that the notes give, so that `alpha`, for example, is the faster rate. Your own bounds overrule
+  that order, and so do your first guesses for those constants. The summary says if a fit is not in the usual order.
+- **Order of columns.** Where two columns can be exchanged, as in `ping_pong` or `competition`, they are taken in the
+  order that they have in your data.
+- **Bounds.** Rates, sizes and capacities are positive, and fractions lie between 0 and 1. Bounds that you give in
+  `constants` replace these default bounds. A first guess within the default bounds leaves them in force.
+- **Scales.** Some formulas need a temperature in kelvin or in Celsius, or a logarithm to a certain base. The name of a
+  column may show that it has another scale, as `T (°C)` and `lnN` can. The model is then refused in `known` and
+  `guesses`, and is left out of a search. A temperature whose name shows no scale is taken to be in kelvin if all its
+  values are above 150, and in Celsius otherwise.
+- **Periods.** On evenly spaced rows, a wave fits exactly as well as its faster aliases. The fit reports the wave with
+  at least two rows in each cycle, unless your bounds or first guesses ask for another.
+- **On request.** This note marks special models, and other ways of writing a listed model. A search tries them only if
+  `standard` names them. A few of them also join a search if the name of a column states the scale that they need, as
+  `log10N` and `T (°C)` do."""
 
 _FIELDS = """\
 ## Fields
 
-A [field](api.md#fields) holds the models that name it below, and those that are *general*. Within it, a model is a
-staple, a usual one or a special one. Those ranks are model-labelled, from memory of these books and programs.
+A field includes the models that name it in the tables below, and all models that are marked *general*. Within a field,
+each model is ranked as a staple, a usual model or a special one, which sets its [prior weight](method.md#the-prior).
+These ranks are model-labelled: a language model assigned them from its memory of the following books and programs.
 
 | Field | Sources |
 |---|---|
@@ -64,7 +79,7 @@ def _notes(name: str) -> str:
         notes.append("On request, or if a column's name states that scale.")
     elif not entry.weights.without_field:
         notes.append(
-            "In its fields, or on request." if any(entry.weights.by_field.values()) else "On request."
+            "Tried in its fields, or on request." if any(entry.weights.by_field.values()) else "On request."
         )
     return " ".join(notes)
 
@@ -72,9 +87,7 @@ def _notes(name: str) -> str:
 def page() -> str:
     models = skodesr.standard_models()
     lines = [
-        "# Standard models",
-        "",
-        "The [API](api.md#standard-models) says how to use them. `standard_models.py` writes this page.",
+        _INTRODUCTION,
         "",
         _RULES,
         "",

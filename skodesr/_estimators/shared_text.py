@@ -251,7 +251,7 @@ _ATTRIBUTES = {
         The number of columns seen during :meth:`fit`.
     """,
     "feature_names_in_": """
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         The names of the columns seen during :meth:`fit`. It is defined only if the columns had names.
     """,
 }
