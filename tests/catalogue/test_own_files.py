@@ -15,7 +15,7 @@ from skodesr._model.catalogue.entries import read_file
 from skodesr._model.catalogue.files import own_entry
 from skodesr.cli import main
 
-PAGE = (Path(__file__).parents[2] / "docs" / "own-models.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "guide" / "model-files.md").read_text("utf-8")
 EXAMPLE = re.search("```toml\n(.*?)```", PAGE, re.DOTALL)[1]
 HOURS = pd.DataFrame({"hours": np.linspace(0, 30, 25)})
 FLUX = 80 / (1 + 0.2 * HOURS["hours"]) ** 2 + 12 + np.random.default_rng(0).normal(0, 0.1, 25)
