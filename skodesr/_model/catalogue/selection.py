@@ -196,7 +196,7 @@ def _own_entries(paths: Sequence[str], timed: bool) -> dict[str, Entry]:
                     )
             if not timed and all(entry.is_system for entry in of_file.values()):
                 raise ValueError(
-                    "the file holds only differential equations for runs over time, and no curve for a table."
+                    "the file holds only models of runs over time, which need MIORegressor, and no curve for a table."
                 )
         own |= of_file
     return own
