@@ -32,13 +32,13 @@ html_copy_source = False
 html_show_copyright = False
 html_theme_options = {"header_links_before_dropdown": 5, "secondary_sidebar_items": ["page-toc"]}
 
-# The pages that list other pages. Each pattern finds the links that become the page's children in the navigation.
-FIRST_LINK_OF_AN_ITEM = r"^- .*?\]\(([\w./-]+)\.md\)"
+# The pages that list other pages. Each pattern finds the title and the path of the page's children in the navigation.
+LIST_ITEM = r"^- \[(.+?)]\((.+?)\.md\)"
 INDEXES = {
-    "docs/index": FIRST_LINK_OF_AN_ITEM,
-    "docs/guide/index": FIRST_LINK_OF_AN_ITEM,
-    "docs/tutorials/index": FIRST_LINK_OF_AN_ITEM,
-    "docs/pretraining": r"\]\((\.\./pretrained/[\w-]+)\.md\)",
+    "docs/index": LIST_ITEM,
+    "docs/guide/index": LIST_ITEM,
+    "docs/tutorials/index": r"\*\*\[(.+?)]\((.+?)\.md\)",
+    "docs/pretraining": r"\[([^]\n]+)]\((\.\./pretrained/.+?)\.md\)",
 }
 
 
@@ -48,7 +48,8 @@ def add_toctrees(app, name, source):
         return
     toctrees = []
     for section in re.split(r"^(?=## )", source[0], flags=re.MULTILINE):
-        children = dict.fromkeys(re.findall(INDEXES[name], section, re.MULTILINE))
+        titles = {path: title for title, path in re.findall(INDEXES[name], section, re.MULTILINE)}
+        children = [f"{title} <{path}>" for path, title in titles.items()]
         if children:
             heading = section.splitlines()[0].lstrip("# ")
             toctrees += ["", "```{toctree}", ":hidden:", f":caption: {heading}", "", *children, "```", ""]
