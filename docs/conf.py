@@ -49,7 +49,7 @@ def add_toctrees(app, name, source):
     toctrees = []
     for section in re.split(r"^(?=## )", source[0], flags=re.MULTILINE):
         titles = {path: title for title, path in re.findall(INDEXES[name], section, re.MULTILINE)}
-        children = [f"{title} <{path}>" for path, title in titles.items()]
+        children = [f"{title.replace('`', '')} <{path}>" for path, title in titles.items()]
         if children:
             heading = section.splitlines()[0].lstrip("# ")
             toctrees += ["", "```{toctree}", ":hidden:", f":caption: {heading}", "", *children, "```", ""]
