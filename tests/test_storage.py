@@ -106,7 +106,8 @@ def test_models_of_format_1(suffix):
     )
     np.testing.assert_allclose(table.predict(pd.DataFrame({"a": [2], "b": [3]})), EXPECTED["prediction"])
     np.testing.assert_allclose(ode.constants_["std_error"], EXPECTED["errors"])
-    assert "Next run" in ode.summary()
+    assert "add measurements at other values of u." in ode.summary()
+    assert np.isfinite(ode.suggest_start()).all()
     assert "\nspeed = " in table.select(1).summary()
 
 

@@ -21,16 +21,35 @@ class _Parser(argparse.ArgumentParser):
 
 def _add_reading(add: Callable[..., Any]) -> None:
     add("--columns", nargs="+", metavar="NAME", help="the columns to use (default: all)")
-    add("--where", action="append", type=assignment, metavar="NAME=VALUE", help="keep only such rows")
+    add(
+        "--where",
+        action="append",
+        type=assignment,
+        metavar="NAME=VALUE",
+        help="keep only the rows in which that column has that value",
+    )
     _add_format(add)
 
 
 def _add_format(add: Callable[..., Any]) -> None:
     add("--names", nargs="+", metavar="NAME", help="a name for every column of the file")
-    add("--sheet", help="of an xlsx file")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if the file leaves it open")
-    add("--dayfirst", action=argparse.BooleanOptionalAction, help="if dates leave it open")
-    add("--encoding", metavar="NAME", help="a code page such as cp850, unless it is UTF-8 or Windows-1252")
+    add("--sheet", help="the sheet to read from an xlsx file")
+    add(
+        "--decimal",
+        choices=[".", ","],
+        metavar="MARK",
+        help="the decimal mark, '.' or ',', if the file is ambiguous",
+    )
+    add(
+        "--dayfirst",
+        action=argparse.BooleanOptionalAction,
+        help="whether dates put the day before the month, if the file is ambiguous",
+    )
+    add(
+        "--encoding",
+        metavar="NAME",
+        help="the file's encoding, such as cp850, if it is neither UTF-8 nor Windows-1252",
+    )
 
 
 def _add_runs(add: Callable[..., Any]) -> None:
@@ -42,8 +61,12 @@ def _add_runs(add: Callable[..., Any]) -> None:
 
 def _add_common(add: Callable[..., Any]) -> None:
     _add_reading(add)
-    add("--proposals", choices=["both", "network", "search"])
-    add("--weights", help="a bundled model's name, or a file from pretraining")
+    add(
+        "--proposals",
+        choices=["both", "network", "search"],
+        help="where candidate equations come from: the neural network, the search, or both (default)",
+    )
+    add("--weights", help="the network's weights: the name of a bundled network, or a file from pretraining")
     add(
         "--operators",
         nargs="*",
@@ -61,14 +84,14 @@ def _add_common(add: Callable[..., Any]) -> None:
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="to fit: k, k=GUESS, k=LOW:HIGH or k=LOW:GUESS:HIGH",
+        help="the parameters to fit, each as k, k=GUESS, k=LOW:HIGH or k=LOW:GUESS:HIGH",
     )
     add(
         "--functions",
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="unknown ones in --known, for the search to fill in",
+        help="the unknown functions in --known, which the search fills in",
     )
     add(
         "--define",
@@ -76,50 +99,99 @@ def _add_common(add: Callable[..., Any]) -> None:
         action="extend",
         type=assignment,
         metavar="NAME=TEXT",
-        help="a named part that any text may use, as in 'uptake=q*S/(K + S)'",
+        help="a named expression that the equations may use, as in 'uptake=q*S/(K + S)'",
     )
-    add("--guesses", nargs="+", action="extend", metavar="MODEL", help="whole models, as in 'A=-k*A; B=k*A'")
+    add(
+        "--guesses",
+        nargs="+",
+        action="extend",
+        metavar="MODEL",
+        help="whole models of your own that compete with the search, as in 'A=-k*A; B=k*A'",
+    )
     add(
         "--standard",
         nargs="*",
         metavar="NAME",
-        help="the standard models that compete: all (default), none, your field, models, or your own TOML file",
+        help="the standard models that compete: all (default), none, a field such as chemistry, names of models,"
+        " or your own TOML file",
     )
     add(
         "--noise",
         nargs="+",
         action="extend",
         metavar="[NAME=]KIND",
-        help="auto, additive, relative, poisson, binomial or robust",
+        help="the kind of noise: auto, additive, relative, poisson, binomial or robust",
     )
     add(
         "--sigma",
         nargs="+",
         action="extend",
         metavar="[NAME=]VALUE",
-        help="a known standard deviation, its column, or a formula such as 's0 + s1*conc'",
+        help="the noise's standard deviation: a number, a column, or a formula such as 's0 + s1*conc'",
     )
     add(
         "--censored",
         nargs="+",
         action="extend",
         metavar="[NAME=]VALUE",
-        help="a lower limit, or a column of marks",
+        help="a lower limit of quantification, or a column that marks the censored values",
     )
     add(
-        "--units", nargs="+", action="extend", type=assignment, metavar="NAME=UNIT", help="as in v=m/s T=degC"
+        "--units",
+        nargs="+",
+        action="extend",
+        type=assignment,
+        metavar="NAME=UNIT",
+        help="the units of the columns, as in v=m/s T=degC",
     )
-    for flag, example in (("require", "I=+S*I"), ("forbid", "S=R")):
-        add(f"--{flag}", action="append", metavar="[NAME=]TEXT", help=f"a term, as in '{example}'")
-    add("--max-size", type=int, metavar="NODES")
-    add("--parsimony", type=float, help="above 1 for shorter equations")
-    add("--effort", type=float, help="above 1 for a longer search")
-    add("--max-time", type=float, metavar="SECONDS")
-    add("--jobs", type=int, dest="n_jobs", metavar="N")
-    add("--seed", type=int, dest="random_state", default=0, metavar="N", help="default: %(default)s")
-    add("--save", type=Path, metavar="MODEL.json")
-    add("--plot", type=Path, metavar="PICTURE", help="the data against the model, as .png, .pdf or .svg")
-    add("--report", type=Path, metavar="REPORT.html", help="everything in one file")
+    add(
+        "--require",
+        action="append",
+        metavar="[NAME=]TEXT",
+        help="a term that an equation must have, as in 'I=+S*I'",
+    )
+    add(
+        "--forbid",
+        action="append",
+        metavar="[NAME=]TEXT",
+        help="a variable or term that an equation must not have, as in 'S=R'",
+    )
+    add(
+        "--max-size",
+        type=int,
+        metavar="NODES",
+        help="the most nodes (operators, variables and numbers) that the equations may have",
+    )
+    add(
+        "--parsimony",
+        type=float,
+        help="the penalty on complexity; above 1 gives shorter equations (default: 1)",
+    )
+    add("--effort", type=float, help="how much to search; above 1 gives a longer search (default: 1)")
+    add("--max-time", type=float, metavar="SECONDS", help="stop the search after about this long")
+    add(
+        "--jobs",
+        type=int,
+        dest="n_jobs",
+        metavar="N",
+        help="the number of cores to use, or -1 for all (default: 1)",
+    )
+    add(
+        "--seed",
+        type=int,
+        dest="random_state",
+        default=0,
+        metavar="N",
+        help="the random seed (default: %(default)s)",
+    )
+    add("--save", type=Path, metavar="MODEL.json", help="save the fitted model, for the other commands")
+    add("--plot", type=Path, metavar="PICTURE", help="plot the data and the model, as .png, .pdf or .svg")
+    add(
+        "--report",
+        type=Path,
+        metavar="REPORT.html",
+        help="write the equations, the summary and the plots to one HTML file",
+    )
 
 
 def _add_experiment(add: Callable[..., Any]) -> None:
@@ -129,13 +201,14 @@ def _add_experiment(add: Callable[..., Any]) -> None:
         nargs="*",
         type=assignment,
         metavar="STATE=VALUE",
-        help="or nothing, for the model's known and resting starts (default: that of the longest run)",
+        help="the initial condition (default: that of the longest run); with no values, the model's known and "
+        "steady-state initial values",
     )
     add(
         "--inputs",
         nargs="+",
         metavar="FILE_OR_NAME=VALUE",
-        help="a file of inputs over time, or constant ones",
+        help="a file of the inputs over time, or a constant value for each input",
     )
     _add_format(add)
 
@@ -143,18 +216,23 @@ def _add_experiment(add: Callable[..., Any]) -> None:
 def _add_questions(commands: Any) -> None:
     def command(name: str, purpose: str, interval: bool = True) -> Any:
         add = commands.add_parser(name, help=f"write {purpose}, as CSV").add_argument
-        add("model", type=Path, metavar="MODEL.json")
-        add("--out", type=Path, metavar="FILE", help="default: standard output")
+        add("model", type=Path, metavar="MODEL.json", help="a model that --save wrote")
+        add("--out", type=Path, metavar="FILE", help="the file to write (default: standard output)")
         if interval:
-            add("--level", type=float, default=0.95, help="default: %(default)s")
+            add(
+                "--level",
+                type=float,
+                default=0.95,
+                help="the confidence level of the intervals (default: %(default)s)",
+            )
         return add
 
-    add = command("estimate", "numbers that follow from a saved model's constants, with intervals")
+    add = command("estimate", "quantities derived from a saved model's constants, with intervals")
     add(
         "texts",
         nargs="*",
         metavar="TEXT",
-        help="such as 'log(2)/k' or 'EC50[A]/EC50[B]' (default: each constant)",
+        help="expressions of the constants, such as 'log(2)/k' or 'EC50[A]/EC50[B]' (default: each constant)",
     )
     add(
         "--data",
@@ -162,19 +240,25 @@ def _add_questions(commands: Any) -> None:
         type=Path,
         default=[],
         metavar="FILE",
-        help="those of the fit, for profile intervals",
+        help="the files that the model was fitted to, from which the profile intervals are then computed anew",
     )
     _add_runs(add)
     _add_reading(add)
 
     add = command("invert", "the x or the time at which a saved model has each value, with intervals")
-    add("values", nargs="+", type=named_number, metavar="[STATE=]VALUE")
+    add(
+        "values",
+        nargs="+",
+        type=named_number,
+        metavar="[STATE=]VALUE",
+        help="the values of the target, or of a state, to be reached",
+    )
     _add_experiment(add)
-    add("--group", metavar="LABEL", help="whose curve it is")
+    add("--group", metavar="LABEL", help="the group whose curve to invert")
     add(
         "--noise",
         action=argparse.BooleanOptionalAction,
-        help="--no-noise: each is a level, and no measurement",
+        help="whether each value is a noisy measurement; with --no-noise it is an exact level",
     )
     add("--sigma", type=float, dest="deviation", metavar="SD", help="the standard deviation of each value")
 
@@ -186,11 +270,13 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=skodesr.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    add = commands.add_parser("ode", help="find the ODE system behind runs over time").add_argument
+    add = commands.add_parser(
+        "ode", help="find or fit the differential equations behind time courses"
+    ).add_argument
     add(
         "files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV or xlsx; or a PEtab problem's YAML file"
     )
-    add("--sbml", type=Path, metavar="MODEL.xml", help="the model to fit, which other flags amend")
+    add("--sbml", type=Path, metavar="MODEL.xml", help="an SBML model to fit; the other flags amend it")
     add(
         "--estimate",
         nargs="+",
@@ -203,40 +289,62 @@ def make_parser() -> argparse.ArgumentParser:
         "--inputs",
         nargs="+",
         metavar="NAME[=KIND]",
-        help="columns that drive the system: linear, hold or dose",
+        help="the columns that drive the system; KIND is linear (default), hold or dose",
     )
     add("--hidden", nargs="+", metavar="NAME", help="states that are never measured: names, a count, or auto")
-    add("--per-run", nargs="*", metavar="NAME", help="constants that differ by run: names, auto, or nothing")
+    add(
+        "--per-run",
+        nargs="*",
+        metavar="NAME",
+        help="the constants that differ between runs: their names, auto, or no value for none",
+    )
     add("--autonomous", action=argparse.BooleanOptionalAction, help="--no-autonomous lets time appear, as t")
-    add("--order", type=int, choices=[1, 2])
+    add(
+        "--order",
+        type=int,
+        choices=[1, 2],
+        help="2 for equations of second order, in which the states have velocities (default: 1)",
+    )
     add(
         "--starts",
         nargs="+",
         action="extend",
         type=start,
         metavar="STATE=VALUE",
-        help="known in every run: a number, text such as Dose/V, or steady; a bare steady is for all states",
+        help="an initial value that is known in every run: a number, an expression such as Dose/V, or steady; "
+        "steady alone starts all states in a steady state",
     )
     add(
         "--observe",
         action="append",
         type=assignment,
         metavar="NAME=TEXT",
-        help="a column that is no state, as in 'total=A + B'",
+        help="a measured column that is computed from the states, as in 'total=A + B'",
     )
     add(
         "--lags",
         nargs="*",
         type=assignment,
         metavar="INPUT=VALUE",
-        help="a number or a constant for each, or nothing",
+        help="the delay of each input, as a number or a constant's name; with no values, no input is delayed",
     )
-    add("--conserve", action="append", metavar="SUM", help="as in 'S + I + R'")
+    add(
+        "--conserve",
+        action="append",
+        metavar="SUM",
+        help="a sum of states that stays constant, as in 'S + I + R'",
+    )
     _add_common(add)
 
     add = commands.add_parser("table", help="find the formula for one column from the others").add_argument
     add("files", nargs=1, type=Path, metavar="FILE", help="CSV, TSV or xlsx")
-    add("--target", nargs="+", required=True, metavar="NAME")
+    add(
+        "--target",
+        nargs="+",
+        required=True,
+        metavar="NAME",
+        help="the column or columns to find a formula for",
+    )
     add("--group", metavar="NAME", help="a column of labels, whose groups share one formula")
     add("--sample-weight", metavar="NAME", help="a column of weights, or of trials for --noise binomial")
     add("--per-group", nargs="+", metavar="NAME", help="constants that differ by group: names, or auto")
@@ -252,7 +360,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--y-range",
         action="append",
         metavar="[NAME=]LOW:HIGH",
-        help="what the target can be, as in 0: or --y-range=-1:1",
+        help="the range that the target must stay in, as in 0: or --y-range=-1:1",
     )
     add(
         "--cv",
@@ -264,38 +372,56 @@ def make_parser() -> argparse.ArgumentParser:
     add = commands.add_parser(
         "predict", help="write a file's rows with a saved model's values, as CSV"
     ).add_argument
-    add("model", type=Path, metavar="MODEL.json")
+    add("model", type=Path, metavar="MODEL.json", help="a model that --save wrote")
     add(
         "files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV or xlsx; or a PEtab problem's YAML file"
     )
     _add_runs(add)
     _add_reading(add)
-    add("--level", type=float, help="for a table: add the bounds of a band, as in 0.95")
+    add(
+        "--level", type=float, help="for a table's formula: add a confidence band at this level, such as 0.95"
+    )
     add("--noise", action="store_true", help="let the band cover a new measurement")
-    add("--out", type=Path, metavar="PREDICTED.csv", help="default: standard output")
+    add("--out", type=Path, metavar="PREDICTED.csv", help="the file to write (default: standard output)")
 
     _add_questions(commands)
     commands.add_parser("models", help="list the standard models, as CSV")
 
     add = commands.add_parser("export", help="write a saved model as code").add_argument
-    add("model", type=Path, metavar="MODEL.json")
-    add("--format", default="python", metavar="F", help="python, c, julia, matlab, r, excel or sbml")
-    add("--out", type=Path, metavar="FILE", help="default: standard output")
+    add("model", type=Path, metavar="MODEL.json", help="a model that --save wrote")
+    add(
+        "--format",
+        default="python",
+        metavar="F",
+        help="the language: python (default), c, julia, matlab, r, excel or sbml",
+    )
+    add("--out", type=Path, metavar="FILE", help="the file to write (default: standard output)")
 
     add = commands.add_parser("simulate", help="write a saved ODE model's forecast as CSV").add_argument
-    add("model", type=Path, metavar="MODEL.json")
+    add("model", type=Path, metavar="MODEL.json", help="a model that --save wrote")
     _add_experiment(add)
-    add("--from", type=float, dest="first", metavar="TIME", help="default: the longest run's first time")
-    add("--until", type=float, metavar="TIME", help="default: as long as that run")
-    add("--points", type=int, default=201, metavar="N", help="default: %(default)s")
+    add(
+        "--from",
+        type=float,
+        dest="first",
+        metavar="TIME",
+        help="the first time (default: that of the longest run)",
+    )
+    add(
+        "--until",
+        type=float,
+        metavar="TIME",
+        help="the last time (default: the forecast is as long as the longest run)",
+    )
+    add("--points", type=int, default=201, metavar="N", help="the number of times (default: %(default)s)")
     add(
         "--constants",
         nargs="+",
         type=assignment,
         metavar="NAME=VALUE",
-        help="in place of the typical values",
+        help="values to simulate with, in place of the fitted ones",
     )
     add("--noise", action="store_true", help="let the band cover a new measurement")
-    add("--level", type=float, help="add the bounds of a band, as in 0.95")
-    add("--out", type=Path, metavar="FORECAST.csv", help="default: standard output")
+    add("--level", type=float, help="add a confidence band at this level, such as 0.95")
+    add("--out", type=Path, metavar="FORECAST.csv", help="the file to write (default: standard output)")
     return parser

@@ -216,8 +216,8 @@ def _refuse_merged(cells: Cells, runs: list[Run], used: list[Any], known: list[A
                 parts and not pd.MultiIndex.from_arrays([times, labels]).has_duplicates
             ):
                 raise ValueError(
-                    f"the column {name!r} may label runs. Say so with run=, or give that flag no name if the rows "
-                    "are of one run."
+                    f"the column {name!r} may label runs. Say so with run= if it does. If all rows belong to "
+                    "one run, give that flag without a name."
                 )
 
 

@@ -83,7 +83,9 @@ def dosing_columns(dose: str) -> list[str]:
 def checked_dosing(values: Array, name: str) -> Array:
     """A blank is 0."""
     if (odd := (values < 0) | np.isinf(values)).any():
-        raise ValueError(f"The column {name!r} has {values[odd][0]:g}, which is no length of time.")
+        raise ValueError(
+            f"The column {name!r} has {values[odd][0]:g}, which is no length of time. It must be finite and at least 0."
+        )
     return np.nan_to_num(values)
 
 

@@ -45,7 +45,7 @@ class Schedule(NamedTuple):
         (k, *others), zero = steady, np.zeros(1)
         if others or times[k] > times.min() or durations[k] > intervals[k]:
             raise ValueError(
-                "Only a run's first dose can be in a steady state, and it must end within its interval."
+                "Only a run's first dose can be in a steady state, and its infusion must end within its interval."
             )
         one = cls.of_doses(zero, amounts[[k]], durations[[k]], zero)
         return own._replace(

@@ -414,8 +414,8 @@ def usable_runs(
             counts = np.bincount(data.numbers[data.run_of_point[column]], minlength=1)
             beyond = "" if data.limits is None else " Values beyond a limit do not count."
             raise ValueError(
-                f"Too few points: state {name!r} needs {LEAST_POINTS} distinct times in one run, or as many steps "
-                f"over several, or 2 beside a state that has those. "
+                f"Too few points: state {name!r} needs {LEAST_POINTS} distinct times in one run, or as many intervals "
+                "between times over several runs. If another state has that many, 2 times are enough. "
                 f"Run {run_name(trajectories, int(counts.argmax()))}, the fullest, has {counts.max()} sample(s)."
                 + beyond
             )

@@ -41,6 +41,14 @@ class Adequacy(StrEnum):
     TOO_FEW = "too few"  # There are too few to tell.
 
 
+class Doubt(StrEnum):
+    """Further reasons why an answer is ambiguous. These texts are stored, and verdicts.py knows a doubt by its text."""
+
+    UNSETTLED = "independent starts have not agreed on this optimum, so a better one may exist"
+    BENT_HIDDEN_STATE = "a curve in a hidden state can be traded for others by a change of variable"
+    SPOILED_FORECASTS = "the constants are too uncertain to forecast a run as long as these"
+
+
 class Findings(NamedTuple):
     """How an answer fits. A model that was stored without some of these has their defaults."""
 
@@ -76,6 +84,11 @@ class Findings(NamedTuple):
     def freedom(self) -> float:
         """The degrees of freedom of Student's distribution for these residuals. Known noise has infinitely many."""
         return np.inf if self.known_noise else self.spare
+
+    @property
+    def holds_counts(self) -> bool:
+        """Whether every measured column has the noise of counts, which their mean fixes."""
+        return bool(self.likelihoods) and set(self.likelihoods) <= {"poisson", "binomial"}
 
     def variance(self, column: int, means: Array) -> Array:
         """Return the variance of a new value of that column at each of the means."""

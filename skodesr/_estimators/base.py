@@ -30,6 +30,7 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.bands import DRAWS
 from skodesr._estimators.candidates import candidates_table, split_by_size
 from skodesr._estimators.checks import allowed_operators, check_level, check_search_parameters, generator_for
+from skodesr._estimators.design import Design
 from skodesr._estimators.estimates import Estimate
 from skodesr._estimators.export import exported
 from skodesr._estimators.export.subjects import Subject
@@ -119,6 +120,10 @@ class EquationEstimator(BaseEstimator):
         """Return the summary's lines on the starts of states."""
         return []
 
+    def _design(self) -> Design:
+        """Return what the experimenter can change, on which the verdict's advice rests."""
+        raise NotImplementedError
+
     def _advice(self) -> list[str]:
         """Return the summary's last lines, on what to measure next."""
         return []
@@ -171,7 +176,7 @@ class EquationEstimator(BaseEstimator):
             return None
         if budget.allows(Clock.IMPORTING_TORCH):
             return None
-        return "max_time left no time to load the network, so forms were left to the search."
+        return "max_time left no time to load the network, so only the search proposed equations."
 
     def _ranked(self, posterior: Posterior, leading: int = 0) -> list[Answer]:
         """Return the answers with their probabilities, the best first.
@@ -203,7 +208,8 @@ class EquationEstimator(BaseEstimator):
         self.equations_ = [to_sympy(equation, self._variables) for equation in self._system]
         self.functions_ = symbolic_functions(self._answer)
         self._forget("forms_", "constants_", "covariance_")
-        verdict = judge(self._answers, row, self._outputs, self._was_cut_short, self._is_system)
+        cut_short_by = self.stop_reason_ if self._was_cut_short else None
+        verdict = judge(self._answers, row, self._outputs, self._design(), cut_short_by)
         self.verdict_ = verdict.word
         self._verdict = verdict.sentence
 
@@ -371,7 +377,8 @@ class EquationEstimator(BaseEstimator):
         self._check_level(level)
         if np.isinf(self._answer.errors).any():
             warnings.warn(
-                "The data cannot determine some constants, so the band holds only in conditions like theirs.",
+                "The data cannot determine some constants, so the band holds only under conditions like "
+                "those of the data.",
                 stacklevel=3,
             )
 

@@ -141,7 +141,7 @@ class Summary:
             if np.isfinite(outside):
                 yield f"{line}, and {outside:.3g}{suffix} on rows held out {way}"
             else:
-                yield f"{line}. It is unknown on rows held out {way}, since the constants need those rows."
+                yield f"{line}. It is unknown on rows held out {way}, since some constants depend on those rows."
 
     def _candidate_lines(self) -> Iterator[str]:
         answer = self.model.answer
@@ -155,7 +155,7 @@ class Summary:
             if name:
                 text = f"{name}, {text}"
             if rival.answer.findings.twin and self.row == 0:
-                text += " (the same form, with its numbers set free)"
+                text += " (the same form, with its round numbers fitted as constants)"
             odds = f", probability {rival.answer.probability:.2f}" if has_probabilities else ""
             yield f"Rival in row {row}{odds}: {text}"
         if has_probabilities and self.chance_of_none:
@@ -175,7 +175,7 @@ class Summary:
         for row, unit in zip(rows, self.constant_units, strict=True):
             if unit is not None and is_conversion(unit, self.unit_texts.values()):
                 value = warranted(unit.factor * row.value, unit.factor * row.std_error)
-                yield f"{quoted(row.name)} is the pure number {value}, but for the conversion of units."
+                yield f"{quoted(row.name)} is the pure number {value} once the conversion of units is taken out."
 
 
 def warranted(value: float, error: float) -> str:
@@ -220,22 +220,22 @@ def _doubts_on_constants(answer: Answer, constants: pd.DataFrame, n_named: int) 
 
     undetermined = [labels[k] for k in np.flatnonzero(np.isinf(answer.errors))]
     if undetermined:
-        yield f"The data cannot determine {', '.join(undetermined)}. Fix one, or measure under other conditions."
+        yield f"The data cannot determine {', '.join(undetermined)}. Other values fit equally well."
     for optimum in answer.optima[1:]:
         values = _differing_values(answer, list(constants["name"]), optimum.values)
-        yield f"Another optimum fits about as well, at {values}. The standard errors hold for the first."
+        yield f"Another optimum fits about as well, at {values}. The standard errors hold only for the reported one."
     widening = math.sqrt(answer.findings.widening)
     if widening > _NOTABLE_WIDENING and answer.n_unknowns:
         yield f"Neighbouring residuals are correlated, so the standard errors were widened {widening:.2g} times."
     loose = [labels[k] for k in answer.findings.loose]
     if loose:
-        yield f"The data hardly determine {', '.join(loose)}."
+        yield f"The data hardly determine {', '.join(loose)}: the 95% interval is unbounded or reaches about 0."
     order = broken_order(answer.model, answer.solution.constants)
     if order:
-        yield f"By custom {order}, and these constants are not in that order."
+        yield f"By custom {order}, but the fitted constants are not in that order, so their meanings may be swapped."
     for k, named in enumerate(answer.model.constants):
         if _is_at_bound(named, answer.solution.constants[k], answer.errors[k]):
-            yield f"{quoted(named.name)} is at its bound, so its standard error is only a guide."
+            yield f"{quoted(named.name)} is at its bound, so its standard error is only a rough guide."
 
 
 def _differing_values(answer: Answer, names: Sequence[str], values: Array) -> str:

@@ -1,4 +1,4 @@
-"""Whether to believe an answer, in one word and one sentence."""
+"""Whether to believe an answer, in one word, with the reason for that word and what to do next."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._data.arguments import some_of
-from skodesr._estimators.answers import Adequacy, Answer
+from skodesr._estimators.answers import Adequacy, Answer, Doubt
+from skodesr._estimators.design import Design, to_finish_search
 from skodesr._estimators.identifiability import with_loose_constants as with_loose_constants
 from skodesr._estimators.posterior import chance_of_none, likely
 from skodesr._estimators.thresholds import Verdicts
@@ -23,34 +24,17 @@ class Verdict(NamedTuple):
     def sentence(self) -> str:
         return f"{self.word.capitalize()}: {self.reason}"
 
-
-class _Advice(NamedTuple):
-    """The phrases of a verdict that depend on the kind of data."""
-
-    missing: str  # What a model may lack.
-    more_data: str  # How to get data that tell more.
-    new_data: str  # What to test a model on.
+    def with_advice(self, advice: str) -> "Verdict":
+        return self._replace(reason=f"{self.reason} {advice}")
 
 
-_FOR_SYSTEMS = _Advice(
-    missing="an input, a hidden state or a constant that differs by run",
-    more_data="add a run from another start",
-    new_data="a run",
-)
-_FOR_TABLES = _Advice(missing="another column", more_data="measure over a wider range", new_data="a range")
-
-# The verdict for each adequacy but that of plain noise. Each reason is a template.
+# The verdict for each adequacy but that of plain noise. Each reason is a template, and still lacks its advice.
 _ON_RESIDUALS: dict[str, Verdict] = {
-    Adequacy.TOO_FEW: Verdict("poor", "the data are too few to test a form; measure more points."),
-    Adequacy.LOST: Verdict(
-        "poor",
-        "the model explains only {explained}, so it does not follow the data; look for something that it "
-        "lacks, such as {missing}.",
-    ),
+    Adequacy.TOO_FEW: Verdict("poor", "the data are too few to test a model with this many constants."),
+    Adequacy.LOST: Verdict("poor", "the model explains only {explained}, so it does not follow the data."),
     Adequacy.PATTERN: Verdict(
         "approximate",
-        "the model follows the data, but its residuals leave a pattern, so do not extrapolate it; "
-        "plot them for something that it lacks, such as {missing}.",
+        "the model follows the data, but its residuals leave a pattern, so do not extrapolate it.",
     ),
     Adequacy.EXCESS: Verdict(
         "approximate",
@@ -59,8 +43,7 @@ _ON_RESIDUALS: dict[str, Verdict] = {
     ),
     Adequacy.STRETCHES: Verdict(
         "approximate",
-        "the model follows short stretches of the runs, but not whole ones, so do not forecast far "
-        "with it; look for something that it lacks, such as {missing}.",
+        "the model follows short stretches of the runs, but not whole runs, so do not forecast far with it.",
     ),
     Adequacy.NO_LAW: Verdict(
         "approximate",
@@ -70,47 +53,58 @@ _ON_RESIDUALS: dict[str, Verdict] = {
     Adequacy.WEAK: Verdict(
         "ambiguous",
         "the residuals look like noise, but the model explains only {explained}, and so much noise "
-        "could hide something that it lacks; measure more precisely, or give the noise as sigma.",
+        "could hide something that it lacks.",
+    ),
+}
+
+# The words for those doubts whose stored text is not shown as it is.
+_ON_DOUBTS: dict[str, str] = {
+    Doubt.UNSETTLED: "fits from different first guesses did not reach the same optimum, so a better one may exist",
+    Doubt.BENT_HIDDEN_STATE: (
+        "the equations are nonlinear in a hidden state, and a change of variable would give other equations "
+        "that fit equally well"
     ),
 }
 
 
 def judge(
-    answers: Sequence[Answer], row: int, outputs: Sequence[str], stopped: bool, system: bool
+    answers: Sequence[Answer], row: int, outputs: Sequence[str], design: Design, cut_short_by: str | None
 ) -> Verdict:
-    """Return the verdict on the answer in that row.
+    """Return the verdict on the answer in that row, with the advice that suits its reason and the `design`.
 
-    `stopped` says whether the search was cut short, and `system` whether the answers are ODEs.
+    `cut_short_by` is the stop reason of a search that did not finish.
     """
-    verdict = on_residuals(answers[row], outputs, system)
+    answer = answers[row]
+    was_searched = any(one.source != "given" for one in answers)
+    # Nobody should be sent to measure more, or to rethink a model, while the search has not had its say.
+    to_finish = to_finish_search(cut_short_by) if cut_short_by and was_searched else None
+
+    verdict = on_residuals(answer, outputs)
+    if verdict is not None:
+        return verdict.with_advice(_advice_on_residuals(answer, design, to_finish))
+
+    least = Verdicts.LIKELY if was_searched else Verdicts.LIKELY_AMONG_GIVEN
+    if _probability_of_form(answers, row) < least:
+        reason = (
+            f"this form has a probability of {answer.probability:.2f}, since {_why_unlikely(answers, row)}."
+        )
+        return Verdict("ambiguous", reason).with_advice(to_finish or design.to_tell_forms_apart())
+
+    verdict = _on_doubt(answer, design, cut_short_by) or _on_constants(answer, design)
     if verdict is not None:
         return verdict
-
-    advice = _FOR_SYSTEMS if system else _FOR_TABLES
-    was_searched = any(answer.source != "given" for answer in answers)
-    least = Verdicts.LIKELY if was_searched else Verdicts.LIKELY_AMONG_GIVEN
-    ambiguity = _ambiguity(answers, row, advice, least)
-    if ambiguity is not None:
-        return Verdict("ambiguous", ambiguity)
     if not was_searched:
-        return Verdict(
-            "supported",
-            "your model explains the data down to the noise, and they determine its constants; pass it in "
-            "guesses to compare it.",
+        return _on_given_model(design)
+    if to_finish:
+        return Verdict("ambiguous", "the search was cut short, so a better form may exist.").with_advice(
+            to_finish
         )
-    if stopped:
-        return Verdict(
-            "ambiguous", "the search was cut short, so a better form may exist; give it more effort or time."
-        )
-    return Verdict(
-        "supported",
-        "this form explains the data down to the noise, and is far likelier than any other; "
-        f"test it on {advice.new_data} that the fit has not seen.",
-    )
+    reason = "this form explains the data down to the noise, and is far likelier than any other."
+    return Verdict("supported", reason).with_advice(design.to_test())
 
 
-def on_residuals(answer: Answer, outputs: Sequence[str], system: bool) -> Verdict | None:
-    """Return the verdict that the residuals alone decide, or None if they are noise."""
+def on_residuals(answer: Answer, outputs: Sequence[str]) -> Verdict | None:
+    """Return the verdict that the residuals alone decide, without advice, or None if they are noise."""
     findings = answer.findings
     if findings.adequacy not in _ON_RESIDUALS:
         return None
@@ -119,30 +113,68 @@ def on_residuals(answer: Answer, outputs: Sequence[str], system: bool) -> Verdic
     if len(findings.explained) > 1:
         explained += f" in {outputs[findings.column]}"
 
-    advice = _FOR_SYSTEMS if system else _FOR_TABLES
     word, template = _ON_RESIDUALS[findings.adequacy]
-    return Verdict(word, template.format(explained=explained, missing=advice.missing))
+    return Verdict(word, template.format(explained=explained))
 
 
-def _ambiguity(answers: Sequence[Answer], row: int, advice: _Advice, least: float) -> str | None:
-    """Return why the data do not single out the form or the constants in that row, or None if they do.
+def _advice_on_residuals(answer: Answer, design: Design, to_finish: str | None) -> str:
+    adequacy = answer.findings.adequacy
+    if adequacy == Adequacy.TOO_FEW:
+        return "Measure more points."
+    if adequacy == Adequacy.WEAK:
+        return design.to_see_through_noise()
+    if to_finish:
+        return to_finish
+    if adequacy == Adequacy.NO_LAW:
+        return "Use it only within the range of the data."
+    if adequacy == Adequacy.EXCESS:
+        return "Check that sigma is the standard deviation of one value, and plot the residuals."
+    return design.to_complete_model()
 
-    The form must have at `least` that probability.
-    """
-    answer = answers[row]
-    if _probability_of_form(answers, row) < least:
-        reason = _why_unlikely(answers, row)
-        return f"this form has a probability of {answer.probability:.2f}, since {reason}; {advice.more_data}."
-    if answer.findings.doubt:
-        return f"{answer.findings.doubt}; {advice.more_data}."
+
+def _on_doubt(answer: Answer, design: Design, cut_short_by: str | None) -> Verdict | None:
+    """Return the verdict on an answer that the fit has marked with a doubt, or None if it has none."""
+    doubt = answer.findings.doubt
+    if not doubt:
+        return None
+    if doubt == Doubt.UNSETTLED:
+        advice = f"{to_finish_search(cut_short_by or 'effort')} Narrower bounds on the constants help too."
+    elif doubt == Doubt.BENT_HIDDEN_STATE:
+        advice = "If you know what the hidden state is, measure it, or give its equation in known."
+    elif doubt == Doubt.SPOILED_FORECASTS:
+        advice = design.to_narrow_intervals()
+    else:
+        advice = design.to_tell_forms_apart()
+    return Verdict("ambiguous", f"{_ON_DOUBTS.get(doubt, doubt)}.").with_advice(advice)
+
+
+def _on_constants(answer: Answer, design: Design) -> Verdict | None:
+    """Return the verdict on an answer whose constants the data do not single out, or None if they do."""
     if len(answer.optima) > 1:
-        return (
-            "other values of the constants fit about as well, and the intervals cover both; "
-            "if you know which are meant, give bounds that rule out the others."
-        )
-    if np.isinf(answer.errors).any() or answer.findings.loose:
-        return f"the data cannot determine every constant; {advice.more_data}."
+        reason = "other values of the constants fit about as well, and the intervals cover both."
+        advice = design.to_tell_forms_apart()
+        if answer.is_written:
+            advice = "If you know which values are plausible, give bounds that rule out the others."
+        return Verdict("ambiguous", reason).with_advice(advice)
+
+    is_undetermined = np.isinf(answer.errors)
+    if is_undetermined.any():
+        # Only a constant with a name is the user's to fix.
+        can_fix = bool(is_undetermined[: len(answer.model.constants)].any())
+        advice = design.to_determine_constants(can_fix)
+        return Verdict("ambiguous", "the data cannot determine every constant.").with_advice(advice)
+    if answer.findings.loose:
+        reason = "the data cannot determine every constant precisely."
+        return Verdict("ambiguous", reason).with_advice(design.to_narrow_intervals())
     return None
+
+
+def _on_given_model(design: Design) -> Verdict:
+    reason = "your model explains the data down to the noise, and they determine its constants."
+    advice = design.to_test()
+    if design.can_search:
+        advice = "To compare it with the models that a search finds, pass it in guesses instead of known."
+    return Verdict("supported", reason).with_advice(advice)
 
 
 def _probability_of_form(answers: Sequence[Answer], row: int) -> float:

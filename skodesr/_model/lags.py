@@ -47,5 +47,7 @@ def _not_negative(constant: Constant) -> Constant:
     """Return a constant with a lower bound of at least 0, unless its upper bound or its guess contradicts that."""
     has_negative_guess = constant.guess is not None and constant.guess < 0
     if constant.high <= 0 or has_negative_guess:
-        raise ValueError(f"a lag is not negative, but constants says that {constant.name!r} is.")
+        raise ValueError(
+            f"a lag cannot be negative, but the bounds or the first guess of {constant.name!r} in constants are."
+        )
     return constant._replace(low=max(constant.low, 0.0))

@@ -490,7 +490,9 @@ class Binomial(_Counts):
         return likelihood
 
     def impossible(self, values: Array, starts: Array | bool) -> tuple[Array, str]:
-        cause = "is not between 0 and 1. noise='binomial' needs shares, with their trials as sample_weight"
+        cause = (
+            "is not between 0 and 1. noise='binomial' needs proportions, with their trials as sample_weight"
+        )
         return (values < 0) | (values > 1), cause
 
     @property

@@ -32,7 +32,9 @@ def refuse_observed(expr: Expr, observed: Collection[str], names: Names) -> None
     for k in sorted(variables_of(expr)):
         name = names.variables[k]
         if name in observed:
-            raise ValueError(f"{name!r} is in observe, so it is no state. Write what it stands for.")
+            raise ValueError(
+                f"{name!r} is in observe, so it is no state. Write its expression over the states in its place."
+            )
 
 
 def _read_formula(text: str, names: Names) -> Expr:

@@ -53,16 +53,16 @@ class Refinements(NamedTuple):
         for column, text in sigma.items():
             index = outline.equation_names.index(column)
             if text.isidentifier() and text not in (*names.all, column):
-                raise ValueError(f"sigma={text!r} is not among the columns, and is no constant.")
+                raise ValueError(f"sigma={text!r} is not among the columns, and is not one of the constants.")
             with naming(f"sigma[{column!r}]"):
                 if not outline.likelihoods[index].has_level:
-                    raise ValueError("counts and shares have a noise of their own, so they take no sigma.")
+                    raise ValueError("Poisson and binomial noise fix the variance, so they take no sigma.")
                 sigmas[index] = _read_sigma(text, column, names, outline)
         refinements = cls(names.constants, rests, sigmas)
         for named in refinements.used_constants:
             if named.per_run:
                 raise ValueError(
-                    f"{named.name!r} stands in a formula for sigma or in a start at rest, so it cannot differ by "
+                    f"{named.name!r} stands in a formula for sigma or in a steady-state start, so it cannot differ by "
                     "run or group. Give each its own constant, as in where(batch < 2, s1, s2)."
                 )
         return refinements

@@ -183,7 +183,7 @@ def _check_size(expr: Expr, most: int, is_start: bool) -> None:
     is_too_long = next(islice(walk(expr), most, None), None) is not None
     if is_too_long or (not is_start and _most_expanded_terms(expr) > most):
         raise ValueError(
-            f"the text has more than {most} parts, or multiplies out to more, and that is the limit."
+            f"the text has more than {most} parts, as written or when multiplied out, and that is the limit."
         )
 
 

@@ -76,8 +76,8 @@ def read_sources(
         for name, channel in reading.channels.items():
             if channels.setdefault(name, channel) != channel:
                 raise ValueError(
-                    f"The sources' {name} is of different compartments or outputs, {[channels[name], channel]}. "
-                    "Put them in one table."
+                    f"The sources' {name} belongs to different compartments or outputs, "
+                    f"{[channels[name], channel]}. Put them in one table."
                 )
     if len(sources) > 1:
         marks = dict.fromkeys(

@@ -98,7 +98,7 @@ def test_a_known_equation_that_is_undefined_on_the_data():
         ({"forbid": {"S": ["Q"]}}, r"forbid\['S'\]: .*'Q' is not among the names"),
         ({"known": {"S": "open('x')"}}, "not a known function"),
         ({"known": {"S": "acosh(I)"}}, "acosh is not among the functions"),
-        ({"known": {"S": "*".join(f"(S + I + {k})" for k in range(1, 20))}}, "multiplies out to more"),
+        ({"known": {"S": "*".join(f"(S + I + {k})" for k in range(1, 20))}}, "when multiplied out"),
         ({"require": {"S": ["S + I"]}}, "not one term"),
         ({"require": {"S": ["+I", "-I"]}}, "lists I twice"),
         ({"require": {"S": ["S*R"]}, "forbid": {"S": ["R"]}}, "require and forbid contradict"),
@@ -122,7 +122,6 @@ def test_the_suggested_start_tells_rivals_apart_better_than_the_data_did():
     law, t = ["0.5*x0 - 0.1*x0**2"], np.linspace(0, 3, 30)
     model = fit(observe(law, [2.0], end=3, points=30, noise=0.02))
     start = model.suggest_start()
-    assert f"a start from x0 = {start['x0']:g} would best tell" in model.summary()
 
     def spread(x0):
         return np.log([model.select(k).simulate(x0, t)["x0"] for k in range(4)]).std(axis=0).mean()

@@ -135,8 +135,16 @@ def test_what_is_warned_of(read, rows, warning, expected, columns):
     ("rows", "options", "warning"),
     [
         ("TIME,AMT,DV 0,100,. 1,0,4.5", {"columns": ["DV"]}, "AMT = 100 is a dose that was left out"),
-        ("TIME,AMT,DV,RATE 0,100,.,50 1,0,4.5,7", {"columns": ["DV", "AMT"]}, "'RATE' is more than"),
-        ("TIME,DOSE,Y,RATE 0,100,.,50 1,0,4.5,50", {"columns": ["Y", "DOSE"]}, "'RATE' is more than"),
+        (
+            "TIME,AMT,DV,RATE 0,100,.,50 1,0,4.5,7",
+            {"columns": ["DV", "AMT"]},
+            "'RATE' does not just hold one number",
+        ),
+        (
+            "TIME,DOSE,Y,RATE 0,100,.,50 1,0,4.5,50",
+            {"columns": ["Y", "DOSE"]},
+            "'RATE' does not just hold one number",
+        ),
         ("TIME,AMT,DV,RATE(mg/h) 0,100,.,50 1,0,4.5,0", {"columns": ["DV", "AMT"]}, "RATE.* was left out"),
         ("TIME,AMT,DV,BLQ 0,100,.,0 1,0,0.1,1", {"columns": ["DV", "AMT"]}, "'BLQ' was left out"),
         ("TIME,AMT,DV,DVID 0,100,.,0 1,0,4,1 1,0,9,2", {"columns": ["DV", "AMT", "DVID"]}, "shares a column"),
@@ -234,7 +242,7 @@ def test_a_trough_counts_in_the_fit_of_a_steady_state():
 
 def test_sources_of_different_outputs_are_not_pooled():
     table = pd.DataFrame({"TIME": [0, 1], "AMT": [9, 0], "DV": [0, 4.5]})
-    with pytest.raises(ValueError, match=r"DV is of different .* \['1', '2'\]"):
+    with pytest.raises(ValueError, match=r"DV belongs to different .* \['1', '2'\]"):
         read_trajectories([table.assign(DVID=1), table.assign(DVID=2)])
 
 

@@ -61,7 +61,8 @@ def profiled(
         results.append(estimate)
     if n_late:
         warnings.warn(
-            f"max_time ran out, so {n_late} interval(s) come from the shape that the fit kept, as without the data.",
+            f"max_time ran out, so {n_late} interval(s) were not profiled anew. "
+            "They are the approximate intervals that estimate gives without the data.",
             stacklevel=3,
         )
     return results

@@ -30,8 +30,8 @@ from skodesr._inference.traces import Tracer
 # Tracing begins anew when it meets a better point. After this many attempts, the answer goes without traces.
 _MOST_TRACINGS = 3
 _UNTRACED = (
-    "Not every profile was traced, so some intervals are those of the linearised model. "
-    "For exact ones, pass the data to estimate."
+    "Not every profile was traced, so some intervals come from a linear approximation of the model. "
+    "For profile-likelihood intervals, pass the data to estimate()."
 )
 
 

@@ -8,9 +8,11 @@ import pandas as pd
 from scipy.stats import qmc
 
 from skodesr._compiled import Array
+from skodesr._data.layout import MOST_VARIABLES
 from skodesr._estimators.answers import Adequacy, Answer
 from skodesr._estimators.systems.following import FittedSystem, floored_variance
 from skodesr._estimators.systems.next_run import NextRun
+from skodesr._estimators.systems.preparing import Prepared
 from skodesr._estimators.systems.totals import total_text as total_text
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.noise import Noise
@@ -78,14 +80,24 @@ def suggested_start(system: FittedSystem, others: Sequence[FittedSystem], noise:
     return pd.Series(rounded, system.layout.integrated)[system.layout.true_states]
 
 
-def options_to_try(answer: Answer, *, tried_hidden: bool, tried_effects: bool, n_runs: int) -> list[str]:
+def options_to_try(answer: Answer, runs: Prepared, *, tried_hidden: bool, tried_effects: bool) -> list[str]:
     """Return a note that names the untried options, if the residuals show that the model lacks something."""
+    if answer.findings.adequacy not in (Adequacy.PATTERN, Adequacy.STRETCHES, Adequacy.LOST):
+        return []
+    layout = runs.layout
+    n_searched = sum(hole.equation is not None for hole in runs.knowledge.model.holes)
+    n_free_variables = MOST_VARIABLES - len(layout.variables)
+
     options = []
-    if not tried_effects and n_runs > 1:
+    if not tried_effects and len(runs.data) > 1:
         options.append('per_run="auto", for constants that differ by run')
-    if not tried_hidden:
-        options.append('hidden="auto", for a state that was not measured, or order=2 if that is a velocity')
-    lacks_something = answer.findings.adequacy in (Adequacy.PATTERN, Adequacy.STRETCHES, Adequacy.LOST)
-    if options and lacks_something:
-        return [f"To find what the model lacks, try {', or '.join(options)}."]
-    return []
+    # A hidden state can enter only an equation that is searched for.
+    if not tried_hidden and n_searched and n_free_variables:
+        options.append('hidden="auto", for a state that was not measured')
+        # Equations of second order would change the meaning of a given rate, and of a dose.
+        is_all_open = n_searched == len(layout.states) and not layout.of_kind("dose")
+        if layout.order == 1 and is_all_open and len(layout.states) <= n_free_variables:
+            options.append("order=2, if the states are positions whose velocities were not measured")
+    if not options:
+        return []
+    return [f"To find what the model lacks, try {'; or '.join(options)}."]

@@ -124,7 +124,9 @@ def _chosen_rules(
         owner = int(np.argmax(symmetries.states[:, scale] == 1))
         name = quoted(names[owner])
         if powers[:n_named].any():
-            remarks.append(f"The scale of {name} is arbitrary. Give its start in starts=, or fix a constant.")
+            remarks.append(
+                f"The scale of {name} is arbitrary. Give its initial value in starts=, or fix a constant."
+            )
             continue
         for _, weights, text in conventions:
             depends_on_scale = weights @ powers != 0
@@ -156,7 +158,7 @@ def _possible_conventions(fit: Fit, names: Sequence[str], doses: Sequence[int]) 
         conventions.append(_Convention(_rank_as_unit(fit, term, doses), weights, text))
         for other in terms:
             if _is_flow(term, other, values):
-                text = f"the flow that leaves {name} enters {quoted(names[other.state])} whole"
+                text = f"all of the flow that leaves {name} enters {quoted(names[other.state])}"
                 ratio = weights - unit_vectors[other.coefficient]
                 conventions.append(_Convention(_FLOW_IS_WHOLE, ratio, text))
     return sorted(conventions, key=lambda convention: convention.rank)

@@ -153,7 +153,7 @@ class Discovery:
             if not (data.x[:, i] < 0).any():
                 likelihoods[i] = Poisson()
                 name = quoted(self.layout.states[i])
-                self.notes.append(f"{name} holds small counts, so its noise was taken as Poisson's.")
+                self.notes.append(f"{name} holds small counts, so it was fitted with Poisson noise.")
         return tuple(likelihoods)
 
     def _knowledge(self, n_found: int) -> Knowledge:
@@ -179,10 +179,13 @@ class Discovery:
             return []
         row, k = np.argwhere(self.leaps)[0]
         place = place_of(self.data, row, self.runs.labels)
-        who = "The fit left out such intervals, and predict takes" if is_cut else "The fit takes"
+        who = (
+            "The fit left out such intervals, and predict interpolates" if is_cut else "The fit interpolates"
+        )
         return [
-            f"The input {quoted(self.layout.driven[k])} leaps between two rows, first {place}. {who} it as linear "
-            "there. If it steps, write two rows at the time of the step, or declare it as 'hold'."
+            f"The input {quoted(self.layout.driven[k])} leaps between two rows, first {place}. {who} it "
+            "linearly there. If it changes in steps, write two rows at the time of each step, or declare it as "
+            "'hold' in inputs."
         ]
 
     def _with_suspects(self, data: Dataset) -> Dataset:
@@ -193,7 +196,7 @@ class Discovery:
             return data
         is_long = len(data.t) > self.budget.settings.systems.points
         if is_long and not self.budget.allows(2 * Clock.OUTLIERS_PER_VALUE * data.measured.size):
-            self.notes.append("There was no time to look for outliers.")
+            self.notes.append("max_time left no time to look for outliers.")
             return data
         return data.with_outliers(find_outliers(data.rescaled(Scale.of(data)), judged))
 

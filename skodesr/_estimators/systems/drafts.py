@@ -9,7 +9,7 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset, Scale
 from skodesr._data.layout import Layout
-from skodesr._estimators.answers import Answer
+from skodesr._estimators.answers import Answer, Doubt
 from skodesr._estimators.final.parameters import echelon
 from skodesr._estimators.systems.next_run import NextRun
 from skodesr._estimators.systems.preparing import Prepared
@@ -56,8 +56,7 @@ class Draft(NamedTuple):
 
         has_found_states = len(layout.hidden) > len(runs.layout.hidden)
         if has_found_states and any(bends(fit.model, filling) for filling in fit.fillings):
-            doubt = "a curve in a hidden state can be traded for others by a change of variable"
-            answer = answer.found(doubt=doubt)
+            answer = answer.found(doubt=Doubt.BENT_HIDDEN_STATE.value)
 
         starts = chosen_starts(answer, fit.population.scatter, len(runs.layout.integrated), data)
         if data.doses:

@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skodesr._compiled import Array, numerics
-from skodesr._data.arguments import check_number, check_weights, listed
+from skodesr._data.arguments import check_number, check_weights, is_auto, listed
 from skodesr._data.dataset import Dataset
 from skodesr._data.labels import plain_label
 from skodesr._data.layout import Layout, check_width
@@ -28,12 +28,14 @@ from skodesr._data.trajectories import (
 )
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
+from skodesr._estimators.design import Design
 from skodesr._estimators.export.subjects import Subject, system_subject
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.systems import describing
 from skodesr._estimators.systems.advice import options_to_try, suggested_start
 from skodesr._estimators.systems.bands import forecast_bands
+from skodesr._estimators.systems.design import can_set_whole_start, system_design
 from skodesr._estimators.systems.direct.records import leaves_states_to_machines
 from skodesr._estimators.systems.direct.routes import Task, outcome_by_route
 from skodesr._estimators.systems.discovery import Discovery, Scope
@@ -587,13 +589,13 @@ class MIORegressor(EquationEstimator):
 
     def _untried_options(self, runs: Prepared, scope: Scope, outcome: Outcome) -> list[str]:
         """Return a note on the options that might find what the best answer lacks."""
-        tried_hidden = bool(runs.layout.hidden)
+        tried_hidden = bool(runs.layout.hidden) or is_auto(self.hidden)
         tried_effects = bool(listed(self.per_run))
         if not outcome.skipped_latent_search:
             tried_hidden = tried_hidden or scope.finds_states
             tried_effects = tried_effects or scope.chooses_effects
         return options_to_try(
-            outcome.answers[0], tried_hidden=tried_hidden, tried_effects=tried_effects, n_runs=len(runs.data)
+            outcome.answers[0], runs, tried_hidden=tried_hidden, tried_effects=tried_effects
         )
 
     def _remember_runs(self, runs: Prepared, timescale: Timescale) -> None:
@@ -706,9 +708,21 @@ class MIORegressor(EquationEstimator):
             describing.noise_line(layout, self.noise_),
         ]
 
+    def _design(self) -> Design:
+        n_runs, _ = self._counts
+        # Hidden states that were only counted have no meaning yet, so nobody could measure them.
+        named_hidden = [] if isinstance(self.hidden, int) else Layout(**self._roles).hidden
+        return system_design(
+            self._answer,
+            [self._answers[row] for row in self._rivals],
+            self._layout,
+            named_hidden=named_hidden,
+            n_runs=n_runs,
+            has_sigma=self.sigma is not None,
+        )
+
     def _advice(self) -> list[str]:
-        layout = self._layout
-        is_start_free = not (layout.starts or layout.hidden or layout.of_kind("dose"))
-        if len(self._answers) > 1 and is_start_free:
+        n_runs, _ = self._counts
+        if self._rivals and can_set_whole_start(self._answer, self._layout, n_runs):
             return [describing.next_run_line(self.suggest_start())]
         return []

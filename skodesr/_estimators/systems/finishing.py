@@ -54,8 +54,9 @@ class Finisher:
             return finished
         if min(losses) == np.inf:
             raise ValueError(
-                "No model could be fitted with starts='steady' or a formula for sigma. That needs one which follows "
-                "whole runs, which comes to rest under the inputs of each first row, and whose sigma is above 0."
+                "No model could be fitted with starts='steady' or a formula for sigma. Check that the model can "
+                "follow whole runs, that it reaches a steady state under the inputs of each run's first row, and "
+                "that the formula for sigma is above 0."
             )
         answers = reweighed([draft.answer for draft in finished], np.array(losses))
         finished = [draft._replace(answer=answer) for draft, answer in zip(finished, answers, strict=True)]
@@ -100,7 +101,7 @@ class Finisher:
         was_thinned = len(draft.problem.data.t) < len(self.search.workspace.all_data.t)
         if was_thinned and not self.budget.allows(Clock.REFIT_PER_VALUE * data.measured.size):
             data = thinned(data)
-            self.notes.append(f"There was time for the last fit to {len(data.t):,} of the points only.")
+            self.notes.append(f"Within max_time, the final fit could use only {len(data.t):,} of the points.")
         return data
 
     @cached_property
@@ -144,7 +145,7 @@ class Finisher:
         predicted_runs: list[PredictedRun] = []
         for k in np.random.default_rng(0).permutation(len(data)):
             if predicted_runs and not self.budget.allows(-Clock.GRACE):
-                self.notes.append("There was no time to take R² from all the runs.")
+                self.notes.append("Within max_time, R² could be computed on only some of the runs.")
                 break
             run = data.with_runs([k])
             individual = individual_of(answer, run, noise, stiff=draft.problem.steps.implicit)

@@ -35,7 +35,7 @@ _MOST_INPUTS = 4  # A stack shows at most so many inputs.
 _CURVE_POINTS = 500  # A curve passes through so many evenly spaced times, besides those of the samples.
 _BAND_POINTS = 2000  # A band with more points than twice this is drawn as its outline.
 _BAND_DEVIATIONS = 1.96  # A band of so many standard deviations holds 95% of normal noise.
-_TITLE = "Measurements, model, and its 95% band for noise"
+_TITLE = "Measurements, model, and 95% band of the noise"
 
 
 def plot_fit(

@@ -60,8 +60,8 @@ class Forecast(NamedTuple):
                 origin = first_dose
             else:
                 warnings.warn(
-                    f"x0 is the state at time {times[0]:g}, so it must already hold what was given before that, from "
-                    f"time {first_dose:g} on. To follow those doses, let t begin there.",
+                    f"x0 is the state at time {times[0]:g}, so it must already hold the doses given before that, "
+                    f"from time {first_dose:g} on. To simulate those doses, let t begin at {first_dose:g}.",
                     stacklevel=4,
                 )
         return cls(layout, answer, start, times, pd.Index(given_times, name=scale.name), schedule, origin)
@@ -156,7 +156,7 @@ class Forecast(NamedTuple):
         if self.inputs.period is not None and np.isnan(states[0]).all():
             return "The doses reach no steady state, as when more comes in than can leave; the rows are NaN."
         if self.answer.model.rests and not np.isfinite(states[0]).all():
-            return "The states come to no rest under the first inputs; the rows are NaN."
+            return "The states come to no rest (no steady state) under the initial inputs; the rows are NaN."
         n_reached = int(np.isfinite(states).any(axis=1).sum())
         first_lost = min(n_reached, len(self.times) - 1)
         before = self.times[first_lost - 1]

@@ -53,7 +53,7 @@ def _check_targets(targets: Any, layout: Layout) -> None:
         raise ValueError(f"levels has {unknown}, which are not among the states {layout.integrated}.")
     for name in dict(targets):
         if name in layout.increases:
-            raise ValueError(f"{name!r} is a rise between two rows, so it has no value at any one time.")
+            raise ValueError(f"{name!r} is an increase between two rows, so it has no value at any one time.")
 
 
 class _CrossingSearch:

@@ -37,7 +37,8 @@ def on_opposed_signs(best: Draft) -> list[str]:
             _, body = stated_hole.rule.required[k]
             term = to_text(to_sympy(body, best.layout.variables))
             notes.append(
-                f"The data oppose the required sign of {term} for {quoted(hole.name)}, so it is held near 0."
+                f"The data oppose the required sign of {term} for {quoted(hole.name)}, "
+                "so its coefficient is held near 0."
             )
     return notes
 
@@ -46,10 +47,10 @@ def on_lost_fit(answer: Answer, outputs: Sequence[str]) -> list[str]:
     """Return the verdict as a warning, if the answer does not follow the data."""
     if answer.findings.adequacy != Adequacy.LOST:
         return []
-    verdict = on_residuals(answer, outputs, system=True)
+    verdict = on_residuals(answer, outputs)
     if not verdict:
         return []
-    return [f"The fit is {verdict.word}: {verdict.reason}"]
+    return [f"The fit is {verdict.word}: {verdict.reason} The summary says what to try."]
 
 
 def _on_thinning(search: SystemSearch) -> list[str]:
@@ -57,8 +58,8 @@ def _on_thinning(search: SystemSearch) -> list[str]:
     if len(searched.t) >= len(search.workspace.all_data.t):
         return []
     if search.is_latent:
-        return [f"Forms were found on {len(searched)} of the runs."]
-    return [f"Forms were found on {len(searched.t)} of the points."]
+        return [f"To save time, the search for the equations used only {len(searched)} of the runs."]
+    return [f"To save time, the search for the equations used only {len(searched.t)} of the points."]
 
 
 def _on_outliers(search: SystemSearch, best: Draft, labels: Sequence[Any]) -> list[str]:

@@ -177,7 +177,7 @@ def _plot_phase(system: FittedSystem, runs: Sequence[FollowedRun], units: Mappin
         label(panel, with_unit(names[i], units), with_unit(names[j], units))
     if len(states) == 2 and not runs[0].inputs.values.size:
         _draw_flow(axes[0], system.answer.dynamics.rates)
-    figure.suptitle("Phase portrait. Rings mark the starts")
+    figure.suptitle("Phase portrait. Rings mark the initial conditions")
     add_run_legend(figure, axes[0])
     return figure
 

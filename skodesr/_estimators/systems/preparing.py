@@ -229,7 +229,9 @@ def _notes_on_values(layout: Layout, data: Dataset) -> list[str]:
     notes = []
     if layout.increases:
         names = some_of([quoted(name) for name in layout.increases])
-        notes.append(f"An increase needs an earlier row, so {names} has none at a run's first time.")
+        notes.append(
+            f"An increase needs an earlier row, so the value of {names} at a run's first time is not used."
+        )
     if data.collected is not None and not data.collected.all():
         notes.append(
             "An increase counts from the previous value in its column or from a wholly blank row, and passes over "
@@ -237,7 +239,7 @@ def _notes_on_values(layout: Layout, data: Dataset) -> list[str]:
         )
     n_censored = np.count_nonzero(data.is_measured & np.isnan(data.measured))
     if n_censored:
-        notes.append(f"{n_censored:,} value(s) count as lying beyond their limit.")
+        notes.append(f"{n_censored:,} value(s) count as lying beyond their limit (they are censored).")
     return notes
 
 
@@ -246,6 +248,6 @@ def _notes_on_zeros(data: Dataset) -> list[str]:
     if not n_zeros:
         return []
     return [
-        f"{n_zeros:,} zero(s) at a run's start have no density under relative noise, so they do not count in the "
-        "likelihood, the AIC or the degrees of freedom."
+        f"{n_zeros:,} zero(s) at a run's start were taken as exact, since relative noise gives a zero no density. "
+        "They do not count in the likelihood, the AIC or the degrees of freedom."
     ]

@@ -27,6 +27,6 @@ def refuse_open_totals(answer: Answer, data: Dataset, layout: Layout) -> None:
     names = [quoted(layout.integrated[state]) for state in unstated if moves[state] > _REMEMBERED]
     if names:
         raise ValueError(
-            f"starts: the rest of {some_of(names)} depends on where they set out, as when a total is conserved. "
-            "State that for each, as in 'steady(total)' and 'steady(0)'."
+            f"starts: the steady state of {some_of(names)} depends on the values from which they settle, as it does "
+            "when a total is conserved. Give that value for each state, as in 'steady(total)' and 'steady(0)'."
         )

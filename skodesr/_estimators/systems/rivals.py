@@ -42,15 +42,15 @@ def agreement_notes(answers: Sequence[Answer], data: Dataset) -> list[str]:
     ranges = np.nanmax(data.measured, axis=0) - np.nanmin(data.measured, axis=0)
     stretch = agreement(t, paths, tolerance_of(rivals[0], paths[0], ranges), middle)
     if stretch is None:
-        return ["The likely candidates differ by more than the noise even amid the longest run."]
+        return ["The likely candidates differ by more than the noise even in the middle of the longest run."]
 
     _, last_time = stretch
-    until = f"{last_time:.3g}"
+    until = f"time {last_time:.3g}"
     if last_time == t[-1]:
         until = f"at least {until}"
     return [
         f"On the longest run, which ends at time {end:.3g}, the likely candidates agree within the noise until "
-        f"{until}. From another start they may part sooner."
+        f"{until}. Under other conditions they may differ sooner."
     ]
 
 

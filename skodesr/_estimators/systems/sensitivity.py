@@ -4,7 +4,7 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
-from skodesr._estimators.answers import Answer
+from skodesr._estimators.answers import Answer, Doubt
 from skodesr._estimators.systems.next_run import NextRun
 from skodesr._estimators.thresholds import Verdicts
 from skodesr._fitting.integrator import integrate
@@ -35,7 +35,7 @@ def with_doubt_on_forecasts(answer: Answer, path: Dataset) -> Answer:
             squares = np.nan_to_num(errors**2, nan=np.inf)[np.isfinite(expected).all(axis=1)]
             are_spoiled.append((squares.mean(axis=0) > tolerance).any())
     if np.mean(are_spoiled) > Verdicts.MOST_SPOILED:
-        return answer.found(doubt="the constants are too uncertain to forecast a run as long as these")
+        return answer.found(doubt=Doubt.SPOILED_FORECASTS.value)
     return answer
 
 

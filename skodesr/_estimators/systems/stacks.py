@@ -149,7 +149,7 @@ class Grid:
             counts[plural] = (sum(is_shown), len(is_shown))
         parts = [f"{shown} of {total} {plural}" for plural, (shown, total) in counts.items() if shown < total]
         if len(shown_runs) == len(self.runs) and self._omits_values():
-            parts.append("not every run of each column")
+            parts.append("some runs are not shown for every column")
         if parts:
             title += f"\n({', '.join(parts)})"
         self.figure.suptitle(title)

@@ -270,7 +270,7 @@ def agreement_notes(answers: Sequence[Answer], rows: Rows, variables: Sequence[s
         stretch = agreement(places, values, tolerance, float(np.median(x[column])))
         name = quoted(variables[column])
         if stretch is None:
-            yield f"The likely candidates differ by more than the noise even amid the data on {name}."
+            yield f"The likely candidates differ by more than the noise even in the middle of the range of {name}."
         else:
             low, high = stretch
             yield (

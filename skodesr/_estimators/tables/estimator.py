@@ -21,11 +21,13 @@ from skodesr._data.labels import label_finder
 from skodesr._data.limits import within_limits
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.base import EquationEstimator
+from skodesr._estimators.design import Design
 from skodesr._estimators.export.subjects import Subject, table_subject
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.tables.annotations import annotated
 from skodesr._estimators.tables.columns import group_numbers, names_of_columns, split_labels
+from skodesr._estimators.tables.design import table_design
 from skodesr._estimators.tables.discovery import agreement_notes, discover
 from skodesr._estimators.tables.forecast import Forecaster, values_of
 from skodesr._estimators.tables.inversion import Calibration
@@ -659,6 +661,19 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
     def _left_sides(self) -> list[tuple[str, str]]:
         return [(quoted(name), latex_name(name)) for name in self._outputs]
 
+    def _design(self) -> Design:
+        used = self._used_columns()
+        for row in self._rivals:
+            used |= _variables_used_by(self._answers[row])
+        return table_design(
+            self._answer,
+            self._variables,
+            used,
+            self._ranges,
+            n_groups=len(self._labels),
+            has_sigma=self.sigma is not None,
+        )
+
     def _describe_data(self) -> list[str]:
         count = len(self._variables)
         word = "column" if count == 1 else "columns"
@@ -685,7 +700,9 @@ def _notes_on_rows(given: TrainingTable, searched: TrainingTable) -> list[str]:
     """Return notes on censored values, and on rows for which the search had no time."""
     notes = []
     if given.rows.sides.size:
-        notes.append(f"{np.count_nonzero(given.rows.sides):,} value(s) count as lying beyond their limit.")
+        notes.append(
+            f"{np.count_nonzero(given.rows.sides):,} value(s) count as lying beyond their limit (they are censored)."
+        )
     if searched is not given:
         notes.append(
             f"max_time allowed only {len(searched.index):,} of the rows, which were drawn at random."

@@ -194,6 +194,6 @@ def _root_nearest_to_data(roots: list[float], target: float, low: float, high: f
     if len(inside) > 1:
         raise ValueError(
             f"The curve has the value {target:g} more than once within the data, at {inside[0]:.4g} and "
-            f"{inside[-1]:.4g}. Fit the rows on one side of its turn."
+            f"{inside[-1]:.4g}. Fit only the rows on one side of its turning point."
         )
     return min(roots, key=lambda root: max(low - root, root - high))

@@ -61,7 +61,9 @@ def refuse_impossible(name: str, likelihood: Likelihood, values: Array, sigma: A
         raise ValueError(f"{name!r} {cause}: rows {some_of(rows)}.")
     is_binomial = likelihood.is_share
     if is_binomial and not weighted and (values % 1 > 0).any():
-        raise ValueError(f"{name!r} holds shares, so noise='binomial' needs their trials as sample_weight.")
+        raise ValueError(
+            f"{name!r} holds proportions, so noise='binomial' needs their numbers of trials as sample_weight."
+        )
 
 
 def refuse_all_censored(name: str, sides: Array, weights: Array) -> None:

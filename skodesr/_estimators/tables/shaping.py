@@ -45,7 +45,7 @@ def remark_on_shape(answer: Answer, shape: Shape, variables: Sequence[str], targ
                 way = "falls" if shape.signs[breach] > 0 else "rises"
                 fault = f"{way} along {quoted(variables[breach])}, against monotonic_cst"
             elif breach == "undefined":
-                fault = "has no value in places, so it cannot keep the shape that was asked for"
+                fault = "is undefined in places, so it cannot keep the shape that was asked for"
             else:
                 low, high = (f"{end:g}" if np.isfinite(end) else "None" for end in shape.limits[k])
                 fault = f"leaves the range ({low}, {high})"

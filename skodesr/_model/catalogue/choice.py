@@ -123,8 +123,8 @@ class Catalogue(NamedTuple):
         """Yield what users should know of the choice of models."""
         if self.selection.lacks_field:
             yield (
-                "No field was named. With one, as in standard='chemistry', its models count for more and go by "
-                "its names."
+                "No field was named. If you name yours, as in standard='chemistry', its standard models get more "
+                "prior weight, and the constants get the names that are usual in that field."
             )
         own = [name for name, entry in self.selection.own.items() if entry.is_system == self.setting.timed]
         if own:

@@ -161,7 +161,7 @@ def _check_keys(table: Mapping[str, Any]) -> None:
         if key not in _KEYS:
             close = get_close_matches(key[:80].lower(), _KEYS, n=1)
             advice = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(_KEYS)}."
-            raise ValueError(f"{key[:80]!r} is no key of an entry. {advice}")
+            raise ValueError(f"{key[:80]!r} is not a key of an entry. {advice}")
         is_valid, wanted = _KEYS[key]
         if not is_valid(value):
             raise ValueError(f"{key} must be {wanted}, not {str(value)[:80]}.")
@@ -247,7 +247,9 @@ def _check_order(entry: Entry) -> None:
     if len(entry.mirrors) > MOST_MIRRORS:
         raise ValueError(f"it has {len(entry.mirrors)} mirrors, and the limit is {MOST_MIRRORS}.")
     if (entry.mirrors or entry.where) and not entry.order:
-        raise ValueError("mirrors and where serve an order, and it has none.")
+        raise ValueError(
+            "mirrors and where serve an order of the constants, but the entry has none. Add the key order."
+        )
     constants = [constant.name for constant in entry.constants]
     known = list(constants)
     for name, text in entry.where.items():

@@ -117,8 +117,8 @@ class Events(NamedTuple):
         for name in self.ordinary:
             if name not in asked and (self.certain or name not in read):
                 warn(
-                    f"the column {name!r} is more than a number for each dose, so it was not applied to the doses. "
-                    "If it describes them, empty it on all other rows. Otherwise rename it."
+                    f"the column {name!r} does not just hold one number for each dose, so it was not applied to "
+                    "the doses. If it describes them, empty it on all other rows. Otherwise rename it."
                 )
         settled = {*read, *cells.filtered, *self.ordinary, *self.names.values()}
         for name in (name for name in cells.names if name not in settled):

@@ -59,7 +59,7 @@ def _value_columns(
         line = flagged[flagged.any().idxmax()].idxmax()
         flag = events.names.get("evid", events.names.get("mdv"))
         raise ValueError(
-            f"line {line} is marked as no measurement by {flag}, which could speak of any of the "
+            f"line {line} is marked as no measurement by {flag}, which could refer to any of the "
             f"columns {moving}. Name the measured one with value=."
         )
     return moving
@@ -95,7 +95,10 @@ def _with_limits(events: Events, table: pd.DataFrame, values: FlaggedValues) -> 
     sides = events.column("cens") * values.measured
     censored = sides != 0
     events.refuse(
-        "cens", ~sides.isin([-1, 0, 1]), "is no side of a limit", "Write 1 for below, and -1 for above."
+        "cens",
+        ~sides.isin([-1, 0, 1]),
+        "does not say on which side of its limit the value lies",
+        "Write 1 for below, and -1 for above.",
     )
     bounded = values.measured & events.column("limit").abs().between(0, np.inf, inclusive="neither")
     events.refuse(
@@ -108,7 +111,7 @@ def _with_limits(events: Events, table: pd.DataFrame, values: FlaggedValues) -> 
     if not censored.any():
         return table
     if len(values.columns) > 1:
-        events.refuse("cens", censored, f"could speak of any of {values.columns}", "Name one with value=.")
+        events.refuse("cens", censored, f"could refer to any of {values.columns}", "Name one with value=.")
     marks = f"{values.columns[0]}{SUFFIX}"
     return table.assign(**{marks: sides.where(censored, table.get(marks, 0.0))})
 
@@ -128,10 +131,10 @@ def by_output(
             report_mixed(events, values, pd.Series(0, outputs.index))
             return table
     key = _output_key(events, values)
-    events.refuse(key, outputs == "", "does not say which output its value is of", "Fill it in.")
+    events.refuse(key, outputs == "", "does not say which output its value belongs to", "Fill it in.")
     if len(values.columns) > 1:
         events.refuse(
-            key, values.measured, f"could speak of any of {values.columns}", "Name one with value=."
+            key, values.measured, f"could refer to any of {values.columns}", "Name one with value=."
         )
     if len(kinds) > _MOST_OUTPUTS:
         raise ValueError(

@@ -59,6 +59,6 @@ def _notes(search: FormSearch, best: Formula) -> Iterator[str]:
         yield f"Only the {len(searched)} most relevant columns were searched: {listed}."
     most_constants = search.settings.forms.most_constants
     if best.equation.n_constants == most_constants:
-        yield f"The search fits at most {most_constants} constants, and this formula has as many."
+        yield f"The search fits at most {most_constants} constants, and this formula has reached that limit."
     if search.context.rule.opposed(search.best.equation):
-        yield "The data oppose a required sign, so that term is held near 0."
+        yield "The data oppose a required sign, so that term's coefficient is held near 0."

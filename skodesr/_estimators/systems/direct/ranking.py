@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._estimators.answers import Answer
+from skodesr._estimators.answers import Answer, Doubt
 from skodesr._estimators.final.care import Care
 from skodesr._estimators.posterior import Posterior, concluded
 from skodesr._estimators.systems.direct.fitter import DirectFitter, Trial
@@ -24,7 +24,6 @@ from skodesr._search.systems.search import cannot_integrate
 
 _LISTED = 6  # So many of the search's own candidates are listed.
 _LEAST_EFFECTIVE = 100  # However smooth the residuals are, they count as so many values.
-_UNSETTLED = "independent starts have not agreed on this optimum, so a better one may exist"
 
 
 class Ranked(NamedTuple):
@@ -82,7 +81,7 @@ def finished_answers(
             trial = trials[id(draft.solution)]
             answer = fitter.finished(trial._replace(answer=draft), care)
             if answer is not None:
-                answers.append(answer if trial.is_settled else answer.found(doubt=_UNSETTLED))
+                answers.append(answer if trial.is_settled else answer.found(doubt=Doubt.UNSETTLED.value))
     return concluded(answers, was_searched=untried_odds > 0) if answers else []
 
 
