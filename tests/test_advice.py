@@ -105,10 +105,10 @@ def test_a_loose_constant_calls_for_replicates_too():
 
 
 def test_sigma_is_not_advised_to_someone_who_gave_it():
-    X, y = table(lambda x: x, level=2.0)
+    X, y = table(lambda x: x, level=10.0)
     line = {"known": "a*x + b", **PRODUCT}
     assert "as sigma" in verdict(GraphEqRegressor(**line).fit(X, y))
-    assert "as sigma" not in verdict(GraphEqRegressor(sigma=2.0, **line).fit(X, y))
+    assert "as sigma" not in verdict(GraphEqRegressor(sigma=10.0, **line).fit(X, y))
 
 
 @pytest.mark.filterwarnings("ignore:The fit is poor")

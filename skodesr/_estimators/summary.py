@@ -110,10 +110,10 @@ class Summary:
 
     def _goodness_lines(self) -> Iterator[str]:
         answer = self.model.answer
-        line = f"R² on these data: {answer.score:.4f}"
+        line = f"R² on these data: {answer.score:z.4f}"
         if len(answer.findings.explained) > 1:
             pairs = zip(self.model.outputs, answer.findings.explained, strict=False)
-            by_column = ", ".join(f"{quoted(name)} {r_squared:.4f}" for name, r_squared in pairs)
+            by_column = ", ".join(f"{quoted(name)} {r_squared:z.4f}" for name, r_squared in pairs)
             line += f" ({by_column})"
         yield line
         if answer.leaves_residuals:

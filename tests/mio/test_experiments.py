@@ -124,8 +124,10 @@ def test_second_order_from_position_alone():
     np.testing.assert_allclose(
         model.simulate({"x0": 2, "x0_dot": 1}, T), solve(oscillator, (2, 1), T), atol=0.03
     )
-    with pytest.warns(UserWarning, match="The fit is poor.* a hidden state"):
-        assert "order=2" in fit(runs, hidden=0, per_run=[]).summary()
+    with pytest.warns(UserWarning, match="The fit is poor.* The summary says what to try"):
+        summary = fit(runs, hidden=0, per_run=[]).summary()
+    assert "a hidden state" in summary.splitlines()[0]
+    assert "order=2" in summary
 
 
 def test_outliers_are_left_out_and_reported():

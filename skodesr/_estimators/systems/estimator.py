@@ -723,6 +723,8 @@ class MIORegressor(EquationEstimator):
 
     def _advice(self) -> list[str]:
         n_runs, _ = self._counts
-        if self._rivals and can_set_whole_start(self._answer, self._layout, n_runs):
+        # If the model misses the data, then it needs another form more than a contest with its rivals.
+        is_contest_open = bool(self._rivals) and self.verdict_ in ("supported", "ambiguous")
+        if is_contest_open and can_set_whole_start(self._answer, self._layout, n_runs):
             return [describing.next_run_line(self.suggest_start())]
         return []
