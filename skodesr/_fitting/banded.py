@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel, in_place
+from skodesr._compiled import Array, in_place, inlined, kernel
 from skodesr._fitting.linalg import inner
 
 # These are added to the diagonal of the starts' equations, so that a start that nothing determines stays where it is.
@@ -71,7 +71,7 @@ def normal_equations(
     segments: Segments, prior: StartPrior, starts: Array, states: Array, sensitivities: Array
 ) -> tuple[Array, NormalEquations]:
     """Return the squared error of each state, and the normal equations, from the result of a sweep."""
-    n_nodes, n_states, n_unknowns, n_segments = sensitivities.shape
+    _, n_states, n_unknowns, n_segments = sensitivities.shape
     n_columns = n_unknowns - n_states + 1
     errors = np.zeros(n_states)
     band = np.zeros((n_segments * n_states, 2 * n_states))
@@ -82,13 +82,13 @@ def normal_equations(
     rows = np.empty((n_states, n_unknowns + 1, n_segments))
     blocks = np.zeros((n_states, n_unknowns + 1, n_segments))
 
-    for node in range(n_nodes):
-        _set_rows(rows, segments.weights[node], segments.targets[node], states[node], sensitivities[node])
-        _add_products(rows, errors, blocks, corner)
+    _add_values(segments, states, sensitivities, rows, errors, blocks, corner)
 
     # A gap is a residual at a segment's last node, whose target is the next segment's start.
-    _set_rows(rows, segments.links, _following_starts(states), states[-1], sensitivities[-1])
-    _add_products(rows, errors, blocks, corner)
+    following = _following_starts(states)
+    for i in range(n_states):
+        _set_rows(rows[i], segments.links[i], following[i], states[-1, i], sensitivities[-1, i])
+        errors[i] += _add_products(rows[i], blocks, corner)
     _add_following_starts(rows, segments.links, band, border)
 
     equations = NormalEquations(band, border, corner)
@@ -98,33 +98,53 @@ def normal_equations(
 
 
 @in_place
-def _set_rows(rows: Array, weights: Array, targets: Array, states: Array, sensitivities: Array) -> None:
-    """Set `rows` `(states, unknowns + 1, segments)` to the weighted rows of (J, r) at one node."""
-    n_states, n_unknowns, n_segments = sensitivities.shape
-    for i in range(n_states):
-        for unknown in range(n_unknowns):
-            for j in range(n_segments):
-                rows[i, unknown, j] = weights[i, j] * sensitivities[i, unknown, j]
-        for j in range(n_segments):
-            rows[i, n_unknowns, j] = weights[i, j] * (targets[i, j] - states[i, j])
+def _add_values(
+    segments: Segments,
+    states: Array,
+    sensitivities: Array,
+    rows: Array,
+    errors: Array,
+    blocks: Array,
+    corner: Array,
+) -> None:
+    """Add the residuals of all measured values to the sums. `rows` is working space."""
+    for node in range(len(states)):
+        for i in range(len(errors)):
+            weights = segments.weights[node, i]
+            # Hidden states, effects and the nodes between two points have no values.
+            if inner(weights, weights) != 0:
+                _set_rows(
+                    rows[i], weights, segments.targets[node, i], states[node, i], sensitivities[node, i]
+                )
+                errors[i] += _add_products(rows[i], blocks, corner)
 
 
 @in_place
-def _add_products(rows: Array, errors: Array, blocks: Array, corner: Array) -> None:
-    """Add the outer product of each of the `rows` with itself to the sums.
+def _set_rows(rows: Array, weights: Array, targets: Array, values: Array, sensitivities: Array) -> None:
+    """Set `rows` `(unknowns + 1, segments)` to the weighted rows of (J, r), for one state at one node."""
+    n_unknowns, n_segments = sensitivities.shape
+    for unknown in range(n_unknowns):
+        for j in range(n_segments):
+            rows[unknown, j] = weights[j] * sensitivities[unknown, j]
+    for j in range(n_segments):
+        rows[n_unknowns, j] = weights[j] * (targets[j] - values[j])
+
+
+@in_place
+def _add_products(rows: Array, blocks: Array, corner: Array) -> float:
+    """Add the outer product of each of the `rows` with itself to the sums, and return their squared error.
 
     The products with a segment's own start go to its part of the `blocks`. All segments share the `corner`.
     """
-    n_states, width, n_segments = rows.shape
-    for i in range(n_states):
-        errors[i] += inner(rows[i, -1], rows[i, -1])
-        for a in range(n_states):
-            for b in range(a, width):
-                for j in range(n_segments):
-                    blocks[a, b, j] += rows[i, a, j] * rows[i, b, j]
-        for a in range(len(corner)):
-            for b in range(a + 1):
-                corner[a, b] += inner(rows[i, n_states + a], rows[i, n_states + b])
+    n_states, width, n_segments = blocks.shape
+    for a in range(n_states):
+        for b in range(a, width):
+            for j in range(n_segments):
+                blocks[a, b, j] += rows[a, j] * rows[b, j]
+    for a in range(len(corner)):
+        for b in range(a + 1):
+            corner[a, b] += inner(rows[n_states + a], rows[n_states + b])
+    return inner(rows[-1], rows[-1])
 
 
 @inlined

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel, in_place
+from skodesr._compiled import Array, in_place, inlined, kernel
 from skodesr._expressions.program import Program
 from skodesr._fitting.bending import couplings
 from skodesr._fitting.linalg import damped_solve, inner

@@ -6,11 +6,13 @@ lanes is then free of the noise of step control, and gives a derivative (Bock's 
 Within the solver, states and rates are flat: state i of lane j is at `i * lanes + j`.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.integrate import RK45
 
-from skodesr._compiled import Array, inlined, kernel
-from skodesr._expressions.operators import ADD, MUL, NUMBER, SIGN, SQUARE, VARIABLE, apply
+from skodesr._compiled import Array, in_place, inlined, kernel
+from skodesr._expressions.operators import ADD, INVERSE, MUL, NUMBER, SIGN, SQUARE, VARIABLE, apply
 from skodesr._expressions.program import Program
 
 # These say how a solution ended.
@@ -46,8 +48,8 @@ _WORTH_A_CHANGE = 2_000  # That is cheaper if so many explicit steps are still t
 _WORTH_A_CORNER = 100  # and so many more for each corner of an input.
 
 
-@inlined
-def _set_rates(program: Program, point: Array, registers: Array, rates: Array) -> None:
+@in_place
+def lane_rates(program: Program, point: Array, registers: Array, rates: Array) -> None:
     """Set the flat `rates` to those at `point` `(variables, lanes)`. The `registers` hold each lane's constants."""
     code = program.code
     n_lanes = point.shape[1]
@@ -64,6 +66,9 @@ def _set_rates(program: Program, point: Array, registers: Array, rates: Array) -
         elif op == VARIABLE:
             for j in range(n_lanes):
                 registers[i, j] = point[left, j]
+        elif op == INVERSE:
+            for j in range(n_lanes):
+                registers[i, j] = 1.0 / registers[left, j]
         elif op > NUMBER:
             for j in range(n_lanes):
                 registers[i, j] = apply(op, registers[left, j], registers[right, j])
@@ -72,17 +77,21 @@ def _set_rates(program: Program, point: Array, registers: Array, rates: Array) -
             rates[i * n_lanes + j] = registers[program.outputs[i], j]
 
 
-@kernel
-def lane_rates(program: Program, point: Array, registers: Array, rates: Array) -> None:
-    """Set the flat `rates` to those at `point` `(variables, lanes)`, for another solver."""
-    _set_rates(program, point, registers, rates)
-
-
 def lane_registers(program: Program, constants: Array) -> Array:
     """Return the registers of a program whose constants have the values `(constants, lanes)`."""
     registers = np.repeat(program.values[:, None], constants.shape[1], axis=1)
     registers[program.free] = constants
     return registers
+
+
+class _Stages(NamedTuple):
+    """The working space of a step."""
+
+    rates: Array  # (stages, states × lanes)
+    point: Array  # (variables, lanes): the states and the inputs at the present stage
+    trial: Array  # the flat view of `point`
+    previous_trial: Array  # the flat states at the stage before
+    mean_rate: Array  # the weighted sum of the earlier stages' rates
 
 
 @kernel
@@ -116,7 +125,7 @@ def dormand_prince(
     point = np.empty((n_states + n_inputs, n_lanes))
     trial = point.reshape(-1)  # It begins with the states of the present stage.
     previous_trial = np.empty(width)
-    mean_rate = np.empty(width)
+    stages = _Stages(rates, point, trial, previous_trial, np.empty(width))
 
     remaining = _duration(lengths)
     longest_sliding_size = _SLIDING_SHARE * remaining if has_jumps else 0.0
@@ -150,21 +159,7 @@ def dormand_prince(
             is_cut_short = True
 
         # Try the step.
-        for stage in range(first_stage, _N_STAGES):
-            for i in range(width):
-                previous_trial[i] = trial[i]
-                mean_rate[i] = 0.0
-            for k in range(stage):
-                for i in range(width):
-                    mean_rate[i] += _STAGE_WEIGHTS[stage, k] * rates[k, i]
-            for i in range(width):
-                trial[i] = x[i] + h * mean_rate[i]
-            for k in range(n_inputs):
-                elapsed = _NODES[stage] * h if stage > 0 else 0.0
-                share_left = (until_row - elapsed) / lengths[row]
-                for j in range(n_lanes):
-                    point[n_states + k, j] = u[row, k] + share_left * (u[row - 1, k] - u[row, k])
-            _set_rates(program, point, registers, rates[stage])
+        _run_stages(program, registers, x, h, u, row, until_row, lengths[row], first_stage, stages)
         first_stage = 1
         error = _squared_error(x, trial, rates, h, rtol, atol, n_lanes)
 
@@ -220,6 +215,43 @@ def dormand_prince(
     return result, OUT_OF_STEPS, max_steps
 
 
+@in_place
+def _run_stages(
+    program: Program,
+    registers: Array,
+    x: Array,
+    h: float,
+    u: Array,
+    row: int,
+    until_row: float,
+    length: float,
+    first_stage: int,
+    stages: _Stages,
+) -> None:
+    """Compute the rates of a step of size `h` from `x`, and leave its result in the `stages`' trial.
+
+    The step begins `until_row` before a `row` of the inputs `u`, which lies `length` after the row before it.
+    """
+    rates, point, trial, previous_trial, mean_rate = stages
+    n_inputs = u.shape[1]
+    n_states = len(point) - n_inputs
+    for stage in range(first_stage, _N_STAGES):
+        for i in range(len(x)):
+            previous_trial[i] = trial[i]
+            mean_rate[i] = 0.0
+        for k in range(stage):
+            for i in range(len(x)):
+                mean_rate[i] += _STAGE_WEIGHTS[stage, k] * rates[k, i]
+        for i in range(len(x)):
+            trial[i] = x[i] + h * mean_rate[i]
+        for k in range(n_inputs):
+            elapsed = _NODES[stage] * h if stage > 0 else 0.0
+            share_left = (until_row - elapsed) / length
+            for j in range(point.shape[1]):
+                point[n_states + k, j] = u[row, k] + share_left * (u[row - 1, k] - u[row, k])
+        lane_rates(program, point, registers, rates[stage])
+
+
 @inlined
 def _duration(lengths: Array) -> float:
     """Return the time from the first row to the last."""
@@ -238,7 +270,7 @@ def _has_jumps(code: Array) -> bool:
     return found
 
 
-@inlined
+@in_place
 def _squared_error(
     x: Array, trial: Array, rates: Array, h: float, rtol: float, atol: Array, n_lanes: int
 ) -> float:
@@ -264,7 +296,7 @@ def _step_factor(squared_error: float) -> float:
     return _SAFETY * squared_error**-0.1
 
 
-@kernel
+@in_place
 def _interpolate(x: Array, rates: Array, h: float, s: float, states: Array, row: int) -> None:
     """Set one `row` of the `states` to the method's polynomial at the fraction `s` of a step from `x`."""
     for i in range(len(x)):
@@ -276,7 +308,7 @@ def _interpolate(x: Array, rates: Array, h: float, s: float, states: Array, row:
         states[row, i] = x[i] + h * s * total
 
 
-@kernel
+@in_place
 def _is_held_back(x: Array, previous_trial: Array, rates: Array, h: float, atol: Array, n_lanes: int) -> bool:
     """Return whether stability limited the step that ended at `x`.
 

@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, kernel
-from skodesr._data.dataset import Dataset
+from skodesr._compiled import Array
 from skodesr._expressions.operators import ADD, CONSTANT, PARAMETER, SIGN, VARIABLE
 from skodesr._expressions.program import Program, run_with_slopes, to_program
 from skodesr._expressions.tree import (
@@ -27,16 +26,14 @@ from skodesr._expressions.tree import (
     variables_of,
     walk,
 )
-from skodesr._fitting.grid import Grid
-from skodesr._fitting.nodes import Corners, Nodes
+from skodesr._fitting.grid_dosing import GridDosing
+from skodesr._fitting.nodes import Corners, LaidSteps, Nodes, at_nodes
 from skodesr._fitting.steady_state import settled_by_newton, unused_states
 from skodesr._fitting.steppers import sweep
 from skodesr._model.dynamics import Dynamics, with_increases
 
 _NUDGE = 1e-7  # of a run's length
 _NEVER = 1e100  # A lag that is longer acts no later.
-_LEAST_PERIOD_STEPS = 16
-_MOST_PERIOD_STEPS = 400
 
 
 class _Function:
@@ -83,8 +80,9 @@ def _is_switch(node: Expr, n_states: int) -> bool:
     return all(k >= n_states for k in variables_of(node))
 
 
-def has_events(dynamics: Dynamics, data: Dataset, n_states: int) -> bool:
-    if data.dosing is not None or dynamics.outputs or dynamics.lags:
+def has_events(dynamics: Dynamics, n_states: int) -> bool:
+    """Say whether the system has outputs, lags or switches."""
+    if dynamics.outputs or dynamics.lags:
         return True
     # The look at the text spares most rates the walk.
     with_signs = (rate for rate in dynamics.equations if "sign(" in rate.form)
@@ -107,11 +105,10 @@ def _numbered(dynamics: Dynamics) -> Dynamics:
 class EventSweeper:
     """The first `n_states` of the `dynamics` are the model's, and the others are effects."""
 
-    def __init__(
-        self, dynamics: Dynamics, n_states: int, data: Dataset, grid: Grid, newton: float | None
-    ) -> None:
-        self.data = data
-        self.grid = grid
+    def __init__(self, dynamics: Dynamics, n_states: int, dosing: GridDosing, newton: float | None) -> None:
+        self.dosing = dosing
+        self.data = data = dosing.data
+        self.grid = grid = dosing.grid
         self.newton = newton
         self.n = n = len(dynamics.equations)
         width = n + data.u.shape[1]
@@ -130,16 +127,8 @@ class EventSweeper:
         self.rates, self.slots = self._with_switches_as_inputs(numbered.rates, n_states, width)
         self.program = to_program(self.rates)
         self.unused = unused_states(dynamics.rates)
-
-        self.nodes = Nodes.of(grid.run_of_segment, grid.times, grid.sizes, grid.inputs)
-        infused: list[int] = []
-        self.steady_runs = np.zeros(0, int)
-        if data.dosing is not None:
-            infused = np.flatnonzero(data.dosing[:, 0].any(axis=0)).tolist()
-            self.steady_runs = np.flatnonzero([schedule.period is not None for schedule in data.schedules])
-        self.courses = {k: Corners.of(data.schedules, k, k in self.lags) for k in {*self.lags, *infused}}
-        if len(self.steady_runs):
-            self._lay_periods()
+        self.steady_runs = dosing.steady_runs
+        self.courses = {k: dosing.corners(k, k in self.lags) for k in {*self.lags, *dosing.infused}}
 
     def _with_switches_as_inputs(self, rates: System, n_states: int, width: int) -> tuple[System, Array]:
         """The rates with a further input for each switch, and the number of each constant that is left in them."""
@@ -161,26 +150,6 @@ class EventSweeper:
 
         opened = tuple(replaced(replaced(rate, as_input), as_constant) for rate in rates)
         return opened, np.array(slots, np.int64)
-
-    def _lay_periods(self) -> None:
-        """One dosing interval of each run that begins in a steady state, in steps like that run's longest."""
-        schedules = [self.data.schedules[run] for run in self.steady_runs]
-        periods = [schedule.period for schedule in schedules if schedule.period is not None]
-        lengths = np.array([period.times[-1] for period in periods])
-        longest_steps = np.maximum.reduceat(self.grid.sizes.max(axis=0), self.grid.firsts[:-1])[
-            self.steady_runs
-        ]
-        n_steps = int(np.clip(2 * (lengths / longest_steps).max(), _LEAST_PERIOD_STEPS, _MOST_PERIOD_STEPS))
-        times = np.linspace(0, lengths, 1 + n_steps)
-        levels = np.tile(np.transpose([period.values[0] for period in periods]), (len(times), 1, 1))
-        self.period_nodes = Nodes.of(np.arange(len(periods)), times, np.diff(times, axis=0), levels)
-
-        def is_given(k: int) -> bool:
-            return any(period.values[:, k].any() or period.doses[:, 1 + k].any() for period in periods)
-
-        self.period_courses = {
-            k: Corners.of(periods, k, boluses=True) for k in self.data.doses if is_given(k)
-        }
 
     def swept(self, constants: Array, starts: Array) -> Swept:
         """From the true `starts` of the segments. There is a column of sensitivities for each of the `constants`."""
@@ -208,7 +177,7 @@ class EventSweeper:
             sign = -1 if values.min() > 2 * _NUDGE else 1
             for k in np.flatnonzero(derivatives.any(axis=1)).tolist():
                 nudges[k] = _NUDGE / max(derivatives[k], key=abs) * sign
-        nodes = self.nodes
+        nodes = self.dosing.nodes
         for switch in self.switches:
             values, derivatives = switch(np.vstack([run_starts[:, nodes.run], nodes.inputs.T]), constants)
             derivatives = np.delete(derivatives, range(self.n, switch.width), axis=0)
@@ -220,7 +189,7 @@ class EventSweeper:
 
     def _with_events(
         self, nodes: Nodes, courses: dict[int, Corners], timing: Array, run_starts: Array
-    ) -> tuple[Array, Array, Array]:
+    ) -> LaidSteps:
         """The steps and the inputs with a node at each event, and where the given `nodes` are among those."""
         for k, corners in courses.items():
             lags = np.zeros(run_starts.shape[1])
@@ -239,8 +208,10 @@ class EventSweeper:
         The times of events follow from the constants `timing`, and from the effects among the `run_starts`.
         """
         sizes, inputs, places = self.grid.sizes, self.grid.inputs, None
-        if self.courses or self.switches:
-            sizes, inputs, places = self._with_events(self.nodes, self.courses, timing, run_starts)
+        if self.lags or self.switches:
+            sizes, inputs, places = self._with_events(self.dosing.nodes, self.courses, timing, run_starts)
+        elif self.courses:
+            sizes, inputs, places = self.dosing.with_infusions
 
         lanes = self.grid.firsts[self.steady_runs]
         if len(lanes):
@@ -251,7 +222,7 @@ class EventSweeper:
             starts[:, lanes] = steady.T
         parts = [*sweep(program, sizes, starts, inputs, self.newton), inputs]
         if places is not None:
-            parts = [_at_nodes(part, places) for part in parts]
+            parts = [at_nodes(part, places) for part in parts]
         if len(lanes):
             sensitivities = parts[1]
             through_start = np.einsum("tijl,ljq->tiql", sensitivities[:, :, : self.n][..., lanes], by_steady)
@@ -263,7 +234,10 @@ class EventSweeper:
         self, program: Program, first: Array, timing: Array, run_starts: Array
     ) -> tuple[Array, Array]:
         """The steady states `(runs, states)`, and their sensitivities. What no interval changes stays at `first`."""
-        sizes, inputs, _ = self._with_events(self.period_nodes, self.period_courses, timing, run_starts)
+        if self.lags or self.switches:
+            sizes, inputs, _ = self._with_events(*self.dosing.period, timing, run_starts)
+        else:
+            sizes, inputs, _ = self.dosing.period_with_doses
         by_first = np.tile(np.eye(self.n, self.n + len(program.free)), (len(first), 1, 1))
         by_period = by_first
 
@@ -311,19 +285,3 @@ class EventSweeper:
             earlier = changes[self.previous[i], :, :, np.arange(changes.shape[-1])]
             total += np.einsum("tjl,tljq->tql", partials[1], earlier)
         return np.asarray(total)
-
-
-@kernel
-def _gathered(values: Array, places: Array) -> Array:
-    found = np.empty((len(places), *values.shape[1:]))
-    for node in range(len(places)):
-        for k in range(values.shape[1]):
-            for lane in range(values.shape[2]):
-                found[node, k, lane] = values[places[node, lane], k, lane]
-    return found
-
-
-def _at_nodes(values: Array, places: Array) -> Array:
-    """`values[places[node, lane], ..., lane]`."""
-    flat = values.reshape(len(values), -1, values.shape[-1])
-    return np.asarray(_gathered(flat, np.ascontiguousarray(places)).reshape(len(places), *values.shape[1:]))

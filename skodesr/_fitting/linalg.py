@@ -6,7 +6,7 @@ The fits of one equation and of runs over time follow `next_damping`. Those in `
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel, in_place
+from skodesr._compiled import Array, in_place, inlined, kernel
 
 FIRST_DAMPING = 1e-6  # A fit that starts near its optimum begins with almost a Gauss-Newton step.
 LAST_DAMPING = 1e4  # Beyond this damping, steps are too short to be worth trying.
@@ -81,3 +81,18 @@ def inner(a: Array, b: Array) -> float:
     for i in range(len(a)):
         total += a[i] * b[i]
     return total
+
+
+@kernel
+def gram_matrix(vectors: Array) -> Array:
+    """Return the inner products of all pairs of the rows of `vectors`."""
+    count, length = vectors.shape
+    gram = np.empty((count, count))
+    for a in range(count):
+        for b in range(a + 1):
+            total = 0.0
+            for i in range(length):
+                total += vectors[a, i] * vectors[b, i]
+            gram[a, b] = total
+            gram[b, a] = total
+    return gram

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel
+from skodesr._compiled import Array, in_place, inlined, kernel
 from skodesr._expressions.operators import ADD, MUL, NUMBER, SIGN, VARIABLE, WHEN, WHOLE_POW, apply
 from skodesr._expressions.program import Program
 
@@ -60,7 +60,7 @@ def _partials(op: int, a: float, b: float, value: float) -> tuple[float, float]:
     return (by_a if abs(by_a) < np.inf else 0.0), (by_b if abs(by_b) < np.inf else 0.0)
 
 
-@kernel
+@in_place
 def factorise(jacobian: Array, c: float, factors: Array, pivots: Array) -> None:
     """Set `factors` to L and U of I - c J, with partial pivoting. Step k swaps the rows k and `pivots[k]`."""
     n = len(jacobian)
@@ -80,7 +80,7 @@ def factorise(jacobian: Array, c: float, factors: Array, pivots: Array) -> None:
                     factors[i, m] -= factors[i, k] * factors[k, m]
 
 
-@kernel
+@in_place
 def solve_lanes(factors: Array, pivots: Array, values: Array) -> None:
     """Replace the right-hand sides `values` `(rows, lanes)` by the solutions. A network's many zeros cost nothing."""
     n = len(factors)

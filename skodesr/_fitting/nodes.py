@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array
+from skodesr._compiled import Array, kernel
 from skodesr._data.schedule import IMPULSE, Schedule
 
 _ROUNDING = 1e-12  # Rescaled times that differ by less than this count as the same.
@@ -66,6 +66,14 @@ class Corners(NamedTuple):
         if (self.before != self.after).any():
             return np.column_stack([self.before, self.after]), np.zeros((len(no_pulse), 2))
         return self.before[:, None], no_pulse[:, None]
+
+
+class LaidSteps(NamedTuple):
+    """Steps with further nodes. A segment with fewer nodes than others ends in steps of no length."""
+
+    sizes: Array  # as a `Grid` has them
+    inputs: Array  # as a `Grid` has them
+    places: Array  # (nodes, segments): the new place of each of the grid's own nodes
 
 
 class Nodes(NamedTuple):
@@ -178,11 +186,8 @@ class Nodes(NamedTuple):
         fields = (np.concatenate(pair) for pair in zip(self, added, strict=True))
         return Nodes(*(field.take(order, axis=0) for field in fields))
 
-    def laid(self) -> tuple[Array, Array, Array]:
-        """Return `sizes` and `inputs` as a `Grid` has them, and the new place of each of the grid's own nodes.
-
-        The places are `(nodes, segments)`. A segment with fewer nodes than others ends in steps of no length.
-        """
+    def laid(self) -> LaidSteps:
+        """Return the nodes with the segments side by side."""
         counts = np.bincount(self.segment)
         firsts = np.cumsum(counts) - counts
         ranks = np.arange(counts.max())[:, None]
@@ -193,4 +198,20 @@ class Nodes(NamedTuple):
         sizes = times[1:] - times[:-1] + pulses
         inputs = np.ascontiguousarray(self.inputs[nodes].transpose(0, 2, 1))
         originals = np.flatnonzero(self.is_original).reshape(len(counts), -1)
-        return sizes, inputs, originals.T - firsts
+        return LaidSteps(sizes, inputs, originals.T - firsts)
+
+
+@kernel
+def _gathered(values: Array, places: Array) -> Array:
+    found = np.empty((len(places), *values.shape[1:]))
+    for node in range(len(places)):
+        for k in range(values.shape[1]):
+            for lane in range(values.shape[2]):
+                found[node, k, lane] = values[places[node, lane], k, lane]
+    return found
+
+
+def at_nodes(values: Array, places: Array) -> Array:
+    """Return `values[places[node, lane], ..., lane]`, which are those at the grid's own nodes."""
+    flat = values.reshape(len(values), -1, values.shape[-1])
+    return np.asarray(_gathered(flat, np.ascontiguousarray(places)).reshape(len(places), *values.shape[1:]))

@@ -14,7 +14,14 @@ from skodesr._expressions.operators import INVERSE, WHOLE_POW
 from skodesr._expressions.program import Program, backward, forward, owners, to_program
 from skodesr._expressions.tree import Expr, add, constant, scaled, split, terms_of, with_constants
 from skodesr._fitting.bending import couplings, stepped
-from skodesr._fitting.linalg import FIRST_DAMPING, LAST_DAMPING, damped_solve, inner, next_damping
+from skodesr._fitting.linalg import (
+    FIRST_DAMPING,
+    LAST_DAMPING,
+    damped_solve,
+    gram_matrix,
+    inner,
+    next_damping,
+)
 from skodesr._fitting.uncertainty import Uncertainty
 
 # There are so many random starts, and so many more for each of the first few inner constants.
@@ -226,11 +233,7 @@ def solve_linear(columns: Array, n_outputs: int, n_linear: int, target: Array) -
 
     The first `n_linear` columns get a coefficient. If `n_outputs` is larger, the next one is added as it is.
     """
-    n_columns = len(columns)
-    gram = np.empty((n_columns, n_columns))
-    for a in range(n_columns):
-        for b in range(a + 1):
-            gram[a, b] = gram[b, a] = inner(columns[a], columns[b])
+    gram = gram_matrix(columns)
     residual = target - columns[n_linear] if n_outputs > n_linear else target.copy()
     coefficients = np.zeros(n_linear)
     right = np.empty(n_linear)

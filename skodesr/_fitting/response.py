@@ -20,6 +20,7 @@ from skodesr._fitting.banded import ABSOLUTE_RIDGE, RELATIVE_RIDGE, Segments, St
 from skodesr._fitting.events import EventSweeper
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.hole_influence import finite_or_zero
+from skodesr._fitting.nodes import at_nodes
 from skodesr._fitting.segmented import Arrangement, SegmentedRuns
 from skodesr._fitting.steppers import sweep
 from skodesr._fitting.sweeps import SweepWithEvents, sweep_for
@@ -209,6 +210,9 @@ class ShootingResponse(NamedTuple):
             swept = own_sweep.events.swept(own_sweep.constants, states[0].copy())
             segments = segments._replace(inputs=swept.inputs)
             outputs = _Outputs(own_sweep.events, swept.partials)
+        elif runs.dosing.infused:
+            steps = runs.dosing.with_infusions
+            segments = segments._replace(inputs=at_nodes(steps.inputs, steps.places))
         propagator = _Propagator(dynamics.rates, segments, states, runs.newton)
         return cls(_Residuals(arranged, states, sensitivities), propagator, segments.inputs, outputs)
 

@@ -11,6 +11,7 @@ from skodesr._expressions.program import evaluate
 from skodesr._fitting.banded import Segments, StartPrior
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.grid import Grid
+from skodesr._fitting.grid_dosing import GridDosing
 from skodesr._fitting.noise import STATE_RESOLUTION, Noise
 from skodesr._fitting.observations import Observations
 from skodesr._fitting.stepping import Steps
@@ -51,6 +52,7 @@ class SegmentedRuns:
         self.process_noise = process_noise
         self.steps = steps
         self.grid = grid = Grid.of(data, guess.x, steps.counts, whole=not process_noise)
+        self.dosing = GridDosing(data, grid)
         self.firsts = grid.firsts[:-1].copy()
         self.observations = observations = Observations(likelihoods, data, guess.x, noise, grid)
         self.counts = observations.counts

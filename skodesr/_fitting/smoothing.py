@@ -18,7 +18,7 @@ the entry P[0, 1], since the tuning runs the filter dozens of times.
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel
+from skodesr._compiled import Array, in_place, inlined, kernel
 
 _PRIOR_VARIANCE = 100.0  # The state before the first point is as good as unknown.
 _LEAST_VARIANCE = 1e-11  # Exact data are given this much noise.
@@ -34,7 +34,7 @@ _LOG_RATIO_SPREAD = 3  # This is the prior's standard deviation of one run's log
 _TUNING_ROUNDS = 3
 
 
-@kernel
+@in_place
 def _filter(
     steps: Array, y: Array, variance: Array, roughness: float, predictions: Array
 ) -> tuple[float, float, int]:

@@ -6,10 +6,12 @@ to both equations gives the derivatives of its own steps, which is Bock's intern
 The segments are the last axis of every array, so that the innermost loops, over j, vectorise.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel
-from skodesr._expressions.operators import VARIABLE
+from skodesr._compiled import Array, in_place, inlined, kernel
+from skodesr._expressions.operators import NUMBER, VARIABLE
 from skodesr._expressions.program import Program, backward, copy, forward, owners
 
 # The stages of the classical Runge-Kutta method lie at these fractions of a step.
@@ -45,7 +47,7 @@ def sweep(
     return implicit_sweep(program, sizes, starts, inputs, newton)
 
 
-@kernel
+@in_place
 def linearise(
     program: Program,
     owner: Array,
@@ -75,7 +77,7 @@ def linearise(
         copy(adjoints[register], by_unknown[owner[register], n_states + constant])
 
 
-@inlined
+@in_place
 def _set_inputs(x: Array, inputs: Array, step: int, fraction: float) -> None:
     """Set the inputs, which are the last rows of `x`, to their values at a `fraction` of a step."""
     _, n_inputs, n_segments = inputs.shape
@@ -85,6 +87,20 @@ def _set_inputs(x: Array, inputs: Array, step: int, fraction: float) -> None:
             x[first + k, j] = (1 - fraction) * inputs[step, k, j] + fraction * inputs[step + 1, k, j]
 
 
+class _Stage(NamedTuple):
+    """The working space of explicit steps."""
+
+    x: Array  # (variables, segments): the states and the inputs at the present stage
+    z: Array  # (states, unknowns, segments): the sensitivities there
+    z_rate: Array  # like `z`
+    z_steps: Array  # (unknowns, segments): the step's length, repeated for each unknown
+    jacobian: Array  # (states, states, segments)
+    registers: Array  # (instructions, segments)
+    adjoints: Array  # like `registers`
+    owner: Array  # the equation of each instruction
+    depends: Array  # the sparsity pattern of the Jacobian
+
+
 @kernel
 def explicit_sweep(program: Program, sizes: Array, starts: Array, inputs: Array) -> tuple[Array, Array]:
     """Return what `sweep` does, by the classical Runge-Kutta method of order 4."""
@@ -92,41 +108,71 @@ def explicit_sweep(program: Program, sizes: Array, starts: Array, inputs: Array)
     n_states, n_segments = starts.shape
     n_unknowns = n_states + len(program.free)
     owner = owners(program)
-    depends = _dependencies(program.code, owner, n_states)
-
+    stage = _Stage(
+        np.empty((n_states + inputs.shape[1], n_segments)),
+        np.zeros((n_states, n_unknowns, n_segments)),
+        np.empty((n_states, n_unknowns, n_segments)),
+        np.empty((n_unknowns, n_segments)),
+        np.empty((n_states, n_states, n_segments)),
+        np.empty((len(owner), n_segments)),
+        np.empty((len(owner), n_segments)),
+        owner,
+        _dependencies(program.code, owner, n_states),
+    )
     states = np.empty((n_steps + 1, n_states, n_segments))
     sensitivities = np.empty((n_steps + 1, n_states, n_unknowns, n_segments))
-    registers = np.empty((len(owner), n_segments))
-    adjoints = np.empty((len(owner), n_segments))
-    jacobian = np.empty((n_states, n_states, n_segments))
-    x = np.empty((n_states + inputs.shape[1], n_segments))
-    z = np.zeros((n_states, n_unknowns, n_segments))
-    z_rate = np.empty((n_states, n_unknowns, n_segments))
+    _explicit_steps(program, sizes, starts, inputs, stage, states, sensitivities)
+    return states, sensitivities
+
+
+@in_place
+def _explicit_steps(
+    program: Program,
+    sizes: Array,
+    starts: Array,
+    inputs: Array,
+    stage: _Stage,
+    states: Array,
+    sensitivities: Array,
+) -> None:
+    """Fill the `states` and the `sensitivities` at every node."""
+    x, z, z_rate, z_steps, jacobian, registers, adjoints, owner, depends = stage
+    n_states, n_unknowns, n_segments = z.shape
     for i in range(n_states):
         copy(starts[i], x[i])
         z[i, i].fill(1.0)
 
-    for step in range(n_steps + 1):
+    # All sensitivities of a state advance in one loop, which is long enough to vectorise even with few segments.
+    width = n_unknowns * n_segments
+    flat_z = z.reshape(n_states, width)
+    flat_rate = z_rate.reshape(n_states, width)
+    flat_steps = z_steps.reshape(width)
+    at_nodes = sensitivities.reshape(len(states), n_states, width)
+
+    for step in range(len(states)):
         for i in range(n_states):
             copy(x[i], states[step, i])
-            for q in range(n_unknowns):
-                copy(z[i, q], sensitivities[step, i, q])
-        if step == n_steps:
+            copy(flat_z[i], at_nodes[step, i])
+        if step == len(sizes):
             break
 
         # Until the step is done, the next node's place holds the weighted sum of the stages' rates.
         h = sizes[step]
-        x_sum = states[step + 1]
-        z_sum = sensitivities[step + 1]
-        for stage in range(len(_EXPLICIT_NODES)):
-            _set_inputs(x, inputs, step, _EXPLICIT_NODES[stage])
+        for q in range(n_unknowns):
+            copy(h, z_steps[q])
+        for number in range(len(_EXPLICIT_NODES)):
+            _set_inputs(x, inputs, step, _EXPLICIT_NODES[number])
             linearise(program, owner, x, registers, adjoints, jacobian, z_rate)
             _add_product(jacobian, depends, z, z_rate)
             for i in range(n_states):
-                _advance(stage, h, registers[program.outputs[i]], states[step, i], x_sum[i], x[i])
-                for q in range(n_unknowns):
-                    _advance(stage, h, z_rate[i, q], sensitivities[step, i, q], z_sum[i, q], z[i, q])
-    return states, sensitivities
+                output = program.outputs[i]
+                # Effects and observed columns have the rate 0, and so stay as they are.
+                if program.code[output, 0] == NUMBER and program.values[output] == 0:
+                    continue
+                _advance(number, h, registers[output], states[step, i], states[step + 1, i], x[i])
+                _advance(
+                    number, flat_steps, flat_rate[i], at_nodes[step, i], at_nodes[step + 1, i], flat_z[i]
+                )
 
 
 @inlined
@@ -151,7 +197,7 @@ def _add_product(jacobian: Array, depends: Array, z: Array, z_rate: Array) -> No
                         z_rate[i, q, j] += jacobian[i, k, j] * z[k, q, j]
 
 
-@kernel
+@in_place
 def _advance(stage: int, h: Array, rate: Array, before: Array, total: Array, point: Array) -> None:
     """Add one stage's `rate` to `total`, and set `point` to the next stage's input or the step's result."""
     if stage == 0:
@@ -190,6 +236,7 @@ def implicit_sweep(
     by_unknown = np.empty((n_states, n_unknowns, n_segments))
     x = np.empty((n_states + inputs.shape[1], n_segments))
     gamma_h = np.empty(n_segments)
+    factor = np.empty(n_segments)
     known = np.empty((n_states, 1 + n_unknowns, n_segments))
     solution = np.empty((n_states, 1 + n_unknowns, n_segments))
     increments = np.empty((n_stages, n_states, 1 + n_unknowns, n_segments))  # h times each stage's rate
@@ -211,15 +258,12 @@ def implicit_sweep(
                 is_last = error < tolerance or iteration == _MOST_NEWTON_STEPS
                 linearise(program, owner, x, registers, adjoints, matrix, by_unknown)
                 _to_newton_matrix(matrix, gamma_h)
-                for i in range(n_states):
-                    rate = registers[program.outputs[i]]
-                    for j in range(n_segments):
-                        solution[i, 0, j] = known[i, 0, j] + gamma_h[j] * rate[j] - x[i, j]
+                _set_defects(solution, known, gamma_h, x, registers, program.outputs)
                 n_columns = 1
                 if is_last:
                     _set_right_sides_of_sensitivities(solution, known, gamma_h, by_unknown)
                     n_columns += n_unknowns
-                _gauss_jordan(matrix, solution, n_columns)
+                _gauss_jordan(matrix, solution, n_columns, factor)
                 error = _correct(x, solution, tolerance)
                 if is_last or not error < np.inf:
                     break
@@ -234,7 +278,7 @@ def implicit_sweep(
     return states, sensitivities
 
 
-@inlined
+@in_place
 def _set_known(known: Array, states: Array, sensitivities: Array, increments: Array, stage: int) -> None:
     """Set the explicit part of a stage: the values at the step's beginning, plus what the earlier stages add."""
     n_states, n_columns, n_segments = known.shape
@@ -249,7 +293,7 @@ def _set_known(known: Array, states: Array, sensitivities: Array, increments: Ar
                     known[i, q, j] += weight * increments[earlier, i, q, j]
 
 
-@inlined
+@in_place
 def _to_newton_matrix(jacobian: Array, gamma_h: Array) -> None:
     """Replace the `jacobian` ∂f/∂x by I - γ h ∂f/∂x."""
     for i in range(len(jacobian)):
@@ -259,7 +303,17 @@ def _to_newton_matrix(jacobian: Array, gamma_h: Array) -> None:
                 jacobian[i, k, j] = identity - gamma_h[j] * jacobian[i, k, j]
 
 
-@inlined
+@in_place
+def _set_defects(
+    right: Array, known: Array, gamma_h: Array, x: Array, registers: Array, outputs: Array
+) -> None:
+    """Set the first column of `right` to known + γ h f(x) - x, where the `registers` hold a run of the program."""
+    for i in range(len(right)):
+        for j in range(len(gamma_h)):
+            right[i, 0, j] = known[i, 0, j] + gamma_h[j] * registers[outputs[i], j] - x[i, j]
+
+
+@in_place
 def _set_right_sides_of_sensitivities(right: Array, known: Array, gamma_h: Array, by_unknown: Array) -> None:
     """Set all columns of `right` but the first to known + γ h ∂f/∂c."""
     n_states, n_columns, n_segments = right.shape
@@ -269,7 +323,7 @@ def _set_right_sides_of_sensitivities(right: Array, known: Array, gamma_h: Array
                 right[i, q, j] = known[i, q, j] + gamma_h[j] * by_unknown[i, q - 1, j]
 
 
-@inlined
+@in_place
 def _correct(x: Array, solution: Array, tolerance: float) -> float:
     """Add Newton's correction to `x`, and return the sum of its relative sizes.
 
@@ -285,7 +339,7 @@ def _correct(x: Array, solution: Array, tolerance: float) -> float:
     return size
 
 
-@inlined
+@in_place
 def _set_increments(increments: Array, solution: Array, known: Array) -> None:
     """Set h times the rates of a stage, which follow from its equation without another call of the program."""
     n_states, n_columns, n_segments = solution.shape
@@ -295,14 +349,14 @@ def _set_increments(increments: Array, solution: Array, known: Array) -> None:
                 increments[i, q, j] = (solution[i, q, j] - known[i, q, j]) * (1 / _GAMMA)
 
 
-@kernel
-def _gauss_jordan(matrix: Array, right: Array, n_columns: int) -> None:
+@in_place
+def _gauss_jordan(matrix: Array, right: Array, n_columns: int, factor: Array) -> None:
     """Solve the equations of all segments at once, and leave the solutions in the first `n_columns` of `right`.
 
     Segments cannot pivot apart. None needs to where the fast modes decay, since the diagonal then grows with them.
+    `factor` is working space, with one number for each segment.
     """
     n, _, n_segments = matrix.shape
-    factor = np.empty(n_segments)
     for pivot in range(n):
         for j in range(n_segments):
             factor[j] = 1 / matrix[pivot, pivot, j]
@@ -327,7 +381,7 @@ def _gauss_jordan(matrix: Array, right: Array, n_columns: int) -> None:
                     right[row, column, j] -= factor[j] * right[pivot, column, j]
 
 
-@kernel
+@in_place
 def _is_zero(values: Array) -> bool:
     """Return whether all `values` are zero. Unlike an early exit, a sum vectorises."""
     total = 0.0

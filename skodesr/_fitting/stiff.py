@@ -12,7 +12,7 @@ one more constant costs a back substitution, and no factorisation. SciPy's solve
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel
+from skodesr._compiled import Array, in_place, kernel
 from skodesr._expressions.program import Program
 from skodesr._fitting.dormand_prince import DIVERGED, FINISHED, OUT_OF_STEPS, lane_rates
 from skodesr._fitting.newton_matrix import factorise, set_jacobian, solve_lanes
@@ -113,18 +113,10 @@ def backward_differences(
         then = t[end] if reaches_end else now + h
 
         # Predict.
+        _predict(differences, order, moving, point, psi)
+        correction.fill(0.0)
         for i in range(n_moving):
-            x = point[moving[i]]
-            for j in range(n_lanes):
-                x[j] = differences[0, i, j]
-                psi[i, j] = 0.0
-                correction[i, j] = 0.0
-            for k in range(1, order + 1):
-                weight = _GAMMA[k] / _ALPHA[order]
-                for j in range(n_lanes):
-                    x[j] += differences[k, i, j]
-                    psi[i, j] += weight * differences[k, i, j]
-            scales[i] = atol[moving[i]] + rtol * max(abs(x[0]), abs(differences[0, i, 0]))
+            scales[i] = atol[moving[i]] + rtol * max(abs(point[moving[i], 0]), abs(differences[0, i, 0]))
         _set_inputs(point, u, first, end, (then - t[first]) / (t[end] - t[first]))
 
         # Correct. Even an easy step takes two iterations, which the differences between the lanes need.
@@ -190,7 +182,23 @@ def backward_differences(
     return OUT_OF_STEPS, max_steps
 
 
-@inlined
+@in_place
+def _predict(differences: Array, order: int, moving: Array, point: Array, psi: Array) -> None:
+    """Set the `moving` states of the `point` to the prediction x⁰, and set ψ."""
+    n_moving, n_lanes = psi.shape
+    for i in range(n_moving):
+        x = point[moving[i]]
+        for j in range(n_lanes):
+            x[j] = differences[0, i, j]
+            psi[i, j] = 0.0
+        for k in range(1, order + 1):
+            weight = _GAMMA[k] / _ALPHA[order]
+            for j in range(n_lanes):
+                x[j] += differences[k, i, j]
+                psi[i, j] += weight * differences[k, i, j]
+
+
+@in_place
 def _set_inputs(point: Array, u: Array, first: int, end: int, share: float) -> None:
     """Set the last rows of `point` to the inputs at that share of the way from one row to another."""
     n_states = len(point) - u.shape[1]
@@ -200,7 +208,7 @@ def _set_inputs(point: Array, u: Array, first: int, end: int, share: float) -> N
             point[n_states + k, j] = value
 
 
-@kernel
+@in_place
 def _norm(values: Array, scales: Array) -> float:
     """Return the root mean square of the values `(states, lanes)`, each in units of its state's scale."""
     total = 0.0
@@ -212,7 +220,7 @@ def _norm(values: Array, scales: Array) -> float:
     return np.sqrt(total / max(values.size, 1))
 
 
-@kernel
+@in_place
 def _add_correction(differences: Array, order: int, correction: Array) -> None:
     """Move the differences on by one step. The correction is the new difference of the next higher order."""
     n_moving, n_lanes = correction.shape
@@ -225,7 +233,7 @@ def _add_correction(differences: Array, order: int, correction: Array) -> None:
                 differences[k, i, j] += differences[k + 1, i, j]
 
 
-@kernel
+@in_place
 def _interpolate(
     differences: Array, order: int, s: float, moving: Array, start: Array, states: Array
 ) -> None:
@@ -268,7 +276,7 @@ def _change_step(differences: Array, order: int, factor: float) -> None:
                 flat[k, i] += weights[k, m] * flat[m, i]
 
 
-@kernel
+@in_place
 def _next_order(differences: Array, order: int, error: float, scales: Array) -> tuple[int, float]:
     """Return the neighbouring order that allows the longest step, and the factor on the step."""
     best_order = order

@@ -8,6 +8,7 @@ from skodesr._expressions.tree import ZERO, constants_of
 from skodesr._fitting.bounded_step import Freedom
 from skodesr._fitting.events import EventSweeper, has_events
 from skodesr._fitting.initial import chained, initial_states
+from skodesr._fitting.nodes import at_nodes
 from skodesr._fitting.segmented import Arrangement, SegmentedRuns
 from skodesr._fitting.segments import Descent, Programs, compiled_sweep, descend, with_values
 from skodesr._model.dynamics import Dynamics
@@ -58,12 +59,39 @@ class Sweep:
         )
 
 
+class SweepWithInfusions(Sweep):
+    """It also serves infusions that act on time. Their beginnings and ends are further nodes, without values."""
+
+    def __call__(self, constants: Array, starts: Array) -> tuple[Array, Array]:
+        dosing = self.runs.dosing
+        segments = dosing.widened(self.runs.segments)
+        states, sensitivities = compiled_sweep(self.programs, constants, segments, starts, self.runs.newton)
+        places = dosing.with_infusions.places
+        return at_nodes(states, places), at_nodes(sensitivities, places)
+
+    def descend(
+        self,
+        constants: Array,
+        arranged: Arrangement,
+        freedom: Freedom,
+        iterations: int,
+        hopeless: float,
+        tolerance: float,
+    ) -> Descent:
+        dosing = self.runs.dosing
+        widened = arranged._replace(segments=dosing.widened(arranged.segments))
+        descent = super().descend(constants, widened, freedom, iterations, hopeless, tolerance)
+        if not descent.states.size:
+            return descent
+        return descent._replace(states=at_nodes(descent.states, dosing.with_infusions.places))
+
+
 class SweepWithEvents(Sweep):
-    """It also serves outputs, lags, infusions, switches and steady states, by way of events.py."""
+    """It also serves outputs, lags, switches and steady states, by way of events.py."""
 
     def __init__(self, runs: SegmentedRuns, dynamics: Dynamics, n_states: int) -> None:
         super().__init__(runs, dynamics)
-        self.events = EventSweeper(dynamics, n_states, runs.data, runs.grid, runs.newton)
+        self.events = EventSweeper(dynamics, n_states, runs.dosing, runs.newton)
 
     def __call__(self, constants: Array, starts: Array) -> tuple[Array, Array]:
         if not self.dynamics.start_formulas:
@@ -98,6 +126,8 @@ class SweepWithEvents(Sweep):
 
 def sweep_for(runs: SegmentedRuns, dynamics: Dynamics, n_states: int) -> Sweep:
     """The first `n_states` of the `dynamics` are the model's, and the others are effects."""
-    if has_events(dynamics, runs.data, n_states):
+    if has_events(dynamics, n_states) or len(runs.dosing.steady_runs):
         return SweepWithEvents(runs, dynamics, n_states)
+    if runs.dosing.infused:
+        return SweepWithInfusions(runs, dynamics)
     return Sweep(runs, dynamics)

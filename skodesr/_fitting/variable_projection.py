@@ -17,7 +17,7 @@ from skodesr._compiled import Array, inlined, kernel
 from skodesr._expressions.operators import ADD, CONSTANT, MUL
 from skodesr._expressions.program import Program, copy, run_with_slopes
 from skodesr._expressions.tree import Expr, System
-from skodesr._fitting.linalg import damped_solve, inner
+from skodesr._fitting.linalg import damped_solve, gram_matrix, inner
 
 # A step that gains divides the damping by the first factor. Any other multiplies it by the second.
 _DAMPING_DECREASE = 6.0
@@ -99,11 +99,7 @@ def _normal_equations(program: Program, problem: LeastSquares, point: Array) -> 
             for j in range(n_rows):
                 derivative = jacobian[0, k, i, j] * problem.roots[i, j]
                 columns[k, first + j] = derivative if abs(derivative) < 1e150 else 0.0
-    normal = np.empty((n + 1, n + 1))
-    for a in range(n + 1):
-        for b in range(a + 1):
-            normal[a, b] = normal[b, a] = inner(columns[a], columns[b])
-    return normal
+    return gram_matrix(columns)
 
 
 @inlined
