@@ -195,13 +195,18 @@ def denoise(
     return data.with_states(path), _with_unmeasured(Noise(additive, relative), data)
 
 
-def independent_share(data: Dataset, path: Dataset, noise: Noise) -> float:
+def independent_share(data: Dataset, path: Dataset, noise: Noise, guess: Dataset | None = None) -> float:
     """Return the effective share of the points, from the correlation of neighbouring residuals around a `path`.
 
     A model that cannot be right leaves residuals in long swings. Counting each point in full would pay
     for any term that follows a swing.
+
+    Residuals that are far smaller than the noise show no pattern. So relative noise must be taken where its level was
+    estimated: at the `guess` that gave the fit its weights, if that is not the path itself.
     """
-    deviations = np.sqrt(noise.variance(path.x) + STATE_RESOLUTION**2)
+    if guess is None:
+        guess = path
+    deviations = np.sqrt(noise.variance(guess.x) + STATE_RESOLUTION**2)
     standardised = data.with_states((data.x - path.x) / deviations)
     products = 0.0
     squares = 0.0

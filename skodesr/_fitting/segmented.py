@@ -47,6 +47,7 @@ class SegmentedRuns:
     ) -> None:
         self.likelihoods = likelihoods
         self.data = data
+        self.guess = guess
         self.noise = noise
         self.process_noise = process_noise
         self.steps = steps

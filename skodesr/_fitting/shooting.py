@@ -387,4 +387,4 @@ class Shooting(SegmentedRuns, Problem):
     def effective_share(self, fit: Fit) -> float:
         path = self.data.with_states(self.path(fit).x[:, : self.data.n_states])
         noise = Noise(fit.level * self.noise.additive, fit.level * self.noise.relative)
-        return independent_share(self.data, path, noise)
+        return independent_share(self.data, path, noise, self.guess)

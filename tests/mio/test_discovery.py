@@ -190,3 +190,12 @@ def test_the_chords_of_a_smooth_input_buy_no_term():
         x = solve(["-0.6*x0 + 1.5*x1", f"{frequency}*x2", f"-{frequency}*x1"], [1, 0, 1], t)
         runs.append(pd.DataFrame({"t": t, "x": x[:, 0], "u": x[:, 1]}))
     assert_same_terms(fit(runs, inputs=["u"]).equations_, ["-0.6*x + 1.5*u"])
+
+
+def test_a_flat_path_near_zero_does_not_pass_a_swing_off_as_noise():
+    """Around such a path the noise seems relative and huge, which once spared the search for a hidden state."""
+    t = np.linspace(0, 10, 51)
+    errors = np.random.default_rng(0).normal(0, 0.02, 72)[21:]
+    model = MIORegressor(random_state=0).fit((t, np.exp(-0.2 * t) * np.cos(2 * t) + errors))
+    assert len(model.state_names_) == 2
+    assert model.noise_[0] == pytest.approx(0.02, rel=0.25)
