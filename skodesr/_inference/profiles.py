@@ -95,6 +95,9 @@ class Walk:
         self.is_open = False  # whether the misfit has levelled off
         self.has_ended = False  # so, or at a bound, or where the model is undefined
         self.is_stuck = False  # whether it ended for no such reason, so that its last node is a linear guess
+        self._has_run_out = (
+            False  # whether the last `reach` took all its steps and stayed below its threshold
+        )
         self._share = 1.0
         self._meets_pole = False  # whether g has leapt to the other sign in the last step
         # This guesses the next node's unknowns, unless the model has none beyond this one.
@@ -129,6 +132,7 @@ class Walk:
 
     def reach(self, threshold: float, tolerance: float) -> None:
         """Add nodes until one has that τ, to within a relative `tolerance`, or until the walk ends."""
+        self._has_run_out = False
         for _ in range(_MOST_STEPS):
             inner, outer = self._bracket(threshold)
             gaps = [abs(node.tau - threshold) for node in (inner, outer) if node is not None]
@@ -155,6 +159,20 @@ class Walk:
             if outer is None and (np.isinf(node.value) or self._has_levelled(threshold)):
                 self.has_ended = True
                 self.is_open = bool(np.isfinite(node.value))
+        self._has_run_out = self._bracket(threshold)[1] is None
+
+    def conclude(self) -> None:
+        """End the walk as open if its steps ran out while g was still heading for infinity.
+
+        Nodes lie a little above the profile, so τ may jitter too much to be seen to level off. The last node of
+        such a walk shows only how far it got.
+        """
+        if self.has_ended or not self._has_run_out:
+            return
+        limit = limit_of([node.value for node in self.nodes], 0.0)
+        if np.isinf(limit):
+            self.has_ended = True
+            self.is_open = True
 
     def _give_up(self, threshold: float) -> None:
         """To fail to go on is no evidence against the values beyond."""

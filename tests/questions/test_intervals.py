@@ -219,3 +219,11 @@ def test_the_growth_of_an_outbreak_is_known_although_its_constants_are_not():
     (lower, upper), (_, highest) = ends(model, "b*s0 - g", "g")
     assert 0.4 < lower < 0.6 < upper < 0.9
     assert highest > 20
+
+
+def test_a_saturation_that_the_data_do_not_reach_is_open_to_infinity():
+    X = pd.DataFrame({"x": np.linspace(0.02, 0.2, 8)})
+    y = 10 * X["x"] / (2 + X["x"]) + np.random.default_rng(0).normal(0, 0.05, 8)
+    model = formula("Vm*x/(K + x)", {"Vm": (0, None), "K": (0, None)}, y, X)
+    np.testing.assert_allclose(ends(model, "Vm", "K"), [[5.6, np.inf], [1.0, np.inf]], rtol=0.03)
+    assert "5.6 to inf" in model.summary()
