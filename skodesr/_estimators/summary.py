@@ -22,6 +22,8 @@ from skodesr._model.constants import Constant
 MOST_RIVALS = 4
 # Standard errors that were widened by more than this factor get a note.
 _NOTABLE_WIDENING = 1.05
+# Two descents to one optimum end within this share of a standard error, which costs the 0.02 nats of `optima.SAME`.
+_SAME_VALUE = 0.2
 _SOURCES = {"given": "as given", "standard": "from the catalogue"}
 
 
@@ -222,6 +224,9 @@ def _doubts_on_constants(answer: Answer, constants: pd.DataFrame, n_named: int) 
     if undetermined:
         yield f"The data cannot determine {', '.join(undetermined)}. Other values fit equally well."
     for optimum in answer.optima[1:]:
+        if _is_swap(answer, optimum.values):
+            yield "Some constants can change places without changing the fit, and the intervals cover both orders."
+            continue
         values = _differing_values(answer, list(constants["name"]), optimum.values)
         yield f"Another optimum fits about as well, at {values}. The standard errors hold only for the reported one."
     widening = math.sqrt(answer.findings.widening)
@@ -236,6 +241,24 @@ def _doubts_on_constants(answer: Answer, constants: pd.DataFrame, n_named: int) 
     for k, named in enumerate(answer.model.constants):
         if _is_at_bound(named, answer.solution.constants[k], answer.errors[k]):
             yield f"{quoted(named.name)} is at its bound, so its standard error is only a rough guide."
+
+
+def _is_swap(answer: Answer, values: Array) -> bool:
+    """Return whether another optimum of a formula has the answer's own numbers in another order.
+
+    In a system such an optimum means something else, since it moves the hidden states.
+    """
+    is_table = not answer.sizes.size
+    if not is_table:
+        return False
+    best = answer.solution.unknowns
+    order = np.argsort(best)
+    other = values[: len(best)]
+    if np.array_equal(order, np.argsort(other)):
+        return False
+    gaps = np.abs(np.sort(other) - best[order])
+    tolerances = _SAME_VALUE * answer.errors[order]
+    return bool(np.isfinite(tolerances).all() and (gaps <= tolerances).all())
 
 
 def _differing_values(answer: Answer, names: Sequence[str], values: Array) -> str:

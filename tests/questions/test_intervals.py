@@ -227,3 +227,21 @@ def test_a_saturation_that_the_data_do_not_reach_is_open_to_infinity():
     model = formula("Vm*x/(K + x)", {"Vm": (0, None), "K": (0, None)}, y, X)
     np.testing.assert_allclose(ends(model, "Vm", "K"), [[5.6, np.inf], [1.0, np.inf]], rtol=0.03)
     assert "5.6 to inf" in model.summary()
+
+
+def one_exponential_as_two(seed):
+    X = pd.DataFrame({"x": np.linspace(1, 5, 60)})
+    y = 3 * np.exp(-X["x"]) + np.random.default_rng(seed).normal(0, 0.02, 60)
+    return formula("a*exp(-k*x) + b*exp(-m*x)", list("akbm"), y, X)
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+def test_swapped_terms_are_no_other_optimum_however_loose_their_constants(seed):
+    summary = one_exponential_as_two(seed).summary()
+    assert "Another optimum" not in summary
+    assert "can change places" in summary
+
+
+def test_a_height_is_open_if_the_rates_may_meet():
+    """As the rates meet, huge heights of opposite signs give (c + d*x)*exp(-k*x), which these data allow."""
+    assert ends(one_exponential_as_two(7), "a").tolist() == [-np.inf, np.inf]
