@@ -59,3 +59,14 @@ def test_a_band_for_new_counts_is_poissons():
     counts = np.random.default_rng(0).poisson(40 * x[:, 0])
     model = GraphEqRegressor(known="proportional", noise="poisson").fit(x, counts)
     assert np.ptp(model.bands([[10]], noise=True)) == pytest.approx(2 * 1.96 * 20, rel=0.05)
+
+
+def test_errors_from_a_sigma_that_the_residuals_refute_come_with_a_note():
+    x = np.linspace(1, 5, 60)
+    errors = np.random.default_rng(0).normal(0, 0.05, 60)
+    line = GraphEqRegressor(known="a*x0 + b", constants=["a", "b"], sigma=0.05, random_state=0)
+    assert "hold only if" not in line.fit(x[:, None], x + errors).summary()
+    assert (
+        "residuals are 25.1 times as large as sigma allows" in line.fit(x[:, None], x**2 + errors).summary()
+    )
+    assert line.constants_["std_error"][0] == pytest.approx(0.05 / np.sqrt(60 * x.var()), rel=1e-3)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from skodesr._compiled import Array
 from skodesr._data.units import PURE, Unit, is_conversion
@@ -13,6 +14,7 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.differences import rival_text
 from skodesr._estimators.estimates import intervals
 from skodesr._estimators.printing import NamedAnswer
+from skodesr._estimators.thresholds import Verdicts
 from skodesr._expressions.symbolic import quoted
 from skodesr._model.catalogue.ordering import broken_order
 from skodesr._model.catalogue.selection import reference_of
@@ -232,6 +234,14 @@ def _doubts_on_constants(answer: Answer, constants: pd.DataFrame, n_named: int) 
     widening = math.sqrt(answer.findings.widening)
     if widening > _NOTABLE_WIDENING and answer.n_unknowns:
         yield f"Neighbouring residuals are correlated, so the standard errors were widened {widening:.2g} times."
+    if answer.chi_square and answer.n_unknowns:
+        value, freedom = answer.chi_square
+        if chdtrc(freedom, value) < Verdicts.EXCESS:
+            excess = math.sqrt(value / freedom)
+            yield (
+                "The standard errors and intervals hold only if both the model and sigma are right, but the "
+                f"residuals are {excess:.3g} times as large as sigma allows."
+            )
     loose = [labels[k] for k in answer.findings.loose]
     if loose:
         yield f"The data hardly determine {', '.join(loose)}: the 95% interval is unbounded or reaches about 0."
