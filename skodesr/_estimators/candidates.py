@@ -1,5 +1,6 @@
 """The table `candidates_`, and the limit on the size of its answers. A size is a count of SymPy's nodes."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 
@@ -28,6 +29,8 @@ def candidates_table(candidates: Sequence[NamedAnswer]) -> pd.DataFrame:
     for answer, variables, outputs, _ in candidates:
         shown = answer.model.of_states(answer.system[-len(outputs) :])
         equations = [symbolic(equation, tuple(variables)) for equation in shown]
+        # A fit in segments follows the data by leaps that the model lacks, so its likelihood is not the model's.
+        has_likelihood = not answer.findings.in_segments
         row = {
             "equations": equations,
             "size": sum(map(_count_nodes, equations)),
@@ -36,8 +39,8 @@ def candidates_table(candidates: Sequence[NamedAnswer]) -> pd.DataFrame:
             "source": answer.source,
             "name": answer.model.label.title,
             "probability": answer.probability,
-            "log_likelihood": answer.log_likelihood,
-            "aic": answer.aic,
+            "log_likelihood": answer.log_likelihood if has_likelihood else math.nan,
+            "aic": answer.aic if has_likelihood else math.nan,
         }
         rows.append(row)
     return pd.DataFrame(rows)

@@ -226,7 +226,8 @@ _ATTRIBUTES = {
         - ``probability``: the probability that this form is exactly the true one. After a search, the column sums
           to less than 1, and the remainder is the probability that no listed form is right. If you gave all the
           candidates yourself, it sums to 1. It is NaN for approximations that were ranked by held-out error.
-        - ``log_likelihood``: the logarithm of the maximised likelihood.
+        - ``log_likelihood``: the logarithm of the maximised likelihood. It is NaN, and so is ``aic``, for a system
+          that cannot follow whole runs.
         - ``aic``: Akaike's information criterion. As in R, the parameters of the noise count too.
     """,
     "verdict_": """

@@ -122,7 +122,9 @@ class Summary:
         yield line
         if answer.leaves_residuals:
             yield from self._error_lines()
-        if answer.leaves_residuals and np.isfinite(answer.aic):
+        # The likelihood of a fit in segments is not that of the printed model.
+        has_likelihood = np.isfinite(answer.aic) and not answer.findings.in_segments
+        if answer.leaves_residuals and has_likelihood:
             yield f"Log likelihood: {answer.log_likelihood:.2f}; AIC: {answer.aic:.2f}"
         if answer.chi_square:
             value, freedom = answer.chi_square

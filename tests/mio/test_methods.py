@@ -122,3 +122,12 @@ def test_plot_draws_each_run_and_takes_names_as_text(frames):
 def test_before_fit(call):
     with pytest.raises(NotFittedError):
         call(MIORegressor())
+
+
+def test_a_fit_to_short_stretches_states_no_likelihood():
+    t = np.linspace(0, 10, 60)
+    x = np.cos(2 * t) * np.exp(-0.1 * t) + np.random.default_rng(0).normal(0, 0.02, 60)
+    model = MIORegressor(hidden=0, proposals="search", random_state=0).fit((t, x))
+    assert "come from short stretches" in model.summary()
+    assert "Log likelihood" not in model.summary()
+    assert model.candidates_.loc[0, ["log_likelihood", "aic"]].isna().all()

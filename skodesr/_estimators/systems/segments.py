@@ -19,7 +19,7 @@ from skodesr._fitting.shooting import SHORT_STRETCHES
 from skodesr._fitting.uncertainty import Uncertainty, root_of
 from skodesr._inference.measurements import Measurements
 
-_REMARK = "The model cannot follow whole runs, so its constants and likelihood come from short stretches."
+_REMARK = "The model cannot follow whole runs, so its constants come from short stretches, and no likelihood is given."
 
 
 def segmented_means(draft: Draft) -> tuple[RunStudy, Array]:
