@@ -277,7 +277,8 @@ def _write_outputs(
     for i, formula in formulas.items():
         before = now[:, previous_times(times, collections.get(i))]
         output = with_increases(formula, len(now))
-        states[:, i] = evaluate([output], np.vstack([now, before]))[0]
+        # Adding 0 turns -0.0, which a negative factor makes of no increase, into 0.0.
+        states[:, i] = evaluate([output], np.vstack([now, before]))[0] + 0.0
 
 
 def previous_times(t: Array, among: Array | None = None) -> Array:

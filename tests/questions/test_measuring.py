@@ -278,3 +278,12 @@ def test_a_switch_time():
 def test_what_makes_no_sense_is_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         MIORegressor(**LATE | settings).fit(swallowed(0.5))
+
+
+def test_no_increase_is_a_plain_zero():
+    t = np.arange(9.0)
+    cases = np.append(np.nan, -np.diff(100 * np.exp(-0.3 * t)))
+    model = MIORegressor(
+        known={"S": "-k*S"}, constants=["k"], observe={"cases": "-increase(S)"}, starts={"S": 100}
+    ).fit(pd.DataFrame({"time": t, "cases": cases}))
+    assert str(model.simulate({}, t)["cases"].iloc[0]) == "0.0"
