@@ -287,3 +287,10 @@ def test_no_increase_is_a_plain_zero():
         known={"S": "-k*S"}, constants=["k"], observe={"cases": "-increase(S)"}, starts={"S": 100}
     ).fit(pd.DataFrame({"time": t, "cases": cases}))
     assert str(model.simulate({}, t)["cases"].iloc[0]) == "0.0"
+
+
+def test_censored_values_count_as_points():
+    values = [8.1, 4.9, 3.0, 1.8, 1.1, 0.65, 0.5, 0.5]
+    run = pd.DataFrame({"time": np.arange(8.0), "x": values})
+    model = MIORegressor(known={"x": "-k*x"}, constants=["k"], censored=0.5, random_state=0).fit(run)
+    assert "Data: 1 run, 8 points" in model.summary()

@@ -816,7 +816,7 @@ class MIORegressor(EquationEstimator):
     def _remember_runs(self, runs: Prepared, timescale: Timescale) -> None:
         """Keep what later calls must know of the runs. It is kept as plain values, since it is stored."""
         data = runs.data
-        n_points = int(np.isfinite(data.measured).any(axis=1).sum())
+        n_points = int(data.is_measured.any(axis=1).sum())
         self.n_features_in_ = len(runs.layout.columns)
         self._roles = runs.layout._asdict()
         self._time_name, self._time_kind = timescale
