@@ -1,5 +1,4 @@
 import json
-import socket
 import subprocess
 import sys
 
@@ -149,15 +148,15 @@ def test_bad_weights_get_a_clear_error(tmp_path):
 
 
 def test_two_processes_take_the_step_of_both_their_batches(tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launch = f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    # With port 0 the launcher binds a free port itself, so no other process can take it in the meantime.
+    meeting = "--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+    launch = f"torch.distributed.run --nproc-per-node 2 {meeting}"
     flags = (
         "--minutes 9 --max-steps 1 --batch-size 4 --width 32 --heads 2 --encoder-depth 1 --decoder-depth 1"
     )
     command = [sys.executable, "-m", *f"{launch} -m skodesr.pretrain mio {flags} --out".split(), tmp_path]
-    subprocess.run(command, check=True, capture_output=True, timeout=300)
+    # The output is left to pytest, which shows it after a failure or a timeout.
+    subprocess.run(command, check=True, timeout=300)
     state = torch.load(tmp_path / "checkpoint.pt")
     assert state["progress"]["examples"] == 8
 
