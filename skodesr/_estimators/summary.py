@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from skodesr._compiled import Array
 from skodesr._data.units import PURE, Unit, is_conversion
@@ -13,6 +14,7 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.differences import rival_text
 from skodesr._estimators.estimates import intervals
 from skodesr._estimators.printing import NamedAnswer
+from skodesr._estimators.thresholds import Verdicts
 from skodesr._expressions.symbolic import quoted
 from skodesr._model.catalogue.ordering import broken_order
 from skodesr._model.catalogue.selection import reference_of
@@ -22,6 +24,8 @@ from skodesr._model.constants import Constant
 MOST_RIVALS = 4
 # Standard errors that were widened by more than this factor get a note.
 _NOTABLE_WIDENING = 1.05
+# Two descents to one optimum end within this share of a standard error, which costs the 0.02 nats of `optima.SAME`.
+_SAME_VALUE = 0.2
 _SOURCES = {"given": "as given", "standard": "from the catalogue"}
 
 
@@ -118,7 +122,9 @@ class Summary:
         yield line
         if answer.leaves_residuals:
             yield from self._error_lines()
-        if answer.leaves_residuals and np.isfinite(answer.aic):
+        # The likelihood of a fit in segments is not that of the printed model.
+        has_likelihood = np.isfinite(answer.aic) and not answer.findings.in_segments
+        if answer.leaves_residuals and has_likelihood:
             yield f"Log likelihood: {answer.log_likelihood:.2f}; AIC: {answer.aic:.2f}"
         if answer.chi_square:
             value, freedom = answer.chi_square
@@ -222,11 +228,22 @@ def _doubts_on_constants(answer: Answer, constants: pd.DataFrame, n_named: int) 
     if undetermined:
         yield f"The data cannot determine {', '.join(undetermined)}. Other values fit equally well."
     for optimum in answer.optima[1:]:
+        if _is_swap(answer, optimum.values):
+            yield "Some constants can change places without changing the fit, and the intervals cover both orders."
+            continue
         values = _differing_values(answer, list(constants["name"]), optimum.values)
         yield f"Another optimum fits about as well, at {values}. The standard errors hold only for the reported one."
     widening = math.sqrt(answer.findings.widening)
     if widening > _NOTABLE_WIDENING and answer.n_unknowns:
         yield f"Neighbouring residuals are correlated, so the standard errors were widened {widening:.2g} times."
+    if answer.chi_square and answer.n_unknowns:
+        value, freedom = answer.chi_square
+        if chdtrc(freedom, value) < Verdicts.EXCESS:
+            excess = math.sqrt(value / freedom)
+            yield (
+                "The standard errors and intervals hold only if both the model and sigma are right, but the "
+                f"residuals are {excess:.3g} times as large as sigma allows."
+            )
     loose = [labels[k] for k in answer.findings.loose]
     if loose:
         yield f"The data hardly determine {', '.join(loose)}: the 95% interval is unbounded or reaches about 0."
@@ -236,6 +253,24 @@ def _doubts_on_constants(answer: Answer, constants: pd.DataFrame, n_named: int) 
     for k, named in enumerate(answer.model.constants):
         if _is_at_bound(named, answer.solution.constants[k], answer.errors[k]):
             yield f"{quoted(named.name)} is at its bound, so its standard error is only a rough guide."
+
+
+def _is_swap(answer: Answer, values: Array) -> bool:
+    """Return whether another optimum of a formula has the answer's own numbers in another order.
+
+    In a system such an optimum means something else, since it moves the hidden states.
+    """
+    is_table = not answer.sizes.size
+    if not is_table:
+        return False
+    best = answer.solution.unknowns
+    order = np.argsort(best)
+    other = values[: len(best)]
+    if np.array_equal(order, np.argsort(other)):
+        return False
+    gaps = np.abs(np.sort(other) - best[order])
+    tolerances = _SAME_VALUE * answer.errors[order]
+    return bool(np.isfinite(tolerances).all() and (gaps <= tolerances).all())
 
 
 def _differing_values(answer: Answer, names: Sequence[str], values: Array) -> str:

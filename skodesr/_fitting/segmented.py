@@ -48,6 +48,7 @@ class SegmentedRuns:
     ) -> None:
         self.likelihoods = likelihoods
         self.data = data
+        self.guess = guess
         self.noise = noise
         self.process_noise = process_noise
         self.steps = steps
