@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import curve_fit
+from sklearn.metrics import r2_score
 
-from skodesr import GraphEqRegressor
+from skodesr import GraphEqRegressor, MIORegressor
 
 X = pd.DataFrame({"x": np.linspace(0.5, 3, 12)})
 NOISE = np.random.default_rng(0).normal(0, 0.02, 12)
@@ -55,3 +56,15 @@ def test_residuals_are_even_on_the_scale_of_their_likelihood(noise):
     model = GraphEqRegressor(known="power_law", noise=noise).fit(x, y)
     residuals = model.plot(x, y, kind="residuals").axes[0].lines[0].get_ydata()
     np.testing.assert_allclose(residuals.reshape(3, -1).std(axis=1), 1, rtol=0.2)
+
+
+def test_the_summary_says_how_each_r_squared_of_a_system_is_computed():
+    t = X["x"]
+    runs = [pd.DataFrame({"t": t, "c": start * np.exp(-0.2 * t) + NOISE}) for start in (1, 5)]
+    model = MIORegressor(known="-k*c", constants=["k"], noise="additive").fit(runs)
+    measured = [run["c"] for run in runs]
+    predicted = [run["c"] for run in model.predict(runs)]
+    within = np.mean(list(map(r2_score, measured, predicted)))
+    pooled = r2_score(pd.concat(measured), pd.concat(predicted))
+    lines = f"{within:.4f} (the mean of each run's own R²)\nR² of all runs pooled: c {pooled:.4f}\n"
+    assert lines in model.summary()

@@ -110,12 +110,7 @@ class Summary:
 
     def _goodness_lines(self) -> Iterator[str]:
         answer = self.model.answer
-        line = f"R² on these data: {answer.score:z.4f}"
-        if len(answer.findings.explained) > 1:
-            pairs = zip(self.model.outputs, answer.findings.explained, strict=False)
-            by_column = ", ".join(f"{quoted(name)} {r_squared:z.4f}" for name, r_squared in pairs)
-            line += f" ({by_column})"
-        yield line
+        yield from self._r_squared_lines()
         if answer.leaves_residuals:
             yield from self._error_lines()
         if answer.leaves_residuals and np.isfinite(answer.aic):
@@ -123,6 +118,24 @@ class Summary:
         if answer.chi_square:
             value, freedom = answer.chi_square
             yield f"Chi-square: {value:.4g} on {freedom} degrees of freedom"
+
+    def _r_squared_lines(self) -> Iterator[str]:
+        """Yield the score and each column's R², and say how each is computed unless they are one number."""
+        answer = self.model.answer
+        score = f"{answer.score:z.4f}"
+        values = [f"{r_squared:z.4f}" for r_squared in answer.findings.explained]
+        line = f"R² on these data: {score}"
+        pairs = zip(self.model.outputs, values, strict=False)
+        by_column = ", ".join(f"{quoted(name)} {value}" for name, value in pairs)
+        is_system = bool(answer.sizes.size)
+        if len(values) <= 1 and (not is_system or values in ([], [score])):
+            yield line
+        elif is_system:
+            weights = ", with states weighted by their variances" if len(values) > 1 else ""
+            yield f"{line} (the mean of each run's own R²{weights})"
+            yield f"R² of all runs pooled: {by_column}"
+        else:
+            yield f"{line} (the mean of {by_column})"
 
     def _error_lines(self) -> Iterator[str]:
         """Yield the errors of each of a table's targets, in its unit."""
