@@ -112,7 +112,7 @@ def group_labels(cells: Cells, name: Hashable, known: list[Any]) -> pd.Series:
 def _roles(model: Any, cells: Cells, args: argparse.Namespace, stated: Roles) -> Roles:
     """The `stated` ones, less those of the fit that this file has no column for."""
     layout = model._layout
-    roles = stated._replace(expected=layout.columns)
+    roles = stated._replace(expected=layout.columns, also=layout.inputs)
     if args.run is None and not any(map(cells.has, listed(roles.run))):
         roles = roles._replace(run=None)
     if args.variable is None and not cells.has(roles.variable):
@@ -123,7 +123,7 @@ def _roles(model: Any, cells: Cells, args: argparse.Namespace, stated: Roles) ->
         own = cells.has(model._time_name) and name_key(model._time_name) not in TIME_NAMES
         roles = roles._replace(time=model._time_name if own else None)
     if roles.variable:
-        return roles._replace(columns=args.columns, also=layout.inputs)
+        return roles._replace(columns=args.columns)
     names = [*layout.states, *layout.inputs, *filter(cells.has, layout.annotations)]
     if is_event_table(cells.names):
         names = list(dict.fromkeys(source_column(cells, name) for name in names))

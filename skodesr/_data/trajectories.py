@@ -1,7 +1,7 @@
 """Every form in which users pass trajectories, as checked arrays and back again."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,11 +74,12 @@ class Trajectory:
 
 
 def read_runs(
-    X: Any, time: Hashable | None, dt: float | None, usual: str | None = None
+    X: Any, time: Hashable | None, dt: float | None, usual: str | None = None, inputs: Collection[str] = ()
 ) -> tuple[list[Trajectory], Callable[[list[Any]], Any]]:
     """The trajectories in `X`, and a function that collects one result for each like `X`.
 
-    Unless `time` names another, a frame's column of time is the `usual` one, if it has that.
+    Unless `time` names another, a frame's column of time is the `usual` one, if it has that. None of the
+    declared `inputs` is taken for time.
     """
     if X is None:
         raise ValueError("X is None. Pass a list of (t, x) pairs, of DataFrames, or of arrays with dt=.")
@@ -98,7 +99,7 @@ def read_runs(
     for k, item in enumerate(items):
         try:
             named = time is None and usual is not None and usual in getattr(item, "columns", ())
-            trajectories.append(_read_one(item, usual if named else time, dt))
+            trajectories.append(_read_one(item, usual if named else time, dt, inputs))
         except (ValueError, TypeError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"Run {k}: {error}") from error
@@ -150,14 +151,14 @@ def _items(X: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
     return [X], lambda results: results[0]
 
 
-def _read_one(item: Any, time: Hashable | None, dt: float | None) -> Trajectory:
+def _read_one(item: Any, time: Hashable | None, dt: float | None, inputs: Collection[str]) -> Trajectory:
     if is_polars(item):
-        return _from_polars(item, _read_one(as_pandas(item), time, dt))
+        return _from_polars(item, _read_one(as_pandas(item), time, dt, inputs))
     if isinstance(item, pd.Series):
-        run = _read_frame(item.to_frame("x0" if item.name is None else item.name), time, dt)
+        run = _read_frame(item.to_frame("x0" if item.name is None else item.name), time, dt, inputs)
         return replace(run, wrap=lambda x: pd.Series(x[:, 0], item.index, name=item.name))
     if isinstance(item, pd.DataFrame):
-        return _read_frame(item, time, dt)
+        return _read_frame(item, time, dt, inputs)
     if _is_pair(item):
         return _read_pair(*item)
     if hasattr(item, "columns"):
@@ -205,10 +206,12 @@ def _read_pair(times: Any, states: Any) -> Trajectory:
     return Trajectory(t, x, None if frame is None else _names(frame.columns), "t", wrap, kind)
 
 
-def _read_frame(frame: pd.DataFrame, time: Hashable | None, dt: float | None) -> Trajectory:
+def _read_frame(
+    frame: pd.DataFrame, time: Hashable | None, dt: float | None, inputs: Collection[str]
+) -> Trajectory:
     every = frame.columns.tolist()
     _names(every)
-    label, place = _find_time(frame, every, time, dt)
+    label, place = _find_time(frame, every, time, dt, inputs)
     columns = [column for k, column in enumerate(every) if k != place]
     if not columns:
         raise ValueError("the frame has no column besides time.")
@@ -236,7 +239,11 @@ def _read_frame(frame: pd.DataFrame, time: Hashable | None, dt: float | None) ->
 
 
 def _find_time(
-    frame: pd.DataFrame, columns: list[Hashable], time: Hashable | None, dt: float | None
+    frame: pd.DataFrame,
+    columns: list[Hashable],
+    time: Hashable | None,
+    dt: float | None,
+    inputs: Collection[str],
 ) -> tuple[Hashable | None, int | None]:
     """The label of a frame's times, and their position unless they are its index. `dt` may stand in for them."""
     index = frame.index
@@ -247,9 +254,10 @@ def _find_time(
     if time is None and index.name is not None and frame.attrs.get("time") == index.name:
         time = index.name  # as read_trajectories chose it
     dated = isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex)
-    if time is None and any(name_key(column) in TIME_NAMES for column in columns):
+    candidates = [column for column in columns if str(column) not in inputs]
+    if time is None and any(name_key(column) in TIME_NAMES for column in candidates):
         named = [] if index.name in columns else [index.name or "time"] if dated else listed(index.name)
-        time = default_time([*columns, *named], lambda name: frame[name] if name in columns else index)
+        time = default_time([*candidates, *named], lambda name: frame[name] if name in columns else index)
     if time is not None and time in columns:
         return time, columns.index(time)
     if time is not None and index.name != time:
@@ -259,7 +267,7 @@ def _find_time(
     # Reading a column such as "Year" as one more state would be a silent mistake.
     if dt is None and _names(frame.columns) is not None:
         raise ValueError(
-            f"none of the columns {list(frame.columns)} is called 't' or 'time', and the index has no name. "
+            f"none of the columns {candidates} is called 't' or 'time', and the index has no name. "
             "Name the time column with time=, or give the step between rows with dt=."
         )
     return None, None

@@ -30,7 +30,8 @@ class Roles(NamedTuple):
     variable: Hashable | None = None
     value: Hashable | None = None
     columns: Sequence[Hashable] | None = None
-    also: Sequence[Hashable] = ()  # to keep beside the long format, if they are columns
+    # These columns have another role, as inputs do, so none is time. They are kept beside the long format.
+    also: Sequence[Hashable] = ()
     expected: Sequence[
         Hashable
     ] = ()  # the columns of a fit, such as AMT_2, after which an event table's are named
@@ -107,9 +108,8 @@ def runs_of(cells: Cells, roles: Roles, earlier: int = 0) -> Reading:
     others = [name for name in cells.names if name not in (*labels, *kinds, *markers)]
     named = None if kinds or roles.columns is None else cells.chosen(roles.columns)
     if roles.time is None:
-        clock = find_clock(
-            cells, [name for name in others if not cells.counts_rows(name)], named or (), numbers
-        )
+        candidates = [name for name in others if name not in roles.also and not cells.counts_rows(name)]
+        clock = find_clock(cells, candidates, named or (), numbers)
     else:
         clock = cells.name(roles.time, "time")
     series = [one for one in (numbers, variables) if one is not None]

@@ -239,3 +239,11 @@ def test_mistakes_get_one_line(command, problem, capsys, line, message):
         command(line)
     (error,) = (text for text in capsys.readouterr().err.splitlines() if not text.startswith("warning"))
     assert message in error
+
+
+def test_a_declared_input_is_no_candidate_for_time(command):
+    pd.DataFrame({"t": T, "T": 2.0, "x": np.exp(-T)}).to_csv("r.csv", index=False)
+    command("ode r.csv --inputs T --known 'x=-k*T*x' --constants k --save m.json")
+    assert fitted()["k"] == pytest.approx(0.5, rel=1e-4)
+    predicted = csv(command("predict m.json r.csv"))
+    np.testing.assert_allclose(predicted["t"], T, rtol=1e-4)

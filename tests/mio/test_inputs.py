@@ -171,3 +171,11 @@ def test_a_measurement_follows_both_of_two_equal_doses():
     run = pd.DataFrame({"t": t, "dose": 50.0 * (t == 0), "x": [np.nan, *(5 * np.exp(-0.2 * t[1:]))]})
     model = MIORegressor(known="dose/V - k*x", constants=["k", "V"], inputs={"dose": "dose"}, starts={"x": 0})
     assert model.fit(run).constants_["value"].tolist() == pytest.approx([0.2, 20], rel=1e-3)
+
+
+@pytest.mark.parametrize("temperature", [300.0, 300.0 + T], ids=["constant", "rising"])
+def test_a_declared_input_is_no_candidate_for_time(temperature):
+    run = frame().assign(T=temperature)
+    model = MIORegressor(known={"a": "-k*a", "b": "-3*k*b"}, constants=["k"], inputs=["T"]).fit([run])
+    assert model.constants_["value"].item() == pytest.approx(0.5, rel=1e-4)
+    pd.testing.assert_frame_equal(model.predict(run), run, atol=1e-3)

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from skodesr._compiled import Array, numerics
 from skodesr._data.arguments import check_number, check_weights, is_auto, listed
 from skodesr._data.dataset import Dataset
+from skodesr._data.inputs import checked_kinds
 from skodesr._data.labels import plain_label
 from skodesr._data.layout import Layout, check_width
 from skodesr._data.times import ROWS, Timescale
@@ -698,7 +699,7 @@ class MIORegressor(EquationEstimator):
     def _read(self, X: Any, usual_time_name: str | None = None) -> tuple[list[Trajectory], Collector]:
         if self.dt is not None:
             check_number("dt", self.dt, 0, above=True)
-        runs, collect = read_runs(X, self.time, self.dt, usual_time_name)
+        runs, collect = read_runs(X, self.time, self.dt, usual_time_name, checked_kinds(self.inputs))
         if self.start_time is not None:
             check_number("start_time", self.start_time, -np.inf, above=True)
             runs = [run.starting_at(self.start_time, f"Run {k}") for k, run in enumerate(runs)]
