@@ -13,6 +13,7 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.differences import rival_text
 from skodesr._estimators.estimates import intervals
 from skodesr._estimators.printing import NamedAnswer
+from skodesr._estimators.twins import is_twin
 from skodesr._expressions.symbolic import quoted
 from skodesr._model.catalogue.ordering import broken_order
 from skodesr._model.catalogue.selection import reference_of
@@ -167,7 +168,7 @@ class Summary:
             name = rival.answer.model.label.title
             if name:
                 text = f"{name}, {text}"
-            if rival.answer.findings.twin and self.row == 0:
+            if self.row == 0 and is_twin(rival.answer, answer):
                 text += " (the same form, with its round numbers fitted as constants)"
             odds = f", probability {rival.answer.probability:.2f}" if has_probabilities else ""
             yield f"Rival in row {row}{odds}: {text}"

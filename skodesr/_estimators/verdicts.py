@@ -11,6 +11,7 @@ from skodesr._estimators.design import Design, to_finish_search
 from skodesr._estimators.identifiability import with_loose_constants as with_loose_constants
 from skodesr._estimators.posterior import chance_of_none, likely
 from skodesr._estimators.thresholds import Verdicts
+from skodesr._estimators.twins import is_twin
 
 # A verdict lists at most this many rival rows.
 _MOST_ROWS = 5
@@ -85,9 +86,8 @@ def judge(
 
     least = Verdicts.LIKELY if was_searched else Verdicts.LIKELY_AMONG_GIVEN
     if _probability_of_form(answers, row) < least:
-        reason = (
-            f"this form has a probability of {answer.probability:.2f}, since {_why_unlikely(answers, row)}."
-        )
+        probability = _text_below(answer.probability, least)
+        reason = f"this form has a probability of {probability}, since {_why_unlikely(answers, row)}."
         return Verdict("ambiguous", reason).with_advice(to_finish or design.to_tell_forms_apart())
 
     verdict = _on_doubt(answer, design, cut_short_by) or _on_constants(answer, design)
@@ -179,16 +179,29 @@ def _on_given_model(design: Design) -> Verdict:
 
 def _probability_of_form(answers: Sequence[Answer], row: int) -> float:
     """Return the probability of the form in that row. The best form with its simple numbers set free counts too."""
+    return sum(answers[k].probability for k in _rows_of_form(answers, row))
+
+
+def _rows_of_form(answers: Sequence[Answer], row: int) -> list[int]:
+    """Return that row, and if it is the first, those of its twins."""
     if row > 0:
-        return answers[row].probability
-    of_twins = sum(answer.probability for answer in answers[1:] if answer.findings.twin)
-    return answers[0].probability + of_twins
+        return [row]
+    return [0, *(k for k in range(1, len(answers)) if is_twin(answers[k], answers[0]))]
+
+
+def _text_below(probability: float, threshold: float) -> str:
+    """Return a probability with two decimals, or with as many more as show that it is below the threshold."""
+    decimals = 2
+    while probability < threshold <= round(probability, decimals):
+        decimals += 1
+    return f"{probability:.{decimals}f}"
 
 
 def _why_unlikely(answers: Sequence[Answer], row: int) -> str:
     """Return what takes the probability from the form in that row: the listed rivals, or the untried forms."""
-    others = [k for k in likely(answers) if k != row]
-    of_others = sum(answer.probability for k, answer in enumerate(answers) if k != row)
+    own = _rows_of_form(answers, row)
+    others = [k for k in likely(answers) if k not in own]
+    of_others = sum(answer.probability for k, answer in enumerate(answers) if k not in own)
     if not others or (row == 0 and chance_of_none(answers) > of_others):
         return "the data leave room for forms that were not tried"
     word = "row" if len(others) == 1 else "rows"
