@@ -99,3 +99,10 @@ def test_a_file_that_is_cut_off_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:600])
     with pytest.raises(ValueError, match="no valid SBML"):
         skodesr.read_sbml(path)
+
+
+def test_a_leading_minus_gets_no_brackets(tmp_path):
+    made = document({"A": ("cell", 4.0)}, {"lose": ({"A": 1}, {}, "-k*A/2 + 2^(-k*A) - (-k)*A")}, {"k": 1.0})
+    estimator = skodesr.read_sbml(written(made, tmp_path))
+    assert estimator.known == {"A": "-lose/cell"}
+    assert estimator.define["lose"] == "-k*A/2 + 2^(-k*A) - (-k*A)"

@@ -13,7 +13,8 @@ TIME = "<time>"  # This stands for SBML's time among the names. No identifier ca
 _AVOGADRO = 6.02214179e23  # SBML fixes this value.
 
 # A text needs brackets where it stands in something that binds more tightly.
-_SUM, _PRODUCT, _POWER, _ATOM = range(4)
+# A negated product needs none as the first factor of another.
+_SUM, _NEGATED, _PRODUCT, _POWER, _ATOM = range(5)
 
 _FUNCTIONS = {
     **{
@@ -51,7 +52,7 @@ class Text(NamedTuple):
     def of_number(cls, value: float) -> "Text":
         if not math.isfinite(value):
             raise ValueError(f"the number {value} is not supported.")
-        return cls(repr(float(value)).removesuffix(".0"), _SUM if value < 0 else _ATOM)
+        return cls(repr(float(value)).removesuffix(".0"), _NEGATED if value < 0 else _ATOM)
 
     @classmethod
     def of_formula(cls, text: str) -> "Text":
@@ -63,12 +64,17 @@ class Text(NamedTuple):
     def times(self, other: "Text") -> "Text":
         if "1" in (self.text, other.text):
             return other if self.text == "1" else self
-        return Text(f"{self.within(_PRODUCT)}*{other.within(_PRODUCT)}", _PRODUCT)
+        return self._followed_by(f"*{other.within(_PRODUCT)}")
 
     def over(self, other: "Text") -> "Text":
-        return (
-            self if other.text == "1" else Text(f"{self.within(_PRODUCT)}/{other.within(_POWER)}", _PRODUCT)
-        )
+        if other.text == "1":
+            return self
+        return self._followed_by(f"/{other.within(_POWER)}")
+
+    def _followed_by(self, factor: str) -> "Text":
+        """Return the product that begins with this text, and goes on with a `factor` such as "*x" or "/x"."""
+        binding = _NEGATED if self.binding == _NEGATED else _PRODUCT
+        return Text(self.within(_NEGATED) + factor, binding)
 
     def plus(self, other: "Text") -> "Text":
         if "0" in (self.text, other.text):
@@ -76,8 +82,9 @@ class Text(NamedTuple):
         return Text(f"{self.text} + {other.within(_PRODUCT)}", _SUM)
 
     def minus(self, other: "Text") -> "Text":
-        start = "-" if self.text == "0" else f"{self.text} - "
-        return Text(start + other.within(_PRODUCT), _SUM)
+        if self.text == "0":
+            return Text(f"-{other.within(_PRODUCT)}", _NEGATED)
+        return Text(f"{self.text} - {other.within(_PRODUCT)}", _SUM)
 
     def to(self, exponent: "Text") -> "Text":
         return Text(f"{self.within(_ATOM)}^{exponent.within(_ATOM)}", _POWER)
