@@ -31,6 +31,8 @@ from skodesr._search.prior import Prior
 Atoms = Iterator[Expr]
 
 _LEAST_WIDTH = 1e-9  # A variable with a narrower range is constant, and gets no atoms.
+# Noise takes an amount that is near zero below it, by at most this share of its highest value.
+_DEEPEST_DIP = 0.05
 _LARGEST_RATE = 100  # An exponential that is steeper than this would come close to overflowing.
 _FARTHEST_MIDDLE = 10  # So would a sigmoid whose middle lies more than this many widths from zero.
 # A variable may be an angle if its range, in the user's units, lies between these. The second pair is for the
@@ -71,6 +73,11 @@ class Axis(NamedTuple):
     @property
     def changes_sign(self) -> bool:
         return self.low < 0 < self.high
+
+    @property
+    def may_be_amount(self) -> bool:
+        """Whether the variable is never negative but for noise. An atom that is undefined below 0 needs more."""
+        return self.low >= -_DEEPEST_DIP * self.high
 
     def at(self, *shares: float) -> Array:
         """Return the values that lie at these shares of the way through the range."""
@@ -189,7 +196,7 @@ def _exponentials_of_inverses(axis: Axis) -> Atoms:
 
 def _rises_from_zero(axis: Axis) -> Atoms:
     """Yield log(1 + c*x) and 1 - exp(-c*x), where the data begin near zero."""
-    if not 0 <= axis.low < 0.5 * axis.high:
+    if not (axis.may_be_amount and axis.low < 0.5 * axis.high):
         return
     for reach in axis.high * np.array([0.06, 0.3]):
         yield call(LOG, _line(1 / reach, axis.x, ONE))
@@ -307,12 +314,14 @@ def _joint_waves(a: Axis, b: Axis) -> Atoms:
 
 
 def _joint_saturations(a: Axis, b: Axis) -> Atoms:
-    """Yield 1 / (a + c*b) and 1 / (1 + c*a + d*b), for variables that are never negative."""
-    if not min(a.low, b.low) >= 0:
+    """Yield 1 / (a + c*b) and 1 / (1 + c*a + d*b), for two amounts."""
+    if not (a.may_be_amount and b.may_be_amount):
         return
     for ratio in (0.4, 2.5):
-        weighted_sum = _line(ratio, b.x, a.x)
-        yield tidy(power(weighted_sum, -1))
+        # Without a constant term, the denominator may pass through zero where both amounts dip.
+        if (a.values + ratio * b.values).min() >= 0:
+            weighted_sum = _line(ratio, b.x, a.x)
+            yield tidy(power(weighted_sum, -1))
         with_one = _line(ratio, a.x, _line(ratio, b.x, ONE))
         yield power(with_one, -1)
 
