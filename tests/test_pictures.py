@@ -62,3 +62,21 @@ def test_notebooks_typeset_a_fitted_model(fitted):
     assert fitted._repr_mimebundle_()["text/latex"] == f"$${fitted.latex()}$$"
     assert not hasattr(fitted, "_repr_html_")
     assert "text/html" in MIORegressor()._repr_mimebundle_()
+
+
+def test_runs_are_named_by_the_constant_inputs_in_which_they_differ():
+    t = np.linspace(0, 3, 10)
+    runs = [pd.DataFrame({"time": t, "u": u, "same": 1.0, "x": np.exp(-u * t)}) for u in (0.5, 2.0)]
+    model = MIORegressor(known="-k*u*same*x", constants=["k"], inputs=["u", "same"]).fit(runs)
+    for kind in ("fit", "residuals", "observed", "phase"):
+        [legend] = model.plot(runs, kind=kind).legends
+        assert [text.get_text() for text in legend.texts] == ["run 0: u = 0.5", "run 1: u = 2"]
+
+
+def test_a_curve_fills_its_axis_and_lies_beneath_its_dots():
+    X = pd.DataFrame({"x": np.linspace(1, 10, 14)})
+    y = 10 * X["x"] + np.random.default_rng(0).normal(0, 0.1, 14)
+    [panel] = drawn(GraphEqRegressor(known="a*x", constants=["a"]).fit(X, y), X, y)
+    assert panel.get_ylim() == pytest.approx((5.5, 104.5), abs=0.5)
+    dots, curve = panel.lines
+    assert dots.get_zorder() > curve.get_zorder()

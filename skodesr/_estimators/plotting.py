@@ -1,5 +1,6 @@
 """What the pictures of both estimators share. Names are drawn as they are, and never read as mathematics."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,9 @@ from skodesr._data.units import PURE
 from skodesr._estimators.answers import Findings
 from skodesr._model.likelihood import LogNormal
 
-DOTS: dict[str, Any] = {"marker": ".", "linestyle": "", "markersize": 4, "alpha": 0.6}
+_DOTS: dict[str, Any] = {"marker": ".", "linestyle": ""}
+_FEW_DOTS = 100  # Up to so many dots are large.
+_ABOVE_CURVES = 2.3
 DENSE = 300  # More dots than this merge, so they are drawn smaller.
 _VERY_DENSE = 5000
 # Rivals are followed past the data by this fraction of their range.
@@ -22,6 +25,8 @@ BEYOND = 0.4
 RIVAL_STYLES: list[dict[str, Any]] = [
     {"color": "0.3", "linewidth": 0.9, "linestyle": dashes} for dashes in ("--", ":", "-.", (0, (8, 4)))
 ]
+_STRETCH = 0.5  # To show a model, an axis goes past the data by at most this share of their range.
+_MARGIN = 0.05
 _LIMIT_MARKERS = {BELOW: "v", ABOVE: "^"}
 
 
@@ -45,6 +50,35 @@ def with_unit(name: str, units: Mapping[str, str]) -> str:
     return name if unit == PURE else f"{name} [{unit}]"
 
 
+def setting_text(name: str, value: float, units: Mapping[str, str]) -> str:
+    """Return what a legend calls that value of a quantity."""
+    text = f"{name} = {value:.5g}"
+    unit = units.get(name, PURE)
+    return text if unit == PURE else f"{text} {unit}"
+
+
+def limits(data: Array, curves: Array, logarithmic: bool = False) -> tuple[float, float]:
+    """Return the ends of an axis that shows all the data, and as much of the curves as lies near them."""
+    if logarithmic:
+        low, high = limits(np.log(data), np.log(curves[curves > 0]))
+        return math.exp(low), math.exp(high)
+    data = data[np.isfinite(data)]
+    curves = curves[np.isfinite(curves)]
+    if not len(data):
+        return -1.0, 1.0
+    shown = np.append(data, np.clip(curves, *widened(data, _STRETCH)))
+    return widened(shown, _MARGIN)
+
+
+def widened(values: Array, share: float) -> tuple[float, float]:
+    """Return the ends of the values, moved apart by a share of their range, or of their size if all are equal."""
+    size = np.abs(values).max()
+    extent = np.ptp(values)
+    if extent <= 1e-12 * size:
+        extent = size or 1.0
+    return float(values.min() - share * extent), float(values.max() + share * extent)
+
+
 def add_legend(panel: Any, lines: Mapping[str, Any], **options: Any) -> None:
     """Add a legend of those lines by their names, unless there are none."""
     if not lines:
@@ -55,12 +89,16 @@ def add_legend(panel: Any, lines: Mapping[str, Any], **options: Any) -> None:
 
 
 def dots_for(values: Array) -> dict[str, Any]:
-    """Return the style of the dots for those values. Many are small, and a vector file holds them as an image."""
+    """Return the style of the dots for those values.
+
+    Dots that can be told apart lie on top of the curves. More would hide those, so they are small and lie beneath,
+    and a vector file holds them as an image.
+    """
     count = np.isfinite(values).sum()
     if count <= DENSE:
-        return DOTS
+        return _DOTS | {"markersize": 8 if count <= _FEW_DOTS else 5, "alpha": 0.8, "zorder": _ABOVE_CURVES}
     size = 1 if count > _VERY_DENSE else 2.5
-    return DOTS | {"markersize": size, "markeredgewidth": 0.5, "rasterized": True}
+    return _DOTS | {"markersize": size, "alpha": 0.6, "zorder": 2, "markeredgewidth": 0.5, "rasterized": True}
 
 
 def plot_values(panel: Any, x: Array, y: Array, sides: Array, **style: Any) -> None:

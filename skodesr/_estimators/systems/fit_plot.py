@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
-from skodesr._estimators.plotting import BEYOND, DENSE, RIVAL_STYLES, plot_values, with_unit
+from skodesr._estimators.plotting import BEYOND, DENSE, RIVAL_STYLES, limits, plot_values, with_unit
 from skodesr._estimators.systems.following import FittedSystem, FollowedRun
 from skodesr._estimators.systems.panels import (
     before_running_off,
+    input_changes,
     is_dense,
-    limits,
     paler,
     run_title,
     spans_decades,
@@ -35,7 +35,7 @@ _MOST_INPUTS = 4  # A stack shows at most so many inputs.
 _CURVE_POINTS = 500  # A curve passes through so many evenly spaced times, besides those of the samples.
 _BAND_POINTS = 2000  # A band with more points than twice this is drawn as its outline.
 _BAND_DEVIATIONS = 1.96  # A band of so many standard deviations holds 95% of normal noise.
-_TITLE = "Measurements, model, and 95% band of the noise"
+_TITLE = "Data and model. The band should hold 95% of the data"
 
 
 def plot_fit(
@@ -84,7 +84,8 @@ class _FitPlot:
         doses = layout.of_kind("dose")
         inputs = [Row("input", k, with_unit(name, units)) for k, name in enumerate(layout.inputs)]
         self.inputs_of_runs = [
-            [row for row in inputs if row.column not in doses and _changes(run, row.column)] for run in runs
+            [row for row in inputs if row.column not in doses and input_changes(run, row.column)]
+            for run in runs
         ]
         # Both need an integration, and a run may stand in several stacks or in none.
         self.zoom_of = cache(self._find_zoom)
@@ -299,13 +300,6 @@ class _FitPlot:
                 return data, np.append(means - half_widths, means + half_widths)
         without_forecast = path[curves.t[points] <= run.t[-1]]
         return before_running_off(without_forecast, run.shown)[:, row.column], means
-
-
-def _changes(run: FollowedRun, column: int) -> bool:
-    """Return whether that input changes after the run's first time."""
-    times = run.inputs.times
-    last_at_first_time = np.searchsorted(times, times[0], "right") - 1
-    return bool(np.ptp(run.inputs.values[last_at_first_time:, column]))
 
 
 def _within(t: Array, stretch: tuple[float, float] | None) -> slice:

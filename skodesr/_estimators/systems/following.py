@@ -52,6 +52,7 @@ class FollowedRun(NamedTuple):
     held_out: Callable[[], Array]  # It returns `x`, with each value as the run's other values predict it.
     shown: Array  # This is `x` with its limit in the place of each censored value.
     sides: Array  # The side of each censored value, and 0 for any other.
+    conditions: str = ""  # What sets the run apart from the others in a plot, such as "T = 313 K".
 
 
 class _Course(NamedTuple):

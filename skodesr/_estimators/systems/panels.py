@@ -1,7 +1,7 @@
 """What the plots of a system share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,15 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
-from skodesr._estimators.plotting import DENSE, panels
+from skodesr._data.layout import Layout
+from skodesr._estimators.plotting import DENSE, panels, setting_text, widened
 from skodesr._estimators.systems.following import FollowedRun
 
 MOST_LEGEND_ENTRIES = 10  # There are so many colours.
+_MOST_CONDITIONS = 2  # The title of a run has room for so many inputs.
 _FEW_SQUARES = 9  # Up to so many square panels are large, and stand in rows of three.
 # An axis is logarithmic if the largest value lies so many decades above the lowest tenth of the values.
 _DECADES = 2.0
-_STRETCH = 0.5  # To show a model, an axis goes past the data by at most this share of their range.
-_MARGIN = 0.05
 _REACH = 1.0  # A model has run off once it lies beyond the data by this share of their range.
 
 
@@ -37,7 +37,32 @@ def square_panels(count: int) -> tuple[Figure, list[Any]]:
 
 def run_title(run: FollowedRun) -> str:
     """Return what a title or a legend calls a run."""
+    if run.conditions:
+        return f"run {run.label}: {run.conditions}"
     return f"run {run.label}"
+
+
+def with_conditions(
+    runs: Sequence[FollowedRun], layout: Layout, units: Mapping[str, str]
+) -> list[FollowedRun]:
+    """Return the runs, each with its values of the inputs that are constant in every run and differ between runs."""
+    doses = layout.of_kind("dose")
+    settings: list[list[str]] = []
+    for column, name in enumerate(layout.inputs):
+        if column in doses or any(input_changes(run, column) for run in runs):
+            continue
+        texts = [setting_text(name, run.inputs.values[-1, column], units) for run in runs]
+        if len(set(texts)) > 1:
+            settings.append(texts)
+    shown = settings[:_MOST_CONDITIONS]
+    return [run._replace(conditions=", ".join(texts[k] for texts in shown)) for k, run in enumerate(runs)]
+
+
+def input_changes(run: FollowedRun, column: int) -> bool:
+    """Return whether that input changes after the run's first time."""
+    times = run.inputs.times
+    last_at_first_time = np.searchsorted(times, times[0], "right") - 1
+    return bool(np.ptp(run.inputs.values[last_at_first_time:, column]))
 
 
 def add_run_legend(figure: Figure, panel: Any) -> None:
@@ -77,25 +102,12 @@ def spans_decades(values: Array) -> bool:
     return bool(np.log10(seen.max() / np.quantile(seen, 0.1)) > _DECADES)
 
 
-def limits(data: Array, curves: Array, logarithmic: bool = False) -> tuple[float, float]:
-    """Return the ends of an axis that shows all the data, and as much of the curves as lies near them."""
-    if logarithmic:
-        low, high = limits(np.log(data), np.log(curves[curves > 0]))
-        return math.exp(low), math.exp(high)
-    data = data[np.isfinite(data)]
-    curves = curves[np.isfinite(curves)]
-    if not len(data):
-        return -1.0, 1.0
-    shown = np.append(data, np.clip(curves, *_widened(data, _STRETCH)))
-    return _widened(shown, _MARGIN)
-
-
 def runs_off(model: Array, data: Array) -> Array:
     """Return a mask of the model's values that lie far beyond the data of one column, or that are undefined."""
     data = data[np.isfinite(data)]
     if not len(data):
         return ~np.isfinite(model)
-    low, high = _widened(data, _REACH)
+    low, high = widened(data, _REACH)
     return ~((low <= model) & (model <= high))
 
 
@@ -120,12 +132,3 @@ def note_points_off(panel: Any, values: Array, ends: tuple[float, float]) -> Non
     if count:
         text = f"{count} off the axis"
         panel.text(0.01, 0.98, text, transform=panel.transAxes, va="top", size=8, color="0.3")
-
-
-def _widened(values: Array, share: float) -> tuple[float, float]:
-    """Return the ends of the values, moved apart by a share of their range, or of their size if all are equal."""
-    size = np.abs(values).max()
-    extent = np.ptp(values)
-    if extent <= 1e-12 * size:
-        extent = size or 1.0
-    return float(values.min() - share * extent), float(values.max() + share * extent)

@@ -11,20 +11,20 @@ from matplotlib.figure import Figure
 from skodesr._compiled import Array
 from skodesr._data.layout import TIME
 from skodesr._data.trajectories import Trajectory
-from skodesr._estimators.plotting import dots_for, label, plot_values, residuals_of, with_unit
+from skodesr._estimators.plotting import dots_for, label, limits, plot_values, residuals_of, with_unit
 from skodesr._estimators.systems.fit_plot import plot_fit
 from skodesr._estimators.systems.following import FittedSystem, FollowedRun, follow
 from skodesr._estimators.systems.panels import (
     add_run_legend,
     before_running_off,
     is_dense,
-    limits,
     note_points_off,
     paler,
     run_title,
     runs_off,
     spans_decades,
     square_panels,
+    with_conditions,
 )
 from skodesr._estimators.systems.stacks import (
     FEW_COLUMNS,
@@ -52,7 +52,7 @@ def plot_system(
     units: Mapping[str, str],
 ) -> Figure:
     """Return the figure of that `kind`. Only a "fit" shows the `rivals`, under their keys in its legend."""
-    runs = follow(system, trajectories)
+    runs = with_conditions(follow(system, trajectories), system.layout, units)
     time_name = with_unit(time_name, {time_name: units[TIME]} if TIME in units else {})
     if kind == "phase":
         return _plot_phase(system, runs, units)
@@ -169,7 +169,7 @@ def _plot_phase(system: FittedSystem, runs: Sequence[FollowedRun], units: Mappin
             panel.plot(path[:, i], path[:, j], color=colour, linewidth=width, label=run_title(run))
             panel.plot(path[0, i], path[0, j], "o", color=colour, markerfacecolor="white")
             if j < run.x.shape[1]:
-                panel.plot(run.x[:, i], run.x[:, j], **dots_for(run.x[:, j]), **dot_style)
+                panel.plot(run.x[:, i], run.x[:, j], **(dots_for(run.x[:, j]) | dot_style))
 
     ends = [_phase_limits(runs, paths, column) for column in range(len(names))]
     for panel, (i, j) in zip(axes, pairs, strict=True):

@@ -89,7 +89,7 @@ def _draw(panel: Any, shown: Shown, family: _Family, target: int) -> dict[str, A
     if (family.members < 0).any():
         # Each dot gets the colour that a curve through its own value would have.
         own_shades = np.interp(shown.x[:, family.varied[0]], family.levels[:, 0], shades)
-        panel.scatter(x, y, s=10, color=_COLOURS(own_shades), alpha=0.7, linewidths=0)
+        panel.scatter(x, y, s=16, color=_COLOURS(own_shades), alpha=0.7, linewidths=0)
 
     if spans_decades(y):
         panel.set(yscale="log", ylim=(y.min() / 2, y.max() * 2))

@@ -9,17 +9,19 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
-from skodesr._data.units import PURE
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import USUAL_LEVEL
 from skodesr._estimators.plotting import (
     BEYOND,
     RIVAL_STYLES,
     add_legend,
+    dots_for,
     label,
+    limits,
     panels,
     plot_values,
     residuals_of,
+    setting_text,
     with_unit,
 )
 from skodesr._estimators.tables.forecast import Forecaster, rows_along, values_of
@@ -64,9 +66,7 @@ class Shown(NamedTuple):
 
     def setting(self, column: int, value: float) -> str:
         """Return what a legend calls that value of a column."""
-        name = self.column_names[column]
-        unit = self.units.get(name, PURE)
-        return f"{name} = {value:.4g}" + ("" if unit == PURE else f" {unit}")
+        return setting_text(self.column_names[column], value, self.units)
 
     @property
     def beyond(self) -> float:
@@ -94,7 +94,7 @@ def plot_columns(shown: Shown, used: Sequence[int]) -> Figure:
     for panel in axes[len(pairs) :]:
         panel.remove()
 
-    title = "Measurements, formula, and its 95% band"
+    title = "Data and formula, with a 95% confidence band"
     if len(used) > 1:
         title = "Formula and 95% band, with the other columns at their medians. Dots are partial residuals"
     figure.suptitle(title, wrap=True)
@@ -112,6 +112,7 @@ class _ColumnPanel:
         self.groups = np.unique(shown.groups)
         self.places = set_up_x_axis(panel, shown.x[:, column], shown.beyond)
         self.line = rows_along(shown.x, column, self.places)
+        self.drawn: list[Array] = []  # The values of all curves, and of the edges of all bands.
 
         measured = shown.y[:, target]
         fitted = values_of(shown.answer, shown.x, shown.groups)[:, target]
@@ -145,10 +146,9 @@ class _ColumnPanel:
         shown = self.shown
         rows = shown.groups == group
         colour = f"C{rank}"
-        dot_size = 7 if len(shown.x) < 100 else 4
         x = shown.x[rows, self.column]
         sides = shown.sides[rows, self.target]
-        plot_values(self.panel, x, self.moved[rows], sides, color=colour, markersize=dot_size)
+        plot_values(self.panel, x, self.moved[rows], sides, color=colour, **dots_for(self.moved))
 
         if len(self.groups) == 1:
             # A lone curve stands out from its dots in a second colour.
@@ -160,26 +160,25 @@ class _ColumnPanel:
                 self.line, members, USUAL_LEVEL
             )
             lower, upper = edges[..., self.target]
+            self.drawn += [lower, upper]
             self.panel.fill_between(self.places, lower, upper, color=colour, alpha=0.2, linewidth=0)
         return curve
 
     def _draw_curve(self, answer: Answer, group: int, **style: Any) -> Any:
         members = np.full(len(self.line), group)
         values = values_of(answer, self.line, members)[:, self.target]
+        self.drawn.append(values)
         (curve,) = self.panel.plot(self.places, values, **style)
         return curve
 
     def _set_up_y_axis(self) -> None:
-        """Choose the scale, and limit the axis to the measurements, since a band or a rival may go far."""
+        """Choose the scale, and keep the axis near the measurements, since a band or a rival may go far."""
         self.panel.set(yscale="log" if self.is_logarithmic else "linear")
         seen = self.moved[np.isfinite(self.moved)]
-        if not seen.size or not np.ptp(seen):
-            return
         if self.is_logarithmic:
-            self.panel.set_ylim(seen.min() / 10, seen.max() * 10)
-        else:
-            margin = (0.2 + self.shown.beyond) * np.ptp(seen)
-            self.panel.set_ylim(seen.min() - margin, seen.max() + margin)
+            seen = seen[seen > 0]
+        if seen.size and np.ptp(seen):
+            self.panel.set_ylim(limits(seen, np.concatenate(self.drawn), self.is_logarithmic))
 
 
 def set_up_x_axis(panel: Any, values: Array, beyond: float) -> Array:
