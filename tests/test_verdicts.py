@@ -105,7 +105,7 @@ def test_the_four_verdicts_of_a_table():
 
 def test_a_system_is_supported_by_several_runs_and_not_by_one_short_one(fitted, frames):
     assert fitted.verdict_ == "supported"
-    assert "(prey 0.9" in fitted.summary()
+    assert "R² of all runs pooled: prey 0.9" in fitted.summary()
     residuals = pd.concat(fitted.predict(frames)) - pd.concat(frames)
     np.testing.assert_allclose(fitted.noise_, np.sqrt((residuals[["prey", "predator"]] ** 2).mean()), 5e-3)
     assert (
