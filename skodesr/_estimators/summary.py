@@ -15,6 +15,7 @@ from skodesr._estimators.differences import rival_text
 from skodesr._estimators.estimates import intervals
 from skodesr._estimators.printing import NamedAnswer
 from skodesr._estimators.thresholds import Verdicts
+from skodesr._estimators.twins import is_twin
 from skodesr._expressions.symbolic import quoted
 from skodesr._model.catalogue.ordering import broken_order
 from skodesr._model.catalogue.selection import reference_of
@@ -114,12 +115,7 @@ class Summary:
 
     def _goodness_lines(self) -> Iterator[str]:
         answer = self.model.answer
-        line = f"R² on these data: {answer.score:z.4f}"
-        if len(answer.findings.explained) > 1:
-            pairs = zip(self.model.outputs, answer.findings.explained, strict=False)
-            by_column = ", ".join(f"{quoted(name)} {r_squared:z.4f}" for name, r_squared in pairs)
-            line += f" ({by_column})"
-        yield line
+        yield from self._r_squared_lines()
         if answer.leaves_residuals:
             yield from self._error_lines()
         # The likelihood of a fit in segments is not that of the printed model.
@@ -129,6 +125,24 @@ class Summary:
         if answer.chi_square:
             value, freedom = answer.chi_square
             yield f"Chi-square: {value:.4g} on {freedom} degrees of freedom"
+
+    def _r_squared_lines(self) -> Iterator[str]:
+        """Yield the score and each column's R², and say how each is computed unless they are one number."""
+        answer = self.model.answer
+        score = f"{answer.score:z.4f}"
+        values = [f"{r_squared:z.4f}" for r_squared in answer.findings.explained]
+        line = f"R² on these data: {score}"
+        pairs = zip(self.model.outputs, values, strict=False)
+        by_column = ", ".join(f"{quoted(name)} {value}" for name, value in pairs)
+        is_system = bool(answer.sizes.size)
+        if len(values) <= 1 and (not is_system or values in ([], [score])):
+            yield line
+        elif is_system:
+            weights = ", with states weighted by their variances" if len(values) > 1 else ""
+            yield f"{line} (the mean of each run's own R²{weights})"
+            yield f"R² of all runs pooled: {by_column}"
+        else:
+            yield f"{line} (the mean of {by_column})"
 
     def _error_lines(self) -> Iterator[str]:
         """Yield the errors of each of a table's targets, in its unit."""
@@ -160,7 +174,7 @@ class Summary:
             name = rival.answer.model.label.title
             if name:
                 text = f"{name}, {text}"
-            if rival.answer.findings.twin and self.row == 0:
+            if self.row == 0 and is_twin(rival.answer, answer):
                 text += " (the same form, with its round numbers fitted as constants)"
             odds = f", probability {rival.answer.probability:.2f}" if has_probabilities else ""
             yield f"Rival in row {row}{odds}: {text}"
