@@ -6,6 +6,10 @@ Each iteration integrates all segments side by side (steppers.py), eliminates th
 Three errors steer it. The *error* is the present sum of squares. The *closed error* is what the linearised model
 would leave if only the starts moved, which closes the gaps. The *reachable error* is what it would leave if the
 constants moved too.
+
+Along a curved valley, a good step opens gaps of second order, which tight links make dear (the Maratos effect). So a
+trial whose closed error is promising first has its gaps closed, and is only then judged. That is the second-order
+correction of Nocedal and Wright, Numerical Optimization, section 15.6.
 """
 
 from collections.abc import Callable
@@ -37,7 +41,8 @@ _WEIGHT_OF_ERROR = 0.03
 # multiple of the closed error.
 _MOST_ERROR_WITH_EVENTS = 3.0
 
-_BACKTRACKING = 0.6  # A rejected step is shortened by this factor.
+_MOST_CORRECTIONS = 2  # A trial has its gaps closed at most so often.
+_BACKTRACKING = 0.5  # A rejected step is shortened by this factor.
 _SHORTEST_FRACTION = 0.02  # The descent ends when so small a fraction of a full step is rejected.
 _NEGLIGIBLE_DAMPING = 1e-9  # This gives the step of Gauss-Newton.
 # A step that gains less than this share of the tolerance shows that the constants have settled.
@@ -128,6 +133,7 @@ def descend(
     trial_starts = starts
     damping = FIRST_DAMPING
     fraction = 1.0
+    n_corrections = 0
     for iteration in range(iterations):
         # Linearise the model at the trial.
         if sweeper is None:
@@ -141,9 +147,18 @@ def descend(
         if error < best.errors.sum() and np.isfinite(log_determinant):
             best = Descent(trial_constants, trial_starts, states, errors, log_determinant)
 
-        # Accept the trial or backtrack, and stop if there is no more to gain.
+        # Accept the trial, correct it or backtrack, and stop if there is no more to gain.
         trial_merit = _merit(error, trial_equations.corner, sweeper is not None)
         is_accepted = trial_merit < merit
+        is_promising = trial_merit < np.inf and trial_equations.corner[-1, -1] < merit
+        if is_promising and not is_accepted and n_corrections < _MOST_CORRECTIONS:
+            n_corrections += 1
+            no_step = np.zeros(len(constants))
+            trial_starts = moved_starts(
+                trial_equations.band, trial_equations.border, no_step, trial_starts, 1.0
+            )
+            continue
+        n_corrections = 0
         if is_accepted:
             progress = merit - trial_merit
             constants = trial_constants

@@ -252,4 +252,4 @@ class Discovery:
         if self.scope.begins_plain:
             knowledge[0] = self._plain_workspace.knowledge[0]
         preferences = self.preferences._replace(chooses_effects=self.scope.chooses_effects and len(data) > 1)
-        return LatentWorkspace(knowledge, data, scale, preferences)
+        return LatentWorkspace(knowledge, data, scale, preferences, self.budget.effort)

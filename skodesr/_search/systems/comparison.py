@@ -19,6 +19,7 @@ from skodesr._search.clock import Clock
 from skodesr._search.cost import Weighing
 from skodesr._search.dispersion import with_shared_dispersions
 from skodesr._search.pool import STANDARD, Candidate, Pool, losing_overflows
+from skodesr._search.systems.latent.moves import with_best_effects
 from skodesr._search.systems.process_noise import Disturbed, needs_process_noise, under_process_noise
 from skodesr._search.systems.refitting import as_start, has_same_values, on_own_problem
 from skodesr._search.systems.search import SystemSearch
@@ -130,6 +131,9 @@ def _compare_under_noise(
             break
         with losing_overflows():
             _refit_into(pool, candidate)
+    if search.workspace.pricing.chooses_effects and len(problem.data) > len(search.workspace.data):
+        with budget.stoppable(), losing_overflows():
+            _choose_effects_again(search, pool)
     if not pool.candidates:
         # Even a leader that is refused on whole runs is better than no answer.
         pool.insist(leader.fit, leader.sources, leader.problem)
@@ -140,16 +144,33 @@ def _refit_into(pool: Pool[Shooting], candidate: Candidate) -> None:
     """Fit a form to the pool's problem. If it needs other steps or another noise, it gets its own too."""
     problem = pool.problem
     start = _pooled_start(candidate, problem)
-    fit = problem.fit(start, 30, 8, tolerance=0.01)
+    settings = pool.pricing.settings.comparison
+    fit = problem.fit(start, 30, 2, tolerance=0.1)
     if fit.misfit < np.inf and problem.is_stable(fit):
+        # Only a form that may yet matter is worth a precise fit.
         kept = pool.keep(fit, candidate.sources)
-        if kept is None or kept.cost > pool.best.cost + pool.pricing.settings.comparison.close:
+        if kept is None or kept.cost < pool.best.cost + settings.hopeless:
+            fit = problem.fit(fit, 30, 6, tolerance=0.01)
+            kept = pool.keep(fit, candidate.sources)
+        if kept is None or kept.cost > pool.best.cost + settings.close:
             return
         start = fit
     own, fit = on_own_problem(problem, start, WHOLE_RUNS)
     if fit.misfit < np.inf:
         own = own.with_input_error(fit)
         pool.keep(own.fit(fit, tolerance=1e-3), candidate.sources, own)
+
+
+def _choose_effects_again(search: SystemSearch, pool: Pool[Shooting]) -> None:
+    """Give each close form the effects that all runs call for. The search's sample may have hidden or feigned one."""
+    settings = search.settings.comparison
+    leaders = pool.ranked()[: settings.varied]
+    for candidate in leaders:
+        if candidate.cost < leaders[0].cost + settings.close:
+            best = with_best_effects(search, candidate, pool.weighing)
+            if best is not None and best.fit.key != candidate.fit.key:
+                del pool.candidates[candidate.fit.key]
+                pool.keep(best.fit, candidate.sources, best.problem)
 
 
 def compared_share(problem: Shooting, fit: Fit, settings: Comparison) -> float:

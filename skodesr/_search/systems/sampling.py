@@ -11,6 +11,7 @@ _LEAST_RUNS = 4  # This many runs are kept at least, and as many for a state tha
 _POINTS_PER_RUN = 100  # In choosing how many runs to keep, a longer run counts as this many points.
 _LEAST_POINTS = 16  # A run keeps about this many values of each column, however it is thinned or cut.
 _LOST_BETWEEN_POINTS = 0.03  # Thinning may lose this share of a column's standard deviation.
+_WORTH_SAMPLING = 2 / 3  # A sample that holds a larger share of the values would save too little.
 _POINTS_PER_JUMP = 4  # The jumps of inputs are all kept if there is room for this many points for each.
 
 
@@ -46,6 +47,35 @@ def thinned(data: Dataset, most_runs: int = 150, most_points: int = 2400) -> Dat
         before_jumps = np.roll(sample.jumps, -1)
         kept |= sample.jumps | before_jumps
     return sample.with_points(kept)
+
+
+def varied_runs(data: Dataset, least_runs: int, least_values: int) -> Dataset:
+    """Return a sample of the runs that spans their levels, inputs and durations, so that no dose or design is missed.
+
+    It begins with the run that has the most values. Each further one is the farthest from those before it, where a
+    run with more values counts for more.
+    """
+    values_per_run = np.add.reduceat(data.is_measured.sum(axis=1), data.bounds[:-1])
+    features = _features_of_runs(data)
+    distances = np.full(len(data), np.inf)
+    chosen = [int(values_per_run.argmax())]
+    while values_per_run[chosen].sum() <= _WORTH_SAMPLING * values_per_run.sum():
+        if len(chosen) >= least_runs and values_per_run[chosen].sum() >= least_values:
+            return data.with_runs(sorted(chosen))
+        distances = np.minimum(distances, np.linalg.norm(features - features[chosen[-1]], axis=1))
+        merits = distances * values_per_run
+        merits[chosen] = -1.0
+        chosen.append(int(merits.argmax()))
+    return data
+
+
+def _features_of_runs(data: Dataset) -> Array:
+    """Return a standardised row for each run: its duration, the mean of each column, and which columns it has."""
+    columns = np.hstack([data.measured, data.u])
+    counts = np.add.reduceat(np.isfinite(columns), data.bounds[:-1], dtype=int)
+    means = np.add.reduceat(np.nan_to_num(columns), data.bounds[:-1]) / np.maximum(counts, 1)
+    features = np.column_stack([data.durations, means, counts > 0])
+    return np.asarray(features / (features.std(axis=0) + 1e-9))
 
 
 def decimated(data: Dataset, least_points: int) -> Dataset:

@@ -93,6 +93,8 @@ class Comparison:
     standard_shown: int = 2
     # A form that comes within this of the best is also fitted with its own noise.
     close: float = 6.0
+    # If the search saw only some runs, so many of the close forms have their effects chosen again on all.
+    varied: int = 3
 
     # --- The effective share ---
 
@@ -127,7 +129,11 @@ class Latent:
 
     # --- Limits ---
 
-    # The search sees so many runs.
+    # The search sees at least so many runs, and as many more as it takes to have so many values. These two grow
+    # with the effort.
+    least_runs: int = 10
+    values: int = 300
+    # It sees at most so many runs.
     runs: int = 60
     # A model gains a hidden state only while it has fewer variables than this.
     most_variables: int = 12

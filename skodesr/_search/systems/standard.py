@@ -20,7 +20,7 @@ from skodesr._search.pool import STANDARD, Candidate, Pool, losing_overflows
 from skodesr._search.standard.families import members
 from skodesr._search.standard.mirrors import refitted_in_order
 from skodesr._search.systems.latent.effect_moves import own_estimates, possible_loadings
-from skodesr._search.systems.latent.moves import descend
+from skodesr._search.systems.latent.moves import with_best_effects
 from skodesr._search.systems.search import SystemSearch
 
 _MARGIN_PER_VALUE = 0.1  # The margin grows with the data, for what tighter runs or an effect may overturn.
@@ -53,7 +53,7 @@ def shelve_best(search: SystemSearch) -> None:
             leaders = _each_model_once(on_whole_runs)[: settings.varied]
             for candidate in (*leaders, *_under_additive_noise(leaders[:1])):
                 with losing_overflows():
-                    _with_best_effects(search, candidate, on_whole_runs)
+                    _keep_with_best_effects(search, candidate, on_whole_runs)
     search.shelve(_worth_comparing(search, on_whole_runs, screened))
 
 
@@ -270,14 +270,10 @@ def _under_additive_noise(candidates: list[Candidate]) -> Iterator[Candidate]:
             yield candidate._replace(problem=problem, fit=problem.fit(candidate.fit.unfitted(), 30, 3))
 
 
-def _with_best_effects(search: SystemSearch, candidate: Candidate, pool: Pool[Shooting]) -> None:
-    """Add and remove a model's effects one by one, for as long as that gains."""
-    attempt = search.new_latent_attempt()
-    attempt.pool = Pool(candidate.problem, pool.pricing, pool.weighing)
-    first = attempt.pool.keep(candidate.fit, STANDARD)
-    if first is None:
+def _keep_with_best_effects(search: SystemSearch, candidate: Candidate, pool: Pool[Shooting]) -> None:
+    """Choose a model's effects, and keep it with the noise that it then leaves."""
+    best = with_best_effects(search, candidate, pool.weighing)
+    if best is None:
         return
-    descend(attempt, first, terms=False)
-    best = attempt.pool.best
     problem = best.problem.around(best.fit, WHOLE_RUNS)
     pool.keep(problem.fit(best.fit.unfitted(), 30, 3), STANDARD, problem)

@@ -26,7 +26,7 @@ from skodesr._model.knowledge import Knowledge
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
 from skodesr._search.systems.prices import Preferences, SystemPricing
-from skodesr._search.systems.sampling import thinned
+from skodesr._search.systems.sampling import thinned, varied_runs
 
 _TURNS_OF_A_VELOCITY = 3.0  # A hidden velocity is taken to move its state by so many sizes in a run.
 
@@ -39,7 +39,12 @@ class Workspace:
     """
 
     def __init__(
-        self, knowledge: Sequence[Knowledge], data: Dataset, scale: Scale, preferences: Preferences
+        self,
+        knowledge: Sequence[Knowledge],
+        data: Dataset,
+        scale: Scale,
+        preferences: Preferences,
+        effort: float = 1.0,
     ) -> None:
         self.knowledge = knowledge
         self.scale = scale
@@ -49,14 +54,14 @@ class Workspace:
         if data.doses and data.relative:
             # No model could give 0 just after a bolus.
             self.all_data = self.all_data.without_zeros(~before_doses(data))
-        self.data = thinned(self.all_data, self._most_runs, self.settings.systems.points)
+        self.data = self._sample(effort)
         self._models: dict[object, Model] = {}
         self.first_solution: Solution | None = None  # Every start of a plain search begins from the same one.
         self.pricing = SystemPricing(self.model(), self.data, knowledge[0], preferences)
 
-    @property
-    def _most_runs(self) -> int:
-        return self.settings.systems.runs
+    def _sample(self, effort: float) -> Dataset:
+        """Return the runs and the points that the search sees."""
+        return thinned(self.all_data, self.settings.systems.runs, self.settings.systems.points)
 
     def first_problem(self, process_noise: float, data: Dataset | None = None) -> Shooting:
         """Return the problem for first fits to the search's sample, or to other `data`."""
@@ -166,9 +171,12 @@ class Workspace:
 class LatentWorkspace(Workspace):
     """The workspace of forms with hidden states, doses, outputs or effects. Its runs share a distribution of starts."""
 
-    @property
-    def _most_runs(self) -> int:
-        return self.settings.latent.runs
+    def _sample(self, effort: float) -> Dataset:
+        """Its fits take far longer than plain ones, so it sees fewer runs."""
+        latent = self.settings.latent
+        factor = max(effort, 1.0)
+        varied = varied_runs(self.all_data, round(factor * latent.least_runs), round(factor * latent.values))
+        return thinned(varied, latent.runs, self.settings.systems.points)
 
     def first_problem(self, process_noise: float, data: Dataset | None = None) -> Shooting:
         return latent_problem(self.model(), data or self.data, process_noise)

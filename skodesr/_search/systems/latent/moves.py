@@ -6,14 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from skodesr._fitting.fit import Fit
-from skodesr._search.cost import occam_factor
-from skodesr._search.pool import Candidate
+from skodesr._search.cost import Weighing, occam_factor
+from skodesr._search.pool import Candidate, Pool
 from skodesr._search.systems import moves
 from skodesr._search.systems.attempt import LatentAttempt
 from skodesr._search.systems.latent.effect_moves import new_effects, other_effects
 from skodesr._search.systems.latent.neighbours import TermMoves
 from skodesr._search.systems.latent.prices import path_points
 from skodesr._search.systems.proposals import proposed
+from skodesr._search.systems.search import SystemSearch
 
 _LEAST_GAIN = 0.5  # An expansion that gains fewer nats counts as a failure.
 _WIDE_EFFECT = 0.3  # An effect is wide if its first spread is at least this.
@@ -115,6 +116,17 @@ def descend(attempt: LatentAttempt, candidate: Candidate, terms: bool = True) ->
         if not _is_unexpanded(attempt, candidate):
             return
         candidate = _expand(attempt, candidate, terms)
+
+
+def with_best_effects(search: SystemSearch, candidate: Candidate, weighing: Weighing) -> Candidate | None:
+    """Return a form whose effects were added and removed one by one, for as long as that gained; or None if refused."""
+    attempt = search.new_latent_attempt()
+    attempt.pool = Pool(candidate.problem, search.workspace.pricing, weighing)
+    first = attempt.pool.keep(candidate.fit, candidate.sources)
+    if first is None:
+        return None
+    descend(attempt, first, terms=False)
+    return attempt.pool.best
 
 
 def is_on_whole_runs(attempt: LatentAttempt) -> bool:
