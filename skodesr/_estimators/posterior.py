@@ -75,6 +75,7 @@ def concluded(answers: Sequence[Answer], was_searched: bool) -> list[Answer]:
 
     The untried forms resemble those that were tried and fit as well, whatever those cost. So such candidates stand in
     for them, each in proportion to its likelihood up to that of the first, if the data determine its constants.
+    With more constants it is easy to fit as well, so each one beyond those of the first costs a nat, as in the AIC.
     """
     if not was_searched:
         return [answer._replace(own_share=answer.probability) for answer in answers]
@@ -82,7 +83,8 @@ def concluded(answers: Sequence[Answer], was_searched: bool) -> list[Answer]:
     chance = _CHANCES.get(first.findings.adequacy, 1.0)
     probabilities = chance * np.array([answer.probability for answer in answers])
     gains = np.array([answer.log_likelihood - first.log_likelihood for answer in answers])
-    likeness = np.nan_to_num(np.exp(np.minimum(gains, 0.0))) * (probabilities > 0)
+    n_further = np.array([max(len(answer.errors) - len(first.errors), 0) for answer in answers])
+    likeness = np.nan_to_num(np.exp(np.minimum(gains, 0.0) - n_further)) * (probabilities > 0)
     likeness *= [_has_firm_constants(answer) for answer in answers]
     likeness[0] = 1.0
     stand_in_shares = max(1 - probabilities.sum(), 0.0) * likeness / likeness.sum()
