@@ -141,7 +141,8 @@ class FormSearch(Search):
         if len(self.table.y) <= self.settings.tables.few_rows or len(self.table.x) == 1:
             forms.probe = self.probes.wildness
         forms.offer(constant())
-        forms.fit(ZERO, "search", margin=np.inf)
+        # The least that the rule allows is its required terms alone, or 0 if it has none.
+        forms.fit(self.context.rule.completed(ZERO), "search", margin=np.inf)
         if not forms.found:
             name = self.request.hole.name
             raise ValueError(f"No formula for {name!r} obeys require, max_size and any shape in every row.")
