@@ -75,3 +75,28 @@ def test_two_curves_with_constants_of_their_own_have_one_scale_between_them():
     errors = filled("f(a)*g(b)", X, y, ["f", "g"]).constants_["std_error"]
     assert len(errors) <= 3
     assert np.isfinite(errors).all()
+
+
+def noisy(law, deviation, seed=0):
+    values = np.linspace(0.5, 10, 30)
+    return pd.DataFrame({"x": values}), law(values) + np.random.default_rng(seed).normal(0, deviation, 30)
+
+
+def test_no_filling_repeats_a_named_factor():
+    model = filled("A*f(x)", *noisy(lambda x: 3.3 * np.exp(-0.37 * x), 0.01), ["f"], ["A"])
+    assert model.constants_["value"].tolist() == pytest.approx([3.3, -0.37], rel=0.01)
+    for row in range(3):
+        assert np.isfinite(model.select(row).constants_["std_error"]).all()
+
+
+@pytest.mark.parametrize(
+    ("known", "law", "filling", "values"),
+    [
+        ("a + b*x + f(x)", lambda x: 1.3 + 2.7 * x, 0, [1.3, 2.7]),
+        ("a*x^b*f(x)", lambda x: 1.3 * x**1.7, 1, [1.3, 1.7]),
+    ],
+)
+def test_a_function_leaves_the_work_to_the_named_constants(known, law, filling, values):
+    model = filled(known, *noisy(law, 0.1), ["f"], ["a", "b"])
+    assert model.functions_["f"](x) == filling
+    assert model.constants_["value"].tolist() == pytest.approx(values, abs=0.05)

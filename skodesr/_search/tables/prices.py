@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from skodesr._data.tables import Table
-from skodesr._expressions.tree import Expr, constant, has_inner_constants, variables_of
+from skodesr._expressions.tree import Expr, constant, has_inner_constants, mul, variables_of
 from skodesr._fitting.curves import Curves
 from skodesr._fitting.fit import EXACT, Fit
 from skodesr._fitting.rows import Rows
@@ -33,6 +33,17 @@ def written_out(fit: Fit) -> tuple[Expr, ...]:
     """Return the equations of a fit as plain formulas, with a free constant in the place of each named one."""
     constants = [constant(value) for value in fit.solution.constants]
     return tuple(fit.model.written_out(fit.fillings, constants))
+
+
+def _with_borrowed_factor(fit: Fit, index: int) -> Expr:
+    """Return a hole's filling, with a free factor if the model around it supplies one, as A does in A*f(x)."""
+    filling = fit.fillings[index]
+    with_factor = mul(constant(1.0), filling)
+    before = sum(equation.n_constants for equation in written_out(fit))
+    after = sum(equation.n_constants for equation in written_out(fit.with_filling(index, with_factor)))
+    if after > before:
+        return filling
+    return with_factor
 
 
 class TablePricing(Pricing):
@@ -140,11 +151,12 @@ class TablePricing(Pricing):
             price += _TIE_BREAK * size_of(fit.fillings)
         if price < math.inf:
             price -= self._saving_by_units(fit.model, solution)
-        for hole, filling in zip(fit.model.holes, fit.fillings, strict=True):
-            if not hole.rule.allows(filling):
+        for index, hole in enumerate(fit.model.holes):
+            if not hole.rule.allows(fit.fillings[index]):
                 return math.inf
             if hole.curves:
-                price -= self.prior.standard_gain(filling, self._lenient_prior.price(filling), hole.curves)
+                curve = _with_borrowed_factor(fit, index)
+                price -= self.prior.standard_gain(curve, self._lenient_prior.price(curve), hole.curves)
         return price
 
     def _saving_by_units(self, model: Model, solution: Solution) -> float:

@@ -3,6 +3,9 @@
 The search of such a hole sees the model linearised around a fit. So it cannot leave a start at which the hole has no
 influence, as in cos(f) at f = 0. Nor can it see that a constant of the filling only repeats another, as in f*g. Both
 are mended here, by fits of the whole model.
+
+Several fillings may give the very same model, as f = x and f = 0 do in a + b*x + f(x). Neither the data nor the prices
+should choose among those. The one that does least is kept, so that the named constants mean what the user wrote.
 """
 
 from collections.abc import Iterator
@@ -12,9 +15,11 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._expressions.numbers import nearest_simple
-from skodesr._expressions.operators import COS, SIN
+from skodesr._expressions.operators import COS, NUMBER, SIN, VARIABLE
 from skodesr._expressions.rewriting import spread_numbers, tidy
 from skodesr._expressions.tree import (
+    ONE,
+    ZERO,
     Expr,
     add,
     constant,
@@ -29,12 +34,12 @@ from skodesr._expressions.tree import (
 )
 from skodesr._fitting.fit import Fit
 from skodesr._fitting.guessing import Guesses
-from skodesr._fitting.hole_influence import arguments_of
+from skodesr._fitting.hole_influence import arguments_of, finite_or_zero, jacobian_by_unknowns
 from skodesr._model.model import Model
 from skodesr._search.edits import simplifications
 from skodesr._search.pool import Candidate
 from skodesr._search.tables.fitter import PRECISE
-from skodesr._search.tables.search import TableSearch
+from skodesr._search.tables.search import TableSearch, is_exact
 
 # A hole within a wave starts as a line or a square, whose angle changes by each of these many radians over the data.
 _RADIANS = (1.5, *range(3, 42, 3))
@@ -45,6 +50,10 @@ _LEADERS = 2
 _STEPS = 8
 # A constant that lies within this relative distance of a simple number is tried at that number.
 _EXACTLY = 1e-6
+# Two precise fits whose misfits differ by less than so many nats are spellings of one model.
+_SAME_MISFIT = 1e-3
+# A constant is idle if the others can imitate all but this share of its influence.
+_IMITATED = 1e-8
 
 
 def linear_starts(search: TableSearch, start: Fit) -> Iterator[Fit]:
@@ -82,14 +91,87 @@ def has_inner_holes(search: TableSearch) -> bool:
 
 
 def simplify_fillings(search: TableSearch) -> None:
-    """Simplify the leaders' fillings one step after another, for as long as that lowers the whole model's cost."""
+    """Simplify the leaders' fillings, and rid their rivals of idle constants."""
+    # These are the keys of the forms that have left the pool for a plainer spelling.
+    dropped: set[object] = set()
     for leader in search.pool.ranked()[:_LEADERS]:
-        tried: set[object] = {leader.fit.key}
-        for _ in range(_STEPS):
-            best = min([leader, *_simpler(search, leader, tried)], key=lambda candidate: candidate.cost)
-            if best is leader:
-                break
-            leader = best
+        if leader.fit.key not in dropped:
+            _simplify(search, leader, dropped)
+
+    checked: set[object] = set()
+    while rivals := [one for one in search.survivors_of_pool() if one.fit.key not in checked]:
+        checked.add(rivals[0].fit.key)
+        if _has_idle_constant(search, rivals[0].fit):
+            _fix_idle_constant(search, rivals[0], dropped)
+
+
+def _simplify(search: TableSearch, parent: Candidate, dropped: set[object]) -> None:
+    """Go on to a plainer spelling of the same model, or else to a simpler model of lower cost, while there is one."""
+    tried = {parent.fit.key, *dropped}
+    for _ in range(_STEPS):
+        simpler = list(_simpler(search, parent, tried))
+        precise = search.fitter.refit(search.sample, parent.fit, PRECISE)
+        spellings = [parent, *(one for one in simpler if _fit_alike(one.fit, precise))]
+        best = min(spellings, key=_elaborateness)
+        for spelling in spellings:
+            if _elaborateness(spelling) > _elaborateness(best):
+                _drop(search, spelling, dropped)
+        if best is parent:
+            remaining = [one for one in simpler if one.fit.key not in dropped]
+            best = min([parent, *remaining], key=lambda candidate: candidate.cost)
+        if best is parent:
+            return
+        parent = best
+
+
+def _fix_idle_constant(search: TableSearch, parent: Candidate, dropped: set[object]) -> None:
+    """Replace a candidate by the first that fits alike with one constant of a filling at 0 or at 1."""
+    precise = search.fitter.refit(search.sample, parent.fit, PRECISE)
+    for value, (index, filling) in product((0.0, 1.0), enumerate(parent.fit.fillings)):
+        for k in range(filling.n_constants):
+            search.budget.count()
+            start = parent.fit.with_filling(index, _with_fixed_constant(filling, k, value))
+            fit = search.fitter.fit(search.sample, start, PRECISE)
+            if _fit_alike(fit, precise) and (fit.key in dropped or search.pool.keep(fit, parent.sources)):
+                _drop(search, parent, dropped)
+                return
+
+
+def _drop(search: TableSearch, candidate: Candidate, dropped: set[object]) -> None:
+    search.pool.candidates.pop(candidate.fit.key, None)
+    dropped.add(candidate.fit.key)
+
+
+def _with_fixed_constant(filling: Expr, k: int, value: float) -> Expr:
+    return with_leaves(filling, (number(value) if j == k else None for j in range(filling.n_constants)))
+
+
+def _fit_alike(fit: Fit, other: Fit) -> bool:
+    if is_exact(fit) and is_exact(other):
+        return True
+    return abs(fit.misfit - other.misfit) < _SAME_MISFIT
+
+
+def _elaborateness(candidate: Candidate) -> tuple[int, int, int, int]:
+    """Return the counts of the fillings' constants, variables, nodes and minus signs. A 0 has no node."""
+    fillings = tuple(filling for filling in candidate.fit.fillings if filling.form != ZERO.form)
+    n_constants = sum(filling.n_constants for filling in fillings)
+    nodes = [node for filling in fillings for node in walk(filling)]
+    n_variables = sum(node.op == VARIABLE for node in nodes)
+    n_signs = sum(node.op == NUMBER and node.value < 0 for node in nodes)
+    return n_constants, n_variables, len(nodes), n_signs
+
+
+def _has_idle_constant(search: TableSearch, fit: Fit) -> bool:
+    """Return whether the other constants can undo a change in one of them."""
+    n_unknowns = len(fit.solution.unknowns)
+    if n_unknowns < 2:
+        return False
+    points = np.ascontiguousarray(search.sample.rows.x[:, : search.settings.tables.rows])
+    jacobian = jacobian_by_unknowns(fit.model, fit.solution, points)
+    influences = finite_or_zero(jacobian).reshape(n_unknowns, -1)
+    sizes = np.abs(influences).max(axis=1, keepdims=True) + 1e-300
+    return bool(np.linalg.matrix_rank(influences / sizes, tol=_IMITATED) < n_unknowns)
 
 
 def _simpler(search: TableSearch, parent: Candidate, tried: set[object]) -> Iterator[Candidate]:
@@ -108,7 +190,9 @@ def _simpler(search: TableSearch, parent: Candidate, tried: set[object]) -> Iter
 
 
 def _simpler_fillings(search: TableSearch, filling: Expr, n_arguments: int) -> Iterator[Expr]:
-    """Yield each bare argument, the filling with one constant fixed or its sign reversed, and with a part removed."""
+    """Yield 0, 1, each bare argument, and the filling with a constant fixed, its sign reversed or a part removed."""
+    yield ZERO
+    yield ONE
     for k in range(min(n_arguments, _MOST_ARGUMENTS)):
         yield variable(k)
         yield mul(constant(), variable(k))
@@ -116,6 +200,6 @@ def _simpler_fillings(search: TableSearch, filling: Expr, n_arguments: int) -> I
     for k, value in enumerate(values):
         simple, distance = nearest_simple(value)
         for fixed in {1.0, np.copysign(1.0, value), simple if distance < _EXACTLY else 1.0}:
-            yield with_leaves(filling, (number(fixed) if j == k else None for j in range(len(values))))
+            yield _with_fixed_constant(filling, k, fixed)
     yield spread_numbers(mul(number(-1), filling))
     yield from map(tidy, simplifications(filling, search.pricing.prior))
