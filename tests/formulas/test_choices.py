@@ -31,3 +31,17 @@ def test_a_required_term_goes_with_a_forbidden_offset():
     speed, load = sympy.symbols("speed load")
     terms = {term: float(value) for term, value in model.equations_[0].as_coefficients_dict().items()}
     assert terms == pytest.approx({speed**2: 0.5, load: 2}, rel=0.01)
+
+
+def test_a_chance_gain_in_four_folds_does_not_unseat_a_law():
+    errors = [
+        [8, 8, 1, -14, -1, -8, -14, 3],
+        [-6, -10, -10, 3, 4, 13, 0, 10],
+        [14, 12, -24, 12, 3, 4, 4, 4],
+        [3, -4, -19, -1, -8, 11, -3, 1],
+    ]
+    X = pd.DataFrame({"v": np.tile(np.linspace(0.5, 5, 8), 4), "D": np.repeat([10, 20, 40, 80], 8)})
+    y = 5000 * X["v"] ** 0.8 / X["D"] ** 0.2 * (1 + np.ravel(errors) / 1000)
+    model = GraphEqRegressor(cv="pipe", random_state=0).fit(X.assign(pipe=np.repeat(list("abcd"), 8)), y)
+    assert model.constants_["value"].tolist() == pytest.approx([5000, 0.8, -0.2], rel=0.01)
+    assert model.verdict_ == "supported"

@@ -14,6 +14,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import orth
+from scipy.special import ndtr, stdtrit
 from scipy.stats import rankdata
 
 from skodesr._compiled import Array
@@ -117,15 +118,19 @@ class HeldOutCriterion:
     def clearly_beats(self, equation: Expr, other: Expr) -> bool:
         """Return whether a formula's gain over the `other` stands out from its scatter among the blocks.
 
-        The user's folds may be too few for that test, so there it is enough to leave much less error.
+        The threshold suits the search's own blocks. The user's folds may be far fewer, and then their scatter is
+        itself uncertain. So there the test is Student's, and it is also enough to leave much less error.
         """
-        if self._given_folds.size and self.error(equation) < self._settings.tables.clear_share * self.error(
-            other
-        ):
-            return True
+        settings = self._settings.tables
         gains = self.block_errors(other) - self.block_errors(equation)
-        standard_error = gains.std() / np.sqrt(len(gains))
-        return bool(gains.mean() > self._settings.tables.clear_gain * standard_error)
+        if not self._given_folds.size:
+            return bool(gains.mean() > settings.clear_gain * gains.std() / np.sqrt(len(gains)))
+        if self.error(equation) < settings.clear_share * self.error(other):
+            return True
+        if len(gains) < 2:
+            return False
+        threshold = stdtrit(len(gains) - 1, ndtr(settings.clear_gain))
+        return bool(gains.mean() > threshold * gains.std(ddof=1) / np.sqrt(len(gains)))
 
     def block_errors(self, equation: Expr) -> Array:
         """Return each block's squared error when the formula is refitted without that block."""

@@ -158,7 +158,7 @@ class Tables:
     excess_weight: float = 100.0
     # The rows are held out in so many blocks along each column.
     held_out_blocks: int = 5
-    # An approximation must beat the likeliest law by so many standard errors.
+    # An approximation must beat the likeliest law by so many standard errors, or by more in a user's few folds.
     clear_gain: float = 2.0
     # In the user's folds, it may instead leave less than this share of the law's error.
     clear_share: float = 0.5
