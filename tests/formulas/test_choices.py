@@ -45,3 +45,11 @@ def test_a_chance_gain_in_four_folds_does_not_unseat_a_law():
     model = GraphEqRegressor(cv="pipe", random_state=0).fit(X.assign(pipe=np.repeat(list("abcd"), 8)), y)
     assert model.constants_["value"].tolist() == pytest.approx([5000, 0.8, -0.2], rel=0.01)
     assert model.verdict_ == "supported"
+
+
+@pytest.mark.parametrize(
+    ("sigma", "left"), [(0.1, "y"), ({"y": 0.1}, "y"), ({"conc": 0.1}, "conc_predicted")]
+)
+def test_a_target_is_never_printed_under_the_name_of_a_column(sigma, left):
+    model = GraphEqRegressor(known="Vm*conc/(K + conc)", constants=["Vm", "K"], sigma=sigma)
+    assert f"\n{left} = Vm*conc/(K + conc)\n" in model.fit(*saturation()).summary()

@@ -295,7 +295,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             The input columns, together with any columns that ``group``, ``sigma``, ``censored`` or ``cv`` name. The
             formula uses the column names of a DataFrame. Missing values are not accepted.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
+            The targets. A Series that has the name of a column of ``X`` is called ``y``, unless a parameter such as
+            ``sigma`` has that name as a key.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row, in proportion to the inverse of its noise variance. With ``noise="poisson"``, a
             weight is an exposure, and ``y`` is the count divided by it. With ``noise="binomial"``, a weight is the
@@ -816,7 +817,13 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         )
 
     def _left_sides(self) -> list[tuple[str, str]]:
-        return [(quoted(name), latex_name(name)) for name in self._outputs]
+        sides = []
+        for name in self._outputs:
+            # With a column's name on both sides, the equation would be false.
+            while name in self._variables:
+                name += "_predicted"
+            sides.append((quoted(name), latex_name(name)))
+        return sides
 
     def _design(self) -> Design:
         used = self._used_columns()

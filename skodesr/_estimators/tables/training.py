@@ -1,6 +1,6 @@
 """From the arguments of `fit` to a checked table. Nothing here changes the estimator."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_X_y, validate_data
 from skodesr._compiled import Array
 from skodesr._data.arguments import check_weights, checked_sigma
 from skodesr._data.folds import NO_FOLDS, cv_position, folds_of_column, folds_of_splitter
-from skodesr._data.limits import refuse_unmarked
+from skodesr._data.limits import SUFFIX, refuse_unmarked
 from skodesr._data.units import Unit, checked_units, parsed
 from skodesr._estimators.tables.annotations import annotated
 from skodesr._estimators.tables.columns import (
@@ -38,6 +38,9 @@ from skodesr._model.shapes import Shape, read_limits, read_signs, with_limits_of
 from skodesr._model.stated_noise import read_likelihoods
 from skodesr._search.budget import Budget
 from skodesr._search.clock import Clock
+
+# These parameters may be dicts by the names of the targets, or lists of such dicts.
+_BY_TARGET = ("known", "guesses", "require", "forbid", "noise", "sigma", "censored", "y_range")
 
 
 class TrainingTable(NamedTuple):
@@ -107,6 +110,8 @@ def training_table(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Traini
 
     values = outputs.astype(np.float64).reshape(n_rows, -1)
     target_names = names_of_targets(y, values.shape[1])
+    if _has_inherited_name(estimator, y, names):
+        target_names = names_of_targets(None, 1)
     refuse_extreme(values, target_names)
     targets = annotated(estimator, inputs, values, names, target_names)
     refuse_unmarked(y, target_names, targets.sides)
@@ -148,6 +153,21 @@ def _checked_names(estimator: Any, X: Any, y: Any) -> list[str]:
     validate_data(blank, X, y, skip_check_array=True)
     refuse_huge(X)
     return names_of_columns(blank)
+
+
+def _has_inherited_name(estimator: Any, y: Any, columns: Sequence[str]) -> bool:
+    """Return whether `y` only has its name because pandas handed it on from the column that it was computed from.
+
+    The name is meant if the user calls the target by it anywhere.
+    """
+    if not isinstance(y, pd.Series) or y.name not in columns or f"{y.name}{SUFFIX}" in columns:
+        return False
+    for parameter in _BY_TARGET:
+        value = getattr(estimator, parameter)
+        items = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(item, Mapping) and y.name in item for item in items):
+            return False
+    return True
 
 
 def _as_arrays(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
