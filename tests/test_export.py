@@ -178,6 +178,8 @@ def test_doses_and_hidden_starts():
     np.testing.assert_allclose(found, model.simulate({}, [0, 5], {"amount": 100}).iloc[1], rtol=1e-5)
     with pytest.raises(ValueError, match="SBML cannot express the dose 'amount'"):
         model.export("sbml")
+    with pytest.raises(ValueError, match=r"formats \['python', 'c', 'julia', 'matlab', 'r'\]"):
+        model.export("excel")
 
 
 def test_refusals(table, system):

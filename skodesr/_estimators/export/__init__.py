@@ -15,6 +15,24 @@ def exported(subject: Subject, format: str) -> str:
         format = format.lower()
     if not isinstance(format, str) or format not in FORMATS:
         raise ValueError(f"format must be one of {list(FORMATS)}, not {format!r}.")
+    try:
+        return _written(subject, format)
+    except ValueError as refusal:
+        others = [other for other in FORMATS if _can_express(subject, other)]
+        if not others:
+            raise
+        raise ValueError(f"{refusal} Export it in one of the formats {others}.") from None
+
+
+def _can_express(subject: Subject, format: str) -> bool:
+    try:
+        _written(subject, format)
+    except ValueError:
+        return False
+    return True
+
+
+def _written(subject: Subject, format: str) -> str:
     if format == "excel":
         return spreadsheet(subject)
     if format == "sbml":

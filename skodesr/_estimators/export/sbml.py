@@ -39,15 +39,14 @@ def sbml(subject: Subject) -> str:
 
 def _refuse_inexpressible(subject: Subject) -> None:
     if not subject.is_system:
-        raise ValueError("SBML cannot express a formula for a table. Export it as 'python' or 'excel'.")
+        raise ValueError("SBML cannot express a formula for a table.")
     if subject.doses:
         raise ValueError(
-            f"SBML cannot express the dose {subject.doses[0]!r}, whose times are no part of the model. "
-            "Export it as 'python'."
+            f"SBML cannot express the dose {subject.doses[0]!r}, whose times are no part of the model."
         )
     operators = {node.op for formula in subject.formulas for node in walk(formula)}
     if ERF in operators:
-        raise ValueError("SBML cannot express the function 'erf'. Export it as 'python'.")
+        raise ValueError("SBML cannot express the function 'erf'.")
 
 
 def _import_libsbml() -> Any:

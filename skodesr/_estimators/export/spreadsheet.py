@@ -45,7 +45,7 @@ def spreadsheet(subject: Subject) -> str:
     from openpyxl.utils import get_column_letter
 
     if subject.is_system:
-        raise ValueError("Excel cannot express a differential equation. Export it as 'python' or 'sbml'.")
+        raise ValueError("Excel cannot express a differential equation.")
     cells = [f"{get_column_letter(k + 1)}2" for k in range(len(subject.x))]
     constants = [_constant(constant, subject, cells) for constant in subject.constants]
     printer = Printer(_CALLS, cells, constants)
