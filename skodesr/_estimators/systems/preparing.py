@@ -13,6 +13,7 @@ from skodesr._data.layout import MOST_VARIABLES, TIME, Layout
 from skodesr._data.times import TIME_NAMES, Timescale
 from skodesr._data.trajectories import Trajectory, measured_runs, run_name, usable_runs
 from skodesr._data.units import checked_units, parsed
+from skodesr._estimators.notes import note_on_censored
 from skodesr._estimators.systems.counts import noticed_counts as noticed_counts
 from skodesr._estimators.systems.leaps import abrupt_changes as abrupt_changes
 from skodesr._estimators.systems.leaps import cut_at as cut_at
@@ -239,7 +240,7 @@ def _notes_on_values(layout: Layout, data: Dataset) -> list[str]:
         )
     n_censored = np.count_nonzero(data.is_measured & np.isnan(data.measured))
     if n_censored:
-        notes.append(f"{n_censored:,} value(s) count as lying beyond their limit (they are censored).")
+        notes.append(note_on_censored(int(n_censored)))
     return notes
 
 

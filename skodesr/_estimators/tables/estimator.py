@@ -24,6 +24,7 @@ from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.design import Design
 from skodesr._estimators.export.subjects import Subject, table_subject
 from skodesr._estimators.final.fitting import FinalFit
+from skodesr._estimators.notes import note_on_censored
 from skodesr._estimators.shared_text import with_estimator_text
 from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.tables.annotations import annotated
@@ -864,9 +865,7 @@ def _notes_on_rows(given: TrainingTable, searched: TrainingTable) -> list[str]:
     """Return notes on censored values, and on rows for which the search had no time."""
     notes = []
     if given.rows.sides.size:
-        notes.append(
-            f"{np.count_nonzero(given.rows.sides):,} value(s) count as lying beyond their limit (they are censored)."
-        )
+        notes.append(note_on_censored(int(np.count_nonzero(given.rows.sides))))
     if searched is not given:
         notes.append(
             f"To keep within max_time, the fit used only a random sample of {len(searched.index):,} rows."
