@@ -24,6 +24,7 @@ from skodesr._estimators.base import EquationEstimator
 from skodesr._estimators.design import Design
 from skodesr._estimators.export.subjects import Subject, table_subject
 from skodesr._estimators.final.fitting import FinalFit
+from skodesr._estimators.notes import note_on_censored
 from skodesr._estimators.shared_text import with_estimator_text
 from skodesr._estimators.summary import MOST_RIVALS
 from skodesr._estimators.tables.annotations import annotated
@@ -295,7 +296,8 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             The input columns, together with any columns that ``group``, ``sigma``, ``censored`` or ``cv`` name. The
             formula uses the column names of a DataFrame. Missing values are not accepted.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
+            The targets. A Series that has the name of a column of ``X`` is called ``y``, unless a parameter such as
+            ``sigma`` has that name as a key.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row, in proportion to the inverse of its noise variance. With ``noise="poisson"``, a
             weight is an exposure, and ``y`` is the count divided by it. With ``noise="binomial"``, a weight is the
@@ -816,7 +818,13 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
         )
 
     def _left_sides(self) -> list[tuple[str, str]]:
-        return [(quoted(name), latex_name(name)) for name in self._outputs]
+        sides = []
+        for name in self._outputs:
+            # With a column's name on both sides, the equation would be false.
+            while name in self._variables:
+                name += "_predicted"
+            sides.append((quoted(name), latex_name(name)))
+        return sides
 
     def _design(self) -> Design:
         used = self._used_columns()
@@ -857,9 +865,7 @@ def _notes_on_rows(given: TrainingTable, searched: TrainingTable) -> list[str]:
     """Return notes on censored values, and on rows for which the search had no time."""
     notes = []
     if given.rows.sides.size:
-        notes.append(
-            f"{np.count_nonzero(given.rows.sides):,} value(s) count as lying beyond their limit (they are censored)."
-        )
+        notes.append(note_on_censored(int(np.count_nonzero(given.rows.sides))))
     if searched is not given:
         notes.append(
             f"To keep within max_time, the fit used only a random sample of {len(searched.index):,} rows."
