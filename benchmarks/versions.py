@@ -1,7 +1,7 @@
 """`python -m benchmarks.versions CHECKOUT [FOLDER ...]`: our times over those of another checkout of the package.
 
 It times a new process's import and first fit, with the kernels cached and without; or else each measured file
-in the folders. The two take turns, since a shared machine's speed drifts.
+in the folders, or a simulated study of infusions. The two take turns, since a shared machine's speed drifts.
 """
 
 import argparse
@@ -22,16 +22,17 @@ _FIRST_FIT = "import skodesr as s; s.MIORegressor(random_state=0).fit(s.datasets
 
 
 def _fit_seconds(problem: dict[str, Any]) -> float:
-    """Of the checkout that is first on the path. Systems may have hidden states and constants by run."""
+    """Return the time of a fit at the defaults, by the checkout that is first on the path."""
     import skodesr
-    from benchmarks import measured
+    from benchmarks import infusions, measured
 
     warnings.simplefilter("ignore")
-    model = (
-        skodesr.GraphEqRegressor()
-        if "target" in problem
-        else skodesr.MIORegressor(hidden="auto", per_run="auto")
-    )
+    if "design" in problem:
+        runs = infusions.study(infusions.DESIGNS[problem["design"]])
+        began = time.process_time()
+        skodesr.MIORegressor(inputs={"amount": "dose"}, random_state=0, n_jobs=1).fit(runs)
+        return time.process_time() - began
+    model = skodesr.GraphEqRegressor() if "target" in problem else skodesr.MIORegressor()
     return float(measured.judged(model.set_params(random_state=0, n_jobs=1), problem)["seconds"])
 
 
@@ -48,12 +49,11 @@ def _report(what: str, ours: float, theirs: float) -> None:
     print(f"{what}: {ours / theirs:.2f} ({ours:.2f} s against {theirs:.2f} s)", flush=True)
 
 
-def _compare_folder(checkouts: list[Path], folder: Path, every: int) -> None:
-    from benchmarks import measured
-
+def _compare(checkouts: list[Path], what: str, problems: list[dict[str, Any]]) -> None:
     children = [Child("benchmarks.versions", "serve", str(checkout)) for checkout in checkouts]
-    problems, seconds = measured.load(folder)[::every], {}
-    for problem in [*problems[:: -(-len(problems) // 4)], *problems]:  # the first few load the kernels
+    seconds = {}
+    # A few problems are first fitted to load the kernels. Their second fits replace those times.
+    for problem in [*problems[:: max(len(problems) // 4, 4)], *problems]:
         try:
             seconds[problem["name"]] = [(asked := child).ask(problem) for child in children]
         except Failed as error:
@@ -63,23 +63,30 @@ def _compare_folder(checkouts: list[Path], folder: Path, every: int) -> None:
     for child in children:
         child.close()
     for name, summary in (("median", np.median), ("slowest", np.max)):
-        _report(f"{folder.name}, {name}", *summary(list(seconds.values()), axis=0))
+        _report(f"{what}, {name}", *summary(list(seconds.values()), axis=0))
 
 
 def main() -> None:
+    from benchmarks import infusions, measured
+
     parser = argparse.ArgumentParser("python -m benchmarks.versions", description=__doc__)
     parser.add_argument("checkout", type=Path)
     parser.add_argument(
         "folders", type=Path, nargs="*", help="of measured files; without any, first fits are timed"
     )
     parser.add_argument("--every", type=int, default=1, help="take every k-th file")
+    parser.add_argument(
+        "--infusions", action="store_true", help="time searches on 30 subjects with infusions"
+    )
     args = parser.parse_args()
     if not (args.checkout / "skodesr").is_dir():
         parser.error(f"{args.checkout} is no checkout of skodesr.")
     checkouts = [Path(__file__).parents[1], args.checkout.resolve()]
     for folder in args.folders:
-        _compare_folder(checkouts, folder, args.every)
-    if not args.folders:
+        _compare(checkouts, folder.name, measured.load(folder)[:: args.every])
+    if args.infusions:
+        _compare(checkouts, "infusions", [{"name": name, "design": name} for name in infusions.DESIGNS])
+    if not args.folders and not args.infusions:
         for what, cached, repeats in (("kernels cached", True, 4), ("after installing", False, 1)):
             seconds = [[first_fit_seconds(one, cached) for one in checkouts] for _ in range(repeats)]
             _report(f"import and first fit, {what}", *np.min(seconds, axis=0))

@@ -95,6 +95,14 @@ def inlined(function: Function) -> Function:
     return kernel(function, "always")
 
 
+def uncompiled(function: Function) -> Function:
+    """Return a kernel as plain Python, which suits one that only makes arrays and calls other kernels.
+
+    Numba compiles a kernel anew within each kernel that calls it, so every level of calls lengthens the first fit.
+    """
+    return cast(Function, getattr(function, "py_func", function))
+
+
 def in_place(function: Function) -> Function:
     """A kernel that neither makes nor returns an array, and so need not count references to those that it is given.
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import orth
-from sklearn.ensemble import ExtraTreesRegressor
 
 from skodesr._compiled import Array
 from skodesr._stepwise import Design, Subsets
@@ -96,6 +95,8 @@ def most_relevant(table: Table, count: int, rng: np.random.Generator, with_fores
     # The seed is drawn in any case, so that later draws do not depend on whether there was time for the forest.
     seed = int(rng.integers(2**31))
     if with_forest:
+        from sklearn.ensemble import ExtraTreesRegressor  # It is slow to import.
+
         forest = ExtraTreesRegressor(_TREES, min_samples_leaf=_ROWS_PER_LEAF, random_state=seed)
         forest.fit(x.T, y, sample.weights)
         importances.append(forest.feature_importances_)

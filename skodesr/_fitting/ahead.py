@@ -14,11 +14,11 @@ from skodesr._fitting.integrator import integrate
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._fitting.segments import Programs, descend
 from skodesr._fitting.smoothing import smooth, tune
-from skodesr._fitting.steppers import explicit_sweep
+from skodesr._fitting.steppers import explicit_steps, sweep
 from skodesr._model.dynamics import Dynamics
 
 # A fit waits for the helper to provide these. The kernels that they call are compiled along with them.
-KERNELS = (tune, smooth, run, explicit_sweep, descend, dormand_prince)
+KERNELS = (tune, smooth, run, explicit_steps, descend, dormand_prince)
 
 
 def compile_regression() -> None:
@@ -60,7 +60,7 @@ def _compile_shooting() -> None:
 
     eliminated(segments, prior, starts, at_nodes, np.ones((2, 1, 2, 1)))
     evaluate([constant()], starts)
-    explicit_sweep(rates, sizes, starts, segments.inputs)
+    sweep(rates, sizes, starts, segments.inputs, newton=None)
     descend(
         Programs(rates, to_program([])),
         np.ones(1),

@@ -12,12 +12,12 @@ have no formula, and of the effects. By the chain rule, the sensitivities of a l
 
 import numpy as np
 
-from skodesr._compiled import Array, kernel
+from skodesr._compiled import Array, inlined, kernel
 from skodesr._expressions.program import Program, owners
 from skodesr._fitting.steppers import linearise
 
 
-@kernel
+@inlined
 def initial_states(formulas: Program, starts: Array, inputs: Array, firsts: Array) -> tuple[Array, Array]:
     """The true start of every segment, and the Jacobian of the formulas at the segments `firsts`.
 

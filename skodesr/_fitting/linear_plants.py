@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
-from scipy.signal import lfilter
 
 from skodesr._compiled import Array
 from skodesr._data.dataset import Dataset
@@ -135,6 +134,8 @@ def _projected(
         if has_zeros
         else residues[None]
     )
+
+    from scipy.signal import lfilter  # It is slow to import, and few fits need it.
 
     blocks = []
     for run, record in enumerate(records):

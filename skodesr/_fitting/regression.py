@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel
+from skodesr._compiled import Array, in_place, inlined, kernel, uncompiled
 from skodesr._expressions.operators import INVERSE, WHOLE_POW
-from skodesr._expressions.program import Program, backward, forward, owners, to_program
+from skodesr._expressions.program import Program, backward, copy, forward, owners, to_program
 from skodesr._expressions.tree import Expr, add, constant, scaled, split, terms_of, with_constants
 from skodesr._fitting.bending import couplings, stepped
 from skodesr._fitting.linalg import (
@@ -129,14 +129,8 @@ def _random_starts(rng: np.random.Generator, n_constants: int) -> Array:
 
 def _error_at(program: Program, n_linear: int, problem: Regression, inner_constants: Array) -> float:
     """Return the error that the best coefficients leave, which is infinite if the equation is undefined."""
-    values = program.values.copy()
-    values[program.free] = inner_constants
-    columns = _columns(program, values, problem, 0)
-    _, residual, _ = solve_linear(columns, len(program.outputs), n_linear, problem.target)
-    error = float(residual @ residual)
-    if error < np.inf:
-        return error
-    return np.inf
+    _, _, error = _descend(program, n_linear, problem, inner_constants, 1, np.inf)
+    return error
 
 
 def tangent(problem: Regression, equation: Expr) -> tuple[Array, Array]:
@@ -146,7 +140,7 @@ def tangent(problem: Regression, equation: Expr) -> tuple[Array, Array]:
         return np.zeros((0, len(problem.target))), np.zeros(0, np.int64)
     program = to_program([body for _, body in terms])
     # The derivative by a coefficient is its body. The derivatives by the inner constants follow the bodies.
-    columns = _columns(program, program.values, problem, len(program.free))
+    columns = uncompiled(_columns)(program, program.values, problem, len(program.free))
     inner_holders = owners(program)[program.free]
     holders = np.concatenate([np.arange(len(terms)), inner_holders])
     is_free = np.ones(len(holders), bool)
@@ -161,7 +155,7 @@ def uncertainty_of(problem: Regression, equation: Expr) -> Uncertainty:
     program = to_program([equation])
     n_constants = len(program.free)
     poles_allowed = problem._replace(groups=np.arange(n_rows))
-    columns = _columns(program, program.values, poles_allowed, n_constants)
+    columns = uncompiled(_columns)(program, program.values, poles_allowed, n_constants)
     residual = problem.target - columns[0]
     jacobian = columns[1:]
     error = problem.rest + (residual**2).sum()
@@ -183,7 +177,7 @@ def mix(values: Array, mixing: Array) -> Array:
     return mixed
 
 
-@inlined
+@in_place
 def _has_pole(code: Array, values: Array, registers: Array, groups: Array) -> bool:
     """Return whether some divisor reaches zero between two neighbouring points of one group."""
     for i in range(len(code)):
@@ -201,7 +195,7 @@ def _has_pole(code: Array, values: Array, registers: Array, groups: Array) -> bo
     return False
 
 
-@kernel
+@inlined
 def _columns(program: Program, values: Array, problem: Regression, n_derivatives: int) -> Array:
     """Return the program's mixed outputs, followed by their derivatives by the first `n_derivatives` constants.
 
@@ -216,14 +210,12 @@ def _columns(program: Program, values: Array, problem: Regression, n_derivatives
     if _has_pole(code, values, registers, problem.groups):
         return np.full((len(columns), len(problem.target)), np.nan)
     for k in range(n_outputs):
-        for j in range(n_points):
-            columns[k, j] = registers[program.outputs[k], j]
+        copy(registers[program.outputs[k]], columns[k])
     if n_derivatives:
         adjoints = np.empty_like(registers)
         backward(code, program.outputs, registers, adjoints)
         for k in range(n_derivatives):
-            for j in range(n_points):
-                columns[n_outputs + k, j] = adjoints[program.free[k], j]
+            copy(adjoints[program.free[k]], columns[n_outputs + k])
     return mix(columns, problem.mixing)
 
 
@@ -303,7 +295,8 @@ def _descend(
     for iteration in range(iterations):
         for k in range(n_inner):
             values[program.free[k]] = trial[k]
-        columns = _columns(program, values, problem, n_inner)
+        n_derivatives = n_inner if iteration + 1 < iterations else 0
+        columns = _columns(program, values, problem, n_derivatives)
         coefficients, residual, gram = solve_linear(columns, len(program.outputs), n_linear, problem.target)
         error = inner(residual, residual)
         accepted = error < lowest
@@ -313,7 +306,7 @@ def _descend(
             best_coefficients = coefficients
             lowest = error
         damping = next_damping(damping, accepted)
-        if n_inner == 0 or lowest == np.inf or damping > LAST_DAMPING:
+        if n_derivatives == 0 or lowest == np.inf or damping > LAST_DAMPING:
             break
 
         if accepted:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, kernel
+from skodesr._compiled import Array, inlined, kernel
 from skodesr._expressions.program import Program
 from skodesr._fitting.banded import (
     NormalEquations,
@@ -76,15 +76,15 @@ def with_values(program: Program, constants: Array, first: int) -> Program:
     return Program(program.code, values, program.outputs, program.free)
 
 
-@kernel
-def compiled_sweep(
+@inlined
+def _sweep(
     programs: Programs, constants: Array, segments: Segments, starts: Array, newton: float | None
 ) -> tuple[Array, Array]:
     """Return the states at the nodes, and their sensitivities by the `starts` and then by the `constants`.
 
     The steps are explicit if `newton` is None, and otherwise implicit with that tolerance.
     """
-    rates = with_values(programs.rates, constants, 0)
+    rates = with_values(programs.rates, constants, np.intp(0))
     has_formulas = len(programs.start_formulas.outputs) > 0
     jacobian = np.zeros((0, 0, 0))
     if has_formulas:
@@ -137,7 +137,7 @@ def descend(
     for iteration in range(iterations):
         # Linearise the model at the trial.
         if sweeper is None:
-            states, sensitivities = compiled_sweep(programs, trial_constants, segments, trial_starts, newton)
+            states, sensitivities = _sweep(programs, trial_constants, segments, trial_starts, newton)
         else:
             states, sensitivities = sweeper(trial_constants, trial_starts)
         errors, trial_equations = normal_equations(segments, prior, trial_starts, states, sensitivities)
@@ -183,7 +183,7 @@ def descend(
         # Step to the next trial. A constant that a bent step would take past its bounds moves straight.
         damping = next_damping(damping, is_accepted)
         step = bounded_step(equations.corner, freedom, constants, damping)
-        trial_constants = stepped(constants, fraction * step, coupled, unknowns, equations.corner, 0)
+        trial_constants = stepped(constants, fraction * step, coupled, unknowns, equations.corner, np.intp(0))
         for k in range(len(freedom.limits)):
             if not freedom.limits[k, 0] <= trial_constants[k] <= freedom.limits[k, 1]:
                 trial_constants[k] = constants[k] + fraction * step[k]

@@ -180,7 +180,10 @@ def tune(steps: Array, y: Array, shape: Array, bounds: Array, spacing: float) ->
                     lowest = deviance
             total += squares[run, chosen[run]]
         level = _level(total, count)
-    return _TRIAL_VARIANCE * level, _TRIAL_VARIANCE * level * ratios[chosen]
+    roughness = np.empty(n_runs)
+    for run in range(n_runs):
+        roughness[run] = _TRIAL_VARIANCE * level * ratios[chosen[run]]
+    return _TRIAL_VARIANCE * level, roughness
 
 
 @inlined

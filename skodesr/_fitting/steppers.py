@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, in_place, inlined, kernel
+from skodesr._compiled import Array, in_place, inlined, kernel, uncompiled
 from skodesr._expressions.operators import NUMBER, VARIABLE
 from skodesr._expressions.program import Program, backward, copy, forward, owners
 
@@ -43,11 +43,11 @@ def sweep(
     are the starts and then the constants.
     """
     if newton is None:
-        return explicit_sweep(program, sizes, starts, inputs)
+        return uncompiled(explicit_sweep)(program, sizes, starts, inputs)
     return implicit_sweep(program, sizes, starts, inputs, newton)
 
 
-@in_place
+@inlined
 def linearise(
     program: Program,
     owner: Array,
@@ -101,7 +101,7 @@ class _Stage(NamedTuple):
     depends: Array  # the sparsity pattern of the Jacobian
 
 
-@kernel
+@inlined
 def explicit_sweep(program: Program, sizes: Array, starts: Array, inputs: Array) -> tuple[Array, Array]:
     """Return what `sweep` does, by the classical Runge-Kutta method of order 4."""
     n_steps = len(sizes)
@@ -121,12 +121,12 @@ def explicit_sweep(program: Program, sizes: Array, starts: Array, inputs: Array)
     )
     states = np.empty((n_steps + 1, n_states, n_segments))
     sensitivities = np.empty((n_steps + 1, n_states, n_unknowns, n_segments))
-    _explicit_steps(program, sizes, starts, inputs, stage, states, sensitivities)
+    explicit_steps(program, sizes, starts, inputs, stage, states, sensitivities)
     return states, sensitivities
 
 
 @in_place
-def _explicit_steps(
+def explicit_steps(
     program: Program,
     sizes: Array,
     starts: Array,
@@ -175,7 +175,7 @@ def _explicit_steps(
                 )
 
 
-@inlined
+@kernel
 def _dependencies(code: Array, owner: Array, n_states: int) -> Array:
     """Return the sparsity pattern of the Jacobian: whether the rate of state i reads state k, at `[i, k]`."""
     depends = np.zeros((n_states, n_states), np.bool_)

@@ -76,7 +76,8 @@ def backward_differences(
     for i in range(n_states):
         for j in range(n_lanes):
             point[i, j] = states[0, i, j]
-    _set_inputs(point, u, 0, 0, 0.0)
+    first = np.intp(0)  # The present stretch of the inputs runs from this row to its end.
+    _set_inputs(point, u, first, first, 0.0)
     lane_rates(program, point, registers, flat_rates)
     fastest = set_jacobian(program, registers, moving, jacobian)
     speed = 1e-300
@@ -89,11 +90,10 @@ def backward_differences(
             differences[1, i, j] = h * rates[moving[i], j]
 
     now = 0.0
-    order = 1
+    order = np.intp(1)  # For a plain 1, Numba would compile each kernel that takes the order twice.
     equal_steps = 0
     row = 1
     stretch = 0
-    first = 0  # The present stretch of the inputs runs from this row to its end.
     factor = 1.0
     is_factorised = False
     is_fresh = True  # Whether the Jacobian is that of the present step.

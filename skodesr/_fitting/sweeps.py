@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skodesr._compiled import Array
+from skodesr._compiled import Array, uncompiled
 from skodesr._expressions.program import to_program
 from skodesr._expressions.tree import ZERO, constants_of
 from skodesr._fitting.bounded_step import Freedom
@@ -10,7 +10,8 @@ from skodesr._fitting.events import EventSweeper, has_events
 from skodesr._fitting.initial import chained, initial_states
 from skodesr._fitting.nodes import at_nodes
 from skodesr._fitting.segmented import Arrangement, SegmentedRuns
-from skodesr._fitting.segments import Descent, Programs, compiled_sweep, descend, with_values
+from skodesr._fitting.segments import Descent, Programs, descend, with_values
+from skodesr._fitting.steppers import sweep
 from skodesr._model.dynamics import Dynamics
 
 _NO_FORMULAS = to_program([])
@@ -41,7 +42,24 @@ class Sweep:
 
         The columns are the `starts`, and then the `constants`.
         """
-        return compiled_sweep(self.programs, constants, self.runs.segments, starts, self.runs.newton)
+        rates, formulas = self.programs
+        if not self.dynamics.start_formulas:
+            return self._from_true_starts(constants, starts)
+        firsts = self.runs.firsts
+        formulas = with_values(formulas, constants, len(rates.free))
+        true_starts, jacobian = initial_states(formulas, starts, self.runs.segments.inputs, firsts)
+        states, sensitivities = self._from_true_starts(constants, true_starts)
+        return states, self._chained(sensitivities, jacobian)
+
+    def _from_true_starts(self, constants: Array, starts: Array) -> tuple[Array, Array]:
+        """Return the states and their sensitivities, from `starts` to which any start formulas have been added."""
+        segments = self.runs.segments
+        rates = with_values(self.programs.rates, constants, 0)
+        return sweep(rates, segments.sizes, starts, segments.inputs, self.runs.newton)
+
+    def _chained(self, sensitivities: Array, jacobian: Array) -> Array:
+        """Return the sensitivities by the offsets and by all constants, given the start formulas' `jacobian`."""
+        return chained(sensitivities, jacobian, self.runs.firsts)
 
     def descend(
         self,
@@ -62,11 +80,10 @@ class Sweep:
 class SweepWithInfusions(Sweep):
     """It also serves infusions that act on time. Their beginnings and ends are further nodes, without values."""
 
-    def __call__(self, constants: Array, starts: Array) -> tuple[Array, Array]:
-        dosing = self.runs.dosing
-        segments = dosing.widened(self.runs.segments)
-        states, sensitivities = compiled_sweep(self.programs, constants, segments, starts, self.runs.newton)
-        places = dosing.with_infusions.places
+    def _from_true_starts(self, constants: Array, starts: Array) -> tuple[Array, Array]:
+        sizes, inputs, places = self.runs.dosing.with_infusions
+        rates = with_values(self.programs.rates, constants, 0)
+        states, sensitivities = sweep(rates, sizes, starts, inputs, self.runs.newton)
         return at_nodes(states, places), at_nodes(sensitivities, places)
 
     def descend(
@@ -93,21 +110,18 @@ class SweepWithEvents(Sweep):
         super().__init__(runs, dynamics)
         self.events = EventSweeper(dynamics, n_states, runs.dosing, runs.newton)
 
-    def __call__(self, constants: Array, starts: Array) -> tuple[Array, Array]:
-        if not self.dynamics.start_formulas:
-            return self.events.swept(constants, starts)[:2]
-        rates, formulas = self.programs
-        firsts = self.runs.firsts
-        formulas = with_values(formulas, constants, len(rates.free))
-        true_starts, jacobian = initial_states(formulas, starts, self.runs.segments.inputs, firsts)
-        states, sensitivities = self.events.swept(constants, true_starts)[:2]
+    def _from_true_starts(self, constants: Array, starts: Array) -> tuple[Array, Array]:
+        swept = self.events.swept(constants, starts)
+        return swept.states, swept.sensitivities
 
+    def _chained(self, sensitivities: Array, jacobian: Array) -> Array:
         # The sweep has left the columns of the formulas' constants at 0, and `chained` adds them at the end.
-        width = sensitivities.shape[2]
-        wide = chained(np.ascontiguousarray(sensitivities), jacobian, firsts)
-        first = len(starts) + len(rates.free)
+        rates, formulas = self.programs
+        _, n_states, width, _ = sensitivities.shape
+        wide = super()._chained(np.ascontiguousarray(sensitivities), jacobian)
+        first = n_states + len(rates.free)
         wide[:, :, first : first + len(formulas.free)] = wide[:, :, width:]
-        return states, np.ascontiguousarray(wide[:, :, :width])
+        return np.ascontiguousarray(wide[:, :, :width])
 
     def descend(
         self,
@@ -120,7 +134,7 @@ class SweepWithEvents(Sweep):
     ) -> Descent:
         segments, prior, starts, _ = arranged
         limits = iterations, hopeless, tolerance
-        in_python = getattr(descend, "py_func", descend)
+        in_python = uncompiled(descend)
         return in_python(self.programs, constants, segments, prior, starts, freedom, *limits, None, self)
 
 

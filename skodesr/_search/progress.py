@@ -6,8 +6,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tqdm import tqdm
-
 PATIENCE = 3.0  # By default, the line appears after so many seconds.
 _TICK = 0.5  # It is then redrawn at this interval.
 
@@ -26,6 +24,8 @@ def showing_progress(verbose: int | None, n_forms: Callable[[], int]) -> Iterato
     if not (_is_watched() if verbose is None else verbose):
         yield
         return
+
+    from tqdm import tqdm  # It is slow to import.
 
     delay = PATIENCE if verbose is None else 0.0
     line = tqdm(bar_format="Searching: {elapsed}, {n:,} forms", leave=False, delay=delay, miniters=0)

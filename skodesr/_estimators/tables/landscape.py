@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_X_y
 
 from skodesr._compiled import Array, numerics
@@ -87,6 +86,8 @@ def _scored_plane(space: LatentSpace, resolution: int) -> _Plane:
     tie_breaks = 1e-18 * np.arange(len(graphs))
     best = int(np.argmin(space.errors_of(graphs) + tie_breaks))
     points = space.encode(graphs)
+    from sklearn.decomposition import PCA  # It is slow to import.
+
     pca = PCA(2, svd_solver="full").fit(points)
 
     reaches = _REACH * np.sqrt(pca.explained_variance_)
