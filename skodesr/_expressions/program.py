@@ -158,29 +158,13 @@ def run_with_slopes(program: Program, points: Array, slots: Array, unknowns: Arr
                 values[program.free[k]] = unknowns[row, slots[k]]
             forward(code, values, block, registers)
             backward(code, program.outputs, registers, adjoints)
-            _store(program, owner, slots, registers, adjoints, results[row], slopes[row], first)
+            for k, output in enumerate(program.outputs):
+                copy(registers[output], results[row, k, first : first + size])
+            for k, register in enumerate(program.free):
+                total = slopes[row, slots[k], owner[register], first : first + size]
+                for j in range(size):
+                    total[j] += adjoints[register, j]
     return results, slopes
-
-
-@in_place
-def _store(
-    program: Program,
-    owner: Array,
-    slots: Array,
-    registers: Array,
-    adjoints: Array,
-    results: Array,
-    slopes: Array,
-    first: int,
-) -> None:
-    """Write the values and the derivatives of one block into their places, from the point `first` on."""
-    block = slice(first, first + registers.shape[1])
-    for k, output in enumerate(program.outputs):
-        copy(registers[output], results[k, block])
-    for k, register in enumerate(program.free):
-        total = slopes[slots[k], owner[register], block]
-        for j in range(len(total)):
-            total[j] += adjoints[register, j]
 
 
 @in_place

@@ -271,7 +271,12 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 
 def variables_of(expr: Expr) -> set[int]:
-    return {int(node.value) for node in walk(expr) if node.op == VARIABLE}
+    return set(_variables_of(expr))
+
+
+@by_form
+def _variables_of(expr: Expr) -> frozenset[int]:
+    return frozenset(int(node.value) for node in walk(expr) if node.op == VARIABLE)
 
 
 def parameters_of(expr: Expr) -> set[int]:

@@ -23,13 +23,12 @@ _LEAST_PIVOT = 1e-13
 
 
 @inlined
-def _damped_cholesky(gram: Array, damping: Array) -> Array:
-    """Return the lower Cholesky factor of the damped matrix, with the reciprocal of each entry on its diagonal.
+def _damped_cholesky(gram: Array, damping: Array, lower: Array) -> None:
+    """Set `lower` to the Cholesky factor of the damped matrix, with the reciprocal of each entry on its diagonal.
 
     The column of a redundant unknown is zero.
     """
     n = len(damping)
-    lower = np.zeros((n, n))
     for i in range(n):
         for j in range(i + 1):
             total = gram[i, j]
@@ -41,18 +40,27 @@ def _damped_cholesky(gram: Array, damping: Array) -> Array:
                 lower[i, j] = total * lower[j, j]
             elif total > _LEAST_PIVOT * gram[i, i] and total > 0:
                 lower[i, i] = 1 / np.sqrt(total)
-    return lower
+            else:
+                lower[i, i] = 0.0
 
 
-@kernel
+@inlined
 def damped_solve(gram: Array, right: Array, damping: Array) -> Array:
     """Solve the leading `len(damping)` normal equations, with Marquardt's relative `damping` on each.
 
     Only the lower triangle of `gram` is read. An unknown that the ones before it make redundant is left at zero.
     """
     n = len(damping)
-    lower = _damped_cholesky(gram, damping)
-    x = np.zeros(n)
+    x = np.empty(n)
+    damped_solve_into(gram, right, damping, np.empty((n, n)), x)
+    return x
+
+
+@in_place
+def damped_solve_into(gram: Array, right: Array, damping: Array, lower: Array, x: Array) -> None:
+    """Set `x` to what `damped_solve` returns. `lower` is working space."""
+    n = len(damping)
+    _damped_cholesky(gram, damping, lower)
     for i in range(n):  # This is the forward substitution.
         total = right[i]
         for k in range(i):
@@ -63,7 +71,6 @@ def damped_solve(gram: Array, right: Array, damping: Array) -> Array:
         for k in range(i + 1, n):
             total -= lower[k, i] * x[k]
         x[i] = total * lower[i, i]
-    return x
 
 
 @kernel
@@ -83,16 +90,9 @@ def inner(a: Array, b: Array) -> float:
     return total
 
 
-@kernel
-def gram_matrix(vectors: Array) -> Array:
-    """Return the inner products of all pairs of the rows of `vectors`."""
-    count, length = vectors.shape
-    gram = np.empty((count, count))
-    for a in range(count):
+@in_place
+def set_gram(vectors: Array, gram: Array) -> None:
+    """Set `gram` to the inner products of all pairs of the rows of `vectors`."""
+    for a in range(len(vectors)):
         for b in range(a + 1):
-            total = 0.0
-            for i in range(length):
-                total += vectors[a, i] * vectors[b, i]
-            gram[a, b] = total
-            gram[b, a] = total
-    return gram
+            gram[a, b] = gram[b, a] = inner(vectors[a], vectors[b])

@@ -18,9 +18,9 @@ from skodesr._fitting.linalg import (
     FIRST_DAMPING,
     LAST_DAMPING,
     damped_solve,
-    gram_matrix,
     inner,
     next_damping,
+    set_gram,
 )
 from skodesr._fitting.uncertainty import Uncertainty
 
@@ -225,7 +225,8 @@ def solve_linear(columns: Array, n_outputs: int, n_linear: int, target: Array) -
 
     The first `n_linear` columns get a coefficient. If `n_outputs` is larger, the next one is added as it is.
     """
-    gram = gram_matrix(columns)
+    gram = np.empty((len(columns), len(columns)))
+    set_gram(columns, gram)
     residual = target - columns[n_linear] if n_outputs > n_linear else target.copy()
     coefficients = np.zeros(n_linear)
     right = np.empty(n_linear)

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel
+from skodesr._compiled import Array, in_place, inlined, kernel
 from skodesr._expressions.operators import ADD, CONSTANT, MUL
-from skodesr._expressions.program import Program, copy, run_with_slopes
+from skodesr._expressions.program import Program, backward, copy, forward, owners
 from skodesr._expressions.tree import Expr, System
-from skodesr._fitting.linalg import damped_solve, gram_matrix, inner
+from skodesr._fitting.linalg import damped_solve_into, inner, set_gram
 
 # A step that gains divides the damping by the first factor. Any other multiplies it by the second.
 _DAMPING_DECREASE = 6.0
@@ -30,6 +30,8 @@ _LINEAR_DAMPING = 1e-13  # The linear unknowns are all but undamped.
 
 # A curve is often undefined with a nonlinear unknown at its bound, so a step takes it only this part of the way.
 _APPROACH_TO_BOUND = 0.9
+
+_BLOCK = 256  # The program runs on so many rows at once.
 
 
 class LeastSquares(NamedTuple):
@@ -83,23 +85,67 @@ def _unknowns_and_conflicts(node: Expr, uses: Iterator[int]) -> tuple[set[int], 
     return unknowns, conflicts
 
 
+class _Space(NamedTuple):
+    """The working space of the descents. For few rows, making these arrays anew would take most of the time."""
+
+    values: Array  # (instructions,): the program's values at the present point
+    owner: Array  # (instructions,): the target of each instruction
+    block: Array  # (columns, rows of a block)
+    registers: Array  # (instructions, rows of a block)
+    adjoints: Array  # like `registers`
+    columns: Array  # (unknowns + 1, targets × rows): [J r]ᵀ
+    normal: Array  # (unknowns + 1, unknowns + 1): the normal equations at the trial
+    best_normal: Array  # those at the best point
+    matrices: Array  # (2, unknowns + 1, unknowns + 1), for one step
+    vectors: Array  # (4, unknowns), for one step
+    trial: Array  # (unknowns,)
+
+
+@in_place
+def _set_normal_equations(program: Program, problem: LeastSquares, space: _Space) -> None:
+    """Set the normal equations at the trial. A derivative that is undefined or huge counts as zero."""
+    n = len(space.trial)
+    n_rows = problem.targets.shape[1]
+    size = space.block.shape[1]
+    for k in range(len(program.free)):
+        space.values[program.free[k]] = space.trial[problem.slots[k]]
+    for start in range(0, n_rows, size):
+        first = min(start, n_rows - size)  # The last block overlaps the one before it.
+        for i in range(len(space.block)):
+            copy(problem.x[i, first : first + size], space.block[i])
+        forward(program.code, space.values, space.block, space.registers)
+        backward(program.code, program.outputs, space.registers, space.adjoints)
+
+        for i in range(len(program.outputs)):
+            roots = problem.roots[i, first : first + size]
+            place = slice(i * n_rows + first, i * n_rows + first + size)
+            residuals = space.columns[n, place]
+            for j in range(size):
+                residuals[j] = (
+                    problem.targets[i, first + j] - space.registers[program.outputs[i], j]
+                ) * roots[j]
+            for unknown in range(n):
+                _set_derivatives(
+                    program, problem.slots, space, i, unknown, roots, space.columns[unknown, place]
+                )
+    set_gram(space.columns, space.normal)
+
+
 @inlined
-def _normal_equations(program: Program, problem: LeastSquares, point: Array) -> Array:
-    """Return the normal equations at a `point`. A derivative that is undefined or huge counts as zero."""
-    n = len(point)
-    n_targets, n_rows = problem.targets.shape
-    values, jacobian = run_with_slopes(program, problem.x, problem.slots, point.reshape(1, n))
-    columns = np.empty((n + 1, n_targets * n_rows))
-    for i in range(n_targets):
-        first = i * n_rows
-        for j in range(n_rows):
-            residual = problem.targets[i, j] - values[0, i, j]
-            columns[n, first + j] = residual * problem.roots[i, j]
-        for k in range(n):
-            for j in range(n_rows):
-                derivative = jacobian[0, k, i, j] * problem.roots[i, j]
-                columns[k, first + j] = derivative if abs(derivative) < 1e150 else 0.0
-    return gram_matrix(columns)
+def _set_derivatives(
+    program: Program, slots: Array, space: _Space, target: int, unknown: int, roots: Array, out: Array
+) -> None:
+    """Set `out` to the weighted derivatives of one target by one unknown, which are summed over all its uses."""
+    for j in range(len(out)):
+        out[j] = 0.0
+    for k in range(len(slots)):
+        register = program.free[k]
+        if slots[k] == unknown and space.owner[register] == target:
+            for j in range(len(out)):
+                out[j] += space.adjoints[register, j]
+    for j in range(len(out)):
+        weighted = out[j] * roots[j]
+        out[j] = weighted if abs(weighted) < 1e150 else 0.0
 
 
 @inlined
@@ -118,38 +164,41 @@ def _first_to_reach_bound(point: Array, step: Array, low: Array, high: Array) ->
     return first, least
 
 
-@kernel
-def _take_step(normal: Array, problem: LeastSquares, point: Array, damping: float) -> None:
-    """Move the `point` in place by one damped step. With an infinite `damping`, only the linear unknowns move.
+@in_place
+def _take_step(normal: Array, problem: LeastSquares, space: _Space, damping: float) -> None:
+    """Move the trial by one damped step. With an infinite `damping`, only the linear unknowns move.
 
     An unknown that the step would take past its bound is held there, and the others make up for it.
     """
+    point = space.trial
     n = len(point)
-    dampings = np.full(n, _LINEAR_DAMPING)
-    is_held = np.zeros(n, np.bool_)
+    gram = space.matrices[0]
+    dampings = space.vectors[0]
+    right = space.vectors[1]
+    step = space.vectors[2]
+    held_step = space.vectors[3]
+    # An unknown is held by a 0 on the diagonal, for which the solve leaves it alone.
     for k in range(n):
+        copy(normal[k], gram[k])
+        held_step[k] = 0.0
+        dampings[k] = _LINEAR_DAMPING
         if problem.linear[k]:
             continue
         if damping == np.inf:
-            is_held[k] = True
+            gram[k, k] = 0.0
         else:
             dampings[k] = damping
 
-    gram = normal.copy()
-    right = normal[n].copy()
-    held_step = np.zeros(n)
     for _ in range(n + 1):
         for k in range(n):
-            if is_held[k]:
-                gram[k, k] = 0.0  # `damped_solve` leaves such an unknown alone.
-            right[k] = normal[n, k] - inner(normal[k, :n], held_step)
-        step = damped_solve(gram, right, dampings)
+            right[k] = normal[n, k] - inner(held_step, normal[k])
+        damped_solve_into(gram, right, dampings, space.matrices[1], step)
         blocked, part = _first_to_reach_bound(point, step, problem.low, problem.high)
         if blocked < 0:
             break
         approach = 1.0 if problem.linear[blocked] else _APPROACH_TO_BOUND
         held_step[blocked] = part * step[blocked] * approach
-        is_held[blocked] = True
+        gram[blocked, blocked] = 0.0
 
     for k in range(n):
         moved = point[k] + held_step[k] + step[k]
@@ -157,41 +206,40 @@ def _take_step(normal: Array, problem: LeastSquares, point: Array, damping: floa
 
 
 @inlined
-def _project(program: Program, problem: LeastSquares, point: Array) -> Array:
-    """Solve in place for the linear unknowns of a `point`, and return the normal equations there."""
+def _project(program: Program, problem: LeastSquares, space: _Space) -> None:
+    """Solve for the linear unknowns of the trial, and set the normal equations there."""
+    point = space.trial
     is_solved = True
     for k in range(len(point)):
         if problem.linear[k]:
             # The solution is a step from zero. In a step from a large value, digits would cancel.
             point[k] = min(max(0.0, problem.low[k]), problem.high[k])
             is_solved = False
-    # The loop runs at most twice. It lets `_normal_equations` stand in one place, since each use is compiled anew.
-    while True:
-        normal = _normal_equations(program, problem, point)
-        if is_solved:
-            return normal
-        _take_step(normal, problem, point, np.inf)
-        is_solved = True
+    if not is_solved:
+        _set_normal_equations(program, problem, space)
+        _take_step(space.normal, problem, space, np.inf)
+    _set_normal_equations(program, problem, space)
 
 
 @inlined
 def _descend(
-    program: Program, problem: LeastSquares, best: Array, iterations: int, tolerance: float
+    program: Program, problem: LeastSquares, space: _Space, best: Array, iterations: int, tolerance: float
 ) -> float:
     """Overwrite the start `best` with the optimum that it leads to, and return the error there."""
     n = len(best)
-    trial = best.copy()
-    best_normal = np.zeros((n + 1, n + 1))
+    trial = space.trial
+    copy(best, trial)
     lowest = np.inf
     damping = _FIRST_DAMPING
     for _ in range(1 + iterations):
-        normal = _project(program, problem, trial)
-        error = normal[n, n]
+        _project(program, problem, space)
+        error = space.normal[n, n]
         ratio = (lowest + problem.floor) / (error + problem.floor)
         gain = 0.5 * problem.targets.size * np.log(ratio)
         if gain > 0:
             copy(trial, best)
-            best_normal = normal
+            for k in range(n + 1):
+                copy(space.normal[k], space.best_normal[k])
             lowest = error
         has_converged = abs(gain) < tolerance and damping < _LIGHT_DAMPING
         if has_converged or lowest == np.inf or damping > _LAST_DAMPING:
@@ -201,7 +249,7 @@ def _descend(
         else:
             damping = max(damping * _DAMPING_INCREASE, _LEAST_DAMPING_AFTER_REJECTION)
         copy(best, trial)
-        _take_step(best_normal, problem, trial, damping)
+        _take_step(space.best_normal, problem, space, damping)
     return lowest
 
 
@@ -213,7 +261,22 @@ def descend_each(
 
     A descent ends once a step gains less than `tolerance` nats. Without `iterations`, only the linear unknowns move.
     """
+    n = starts.shape[1]
+    size = min(_BLOCK, problem.x.shape[1])
+    space = _Space(
+        program.values.copy(),
+        owners(program),
+        np.empty((len(problem.x), size)),
+        np.empty((len(program.code), size)),
+        np.empty((len(program.code), size)),
+        np.empty((n + 1, problem.targets.size)),
+        np.empty((n + 1, n + 1)),
+        np.empty((n + 1, n + 1)),
+        np.empty((2, n + 1, n + 1)),
+        np.empty((4, n)),
+        np.empty(n),
+    )
     errors = np.empty(len(starts))
     for k in range(len(starts)):
-        errors[k] = _descend(program, problem, starts[k], iterations, tolerance)
+        errors[k] = _descend(program, problem, space, starts[k], iterations, tolerance)
     return errors

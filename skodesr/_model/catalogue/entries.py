@@ -27,7 +27,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -106,7 +106,7 @@ class Entry:
     def is_system(self) -> bool:
         return self.kind == "system"
 
-    @property
+    @cached_property
     def arguments(self) -> list[str]:
         """The columns that a curve uses, or the input of a system that has one."""
         possible = (INPUT,) if self.is_system else COLUMNS

@@ -141,18 +141,24 @@ def simple_products(problem: Regression, y: Array, prior: Prior) -> Iterator[Exp
     residuals = target - wide @ logs
     spent = prices[np.arange(n), np.abs(wide[..., None] - EXPONENTS).argmin(axis=-1)].sum(axis=1)
     cheap = np.argsort(extra_prices, kind="stable")[: 10 * prior.settings.tables.lattice_width]
-    overlaps, squares, options = residuals @ extra[cheap].T, (extra[cheap] ** 2).sum(axis=1), []
+    overlaps = residuals @ extra[cheap].T
+    squares = (extra[cheap] ** 2).sum(axis=1)
+    residual_squares = (residuals**2).sum(axis=1)[:, None]
+    # A cost is h log(error) + price. Pairs rank alike by error × exp(price / h), which needs no logarithms.
+    half_count = 0.5 * (len(target) - 1)
+    price_factors = np.outer(np.exp(spent / half_count), np.exp(extra_prices[cheap] / half_count))
+    count = prior.settings.tables.lattice_forms
+    options = []
     for exponent, price in ((1.0, 0.0), (-1.0, 2.0), (2.0, 2.0), (-0.5, 4.5), (0.5, 2.5), (-2.0, 3.0)):
-        errors = (residuals**2).sum(axis=1)[:, None] - 2 * exponent * overlaps + exponent**2 * squares
-        costs = (
-            0.5 * (len(target) - 1) * np.log(errors.clip(0) + 1e-3 * noise**2)
-            + spent[:, None]
-            + extra_prices[cheap]
-        )
-        lowest = np.argpartition(costs.ravel(), min(prior.settings.tables.lattice_forms, costs.size - 1))[
-            : prior.settings.tables.lattice_forms
-        ]
-        options += [(costs.flat[flat] + price, exponent, *divmod(int(flat), len(cheap))) for flat in lowest]
+        errors = -2 * exponent * overlaps
+        errors += residual_squares
+        errors += exponent**2 * squares
+        np.maximum(errors, 0.0, out=errors)
+        errors += 1e-3 * noise**2
+        errors *= price_factors
+        for flat in np.argpartition(errors.ravel(), min(count, errors.size - 1))[:count].tolist():
+            cost = half_count * np.log(errors.flat[flat]) + price
+            options.append((cost, exponent, *divmod(flat, len(cheap))))
     for _, exponent, row, k in sorted(options)[: 2 * prior.settings.tables.lattice_forms]:
         factor = factors(cheap[k])
         if (evaluate([factor], x) < 0).all():
