@@ -39,7 +39,7 @@ How to add a likelihood
      and on average be `inefficiency` times Fisher's information. Laplace's 1 / |y - m| is not, unless it is smoothed.
 
 5. Add the class to `LIKELIHOODS`. Then name it in the `noise` parameter of both estimators' docstrings, in the help
-   of `--noise` and in docs/api.md, and add it to tests/test_features.py.
+   of `--noise` and in the docstring of `noise`, and add it to tests/test_features.py.
 
 The arguments of the methods
 ----------------------------
