@@ -71,6 +71,7 @@ def _compile_shooting() -> None:
         iterations=1,
         hopeless=np.inf,
         tolerance=0.1,
+        most_corrections=0,
         newton=None,
         sweeper=None,
     )

@@ -8,8 +8,8 @@ would leave if only the starts moved, which closes the gaps. The *reachable erro
 constants moved too.
 
 Along a curved valley, a good step opens gaps of second order, which tight links make dear (the Maratos effect). So a
-trial whose closed error is promising first has its gaps closed, and is only then judged. That is the second-order
-correction of Nocedal and Wright, Numerical Optimization, section 15.6.
+trial whose closed error is promising may first have its gaps closed, and only then be judged. That is the
+second-order correction of Nocedal and Wright, Numerical Optimization, section 15.6.
 """
 
 from collections.abc import Callable
@@ -41,8 +41,7 @@ _WEIGHT_OF_ERROR = 0.03
 # multiple of the closed error.
 _MOST_ERROR_WITH_EVENTS = 3.0
 
-_MOST_CORRECTIONS = 2  # A trial has its gaps closed at most so often.
-_BACKTRACKING = 0.5  # A rejected step is shortened by this factor.
+_BACKTRACKING = 0.6  # A rejected step is shortened by this factor.
 _SHORTEST_FRACTION = 0.02  # The descent ends when so small a fraction of a full step is rejected.
 _NEGLIGIBLE_DAMPING = 1e-9  # This gives the step of Gauss-Newton.
 # A step that gains less than this share of the tolerance shows that the constants have settled.
@@ -110,12 +109,14 @@ def descend(
     iterations: int,
     hopeless: float,
     tolerance: float,
+    most_corrections: int,
     newton: float | None,
     sweeper: Callable[[Array, Array], tuple[Array, Array]] | None,
 ) -> Descent:
     """Return the best point that Levenberg-Marquardt finds from the given `constants` and `starts`.
 
     It ends when less than `tolerance` is left to gain, or when an error below `hopeless` is out of reach.
+    A trial has its gaps closed at most `most_corrections` times.
     A `sweeper` replaces the compiled sweeps for a system with events, and then this must run as plain Python.
     """
     coupled = freedom.coupled
@@ -151,7 +152,7 @@ def descend(
         trial_merit = _merit(error, trial_equations.corner, sweeper is not None)
         is_accepted = trial_merit < merit
         is_promising = trial_merit < np.inf and trial_equations.corner[-1, -1] < merit
-        if is_promising and not is_accepted and n_corrections < _MOST_CORRECTIONS:
+        if is_promising and not is_accepted and n_corrections < most_corrections:
             n_corrections += 1
             no_step = np.zeros(len(constants))
             trial_starts = moved_starts(

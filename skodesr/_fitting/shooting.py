@@ -47,7 +47,6 @@ from skodesr._model.symmetries import Symmetries
 
 WHOLE_RUNS = 0.02  # Under so little process noise, each run is as good as one piece.
 SHORT_STRETCHES = 0.5  # Above this process noise, a fit says little about whole runs.
-_FAR_FROM_DATA = 2.0  # A path is far from the data if it leaves so many times their variance.
 _OVERSHOOT = 1.0  # New spreads have overshot if they lose more nats than this.
 _GAIN_PER_RUN = 2.0  # New spreads gain at most so many nats for each run.
 _SETTLED_SPREADS = 0.2  # They have settled once they gain less than this.
@@ -379,10 +378,6 @@ class Shooting(SegmentedRuns, Problem):
         values = self.data.measured
         squares = np.nanmean((values - self.path(fit).measured) ** 2, axis=0)
         return float(np.mean(squares / (np.nanvar(values, axis=0) + 1e-6)))
-
-    def is_white(self, fit: Fit) -> bool:
-        """A path far above the data makes relative noise so wide that any residuals would pass, so it fails."""
-        return super().is_white(fit) and self.variance_left(fit) < _FAR_FROM_DATA
 
     def effective_share(self, fit: Fit) -> float:
         path = self.data.with_states(self.path(fit).x[:, : self.data.n_states])

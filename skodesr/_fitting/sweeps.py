@@ -15,6 +15,7 @@ from skodesr._fitting.steppers import sweep
 from skodesr._model.dynamics import Dynamics
 
 _NO_FORMULAS = to_program([])
+_MOST_CORRECTIONS = 2
 
 
 class Sweep:
@@ -29,6 +30,15 @@ class Sweep:
             )
         self.programs = Programs(to_program(dynamics.equations), formulas)
         self.dynamics = dynamics
+
+    @property
+    def _most_corrections(self) -> int:
+        """How often a trial has its gaps closed. Only hidden states and effects need that, since no data hold them.
+
+        A plain form converges without it, and a hopeless one would only find ways to be steered by its gaps.
+        """
+        has_unmeasured = len(self.dynamics.equations) > self.runs.data.n_states
+        return _MOST_CORRECTIONS if has_unmeasured else 0
 
     @property
     def constants(self) -> Array:
@@ -71,7 +81,7 @@ class Sweep:
         tolerance: float,
     ) -> Descent:
         segments, prior, starts, _ = arranged
-        limits = iterations, hopeless, tolerance
+        limits = iterations, hopeless, tolerance, self._most_corrections
         return descend(
             self.programs, constants, segments, prior, starts, freedom, *limits, self.runs.newton, None
         )
@@ -133,7 +143,7 @@ class SweepWithEvents(Sweep):
         tolerance: float,
     ) -> Descent:
         segments, prior, starts, _ = arranged
-        limits = iterations, hopeless, tolerance
+        limits = iterations, hopeless, tolerance, self._most_corrections
         in_python = uncompiled(descend)
         return in_python(self.programs, constants, segments, prior, starts, freedom, *limits, None, self)
 

@@ -155,7 +155,7 @@ class Standard:
     slopes: int = 50
     # Where a standard system leaves only noise, the search does this share of its usual screening.
     brief: float = 0.15
-    # A system that leaves more than this share of the variance does not describe the data.
+    # A standard system that leaves more than this share of the variance does not describe the data.
     most_left: float = 0.9
     # While effects are still to be chosen, this effective share of the values counts in the screening.
     pooled: float = 0.25

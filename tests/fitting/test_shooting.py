@@ -119,5 +119,5 @@ def test_a_path_far_above_the_data_is_not_white_under_relative_noise():
     fit = problem.fit(problem.start(FREE, Solution(system(1, -0.5, -0.8, 0.3))))
     assert problem.is_white(fit)
     far = fit._replace(states=50 * fit.states, level=1e5)
-    assert problem.effective_share(far) == pytest.approx(1, abs=0.1)
+    assert problem.effective_share(far) < 0.1
     assert not problem.is_white(far)

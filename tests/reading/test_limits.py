@@ -44,4 +44,4 @@ def test_a_target_cannot_lose_its_marks(file):
     with pytest.raises(ValueError, match="only limits"):
         model.fit(table[["t"]], table["c"])
     assert "beyond" not in model.fit(table[["t"]][:3], table["c"][:3]).summary()
-    assert "1 value(s) count as lying beyond" in model.fit(table.drop(columns="c"), table["c"]).summary()
+    assert "1 value(s) are censored" in model.fit(table.drop(columns="c"), table["c"]).summary()

@@ -56,18 +56,10 @@ def _survivors(search: SystemSearch) -> list[Candidate]:
     searched = search.pool.leaders(settings.finalists) if search.has_choice_of_forms else [search.pool.best]
     survivors: dict[object, Candidate] = {}
     first = (*search.guesses, *searched[:1], *shown, *search.nominees)
-    rivals = [candidate for candidate in searched[1:] if _is_worth_listing(search, candidate)]
-    for candidate in (*first, *close[: settings.finalists], *rivals):
+    for candidate in (*first, *close[: settings.finalists], *searched[1:]):
         survivors.setdefault(candidate.fit.key, candidate)
     survivors.pop(search.leader.fit.key, None)
     return list(survivors.values())
-
-
-def _is_worth_listing(search: SystemSearch, candidate: Candidate) -> bool:
-    """Say whether a found form is a rival, or at least describes the data. To be small is not enough."""
-    if search.deficit(candidate) < search.settings.comparison.hopeless:
-        return True
-    return bool(candidate.problem.variance_left(candidate.fit) < search.settings.standard.most_left)
 
 
 def _on_all_data(search: SystemSearch, leader: Candidate) -> Fitted:
