@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from benchmarks.problems import Array
 
 _N_SUBJECTS = 30
 _AMOUNT = 500.0

@@ -22,6 +22,8 @@ from skodesr._helper import after_helper, stop_waiting
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 COMPILING = "while compiling"  # the argument of a KeyboardInterrupt after which nothing can be fitted
+# Numba gives a literal such as 0 a type of its own, and would compile a kernel once more for it. This prevents that.
+any_int = cast(Callable[[int], int], np.intp)
 
 
 def kernel(

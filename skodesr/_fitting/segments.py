@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, inlined, kernel
+from skodesr._compiled import Array, any_int, inlined, kernel
 from skodesr._expressions.program import Program
 from skodesr._fitting.banded import (
     NormalEquations,
@@ -83,7 +83,7 @@ def _sweep(
 
     The steps are explicit if `newton` is None, and otherwise implicit with that tolerance.
     """
-    rates = with_values(programs.rates, constants, np.intp(0))
+    rates = with_values(programs.rates, constants, any_int(0))
     has_formulas = len(programs.start_formulas.outputs) > 0
     jacobian = np.zeros((0, 0, 0))
     if has_formulas:
@@ -184,7 +184,7 @@ def descend(
         # Step to the next trial. A constant that a bent step would take past its bounds moves straight.
         damping = next_damping(damping, is_accepted)
         step = bounded_step(equations.corner, freedom, constants, damping)
-        trial_constants = stepped(constants, fraction * step, coupled, unknowns, equations.corner, np.intp(0))
+        trial_constants = stepped(constants, fraction * step, coupled, unknowns, equations.corner, any_int(0))
         for k in range(len(freedom.limits)):
             if not freedom.limits[k, 0] <= trial_constants[k] <= freedom.limits[k, 1]:
                 trial_constants[k] = constants[k] + fraction * step[k]

@@ -12,7 +12,7 @@ one more constant costs a back substitution, and no factorisation. SciPy's solve
 
 import numpy as np
 
-from skodesr._compiled import Array, in_place, kernel
+from skodesr._compiled import Array, any_int, in_place, kernel
 from skodesr._expressions.program import Program
 from skodesr._fitting.dormand_prince import DIVERGED, FINISHED, OUT_OF_STEPS, lane_rates
 from skodesr._fitting.newton_matrix import factorise, set_jacobian, solve_lanes
@@ -76,7 +76,7 @@ def backward_differences(
     for i in range(n_states):
         for j in range(n_lanes):
             point[i, j] = states[0, i, j]
-    first = np.intp(0)  # The present stretch of the inputs runs from this row to its end.
+    first = any_int(0)  # The present stretch of the inputs runs from this row to its end.
     _set_inputs(point, u, first, first, 0.0)
     lane_rates(program, point, registers, flat_rates)
     fastest = set_jacobian(program, registers, moving, jacobian)
@@ -90,7 +90,7 @@ def backward_differences(
             differences[1, i, j] = h * rates[moving[i], j]
 
     now = 0.0
-    order = np.intp(1)  # For a plain 1, Numba would compile each kernel that takes the order twice.
+    order = any_int(1)
     equal_steps = 0
     row = 1
     stretch = 0

@@ -148,7 +148,7 @@ def simple_products(problem: Regression, y: Array, prior: Prior) -> Iterator[Exp
     half_count = 0.5 * (len(target) - 1)
     price_factors = np.outer(np.exp(spent / half_count), np.exp(extra_prices[cheap] / half_count))
     count = prior.settings.tables.lattice_forms
-    options = []
+    options: list[tuple[float, float, int, int]] = []
     for exponent, price in ((1.0, 0.0), (-1.0, 2.0), (2.0, 2.0), (-0.5, 4.5), (0.5, 2.5), (-2.0, 3.0)):
         errors = -2 * exponent * overlaps
         errors += residual_squares
@@ -158,7 +158,8 @@ def simple_products(problem: Regression, y: Array, prior: Prior) -> Iterator[Exp
         errors *= price_factors
         for flat in np.argpartition(errors.ravel(), min(count, errors.size - 1))[:count].tolist():
             cost = half_count * np.log(errors.flat[flat]) + price
-            options.append((cost, exponent, *divmod(flat, len(cheap))))
+            row, k = divmod(flat, len(cheap))
+            options.append((cost, exponent, row, k))
     for _, exponent, row, k in sorted(options)[: 2 * prior.settings.tables.lattice_forms]:
         factor = factors(cheap[k])
         if (evaluate([factor], x) < 0).all():
