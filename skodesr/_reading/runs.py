@@ -152,6 +152,10 @@ def runs_of(cells: Cells, roles: Roles, earlier: int = 0) -> Reading:
         runs = list(map(study.doses.repeated, runs))
     for run in runs:
         run.frame.attrs = {"time": clock, "run": run.label}
+        if study is not None and study.doses.columns:
+            run.frame.attrs["doses"] = [
+                str(name) for name in study.doses.columns.values() if name in run.frame
+            ]
     return Reading(runs, beside, {} if study is None else study.channels)
 
 

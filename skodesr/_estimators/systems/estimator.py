@@ -50,6 +50,7 @@ from skodesr._estimators.systems.outcome import Outcome
 from skodesr._estimators.systems.preparing import Prepared, units_of_runs
 from skodesr._estimators.systems.refitting import refitted
 from skodesr._estimators.systems.rivals import agreement_notes
+from skodesr._estimators.systems.undeclared import marked_doses, notes_on_covariates, refuse_doses_as_states
 from skodesr._estimators.systems.vector_field import rates_at, shaped_like
 from skodesr._expressions.tree import Expr
 from skodesr._fitting import ahead
@@ -392,9 +393,9 @@ class MIORegressor(EquationEstimator):
         trajectories, _ = self._read(X)
         timescale = fitted_timescale(trajectories, self.dt)
         given_names = next((run.names for run in trajectories if run.names), None)
-        runs = self._prepared(trajectories, given_names, operators, timescale)
+        runs = self._prepared(trajectories, given_names, operators, timescale, marked_doses(X))
 
-        notes = list(runs.notes)
+        notes = [*runs.notes, *notes_on_covariates(runs.trajectories, runs.layout, self.known)]
         if listed(self.per_run) and len(runs.data) == 1:
             notes.append("per_run has no effect, because there is only one run.")
         if timescale.kind == ROWS:
@@ -711,6 +712,7 @@ class MIORegressor(EquationEstimator):
         given_names: Sequence[str] | None,
         operators: Collection[str],
         timescale: Timescale,
+        doses: Collection[str] = (),
     ) -> Prepared:
         if given_names:
             names = list(given_names)
@@ -731,6 +733,7 @@ class MIORegressor(EquationEstimator):
             define=self.define,
         )
         aligned = with_same_columns(trajectories, names)
+        refuse_doses_as_states(aligned, layout, self.known, doses)
         units = units_of_runs(self.units, layout, timescale)
         return Prepared.of(aligned, layout, self._knowledge_settings() | {"units": units}, operators)
 
