@@ -1,5 +1,7 @@
 """What users publish is complete and true: the roles of columns, the summary, the advice and the default figure."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,3 +39,25 @@ def test_a_covariate_among_the_states_gets_a_note():
     runs = [pd.DataFrame({"t": TIMES, "x": np.exp(-0.1 * w * TIMES), "w": w}) for w in (1.0, 2.0)]
     model = MIORegressor(known={"x": "-k*w*x"}, constants=["k"], random_state=0).fit(runs)
     assert "The values of w never change within a run" in model.summary()
+
+
+@pytest.fixture(scope="module")
+def population(study):
+    model = MIORegressor(
+        known={"DV": "AMT/(V*WT/70) - k*DV"},
+        constants=["V", "k"],
+        per_run=["k"],
+        inputs={"AMT": "dose", "WT": "hold"},
+        noise="relative",
+        units={"TIME": "h", "AMT": "mg", "DV": "mg/L", "WT": "kg"},
+        random_state=0,
+    )
+    return model.fit(study)
+
+
+def test_the_summary_gives_the_proportional_error_and_the_coefficient_of_variation(population):
+    percent = re.search(r"Noise of DV: proportional ([\d.]+)%", population.summary())[1]
+    assert float(percent) == pytest.approx(10, abs=2)
+    shared, varying = population._summary().constants_table()["CV"]
+    assert shared == ""
+    assert float(varying.rstrip("%")) == pytest.approx(100 * np.log(population.runs_["k"]).std(), rel=0.15)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import sympy
 
+from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
 from skodesr._expressions.symbolic import BLANK, to_sympy, to_text
 from skodesr._expressions.tree import (
@@ -70,6 +71,23 @@ def constants_table(answer: Answer, variables: Sequence[str], outputs: Sequence[
         name=answer.names(variables),
         spread=answer.spreads,
     )
+
+
+def coefficients_of_variation(answer: Answer) -> Array:
+    """Return sqrt(exp(ω²) - 1) for each unknown whose logarithm is normal with the variance ω², and else NaN."""
+    population = answer.population
+    if population is None or not len(population.spreads):
+        return np.full(answer.n_unknowns, np.nan)
+    loadings = population.loadings[: answer.n_unknowns]
+    log_variances = (loadings**2 * ~population.additive) @ population.spreads**2
+
+    # Bounds other than 0 shift the distribution, and two finite ones make it logit-normal.
+    low, high = answer.limits.T
+    is_log_normal = (low <= 0) & (high >= 0) & np.isinf(high - low)
+    is_log_normal &= (log_variances > 0) & ~loadings[:, population.additive].any(axis=1)
+    is_log_normal[list(answer.own_constants)] = False
+    with np.errstate(over="ignore"):
+        return np.where(is_log_normal, np.sqrt(np.expm1(log_variances)), np.nan)
 
 
 def _places_in(hole: Hole, filling: Expr) -> Iterator[_Place]:

@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 
 from skodesr._compiled import Array
 from skodesr._data.units import PURE, Unit, is_conversion
+from skodesr._estimators.answer_tables import coefficients_of_variation
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.differences import rival_text
 from skodesr._estimators.estimates import intervals
@@ -20,6 +21,7 @@ from skodesr._expressions.symbolic import quoted
 from skodesr._model.catalogue.ordering import broken_order
 from skodesr._model.catalogue.selection import reference_of
 from skodesr._model.constants import Constant
+from skodesr._model.likelihood import Automatic, Likelihood, LogNormal
 
 # A summary or a plot shows at most this many rivals.
 MOST_RIVALS = 4
@@ -91,7 +93,10 @@ class Summary:
         columns["std_error"] = errors.map("{:.2g}".format)
         columns["95% interval"] = list(map(interval_text, ends[:, 0], ends[:, 1], errors))
         if has_spread:
-            columns["spread"] = constants["spread"].map("{:.2g}".format)
+            columns["spread"] = [warranted(spread, spread) for spread in constants["spread"]]
+            variations = coefficients_of_variation(answer)
+            if np.isfinite(variations).any():
+                columns["CV"] = [_percent(share) if np.isfinite(share) else "" for share in variations]
         if any(self.constant_units):
             columns["unit"] = constants["unit"]
         return pd.DataFrame(columns)
@@ -115,6 +120,8 @@ class Summary:
 
     def _goodness_lines(self) -> Iterator[str]:
         answer = self.model.answer
+        if answer.leaves_residuals:
+            yield from self._proportional_noise_lines()
         yield from self._r_squared_lines()
         if answer.leaves_residuals:
             yield from self._error_lines()
@@ -125,6 +132,28 @@ class Summary:
         if answer.chi_square:
             value, freedom = answer.chi_square
             yield f"Chi-square: {value:.4g} on {freedom} degrees of freedom"
+
+    def _proportional_noise_lines(self) -> Iterator[str]:
+        """Yield the fitted parts of each column's noise, if that grows in proportion to the value."""
+        answer = self.model.answer
+        findings = answer.findings
+        if findings.known_noise or findings.uneven_noise or answer.model.sigmas:
+            return
+        for name, kind, terms in zip(self.model.outputs, findings.likelihoods, findings.noise, strict=False):
+            additive, linear, relative = terms
+            if linear or not relative > 0:
+                continue
+            line = f"Noise of {quoted(name)}: proportional {_percent(math.sqrt(relative))}"
+            if kind == LogNormal.name:
+                yield f"{line} (the standard deviation of the logarithm)"
+            elif kind in (Likelihood.name, Automatic.name):
+                size = f"{math.sqrt(additive):.3g}{self._unit_suffix(name)}"
+                yield f"{line} and additive {size} (standard deviations, whose squares add)"
+
+    def _unit_suffix(self, name: str) -> str:
+        """Return what follows a value of that column."""
+        unit = self.unit_texts.get(name, PURE)
+        return "" if unit == PURE else f" {unit}"
 
     def _r_squared_lines(self) -> Iterator[str]:
         """Yield the score and each column's R², and say how each is computed unless they are one number."""
@@ -150,8 +179,7 @@ class Summary:
         way = "by cv" if findings.in_folds else "one at a time"
         for k, (inside, outside) in enumerate(zip(findings.residuals, findings.held_out, strict=False)):
             name = self.model.outputs[k]
-            unit = self.unit_texts.get(name, PURE)
-            suffix = "" if unit == PURE else f" {unit}"
+            suffix = self._unit_suffix(name)
             rows = (
                 "these data without the outliers"
                 if findings.outliers and findings.outliers[k]
@@ -211,6 +239,11 @@ def warranted(value: float, error: float) -> str:
     if "e+0" in text and abs(value) < 1e6:
         return f"{float(text):.0f}"
     return text
+
+
+def _percent(share: float) -> str:
+    """Return a share as a percentage with two digits."""
+    return f"{warranted(100 * share, 100 * share)}%"
 
 
 def interval_text(lower: float, upper: float, error: float) -> str:
