@@ -1,5 +1,6 @@
 """What users publish is complete and true: the roles of columns, the summary, the advice and the default figure."""
 
+import copy
 import re
 
 import numpy as np
@@ -61,3 +62,15 @@ def test_the_summary_gives_the_proportional_error_and_the_coefficient_of_variati
     shared, varying = population._summary().constants_table()["CV"]
     assert shared == ""
     assert float(varying.rstrip("%")) == pytest.approx(100 * np.log(population.runs_["k"]).std(), rel=0.15)
+
+
+def test_a_rival_shows_which_constants_vary_and_an_unlikely_row_says_so(population):
+    assert population.candidates_["varying"].tolist() == ["k"]
+    best = population._answer
+    on_volume = best.population._replace(loadings=best.population.loadings[::-1])
+    twofold = copy.deepcopy(population)
+    twofold._publish([best, best._replace(population=on_volume, probability=1e-5)])
+    assert twofold.candidates_["varying"].tolist() == ["k", "V"]
+    summary = twofold.select(1).summary()
+    assert "probability of less than 0.01, since row 0 of candidates_ is far likelier." in summary
+    assert "(varying between runs: k)" in summary

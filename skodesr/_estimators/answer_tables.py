@@ -73,6 +73,23 @@ def constants_table(answer: Answer, variables: Sequence[str], outputs: Sequence[
     )
 
 
+def varying_constants(answer: Answer) -> list[str]:
+    """Return the constants that differ between runs or groups. One without a name is told by its place."""
+    if not answer.varies.any():
+        return []
+    holes = answer.model.holes
+    labels = answer.constant_names
+    for hole, filling in zip(holes, answer.solution.fillings, strict=True):
+        where = f" in {hole.name}" if len(holes) > 1 else ""
+        for term in terms_of(filling):
+            coefficient, body = split(term)
+            for _ in constants_of(coefficient):
+                labels.append(f"the coefficient of {_term_text(body, hole.arguments)}{where}")
+            for k in range(body.n_constants):
+                labels.append(f"the ? of {_term_text(body, hole.arguments, blank=k)}{where}")
+    return [label for label, varies in zip(labels, answer.varies, strict=False) if varies]
+
+
 def coefficients_of_variation(answer: Answer) -> Array:
     """Return sqrt(exp(ω²) - 1) for each unknown whose logarithm is normal with the variance ω², and else NaN."""
     population = answer.population

@@ -7,6 +7,7 @@ from functools import cache
 import pandas as pd
 import sympy
 
+from skodesr._estimators.answer_tables import varying_constants
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.printing import NamedAnswer
 from skodesr._expressions.symbolic import to_sympy
@@ -41,6 +42,7 @@ def candidates_table(candidates: Sequence[NamedAnswer]) -> pd.DataFrame:
             "probability": answer.probability,
             "log_likelihood": answer.log_likelihood if has_likelihood else math.nan,
             "aic": answer.aic if has_likelihood else math.nan,
+            "varying": ", ".join(varying_constants(answer)),
         }
         rows.append(row)
     return pd.DataFrame(rows)

@@ -150,11 +150,14 @@ def _candidates_table(candidates: pd.DataFrame, answers: Sequence[NamedAnswer]) 
     header = ["row", "name", "probability", "equations", "size", "score", "cost", "AIC", "source"]
     rows = []
     for number, candidate in enumerate(candidates.to_dict("records")):
+        lines = _candidate_lines(answers[number], candidate["equations"])
+        if candidate["varying"]:
+            lines.append(f"Varying: {candidate['varying']}")
         row = [
             number,
             candidate["name"],
             "" if pd.isna(candidate["probability"]) else f"{candidate['probability']:.3f}",
-            "\n".join(_candidate_lines(answers[number], candidate["equations"])),
+            "\n".join(lines),
             candidate["size"],
             f"{candidate['score']:.4f}",
             f"{candidate['cost']:.1f}",

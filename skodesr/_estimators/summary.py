@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from skodesr._compiled import Array
 from skodesr._data.units import PURE, Unit, is_conversion
-from skodesr._estimators.answer_tables import coefficients_of_variation
+from skodesr._estimators.answer_tables import coefficients_of_variation, varying_constants
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.differences import rival_text
 from skodesr._estimators.estimates import intervals
@@ -204,6 +204,10 @@ class Summary:
                 text = f"{name}, {text}"
             if self.row == 0 and is_twin(rival.answer, answer):
                 text += " (the same form, with its round numbers fitted as constants)"
+            varying = varying_constants(rival.answer)
+            if varying != varying_constants(answer):
+                owners = "runs" if answer.sizes.size else "groups"
+                text += f" (varying between {owners}: {', '.join(varying) or 'nothing'})"
             odds = f", probability {rival.answer.probability:.2f}" if has_probabilities else ""
             yield f"Rival in row {row}{odds}: {text}"
         if has_probabilities and self.chance_of_none:

@@ -191,6 +191,8 @@ def _rows_of_form(answers: Sequence[Answer], row: int) -> list[int]:
 
 def _text_below(probability: float, threshold: float) -> str:
     """Return a probability with two decimals, or with as many more as show that it is below the threshold."""
+    if round(probability, 2) == 0:
+        return "less than 0.01"
     decimals = 2
     while probability < threshold <= round(probability, decimals):
         decimals += 1
@@ -200,7 +202,11 @@ def _text_below(probability: float, threshold: float) -> str:
 def _why_unlikely(answers: Sequence[Answer], row: int) -> str:
     """Return what takes the probability from the form in that row: the listed rivals, or the untried forms."""
     own = _rows_of_form(answers, row)
-    others = [k for k in likely(answers) if k not in own]
+    likely_rows = likely(answers)
+    if not set(own) & set(likely_rows):
+        best = max(likely_rows, key=lambda k: answers[k].probability)
+        return f"row {best} of candidates_ is far likelier"
+    others = [k for k in likely_rows if k not in own]
     of_others = sum(answer.probability for k, answer in enumerate(answers) if k not in own)
     if not others or (row == 0 and chance_of_none(answers) > of_others):
         return "the data leave room for forms that were not tried"
