@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 
 from skodesr import MIORegressor, read_trajectories
 
@@ -74,3 +75,27 @@ def test_a_rival_shows_which_constants_vary_and_an_unlikely_row_says_so(populati
     summary = twofold.select(1).summary()
     assert "probability of less than 0.01, since row 0 of candidates_ is far likelier." in summary
     assert "(varying between runs: k)" in summary
+
+
+def test_panels_name_their_doses_and_none_is_flattened(population, study):
+    figure = population.plot(study)
+    assert figure.axes[1].get_title() == "run 1\ntotal AMT = 100 mg, WT = 54 kg"
+    for panel, run in zip(figure.axes, study, strict=True):
+        assert np.ptp(run["DV"].dropna()) > 0.25 * np.ptp(panel.get_ylim())
+    pyplot.close(figure)
+
+
+def test_the_figure_of_one_run_has_no_heading_and_names_all_its_lines():
+    noise = np.random.default_rng(0).normal(0, 0.01, len(TIMES))
+    run = pd.DataFrame({"t": TIMES, "x": np.exp(-0.2 * TIMES) + noise})
+    model = MIORegressor(known="-k*x", constants=["k"], random_state=0).fit(run)
+    best = model._answer._replace(probability=0.02)
+    model._publish([best, best._replace(probability=0.004, aic=best.aic + 39)])
+    figure = model.plot(run)
+    assert figure.axes[0].get_title() == ""
+    assert [text.get_text() for text in figure.legends[0].texts] == [
+        "data",
+        "model",
+        "row 1 (<0.01, AIC +39)",
+    ]
+    pyplot.close(figure)

@@ -59,6 +59,9 @@ if TYPE_CHECKING:
 
     from matplotlib.figure import Figure
 
+# By custom, a model whose AIC is higher by more than this has essentially no support.
+_CLEAR_AIC_GAP = 10.0
+
 
 class EquationEstimator(BaseEstimator):
     """An estimator whose fitted model is one of several candidate systems of equations.
@@ -331,7 +334,13 @@ class EquationEstimator(BaseEstimator):
         name = answer.model.label.title or f"row {row}"
         if np.isnan(answer.probability):
             return name
-        return f"{name} ({answer.probability:.2f})"
+        details = f"{answer.probability:.2f}".replace("0.00", "<0.01")
+        # Where all candidates are improbable, a rival may fit far worse than its probability suggests.
+        gap = answer.aic - self._answer.aic
+        has_likelihoods = not answer.findings.in_segments and not self._answer.findings.in_segments
+        if has_likelihoods and _CLEAR_AIC_GAP < gap < np.inf:
+            details += f", AIC +{gap:.0f}"
+        return f"{name} ({details})"
 
     # Uncertainty.
 

@@ -35,6 +35,7 @@ _MOST_INPUTS = 4  # A stack shows at most so many inputs.
 _CURVE_POINTS = 500  # A curve passes through so many evenly spaced times, besides those of the samples.
 _BAND_POINTS = 2000  # A band with more points than twice this is drawn as its outline.
 _BAND_DEVIATIONS = 1.96  # A band of so many standard deviations holds 95% of normal noise.
+_LEAST_HEIGHT = 0.25  # Panels share a vertical axis only if the runs of each fill this share of it.
 _TITLE = "Data and model. The band should hold 95% of the data"
 
 
@@ -254,10 +255,36 @@ class _FitPlot:
         zoom_panels[0].set_title("the marked stretch", size=9, color="C1")
 
     def _fit_vertical_axes(self, grid: Grid) -> None:
-        """Give each quantity the same axis in all its full panels."""
+        """Give each quantity the same axis in all its full panels, unless that would flatten the runs of one."""
         for row, row_panels in grid.panels_by_row().items():
-            shown = {k for stack in grid.stacks if row in stack.rows for k in stack.runs}
+            stacks = [stack for stack in grid.stacks if row in stack.rows]
+            shown = {k for stack in stacks for k in stack.runs}
             self._fit_vertical_axis(row, sorted(shown), row_panels)
+            if row.kind != "measured" or len(stacks) == 1 or row_panels[0].get_yscale() == "log":
+                continue
+            height = float(np.ptp(row_panels[0].get_ylim()))
+            if any(self._is_flattened(row, stack, height) for stack in stacks):
+                for stack, panel in zip(stacks, row_panels, strict=True):
+                    panel.set_ylim(self._linear_ends(row, stack.runs))
+                    panel.tick_params(labelleft=True)
+
+    def _is_flattened(self, row: Row, stack: Stack, height: float) -> bool:
+        """Return whether an axis of that height would hide a course that stands out from the noise."""
+        if np.ptp(self._linear_ends(row, stack.runs)) >= _LEAST_HEIGHT * height:
+            return False
+        for k in stack.runs:
+            curves = self.curves_of(k)
+            if np.ptp(curves.path[:, row.column]) > 2 * curves.half_widths[:, row.column].max():
+                return True
+        return False
+
+    def _linear_ends(
+        self, row: Row, chosen: Sequence[int], stretch: tuple[float, float] | None = None
+    ) -> tuple[float, float]:
+        """Return the ends of a linear axis for those runs."""
+        extents = [self._extent(row, k, stretch) for k in chosen]
+        needed, wanted = zip(*extents, strict=True)
+        return limits(np.concatenate(needed), np.concatenate(wanted))
 
     def _fit_vertical_axis(
         self,
@@ -273,9 +300,7 @@ class _FitPlot:
                     panel.set_ylim(0.5 * np.nanmin(data), 2 * np.nanmax(data))
                     panel.set_yscale("log")
                 return
-        extents = [self._extent(row, k, stretch) for k in chosen]
-        needed, wanted = zip(*extents, strict=True)
-        ends = limits(np.concatenate(needed), np.concatenate(wanted))
+        ends = self._linear_ends(row, chosen, stretch)
         for panel in row_panels:
             panel.set_ylim(ends)
 

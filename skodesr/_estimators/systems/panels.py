@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from skodesr._compiled import Array
 from skodesr._data.layout import Layout
+from skodesr._data.schedule import Schedule
 from skodesr._estimators.plotting import DENSE, panels, setting_text, widened
 from skodesr._estimators.systems.following import FollowedRun
 
@@ -45,17 +46,33 @@ def run_title(run: FollowedRun) -> str:
 def with_conditions(
     runs: Sequence[FollowedRun], layout: Layout, units: Mapping[str, str]
 ) -> list[FollowedRun]:
-    """Return the runs, each with its values of the inputs that are constant in every run and differ between runs."""
+    """Return the runs, each with its values of the inputs that are constant in every run and differ between runs.
+
+    A dose counts by its total.
+    """
     doses = layout.of_kind("dose")
     settings: list[list[str]] = []
     for column, name in enumerate(layout.inputs):
-        if column in doses or any(input_changes(run, column) for run in runs):
+        if column in doses:
+            texts = [_dose_text(name, run.inputs, column, units) for run in runs]
+        elif any(input_changes(run, column) for run in runs):
             continue
-        texts = [setting_text(name, run.inputs.values[-1, column], units) for run in runs]
+        else:
+            texts = [setting_text(name, run.inputs.values[-1, column], units) for run in runs]
         if len(set(texts)) > 1:
             settings.append(texts)
     shown = settings[:_MOST_CONDITIONS]
     return [run._replace(conditions=", ".join(texts[k] for texts in shown)) for k, run in enumerate(runs)]
+
+
+def _dose_text(name: str, inputs: Schedule, column: int, units: Mapping[str, str]) -> str:
+    """Return the sum of a run's boluses and infusions. A steady state has no sum, so it gives that of one interval."""
+    has_period = inputs.period is not None
+    own = (inputs.period or inputs).column(column)
+    rates = own.values[:, 0]
+    infused = np.diff(own.times) @ (rates[1:] + rates[:-1]) / 2
+    text = setting_text(name, infused + own.doses[:, 1].sum(), units)
+    return f"{text} per interval" if has_period else f"total {text}"
 
 
 def input_changes(run: FollowedRun, column: int) -> bool:
@@ -72,11 +89,13 @@ def add_run_legend(figure: Figure, panel: Any) -> None:
         add_figure_legend(figure, handles)
 
 
-def add_figure_legend(figure: Figure, lines: Sequence[Any]) -> None:
+def add_figure_legend(figure: Figure, lines: Sequence[Any], title: str | None = None) -> None:
     """Name those lines beside the figure, unless there are none."""
     if not lines:
         return
-    legend = figure.legend(handles=lines, loc="outside right center", frameon=False)
+    legend = figure.legend(
+        handles=lines, loc="outside right center", frameon=False, title=title, title_fontsize="small"
+    )
     for text in legend.get_texts():
         text.set_parse_math(False)
     for sample in legend.get_lines():

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from matplotlib import pyplot
+from matplotlib.lines import Line2D
 
 from skodesr._estimators.plotting import label
 from skodesr._estimators.systems.following import FollowedRun
@@ -21,6 +22,7 @@ _FEW_ACROSS = 3  # Up to so many stacks stand in one line, and are large.
 _MOST_ACROSS = 6  # At most so many stacks stand side by side, or half as many with long records.
 _MINOR_HEIGHT = 0.5  # The panel of a hidden state or an input has this share of a measured state's height.
 _ZOOM_WIDTH = 0.55  # A zoom has this share of its full panel's width.
+_TITLE_WIDTH = 30  # So many characters fit in a line of a narrow stack's title.
 _LEGEND_WIDTH = 45  # So many characters fit in a line of the legend above a stack.
 
 
@@ -123,13 +125,13 @@ class Grid:
                 by_row.setdefault(row, []).append(panel)
         return by_row
 
-    def name_runs(self, lines: Sequence[Sequence[Any]], others: Sequence[Any] = ()) -> None:
-        """Name the runs of each stack, given a line for each. The figure's legend also names the `others`."""
+    def name_runs(self, lines: Sequence[Sequence[Any]], rivals: Sequence[Any] = ()) -> None:
+        """Name the runs of each stack, given a line for each. The figure's legend also names the `rivals`."""
         in_legend: dict[int, Any] = {}
         for stack, stack_panels, stack_lines in zip(self.stacks, self.panels, lines, strict=True):
             top = stack_panels[0]
             if len(stack.runs) == 1:
-                top.set_title(run_title(self.runs[stack.runs[0]]), size=9, parse_math=False)
+                top.set_title(self._title_of(self.runs[stack.runs[0]]), size=9, parse_math=False)
             elif len(self.runs) <= MOST_LEGEND_ENTRIES:
                 in_legend.update(zip(stack.runs, stack_lines, strict=True))
             elif len(stack.runs) <= MOST_LEGEND_ENTRIES:
@@ -137,7 +139,24 @@ class Grid:
             else:
                 top.set_title(f"{len(stack.runs)} runs", size=9)
         run_lines = [in_legend[k] for k in sorted(in_legend)]
-        add_figure_legend(self.figure, [*run_lines, *others])
+        if not rivals:
+            add_figure_legend(self.figure, run_lines)
+            return
+        # Beside its rivals, the model needs an entry too, unless the entries of the runs show its lines.
+        if not self.has_shared_stack:
+            data = Line2D([], [], color="black", marker=".", linestyle="", label="data")
+            model = Line2D([], [], color="C0", label="model")
+            run_lines = [data, model]
+        add_figure_legend(self.figure, [*run_lines, *rivals], "probabilities in brackets")
+
+    def _title_of(self, run: FollowedRun) -> str:
+        """Return the title of a stack that shows only that run. The only run needs none, unless it has a name."""
+        if len(self.runs) == 1 and run.label == 0:
+            return ""
+        title = run_title(run)
+        if self.n_across > 1 and len(title) > _TITLE_WIDTH:
+            return title.replace(f": {run.conditions}", f"\n{run.conditions}")
+        return title
 
     def set_title(self, title: str, rows: Sequence[Row]) -> None:
         """Give the figure a title, and say in it what is left out of the runs and of those `rows`."""
