@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 
-from skodesr import MIORegressor, read_trajectories
+from skodesr import GraphEqRegressor, MIORegressor, read_trajectories
+from skodesr._estimators.answers import Adequacy
+from skodesr._estimators.verdicts import judge
 
 TIMES = np.array([1.0, 2, 3, 4, 6, 8, 10, 12])
 
@@ -99,3 +101,27 @@ def test_the_figure_of_one_run_has_no_heading_and_names_all_its_lines():
         "row 1 (<0.01, AIC +39)",
     ]
     pyplot.close(figure)
+
+
+def test_a_lone_candidate_has_no_number_and_open_units_get_a_note(population):
+    assert "\nModel as given\n" in population.summary()
+    assert "leave the unit of V open" in population.summary()
+
+
+@pytest.mark.parametrize(("probability", "is_advised"), [(0.05, True), (0.9, False)])
+def test_a_search_that_probably_missed_the_form_advises_a_guess(population, probability, is_advised):
+    answer = population._answer._replace(source="search", probability=probability)
+    verdict = judge([answer.found(adequacy=Adequacy.PATTERN)], 0, ["DV"], population._design(), None)
+    assert ("guesses, or raise effort" in verdict.reason) == is_advised
+
+
+def test_advice_first_names_the_column_in_which_the_rivals_differ():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.uniform(1, 2, (30, 4)), columns=["u", "v", "w", "z"])
+    y = X.eval("u*v*w*z") + rng.normal(0, 0.05, 30)
+    model, rival = (
+        GraphEqRegressor(known=text, constants=["a"], random_state=0).fit(X, y)
+        for text in ("a*u*v*w*z", "a*u*v*w*z**2")
+    )
+    model._publish([one._answer._replace(probability=0.5) for one in (model, rival)])
+    assert "over a wider range of z, u, v or others" in model.summary()

@@ -54,6 +54,13 @@ class Design(NamedTuple):
     def to_complete_model(self) -> str:
         return f"Plot the residuals, and look for something that the model lacks, such as {either(self.may_lack)}."
 
+    def to_find_untried_form(self) -> str:
+        """Return the advice for a search that probably missed the form, which may need nothing new."""
+        return (
+            "The right form was probably not tried, so add one of your own to guesses, or raise effort. "
+            f"If the pattern stays, look for something that the model lacks, such as {either(self.may_lack)}."
+        )
+
     def to_see_through_noise(self) -> str:
         if self.takes_sigma:
             return f"Add measurements {self.denser}, or pass the noise's standard deviation as sigma if you know it."

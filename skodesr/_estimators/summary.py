@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from skodesr._compiled import Array
+from skodesr._data.layout import TIME
 from skodesr._data.units import PURE, Unit, is_conversion
 from skodesr._estimators.answer_tables import coefficients_of_variation, varying_constants
 from skodesr._estimators.answers import Answer
@@ -80,7 +81,7 @@ class Summary:
         has_spread = constants["spread"].any()
 
         columns = {}
-        if always_named or self._n_named or has_spread:
+        if always_named or self._shows_names:
             columns["name"] = constants["name"]
         if self._n_named < len(constants):
             columns["equation"] = constants["equation"]
@@ -100,6 +101,11 @@ class Summary:
         if any(self.constant_units):
             columns["unit"] = constants["unit"]
         return pd.DataFrame(columns)
+
+    @property
+    def _shows_names(self) -> bool:
+        """Whether the table of constants has a column of names."""
+        return bool(self._n_named or self.constants["spread"].any())
 
     @property
     def _n_named(self) -> int:
@@ -193,7 +199,10 @@ class Summary:
 
     def _candidate_lines(self) -> Iterator[str]:
         answer = self.model.answer
-        yield f"Candidate {self.row} of {self.n_candidates} (counting from 0), {_origin(answer)}"
+        if self.n_candidates > 1:
+            yield f"Candidate {self.row} of {self.n_candidates} (counting from 0), {_origin(answer)}"
+        else:
+            yield f"Model {_origin(answer)}"
         has_probabilities = not math.isnan(answer.probability)
         if has_probabilities and (self.n_candidates > 1 or self.chance_of_none):
             yield f"Probability: {answer.probability:.2f}"
@@ -216,10 +225,26 @@ class Summary:
     def _all_notes(self) -> Iterator[str]:
         yield from self.notes
         yield from self.model.answer.findings.remarks
-        yield from _doubts_on_constants(self.model.answer, self.constants, self._n_named)
+        yield from _doubts_on_constants(self.model.answer, self.constants, self._shows_names)
+        yield from self._open_units()
         yield from self._pure_values()
         if self.stop_reason != "converged":
             yield f"The search ended early ({self.stop_reason}), so a better model may exist."
+
+    def _open_units(self) -> Iterator[str]:
+        """Yield a note on the constants whose units stay open although every variable has one."""
+        needed = {*self.model.variables, *self.model.outputs}
+        if self.model.answer.sizes.size:
+            needed.add(TIME)
+        if not needed <= set(self.unit_texts):
+            return
+        pairs = zip(self.constants["name"], self.constant_units, strict=True)
+        names = [quoted(name) for name, unit in pairs if unit is None]
+        if names and self._shows_names:
+            yield (
+                f"The stated units leave the unit of {', '.join(names)} open. A number in the equations, such as "
+                "a reference value, may carry a unit of its own, or only a product of constants may have a fixed unit."
+            )
 
     def _pure_values(self) -> Iterator[str]:
         """Yield a note for each constant whose unit, such as mm/m, is only a conversion of the user's units."""
@@ -270,10 +295,12 @@ def _origin(answer: Answer) -> str:
     return "; ".join(parts)
 
 
-def _doubts_on_constants(answer: Answer, constants: pd.DataFrame, n_named: int) -> Iterator[str]:
+def _doubts_on_constants(answer: Answer, constants: pd.DataFrame, shows_names: bool) -> Iterator[str]:
     """Yield a note for each reason why the constants or their standard errors may mislead."""
-    labels = [quoted(name) for name in constants["name"][:n_named]]
-    labels += [f"a constant in {term}" for term in constants["term"][len(labels) :]]
+    if shows_names:
+        labels = [quoted(name) for name in constants["name"]]
+    else:
+        labels = [f"a constant in {term}" for term in constants["term"]]
 
     undetermined = [labels[k] for k in np.flatnonzero(np.isinf(answer.errors))]
     if undetermined:

@@ -82,7 +82,8 @@ def judge(
 
     verdict = on_residuals(answer, outputs)
     if verdict is not None:
-        return verdict.with_advice(_advice_on_residuals(answer, design, to_finish))
+        is_form_missing = was_searched and chance_of_none(answers) >= Verdicts.LIKELY
+        return verdict.with_advice(_advice_on_residuals(answer, design, to_finish, is_form_missing))
 
     least = Verdicts.LIKELY if was_searched else Verdicts.LIKELY_AMONG_GIVEN
     if _probability_of_form(answers, row) < least:
@@ -117,7 +118,7 @@ def on_residuals(answer: Answer, outputs: Sequence[str]) -> Verdict | None:
     return Verdict(word, template.format(explained=explained))
 
 
-def _advice_on_residuals(answer: Answer, design: Design, to_finish: str | None) -> str:
+def _advice_on_residuals(answer: Answer, design: Design, to_finish: str | None, is_form_missing: bool) -> str:
     adequacy = answer.findings.adequacy
     if adequacy == Adequacy.TOO_FEW:
         return "Measure more points."
@@ -129,6 +130,8 @@ def _advice_on_residuals(answer: Answer, design: Design, to_finish: str | None) 
         return "Use it only within the range of the data."
     if adequacy == Adequacy.EXCESS:
         return "Check that sigma is the standard deviation of one value, and plot the residuals."
+    if adequacy == Adequacy.PATTERN and is_form_missing:
+        return design.to_find_untried_form()
     return design.to_complete_model()
 
 

@@ -5,10 +5,12 @@ from collections.abc import Collection, Sequence
 from skodesr._compiled import Array
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.design import Design, any_of
+from skodesr._expressions.tree import Expr, variables_of
 
 
 def table_design(
     answer: Answer,
+    rivals: Sequence[Answer],
     variables: Sequence[str],
     used: Collection[int],
     ranges: Array | None,
@@ -18,7 +20,8 @@ def table_design(
 ) -> Design:
     """Return the design of a table. `used` are the variables that the answer or its rivals depend on."""
     extendable = []
-    for column in sorted(used):
+    # Advice names only the first few columns, so those that can tell the rivals apart come first.
+    for column in sorted(used, key=lambda column: (-_count_differing(answer, rivals, column), column)):
         # A column that runs from 0 to 1 is a switch or a fraction, and has no wider range.
         is_full = ranges is not None and tuple(ranges[column]) == (0, 1)
         if not is_full:
@@ -39,3 +42,21 @@ def table_design(
         can_search=True,
         takes_sigma=not has_sigma and not answer.findings.holds_counts,
     )
+
+
+def _count_differing(answer: Answer, rivals: Sequence[Answer], column: int) -> int:
+    """Return how many of the rivals depend on a column in another way than the answer does."""
+    own = _parts_in(answer.system, column)
+    return sum(_parts_in(rival.system, column) != own for rival in rivals)
+
+
+def _parts_in(expressions: Sequence[Expr], column: int) -> set[str]:
+    """Return the forms of the largest parts of the expressions that depend on that column alone."""
+    forms = set()
+    for expression in expressions:
+        used = set(variables_of(expression))
+        if used == {column}:
+            forms.add(expression.form)
+        elif column in used:
+            forms |= _parts_in(expression.args, column)
+    return forms

@@ -832,6 +832,7 @@ class GraphEqRegressor(MultiOutputMixin, RegressorMixin, EquationEstimator):
             used |= _variables_used_by(self._answers[row])
         return table_design(
             self._answer,
+            [self._answers[row] for row in self._rivals],
             self._variables,
             used,
             self._ranges,
