@@ -21,7 +21,7 @@ def study(tmp_path_factory):
     rng = np.random.default_rng(0)
     rows = []
     for subject in range(12):
-        dose = (10, 100, 300)[subject % 3]
+        dose = (20, 50, 120)[subject % 3]
         weight = 50 + 4 * subject
         rate = 0.2 * rng.lognormal(0, 0.25)
         values = dose / (0.5 * weight) * np.exp(-rate * TIMES) * rng.lognormal(0, 0.1, len(TIMES))
@@ -33,9 +33,11 @@ def study(tmp_path_factory):
 
 
 def test_an_undeclared_dose_is_refused_with_the_option_to_pass(study):
-    with pytest.raises(ValueError, match="inputs={'AMT': 'dose', 'WT': 'hold'}.*--inputs AMT=dose WT=hold"):
+    with pytest.raises(
+        ValueError, match=r"inputs to {'AMT': 'dose', 'WT': 'hold'}.*--inputs AMT=dose WT=hold"
+    ):
         MIORegressor().fit(study)
-    with pytest.raises(ValueError, match="inputs={'WT': 'linear', 'AMT': 'dose'}"):
+    with pytest.raises(ValueError, match=r"inputs to {'WT': 'linear', 'AMT': 'dose'}"):
         MIORegressor(inputs=["WT"]).fit(study)
 
 
@@ -81,7 +83,7 @@ def test_a_rival_shows_which_constants_vary_and_an_unlikely_row_says_so(populati
 
 def test_panels_name_their_doses_and_none_is_flattened(population, study):
     figure = population.plot(study)
-    assert figure.axes[1].get_title() == "run 1\ntotal AMT = 100 mg, WT = 54 kg"
+    assert figure.axes[1].get_title() == "run 1\ntotal AMT = 50 mg, WT = 54 kg"
     for panel, run in zip(figure.axes, study, strict=True):
         assert np.ptp(run["DV"].dropna()) > 0.25 * np.ptp(panel.get_ylim())
     pyplot.close(figure)
@@ -110,7 +112,9 @@ def test_a_lone_candidate_has_no_number_and_open_units_get_a_note(population):
 
 @pytest.mark.parametrize(("probability", "is_advised"), [(0.05, True), (0.9, False)])
 def test_a_search_that_probably_missed_the_form_advises_a_guess(population, probability, is_advised):
-    answer = population._answer._replace(source="search", probability=probability)
+    answer = population._answer._replace(
+        source="search", probability=probability, stand_in_share=1 - probability
+    )
     verdict = judge([answer.found(adequacy=Adequacy.PATTERN)], 0, ["DV"], population._design(), None)
     assert ("guesses, or raise effort" in verdict.reason) == is_advised
 

@@ -229,6 +229,7 @@ _ATTRIBUTES = {
         - ``log_likelihood``: the logarithm of the maximised likelihood. It is NaN, and so is ``aic``, for a system
           that cannot follow whole runs.
         - ``aic``: Akaike's information criterion. As in R, the parameters of the noise count too.
+        - ``varying``: the constants that differ between runs or groups, as text. Rows may differ only in this.
     """,
     "verdict_": """
     verdict_ : {"supported", "ambiguous", "approximate", "poor"}

@@ -39,7 +39,7 @@ def refuse_doses_as_states(
     flags = " ".join(f"{name}={kind}" for name, kind in kinds.items())
     raise ValueError(
         f"The event table has doses in {some_of([repr(name) for name in undeclared])}, which cannot be fitted as "
-        f"a state. Pass inputs={kinds}, or on the command line --inputs {flags}."
+        f"a state. Set inputs to {kinds}, or on the command line pass --inputs {flags}."
     )
 
 
