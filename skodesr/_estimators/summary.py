@@ -9,7 +9,9 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from skodesr._compiled import Array
+from skodesr._data.layout import TIME
 from skodesr._data.units import PURE, Unit, is_conversion
+from skodesr._estimators.answer_tables import coefficients_of_variation, varying_constants
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.differences import rival_text
 from skodesr._estimators.estimates import intervals
@@ -20,6 +22,7 @@ from skodesr._expressions.symbolic import quoted
 from skodesr._model.catalogue.ordering import broken_order
 from skodesr._model.catalogue.selection import reference_of
 from skodesr._model.constants import Constant
+from skodesr._model.likelihood import Automatic, Likelihood, LogNormal
 
 # A summary or a plot shows at most this many rivals.
 MOST_RIVALS = 4
@@ -78,7 +81,7 @@ class Summary:
         has_spread = constants["spread"].any()
 
         columns = {}
-        if always_named or self._n_named or has_spread:
+        if always_named or self._shows_names:
             columns["name"] = constants["name"]
         if self._n_named < len(constants):
             columns["equation"] = constants["equation"]
@@ -91,10 +94,18 @@ class Summary:
         columns["std_error"] = errors.map("{:.2g}".format)
         columns["95% interval"] = list(map(interval_text, ends[:, 0], ends[:, 1], errors))
         if has_spread:
-            columns["spread"] = constants["spread"].map("{:.2g}".format)
+            columns["spread"] = [warranted(spread, spread) for spread in constants["spread"]]
+            variations = coefficients_of_variation(answer)
+            if np.isfinite(variations).any():
+                columns["CV"] = [_percent(share) if np.isfinite(share) else "" for share in variations]
         if any(self.constant_units):
             columns["unit"] = constants["unit"]
         return pd.DataFrame(columns)
+
+    @property
+    def _shows_names(self) -> bool:
+        """Whether the table of constants has a column of names."""
+        return bool(self._n_named or self.constants["spread"].any())
 
     @property
     def _n_named(self) -> int:
@@ -115,6 +126,8 @@ class Summary:
 
     def _goodness_lines(self) -> Iterator[str]:
         answer = self.model.answer
+        if answer.leaves_residuals:
+            yield from self._proportional_noise_lines()
         yield from self._r_squared_lines()
         if answer.leaves_residuals:
             yield from self._error_lines()
@@ -125,6 +138,28 @@ class Summary:
         if answer.chi_square:
             value, freedom = answer.chi_square
             yield f"Chi-square: {value:.4g} on {freedom} degrees of freedom"
+
+    def _proportional_noise_lines(self) -> Iterator[str]:
+        """Yield the fitted parts of each column's noise, if that grows in proportion to the value."""
+        answer = self.model.answer
+        findings = answer.findings
+        if findings.known_noise or findings.uneven_noise or answer.model.sigmas:
+            return
+        for name, kind, terms in zip(self.model.outputs, findings.likelihoods, findings.noise, strict=False):
+            additive, linear, relative = terms
+            if linear or not relative > 0:
+                continue
+            line = f"Noise of {quoted(name)}: proportional {_percent(math.sqrt(relative))}"
+            if kind == LogNormal.name:
+                yield f"{line} (the standard deviation of the logarithm)"
+            elif kind in (Likelihood.name, Automatic.name):
+                size = f"{math.sqrt(additive):.3g}{self._unit_suffix(name)}"
+                yield f"{line} and additive {size} (standard deviations, whose squares add)"
+
+    def _unit_suffix(self, name: str) -> str:
+        """Return what follows a value of that column."""
+        unit = self.unit_texts.get(name, PURE)
+        return "" if unit == PURE else f" {unit}"
 
     def _r_squared_lines(self) -> Iterator[str]:
         """Yield the score and each column's R², and say how each is computed unless they are one number."""
@@ -150,8 +185,7 @@ class Summary:
         way = "by cv" if findings.in_folds else "one at a time"
         for k, (inside, outside) in enumerate(zip(findings.residuals, findings.held_out, strict=False)):
             name = self.model.outputs[k]
-            unit = self.unit_texts.get(name, PURE)
-            suffix = "" if unit == PURE else f" {unit}"
+            suffix = self._unit_suffix(name)
             rows = (
                 "these data without the outliers"
                 if findings.outliers and findings.outliers[k]
@@ -165,7 +199,10 @@ class Summary:
 
     def _candidate_lines(self) -> Iterator[str]:
         answer = self.model.answer
-        yield f"Candidate {self.row} of {self.n_candidates} (counting from 0), {_origin(answer)}"
+        if self.n_candidates > 1:
+            yield f"Candidate {self.row} of {self.n_candidates} (counting from 0), {_origin(answer)}"
+        else:
+            yield f"Model {_origin(answer)}"
         has_probabilities = not math.isnan(answer.probability)
         if has_probabilities and (self.n_candidates > 1 or self.chance_of_none):
             yield f"Probability: {answer.probability:.2f}"
@@ -176,6 +213,10 @@ class Summary:
                 text = f"{name}, {text}"
             if self.row == 0 and is_twin(rival.answer, answer):
                 text += " (the same form, with its round numbers fitted as constants)"
+            varying = varying_constants(rival.answer)
+            if varying != varying_constants(answer):
+                owners = "runs" if answer.sizes.size else "groups"
+                text += f" (varying between {owners}: {', '.join(varying) or 'nothing'})"
             odds = f", probability {rival.answer.probability:.2f}" if has_probabilities else ""
             yield f"Rival in row {row}{odds}: {text}"
         if has_probabilities and self.chance_of_none:
@@ -184,10 +225,26 @@ class Summary:
     def _all_notes(self) -> Iterator[str]:
         yield from self.notes
         yield from self.model.answer.findings.remarks
-        yield from _doubts_on_constants(self.model.answer, self.constants, self._n_named)
+        yield from _doubts_on_constants(self.model.answer, self.constants, self._shows_names)
+        yield from self._open_units()
         yield from self._pure_values()
         if self.stop_reason != "converged":
             yield f"The search ended early ({self.stop_reason}), so a better model may exist."
+
+    def _open_units(self) -> Iterator[str]:
+        """Yield a note on the constants whose units stay open although every variable has one."""
+        needed = {*self.model.variables, *self.model.outputs}
+        if self.model.answer.sizes.size:
+            needed.add(TIME)
+        if not needed <= set(self.unit_texts):
+            return
+        pairs = zip(self.constants["name"], self.constant_units, strict=True)
+        names = [quoted(name) for name, unit in pairs if unit is None]
+        if names and self._shows_names:
+            yield (
+                f"The stated units leave the unit of {', '.join(names)} open. A number in the equations, such as "
+                "a reference value, may carry a unit of its own, or only a product of constants may have a fixed unit."
+            )
 
     def _pure_values(self) -> Iterator[str]:
         """Yield a note for each constant whose unit, such as mm/m, is only a conversion of the user's units."""
@@ -213,6 +270,11 @@ def warranted(value: float, error: float) -> str:
     return text
 
 
+def _percent(share: float) -> str:
+    """Return a share as a percentage with two digits."""
+    return f"{warranted(100 * share, 100 * share)}%"
+
+
 def interval_text(lower: float, upper: float, error: float) -> str:
     return f"{warranted(lower, error)} to {warranted(upper, error)}"
 
@@ -233,10 +295,12 @@ def _origin(answer: Answer) -> str:
     return "; ".join(parts)
 
 
-def _doubts_on_constants(answer: Answer, constants: pd.DataFrame, n_named: int) -> Iterator[str]:
+def _doubts_on_constants(answer: Answer, constants: pd.DataFrame, shows_names: bool) -> Iterator[str]:
     """Yield a note for each reason why the constants or their standard errors may mislead."""
-    labels = [quoted(name) for name in constants["name"][:n_named]]
-    labels += [f"a constant in {term}" for term in constants["term"][len(labels) :]]
+    if shows_names:
+        labels = [quoted(name) for name in constants["name"]]
+    else:
+        labels = [f"a constant in {term}" for term in constants["term"]]
 
     undetermined = [labels[k] for k in np.flatnonzero(np.isinf(answer.errors))]
     if undetermined:

@@ -82,7 +82,8 @@ def judge(
 
     verdict = on_residuals(answer, outputs)
     if verdict is not None:
-        return verdict.with_advice(_advice_on_residuals(answer, design, to_finish))
+        is_form_missing = was_searched and chance_of_none(answers) >= Verdicts.LIKELY
+        return verdict.with_advice(_advice_on_residuals(answer, design, to_finish, is_form_missing))
 
     least = Verdicts.LIKELY if was_searched else Verdicts.LIKELY_AMONG_GIVEN
     if _probability_of_form(answers, row) < least:
@@ -117,7 +118,7 @@ def on_residuals(answer: Answer, outputs: Sequence[str]) -> Verdict | None:
     return Verdict(word, template.format(explained=explained))
 
 
-def _advice_on_residuals(answer: Answer, design: Design, to_finish: str | None) -> str:
+def _advice_on_residuals(answer: Answer, design: Design, to_finish: str | None, is_form_missing: bool) -> str:
     adequacy = answer.findings.adequacy
     if adequacy == Adequacy.TOO_FEW:
         return "Measure more points."
@@ -129,6 +130,8 @@ def _advice_on_residuals(answer: Answer, design: Design, to_finish: str | None) 
         return "Use it only within the range of the data."
     if adequacy == Adequacy.EXCESS:
         return "Check that sigma is the standard deviation of one value, and plot the residuals."
+    if adequacy == Adequacy.PATTERN and is_form_missing:
+        return design.to_find_untried_form()
     return design.to_complete_model()
 
 
@@ -191,6 +194,8 @@ def _rows_of_form(answers: Sequence[Answer], row: int) -> list[int]:
 
 def _text_below(probability: float, threshold: float) -> str:
     """Return a probability with two decimals, or with as many more as show that it is below the threshold."""
+    if round(probability, 2) == 0:
+        return "less than 0.01"
     decimals = 2
     while probability < threshold <= round(probability, decimals):
         decimals += 1
@@ -200,7 +205,11 @@ def _text_below(probability: float, threshold: float) -> str:
 def _why_unlikely(answers: Sequence[Answer], row: int) -> str:
     """Return what takes the probability from the form in that row: the listed rivals, or the untried forms."""
     own = _rows_of_form(answers, row)
-    others = [k for k in likely(answers) if k not in own]
+    likely_rows = likely(answers)
+    if not set(own) & set(likely_rows):
+        best = max(likely_rows, key=lambda k: answers[k].probability)
+        return f"row {best} of candidates_ is far likelier"
+    others = [k for k in likely_rows if k not in own]
     of_others = sum(answer.probability for k, answer in enumerate(answers) if k not in own)
     if not others or (row == 0 and chance_of_none(answers) > of_others):
         return "the data leave room for forms that were not tried"
