@@ -77,7 +77,7 @@ def estimated(answer: Answer, region: Region, quantity: regions.Quantity, level:
     if not np.isfinite([value, *gradient]).all():
         return Estimate(value, np.nan, np.nan, np.nan)
     threshold = threshold_of(answer, region, quantity, level)
-    lower, upper = region.interval(quantity, threshold)
+    lower, upper = region.interval(quantity, threshold, curved=True)
     return Estimate(value, region.error(quantity), lower, upper)
 
 

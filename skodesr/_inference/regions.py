@@ -60,16 +60,23 @@ class Region(NamedTuple):
             return True
         return any(np.ptp(quantity(ridge.values)[0]) > 2 * error for ridge in self._ridges(optimum))
 
-    def interval(self, quantity: Quantity, threshold: float, noise: float = 0.0) -> tuple[float, float]:
-        """Over all optima within the `threshold`. With `noise`, it is that of g plus an error of that deviation."""
+    def interval(
+        self, quantity: Quantity, threshold: float, noise: float = 0.0, *, curved: bool = False
+    ) -> tuple[float, float]:
+        """Over all optima within the `threshold`. With `noise`, it is that of g plus an error of that deviation.
+
+        With `curved`, a g without noise is also evaluated beside the traces, where it is otherwise taken as linear.
+        """
         ends = [
-            self._around(optimum, quantity, np.sqrt(threshold**2 - optimum.tau**2), noise)
+            self._around(optimum, quantity, np.sqrt(threshold**2 - optimum.tau**2), noise, curved)
             for optimum in self.optima
             if optimum.tau < threshold
         ]
         return float(np.nanmin(ends)), float(np.nanmax(ends))
 
-    def _around(self, optimum: Optimum, quantity: Quantity, threshold: float, noise: float) -> Array:
+    def _around(
+        self, optimum: Optimum, quantity: Quantity, threshold: float, noise: float, curved: bool = False
+    ) -> Array:
         (value,), (gradient,) = quantity(optimum.values[None])
         if not np.isfinite([value, *gradient]).all():
             return np.array([value, value])
@@ -105,16 +112,35 @@ class Region(NamedTuple):
         if main not in traces:
             traces[main] = self._straight(optimum, main, threshold)
 
+        skews = None
+        if curved and not alone and not noise:
+            skews = self._skews(optimum, threshold)
         ends = [value]
         for k, trace in traces.items():
             at_bound = optimum.values[k] in self.limits[k]
-            ends += _along(trace, quantity, threshold, noise, error, leads=k == main or at_bound)
+            ends += _along(trace, quantity, threshold, noise, error, k == main or at_bound, skews)
         found = np.array([np.nanmin(ends), np.nanmax(ends)])
         if noise:
             return found
         if isinstance(quantity, OneConstant):
             return np.asarray(np.clip(found, *self.limits[main]))
         return np.asarray(np.clip(found, *self._box(optimum, quantity, threshold)))
+
+    def _skews(self, optimum: Optimum, threshold: float) -> Array:
+        """Return the κ of each constant, such that its interval is symmetric in u = d / (1 + κ d).
+
+        Here d is the distance from the optimum. A profile that does not reach the threshold on both sides has κ = 0.
+        """
+        skews = np.zeros(len(optimum.values))
+        for trace in optimum.traces:
+            trace = _extended(trace, threshold)
+            if trace.taus[0] > -threshold or trace.taus[-1] < threshold:
+                continue
+            distances = trace.values[:, trace.constant] - optimum.values[trace.constant]
+            below, above = np.interp([-threshold, threshold], trace.taus, distances)
+            if below < 0 < above:
+                skews[trace.constant] = -(1 / below + 1 / above) / 2
+        return skews
 
     def _straight(self, optimum: Optimum, k: int, threshold: float) -> Trace:
         """The trace of a constant in a linear model, as far as its bounds allow."""
@@ -175,7 +201,13 @@ class OneConstant:
 
 
 def _along(
-    trace: Trace, quantity: Quantity, threshold: float, noise: float, error: float, leads: bool
+    trace: Trace,
+    quantity: Quantity,
+    threshold: float,
+    noise: float,
+    error: float,
+    leads: bool,
+    skews: Array | None,
 ) -> Iterator[float]:
     """Values that lie in the interval. Only a trace that `leads` adds the error that is left at each node."""
     trace = _extended(trace, threshold)
@@ -196,6 +228,9 @@ def _along(
     branches = quantity.branches(trace.values)
     is_regular = np.isfinite(values).all() and (branches == branches[centre]).all()
     left = errors(gradients, trace.roots)
+    stretches = np.ones((len(nodes), 2))
+    if skews is not None and leads and is_regular:
+        stretches = _stretches(trace, quantity, threshold, skews)
     for side, at, is_open in zip((-1, 1), places, trace.opened, strict=True):
         taus = np.interp(at, nodes, trace.taus)
         spare = np.sqrt(np.maximum(threshold**2 - taus**2, 0.0))
@@ -211,14 +246,45 @@ def _along(
                 count = max(int(same.argmin()), 1)
                 yield _at_edge(quantity, rows[count - 1], rows[count], error)
                 found, spread, spare, is_open = found[:count], spread[:count], spare[:count], False
-        yield float((found - spare * spread).min())
-        yield float((found + spare * spread).max())
+        down, up = between(stretches, at[: len(found)]).T
+        yield float((found - spare * spread * down).min())
+        yield float((found + spare * spread * up).max())
 
         outward = np.arange(centre, -1, -1) if side < 0 else np.arange(centre, len(nodes))
         if is_open and np.abs(trace.taus[outward]).max() < threshold:
             margins = np.sqrt(threshold**2 - trace.taus[outward] ** 2) * left[outward]
             for ends in (values[outward] - margins, values[outward] + margins):
                 yield limit_of(ends, 0.1 * error * (len(quantity.used) > 1))
+
+
+def _stretches(trace: Trace, quantity: Quantity, threshold: float, skews: Array) -> Array:
+    """Return `(nodes, 2)`: how far g falls and rises beside each node, as a multiple of its linear approximation.
+
+    The other constants take the step that changes g most and uses up the threshold. That step is straight on the
+    scales that make their own intervals symmetric, since the likelihood is nearest to a parabola on those. The
+    multiple is 1 where the step says nothing, because it passes a pole or a turning point of g.
+    """
+    values, gradients = quantity(trace.values)
+    branches = quantity.branches(trace.values)
+    centre = trace.values[np.abs(trace.taus).argmin()]
+    spare = np.sqrt(np.maximum(threshold**2 - trace.taus**2, 0.0))
+    stretches = np.ones((len(values), 2))
+    with np.errstate(all="ignore"):
+        along = np.einsum("nc,ncr->nr", gradients, trace.roots)
+        errors = np.linalg.norm(along, axis=1)
+        steps = np.einsum("ncr,nr->nc", trace.roots, along) * (spare / errors)[:, None]
+        local_skews = skews / (1 + skews * (trace.values - centre))
+        for column, sign in enumerate((-1, 1)):
+            divisors = 1 - sign * steps * local_skews
+            rows = trace.values + sign * steps / divisors
+            reached, slopes = quantity(rows)
+            stretch = sign * (reached - values) / (spare * errors)
+            is_valid = np.isfinite(stretch) & (stretch > 0)
+            is_valid &= (divisors[:, quantity.used] > 0).all(axis=1)
+            is_valid &= (quantity.branches(rows) == branches).all(axis=1)
+            is_valid &= (slopes * steps / divisors**2).sum(axis=1) > 0
+            stretches[is_valid, column] = stretch[is_valid]
+    return stretches
 
 
 def _extended(trace: Trace, threshold: float) -> Trace:

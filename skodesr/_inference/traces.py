@@ -7,6 +7,9 @@ is left to the others. Any function g then has about the interval
 
 over |τ| ≤ t, where error(τ) is the standard error of g given that constant. This is exact for a function of that
 constant alone. It is also exact where the model and g are linear in the others, as for Fieller's ratio.
+
+A formula such as Vm/Km is far from linear in a constant that stays uncertain by a third. For formulas, regions.py
+therefore replaces each margin by the change of g itself over the step of the other constants that the margin stands for.
 """
 
 from collections.abc import Sequence

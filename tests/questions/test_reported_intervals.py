@@ -1,0 +1,29 @@
+"""What `estimate`, `latex` and `bands` tell a user about a small study with strongly correlated constants."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from skodesr import MIORegressor
+
+TIMES = [0, 1, 2, 3, 4, 5, 7.5, 10, 12.5, 15, 20, 25, 30, 40, 50, 60]
+RISE = [-1.2, 33.3, 53.59, 65.08, 72.15, 73.99, 75.62]
+FALL = [73.92, 72.99, 69.93, 56.79, 41.55, 28.47, 10.93, 1.62, -2.35]
+
+
+@pytest.fixture(scope="module")
+def pulse():
+    model = MIORegressor(
+        known={"R": "-kd*R", "pERK": "ka*R*(100 - pERK) - Vm*pERK/(Km + pERK)"},
+        constants=["kd", "ka", "Vm", "Km"],
+        hidden=["R"],
+        starts={"R": 1, "pERK": 0},
+        random_state=0,
+    )
+    return model.fit(pd.DataFrame({"time": TIMES, "pERK": RISE + FALL}))
+
+
+def test_a_ratio_of_correlated_constants_has_its_profile_interval_without_the_data(pulse):
+    """SciPy's profile gives 0.166 to 0.539."""
+    ends = pulse.estimate("Vm/Km", "Km/Vm")[["lower", "upper"]].to_numpy()
+    np.testing.assert_allclose(ends, [[0.166, 0.539], [1 / 0.539, 1 / 0.166]], rtol=0.06)
