@@ -498,16 +498,20 @@ class EquationEstimator(BaseEstimator):
             advice_lines=self._advice(),
         )
 
-    def latex(self, digits: int = 4) -> str:
+    def latex(self, digits: int | None = None) -> str:
         """Write the fitted equations in LaTeX.
 
         The constants of a given or standard model appear as symbols, and their values follow the equations. A
         notebook shows this LaTeX when it displays a fitted estimator.
 
+        Each value is followed by its standard error. If that would misrepresent the 95% confidence interval of
+        :meth:`estimate`, the value is followed by the interval instead.
+
         Parameters
         ----------
-        digits : int, default=4
-            The number of significant digits of each constant.
+        digits : int, default=None
+            The number of significant digits of each constant. By default, a value is rounded to the second digit of
+            its uncertainty, and a number within an equation has four digits.
 
         Returns
         -------
@@ -515,7 +519,8 @@ class EquationEstimator(BaseEstimator):
             An ``aligned`` environment.
         """
         check_is_fitted(self)
-        check_number("digits", digits, 1, whole=True)
+        if digits is not None:
+            check_number("digits", digits, 1, whole=True)
         left_sides = [latex for _, latex in self._left_sides()]
         return self._named(self._answer).latex(left_sides, digits)
 

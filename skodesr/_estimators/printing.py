@@ -9,12 +9,20 @@ import sympy
 from sympy.core.function import AppliedUndef
 
 from skodesr._estimators.answers import Answer
+from skodesr._estimators.estimates import USUAL_LEVEL, Estimate, estimated, threshold_of
 from skodesr._estimators.named_parts import NamedParts
-from skodesr._expressions.symbolic import latex_name, quoted, to_latex, to_sympy, to_text
+from skodesr._expressions.symbolic import latex_name, latex_number, quoted, to_latex, to_sympy, to_text
 from skodesr._expressions.tree import Expr, holes_of
 from skodesr._fitting.further_terms import parametrised_fillings
+from skodesr._inference.regions import OneConstant
 from skodesr._model.definitions import definitions_in
 from skodesr._model.model import Hole
+
+_USUAL_DIGITS = 4
+_MOST_DIGITS = 8  # An error that is smaller than these digits show comes from rounding, and not from noise.
+_MARGIN_TOLERANCE = (
+    0.2  # A standard error stands for an interval if it gives both margins to within this share.
+)
 
 
 class Typeset(NamedTuple):
@@ -133,8 +141,9 @@ class NamedAnswer(NamedTuple):
             sides.append((sympy.Function(hole.name)(*arguments), filling))
         return Typeset(equations, sides, self._sigmas())
 
-    def latex(self, left_sides: Sequence[str], digits: int) -> str:
+    def latex(self, left_sides: Sequence[str], asked_digits: int | None) -> str:
         """Return an `aligned` environment with the equations, their parts, the lags, and the values of any symbols."""
+        digits = asked_digits or _USUAL_DIGITS
         typeset = self.typeset()
         rows = []
         for left, equation in zip(left_sides, typeset.equations, strict=True):
@@ -147,16 +156,25 @@ class NamedAnswer(NamedTuple):
             name = latex_name(self._inputs[k])
             rows.append(rf"{name} &\to {name}(t - {_latex_number(lag, digits)})")
         if self.answer.is_written or typeset.sigmas:
-            rows += self._latex_constants(digits)
+            rows += self._latex_constants(asked_digits)
         return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
-    def _latex_constants(self, digits: int) -> list[str]:
-        """Return a row for each named constant, with its standard error if it has one."""
+    def _latex_constants(self, digits: int | None) -> list[str]:
+        """Return a row for each named constant, with its standard error, or its interval if that error would mislead."""
+        answer = self.answer
+        region = answer.region
         rows = []
-        for k, name in enumerate(self.answer.constant_names):
-            value = self.answer.solution.constants[k]
-            error = self.answer.errors[k]
-            rows.append(f"{latex_name(name)} &= {_latex_estimate(value, error, digits)}")
+        for k, name in enumerate(answer.constant_names):
+            constant = OneConstant(k)
+            with np.errstate(all="ignore"):
+                estimate = estimated(answer, region, constant, USUAL_LEVEL)
+                margin = answer.errors[k] * threshold_of(answer, region, constant, USUAL_LEVEL)
+            value = answer.solution.constants[k]
+            if _error_misleads(estimate, margin):
+                text = _latex_interval(estimate, digits)
+            else:
+                text = _latex_estimate(value, answer.errors[k], digits)
+            rows.append(f"{latex_name(name)} &= {text}")
         return rows
 
 
@@ -181,10 +199,69 @@ def _latex_number(value: float, digits: int) -> str:
     return to_latex(sympy.Float(value), digits)
 
 
-def _latex_estimate(value: float, error: float, digits: int) -> str:
-    """Return a value with its standard error. It has so many digits, or more if those would not reach the error."""
+def _error_misleads(estimate: Estimate, margin: float) -> bool:
+    """Return whether the interval is far from the value plus or minus the `margin` that its standard error implies."""
+    margins = np.array([estimate.value - estimate.lower, estimate.upper - estimate.value])
+    if not margin > 10**-_MOST_DIGITS * abs(estimate.value) or np.isnan(margins).any():
+        return False
+    if np.isinf(margin):
+        return True
+    return bool(np.abs(margins - margin).max() > _MARGIN_TOLERANCE * margin)
+
+
+def _last_place(uncertainty: float) -> int:
+    """Return the power of ten of an uncertainty's second significant digit."""
+    _, _, exponent = f"{uncertainty:.1e}".partition("e")
+    return int(exponent) - 1
+
+
+def _latex_to_place(value: float, place: int) -> str:
+    """Return a value that is rounded to that power of ten, with any trailing zeros."""
+    rounded = round(float(value), -place) + 0.0  # Adding 0 removes the sign of a negative zero.
+    if not rounded:
+        return "0"
+    leading = math.floor(math.log10(abs(rounded)))
+    decimals = leading - place
+    if decimals >= _MOST_DIGITS:
+        return _latex_number(value, _MOST_DIGITS)
+    if place <= 0 and leading >= -4:
+        return f"{rounded:.{-place}f}"
+    return latex_number(f"{rounded:.{max(decimals, 0)}e}")
+
+
+def _latex_interval(estimate: Estimate, digits: int | None) -> str:
+    """Return a value with its interval. Without `digits`, all are rounded to two digits of the shorter margin."""
+    value, _, lower, upper = estimate
+    margins = [margin for margin in (value - lower, upper - value) if 0 < margin < np.inf]
+
+    def written(number: float) -> str:
+        if np.isinf(number):
+            return r"\infty" if number > 0 else r"-\infty"
+        if not number:
+            return "0"
+        if not margins:
+            return _latex_number(number, digits or _USUAL_DIGITS)
+        place = _last_place(min(margins))
+        leading = math.floor(math.log10(abs(number)))
+        if digits is None:
+            # An end near 0 keeps two digits, since rounding it to 0 would claim that the interval holds 0.
+            return _latex_to_place(number, min(place, leading - 1))
+        return _latex_number(number, max(digits, min(leading - place, 2 * digits)))
+
+    label = rf"\text{{{100 * USUAL_LEVEL:.0f}\% CI }}"
+    return rf"{written(value)} \quad ({label} {written(lower)} \text{{ to }} {written(upper)})"
+
+
+def _latex_estimate(value: float, error: float, digits: int | None) -> str:
+    """Return a value with its standard error.
+
+    It has so many `digits`, or more if those would not reach the error. Without them, it ends where the error does.
+    """
     if not 0 < error < np.inf:
-        return _latex_number(value, digits)
+        return _latex_number(value, digits or _USUAL_DIGITS)
+    if digits is None:
+        place = _last_place(error)
+        return rf"{_latex_to_place(value, place)} \pm {_latex_to_place(error, place)}"
     down_to_error = math.floor(math.log10(abs(value) or error)) - math.floor(math.log10(error)) + 1
     digits_of_value = max(digits, min(down_to_error, 2 * digits))
     return rf"{_latex_number(value, digits_of_value)} \pm {_latex_number(error, min(digits, 2))}"

@@ -105,7 +105,7 @@ def test_text_and_latex_show_the_constants(fitted):
     assert "predator' = c*prey*predator - d*predator\n" in fitted.summary()
     assert re.search(rf"c +{value:.4f} ", fitted.summary())
     assert r"\frac{d\,\text{predator}}{dt} &= c" in fitted.latex()
-    assert f"{value:.4g}" in fitted.latex()
+    assert f"{value:.4g}" in fitted.latex(digits=4)
 
 
 def test_plot_draws_each_run_and_takes_names_as_text(frames):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skodesr import MIORegressor
+from skodesr import GraphEqRegressor, MIORegressor
 
 TIMES = [0, 1, 2, 3, 4, 5, 7.5, 10, 12.5, 15, 20, 25, 30, 40, 50, 60]
 RISE = [-1.2, 33.3, 53.59, 65.08, 72.15, 73.99, 75.62]
@@ -27,3 +27,17 @@ def test_a_ratio_of_correlated_constants_has_its_profile_interval_without_the_da
     """SciPy's profile gives 0.166 to 0.539."""
     ends = pulse.estimate("Vm/Km", "Km/Vm")[["lower", "upper"]].to_numpy()
     np.testing.assert_allclose(ends, [[0.166, 0.539], [1 / 0.539, 1 / 0.166]], rtol=0.06)
+
+
+def test_latex_writes_the_interval_where_a_standard_error_would_mislead(pulse):
+    assert r"\text{Vm} &= 5.5 \quad (\text{95\% CI } 3.3 \text{ to } 8.3)" in pulse.latex()
+    assert r"\text{Vm} &= 5.49 \quad (\text{95\% CI } 3.29 \text{ to } 8.28)" in pulse.latex(digits=3)
+
+
+def test_latex_ends_a_value_where_its_error_ends():
+    x = np.arange(10.0)
+    y = 2 + 3 * x + np.tile([0.5, -0.5, -0.5, 0.5, 0], 2)
+    model = GraphEqRegressor(known="a + b*x", constants=["a", "b"], noise="additive")
+    model.fit(pd.DataFrame({"x": x}), y)
+    assert r"a &= 2.00 \pm 0.29" in model.latex()
+    assert r"b &= 3.000 \pm 0.055" in model.latex()
