@@ -38,7 +38,7 @@ from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.profiling import OTHER_DATA, has_moved, profiled, refit
 from skodesr._estimators.posterior import Posterior, chance_of_none, likely, mixture
 from skodesr._estimators.printing import NamedAnswer
-from skodesr._estimators.questions import Question
+from skodesr._estimators.questions import Question, check_only_constants
 from skodesr._estimators.schema import restore, state_of
 from skodesr._estimators.shared_text import with_estimator_text
 from skodesr._estimators.summary import MOST_RIVALS, Summary
@@ -421,7 +421,14 @@ class EquationEstimator(BaseEstimator):
     def _questions(self, texts: Sequence[str]) -> list[Question]:
         names = list(self.constants_["name"])
         owner_word = "run" if self._is_system else "group"
+        named = self._named(self._answer)
+        n_states = len(self._answer.model.equations) if self._is_system else 0
+        variables = dict.fromkeys(named.variables[:n_states], "a state")
+        variables |= dict.fromkeys(named.variables[n_states:], "an input")
         with naming("estimate"):
+            for text in texts:
+                if isinstance(text, str):
+                    check_only_constants(text, names, variables, self._answer.model.label.definitions)
             return [Question.read(text, self._answer, names, self._labels, owner_word) for text in texts]
 
     def _converge_on_own_data(self, fit: FinalFit | None, fingerprint: str) -> None:

@@ -1,7 +1,7 @@
 """The texts that users pass to `estimate`, such as "log(2)/k" or "EC50[A]/EC50[B]"."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from skodesr._data.labels import label_finder
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import Estimate, estimated
 from skodesr._estimators.quantities import FormulaQuantity, View, divisors_in
+from skodesr._expressions.parsing import names_in
 from skodesr._expressions.tree import Expr
 from skodesr._model.constants import Constant
 from skodesr._model.text import Names
@@ -69,6 +70,28 @@ class Question(NamedTuple):
             if estimate.lower < 0 < estimate.upper:
                 return True
         return False
+
+
+def check_only_constants(
+    text: str, constants: Sequence[str], variables: Mapping[str, str], definitions: Mapping[str, str]
+) -> None:
+    """Refuse a text that names a part of the model other than a constant. `variables` says what each of those is."""
+    if text in constants:
+        return
+    without_labels = _NAME_WITH_LABEL.sub(lambda match: match["name"], text)
+    for name in sorted(names_in(without_labels) - set(constants)):
+        is_called = re.search(rf"\b{re.escape(name)}\s*\(", without_labels)
+        if name in definitions:
+            formula = definitions[name]
+            remedy = "Write out its formula"
+            if needed := [variable for variable in variables if variable in names_in(formula)]:
+                remedy += f", with a number in place of {' and '.join(needed)}"
+            raise ValueError(f"{name!r} is not a constant, but is defined as {formula!r}. {remedy}.")
+        if name in variables and not is_called:
+            raise ValueError(
+                f"{name!r} is {variables[name]}, and a formula can use only the constants {some_of(list(constants))}. "
+                f"Put a number in place of {name}."
+            )
 
 
 class _LabelResolver:

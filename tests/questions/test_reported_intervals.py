@@ -41,3 +41,31 @@ def test_latex_ends_a_value_where_its_error_ends():
     model.fit(pd.DataFrame({"x": x}), y)
     assert r"a &= 2.00 \pm 0.29" in model.latex()
     assert r"b &= 3.000 \pm 0.055" in model.latex()
+
+
+@pytest.fixture(scope="module")
+def by_weight():
+    t = np.arange(6.0)
+    noise = np.random.default_rng(0).normal(0, 0.05, (2, 6))
+    runs = []
+    for weight, errors in zip((50, 90), noise, strict=True):
+        runs.append(
+            pd.DataFrame({"time": t, "conc": 10 * np.exp(-0.3 * weight / 70 * t) + errors, "WT": weight})
+        )
+    model = MIORegressor(
+        known="-ki*conc", define={"ki": "k*WT/70"}, constants=["k"], inputs=["WT"], random_state=0
+    )
+    return model.fit(runs)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("k*WT", "'WT' is an input.*Put a number in place of WT"),
+        ("k*conc", "'conc' is a state"),
+        ("log(2)/ki", "'ki' is not a constant, but is defined as .*a number in place of WT"),
+    ],
+)
+def test_estimate_says_what_a_name_is_if_it_is_no_constant(by_weight, text, message):
+    with pytest.raises(ValueError, match=message):
+        by_weight.estimate(text)
