@@ -69,3 +69,9 @@ def by_weight():
 def test_estimate_says_what_a_name_is_if_it_is_no_constant(by_weight, text, message):
     with pytest.raises(ValueError, match=message):
         by_weight.estimate(text)
+
+
+def test_bands_says_that_it_takes_no_measured_run(by_weight):
+    early = pd.DataFrame({"time": [0, 1], "conc": [10, 7], "WT": 70})
+    with pytest.raises(ValueError, match="take an initial condition, and not the measurements of a run"):
+        by_weight.bands(early, [0, 1, 2], {"WT": 70})

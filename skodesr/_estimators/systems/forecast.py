@@ -190,6 +190,12 @@ def _checked_start(x0: Any, layout: Layout, answer: Answer, scale: Timescale) ->
     """Return the start of each true state, which is NaN if the user may leave it out and has done so."""
     names = layout.true_states
     optional = [*layout.hidden, *layout.starts, *_resting_states(layout, answer)]
+    if isinstance(x0, pd.DataFrame) and len(x0) > 1:
+        raise ValueError(
+            f"x0 must be one number for each of the states {names}, but it is a table of {len(x0)} rows. "
+            "simulate, bands and invert take an initial condition, and not the measurements of a run. "
+            "To forecast a run from its own measurements, pass it to predict, which gives no interval."
+        )
     given = {} if x0 is None else x0
     if _has_found_curve(answer) and isinstance(given, Mapping) and names[1] in given:
         optional.append(names[0])
