@@ -160,7 +160,7 @@ class NamedAnswer(NamedTuple):
         return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
     def _latex_constants(self, digits: int | None) -> list[str]:
-        """Return a row for each named constant, with its standard error, or its interval if that error would mislead."""
+        """Return a row for each named constant, with its standard error, or its interval if that would mislead."""
         answer = self.answer
         region = answer.region
         rows = []
