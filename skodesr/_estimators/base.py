@@ -38,7 +38,7 @@ from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.profiling import OTHER_DATA, has_moved, profiled, refit
 from skodesr._estimators.posterior import Posterior, chance_of_none, likely, mixture
 from skodesr._estimators.printing import NamedAnswer
-from skodesr._estimators.questions import Question
+from skodesr._estimators.questions import Question, check_only_constants
 from skodesr._estimators.schema import restore, state_of
 from skodesr._estimators.shared_text import with_estimator_text
 from skodesr._estimators.summary import MOST_RIVALS, Summary
@@ -430,7 +430,14 @@ class EquationEstimator(BaseEstimator):
     def _questions(self, texts: Sequence[str]) -> list[Question]:
         names = list(self.constants_["name"])
         owner_word = "run" if self._is_system else "group"
+        named = self._named(self._answer)
+        n_states = len(self._answer.model.equations) if self._is_system else 0
+        variables = dict.fromkeys(named.variables[:n_states], "a state")
+        variables |= dict.fromkeys(named.variables[n_states:], "an input")
         with naming("estimate"):
+            for text in texts:
+                if isinstance(text, str):
+                    check_only_constants(text, names, variables, self._answer.model.label.definitions)
             return [Question.read(text, self._answer, names, self._labels, owner_word) for text in texts]
 
     def _converge_on_own_data(self, fit: FinalFit | None, fingerprint: str) -> None:
@@ -507,16 +514,20 @@ class EquationEstimator(BaseEstimator):
             advice_lines=self._advice(),
         )
 
-    def latex(self, digits: int = 4) -> str:
+    def latex(self, digits: int | None = None) -> str:
         """Write the fitted equations in LaTeX.
 
         The constants of a given or standard model appear as symbols, and their values follow the equations. A
         notebook shows this LaTeX when it displays a fitted estimator.
 
+        Each value is followed by its standard error. If that would misrepresent the 95% confidence interval of
+        :meth:`estimate`, the value is followed by the interval instead.
+
         Parameters
         ----------
-        digits : int, default=4
-            The number of significant digits of each constant.
+        digits : int, default=None
+            The number of significant digits of each constant. By default, a value is rounded to the second digit of
+            its uncertainty, and a number within an equation has four digits.
 
         Returns
         -------
@@ -524,7 +535,8 @@ class EquationEstimator(BaseEstimator):
             An ``aligned`` environment.
         """
         check_is_fitted(self)
-        check_number("digits", digits, 1, whole=True)
+        if digits is not None:
+            check_number("digits", digits, 1, whole=True)
         left_sides = [latex for _, latex in self._left_sides()]
         return self._named(self._answer).latex(left_sides, digits)
 
