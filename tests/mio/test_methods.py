@@ -89,7 +89,7 @@ def test_the_score_of_dense_runs_is_just_below_the_mean_r2_of_predict(fitted, fr
 
 def test_every_candidate_can_become_the_model(fitted, frames):
     model, table = copy.deepcopy(fitted), fitted.candidates_
-    assert " ".join(table) == "equations size score cost source name probability log_likelihood aic"
+    assert " ".join(table) == "equations size score cost source name probability log_likelihood aic varying"
     assert table["cost"].is_monotonic_increasing
     assert table["size"].min() < table["size"][0]
     for row in table.itertuples():
