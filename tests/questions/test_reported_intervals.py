@@ -33,7 +33,7 @@ def test_latex_writes_the_interval_where_a_standard_error_would_mislead(pulse):
     assert r"\text{Vm} &= 5.5 \quad (\text{95\% CI } 3.3 \text{ to } 8.3)" in pulse.latex()
     value = pulse.constants_.set_index("name")["value"]["Vm"]
     assert value == pytest.approx(5.493, abs=0.01)
-    assert rf"&= {value:.2f} \quad (\text{{95\% CI }} 3.29 \text{{ to }} 8.28)" in pulse.latex(digits=3)
+    assert rf"&= {value:.3g} \quad (\text{{95\% CI }} 3.29 \text{{ to }} 8.28)" in pulse.latex(digits=3)
 
 
 def test_latex_ends_a_value_where_its_error_ends():
