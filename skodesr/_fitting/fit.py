@@ -14,7 +14,16 @@ from typing import Any
 import numpy as np
 
 from skodesr._compiled import Array
-from skodesr._expressions.tree import Expr, System, constants_of, forms_of, split, terms_of, with_constants
+from skodesr._expressions.tree import (
+    Expr,
+    System,
+    constant,
+    constants_of,
+    forms_of,
+    split,
+    terms_of,
+    with_constants,
+)
 from skodesr._model.dynamics import Dynamics
 from skodesr._model.model import Model, Solution
 from skodesr._model.population import Population
@@ -84,6 +93,12 @@ class Fit:
         """The equations with the typical constants, as `Model.assembled` gives them."""
         system, _ = self.model.assembled(self.solution)
         return system
+
+    @cached_property
+    def written_out(self) -> System:
+        """The equations as plain formulas, with a free constant in the place of each named one."""
+        constants = [constant(value) for value in self.solution.constants]
+        return self.model.written_out(self.fillings, constants)
 
     @property
     def rates(self) -> System:

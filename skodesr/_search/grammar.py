@@ -213,6 +213,7 @@ def _divides_by_variable(node: Expr) -> bool:
 
 
 @cache
+@cache
 def _simple_factors() -> list[Expr]:
     """Return the factors of one variable that have at most one function."""
     x = variable(0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -107,9 +108,7 @@ def _screen(search: TableSearch, model: Model, noises: Sequence[_Noise], rng: np
         if error == np.inf:
             return
         misfit = evidence((error + squares.floor) / noise.spread, first.problem.count, len(unknowns))
-        constants = in_order(model, unknowns.tolist())
-        if keeps_order(model, constants):
-            noise.screened.append(_Screened(misfit + price, model, constants))
+        noise.screened.append(_Screened(misfit + price, model, tuple(unknowns.tolist())))
         starts = np.vstack([unknowns, starts[: np.count_nonzero(~squares.linear)]])
 
 
@@ -134,11 +133,18 @@ def _starts(model: Model, squares: Squares, rows: Rows, guesses: Guesses, rng: n
 def _keep_leaders(search: TableSearch, pool: Pool[Curves], noise: _Noise) -> None:
     """Work out the likelihood of the models that lead by their working squares and their prices."""
     problem = noise.problem
-    leaders = sorted(noise.screened, key=lambda screened: screened.cost)[: search.settings.standard.scored]
-    for leader in leaders:
+    for leader in islice(_in_customary_order(noise.screened), search.settings.standard.scored):
         with losing_overflows():
             start = problem.start(leader.model, Solution((), leader.constants))
             pool.keep(problem.held(start), None, problem)
+
+
+def _in_customary_order(screened: Sequence[_Screened]) -> Iterator[_Screened]:
+    """Yield the screened models whose constants can be put in their customary order, with the best first."""
+    for one in sorted(screened, key=lambda one: one.cost):
+        constants = in_order(one.model, one.constants)
+        if keeps_order(one.model, constants):
+            yield one._replace(constants=constants)
 
 
 def _keep_members(search: TableSearch, pool: Pool[Curves], family: Family, problem: Curves) -> None:

@@ -22,7 +22,6 @@ from skodesr._search.pool import STANDARD, Candidate, Pool, Sources, losing_over
 from skodesr._search.tables import noise
 from skodesr._search.tables.fitter import PRECISE
 from skodesr._search.tables.noise import NoiseModels
-from skodesr._search.tables.prices import written_out
 from skodesr._search.tables.search import Ranking, TableSearch, Undefined, is_exact, with_effective_share
 from skodesr._search.untried import odds_of_relatives
 
@@ -143,7 +142,7 @@ def _refitted_guesses(search: TableSearch, pool: Pool[Curves]) -> Iterator[Candi
 
 def _held_out(search: TableSearch, candidate: Candidate) -> Candidate:
     """Return the candidate with the held-out criterion as its cost, summed over the searched targets."""
-    equations = written_out(candidate.fit)
+    equations = candidate.fit.written_out
     total = 0.0
     for index, proposals in search.proposals.items():
         target = search.model.holes[index].equation

@@ -30,7 +30,6 @@ from skodesr._search.tables.linearising import (
     table_of_hole,
     working_around,
 )
-from skodesr._search.tables.prices import written_out
 from skodesr._search.tables.proposing import HolePlan, propose_formulas
 from skodesr._search.tables.search import TableSearch, Undefined, with_effective_share
 from skodesr._search.tables.shares import inside_logistic, logistic, on_logit_scale
@@ -291,7 +290,7 @@ def _seeds(search: TableSearch, index: int) -> list[Expr]:
     if equation is None:
         return []
     leaders = search.pool.leaders(search.settings.loop.reported)
-    return [written_out(guess)[equation] for guess in search.guesses] + [
+    return [guess.written_out[equation] for guess in search.guesses] + [
         candidate.fit.fillings[index] for candidate in leaders
     ]
 
@@ -301,7 +300,7 @@ def _rival(search: TableSearch) -> Rival | None:
         return None
     leader = search.standard_leaders[0]
     fit = leader.fit
-    (equation,) = written_out(fit)
+    (equation,) = fit.written_out
     price = search.pricing.standard_price(fit.model) - search.pricing.prior.normaliser
     leaves_noise = fit.unexplained[0] > _LEAST_NOISE and leader.problem.is_white(fit)
     return Rival(equation, price, len(fit.unknowns), bool(leaves_noise))

@@ -29,18 +29,12 @@ from skodesr._search.tables.table_prior import TablePrior
 _TIE_BREAK = 0.05  # Each node of a filling costs this, beyond the price of the formula as a whole.
 
 
-def written_out(fit: Fit) -> tuple[Expr, ...]:
-    """Return the equations of a fit as plain formulas, with a free constant in the place of each named one."""
-    constants = [constant(value) for value in fit.solution.constants]
-    return tuple(fit.model.written_out(fit.fillings, constants))
-
-
 def _with_borrowed_factor(fit: Fit, index: int) -> Expr:
     """Return a hole's filling, with a free factor if the model around it supplies one, as A does in A*f(x)."""
     filling = fit.fillings[index]
     with_factor = mul(constant(1.0), filling)
-    before = sum(equation.n_constants for equation in written_out(fit))
-    after = sum(equation.n_constants for equation in written_out(fit.with_filling(index, with_factor)))
+    before = sum(equation.n_constants for equation in fit.written_out)
+    after = sum(equation.n_constants for equation in fit.with_filling(index, with_factor).written_out)
     if after > before:
         return filling
     return with_factor
@@ -203,7 +197,7 @@ class TablePricing(Pricing):
         for target in (hole.equation for hole in self._model.holes):
             assert target is not None
             unexplained = fit.unexplained[target]
-            if unexplained > EXACT and has_fault(target, written_out(fit)[target], unexplained):
+            if unexplained > EXACT and has_fault(target, fit.written_out[target], unexplained):
                 return True
         return False
 
