@@ -23,6 +23,8 @@ _CORRECTIONS = 12  # iterations after each step
 _STIFFNESS = 0.1  # the spring's standard deviation, as a share of the step in g
 _LEAST_CURVATURE = 0.6  # where the misfit is flatter than that, the damping limits a step
 _LEAST_SHARE = 1e-4  # of a full step
+_LEAP = 1e-4  # A change of g by a smaller share of its distance from the optimum is negligible.
+_FAR = 0.1  # An unknown has moved far if it has changed by this share of its size.
 CALM_STEPS = 4  # in which the misfit levels off, after which an end is open
 
 
@@ -95,9 +97,8 @@ class Walk:
         self.is_open = False  # whether the misfit has levelled off
         self.has_ended = False  # so, or at a bound, or where the model is undefined
         self.is_stuck = False  # whether it ended for no such reason, so that its last node is a linear guess
-        self._has_run_out = (
-            False  # whether the last `reach` took all its steps and stayed below its threshold
-        )
+        # This says whether the last `reach` took all its steps and stayed below its threshold.
+        self._has_run_out = False
         self._share = 1.0
         self._meets_pole = False  # whether g has leapt to the other sign in the last step
         # This guesses the next node's unknowns, unless the model has none beyond this one.
@@ -142,10 +143,12 @@ class Walk:
                 or self.surface.stop()
             ):
                 return
-            if outer is not None and abs(outer.value - inner.value) < 1e-4 * abs(
-                outer.value - self.nodes[0].value
-            ):
-                return  # the profile leaps here
+            if outer is not None and self._leaps_between(inner, outer):
+                if not self._lie_apart(inner, outer):
+                    return
+                # The profile itself would leap without moving the other unknowns, so that node has left the valley.
+                self.nodes = [node for node in self.nodes if node is not outer]
+                continue
             node = self._advanced(inner, outer, threshold, tolerance)
             if node is None:
                 self._share /= 3
@@ -160,6 +163,15 @@ class Walk:
                 self.has_ended = True
                 self.is_open = bool(np.isfinite(node.value))
         self._has_run_out = self._bracket(threshold)[1] is None
+
+    def _leaps_between(self, inner: Node, outer: Node) -> bool:
+        """Say whether g changes negligibly from a node below the threshold to one above it."""
+        return abs(outer.value - inner.value) < _LEAP * abs(outer.value - self.nodes[0].value)
+
+    def _lie_apart(self, first: Node, second: Node) -> bool:
+        """Say whether any unknown differs much between two nodes."""
+        moves = np.abs(second.point.z - first.point.z)
+        return bool((moves > _FAR * self.surface.sizes(first.point.z)).any())
 
     def conclude(self) -> None:
         """End the walk as open if its steps ran out while g was still heading for infinity.

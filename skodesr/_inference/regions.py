@@ -263,6 +263,7 @@ def _stretches(trace: Trace, quantity: Quantity, threshold: float, skews: Array)
     The other constants take the step that changes g most and uses up the threshold. That step is straight on the
     scales that make their own intervals symmetric, since the likelihood is nearest to a parabola on those. The
     multiple is 1 where the step says nothing, because it passes a pole or a turning point of g.
+    It is at most 1, since g may seem to run away only because the straight step leaves a valley that bends.
     """
     values, gradients = quantity(trace.values)
     branches = quantity.branches(trace.values)
@@ -283,7 +284,7 @@ def _stretches(trace: Trace, quantity: Quantity, threshold: float, skews: Array)
             is_valid &= (divisors[:, quantity.used] > 0).all(axis=1)
             is_valid &= (quantity.branches(rows) == branches).all(axis=1)
             is_valid &= (slopes * steps / divisors**2).sum(axis=1) > 0
-            stretches[is_valid, column] = stretch[is_valid]
+            stretches[is_valid, column] = np.minimum(stretch[is_valid], 1.0)
     return stretches
 
 
