@@ -21,7 +21,6 @@ from skodesr._search.tables import filling, plan
 from skodesr._search.tables.layouts import Layouts
 from skodesr._search.tables.noise import NoiseModels
 from skodesr._search.tables.options import Design, TableOptions
-from skodesr._search.tables.prices import written_out
 from skodesr._search.tables.search import TableSearch
 from tests.support import assert_same_terms
 
@@ -105,7 +104,7 @@ def test_without_a_law_a_guess_is_scored_by_held_out_error_like_all_others():
     criterion = search.proposals[0].criterion
     for candidate in search.ranking.listed:
         with numerics():
-            assert candidate.cost == criterion.cost(written_out(candidate.fit)[0])
+            assert candidate.cost == criterion.cost(candidate.fit.written_out[0])
 
 
 def test_a_law_beside_a_target_without_one_stays_a_law():
