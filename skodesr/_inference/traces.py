@@ -9,7 +9,7 @@ over |τ| ≤ t, where error(τ) is the standard error of g given that constant.
 constant alone. It is also exact where the model and g are linear in the others, as for Fieller's ratio.
 
 A formula such as Vm/Km is far from linear in a constant that stays uncertain by a third. For formulas, regions.py
-therefore replaces each margin by the change of g itself over the matching step of the other constants.
+therefore takes the change of g itself over the matching step of the other constants, where that is the smaller margin.
 """
 
 from collections.abc import Sequence
