@@ -159,9 +159,9 @@ def _errors_with_each(
     squares: Array, overlaps: Array, outside: Array, rest: float, tolerance: float
 ) -> Array:
     """Return the errors in the memory of `overlaps`, which holds cᵀr. `squares` holds |r|²."""
-    if len(squares) == 0:
-        return overlaps
-    least = 1e-14 * squares.max()  # A smaller difference would be rounding.
+    least = 0.0  # A smaller difference would be rounding. Numba takes long to compile an array's own `max`.
+    for square in squares:
+        least = max(least, 1e-14 * square)
     for i in range(len(squares)):
         for j in range(overlaps.shape[1]):
             gain = overlaps[i, j] ** 2 / outside[i, j]

@@ -85,7 +85,7 @@ def _sweep(
     """
     rates = with_values(programs.rates, constants, any_int(0))
     has_formulas = len(programs.start_formulas.outputs) > 0
-    jacobian = np.zeros((0, 0, 0))
+    jacobian = np.empty((0, 0, 0))
     if has_formulas:
         formulas = with_values(programs.start_formulas, constants, len(rates.free))
         starts, jacobian = initial_states(formulas, starts, segments.inputs, segments.firsts)
@@ -124,10 +124,10 @@ def descend(
     if len(unknowns) == 0:
         coupled = couplings(programs.rates)
         unknowns = np.arange(len(constants))
-    best = Descent(constants, starts, np.zeros((0, 0, 0)), np.full(len(starts), np.inf), 0.0)
+    best = Descent(constants, starts, np.empty((0, 0, 0)), np.full(len(starts), np.inf), 0.0)
 
     # The `constants`, the `starts` and these two belong to the last trial that was accepted.
-    equations = NormalEquations(np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0, 0)))
+    equations = NormalEquations(np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0)))
     merit = np.inf
 
     trial_constants = constants
