@@ -59,10 +59,11 @@ def linearise(
 ) -> None:
     """Leave f(x) in the `registers`, ∂f/∂x in `jacobian`, and ∂f/∂c in the constants' columns of `by_unknown`.
 
-    `owner` holds the equation of each instruction, and `adjoints` is working space.
+    `owner` holds the equation of each instruction, and `adjoints` is working space. The last states need no rows in
+    `jacobian` and `by_unknown` if their rates are 0.
     """
     code = program.code
-    n_states = len(jacobian)
+    n_states = jacobian.shape[1]
     forward(code, program.values, x, registers)
     backward(code, program.outputs, registers, adjoints)
     jacobian.fill(0.0)
@@ -88,13 +89,13 @@ def _set_inputs(x: Array, inputs: Array, step: int, fraction: float) -> None:
 
 
 class _Stage(NamedTuple):
-    """The working space of explicit steps."""
+    """The working space of explicit steps. The last states may be effects, which have the rate 0; the others *move*."""
 
     x: Array  # (variables, segments): the states and the inputs at the present stage
     z: Array  # (states, unknowns, segments): the sensitivities there
-    z_rate: Array  # like `z`
+    z_rate: Array  # (moving states, unknowns, segments)
     z_steps: Array  # (unknowns, segments): the step's length, repeated for each unknown
-    jacobian: Array  # (states, states, segments)
+    jacobian: Array  # (moving states, states, segments)
     registers: Array  # (instructions, segments)
     adjoints: Array  # like `registers`
     owner: Array  # the equation of each instruction
@@ -108,12 +109,15 @@ def explicit_sweep(program: Program, sizes: Array, starts: Array, inputs: Array)
     n_states, n_segments = starts.shape
     n_unknowns = n_states + len(program.free)
     owner = owners(program)
+    n_moving = n_states
+    while n_moving > 0 and _is_still(program, n_moving - 1):
+        n_moving -= 1
     stage = _Stage(
         np.empty((n_states + inputs.shape[1], n_segments)),
         np.zeros((n_states, n_unknowns, n_segments)),
-        np.empty((n_states, n_unknowns, n_segments)),
+        np.empty((n_moving, n_unknowns, n_segments)),
         np.empty((n_unknowns, n_segments)),
-        np.empty((n_states, n_states, n_segments)),
+        np.empty((n_moving, n_states, n_segments)),
         np.empty((len(owner), n_segments)),
         np.empty((len(owner), n_segments)),
         owner,
@@ -145,7 +149,7 @@ def explicit_steps(
     # All sensitivities of a state advance in one loop, which is long enough to vectorise even with few segments.
     width = n_unknowns * n_segments
     flat_z = z.reshape(n_states, width)
-    flat_rate = z_rate.reshape(n_states, width)
+    flat_rate = z_rate.reshape(len(z_rate), width)
     flat_steps = z_steps.reshape(width)
     at_nodes = sensitivities.reshape(len(states), n_states, width)
 
@@ -164,15 +168,20 @@ def explicit_steps(
             _set_inputs(x, inputs, step, _EXPLICIT_NODES[number])
             linearise(program, owner, x, registers, adjoints, jacobian, z_rate)
             _add_product(jacobian, depends, z, z_rate)
-            for i in range(n_states):
-                output = program.outputs[i]
-                # Effects and observed columns have the rate 0, and so stay as they are.
-                if program.code[output, 0] == NUMBER and program.values[output] == 0:
+            for i in range(len(z_rate)):
+                if _is_still(program, i):
                     continue
-                _advance(number, h, registers[output], states[step, i], states[step + 1, i], x[i])
+                _advance(number, h, registers[program.outputs[i]], states[step, i], states[step + 1, i], x[i])
                 _advance(
                     number, flat_steps, flat_rate[i], at_nodes[step, i], at_nodes[step + 1, i], flat_z[i]
                 )
+
+
+@inlined
+def _is_still(program: Program, state: int) -> bool:
+    """Return whether a state has the rate 0, as effects and observed columns do."""
+    output = program.outputs[state]
+    return bool(program.code[output, 0] == NUMBER and program.values[output] == 0)
 
 
 @kernel
@@ -189,12 +198,16 @@ def _dependencies(code: Array, owner: Array, n_states: int) -> Array:
 def _add_product(jacobian: Array, depends: Array, z: Array, z_rate: Array) -> None:
     """Add (∂f/∂x) z to `z_rate`. The `jacobian` is zero outside the pattern `depends`."""
     n_states, n_unknowns, n_segments = z.shape
-    for i in range(n_states):
+    n_moving = len(z_rate)
+    for i in range(n_moving):
         for k in range(n_states):
-            if depends[i, k]:
-                for q in range(n_unknowns):
-                    for j in range(n_segments):
-                        z_rate[i, q, j] += jacobian[i, k, j] * z[k, q, j]
+            if not depends[i, k]:
+                continue
+            # An effect is sensitive to its own start alone.
+            first, last = (0, n_unknowns) if k < n_moving else (k, k + 1)
+            for q in range(first, last):
+                for j in range(n_segments):
+                    z_rate[i, q, j] += jacobian[i, k, j] * z[k, q, j]
 
 
 @in_place
