@@ -64,7 +64,7 @@ def offer_seeds(search: FormSearch) -> None:
 
 
 def challenge_rival(search: FormSearch) -> None:
-    """Try the quickest forms and a few edits against the standard model, which stands unless they beat it."""
+    """Try the quickest forms and a few edits against the standard model, which stands unless they gain on it."""
     rival = search.request.rival
     assert rival is not None
     settings = search.settings.tables
@@ -76,7 +76,7 @@ def challenge_rival(search: FormSearch) -> None:
     for beside in ([], [ONE]):
         search.forms.offer_all(search.selector.curves(beside, search.budget.scaled(settings.curves)))
     edit_in_rounds(search, [settings.generous_count], settings.brief_patience)
-    search.rival_stands = _cost_of_rival(search, rival) < search.forms.lowest
+    search.rival_stands = _cost_of_rival(search, rival) < search.forms.lowest + search.settings.forms.gain
 
 
 def _cost_of_rival(search: FormSearch, rival: Rival) -> float:
