@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from skodesr import GraphEqRegressor, MIORegressor, _compiled, demo
+from skodesr._compiled import numerics
 
 PACKAGE = Path(demo.__file__).parent
 
