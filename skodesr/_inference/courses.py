@@ -27,6 +27,7 @@ _SWITCH_TOLERANCE = 1e-9  # since the solver's errors at a switch do not cancel 
 _FORWARD_RESOLUTION, _CENTRAL_RESOLUTION = 1e-5, 1e-7  # of differences to one side, and to both
 _BLOCK = 2000  # So many observed values are computed at once, which bounds the memory.
 _FAINT = 1e-5  # of what a nudge would do to a mean in proportion: a smaller change drowns in rounding
+_STRONG = 10.0  # An enlarged nudge that does more than this is too large.
 _MOST_ENLARGEMENTS = 5
 # Where a state may be held at a switch, these multiples of a nudge check it.
 _CONFIRMING = (30.0, 900.0, 27e3)
@@ -196,6 +197,22 @@ class CourseResponse:
         sizes = np.maximum(np.abs(arguments[moving]), self.least_sizes[number, moving])
         sizes[sizes == 0] = 1e-20
         means, changes, nudges = self._differences(number, arguments, moving, sizes)
+
+        def strength(changes: Array, which: Array) -> Array:
+            scales = np.abs(means) + 1e-3 * self.sizes[self.runs[number].columns]
+            return np.asarray(
+                (np.abs(changes) / scales[:, None]).max(axis=0, initial=0.0) / self.shares[which]
+            )
+
+        # A nudge that was enlarged at other constants may be far too large at these, or even leave no solution.
+        is_enlarged = self.least_sizes[number, moving] > np.abs(arguments[moving])
+        if is_enlarged.any():
+            outgrown = moving[is_enlarged & ~(strength(changes, moving) < _STRONG)]
+            if len(outgrown):
+                self.least_sizes[number, outgrown] = 0.0
+                self.checked[number, outgrown] = np.inf
+                return self._linearised(number, arguments, moving)
+
         slopes = changes / nudges
         if self.solver.switches.may_slide:
             slopes = self._without_chatter(number, arguments, moving, sizes, slopes)
@@ -203,12 +220,6 @@ class CourseResponse:
         if not len(doubtful) or not np.isfinite(changes).all():
             return means, slopes
         self.checked[number, moving[doubtful]] = sizes[doubtful]
-
-        def strength(changes: Array, which: Array) -> Array:
-            scales = np.abs(means) + 1e-3 * self.sizes[self.runs[number].columns]
-            return np.asarray(
-                (np.abs(changes) / scales[:, None]).max(axis=0, initial=0.0) / self.shares[which]
-            )
 
         strengths = strength(changes[:, doubtful], moving[doubtful])
         for _ in range(_MOST_ENLARGEMENTS):
@@ -218,7 +229,7 @@ class CourseResponse:
             sizes[doubtful] *= 1e-2 / np.maximum(strengths, 1e-8)
             _, changes, nudges = self._differences(number, arguments, moving[doubtful], sizes[doubtful])
             strengths = strength(changes, moving[doubtful])
-            shown = (strengths >= _FAINT) & (strengths < 10)
+            shown = (strengths >= _FAINT) & (strengths < _STRONG)
             slopes[:, doubtful[shown]] = changes[:, shown] / nudges[shown]
             self.least_sizes[number, moving[doubtful[shown]]] = sizes[doubtful[shown]]
         return means, slopes

@@ -3,7 +3,8 @@
 Damping is in proportion to each unknown's own size, so no step depends on units. Where a straight step d fails, the
 second derivative of the means along d gives the acceleration a that keeps it in the valley (geodesic acceleration;
 Transtrum and Sethna 2012, arXiv:1201.5885). Each unknown then moves along the exponential with that d and a, which
-is exact for a factor such as c in c·exp(b·x).
+is exact for a factor such as c in c·exp(b·x). A valley in which products of constants stay the same is straight in
+their logarithms, so that path is tried too.
 """
 
 import copy
@@ -100,15 +101,53 @@ class Surface:
         reached = np.abs(z + step - nearest) <= 1e-10 * np.abs(step)
         return np.asarray(np.where(reached & (step != 0), nearest, np.clip(z + step, self.low, self.high)))
 
-    def bent(self, point: Point, quadratic: Quadratic, step: Array) -> Array:
-        """The step with its acceleration."""
+    def bent(self, point: Point, quadratic: Quadratic, step: Array, spring: Spring | None = None) -> Array:
+        """Return the step along the curve that stays lower in the valley. The `quadratic` includes any `spring`."""
+        geometric = self._geometric(point.z, step)
+        steps = [self._accelerated(point, quadratic, step), geometric]
+        if spring is not None:
+            steps.append(self._true_to_spring(point.z, step, geometric, spring))
+
+        def merit(one: Array) -> float:
+            z = self.moved(point.z, one)
+            return self._merit(z, self.objective.misfit(z), spring)
+
+        return min(steps, key=merit)
+
+    def _merit(self, z: Array, misfit: float, spring: Spring | None) -> float:
+        """Return the `misfit` at `z`, plus that of the `spring`."""
+        if spring is None or misfit == np.inf:
+            return misfit
+        return float(np.nan_to_num(misfit + 0.5 * spring.row(z[: self.n_shared])[-1] ** 2, nan=np.inf))
+
+    def _true_to_spring(self, z: Array, straight: Array, curved: Array, spring: Spring) -> Array:
+        """Return a `curved` step that stretches the spring as far as the `straight` one promised.
+
+        The correction is one step of Newton's method, with the least relative change of the unknowns.
+        """
+        count = self.n_shared
+        before = spring.row(z[:count])
+        reached = self.moved(z, curved)
+        after = spring.row(reached[:count])
+        excess = after[-1] - (before[-1] - before[:-1] @ straight[:count])
+        direction = after[:-1] * self.sizes(reached)[:count] ** 2
+        correction = direction * excess / (direction @ after[:-1])
+        if not np.isfinite(correction).all():
+            return curved
+        return np.concatenate([curved[:count] + correction, curved[count:]])
+
+    def _geometric(self, z: Array, step: Array) -> Array:
+        """Return the step that begins alike, and is straight in the logarithms of the shared unknowns."""
+        rates = np.divide(step, z, out=np.zeros(len(z)), where=np.abs(step) < _SHARPEST_BEND * np.abs(z))
+        rates[self.n_shared :] = 0.0
+        return np.asarray(step * exprel(rates))
+
+    def _accelerated(self, point: Point, quadratic: Quadratic, step: Array) -> Array:
+        """Return the step with its acceleration."""
         objective = self.objective
         probe = _PROBE * self.room(point.z, _PROBE * step)
         change = point.roots * (objective.means(point.z + probe * step) - point.means)
-        q = len(objective.unknowns.priors)
-        change -= probe * point.slopes[:, q:] @ step[: self.n_shared]
-        for part, local in zip(objective.parts, objective.unknowns.local(step), strict=True) if q else ():
-            change[part] -= probe * point.slopes[part, :q] @ local
+        change -= objective.pushed_forward(point, probe * step)
         if not np.isfinite(change).all():
             return step
         acceleration = -quadratic.solve(objective.pulled_back(point, 2 * change / probe**2))
@@ -124,9 +163,7 @@ class Surface:
         n_shared = self.n_shared
 
         def merit(one: Point) -> float:
-            if spring is None or one.misfit == np.inf:
-                return one.misfit
-            return float(np.nan_to_num(one.misfit + 0.5 * spring.row(one.z[:n_shared])[-1] ** 2, nan=np.inf))
+            return self._merit(one.z, one.misfit, spring)
 
         radius = _FIRST_RADIUS
         for iteration in range(iterations + 1):
@@ -142,7 +179,7 @@ class Surface:
             before = merit(point)
             trial = self.objective.at(self.moved(point.z, share * step))
             if not before - merit(trial) > 0.3 * promised:
-                bent = self.objective.at(self.moved(point.z, self.bent(point, quadratic, share * step)))
+                bent = self.objective.at(self.moved(point.z, self.bent(point, quadratic, share * step, spring)))
                 trial = min(trial, bent, key=merit)
             gained = before - merit(trial)
             if gained > 0 or (share < 1e-6 and gained > -tolerance):

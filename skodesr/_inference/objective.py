@@ -199,6 +199,15 @@ class Objective:
             )
         return float(of_priors + self._tilted(direction) - descent @ direction)
 
+    def pushed_forward(self, point: Point, step: Array) -> Array:
+        """J times a flat `step`, which is the change of the standardised means to first order."""
+        q = len(self.unknowns.priors)
+        change = point.slopes[:, q:] @ step[: self.unknowns.n_shared]
+        if q:
+            for part, local in zip(self.parts, self.unknowns.local(step), strict=True):
+                change[part] += point.slopes[part, :q] @ local
+        return np.asarray(change)
+
     def pulled_back(self, point: Point, values: Array) -> Array:
         """Jᵀ times standardised `values`, as a flat vector."""
         q = len(self.unknowns.priors)

@@ -10,6 +10,7 @@ spring. Wherever that comes to rest is a point of the profile, so g need not mee
 """
 
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ import numpy as np
 from skodesr._compiled import Array
 from skodesr._inference.descent import Function, Spring, Surface
 from skodesr._inference.objective import Point
+from skodesr._inference.quadratic import Quadratic
 
 _MOST_STEPS = 60  # to one threshold
 _CORRECTIONS = 12  # iterations after each step
@@ -25,6 +27,9 @@ _LEAST_CURVATURE = 0.6  # where the misfit is flatter than that, the damping lim
 _LEAST_SHARE = 1e-4  # of a full step
 _LEAP = 1e-4  # A change of g by a smaller share of its distance from the optimum is negligible.
 _FAR = 0.1  # An unknown has moved far if it has changed by this share of its size.
+_LEVEL = 0.15  # Along a plateau, τ varies by less than this share of what is left to the threshold.
+_SECANTS = (1e-2, 1e-4)  # These shares of a step check the derivatives along it.
+_MOST_MISMATCH = 0.25  # Sound derivatives predict the means after a step to so many standard deviations.
 CALM_STEPS = 4  # in which the misfit levels off, after which an end is open
 
 
@@ -133,6 +138,11 @@ class Walk:
 
     def reach(self, threshold: float, tolerance: float) -> None:
         """Add nodes until one has that τ, to within a relative `tolerance`, or until the walk ends."""
+        self._walk(threshold, tolerance)
+        if not self.is_open and not self.surface.stop():
+            self._doubt_rise_after_plateau(threshold)
+
+    def _walk(self, threshold: float, tolerance: float) -> None:
         self._has_run_out = False
         for _ in range(_MOST_STEPS):
             inner, outer = self._bracket(threshold)
@@ -144,11 +154,7 @@ class Walk:
             ):
                 return
             if outer is not None and self._leaps_between(inner, outer):
-                if not self._lie_apart(inner, outer):
-                    return
-                # The profile itself would leap without moving the other unknowns, so that node has left the valley.
-                self.nodes = [node for node in self.nodes if node is not outer]
-                continue
+                return
             node = self._advanced(inner, outer, threshold, tolerance)
             if node is None:
                 self._share /= 3
@@ -172,6 +178,42 @@ class Walk:
         """Say whether any unknown differs much between two nodes."""
         moves = np.abs(second.point.z - first.point.z)
         return bool((moves > _FAR * self.surface.sizes(first.point.z)).any())
+
+    def _doubt_rise_after_plateau(self, threshold: float) -> None:
+        """End the walk as open on its last plateau, if it went no further or rose only as its derivatives failed.
+
+        A valley that leads to infinity gets ever thinner. Where differences cannot resolve it, every descent stalls
+        on its side, and that looks like a rise of the profile.
+        """
+        nodes = self.nodes
+        windows = range(CALM_STEPS, len(nodes))
+        ends = [k for k in windows if self._is_plateau(nodes[k - CALM_STEPS : k + 1], threshold)]
+        if not ends or (not self.is_stuck and self._has_sound_derivatives(nodes[-1].point)):
+            return
+        last = next((k for k in reversed(ends) if self._has_sound_derivatives(nodes[k].point)), ends[0])
+        del nodes[last + 1 :]
+        self.has_ended = True
+        self.is_open = True
+        self.is_stuck = False
+
+    def _is_plateau(self, nodes: Sequence[Node], threshold: float) -> bool:
+        taus = [node.tau for node in nodes]
+        is_level = np.ptp(taus) < _LEVEL * (threshold - max(taus))
+        return bool(is_level) and all(starmap(self._lie_apart, pairwise(nodes)))
+
+    def _has_sound_derivatives(self, point: Point) -> bool:
+        """Say whether a secant confirms the derivatives of the means along the valley."""
+        objective = self.surface.objective
+        _, direction, error = self._direction(point)
+        if not error:
+            return True
+        for share in _SECANTS:
+            ahead, behind = (self.surface.moved(point.z, side * share * direction) for side in (1, -1))
+            change = point.roots * (objective.means(ahead) - objective.means(behind))
+            mismatch = change - objective.pushed_forward(point, ahead - behind)
+            if np.linalg.norm(mismatch) < _MOST_MISMATCH * 2 * share:
+                return True
+        return False
 
     def conclude(self) -> None:
         """End the walk as open if its steps ran out while g was still heading for infinity.
@@ -203,20 +245,31 @@ class Walk:
         taus = np.array([node.tau for node in self.nodes[-CALM_STEPS - 2 :]])
         return _is_calm(taus[:-1], threshold) and _is_calm(taus[1:], threshold)
 
+    def _direction(self, point: Point) -> tuple[Quadratic, Array, float]:
+        """Return the quadratic at a point, the direction of the valley, and the slope of g along that.
+
+        Along this direction the misfit and the damping together have the curvature 1, so that slope is the error
+        of g. It is 0 where g can go no further.
+        """
+        surface = self.surface
+        gradient = np.zeros(len(point.z))
+        gradient[: surface.n_shared] = self.side * self.function(point.z[: surface.n_shared])[1]
+        quadratic, direction = surface.bounded(point, surface.sizes(point.z), lambda one: one.solve(gradient))
+        variance = float(gradient @ direction)
+        if not 0 < variance < np.inf:
+            return quadratic, direction, 0.0
+        error = float(np.sqrt(variance))
+        return quadratic, direction / error, error
+
     def _advanced(self, inner: Node, outer: Node | None, threshold: float, tolerance: float) -> Node | None:
         """A node between the two, or past the `inner` one. None if the step was too long."""
         surface, objective, point = self.surface, self.surface.objective, inner.point
-        gradient = np.zeros(len(point.z))
-        gradient[: surface.n_shared] = self.side * self.function(point.z[: surface.n_shared])[1]
-        sizes = surface.sizes(point.z)
-        quadratic, direction = surface.bounded(point, sizes, lambda one: one.solve(gradient))
-        if not 0 < (variance := float(gradient @ direction)) < np.inf:  # g can go no further
+        quadratic, direction, error = self._direction(point)
+        if not error:
             self._share, self._guess = 0.0, None
             return None
 
-        # Along this direction g has the slope `error`. The misfit and the damping together have the curvature 1.
-        error = np.sqrt(variance)
-        direction = direction / error
+        sizes = surface.sizes(point.z)
         slope = max(objective.slope(point, direction), 0.0)
         damping = np.divide(direction, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
         curvature = max(1 - damping @ damping, _LEAST_CURVATURE)

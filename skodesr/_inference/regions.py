@@ -8,7 +8,7 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator, barycentric_interpolate
 
 from skodesr._compiled import Array
-from skodesr._inference.profiles import limit_of
+from skodesr._inference.profiles import CALM_STEPS, limit_of
 from skodesr._inference.traces import Optimum, Trace, without_own_error
 
 _PLACES = 33  # on each side of a trace, at which a function is looked at
@@ -92,13 +92,17 @@ class Region(NamedTuple):
                 return np.asarray(self.limits[quantity.used[0]])
             return self._box(optimum, quantity, threshold)
 
+        sloping = []
         if alone:
             main = quantity.used[0]
             traces = {k: trace for k, trace in traces.items() if k == main}
         else:
-            # A ridge that leaves g as it is says nothing about g.
-            for ridge in self._ridges(optimum):  # which leaves g as it is, and so says nothing about it
-                del traces[ridge.constant]
+            # These ridges leave g as it is around the optimum. One that ends in a slope may yet move it there.
+            for ridge in self._ridges(optimum):
+                if np.abs(traces[ridge.constant].taus).max() > _FLAT and not all(ridge.opened):
+                    sloping.append(ridge.constant)
+                else:
+                    del traces[ridge.constant]
             # The trace that moves g most leaves the least to its linear approximation.
             others = np.array([*{*quantity.used, *traces}], int)
             lengths = np.linalg.norm(optimum.root[others], axis=1) + 1e-300
@@ -118,7 +122,8 @@ class Region(NamedTuple):
         ends = [value]
         for k, trace in traces.items():
             at_bound = optimum.values[k] in self.limits[k]
-            ends += _along(trace, quantity, threshold, noise, error, k == main or at_bound, skews)
+            leads = k == main or at_bound or k in sloping
+            ends += _along(trace, quantity, threshold, noise, error, leads, skews)
         found = np.array([np.nanmin(ends), np.nanmax(ends)])
         if noise:
             return found
@@ -253,8 +258,13 @@ def _along(
         outward = np.arange(centre, -1, -1) if side < 0 else np.arange(centre, len(nodes))
         if is_open and np.abs(trace.taus[outward]).max() < threshold:
             margins = np.sqrt(threshold**2 - trace.taus[outward] ** 2) * left[outward]
-            for ends in (values[outward] - margins, values[outward] + margins):
-                yield limit_of(ends, 0.1 * error * (len(quantity.used) > 1))
+            negligible = 0.0
+            if len(quantity.used) > 1:
+                # A node has not quite come to rest, so g jitters within the error that is left to it.
+                negligible = max(0.1 * error, left[outward][-CALM_STEPS - 1 :].min())
+            # A margin that shrinks moves an end inward, and must not carry it past the other.
+            yield min(limit_of(values[outward] - margins, negligible), values[centre])
+            yield max(limit_of(values[outward] + margins, negligible), values[centre])
 
 
 def _stretches(trace: Trace, quantity: Quantity, threshold: float, skews: Array) -> Array:

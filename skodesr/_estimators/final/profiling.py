@@ -115,10 +115,31 @@ def _profile_interval(
 
     significance = fit.significance(fit.answer.findings.widening)
     least = min(point.misfit for point in optima)
+
+    def end_from(point: Point, side: int) -> float:
+        walk = Walk(fit.surface, significance, least, point, value_and_gradient, side)
+        return walk.end(threshold, _TOLERANCE)
+
+    def is_allowed(point: Point) -> bool:
+        return significance.tau(point.misfit - least) < threshold
+
+    # The valley may fork, or be too flat for a descent to follow. The traces of the fit show where else it leads.
+    traced = _traced_constants(fit.answer, threshold)
+    values, _ = formula(traced)
     ends = []
-    for point in optima:
-        if significance.tau(point.misfit - least) < threshold:
-            for side in (-1, 1):
-                walk = Walk(fit.surface, significance, least, point, value_and_gradient, side)
-                ends.append(walk.end(threshold, _TOLERANCE))
-    return min(ends), max(ends)
+    for side in (-1, 1):
+        furthest = max(side * end_from(point, side) for point in optima if is_allowed(point))
+        beyond = np.flatnonzero(side * values > furthest)
+        if len(beyond):
+            point = fit.point_with(traced[beyond[np.argmax(side * values[beyond])]])
+            if is_allowed(point):
+                furthest = max(furthest, side * end_from(point, side))
+        ends.append(side * furthest)
+    lower, upper = ends
+    return lower, upper
+
+
+def _traced_constants(answer: Answer, threshold: float) -> Array:
+    """Return the constants of the best optimum, and of each node of its traces that lies within the `threshold`."""
+    best = answer.region.optima[0]
+    return np.vstack([best.values, *(trace.values[np.abs(trace.taus) < threshold] for trace in best.traces)])
