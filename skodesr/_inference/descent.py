@@ -24,6 +24,8 @@ Function = Callable[[Array], tuple[float, Array]]
 _FIRST_RADIUS, _WIDEST_RADIUS = 10.0, 1e3  # times each unknown's size
 _PROBE = 0.03  # of a step, for its second derivative
 _SHARPEST_BEND = 3.0  # e-folds of an unknown's speed in one step
+_MARGIN = 0.01  # A change that moves the means by less than so many standard deviations is negligible.
+_APPROACH = 0.9  # A step goes this share of the way to a bound at which the model is singular.
 
 
 class Spring(NamedTuple):
@@ -48,6 +50,9 @@ class Surface:
         self.low = objective.unknowns.low
         self.high = objective.unknowns.high
         self.least_sizes = self._least_sizes(point)
+        self._margins = np.zeros(
+            len(point.z)
+        )  # So near to a bound, an unknown without effect counts as on it.
 
     def _least_sizes(self, point: Point) -> Array:
         """The change that moves the means by one standard deviation, so that an unknown near 0 can leave it.
@@ -75,6 +80,23 @@ class Surface:
         other.stop = lambda: self.stop() or stop()
         return other
 
+    def with_margins(self, exempt: Array) -> "Surface":
+        """Return the same, on which unknowns that have all but reached a bound are held there, except the `exempt`.
+
+        The model may be singular on the bound itself, and then every step would be cut short by the last bit of room.
+        """
+        other = copy.copy(self)
+        other._margins = _MARGIN * self.least_sizes
+        other._margins[exempt] = 0.0
+        return other
+
+    def short_of_singularity(self, z: Array, step: Array) -> Array:
+        """Return a `step` that ends on a bound, or most of it if the misfit leaps up there, as that of 1^∞ would."""
+        on_bound, near = (
+            self.objective.misfit(self.moved(z, share * step)) for share in (1.0, 1 - _MARGIN**2)
+        )
+        return step if on_bound < near + 1 else _APPROACH * step
+
     def sizes(self, z: Array) -> Array:
         return np.asarray(np.abs(z) + self.least_sizes)
 
@@ -85,7 +107,11 @@ class Surface:
         while True:
             quadratic = Quadratic(point, scales, self.n_shared, row)
             step = direction(quadratic)
-            blocked = np.where(step < 0, point.z <= self.low, point.z >= self.high) & (step != 0)
+            room = np.where(step < 0, point.z - self.low, self.high - point.z)
+            blocked = (room <= 0) & (step != 0)
+            is_near = (room > 0) & (room < self._margins) & (step != 0)
+            if is_near.any():
+                blocked |= is_near & (room * self.objective.lengths(point) < _MARGIN)
             if not blocked.any():
                 return quadratic, step
             scales = np.where(blocked, 0.0, scales)
@@ -179,7 +205,9 @@ class Surface:
             before = merit(point)
             trial = self.objective.at(self.moved(point.z, share * step))
             if not before - merit(trial) > 0.3 * promised:
-                bent = self.objective.at(self.moved(point.z, self.bent(point, quadratic, share * step, spring)))
+                bent = self.objective.at(
+                    self.moved(point.z, self.bent(point, quadratic, share * step, spring))
+                )
                 trial = min(trial, bent, key=merit)
             gained = before - merit(trial)
             if gained > 0 or (share < 1e-6 and gained > -tolerance):

@@ -25,8 +25,11 @@ _CORRECTIONS = 12  # iterations after each step
 _STIFFNESS = 0.1  # the spring's standard deviation, as a share of the step in g
 _LEAST_CURVATURE = 0.6  # where the misfit is flatter than that, the damping limits a step
 _LEAST_SHARE = 1e-4  # of a full step
-_LEAP = 1e-4  # A change of g by a smaller share of its distance from the optimum is negligible.
+_LEAP = (
+    1e-4  # A change of g is negligible below this share of its size, and of its distance from the optimum.
+)
 _FAR = 0.1  # An unknown has moved far if it has changed by this share of its size.
+_ENDLESS = 1e20  # Once g has changed by this factor, a plateau is open even if τ jitters along it.
 _LEVEL = 0.15  # Along a plateau, τ varies by less than this share of what is left to the threshold.
 _SECANTS = (1e-2, 1e-4)  # These shares of a step check the derivatives along it.
 _MOST_MISMATCH = 0.25  # Sound derivatives predict the means after a step to so many standard deviations.
@@ -93,7 +96,8 @@ class Walk:
         function: Function,
         side: int,
     ) -> None:
-        self.surface = surface
+        _, gradient = function(start.z[: surface.n_shared])
+        self.surface = surface.with_margins(exempt=np.flatnonzero(gradient))
         self.significance = significance
         self.least = least
         self.function = function
@@ -154,7 +158,11 @@ class Walk:
             ):
                 return
             if outer is not None and self._leaps_between(inner, outer):
-                return
+                if not self._lie_apart(inner, outer):
+                    return
+                # The profile itself would leap without moving the other unknowns, so that node has left the valley.
+                self.nodes = [node for node in self.nodes if node is not outer]
+                continue
             node = self._advanced(inner, outer, threshold, tolerance)
             if node is None:
                 self._share /= 3
@@ -172,7 +180,8 @@ class Walk:
 
     def _leaps_between(self, inner: Node, outer: Node) -> bool:
         """Say whether g changes negligibly from a node below the threshold to one above it."""
-        return abs(outer.value - inner.value) < _LEAP * abs(outer.value - self.nodes[0].value)
+        scale = min(abs(outer.value - self.nodes[0].value), abs(outer.value) + abs(inner.value))
+        return abs(outer.value - inner.value) < _LEAP * scale
 
     def _lie_apart(self, first: Node, second: Node) -> bool:
         """Say whether any unknown differs much between two nodes."""
@@ -242,6 +251,9 @@ class Walk:
         """Whether τ has been calm after each of the last two steps. One short step could feign that."""
         if len(self.nodes) < CALM_STEPS + 2:
             return False
+        first, last = abs(self.nodes[0].value), abs(self.nodes[-1].value)
+        if 0 < _ENDLESS * min(first, last) < max(first, last):
+            return self._is_plateau(self.nodes[-CALM_STEPS - 1 :], threshold)
         taus = np.array([node.tau for node in self.nodes[-CALM_STEPS - 2 :]])
         return _is_calm(taus[:-1], threshold) and _is_calm(taus[1:], threshold)
 
@@ -281,7 +293,7 @@ class Walk:
         step = self._share * length * direction
         bent = surface.bent(point, quadratic, step)
         if surface.room(point.z, bent) < 1 and (room := surface.room(point.z, step)) < 1:
-            bent = room * step
+            bent = surface.short_of_singularity(point.z, room * step)
         if not self._gains(inner, bent):
             bent = step
         self._meets_pole = False

@@ -95,11 +95,12 @@ class Region(NamedTuple):
         sloping = []
         if alone:
             main = quantity.used[0]
-            traces = {k: trace for k, trace in traces.items() if k == main}
+            # A constant's own walk cannot cross the plateau of another, so it may miss the values beyond that.
+            traces = {k: trace for k, trace in traces.items() if k == main or _leaves_plateau(trace)}
         else:
             # These ridges leave g as it is around the optimum. One that ends in a slope may yet move it there.
             for ridge in self._ridges(optimum):
-                if np.abs(traces[ridge.constant].taus).max() > _FLAT and not all(ridge.opened):
+                if _leaves_plateau(traces[ridge.constant]):
                     sloping.append(ridge.constant)
                 else:
                     del traces[ridge.constant]
@@ -122,7 +123,7 @@ class Region(NamedTuple):
         ends = [value]
         for k, trace in traces.items():
             at_bound = optimum.values[k] in self.limits[k]
-            leads = k == main or at_bound or k in sloping
+            leads = k == main or (at_bound and not alone) or k in sloping
             ends += _along(trace, quantity, threshold, noise, error, leads, skews)
         found = np.array([np.nanmin(ends), np.nanmax(ends)])
         if noise:
@@ -205,6 +206,11 @@ class OneConstant:
         return np.zeros((len(rows), 0))
 
 
+def _leaves_plateau(trace: Trace) -> bool:
+    """Return whether a trace levels off on one side, and rises on the other."""
+    return sum(trace.opened) == 1 and bool(np.abs(trace.taus).max() > _FLAT)
+
+
 def _along(
     trace: Trace,
     quantity: Quantity,
@@ -227,7 +233,7 @@ def _along(
 
     def errors(gradients: Array, roots: Array) -> Array:
         left = np.linalg.norm(np.einsum("nc,ncr->nr", np.nan_to_num(gradients), roots), axis=1)
-        return np.asarray(np.hypot(left, noise) * leads)
+        return np.asarray(np.hypot(left, noise))
 
     values, gradients = quantity(trace.values)
     branches = quantity.branches(trace.values)
@@ -238,7 +244,7 @@ def _along(
         stretches = _stretches(trace, quantity, threshold, skews)
     for side, at, is_open in zip((-1, 1), places, trace.opened, strict=True):
         taus = np.interp(at, nodes, trace.taus)
-        spare = np.sqrt(np.maximum(threshold**2 - taus**2, 0.0))
+        spare = np.sqrt(np.maximum(threshold**2 - taus**2, 0.0)) * leads
         if is_regular and list(quantity.used) != [trace.constant]:
             # Constants between two nodes may lie far off a thin valley, so there g itself is interpolated.
             found, spread = between(np.column_stack([values, left]), at).T
@@ -257,9 +263,9 @@ def _along(
 
         outward = np.arange(centre, -1, -1) if side < 0 else np.arange(centre, len(nodes))
         if is_open and np.abs(trace.taus[outward]).max() < threshold:
-            margins = np.sqrt(threshold**2 - trace.taus[outward] ** 2) * left[outward]
+            margins = np.sqrt(threshold**2 - trace.taus[outward] ** 2) * left[outward] * leads
             negligible = 0.0
-            if len(quantity.used) > 1:
+            if list(quantity.used) != [trace.constant]:
                 # A node has not quite come to rest, so g jitters within the error that is left to it.
                 negligible = max(0.1 * error, left[outward][-CALM_STEPS - 1 :].min())
             # A margin that shrinks moves an end inward, and must not carry it past the other.

@@ -19,7 +19,7 @@ import numpy as np
 
 from skodesr._compiled import Array
 from skodesr._inference.covariance import Covariance
-from skodesr._inference.descent import Surface
+from skodesr._inference.descent import Function, Surface
 from skodesr._inference.objective import Point
 from skodesr._inference.profiles import Significance, Walk
 
@@ -57,6 +57,11 @@ class Report(NamedTuple):
 
     def values(self, z: Array) -> Array:
         return np.asarray(self.offset + self.matrix @ z[: self.matrix.shape[1]])
+
+    def constant(self, k: int) -> Function:
+        """Return one of the constants as a function of the shared unknowns."""
+        row = self.matrix[k]
+        return lambda shared: (float(self.offset[k] + row @ shared), row)
 
 
 def without_own_error(root: Array, constant: int) -> Array:
@@ -129,11 +134,7 @@ class Tracer:
         return departure
 
     def _trace(self, surface: Surface, point: Point, k: int, own_tau: float) -> Trace:
-        row, offset = self.report.matrix[k], self.report.offset[k]
-
-        def constant(shared: Array) -> tuple[float, Array]:
-            return float(offset + row @ shared), row
-
+        constant = self.report.constant(k)
         walks = [Walk(surface, self.significance, self.least, point, constant, side) for side in (-1, 1)]
         goal = max(self.threshold, 1.2 * own_tau)
         for walk in walks:

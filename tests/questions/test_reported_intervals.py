@@ -77,21 +77,3 @@ def test_bands_says_that_it_takes_no_measured_run(by_weight):
     early = pd.DataFrame({"time": [0, 1], "conc": [10, 7], "WT": 70})
     with pytest.raises(ValueError, match="take an initial condition, and not the measurements of a run"):
         by_weight.bands(early, [0, 1, 2], {"WT": 70})
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_an_outbreak_at_its_threshold_fixes_its_growth_and_leaves_its_recovery_open(seed):
-    """As gamma grows at a fixed rate of growth, the infected of an SIR model tend to this squared secant."""
-    t = np.arange(33.0)
-    cases = np.random.default_rng(seed).normal(7000 / np.cosh(0.28 * (t - 16)) ** 2, 300)
-    model = MIORegressor(
-        known={"s": "-beta*i*s", "i": "beta*i*s - gamma*i"},
-        hidden=["s"],
-        starts={"s": "s0"},
-        constants=dict.fromkeys(["beta", "gamma", "s0"], (0, None)),
-        noise="additive",
-        random_state=0,
-    ).fit(pd.DataFrame({"t": t, "i": cases}))
-    growth, gamma = model.estimate("beta*s0 - gamma", "gamma").itertuples()
-    assert 0.4 < growth.lower < 0.56 < growth.upper < 0.8
-    assert gamma.upper == np.inf

@@ -10,6 +10,7 @@ from skodesr._estimators.answers import Answer
 from skodesr._estimators.estimates import Estimate, threshold_of
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.marginal import integrate_out_effects
+from skodesr._estimators.final.optima import SAME
 from skodesr._estimators.quantities import FormulaQuantity, View
 from skodesr._estimators.questions import Question
 from skodesr._estimators.thresholds import Final
@@ -24,8 +25,8 @@ _REPRODUCIBLE = 1e-4
 
 
 def refit(fit: FinalFit) -> None:
-    """Bring a fit that has begun at a finished answer to its maximum."""
-    fit.polish(Final.TOLERANCE, Final.ITERATIONS)
+    """Bring a fit that has begun at a finished answer to its maximum. A maximum in a limit is not pursued again."""
+    fit.polish(SAME if fit.has_runaway else Final.TOLERANCE, Final.ITERATIONS)
     integrate_out_effects(fit, Final.TOLERANCE, Final.ITERATIONS)
 
 

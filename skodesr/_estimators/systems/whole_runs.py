@@ -1,6 +1,7 @@
 """The last step for a model that can follow whole runs: maximise its exact likelihood, with no process noise."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -10,12 +11,14 @@ from skodesr._data.dataset import Dataset
 from skodesr._estimators.answers import Answer
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.optima import exchanges, further_starts
+from skodesr._estimators.final.runaways import retreat
 from skodesr._estimators.final.statement import Care, other_optima, stated, try_afresh
 from skodesr._estimators.systems.drafts import Draft
 from skodesr._estimators.systems.segments import segmented_means
 from skodesr._estimators.systems.study import RunStudy
 from skodesr._estimators.thresholds import Final
 from skodesr._expressions.tree import parameters_of
+from skodesr._fitting.guessing import Guesses
 from skodesr._fitting.multistart import fastest_process, guesses_for
 from skodesr._fitting.noise import STATE_RESOLUTION
 from skodesr._fitting.shooting import SHORT_STRETCHES
@@ -66,7 +69,10 @@ class _WholeRuns:
         try_afresh(fit, care, self._fresh_constants(), self._is_suspect)
         answer = self.draft.answer
         starts = chain(further_starts(answer, self.draft.candidate.fit.alternatives), exchanges(answer))
-        return stated(fit, care, other_optima(fit, care, starts))
+        others = other_optima(fit, care, starts)
+        if self._guesses is not None:
+            retreat(fit, care, self._guesses.first)
+        return stated(fit, care, others)
 
     def _begin_with_population(self) -> bool:
         """Begin the fit, and return whether the model has a solution.
@@ -113,15 +119,20 @@ class _WholeRuns:
             return True
         return self.has_population and self._departure(self.fit.point.means) > Final.HOPELESS
 
+    @cached_property
+    def _guesses(self) -> Guesses | None:
+        """What is known of the constants before any fit, if the model is the user's own and has no holes."""
+        answer = self.draft.answer
+        if answer.source != "given" or answer.model.holes or not answer.model.constants:
+            return None
+        return guesses_for(self.draft.problem, self.draft.candidate.fit.model)
+
     def _fresh_constants(self) -> Iterator[Array]:
         """Yield first values for the user's own model: its guesses or natural sizes, and then draws around those."""
-        answer = self.draft.answer
-        if answer.source != "given" or answer.model.holes:
+        guesses = self._guesses
+        if guesses is None:
             return
-        problem = self.draft.problem
-        search_fit = self.draft.candidate.fit
-        guesses = guesses_for(problem, search_fit.model)
-        fastest = fastest_process(problem.data, search_fit)
+        fastest = fastest_process(self.draft.problem.data, self.draft.candidate.fit)
         yield guesses.first
         n_draws = round(Final.FRESH_STARTS * self.effort)
         yield from guesses.draw(np.random.default_rng(0), n_draws, fastest)

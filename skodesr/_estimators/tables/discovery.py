@@ -12,6 +12,7 @@ from skodesr._estimators.duplicates import nearby
 from skodesr._estimators.final.fitting import FinalFit
 from skodesr._estimators.final.optima import further_starts
 from skodesr._estimators.final.refining import refined_fit, reweighed
+from skodesr._estimators.final.runaways import retreat
 from skodesr._estimators.final.statement import Care, other_optima, stated, try_afresh
 from skodesr._estimators.posterior import Posterior, agreement, concluded, likely, tolerance_of
 from skodesr._estimators.tables.forecast import along, bends_on, values_of
@@ -210,14 +211,20 @@ def _finished(
     if not fit.begin(is_draft=True):
         return None
     fit.polish(care.tolerance, care.iterations)
-    if care.work and draft.source == "given" and not draft.model.holes:
-        try_afresh(fit, care, _fresh_starts(draft.model, study.rows, budget.effort), lambda: fit.has_runaway)
-    others = other_optima(fit, care, further_starts(draft, alternatives)) if care.work else []
+    if not care.work:
+        return with_errors_of_targets(stated(fit, care), fit, study)
+
+    guesses = None
+    if draft.source == "given" and draft.model.constants and not draft.model.holes:
+        guesses = Guesses.for_table(draft.model, study.rows.x, study.rows.y)
+        try_afresh(fit, care, _fresh_starts(guesses, budget.effort), lambda: fit.has_runaway)
+    others = other_optima(fit, care, further_starts(draft, alternatives))
+    if guesses is not None:
+        retreat(fit, care, guesses.first)
     return with_errors_of_targets(stated(fit, care, others), fit, study)
 
 
-def _fresh_starts(model: Model, rows: Rows, effort: float) -> Iterator[Array]:
-    guesses = Guesses.for_table(model, rows.x, rows.y)
+def _fresh_starts(guesses: Guesses, effort: float) -> Iterator[Array]:
     yield guesses.first
     yield from guesses.draw(np.random.default_rng(0), round(Final.FRESH_STARTS * effort))
 
