@@ -16,7 +16,7 @@ from skodesr._expressions.operators import ADD, INVERSE, MUL, NUMBER, SIGN, SQUA
 from skodesr._expressions.program import Program
 
 # These say how a solution ended.
-FINISHED, DIVERGED, OUT_OF_STEPS, STIFF = range(4)
+FINISHED, DIVERGED, OUT_OF_STEPS, STIFF, SLIDING = range(5)
 
 # This is the Butcher tableau. Its last stage lies at the step's result, and serves as the first of the next step.
 _N_STAGES = 7
@@ -112,8 +112,8 @@ def dormand_prince(
 
     Each row lies its length after the one before it. The inputs `u` `(rows, inputs)` run straight between rows, and
     step where a length is 0. Rows that were not reached are NaN. A state beyond `bound` counts as divergence.
-    If it `may_yield` to an implicit method, it stops where the system turns out to be stiff. If it `has_jumps`, a
-    state may be held at the switch of a sign.
+    If it `has_jumps`, a state may be held at the switch of a sign. If it `may_yield` to another method, it stops where
+    that happens, or where the system turns out to be stiff.
     """
     n_states, n_lanes = start.shape
     n_rows, n_inputs = u.shape
@@ -172,6 +172,8 @@ def dormand_prince(
         elif error <= 1:
             short_steps = 0
         slides = short_steps > _STEPS_TO_CROSS * n_lanes and error < np.inf
+        if slides and may_yield:
+            return result, SLIDING, step
 
         # Reject a step whose error is too large, unless it slides and cannot be shorter.
         if error > 1 and not (slides and size <= sliding_size):

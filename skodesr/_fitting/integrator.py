@@ -4,6 +4,7 @@ Its work is bounded by a budget of steps, and not by a clock.
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +12,15 @@ from skodesr._compiled import Array
 from skodesr._data.schedule import Schedule
 from skodesr._expressions.operators import NUMBER
 from skodesr._expressions.program import Program, evaluate, to_program
-from skodesr._fitting.dormand_prince import FINISHED, OUT_OF_STEPS, STIFF, dormand_prince, lane_registers
+from skodesr._fitting.dormand_prince import (
+    FINISHED,
+    OUT_OF_STEPS,
+    SLIDING,
+    STIFF,
+    dormand_prince,
+    lane_registers,
+)
+from skodesr._fitting.holding import Ramped, with_ramped_switches
 from skodesr._fitting.ramps import has_ramps, with_ramps
 from skodesr._fitting.steady_state import settled_by_newton, unused_states, without_runaways
 from skodesr._fitting.stiff import backward_differences
@@ -54,6 +63,7 @@ class Solver:
         self.switches = Switches(program)
         self.is_stiff = False  # Once this is set, all steps are implicit.
         self.may_stick = False  # Whether a state may rest on a steep ramp, which is stiff only while it does.
+        self._slots: Array | slice = slice(None)  # These pick the constants of the present program.
         self.depth = 1.0  # the factor on the absolute tolerance
         self.steps = 0  # the steps that all lanes together have taken so far
         self.strain = 0.0  # the highest effort that a finished solution has needed
@@ -72,8 +82,9 @@ class Solver:
 
         `constants` are those of the program, `(constants, lanes)`, and `start` is `(states, lanes)`.
         """
-        registers = lane_registers(self.program, constants)
+        registers = lane_registers(self.program, constants[self._slots])
         atol = self.absolute_tolerance(start[:, 0])
+        given_timeline = timeline
         timeline, asked = self.switches.refined(timeline, registers)
         is_smooth = bool(np.count_nonzero(timeline.lengths == 0) <= _FEW_JUMPS)
         # Among many jumps, implicit steps are too dear to take up for a moment of sticking.
@@ -83,7 +94,11 @@ class Solver:
             states[0] = start
             status = STIFF
         else:
-            states, status = self._explicit(registers, start, timeline, atol, may_yield=not is_patient)
+            may_yield = self._ramped is not None if self.switches.may_slide else not is_patient
+            states, status = self._explicit(registers, start, timeline, atol, may_yield)
+        if status == SLIDING:
+            self._take_ramps()
+            return self.solve(constants, start, given_timeline)
         # Explicit steps cannot tell stiffness from the jumps of a sign, so there they give way only when spent.
         waits = is_patient or (self.switches.may_slide and is_smooth)
         if status == STIFF or (status == OUT_OF_STEPS and waits):
@@ -92,11 +107,27 @@ class Solver:
         self.defeats += status == OUT_OF_STEPS
         return states[asked], status
 
+    @cached_property
+    def _ramped(self) -> Ramped | None:
+        return with_ramped_switches(self.program, self.sizes)
+
+    @property
+    def holds_state(self) -> bool:
+        """Whether a state has been held at a switch, which is therefore a ramp now."""
+        return not isinstance(self._slots, slice)
+
+    def _take_ramps(self) -> None:
+        """Go on with a ramp for each switch of the states, since one of them is held."""
+        assert self._ramped is not None
+        self.program, self._slots = self._ramped
+        self.switches = Switches(self.program)
+        self.may_stick = True
+
     def at_rest(self, constants: Array, start: Array, inputs: Array) -> Array:
         """Return the states `(states, lanes)` to which the system settles under constant inputs, or else NaN."""
         timeline = Timeline(np.array([0.0, _FOR_EVER]), np.tile(inputs, (2, 1)), np.arange(2), np.arange(2))
         states = np.array([start, np.nan * start])
-        registers = lane_registers(self.program, constants)
+        registers = lane_registers(self.program, constants[self._slots])
         status = self._implicit(
             registers, timeline, self.absolute_tolerance(start[:, 0]), states, settles=True
         )

@@ -14,7 +14,7 @@ from skodesr._expressions.program import run
 from skodesr._expressions.sharing import over_variables, shared_program
 from skodesr._expressions.tree import ZERO, number, parameters_of, substitute, variable
 from skodesr._fitting.integrator import Solver, previous_times
-from skodesr._fitting.ramps import has_ramps, with_ramps
+from skodesr._fitting.ramps import STEEP, has_ramps, with_ramps
 from skodesr._fitting.rests import RestingStarts
 from skodesr._fitting.steady_state import unused_states
 from skodesr._fitting.timeline import Timeline
@@ -174,7 +174,17 @@ class CourseResponse:
 
     def linearised(self, arguments: Array, moving: Array) -> tuple[Array, Array]:
         parts = [self._linearised(number, own, moving) for number, own in enumerate(arguments)]
-        return np.concatenate([means for means, _ in parts]), np.concatenate([slopes for _, slopes in parts])
+        means, slopes = (np.concatenate(part) for part in zip(*parts, strict=True))
+        if self.solver.holds_state:
+            slopes[:, self._acts_within_ramp(arguments, moving, slopes)] = 0.0
+        return means, slopes
+
+    def _acts_within_ramp(self, arguments: Array, moving: Array, slopes: Array) -> Array:
+        """Mark the constants that only move a held state within its ramp. They have no effect on the true jump."""
+        values = np.abs(arguments[:, moving]).max(axis=0)
+        state_sizes = np.concatenate([self.sizes[one.columns] for one in self.runs])
+        effects = np.abs(slopes / state_sizes[:, None]).max(axis=0) * values
+        return np.asarray((effects < STEEP) & (values > 0) & (moving < self.n_constants))
 
     def starts(self, number: int, lanes: Array) -> Array:
         """`(states, lanes)`, for arguments `(arguments, lanes)`."""

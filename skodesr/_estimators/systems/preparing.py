@@ -118,18 +118,24 @@ def units_of_runs(given: Any, layout: Layout, timescale: Timescale) -> dict[str,
     return texts
 
 
+def allows_single_shooting(knowledge: Knowledge, parameters: Mapping[str, Any]) -> bool:
+    """Return whether a model is written out, and all runs share its constants."""
+    model = knowledge.model
+    is_written = not model.label.name and all(hole.equation is None for hole in model.holes)
+    is_open = is_auto(parameters["hidden"]) or is_auto(parameters["per_run"]) or listed(parameters["per_run"])
+    return is_written and not is_open and not any(guess.label.name for guess in knowledge.guesses)
+
+
 def _is_mechanistic(
     knowledge: Knowledge, layout: Layout, parameters: Mapping[str, Any], has_all_starts: bool
 ) -> bool:
     """Return whether single shooting suits a model better than multiple shooting does.
 
-    It must be written out, and all runs must share its constants. Then that holds if it is large. It also holds if
-    its starts are all stated, and either some are at rest, or it has hidden states and bounds on every constant.
+    That holds if it is large. It also holds if its starts are all stated, and either some are at rest, or it has
+    hidden states and bounds on every constant.
     """
     model = knowledge.model
-    is_written = not model.label.name and all(hole.equation is None for hole in model.holes)
-    is_open = is_auto(parameters["hidden"]) or is_auto(parameters["per_run"]) or listed(parameters["per_run"])
-    if not is_written or is_open or any(guess.label.name for guess in knowledge.guesses):
+    if not allows_single_shooting(knowledge, parameters):
         return False
     is_boxed = all(np.isfinite(named.high - named.low) for named in model.constants)
     is_suited = bool(knowledge.refinements.rests) or (bool(layout.hidden) and is_boxed)

@@ -1,6 +1,7 @@
 """The choice between the routes of a system's fit: multiple shooting, a mechanistic model, or a driven record."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +14,9 @@ from skodesr._estimators.systems.direct.ranking import finished_answers, outcome
 from skodesr._estimators.systems.direct.records import RecordFit, follows, is_record, is_settled, leaves_noise
 from skodesr._estimators.systems.listing import Ranker
 from skodesr._estimators.systems.outcome import Outcome
-from skodesr._estimators.systems.preparing import Prepared
+from skodesr._estimators.systems.preparing import Prepared, allows_single_shooting
+from skodesr._expressions.operators import SIGN
+from skodesr._expressions.tree import variables_of, walk
 from skodesr._search.budget import Budget
 from skodesr._search.systems.prices import Preferences
 from skodesr._search.systems.sampling import in_canonical_order, thinned
@@ -33,14 +36,34 @@ class Task(NamedTuple):
 
 def outcome_by_route(task: Task, usual_search: Callable[[Task], Outcome]) -> Outcome:
     if task.runs.is_mechanistic:
-        with numerics():
-            return task.budget.essential(lambda: _of_mechanism(task))
+        return _of_mechanism(task)
     if is_record(task.runs):
         return _of_record(task, usual_search)
-    return usual_search(task)
+    usual = usual_search(task)
+    if not leaves_noise(usual) and _switches_at_states(task.runs) and not task.budget.cut_short:
+        # The fixed steps of multiple shooting cannot tell how a run depends on the place of such a switch.
+        with suppress(ValueError):
+            direct = _of_mechanism(task)
+            if leaves_noise(direct):
+                return direct
+    return usual
+
+
+def _switches_at_states(runs: Prepared) -> bool:
+    """Return whether single shooting can fit a whole given model, whose rates jump at a threshold of its states."""
+    model = runs.knowledge.model
+    if model.holes or not allows_single_shooting(runs.knowledge, runs.parameters):
+        return False
+    signs = [node for rate in model.equations for node in walk(rate) if node.op == SIGN]
+    return any(k < len(model.equations) for sign in signs for k in variables_of(sign))
 
 
 def _of_mechanism(task: Task) -> Outcome:
+    with numerics():
+        return task.budget.essential(lambda: _by_single_shooting(task))
+
+
+def _by_single_shooting(task: Task) -> Outcome:
     runs, preferences, budget, rng, rank = task
     fitter = DirectFitter(runs, in_canonical_order(runs.from_first_times()), budget, rng)
     ranked = mechanisms(fitter, preferences)
