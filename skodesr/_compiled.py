@@ -1,6 +1,5 @@
 """How kernels are compiled and run, and the notice that tells the user about compilation."""
 
-import gc
 import logging
 import sys
 import threading
@@ -25,8 +24,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 COMPILING = "while compiling"  # the argument of a KeyboardInterrupt after which nothing can be fitted
 # Numba gives a literal such as 0 a type of its own, and would compile a kernel once more for it. This prevents that.
 any_int = cast(Callable[[int], int], np.intp)
-# During a fit, Python looks for cycles of garbage only after so many new objects. Its own threshold is 700 or 2,000.
-_OBJECTS_PER_COLLECTION = 50_000
 
 
 def kernel(
@@ -155,27 +152,8 @@ def numerics() -> Iterator[None]:
     Overflow is an expected result for a bad candidate, so NumPy stays quiet about it.
     """
     pools = _thread_pools("torch" in sys.modules)
-    with announcing_compilation(), pools.limit(limits=1), np.errstate(all="ignore"), _rare_collections():
+    with announcing_compilation(), pools.limit(limits=1), np.errstate(all="ignore"):
         yield
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Let the garbage collector run less often.
-
-    A search makes many short-lived trees. If they outlive a few collections, they set off a full one, which visits
-    every object of SymPy, Numba and PyTorch and takes as long as a small fit.
-    """
-    young, *older = gc.get_threshold()
-    # A threshold of 0 turns the collector off. A high one is the user's, or that of a fit which will restore it.
-    if not 0 < young < _OBJECTS_PER_COLLECTION:
-        yield
-        return
-    gc.set_threshold(_OBJECTS_PER_COLLECTION, *older)
-    try:
-        yield
-    finally:
-        gc.set_threshold(young, *older)
 
 
 @lru_cache(1)

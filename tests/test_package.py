@@ -1,5 +1,4 @@
 import ast
-import gc
 import logging
 import subprocess
 import sys
@@ -12,7 +11,6 @@ import pytest
 import torch
 
 from skodesr import GraphEqRegressor, MIORegressor, _compiled, demo
-from skodesr._compiled import numerics
 
 PACKAGE = Path(demo.__file__).parent
 
@@ -91,17 +89,3 @@ def test_imports_point_toward_the_earlier_layers():
         paths = (PACKAGE / layer).rglob("*.py")
         imported = {file.relative_to(PACKAGE).parts[0] for path in paths for file in imports_of(path)}
         assert imported.isdisjoint(layers[rank + 1 :]), layer
-
-
-@pytest.mark.parametrize("young", [0, 700, 10**6])
-def test_a_fit_leaves_the_garbage_collector_as_it_found_it(young):
-    before = gc.get_threshold()
-    gc.set_threshold(young, 11, 12)
-    try:
-        with pytest.raises(ZeroDivisionError), numerics():
-            during, *_ = gc.get_threshold()
-            raise ZeroDivisionError
-        assert gc.get_threshold() == (young, 11, 12)
-        assert during == (50_000 if young == 700 else young)
-    finally:
-        gc.set_threshold(*before)

@@ -229,7 +229,10 @@ def _along(
     def between(values: Array, at: Array) -> Array:
         if len(nodes) < 2:
             return np.repeat(values, len(at), axis=0)
-        return np.asarray(PchipInterpolator(nodes, values)(at))
+        # Far out on a plateau, the slopes between the unscaled values could overflow.
+        values = np.nan_to_num(values)
+        scales = np.maximum(np.abs(values).max(axis=0), 1.0)
+        return np.asarray(scales * PchipInterpolator(nodes, values / scales)(at))
 
     def errors(gradients: Array, roots: Array) -> Array:
         left = np.linalg.norm(np.einsum("nc,ncr->nr", np.nan_to_num(gradients), roots), axis=1)
