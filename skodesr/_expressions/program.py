@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skodesr._compiled import Array, in_place, kernel
+from skodesr._compiled import Array, in_place, kernel, ordered
 from skodesr._expressions import elementary
 from skodesr._expressions.operators import (
     ABS,
@@ -217,9 +217,12 @@ def forward(code: Array, values: Array, points: Array, registers: Array) -> None
                 out[j] = apply(op, a[j], b[j])
 
 
-@in_place
+@ordered
 def backward(code: Array, outputs: Array, registers: Array, adjoints: Array) -> None:
-    """After `forward`, fill `adjoints` with the derivative of each register's output by that register."""
+    """After `forward`, fill `adjoints` with the derivative of each register's output by that register.
+
+    The order of the products matters: in a quotient of two huge powers, the square of the inverse would underflow.
+    """
     n = registers.shape[1]
     for output in outputs:
         for j in range(n):

@@ -89,7 +89,7 @@ class Solver:
         is_smooth = bool(np.count_nonzero(timeline.lengths == 0) <= _FEW_JUMPS)
         # Among many jumps, implicit steps are too dear to take up for a moment of sticking.
         is_patient = self.may_stick and not is_smooth
-        if self.is_stiff:
+        if self.is_stiff or self.holds_state:
             states = np.full((len(timeline.lengths), *start.shape), np.nan)
             states[0] = start
             status = STIFF
@@ -100,7 +100,7 @@ class Solver:
             self._take_ramps()
             return self.solve(constants, start, given_timeline)
         # Explicit steps cannot tell stiffness from the jumps of a sign, so there they give way only when spent.
-        waits = is_patient or (self.switches.may_slide and is_smooth)
+        waits = self.may_stick or (self.switches.may_slide and is_smooth)
         if status == STIFF or (status == OUT_OF_STEPS and waits):
             status = self._implicit(registers, timeline, atol, states)
             self.is_stiff |= status == FINISHED and is_smooth

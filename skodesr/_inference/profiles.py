@@ -30,6 +30,7 @@ _LEAP = (
 )
 _FAR = 0.1  # An unknown has moved far if it has changed by this share of its size.
 _ENDLESS = 1e20  # Once g has changed by this factor, a plateau is open even if τ jitters along it.
+_UNINFORMED = 0.9  # The data say nothing about g if its damped error exceeds this share of its value.
 _LEVEL = 0.15  # Along a plateau, τ varies by less than this share of what is left to the threshold.
 _SECANTS = (1e-2, 1e-4)  # These shares of a step check the derivatives along it.
 _MOST_MISMATCH = 0.25  # Sound derivatives predict the means after a step to so many standard deviations.
@@ -109,6 +110,7 @@ class Walk:
         # This says whether the last `reach` took all its steps and stayed below its threshold.
         self._has_run_out = False
         self._share = 1.0
+        self._has_met_no_value = False  # whether a step has led to where the model is undefined
         self._meets_pole = False  # whether g has leapt to the other sign in the last step
         # This guesses the next node's unknowns, unless the model has none beyond this one.
         self._guess: Array | None = None
@@ -145,6 +147,8 @@ class Walk:
         self._walk(threshold, tolerance)
         if not self.is_open and not self.surface.stop():
             self._doubt_rise_after_plateau(threshold)
+        if self.has_ended and not self.is_stuck and self._has_met_no_value:
+            self._pass_overflow()
 
     def _walk(self, threshold: float, tolerance: float) -> None:
         self._has_run_out = False
@@ -247,6 +251,27 @@ class Walk:
             node = self._node(self.nodes[-1].point._replace(z=self._guess))
             self.nodes.append(node._replace(tau=threshold))
 
+    def _pass_overflow(self) -> None:
+        """End the walk as open if g had lost all effect as it grew, before the model ceased to have a value.
+
+        That is an overflow, as of x^n for a step, and no limit. Further nodes show where the unknowns of g are heading.
+        """
+        self._has_met_no_value = False
+        if self.is_open and np.isinf(limit_of([node.value for node in self.nodes], 0.0)):
+            return
+        last = self.nodes[-1]
+        _, direction, error = self._direction(last.point)
+        if not 0 < _UNINFORMED * self.side * last.value < error:
+            return
+        _, gradient = self.function(last.point.z[: self.surface.n_shared])
+        own = np.flatnonzero(gradient)
+        step = np.zeros(len(direction))
+        step[own] = direction[own]
+        for doubling in range(CALM_STEPS + 1):
+            z = self.surface.moved(last.point.z, 2**doubling * step)
+            self.nodes.append(self._node(last.point._replace(z=z)))
+        self.is_open = True
+
     def _has_levelled(self, threshold: float) -> bool:
         """Whether τ has been calm after each of the last two steps. One short step could feign that."""
         if len(self.nodes) < CALM_STEPS + 2:
@@ -300,6 +325,7 @@ class Walk:
         self._guess, defeats = surface.moved(point.z, length * direction), objective.response.defeats
         trial = objective.at(surface.moved(point.z, bent))
         if trial.misfit == np.inf:
+            self._has_met_no_value = True
             if objective.response.defeats == defeats:
                 self._guess = None
             return None

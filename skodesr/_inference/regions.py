@@ -270,7 +270,8 @@ def _along(
             negligible = 0.0
             if list(quantity.used) != [trace.constant]:
                 # A node has not quite come to rest, so g jitters within the error that is left to it.
-                negligible = max(0.1 * error, left[outward][-CALM_STEPS - 1 :].min())
+                last = outward[-CALM_STEPS - 1 :]
+                negligible = max(left[last].min(), 0.1 * min(error, np.abs(values[last]).min()))
             # A margin that shrinks moves an end inward, and must not carry it past the other.
             yield min(limit_of(values[outward] - margins, negligible), values[centre])
             yield max(limit_of(values[outward] + margins, negligible), values[centre])

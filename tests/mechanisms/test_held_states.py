@@ -66,3 +66,10 @@ def test_a_root_is_not_taken_beyond_the_switch_that_guards_it():
     model = fitted("where(x >= 0, -k*sqrt(x) - 0.001, 0.001)", "k", values)
     assert model.estimate("k")["value"].item() == pytest.approx(0.5, rel=0.02)
     assert np.ravel(model.simulate([4.0], TIMES)) == pytest.approx(level, abs=0.05)
+
+
+def test_the_band_of_a_held_state_is_the_interval_of_its_set_point():
+    values = np.random.default_rng(1).normal(heated(TIMES, 0.5, 2, 4, 0.3), 0.1)
+    model = fitted("where(x < c, a, 0) - k*x", "ack", values)
+    ends = [np.ravel(end)[-1] for end in model.bands([1.0], TIMES)]
+    assert ends == pytest.approx(model.estimate("c")[["lower", "upper"]].iloc[0].tolist(), abs=0.005)

@@ -105,3 +105,26 @@ def test_an_exponent_takes_the_values_that_lie_beyond_the_plateau_of_another_con
     exponent = fitted_curve("V*x**n/(K**n + x**n)", ["V", "K", "n"], y).estimate("n").iloc[0]
     highest = profile_end(lambda p: p[0] * X ** p[2] / (1 + p[1] * X ** p[2]) - y, [1.0, 1e-3, 1.5], 2, 2.5)
     assert exponent["upper"] == pytest.approx(highest, rel=0.03)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_a_step_has_no_steepest_hill_curve_although_its_powers_overflow(seed):
+    doses = np.tile([0.1, 0.3, 1, 3, 10, 30, 100], 2)
+    y = np.random.default_rng(seed).normal(100 * (doses > 5), 3)
+    model = GraphEqRegressor(known="T*x**n/(E**n + x**n)", constants=["T", "E", "n"], random_state=0)
+    steepness = model.fit(pd.DataFrame({"x": doses}), y).estimate("n").iloc[0]
+
+    steepnesses = np.geomspace(1, 100, 300)
+    shapes = 1 / (1 + (np.geomspace(3, 10, 200)[:, None, None] / doses) ** steepnesses[:, None])
+    profile = (y @ y - (shapes @ y) ** 2 / (shapes**2).sum(axis=2)).min(axis=0)
+    allowed = steepnesses[profile < profile.min() * (1 + stats.t.ppf(0.975, 11) ** 2 / 11)]
+    assert steepness["lower"] == pytest.approx(allowed[0], rel=0.06)
+    assert steepness["upper"] == np.inf
+    assert model.verdict_ == "ambiguous"
+
+
+def test_formulas_of_an_unlimited_constant_are_unlimited_too():
+    y = np.random.default_rng(3).normal(5, 0.1, len(X))
+    y[0] = 5.1
+    slope, time = fitted_curve("A*(1 - exp(-k*x))", ["A", "k"], y).estimate("A*k", "1/(A*k)").itertuples()
+    assert (slope.upper, time.lower) == (np.inf, 0)
