@@ -13,12 +13,12 @@ from skodesr._fitting.dormand_prince import dormand_prince
 from skodesr._fitting.integrator import integrate
 from skodesr._fitting.regression import Regression, fit_equation
 from skodesr._fitting.segments import Programs, descend
-from skodesr._fitting.smoothing import filter_at_each_ratio, smooth, tune
+from skodesr._fitting.smoothing import smooth, tune
 from skodesr._fitting.steppers import explicit_steps, sweep
 from skodesr._model.dynamics import Dynamics
 
 # A fit waits for the helper to provide these. The kernels that they call are compiled along with them.
-KERNELS = (filter_at_each_ratio, smooth, run, explicit_steps, descend, dormand_prince)
+KERNELS = (tune, smooth, run, explicit_steps, descend, dormand_prince)
 
 
 def compile_regression() -> None:

@@ -18,7 +18,7 @@ the entry P[0, 1], since the tuning runs the filter dozens of times.
 
 import numpy as np
 
-from skodesr._compiled import Array, in_place, kernel
+from skodesr._compiled import Array, in_place, inlined, kernel
 
 _PRIOR_VARIANCE = 100.0  # The state before the first point is as good as unknown.
 _LEAST_VARIANCE = 1e-11  # Exact data are given this much noise.
@@ -151,6 +151,7 @@ def smooth(steps: Array, y: Array, variance: Array, roughness: float) -> Array:
     return result
 
 
+@kernel
 def tune(steps: Array, y: Array, shape: Array, bounds: Array, spacing: float) -> tuple[float, Array]:
     """Return the most likely noise level, which all runs share, and the most likely roughness of each run.
 
@@ -159,30 +160,42 @@ def tune(steps: Array, y: Array, shape: Array, bounds: Array, spacing: float) ->
     """
     n_runs = len(bounds) - 1
     ratios = np.exp(np.arange(_LOWEST_LOG_RATIO, _HIGHEST_LOG_RATIO, spacing))
-    squares, logs, count = filter_at_each_ratio(steps, y, _TRIAL_VARIANCE * shape, bounds, ratios)
+    squares, logs, count = _filter_at_each_ratio(steps, y, shape, bounds, ratios)
     if count == 0:
         return _TRIAL_VARIANCE, np.full(n_runs, _TRIAL_VARIANCE)
 
     # All runs begin with the ratio that suits them best together. Those with many points then choose their own.
-    common_levels = _level(squares.sum(axis=0), count)
-    common = _least(count * np.log(common_levels) + logs.sum(axis=0))
-    level = common_levels[common]
-    penalties = (spacing * (np.arange(len(ratios)) - common) / _LOG_RATIO_SPREAD) ** 2
+    common = _best_common_ratio(squares, logs, count)
+    chosen = np.full(n_runs, common)
+    level = _level(squares[:, common].sum(), count)
     for _ in range(_TUNING_ROUNDS):
-        chosen = _least(squares / level + logs + penalties)
-        level = _level(squares[np.arange(n_runs), chosen].sum(), count)
-    return float(_TRIAL_VARIANCE * level), _TRIAL_VARIANCE * level * ratios[chosen]
+        total = 0.0
+        for run in range(n_runs):
+            lowest = np.inf
+            for k in range(len(ratios)):
+                penalty = (spacing * (k - common) / _LOG_RATIO_SPREAD) ** 2
+                deviance = squares[run, k] / level + logs[run, k] + penalty
+                if deviance < lowest:
+                    chosen[run] = k
+                    lowest = deviance
+            total += squares[run, chosen[run]]
+        level = _level(total, count)
+    roughness = np.empty(n_runs)
+    for run in range(n_runs):
+        roughness[run] = _TRIAL_VARIANCE * level * ratios[chosen[run]]
+    return _TRIAL_VARIANCE * level, roughness
 
 
-@kernel
-def filter_at_each_ratio(
-    steps: Array, y: Array, variance: Array, bounds: Array, ratios: Array
+@inlined
+def _filter_at_each_ratio(
+    steps: Array, y: Array, shape: Array, bounds: Array, ratios: Array
 ) -> tuple[Array, Array, int]:
     """Return the two sums of `_filter` as `(runs, ratios)`, and the number of innovations in all runs."""
     n_runs = len(bounds) - 1
     squares = np.empty((n_runs, len(ratios)))
     logs = np.empty((n_runs, len(ratios)))
     predictions = np.empty((len(y), _N_PREDICTED))
+    variance = _TRIAL_VARIANCE * shape
     count = 0
     for run in range(n_runs):
         part = slice(bounds[run], bounds[run + 1])
@@ -195,11 +208,21 @@ def filter_at_each_ratio(
     return squares, logs, count
 
 
-def _least(deviances: Array) -> Array:
-    """Return the index of the lowest deviance along the last axis. An undefined one counts as infinite."""
-    return np.asarray(np.fmin(deviances, np.inf).argmin(axis=-1))
+@inlined
+def _best_common_ratio(squares: Array, logs: Array, count: int) -> int:
+    """Return the index of the ratio with the lowest deviance over all runs, each at its own best noise level."""
+    best = 0
+    lowest = np.inf
+    for k in range(squares.shape[1]):
+        level = _level(squares[:, k].sum(), count)
+        deviance = count * np.log(level) + logs[:, k].sum()
+        if deviance < lowest:
+            best = k
+            lowest = deviance
+    return best
 
 
-def _level(squares: Array, count: int) -> Array:
+@inlined
+def _level(squares: float, count: int) -> float:
     """Return the most likely noise variance as a multiple of the trial's, from `count` standardised innovations."""
     return squares / count + _LEAST_VARIANCE / _TRIAL_VARIANCE
