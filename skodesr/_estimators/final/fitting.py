@@ -199,7 +199,7 @@ class FinalFit:
 
     def _sharpen(self) -> bool:
         """Take more precise derivatives in a thin valley, where they all but cancel. Return whether that was done."""
-        errors = np.linalg.norm(np.hstack([self.covariance.root, self.covariance.unresolved]), axis=1)
+        errors = np.linalg.norm(self.covariance.root, axis=1)
         inverse_conditional_errors = self.objective.lengths(self.point)[: len(errors)]
         inflations = errors * inverse_conditional_errors
         if not (inflations > _THIN_VALLEY).any():
