@@ -28,6 +28,13 @@ _DRAWS_FACTOR_FOR_WAVES = 16  # Waves have many optima, so they get so many time
 _POLISHING_WORK = 10**7
 _FEWEST_POLISHING_EVALUATIONS = 5
 _MOST_POLISHING_EVALUATIONS = 300
+# Polishing follows a ridge to infinity if an unknown grows by this factor, for a gain of fewer nats than this.
+_RUNAWAY_FACTOR = 100.0
+_RUNAWAY_GAIN = 0.1
+
+
+class _Runaway(Exception):
+    """Polishing has set out along a ridge to infinity."""
 
 
 class Optima(NamedTuple):
@@ -99,30 +106,38 @@ class Squares:
     def polished(self, unknowns: Array) -> Array:
         """Return the optimum near the `unknowns`, to the last digit.
 
-        SciPy works on the Jacobian itself, which keeps the digits that normal equations lose.
+        SciPy works on the Jacobian itself, which keeps the digits that normal equations lose. On a ridge to infinity
+        the `unknowns` stay as they are, since at its end a formula such as A·(1 - exp(-k·x)) gives rounding errors.
         """
+        first_error = self.error(unknowns)
+        hardly_better = first_error * np.exp(-2 * _RUNAWAY_GAIN / self.targets.size)
+        largest = np.where(unknowns == 0, np.inf, _RUNAWAY_FACTOR * np.abs(unknowns))
 
         def excess(point: Array) -> Array:
             residuals, _ = self.linearised(point)
             return -residuals
 
         def excess_jacobian(point: Array) -> Array:
-            _, jacobian = self.linearised(point)
+            residuals, jacobian = self.linearised(point)
+            if (np.abs(point) > largest).any() and residuals @ residuals > hardly_better:
+                raise _Runaway
             return jacobian.T
 
-        first_error = self.error(unknowns)
         affordable = min(_POLISHING_WORK // self.targets.size, _MOST_POLISHING_EVALUATIONS)
-        result = least_squares(
-            excess,
-            unknowns,
-            excess_jacobian,
-            bounds=(self.low, self.high),
-            x_scale="jac",
-            ftol=1e-14,
-            xtol=1e-15,
-            gtol=None,
-            max_nfev=max(affordable, _FEWEST_POLISHING_EVALUATIONS),
-        )
+        try:
+            result = least_squares(
+                excess,
+                unknowns,
+                excess_jacobian,
+                bounds=(self.low, self.high),
+                x_scale="jac",
+                ftol=1e-14,
+                xtol=1e-15,
+                gtol=None,
+                max_nfev=max(affordable, _FEWEST_POLISHING_EVALUATIONS),
+            )
+        except _Runaway:
+            return unknowns
         last_error = 2 * result.cost
 
         # SciPy stays a hair within the bounds, which would show as a term of 1e-24.

@@ -31,6 +31,11 @@ _LINEAR_DAMPING = 1e-13  # The linear unknowns are all but undamped.
 # A curve is often undefined with a nonlinear unknown at its bound, so a step takes it only this part of the way.
 _APPROACH_TO_BOUND = 0.9
 
+# Rounding errors may make up this share of the squared error, or for exact data this multiple of its floor.
+_ROUNDING_SHARE = 1e-8
+_ROUNDING_FLOORS = 1e4
+_EPSILON = float(np.finfo(float).eps)
+
 _BLOCK = 256  # The program runs on so many rows at once.
 
 
@@ -148,6 +153,27 @@ def _set_derivatives(
         out[j] = weighted if abs(weighted) < 1e150 else 0.0
 
 
+@in_place
+def _squared_rounding(program: Program, problem: LeastSquares, space: _Space) -> float:
+    """Return about how much of the squared error is rounding, as the last block of the program's last run shows.
+
+    A sum is rounded in proportion to its terms, and its adjoint carries that to the output.
+    """
+    n_rows = problem.targets.shape[1]
+    size = space.block.shape[1]
+    total = 0.0
+    for i in range(len(program.code)):
+        if program.code[i, 0] == ADD:
+            term = program.code[i, 1]
+            target = space.owner[i]
+            for j in range(size):
+                change = (
+                    space.registers[term, j] * space.adjoints[i, j] * problem.roots[target, n_rows - size + j]
+                )
+                total += change**2 if abs(change) < np.inf else 0.0
+    return _EPSILON**2 * total * n_rows / size
+
+
 @inlined
 def _first_to_reach_bound(point: Array, step: Array, low: Array, high: Array) -> tuple[int, float]:
     """Return the unknown that a `step` takes to its bound first, or -1, and the part of the step that gets there."""
@@ -234,6 +260,10 @@ def _descend(
     for _ in range(1 + iterations):
         _project(program, problem, space)
         error = space.normal[n, n]
+        # Where huge terms cancel, their rounding errors could fit the noise better than the formula itself does.
+        allowed_rounding = _ROUNDING_SHARE * error + _ROUNDING_FLOORS * problem.floor
+        if error < lowest and _squared_rounding(program, problem, space) > allowed_rounding:
+            error = np.inf
         ratio = (lowest + problem.floor) / (error + problem.floor)
         gain = 0.5 * problem.targets.size * np.log(ratio)
         if gain > 0:

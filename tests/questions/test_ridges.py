@@ -128,3 +128,15 @@ def test_formulas_of_an_unlimited_constant_are_unlimited_too():
     y[0] = 5.1
     slope, time = fitted_curve("A*(1 - exp(-k*x))", ["A", "k"], y).estimate("A*k", "1/(A*k)").itertuples()
     assert (slope.upper, time.lower) == (np.inf, 0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_tail_of_a_logistic_curve_is_not_fitted_by_terms_that_cancel(seed):
+    """On a decay, the upper level runs off. Near 1e16, the steps of its rounding could follow the noise."""
+    y = np.random.default_rng(seed).normal(100 * np.exp(-0.3 * X) + 30 * np.exp(-2 * X), 3)
+    model = GraphEqRegressor(
+        known="A + (B - A)/(1 + exp((m - x)/s))", constants=["A", "B", "m", "s"], random_state=0
+    ).fit(pd.DataFrame({"x": X}), y)
+    fine = model.predict(pd.DataFrame({"x": np.linspace(1, 10, 500)}))
+    assert (np.diff(fine) < 0).all()
+    assert (np.diff(fine, 2) > -1e-3).all()

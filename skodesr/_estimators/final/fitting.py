@@ -101,6 +101,8 @@ class FinalFit:
                 answer.model.sigmas, study.values.columns, study.values.bounds, study.inputs()
             )
         self.correction = LaplaceCorrection()
+        # If the fit is near a limit, rounding errors further out may feign a gain of so many nats.
+        self.flattery = 0.0
 
     @cached_property
     def first_means(self) -> Array:

@@ -46,6 +46,7 @@ def retreat(fit: FinalFit, care: Care, natural: Array) -> None:
         has_levelled = abs(before - point.misfit) < _NEGLIGIBLE
         if has_levelled and point.misfit < highest and fit.is_in_order(point):
             fit.restart_at(point)
+            fit.flattery = _MOST_FLATTERY
             return
         before = point.misfit
 

@@ -76,7 +76,7 @@ def _traced(fit: FinalFit, care: Care) -> tuple[Answer, Tracer] | None:
 def _better_point(fit: FinalFit, tracer: Tracer) -> Point | None:
     """Return the lowest point that the tracer met, if the fit should move there and has the time to."""
     lowest = tracer.lowest
-    if lowest is None or lowest.misfit > fit.point.misfit - SAME:
+    if lowest is None or lowest.misfit > fit.point.misfit - max(SAME, fit.flattery):
         return None
     if fit.stop() or not fit.is_in_order(lowest):
         return None

@@ -27,17 +27,21 @@ def mirrored_start(problem: Problem, fit: Fit) -> Fit | None:
 def refitted_in_order(rough: Shooting, problem: Shooting, fit: Fit, settles: bool) -> tuple[Shooting, Fit]:
     """Return a system's problem and fit, or those of its mirror image if that is in order and fits as well.
 
-    The image has other hidden states, so it is fitted anew from the `rough` problem. If `settles` is set, it is then
+    An image with other hidden states is fitted anew from the `rough` problem. If `settles` is set, it is then
     fitted on whole runs. It can fit worse, where the runs do not start at rest or only some constants differ by run.
     """
     start = mirrored_start(rough, fit)
     if start is None:
         return problem, fit
-    if not fit.population.is_flat:
+    if fit.population.is_flat:
+        # All states are measured, so the image follows the same path.
+        image_problem = problem
+        image = problem.fit(fit._replace(solution=start.solution).unfitted())
+    else:
         start = pooled_start(rough, start.model, start.solution)
-    image_problem, image = descended(rough, start, np.inf, implicit=True)
-    if settles and image.misfit < np.inf:
-        image_problem, image = settled(image_problem, image)
+        image_problem, image = descended(rough, start, np.inf, implicit=True)
+        if settles and image.misfit < np.inf:
+            image_problem, image = settled(image_problem, image)
     fits_as_well = image.misfit < fit.misfit + _AS_GOOD
     if fits_as_well and keeps_order(image.model, image.solution.constants):
         return image_problem, image
