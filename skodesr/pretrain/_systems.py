@@ -64,7 +64,13 @@ class Mix(NamedTuple):
             order = rng.permutation(states.shape[2])
             renamed = [variable(int(i)) for i in np.argsort(order)]
             rates = (*system, constant())  # the network cannot tell an input from a state
-            sequences = write(tuple(substitute(rates[i], renamed) for i in order))
+            try:
+                sequences = write(tuple(substitute(rates[i], renamed) for i in order))
+            except ValueError:
+                if member:
+                    raise
+                # Some standard models have a function that the network cannot write.
+                continue
             if max(map(len, sequences)) <= longest:
                 states = states[:, :, order]
                 return sequences, Dataset.join([(t, x) for x in states]) if hard else self._observe(

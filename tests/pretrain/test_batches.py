@@ -8,7 +8,7 @@ import torch
 
 from skodesr._expressions.program import evaluate
 from skodesr._networks.grapheq.graphs import is_valid
-from skodesr.pretrain import _grapheq
+from skodesr.pretrain import _grapheq, _mio
 from skodesr.pretrain._batches import Stream, supply, without_waiting
 from skodesr.pretrain._standard import draw_standard_system
 from skodesr.pretrain._systems import GENERATORS, Mix, evenly
@@ -73,6 +73,20 @@ def test_the_runs_of_a_standard_system_obey_its_equations(n_variables):
         rates, states = evaluate(system, np.ascontiguousarray(run.T)).T, run[:, : len(system)]
         gaps = np.trapezoid(rates, t, axis=0) - (states[-1] - states[0])
         assert (np.abs(gaps) < 0.02 * np.ptp(states, axis=0)).all()
+
+
+def test_a_standard_system_that_the_network_cannot_write_is_drawn_anew():
+    systems = []
+
+    def refusing_first(system):
+        systems.append(system)
+        if len(systems) == 1:
+            raise ValueError("The network cannot write that.")
+        return [_mio.encode(equation) for equation in system]
+
+    sequences, _ = Mix.even(["standard"], [1], [1]).draw(np.random.default_rng(0), refusing_first, 32)
+    assert len(systems) > 1
+    assert sequences == [_mio.encode(equation) for equation in systems[-1]]
 
 
 def test_hard_tables_have_valid_graphs_and_finite_features():
