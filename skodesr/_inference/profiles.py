@@ -340,7 +340,7 @@ class Walk:
             return node if node.tau < threshold else None
         # The misfit will pull g back against the spring, so that is anchored as much further out.
         deviation = _STIFFNESS * self._local_advance(trial, bent, advance)
-        pull = deviation**2 * 2 * min(node.point.misfit - point.misfit, wanted / 2) / advance
+        pull = deviation * (deviation / advance) * 2 * min(node.point.misfit - point.misfit, wanted / 2)
         spring = Spring(self.function, node.value + self.side * max(pull, 0.0), deviation)
         slack = max(0.15 * tolerance, 2e-3) * self.significance.rise(threshold)
         trial, converged = surface.descend(trial, slack, _CORRECTIONS, spring)
