@@ -78,7 +78,11 @@ def estimated(answer: Answer, region: Region, quantity: regions.Quantity, level:
         return Estimate(value, np.nan, np.nan, np.nan)
     threshold = threshold_of(answer, region, quantity, level)
     lower, upper = region.interval(quantity, threshold, curved=True)
-    return Estimate(value, region.error(quantity), lower, upper)
+    error = region.error(quantity)
+    if error == np.inf and lower == upper:
+        # The variance has overflowed, so the profile could not take a step.
+        return Estimate(value, error, np.nan, np.nan)
+    return Estimate(value, error, lower, upper)
 
 
 def intervals(answer: Answer, region: Region, chosen: Sequence[int]) -> Array:

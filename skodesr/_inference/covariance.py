@@ -25,7 +25,7 @@ class Covariance(NamedTuple):
         """`held` marks the unknowns that are taken as known."""
         count = objective.unknowns.n_shared
         lengths = objective.lengths(point)
-        scales = _WIDE / np.where(lengths > 1e-100, lengths, 1e-100)
+        scales = _WIDE / np.maximum(lengths, 1e-100 / np.clip(np.abs(point.z), 1.0, 1e190))
         if held is not None:
             scales = np.where(held, 0.0, scales)
         quadratic = Quadratic(point, scales, count)

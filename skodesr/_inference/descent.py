@@ -60,7 +60,7 @@ class Surface:
         An unknown may also have little effect because it is huge. The means then do not follow it that far.
         """
         lengths = self.objective.lengths(point)
-        sizes = np.divide(1.0, lengths, out=np.zeros(len(lengths)), where=lengths > 1e-200)
+        sizes = np.divide(1.0, lengths, out=np.zeros(len(lengths)), where=lengths > 1e-290)
         for k in np.flatnonzero((sizes > 3 * np.abs(point.z))[: self.n_shared]).tolist():
             moved = point.z.copy()
             moved[k] += 0.1 * sizes[k] * (1 if point.z[k] < self.high[k] else -1)

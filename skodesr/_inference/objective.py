@@ -220,8 +220,11 @@ class Objective:
     def lengths(self, point: Point) -> Array:
         """One over the standard error that each unknown would have if all others were known."""
         q = len(self.unknowns.priors)
-        squares = (point.blocks[:, :, :-1] ** 2).sum(axis=1)
-        return np.sqrt(np.concatenate([squares[:, q:].sum(axis=0), squares[:, :q].ravel()]))
+        # The squares of the slopes by a huge constant, such as a in a·exp(-k·year), would underflow.
+        by_block = np.hypot.reduce(point.blocks[:, :, :-1], axis=1, initial=0.0)
+        return np.concatenate(
+            [np.hypot.reduce(by_block[:, q:], axis=0, initial=0.0), by_block[:, :q].ravel()]
+        )
 
     def laplace_term(self, point: Point) -> float:
         """What integrating out the random effects adds to the misfit; see laplace.py."""

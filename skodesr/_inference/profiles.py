@@ -291,12 +291,16 @@ class Walk:
         surface = self.surface
         gradient = np.zeros(len(point.z))
         gradient[: surface.n_shared] = self.side * self.function(point.z[: surface.n_shared])[1]
-        quadratic, direction = surface.bounded(point, surface.sizes(point.z), lambda one: one.solve(gradient))
+        sizes = surface.sizes(point.z)
+        # In this unit, the variance of a huge g does not overflow.
+        unit = float(np.abs(gradient * sizes).max()) or 1.0
+        gradient /= unit
+        quadratic, direction = surface.bounded(point, sizes, lambda one: one.solve(gradient))
         variance = float(gradient @ direction)
         if not 0 < variance < np.inf:
             return quadratic, direction, 0.0
         error = float(np.sqrt(variance))
-        return quadratic, direction / error, error
+        return quadratic, direction / error, unit * error
 
     def _advanced(self, inner: Node, outer: Node | None, threshold: float, tolerance: float) -> Node | None:
         """A node between the two, or past the `inner` one. None if the step was too long."""

@@ -176,7 +176,8 @@ class Region(NamedTuple):
             unknown = np.linalg.norm(self.unresolved[k]) > np.linalg.norm(optimum.root[k]) and k not in traced
             sides.append(self.limits[k] if unknown else self._around(optimum, OneConstant(k), threshold, 0.0))
         # The corners lie a hair inside, so that none is a pole or infinitely far.
-        sides = np.clip(sides, -1e100, 1e100)
+        far = 1e50 * np.clip(np.abs(optimum.values[used, None]), 1e50, 1e250)
+        sides = np.clip(sides, -far, far)
         sides += 1e-100 * np.sign(optimum.values[used, None] - sides)
         corners = np.tile(optimum.values, (2 ** len(used) + 1, 1))
         corners[1:, used] = list(product(*sides))
@@ -256,7 +257,7 @@ def _along(
             found, slopes = quantity(rows)
             spread = errors(slopes, trace.roots[np.abs(at[:, None] - nodes).argmin(axis=1)])
             same = np.isfinite(found) & (quantity.branches(rows) == branches[centre]).all(axis=1)
-            if not same.all():
+            if not same.all() and len(rows) > 1:
                 count = max(int(same.argmin()), 1)
                 yield _at_edge(quantity, rows[count - 1], rows[count], error)
                 found, spread, spare, is_open = found[:count], spread[:count], spare[:count], False

@@ -140,3 +140,25 @@ def test_the_tail_of_a_logistic_curve_is_not_fitted_by_terms_that_cancel(seed):
     fine = model.predict(pd.DataFrame({"x": np.linspace(1, 10, 500)}))
     assert (np.diff(fine) < 0).all()
     assert (np.diff(fine, 2) > -1e-3).all()
+
+
+def test_a_factor_whose_square_overflows_does_not_stop_the_profile_of_its_rate():
+    years = 2000 + X
+    y = np.random.default_rng(0).normal(10 * np.exp(-0.2 * X), 0.5)
+    model = GraphEqRegressor(known="a*exp(-k*x)", constants=["a", "k"], noise="additive", random_state=0)
+    rate = model.fit(pd.DataFrame({"x": years}), y).estimate("k").iloc[0]
+    ends = [profile_end(lambda p: p[0] * np.exp(-p[1] * X) - y, [10.0, 0.2], 1, far) for far in (0.1, 0.3)]
+    assert [rate["lower"], rate["upper"]] == pytest.approx(ends, rel=0.02)
+
+
+def test_a_huge_factor_has_an_interval_on_both_sides_and_a_tiny_one_is_refused():
+    model = GraphEqRegressor(known="a*exp(-k*x)", constants=["a", "k"], noise="additive", random_state=0)
+    years = pd.DataFrame({"x": 2000 + X})
+    y = np.random.default_rng(0).normal(10 * np.exp(-0.13 * X), 0.5)
+    factor, rate = model.fit(years, y).estimate("a", "k").itertuples()
+    # The logarithm of the factor is about 2000 times the rate.
+    assert np.log([factor.lower, factor.upper]) == pytest.approx(
+        [2000 * rate.lower, 2000 * rate.upper], rel=0.03
+    )
+    with pytest.raises(ValueError, match="Subtract an origin"):
+        model.fit(years, np.exp(0.2 * X) + 0.01 * y)

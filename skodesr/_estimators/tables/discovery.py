@@ -76,7 +76,10 @@ def discover(
     study = TableStudy(given, outliers, names, table.folds)
     answers = _answers(drafts, ranking, study, knowledge.refinements, options.budget)
     if not answers:
-        raise _cannot_evaluate("known", model, given)
+        raise ValueError(
+            "known: at its best constants, the formula or its derivatives are undefined or overflow in some rows. "
+            "Subtract an origin from any column that lies far from zero, such as a calendar year."
+        )
     if design.shape is not None:
         answers = within_shape(answers, design.shape, table.variables, names)
     answers = concluded(answers, was_searched=bool(model.holes))
