@@ -25,7 +25,9 @@ _FIRST_RADIUS, _WIDEST_RADIUS = 10.0, 1e3  # times each unknown's size
 _PROBE = 0.03  # of a step, for its second derivative
 _SHARPEST_BEND = 3.0  # e-folds of an unknown's speed in one step
 _MARGIN = 0.01  # A change that moves the means by less than so many standard deviations is negligible.
-_APPROACH = 0.9  # A step goes this share of the way to a bound at which the model is singular.
+# The model is singular on a bound if the misfit rises by so many nats over the last, tiny share of a step to it.
+_LEAP, _LAST_SHARE = 1.0, 1e-4
+_APPROACH = 0.9  # A step goes this share of the way to such a bound.
 
 
 class Spring(NamedTuple):
@@ -50,9 +52,8 @@ class Surface:
         self.low = objective.unknowns.low
         self.high = objective.unknowns.high
         self.least_sizes = self._least_sizes(point)
-        self._margins = np.zeros(
-            len(point.z)
-        )  # So near to a bound, an unknown without effect counts as on it.
+        # So near to a bound, an unknown without effect counts as on it.
+        self._margins = np.zeros(len(point.z))
 
     def _least_sizes(self, point: Point) -> Array:
         """The change that moves the means by one standard deviation, so that an unknown near 0 can leave it.
@@ -93,9 +94,9 @@ class Surface:
     def short_of_singularity(self, z: Array, step: Array) -> Array:
         """Return a `step` that ends on a bound, or most of it if the misfit leaps up there, as that of 1^∞ would."""
         on_bound, near = (
-            self.objective.misfit(self.moved(z, share * step)) for share in (1.0, 1 - _MARGIN**2)
+            self.objective.misfit(self.moved(z, share * step)) for share in (1.0, 1 - _LAST_SHARE)
         )
-        return step if on_bound < near + 1 else _APPROACH * step
+        return step if on_bound < near + _LEAP else _APPROACH * step
 
     def sizes(self, z: Array) -> Array:
         return np.asarray(np.abs(z) + self.least_sizes)
