@@ -31,6 +31,7 @@ _LEAP = (
 _FAR = 0.1  # An unknown has moved far if it has changed by this share of its size.
 _ENDLESS = 1e20  # Once g has changed by this factor, a plateau is open even if τ jitters along it.
 _UNINFORMED = 0.9  # The data say nothing about g if its damped error exceeds this share of its value.
+_SPIKE = 0.3  # Nodes that have come to rest jitter by less than this in τ.
 _LEVEL = 0.15  # Along a plateau, τ varies by less than this share of what is left to the threshold.
 _SECANTS = (1e-2, 1e-4)  # These shares of a step check the derivatives along it.
 _MOST_MISMATCH = 0.25  # Sound derivatives predict the means after a step to so many standard deviations.
@@ -240,6 +241,14 @@ class Walk:
         if np.isinf(limit):
             self.has_ended = True
             self.is_open = True
+
+    def drop_spikes(self) -> None:
+        """Drop each node of an open walk that lies far above both its neighbours, since its descent has stalled."""
+        if not self.is_open:
+            return
+        triples = zip(self.nodes, self.nodes[1:], self.nodes[2:], strict=False)
+        inner = [node for before, node, after in triples if node.tau < max(before.tau, after.tau) + _SPIKE]
+        self.nodes = [self.nodes[0], *inner, self.nodes[-1]]
 
     def _give_up(self, threshold: float) -> None:
         """To fail to go on is no evidence against the values beyond."""

@@ -146,6 +146,7 @@ class Tracer:
             if len(walk.nodes) > 2 or longer > _LOPSIDED * shorter:
                 walk.reach(_BEYOND * self.threshold, _LOOSELY)
             walk.conclude()
+            walk.drop_spikes()
         lower, upper = walks
         self.is_complete &= not (lower.is_stuck or upper.is_stuck)
         nodes = [*lower.nodes[:0:-1], *upper.nodes]
