@@ -7,6 +7,9 @@ The profile of a function g is the least misfit at each of its values. Its rise 
 which for a linear model is the square of Student's t. The interval of g holds the values whose τ is at most the
 quantile. Each end is found by walking outward: a bent step along the valley, and then a descent with g tied by a
 spring. Wherever that comes to rest is a point of the profile, so g need not meet any value exactly.
+
+An end is open if τ levels off. It is also open if, after a plateau, only the arithmetic ends the walk: the derivatives
+fail, or the formula overflows.
 """
 
 from collections.abc import Sequence
@@ -25,9 +28,8 @@ _CORRECTIONS = 12  # iterations after each step
 _STIFFNESS = 0.1  # the spring's standard deviation, as a share of the step in g
 _LEAST_CURVATURE = 0.6  # where the misfit is flatter than that, the damping limits a step
 _LEAST_SHARE = 1e-4  # of a full step
-_LEAP = (
-    1e-4  # A change of g is negligible below this share of its size, and of its distance from the optimum.
-)
+# A change of g is negligible below this share of its size, and of its distance from the optimum.
+_LEAP = 1e-4
 _FAR = 0.1  # An unknown has moved far if it has changed by this share of its size.
 _ENDLESS = 1e20  # Once g has changed by this factor, a plateau is open even if τ jitters along it.
 _UNINFORMED = 0.9  # The data say nothing about g if its damped error exceeds this share of its value.
@@ -120,6 +122,11 @@ class Walk:
         value = self.function(point.z[: self.surface.n_shared])[0]
         return Node(point, value, self.significance.tau(point.misfit - self.least))
 
+    @property
+    def _limit(self) -> float:
+        """The value toward which g is heading, as the last nodes show."""
+        return limit_of([node.value for node in self.nodes], 0.0)
+
     def end(self, threshold: float, tolerance: float) -> float:
         """The value of g at which τ first reaches the `threshold`, or as far as g goes below it."""
         self.reach(threshold, tolerance)
@@ -128,7 +135,7 @@ class Walk:
             share = (threshold - inner.tau) / (outer.tau - inner.tau)
             return inner.value + share * (outer.value - inner.value)
         if self.is_open:
-            return limit_of([node.value for node in self.nodes], 0.0)
+            return self._limit
         if self.has_ended or len(self.nodes) < 2:
             return inner.value
         if threshold - inner.tau > tolerance * threshold:  # the steps ran out, so nothing is ruled out
@@ -237,8 +244,7 @@ class Walk:
         """
         if self.has_ended or not self._has_run_out:
             return
-        limit = limit_of([node.value for node in self.nodes], 0.0)
-        if np.isinf(limit):
+        if np.isinf(self._limit):
             self.has_ended = True
             self.is_open = True
 
@@ -266,7 +272,7 @@ class Walk:
         That is an overflow, as of x^n for a step, and no limit. Further nodes show where the unknowns of g are heading.
         """
         self._has_met_no_value = False
-        if self.is_open and np.isinf(limit_of([node.value for node in self.nodes], 0.0)):
+        if self.is_open and np.isinf(self._limit):
             return
         last = self.nodes[-1]
         _, direction, error = self._direction(last.point)
